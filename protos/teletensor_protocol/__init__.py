@@ -1,0 +1,11 @@
+"""The contract between teletensor's client and server.
+
+The `.proto` files and the stubs in `v1` are public. The other modules are shared
+internals of `teletensor` and `teletensor_server`.
+"""
+
+PROTOCOL_VERSION = 1
+DEFAULT_PORT = 7531
+
+MAX_MESSAGE_BYTES = 128 << 20
+MAX_OP_NUMBER = 4096

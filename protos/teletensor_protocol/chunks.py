@@ -1,0 +1,92 @@
+"""Bulk data as `Chunk` messages.
+
+Protobuf copies a `bytes` field twice in each direction. A chunk of data is only a
+tag, a length and the bytes, so it is framed here and copied once.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from teletensor_protocol import tensors
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1.service_pb2 import Chunk
+
+CHUNK_BYTES = 1 << 20
+_DATA_TAG = b"\x0a"
+
+
+def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
+    """Serialized chunks of the array as `dtype`, in its header's order, from byte `offset`."""
+    order = tensors.order_of(array)
+    ordered = array.reshape(-1) if order is None else array.transpose(order)
+    for block in _blocks(ordered, CHUNK_BYTES // dtype.itemsize):
+        size = block.size * dtype.itemsize
+        if offset < size:
+            with np.errstate(all="ignore"):
+                packed = np.ascontiguousarray(block, dtype.newbyteorder("<"))
+            data = packed.reshape(-1).view(np.uint8).data[offset:]
+            yield b"".join((_prefix(len(data)), data))
+        offset = max(offset - size, 0)
+
+
+def _blocks(array: Array, limit: int) -> Iterator[Array]:
+    """Consecutive views of at most `limit` elements, so that no large copy is made."""
+    if array.size <= limit:
+        yield array
+    elif rows := limit // (array.size // len(array)):
+        for start in range(0, len(array), rows):
+            yield array[start : start + rows]
+    else:
+        for row in array:
+            yield from _blocks(row, limit)
+
+
+def _prefix(length: int) -> bytes:
+    prefix = bytearray(_DATA_TAG)
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return bytes(prefix)
+
+
+def parse(serialized: bytes) -> Chunk | memoryview:
+    """The bytes of a `data` chunk, or the message of any other."""
+    for start in range(2, min(6, len(serialized))):
+        if serialized[:start] == _prefix(len(serialized) - start):
+            return memoryview(serialized)[start:]
+    chunk = Chunk.FromString(serialized)
+    return memoryview(chunk.data) if chunk.WhichOneof("kind") == "data" else chunk
+
+
+class Assembly:
+    """An array that is allocated once and filled as its chunks arrive."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.received = 0
+        self._bytes = np.empty(spec.nbytes, np.uint8)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.received == len(self._bytes)
+
+    def write(self, offset: int, data: memoryview) -> None:
+        """Bytes that are already here are left alone: they may be in use."""
+        end = offset + len(data)
+        if offset > self.received or end > len(self._bytes):
+            raise InvalidValueError(
+                f"bytes {offset} to {end} do not continue a transfer that has "
+                f"{self.received} of {len(self._bytes)}"
+            )
+        if end > self.received:
+            # NumPy releases the GIL for this copy, so the next chunk can arrive meanwhile.
+            fresh = np.frombuffer(data[self.received - offset :], np.uint8)
+            self._bytes[self.received : end] = fresh
+            self.received = end
+
+    def array(self) -> Array:
+        return tensors.arrange(self._bytes.view(self.spec.dtype.newbyteorder("<")), self.spec)

@@ -1,0 +1,52 @@
+"""The element types, which are NumPy's own dtype objects."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol.errors import InvalidTypeError, quote
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, DType]
+Scalar: TypeAlias = bool | int | float | complex
+
+_BY_NAME: dict[str, DType] = {
+    name: np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+_BY_KIND_AND_SIZE = {(dtype.kind, dtype.itemsize): dtype for dtype in _BY_NAME.values()}
+# `dtype.name` is computed in Python on every read.
+NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+
+BOOL = _BY_NAME["bool"]
+INT64 = _BY_NAME["int64"]
+FLOAT64 = _BY_NAME["float64"]
+COMPLEX128 = _BY_NAME["complex128"]
+
+
+def canonical(dtype_like: Any) -> DType:
+    """The supported dtype, in native byte order, that a caller's argument stands for."""
+    try:
+        dtype = np.dtype(dtype_like)
+    except (TypeError, ValueError, SyntaxError):
+        raise InvalidTypeError(f"{quote(dtype_like)} is not a dtype") from None
+    supported = _BY_KIND_AND_SIZE.get((dtype.kind, dtype.itemsize))
+    if supported is None:
+        raise _unsupported(str(dtype))
+    return supported
+
+
+def named(name: str) -> DType:
+    """The dtype with this exact name. Text from the wire never reaches NumPy's parser."""
+    if name not in _BY_NAME:
+        raise _unsupported(name)
+    return _BY_NAME[name]
+
+
+def _unsupported(name: str) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"dtype {quote(name)} is not supported; use one of {', '.join(_BY_NAME)}"
+    )

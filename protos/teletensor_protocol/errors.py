@@ -1,0 +1,162 @@
+"""Errors that are at once a `teletensor.Error`, NumPy's builtin and a gRPC status."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from grpc import StatusCode
+
+from teletensor_protocol.v1.service_pb2 import Failure
+
+# A status travels as metadata, which gRPC rejects above 8 KiB after escaping each
+# byte as up to three.
+_MAX_MESSAGE_BYTES = 2000
+_MAX_QUOTE = 120
+KIND_METADATA_KEY = "teletensor-error-kind"
+
+
+class Error(Exception):
+    """Base of everything that teletensor raises. `code` is its `grpc.StatusCode`."""
+
+    kind: ClassVar[str] = "internal"
+    code: StatusCode = StatusCode.INTERNAL
+
+
+class InvalidValueError(Error, ValueError):
+    kind = "value"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class InvalidTypeError(Error, TypeError):
+    kind = "type"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class InvalidIndexError(Error, IndexError):
+    kind = "index"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class InvalidAxisError(Error, np.exceptions.AxisError):
+    kind = "axis"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class InvalidKeyError(Error, KeyError):
+    kind = "key"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NumberOverflowError(Error, OverflowError):
+    kind = "overflow"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    kind = "zero_division"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class FailedAssertionError(Error, AssertionError):
+    kind = "assertion"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NotFoundError(Error, LookupError):
+    kind = "not_found"
+    code = StatusCode.NOT_FOUND
+
+
+class OutOfMemoryError(Error, MemoryError):
+    kind = "memory"
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class LimitError(Error, ValueError):
+    kind = "limit"
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class UnsupportedError(Error, NotImplementedError, TypeError):
+    """Also a TypeError, which is what NumPy raises when an override declines."""
+
+    kind = "unsupported"
+    code = StatusCode.UNIMPLEMENTED
+
+
+class StateError(Error, RuntimeError):
+    kind = "state"
+    code = StatusCode.FAILED_PRECONDITION
+
+
+class CancelledError(Error, RuntimeError):
+    kind = "cancelled"
+    code = StatusCode.CANCELLED
+
+
+class AbortedError(Error, ConnectionError):
+    kind = "aborted"
+    code = StatusCode.ABORTED
+
+
+class UnavailableError(Error, ConnectionError):
+    kind = "unavailable"
+    code = StatusCode.UNAVAILABLE
+
+
+class AuthenticationError(Error, PermissionError):
+    kind = "authentication"
+    code = StatusCode.UNAUTHENTICATED
+
+
+_BY_KIND = {error.kind: error for error in Error.__subclasses__()}
+_BY_BUILTIN: dict[type, type[Error]] = {
+    np.exceptions.AxisError: InvalidAxisError,
+    ValueError: InvalidValueError,
+    TypeError: InvalidTypeError,
+    IndexError: InvalidIndexError,
+    OverflowError: NumberOverflowError,
+    ZeroDivisionError: DivisionByZeroError,
+    MemoryError: OutOfMemoryError,
+}
+
+
+def of_kind(kind: str, message: str) -> Error:
+    return _BY_KIND.get(kind, Error)(message)
+
+
+def translate(error: Exception, subject: str = "") -> Error:
+    """A new `Error` of the same builtin type, whose message opens with `subject`."""
+    prefix = f"{subject}: " if subject else ""
+    if isinstance(error, Error):
+        return type(error)(f"{prefix}{error}")
+    for base in type(error).__mro__:
+        if base in _BY_BUILTIN:
+            return _BY_BUILTIN[base](f"{prefix}{error}")
+    return Error(f"{prefix}{type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def translating(subject: str) -> Iterator[None]:
+    """Re-raises what the block raises, NumPy's errors included, as `Error`s about `subject`."""
+    try:
+        yield
+    except (Error, *_BY_BUILTIN) as error:
+        raise translate(error, subject) from None  # type: ignore[arg-type]
+
+
+def to_failure(error: Exception, origin: int = 0) -> Failure:
+    error = translate(error)
+    text = str(error).encode(errors="backslashreplace")
+    if len(text) > _MAX_MESSAGE_BYTES:
+        half = _MAX_MESSAGE_BYTES // 2
+        text = text[:half] + b" [...] " + text[-half:]
+    message = text.decode(errors="ignore")
+    return Failure(kind=error.kind, code=error.code.value[0], message=message, origin=origin)
+
+
+def quote(value: object) -> str:
+    """Someone's text, escaped and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= _MAX_QUOTE else f"{text[:_MAX_QUOTE]}..."

@@ -1,0 +1,182 @@
+"""Validates a `FunctionDef` and works out what it returns."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from teletensor_protocol import literals, ops, shapes, specs, tensors
+from teletensor_protocol.dtypes import Scalar
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    quote,
+    translating,
+)
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1 import data_pb2
+
+FORMAT_VERSION = 1
+_MAX_NAME_LENGTH = 256
+_MAX_CALL_DEPTH = 64
+_MAX_CACHED_SIGNATURES = 64
+
+
+class Ref(NamedTuple):
+    """One output of a node, or a parameter."""
+
+    name: str
+    output: int
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.output}" if self.output else self.name
+
+
+class Node(NamedTuple):
+    name: str
+    op: ops.Op
+    attrs: ops.Attrs
+    inputs: tuple[Ref | Scalar, ...]
+
+
+def check_version(definition: data_pb2.FunctionDef) -> None:
+    if definition.version == 0:
+        raise InvalidValueError("the function has no format version: it is incomplete or cut short")
+    if definition.version > FORMAT_VERSION:
+        raise InvalidValueError(
+            f"the function has format version {definition.version}, and this teletensor reads "
+            f"up to {FORMAT_VERSION}: upgrade it"
+        )
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable():
+        raise InvalidValueError(
+            f"a name is 1 to {_MAX_NAME_LENGTH} printable characters, not {quote(name)}"
+        )
+
+
+class Function(literals.Callee):
+    """A checked definition. It keeps the callees that it was checked against."""
+
+    def __init__(self, definition: data_pb2.FunctionDef, lookup: Callable[[Any], "Function"]):
+        self.name = definition.name
+        self.serialized: bytes = definition.SerializeToString(deterministic=True)
+        self._inferred: dict[tuple[Spec, ...], list[Spec]] = {}
+        check_version(definition)
+        check_name(self.name)
+        with translating(f"function {quote(self.name)}"):
+            _check_names([*definition.parameters, *definition.nodes])
+            literals.decode_attrs(definition.attrs)
+            self.parameters = {p.name: tensors.decode_spec(p.spec) for p in definition.parameters}
+            self.nodes = _sort([_read_node(node, lookup) for node in definition.nodes])
+            self.results = [_read_ref(text) for text in definition.results]
+            self.callees: list[Function] = [
+                value for node in self.nodes for _, value in node.attrs if type(value) is Function
+            ]
+            self.depth: int = 1 + max((callee.depth for callee in self.callees), default=0)
+            if self.depth > _MAX_CALL_DEPTH:
+                raise LimitError(f"calls nest more than {_MAX_CALL_DEPTH} deep")
+        self.infer(list(self.parameters.values()))
+
+    def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+        key = tuple(inputs)
+        results = self._inferred.get(key)
+        if results is None:
+            with translating(f"function {quote(self.name)}"):
+                results = self._infer(key)
+            if len(self._inferred) >= _MAX_CACHED_SIGNATURES:
+                self._inferred.clear()
+            self._inferred[key] = results
+        return results
+
+    def _infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+        self._check_arguments(inputs)
+        known = {Ref(name, 0): x for name, x in zip(self.parameters, inputs, strict=True)}
+        for node in self.nodes:
+            with translating(f"node {quote(node.name)}"):
+                outputs = node.op.infer(input_specs(node, known), node.attrs)
+                if any(type(x) is int for x in node.inputs):
+                    operands = [known[x] if isinstance(x, Ref) else x for x in node.inputs]
+                    node.op.check_scalars(operands, node.attrs)
+            known.update((Ref(node.name, i), spec) for i, spec in enumerate(outputs))
+        return [specs.compacted(_find(ref, known)) for ref in self.results]
+
+    def _check_arguments(self, inputs: Sequence[Spec]) -> None:
+        if len(inputs) != len(self.parameters):
+            raise InvalidValueError(f"takes {len(self.parameters)} inputs, not {len(inputs)}")
+        for index, (given, wanted) in enumerate(zip(inputs, self.parameters.values(), strict=True)):
+            if given.dtype is not None and wanted.dtype is not None and given.dtype != wanted.dtype:
+                raise InvalidTypeError(f"input {index} must be {wanted.dtype}, not {given.dtype}")
+            if not shapes.compatible(given.shape, wanted.shape):
+                raise InvalidValueError(
+                    f"input {index} must have shape {wanted.shape}, not {given.shape}"
+                )
+
+
+def input_specs(node: Node, known: dict[Ref, Spec]) -> list[Spec]:
+    return [
+        _find(x, known) if isinstance(x, Ref) else specs.SCALAR_SPECS[type(x)] for x in node.inputs
+    ]
+
+
+def _find(ref: Ref, known: dict[Ref, Spec]) -> Spec:
+    if ref not in known:
+        raise InvalidValueError(f"dangling reference {quote(str(ref))}: nothing produces it")
+    return known[ref]
+
+
+def _check_names(named: Sequence[data_pb2.Parameter | data_pb2.Node]) -> None:
+    seen = set()
+    for name in (item.name for item in named):
+        check_name(name)
+        if ":" in name:
+            raise InvalidValueError(f"the name {quote(name)} contains ':'")
+        if name in seen:
+            raise InvalidValueError(f"duplicate name {quote(name)}")
+        seen.add(name)
+
+
+def _read_ref(text: str) -> Ref:
+    name, colon, output = text.partition(":")
+    if colon and not (output.isascii() and output.isdigit() and len(output) < 10):
+        raise InvalidValueError(f"malformed reference {quote(text)}")
+    return Ref(name, int(output or 0))
+
+
+def _read_node(node: data_pb2.Node, lookup: Callable[[Any], Function]) -> Node:
+    with translating(f"node {quote(node.name)}"):
+        op, attrs = ops.resolve(node.op, literals.decode_attrs(node.attrs), lookup)
+        inputs = tuple(
+            literals.decode_scalar(x.scalar) if x.HasField("scalar") else _read_ref(x.ref)
+            for x in node.inputs
+        )
+    return Node(node.name, op, attrs, inputs)
+
+
+def _sort(nodes: Sequence[Node]) -> list[Node]:
+    """Puts producers before consumers, and otherwise keeps the author's order."""
+    position = {node.name: index for index, node in enumerate(nodes)}
+
+    def producers(node: Node) -> Iterator[int]:
+        return (position[x.name] for x in node.inputs if isinstance(x, Ref) and x.name in position)
+
+    waiting = [0] * len(nodes)
+    consumers: list[list[int]] = [[] for _ in nodes]
+    for index, node in enumerate(nodes):
+        for producer in producers(node):
+            waiting[index] += 1
+            consumers[producer].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(nodes[index])
+        for consumer in consumers[index]:
+            waiting[consumer] -= 1
+            if not waiting[consumer]:
+                heapq.heappush(ready, consumer)
+    if len(ordered) < len(nodes):
+        stuck = [node.name for node, count in zip(nodes, waiting, strict=True) if count]
+        raise InvalidValueError(f"there is a cycle among the nodes {quote(stuck)}")
+    return ordered

@@ -1,0 +1,46 @@
+"""The op catalogue: each op's name, inputs, attributes and rule, by family.
+
+The client runs a rule to return handles without waiting. The server runs it again on
+what it really holds, and to size memory before a kernel runs.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from teletensor_protocol.errors import NotFoundError, quote
+from teletensor_protocol.literals import FunctionName
+from teletensor_protocol.ops import (
+    control,
+    creation,
+    elementwise,
+    linear_algebra,
+    manipulation,
+    statistical,
+    strided,
+)
+from teletensor_protocol.ops._op import CATALOGUE, Attrs, Body, Effect, Op
+
+__all__ = [
+    "CATALOGUE",
+    "Attrs",
+    "Effect",
+    "Op",
+    "control",
+    "creation",
+    "elementwise",
+    "linear_algebra",
+    "manipulation",
+    "resolve",
+    "statistical",
+    "strided",
+]
+
+
+def resolve(name: str, attrs: Mapping[str, Any], lookup: Callable[[Any], Body]) -> tuple[Op, Attrs]:
+    """The op called `name` or, if there is none, a call of that function."""
+    if name in CATALOGUE:
+        return CATALOGUE[name], CATALOGUE[name].bind(attrs, lookup)
+    try:
+        return control.call, (("function", lookup(FunctionName(name))),)
+    except NotFoundError:
+        raise NotFoundError(f"no op or registered function is named {quote(name)}") from None

@@ -1,0 +1,70 @@
+"""Ops that make arrays."""
+
+import math
+
+import numpy as np
+
+from teletensor_protocol import dtypes, shapes, specs, tensors
+from teletensor_protocol.dtypes import Array, DType, Scalar
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._op import op
+from teletensor_protocol.specs import Spec
+
+
+def _new(shape: Ints, dtype: DType, order: Ints | None) -> Spec:
+    return specs.dense(shape, dtype, order and shapes.permutation(order, len(shape)))
+
+
+@op()
+def constant(*, value: Array) -> Spec:
+    return tensors.spec_of(value, value.dtype)
+
+
+@op()
+def zeros(*, shape: Ints, dtype: DType = dtypes.FLOAT64, order: Ints | None = None) -> Spec:
+    return _new(shape, dtype, order)
+
+
+@op(probe=lambda fill, dtype=None, **_: np.full((0,), fill, dtype))
+def full(
+    fill_value: Spec, *, shape: Ints, dtype: DType | None = None, order: Ints | None = None
+) -> Spec:
+    shapes.check_broadcast_to(fill_value.shape, shape)
+    return _new(shape, fill_value.dtype if dtype is None else dtype, order)
+
+
+@op()
+def arange(
+    *, start: Scalar = 0, stop: Scalar, step: Scalar = 1, dtype: DType | None = None
+) -> Spec:
+    if isinstance(start, complex) or isinstance(stop, complex) or isinstance(step, complex):
+        raise InvalidTypeError("complex bounds are not supported")
+    steps = (stop - start) / step
+    if not math.isfinite(steps):
+        raise InvalidValueError(f"cannot compute the length from {start} to {stop} by {step}")
+    # A quotient that underflows to +0.0 still spans one step.
+    size = (
+        max(math.ceil(steps), 0) if steps else int(stop != start and (stop > start) == (step > 0))
+    )
+    if dtype is None:
+        dtype = dtypes.canonical(np.result_type(np.int64, *map(np.asarray, (start, stop, step))))
+    if dtype.kind == "b" and size > 2:
+        raise InvalidTypeError("a range of bools has at most two elements")
+    np.array([start, start + step][:size], dtype)  # NumPy refuses these two if they overflow
+    return specs.dense((size,), dtype)
+
+
+@op()
+def linspace(
+    *, start: Scalar, stop: Scalar, num: int, endpoint: bool = True, dtype: DType | None = None
+) -> Spec:
+    natural = np.linspace(start, stop, min(num, 0), dtype=dtype).dtype
+    return specs.dense((num,), dtypes.canonical(natural))
+
+
+@op()
+def eye(
+    *, n_rows: int, n_cols: int | None = None, k: int = 0, dtype: DType = dtypes.FLOAT64
+) -> Spec:
+    return specs.dense((n_rows, n_rows if n_cols is None else n_cols), dtype)

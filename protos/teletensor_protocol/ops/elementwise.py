@@ -1,0 +1,152 @@
+"""Ops that work element by element. NumPy itself is asked for each result's dtype."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import dtypes, layout, shapes, specs
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._op import Op, op
+from teletensor_protocol.specs import Spec
+
+BY_UFUNC: dict[np.ufunc, Op] = {}
+
+
+def _broadcast(function: Callable[..., Any], *inputs: Spec) -> list[Spec]:
+    results = function(*(x.stand_in() for x in inputs))
+    shape = shapes.broadcast(*(x.shape for x in inputs))
+    order = specs.iteration_order(shape, *inputs)
+    return [
+        specs.computed(shape, dtypes.canonical(result.dtype), order)
+        for result in (results if isinstance(results, tuple) else [results])
+    ]
+
+
+def _ufunc(name: str, *, keeps_integers: bool = False) -> Op:
+    ufunc = getattr(np, name)
+
+    def rule(*inputs: Spec) -> list[Spec]:
+        # NumPy 2.0 rounds integers to floats and later versions do not. Both ends must agree.
+        keep = keeps_integers and inputs[0].dtype.kind in "biu"
+        return _broadcast(np.asarray if keep else ufunc, *inputs)
+
+    BY_UFUNC[ufunc] = Op(name, rule, probe=ufunc, inputs=["x"] if ufunc.nin == 1 else ["x1", "x2"])
+    return BY_UFUNC[ufunc]
+
+
+abs = _ufunc("abs")
+acos = _ufunc("acos")
+acosh = _ufunc("acosh")
+add = _ufunc("add")
+asin = _ufunc("asin")
+asinh = _ufunc("asinh")
+atan = _ufunc("atan")
+atan2 = _ufunc("atan2")
+atanh = _ufunc("atanh")
+bitwise_and = _ufunc("bitwise_and")
+bitwise_invert = _ufunc("bitwise_invert")
+bitwise_left_shift = _ufunc("bitwise_left_shift")
+bitwise_or = _ufunc("bitwise_or")
+bitwise_right_shift = _ufunc("bitwise_right_shift")
+bitwise_xor = _ufunc("bitwise_xor")
+ceil = _ufunc("ceil", keeps_integers=True)
+conj = _ufunc("conj")
+copysign = _ufunc("copysign")
+cos = _ufunc("cos")
+cosh = _ufunc("cosh")
+divide = _ufunc("divide")
+divmod = _ufunc("divmod")
+equal = _ufunc("equal")
+exp = _ufunc("exp")
+expm1 = _ufunc("expm1")
+floor = _ufunc("floor", keeps_integers=True)
+floor_divide = _ufunc("floor_divide")
+greater = _ufunc("greater")
+greater_equal = _ufunc("greater_equal")
+hypot = _ufunc("hypot")
+isfinite = _ufunc("isfinite")
+isinf = _ufunc("isinf")
+isnan = _ufunc("isnan")
+less = _ufunc("less")
+less_equal = _ufunc("less_equal")
+log = _ufunc("log")
+log10 = _ufunc("log10")
+log1p = _ufunc("log1p")
+log2 = _ufunc("log2")
+logaddexp = _ufunc("logaddexp")
+logical_and = _ufunc("logical_and")
+logical_not = _ufunc("logical_not")
+logical_or = _ufunc("logical_or")
+logical_xor = _ufunc("logical_xor")
+maximum = _ufunc("maximum")
+minimum = _ufunc("minimum")
+multiply = _ufunc("multiply")
+negative = _ufunc("negative")
+nextafter = _ufunc("nextafter")
+not_equal = _ufunc("not_equal")
+positive = _ufunc("positive")
+pow = _ufunc("pow")
+reciprocal = _ufunc("reciprocal")
+remainder = _ufunc("remainder")
+sign = _ufunc("sign")
+signbit = _ufunc("signbit")
+sin = _ufunc("sin")
+sinh = _ufunc("sinh")
+sqrt = _ufunc("sqrt")
+square = _ufunc("square")
+subtract = _ufunc("subtract")
+tan = _ufunc("tan")
+tanh = _ufunc("tanh")
+trunc = _ufunc("trunc", keeps_integers=True)
+
+
+@op(probe=np.where)
+def where(condition: Spec, x1: Spec, x2: Spec) -> Spec:
+    return _broadcast(np.where, condition, x1, x2)[0]._replace(form=specs.ARRAY)
+
+
+@op(probe=np.clip)
+def clip(x: Spec, min: Spec, max: Spec) -> list[Spec]:
+    return _broadcast(np.clip, x, min, max)
+
+
+@op(probe=np.isclose)
+def isclose(
+    x1: Spec, x2: Spec, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> list[Spec]:
+    return _broadcast(np.equal, x1, x2)
+
+
+@op()
+def round(x: Spec, *, decimals: int = 0) -> Spec:
+    dtype = np.round(x.stand_in(), decimals).dtype
+    return specs.computed(x.shape, dtype, _rounded_order(x, decimals))
+
+
+def _rounded_order(x: Spec, decimals: int) -> Ints | None:
+    """NumPy rounds each kind of array by another route, and they differ in layout."""
+    if x.strides is None or (x.dtype.kind in "iu" and decimals >= 0):
+        return x.order
+    if x.dtype.kind == "c":
+        return None
+    if decimals == 0:
+        return specs.iteration_order(x.shape, x)
+    backwards = tuple(reversed(range(len(x.shape))))
+    return backwards if layout.is_row_major(x.shape[::-1], x.strides[::-1]) else None
+
+
+@op()
+def real(x: Spec) -> Spec:
+    return specs.compacted(x._replace(dtype=x.stand_in().real.dtype))
+
+
+@op()
+def imag(x: Spec) -> Spec:
+    return specs.compacted(x._replace(dtype=x.stand_in().imag.dtype))
+
+
+@op()
+def astype(x: Spec, *, dtype: DType) -> Spec:
+    return specs.compacted(x._replace(dtype=dtype))

@@ -1,0 +1,115 @@
+"""Ops that rearrange, join and split arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from teletensor_protocol import indexing, layout, shapes, specs
+from teletensor_protocol.attributes import Strings
+from teletensor_protocol.errors import InvalidValueError, LimitError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._op import Effect, op
+from teletensor_protocol.specs import Spec
+
+_MAX_OUTPUTS = 1 << 16
+
+
+@op()
+def copy(x: Spec, *, order: Ints | None = None) -> Spec:
+    if order is None or x.shape is None:
+        return specs.compacted(x)
+    return specs.dense(x.shape, x.dtype, shapes.permutation(order, len(x.shape)))
+
+
+@op(effect=Effect.DENSE_VIEW)
+def reshape(x: Spec, *, shape: Ints) -> Spec:
+    return specs.dense(shapes.reshaped(x.shape, shape), x.dtype)
+
+
+@op(effect=Effect.VIEW)
+def permute_dims(x: Spec, *, axes: Ints | None = None) -> Spec:
+    """With no axes, they are reversed."""
+    if x.shape is None:
+        return specs.dense(None if axes is None else (None,) * len(axes), x.dtype)
+    rank = len(x.shape)
+    axes = tuple(reversed(range(rank))) if axes is None else shapes.permutation(axes, rank)
+    strides = x.strides and tuple(x.strides[axis] for axis in axes)
+    return Spec(tuple(x.shape[axis] for axis in axes), x.dtype, strides)
+
+
+@op(effect=Effect.VIEW)
+def broadcast_to(x: Spec, *, shape: Ints) -> Spec:
+    result = specs.dense(shape, x.dtype)
+    shapes.check_broadcast_to(x.shape, shape)
+    if x.strides is None:
+        return result
+    kept = [0 if n == 1 else stride for n, stride in zip(x.shape, x.strides, strict=True)]
+    return result._replace(strides=(*[0] * (len(shape) - len(kept)), *kept))
+
+
+@op(effect=Effect.VIEW)
+def getitem(x: Spec, *, index: Strings) -> Spec:
+    """Each term is spelt as in Python: "2", "1::2", "None" or "..."."""
+    terms = indexing.from_text(index)
+    if x.shape is None:
+        return x
+    _, shape, strides = indexing.select(x.shape, x.strides or (0,) * len(x.shape), terms)
+    return specs.dense(shape, x.dtype) if x.strides is None else Spec(shape, x.dtype, strides)
+
+
+@op(effect=Effect.VIEW)
+def unstack(x: Spec, *, axis: int = 0) -> list[Spec]:
+    count = None if x.shape is None else x.shape[shapes.axis_index(axis, len(x.shape))]
+    if count is None:
+        raise InvalidValueError(f"the length of axis {axis} must be known")
+    if count > _MAX_OUTPUTS:
+        raise LimitError(f"an op has at most {_MAX_OUTPUTS} outputs, not {count}")
+    index = (":",) * (axis % len(x.shape)) + ("0",)
+    return getitem.infer([x], (("index", index),)) * count if count else []
+
+
+def _join(arrays: Sequence[Spec], axis: int) -> Spec:
+    if not arrays:
+        raise InvalidValueError("need at least one array")
+    dtype = np.result_type(*{x.dtype for x in arrays})
+    if any(x.shape is None for x in arrays):
+        return specs.dense(None, dtype)
+    rank = len(arrays[0].shape)
+    if rank == 0:
+        raise InvalidValueError("zero-dimensional arrays cannot be concatenated")
+    axis = shapes.axis_index(axis, rank)
+    if any(len(x.shape) != rank for x in arrays):
+        raise InvalidValueError("all the input arrays must have the same number of dimensions")
+    shape = []
+    for position, sizes in enumerate(zip(*(x.shape for x in arrays), strict=True)):
+        fixed = sorted(set(sizes) - {None})
+        if position == axis:
+            shape.append(None if None in sizes else sum(sizes))
+        elif len(fixed) > 1:
+            raise InvalidValueError(
+                f"the inputs must match along axis {position}, but have sizes {fixed[0]} "
+                f"and {fixed[1]}"
+            )
+        else:
+            shape.append(fixed[0] if fixed else None)
+    if any(x.strides is None for x in arrays):
+        return specs.dense(tuple(shape), dtype)
+    layouts = list({(x.shape, x.strides) for x in arrays})
+    return specs.dense(tuple(shape), dtype, layout.concatenation_order(rank, layouts))
+
+
+@op()
+def concat(*arrays: Spec, axis: int = 0) -> Spec:
+    return _join(arrays, axis)
+
+
+@op()
+def stack(*arrays: Spec, axis: int = 0) -> Spec:
+    ranked = [x for x in arrays if x.shape is not None]
+    if not all(shapes.compatible(x.shape, ranked[0].shape) for x in ranked):
+        raise InvalidValueError("all the input arrays must have the same shape")
+    if ranked:
+        axis = shapes.axis_index(axis, len(ranked[0].shape) + 1)
+    index = (("index", (":",) * (axis if ranked else 0) + ("None",)),)
+    expanded = {x: getitem.infer([x], index)[0] for x in set(arrays)}
+    return _join([expanded[x] for x in arrays], axis)

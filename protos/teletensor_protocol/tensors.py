@@ -1,0 +1,65 @@
+"""Arrays and specs to and from their messages."""
+
+import numpy as np
+
+from teletensor_protocol import dtypes, layout, shapes, specs
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1.data_pb2 import Shape, Tensor, TensorSpec
+
+
+def encode_spec(spec: Spec) -> TensorSpec:
+    message = TensorSpec(dtype="" if spec.dtype is None else dtypes.NAMES[spec.dtype])
+    if spec.shape is not None:
+        message.shape.CopyFrom(Shape(dims=[-1 if n is None else n for n in spec.shape]))
+    return message
+
+
+def decode_spec(message: TensorSpec) -> Spec:
+    shape = tuple(None if n == -1 else n for n in message.shape.dims)
+    dtype = dtypes.named(message.dtype) if message.dtype else None
+    return specs.dense(shape if message.HasField("shape") else None, dtype)
+
+
+def order_of(array: Array) -> Ints | None:
+    """The axis order in which the array is cheapest to send. None is row-major."""
+    return None if array.flags.c_contiguous else layout.copy_order(array.shape, array.strides)
+
+
+def spec_of(array: Array, dtype: DType) -> Spec:
+    return specs.dense(array.shape, dtype, order_of(array))
+
+
+def encode_header(array: Array, dtype: DType) -> Tensor:
+    return Tensor(dtype=dtypes.NAMES[dtype], shape=array.shape, order=order_of(array))
+
+
+def decode_header(message: Tensor) -> Spec:
+    shape = tuple(message.shape)
+    order = shapes.permutation(message.order, len(shape)) if message.order else None
+    return specs.dense(shape, dtypes.named(message.dtype), order)
+
+
+def encode(array: Array) -> Tensor:
+    dtype = dtypes.canonical(array.dtype)
+    message = encode_header(array, dtype)
+    ordered = array.transpose(message.order) if message.order else array
+    message.data = ordered.astype(dtype.newbyteorder("<"), copy=False).tobytes()
+    return message
+
+
+def decode(message: Tensor) -> Array:
+    """A read-only array over the message's data."""
+    spec, data = decode_header(message), message.data
+    if len(data) != spec.nbytes:
+        raise InvalidValueError(f"{spec.describe()} takes {spec.nbytes} bytes, not {len(data)}")
+    return arrange(np.frombuffer(data, spec.dtype.newbyteorder("<")), spec)
+
+
+def arrange(flat: Array, spec: Spec) -> Array:
+    """Views a run of elements as an array with the spec's shape and layout."""
+    order = spec.order or ()
+    ordered = flat.astype(spec.dtype, copy=False).reshape([spec.shape[axis] for axis in order])
+    return ordered.transpose(layout.inverse(order))

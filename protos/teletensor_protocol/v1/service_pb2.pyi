@@ -1,0 +1,385 @@
+from teletensor_protocol.v1 import data_pb2 as _data_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Batch(_message.Message):
+    __slots__ = ["code", "commands", "floats", "op_count", "scalars", "sequence"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    FLOATS_FIELD_NUMBER: _ClassVar[int]
+    OP_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SCALARS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    code: _containers.RepeatedScalarFieldContainer[int]
+    commands: _containers.RepeatedCompositeFieldContainer[Command]
+    floats: _containers.RepeatedScalarFieldContainer[float]
+    op_count: int
+    scalars: _containers.RepeatedCompositeFieldContainer[_data_pb2.Literal]
+    sequence: int
+    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ...) -> None: ...
+
+class CancelRequest(_message.Message):
+    __slots__ = ["attachment", "through_sequence"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    through_sequence: int
+    def __init__(self, attachment: _Optional[str] = ..., through_sequence: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ["data", "failure", "tensor", "upload"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    failure: Failure
+    tensor: _data_pb2.Tensor
+    upload: UploadHeader
+    def __init__(self, data: _Optional[bytes] = ..., upload: _Optional[_Union[UploadHeader, _Mapping]] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class ClientMessage(_message.Message):
+    __slots__ = ["acknowledged", "batch", "heartbeat", "hello"]
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    acknowledged: int
+    batch: Batch
+    heartbeat: bool
+    hello: Hello
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., acknowledged: _Optional[int] = ..., heartbeat: bool = ...) -> None: ...
+
+class CloseContextRequest(_message.Message):
+    __slots__ = ["attachment"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ["define", "get_function", "get_stats", "put", "recover", "register_function", "remove_function", "resolve", "summarize", "sync"]
+    DEFINE_FIELD_NUMBER: _ClassVar[int]
+    GET_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    GET_STATS_FIELD_NUMBER: _ClassVar[int]
+    PUT_FIELD_NUMBER: _ClassVar[int]
+    RECOVER_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    RESOLVE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARIZE_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FIELD_NUMBER: _ClassVar[int]
+    define: Define
+    get_function: FunctionRequest
+    get_stats: StatsRequest
+    put: Put
+    recover: Recover
+    register_function: RegisterFunctionRequest
+    remove_function: FunctionRequest
+    resolve: ResolveRequest
+    summarize: SummarizeRequest
+    sync: SyncRequest
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., resolve: _Optional[_Union[ResolveRequest, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ...) -> None: ...
+
+class CreateContextRequest(_message.Message):
+    __slots__ = ["name", "protocol_version"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    protocol_version: int
+    def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+
+class CreateContextResponse(_message.Message):
+    __slots__ = ["attachment", "backend", "credit", "devices", "ops", "protocol_version", "server_id"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SERVER_ID_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    backend: str
+    credit: Credit
+    devices: _containers.RepeatedScalarFieldContainer[str]
+    ops: _containers.RepeatedScalarFieldContainer[str]
+    protocol_version: int
+    server_id: str
+    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+
+class Credit(_message.Message):
+    __slots__ = ["bytes", "ops"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    ops: int
+    def __init__(self, ops: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class Define(_message.Message):
+    __slots__ = ["attrs", "device", "inputs", "number", "op", "outputs"]
+    class Source(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    class AttrsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _data_pb2.Literal
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+    ATTRS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    FLOAT: Define.Source
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    INT: Define.Source
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    SCALAR: Define.Source
+    TENSOR: Define.Source
+    attrs: _containers.MessageMap[str, _data_pb2.Literal]
+    device: str
+    inputs: _containers.RepeatedScalarFieldContainer[Define.Source]
+    number: int
+    op: str
+    outputs: _containers.RepeatedCompositeFieldContainer[_data_pb2.TensorSpec]
+    def __init__(self, number: _Optional[int] = ..., op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., inputs: _Optional[_Iterable[_Union[Define.Source, str]]] = ..., outputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class DownloadRequest(_message.Message):
+    __slots__ = ["after_sequence", "attachment", "ids", "offset"]
+    AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    after_sequence: int
+    attachment: str
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    offset: int
+    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., after_sequence: _Optional[int] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ExecuteRequest(_message.Message):
+    __slots__ = ["attachment", "attrs", "device", "inputs", "op"]
+    class AttrsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _data_pb2.Literal
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ATTRS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    attrs: _containers.MessageMap[str, _data_pb2.Literal]
+    device: str
+    inputs: _containers.RepeatedCompositeFieldContainer[Input]
+    op: str
+    def __init__(self, attachment: _Optional[str] = ..., op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class ExecuteResponse(_message.Message):
+    __slots__ = ["outputs"]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    outputs: _containers.RepeatedCompositeFieldContainer[Output]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ["code", "kind", "message", "origin"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    kind: str
+    message: str
+    origin: int
+    def __init__(self, kind: _Optional[str] = ..., code: _Optional[int] = ..., message: _Optional[str] = ..., origin: _Optional[int] = ...) -> None: ...
+
+class FunctionRequest(_message.Message):
+    __slots__ = ["attachment", "name"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    name: str
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ["attachment", "server_id"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    SERVER_ID_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    server_id: str
+    def __init__(self, attachment: _Optional[str] = ..., server_id: _Optional[str] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ["id", "literal"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LITERAL_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    literal: _data_pb2.Literal
+    def __init__(self, id: _Optional[int] = ..., literal: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ["device", "id", "spec"]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    id: int
+    spec: _data_pb2.TensorSpec
+    def __init__(self, id: _Optional[int] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class Put(_message.Message):
+    __slots__ = ["id", "tensor"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    tensor: _data_pb2.Tensor
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class Recover(_message.Message):
+    __slots__ = ["id", "output"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    output: int
+    def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ...) -> None: ...
+
+class RegisterFunctionRequest(_message.Message):
+    __slots__ = ["attachment", "function"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    function: _data_pb2.FunctionDef
+    def __init__(self, attachment: _Optional[str] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ["attachment", "ids"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ["failed", "malformed", "results", "sequence"]
+    class ResultsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Result
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    MALFORMED_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    failed: _containers.RepeatedScalarFieldContainer[int]
+    malformed: Failure
+    results: _containers.MessageMap[int, Result]
+    sequence: int
+    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class ResolveRequest(_message.Message):
+    __slots__ = ["attachment", "ids"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ResolveResponse(_message.Message):
+    __slots__ = ["tensors"]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ["failure", "function", "resolved", "stats", "summary"]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    RESOLVED_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    function: _data_pb2.FunctionDef
+    resolved: ResolveResponse
+    stats: Stats
+    summary: Summary
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., resolved: _Optional[_Union[ResolveResponse, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ...) -> None: ...
+
+class ServerMessage(_message.Message):
+    __slots__ = ["credit", "reply"]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    credit: Credit
+    reply: Reply
+    def __init__(self, reply: _Optional[_Union[Reply, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+
+class Stats(_message.Message):
+    __slots__ = ["live_bytes", "live_tensors"]
+    LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIVE_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    live_bytes: int
+    live_tensors: int
+    def __init__(self, live_tensors: _Optional[int] = ..., live_bytes: _Optional[int] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ["attachment"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class SummarizeRequest(_message.Message):
+    __slots__ = ["attachment", "id"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    id: int
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
+
+class Summary(_message.Message):
+    __slots__ = ["device", "failure", "spec", "text"]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    failure: Failure
+    spec: _data_pb2.TensorSpec
+    text: str
+    def __init__(self, spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ..., text: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class SyncRequest(_message.Message):
+    __slots__ = ["attachment"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class UploadHeader(_message.Message):
+    __slots__ = ["attachment", "id", "offset", "tensor"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    id: int
+    offset: int
+    tensor: _data_pb2.Tensor
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class UploadResponse(_message.Message):
+    __slots__ = ["id", "received"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    received: int
+    def __init__(self, id: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...

@@ -1,5 +1,6 @@
 """Validates a `FunctionDef` and works out what it returns."""
 
+import hashlib
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -71,12 +72,15 @@ class Function(literals.Callee):
             self.parameters = {p.name: tensors.decode_spec(p.spec) for p in definition.parameters}
             self.nodes = _sort([_read_node(node, lookup) for node in definition.nodes])
             self.results = [_read_ref(text) for text in definition.results]
-            self.callees: list[Function] = [
-                value for node in self.nodes for _, value in node.attrs if type(value) is Function
+            callees = [
+                value for node in self.nodes for _, value in node.attrs if isinstance(value, Function)
             ]
-            self.depth: int = 1 + max((callee.depth for callee in self.callees), default=0)
+            self.depth: int = 1 + max((callee.depth for callee in callees), default=0)
             if self.depth > _MAX_CALL_DEPTH:
                 raise LimitError(f"calls nest more than {_MAX_CALL_DEPTH} deep")
+        # Two definitions are equal only if what they call is equal too.
+        parts = [self.serialized, *(callee.digest for callee in callees)]
+        self.digest: bytes = hashlib.sha256(b"".join(parts)).digest()
         self.infer(list(self.parameters.values()))
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:

@@ -1,0 +1,1 @@
+"""The teletensor server. Its public interface is the `teletensor` command and the RPCs."""

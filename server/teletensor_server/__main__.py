@@ -1,0 +1,3 @@
+from teletensor_server.cli import main
+
+main()

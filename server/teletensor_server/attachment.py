@@ -1,0 +1,132 @@
+"""One client's place in a context. Its methods run on the event loop."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from teletensor_protocol.errors import AbortedError, NotFoundError
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server.calls import Calls
+from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.interpreter import Interpreter
+from teletensor_server.ledger import Ledger
+from teletensor_server.memory import Account, Memory
+from teletensor_server.steps import Job
+from teletensor_server.table import FailedValueError, TensorTable, failure_of
+from teletensor_server.workers import Lane, Workers
+
+T = TypeVar("T")
+
+# Enough to keep a fast client busy across a round trip of about 200 ms.
+CREDIT = pb.Credit(ops=32768, bytes=64 << 20)
+
+
+class Context:
+    """What attachments share."""
+
+    def __init__(self) -> None:
+        self.functions = FunctionLibrary()
+
+
+class Attachment:
+    def __init__(self, context: Context, memory: Memory, workers: Workers) -> None:
+        self.id = secrets.token_hex(16)
+        self.table = TensorTable(Account(memory))
+        self.calls = Calls(self.table, context.functions)
+        self.ledger = Ledger(CREDIT)
+        self.last_used = time.monotonic()
+        # The open stream's messages. An error ends the stream with it, and None ends it well.
+        self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
+        self._interpreter = Interpreter(self.table, context.functions, self.calls)
+        self._workers = workers
+        self._lane = Lane()
+        self._jobs: set[Job] = set()
+        self._cancelled_through = 0
+        self._progress = asyncio.Event()
+        self._closed = False
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    def _queue(
+        self, work: Callable[[Job], T], done: Callable[[T], None], *, cancelled: bool = False
+    ) -> None:
+        """Runs `work` on a worker thread after all earlier work, then `done` here."""
+        job = Job(self.table.account, cancelled)
+
+        def finish(outcome: T) -> None:
+            self._jobs.discard(job)
+            self.last_used = time.monotonic()
+            done(outcome)
+
+        def task() -> None:
+            self._loop.call_soon_threadsafe(finish, work(job))
+
+        self._jobs.add(job)
+        self._workers.submit(self._lane, task)
+
+    async def call(self, handler: Callable[[Any, Job], T], request: Any) -> T:
+        answer: asyncio.Future[T | pb.Failure] = self._loop.create_future()
+
+        def work(job: Job) -> T | pb.Failure:
+            try:
+                return handler(request, job)
+            except Exception as error:
+                return failure_of(error)
+
+        self._queue(work, lambda outcome: None if answer.done() else answer.set_result(outcome))
+        outcome = await answer
+        if isinstance(outcome, pb.Failure):
+            raise FailedValueError(outcome)
+        return outcome
+
+    def receive(self, batch: pb.Batch, nbytes: int) -> None:
+        def work(job: Job) -> bytes:
+            reply = self._interpreter.run(batch, job)
+            return pb.ServerMessage(reply=reply).SerializeToString()
+
+        if self._closed or not self.ledger.admit(batch.sequence, batch.op_count, nbytes):
+            return
+        self._queue(work, self._reply, cancelled=batch.sequence <= self._cancelled_through)
+
+    def _reply(self, message: bytes) -> None:
+        self.ledger.record(message)
+        if self.outgoing is not None:
+            self.outgoing.put_nowait(message)
+        self._progress.set()
+
+    async def wait_for_batch(self, sequence: int) -> None:
+        while self.ledger.executed < sequence:
+            if self._closed:
+                raise NotFoundError("the context was closed")
+            self._progress.clear()
+            await self._progress.wait()
+
+    def connect(self) -> "asyncio.Queue[bytes | Exception | None]":
+        """Replaces the stream. The new one gets the replies that the old one may have lost."""
+        self._hang_up(AbortedError("another stream has taken over this attachment"))
+        self.outgoing = asyncio.Queue()
+        for message in (pb.ServerMessage(credit=CREDIT).SerializeToString(), *self.ledger.replies):
+            self.outgoing.put_nowait(message)
+        return self.outgoing
+
+    def _hang_up(self, reason: Exception) -> None:
+        if self.outgoing is not None:
+            self.outgoing.put_nowait(reason)
+            self.outgoing = None
+
+    def cancel(self, through_sequence: int = 0) -> None:
+        self._cancelled_through = max(self._cancelled_through, through_sequence)
+        for job in self._jobs:
+            job.cancelled = True
+
+    def close(self, reason: Exception) -> None:
+        self._closed = True
+        self.cancel()
+        self._hang_up(reason)
+        self._progress.set()
+        self._workers.submit(self._lane, self.table.entries.clear)

@@ -1,0 +1,97 @@
+"""What each queued request does, whether it came as a plain RPC or in a batch."""
+
+from typing import Any
+
+from teletensor_protocol import devices, literals, ops, tensors
+from teletensor_protocol.errors import CancelledError, LimitError
+from teletensor_protocol.v1 import data_pb2
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import kernels, steps
+from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.steps import Job
+from teletensor_server.summary import summarize
+from teletensor_server.table import FailedValueError, TensorTable
+
+_MAX_RESOLVE_BYTES = 64 << 20
+
+
+def place(device: str) -> str:
+    """The short name of the device that a request asks for."""
+    return str(devices.place(devices.parse(device), kernels.DEVICES)._replace(is_short=True))
+
+
+class Calls:
+    """These run on the attachment's queue, one at a time."""
+
+    def __init__(self, table: TensorTable, functions: FunctionLibrary) -> None:
+        self._table = table
+        self._functions = functions
+
+    def execute(self, request: pb.ExecuteRequest, job: Job) -> pb.ExecuteResponse:
+        if job.cancelled:
+            raise CancelledError("the op was cancelled")
+        op, attrs = ops.resolve(
+            request.op, literals.decode_attrs(request.attrs), self._functions.find
+        )
+        device = place(request.device)
+        operands = [self._operand(x) for x in request.inputs]
+        step = steps.prepare(op, attrs, steps.specs_of(operands))
+        try:
+            values = step.run(job, operands)
+        except Exception as error:
+            raise steps.describe_failure(error, op) from None
+        response = pb.ExecuteResponse()
+        for value in values:
+            tensor_id = self._table.fresh_id()
+            self._table.entries[tensor_id] = value
+            response.outputs.add(id=tensor_id, spec=tensors.encode_spec(value.spec), device=device)
+        return response
+
+    def _operand(self, operand: pb.Input) -> Any:
+        if not operand.HasField("literal"):
+            return self._table.read(operand.id)
+        if operand.literal.HasField("tensor_value"):
+            return self._table.load(operand.literal.tensor_value)
+        return literals.decode_scalar(operand.literal)
+
+    def resolve(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
+        values = [self._table.read(tensor_id) for tensor_id in request.ids]
+        total = sum(value.array.nbytes for value in values)
+        if total > _MAX_RESOLVE_BYTES:
+            raise LimitError(
+                f"Resolve returns up to {_MAX_RESOLVE_BYTES:,} bytes, not {total:,}: use Download"
+            )
+        return pb.ResolveResponse(tensors=[tensors.encode(value.array) for value in values])
+
+    def summarize(self, request: pb.SummarizeRequest, job: Job) -> pb.Summary:
+        try:
+            value = self._table.read(request.id)
+        except FailedValueError as failed:
+            return pb.Summary(failure=failed.failure)
+        spec = tensors.encode_spec(value.spec)
+        return pb.Summary(spec=spec, device=place(""), text=summarize(value.array))
+
+    def release(self, request: pb.ReleaseRequest, job: Job) -> pb.Empty:
+        for tensor_id in request.ids:
+            self._table.entry(tensor_id)
+        for tensor_id in request.ids:
+            self._table.entries.pop(tensor_id, None)
+        return pb.Empty()
+
+    def register_function(self, request: pb.RegisterFunctionRequest, job: Job) -> pb.Empty:
+        self._functions.register(request.function)
+        return pb.Empty()
+
+    def remove_function(self, request: pb.FunctionRequest, job: Job) -> pb.Empty:
+        self._functions.remove(request.name)
+        return pb.Empty()
+
+    def get_function(self, request: pb.FunctionRequest, job: Job) -> data_pb2.FunctionDef:
+        return data_pb2.FunctionDef.FromString(self._functions.find(request.name).serialized)
+
+    def sync(self, request: pb.SyncRequest, job: Job) -> pb.Empty:
+        self._table.raise_unseen()
+        return pb.Empty()
+
+    def get_stats(self, request: pb.StatsRequest, job: Job) -> pb.Stats:
+        return pb.Stats(live_tensors=len(self._table.entries), live_bytes=self._table.account.used)

@@ -1,0 +1,212 @@
+"""Runs the records of a batch. service.proto describes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from teletensor_protocol import MAX_OP_NUMBER, errors, literals, ops, shapes, tensors
+from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import steps
+from teletensor_server.calls import Calls, place
+from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.memory import Value
+from teletensor_server.steps import Job, Step
+from teletensor_server.table import Failed, TensorTable, failure_of, unknown_id
+
+
+class _Itself:
+    """Looks an integer operand up in nothing: its word is its value."""
+
+    def __getitem__(self, word: int) -> int:
+        return word
+
+
+class _NumberedOp:
+    """A definition, and the step that was prepared for the inputs that it last had."""
+
+    def __init__(self, define: pb.Define) -> None:
+        # A copy, since a field keeps its whole batch in memory.
+        self.define = pb.Define.FromString(define.SerializeToString())
+        self.sources = list(define.inputs)
+        self.width = 2 + len(self.sources)
+        self.output_count = len(define.outputs)
+        op = ops.CATALOGUE.get(define.op)
+        self.updates = op is not None and op.effect is ops.Effect.UPDATE
+        self.input_specs: list[Spec] | None = None
+        self.step: Step | None = None
+        self.library_revision = 0
+
+    def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
+        define = self.define
+        op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
+        if define.device:
+            place(define.device)
+        step = steps.prepare(op, attrs, inputs)
+        expected = [tensors.decode_spec(spec) for spec in define.outputs]
+        if len(expected) != len(step.outputs) or not all(map(_fits, step.outputs, expected)):
+            raise StateError(
+                f"{op.name}: the client expected {[x.describe() for x in expected]}, "
+                f"and the server would give {[x.describe() for x in step.outputs]}"
+            )
+        return step
+
+
+def _fits(actual: Spec, expected: Spec) -> bool:
+    same_dtype = expected.dtype is None or expected.dtype == actual.dtype
+    return same_dtype and shapes.compatible(actual.shape, expected.shape)
+
+
+class Interpreter:
+    """Holds one attachment's table of numbered ops."""
+
+    def __init__(self, table: TensorTable, functions: FunctionLibrary, calls: Calls) -> None:
+        self._table = table
+        self._functions = functions
+        self._numbered: dict[int, _NumberedOp] = {}
+        # Each command's handler, and the field of `Result` for its answer.
+        self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
+            "resolve": (calls.resolve, "resolved"),
+            "summarize": (calls.summarize, "summary"),
+            "register_function": (calls.register_function, None),
+            "remove_function": (calls.remove_function, None),
+            "get_function": (calls.get_function, "function"),
+            "sync": (calls.sync, None),
+            "get_stats": (calls.get_stats, "stats"),
+        }
+
+    def run(self, batch: pb.Batch, job: Job) -> pb.Reply:
+        reply = pb.Reply(sequence=batch.sequence)
+        try:
+            self._run_records(batch, job, reply)
+        except Exception as error:
+            malformed = InvalidValueError(f"malformed batch: {error}")
+            reply.malformed.CopyFrom(errors.to_failure(malformed))
+        return reply
+
+    def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
+        """The hot loop. No local outlives a record holding a Value: that would force a copy."""
+        entries, numbered_ops, functions = self._table.entries, self._numbered, self._functions
+        scalars = [literals.decode_scalar(scalar) for scalar in batch.scalars]
+        sources: list[Any] = [entries, _Itself(), list(batch.floats), scalars]
+        code = list(batch.code)
+        position, end = 0, len(code)
+        while position < end:
+            word = code[position]
+            if word < 0:
+                entries.pop(-word, None)
+                position += 1
+                continue
+            if word == 0:
+                self._run_command(batch, code[position + 1], job, reply)
+                position += 2
+                continue
+            numbered = numbered_ops.get(word)
+            if numbered is None:
+                raise InvalidValueError(f"no op has the number {word}")
+            output = code[position + 1]
+            words = code[position + 2 : position + numbered.width]
+            position += numbered.width
+            if position > end:
+                raise InvalidValueError("its last record is cut short")
+            count = numbered.output_count
+            if count != 1 or output < 1 or output in entries:
+                self._table.check_free(range(output, output + count))
+            try:
+                operands = [sources[s][w] for s, w in zip(numbered.sources, words)]  # noqa: B905
+            except KeyError as missing:
+                self._fail(numbered, output, [], unknown_id(missing.args[0]), reply)
+                continue
+            # Frees that follow an update come first, so that it can have the buffer.
+            while numbered.updates and position < end and code[position] < 0:
+                if -code[position] == output:
+                    break
+                entries.pop(-code[position], None)
+                position += 1
+
+            inputs = [SCALAR_SPECS.get(type(x)) or x.spec for x in operands]
+            step = numbered.step
+            try:
+                if job.cancelled or None in inputs:
+                    raise CancelledError("the op was cancelled")
+                if (
+                    step is None
+                    or inputs != numbered.input_specs
+                    or numbered.library_revision != functions.revision
+                ):
+                    step, revision = None, functions.revision
+                    step = numbered.step = numbered.prepare(inputs, functions)
+                    numbered.input_specs, numbered.library_revision = inputs, revision
+                if count == 1:
+                    [entries[output]] = step.run(job, operands)
+                else:
+                    entries.update(enumerate(step.run(job, operands), output))
+            except Exception as error:
+                cause = error if step is None else steps.describe_failure(error, step.op)
+                self._fail(numbered, output, operands, cause, reply)
+                del cause  # its traceback holds the operands
+            del operands
+
+    def _fail(
+        self, op: _NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply
+    ) -> None:
+        """Fails the op's outputs: with the first failure among its inputs, if there is one."""
+        inherited = next((x.failure for x in operands if isinstance(x, Failed)), None)
+        failure = self._originate(error, output, reply) if inherited is None else inherited
+        last_good = operands[0] if op.updates and operands else None
+        if isinstance(last_good, Failed):
+            last_good = last_good.last_good
+        failed = Failed(failure, last_good if isinstance(last_good, Value) else None)
+        self._table.entries.update(dict.fromkeys(range(output, output + op.output_count), failed))
+
+    def _originate(self, error: Exception, origin: int, reply: pb.Reply) -> pb.Failure:
+        failure = errors.to_failure(error, origin)
+        reply.failed.append(origin)
+        if not isinstance(error, CancelledError):
+            self._table.note_failure(failure)
+        return failure
+
+    def _run_command(self, batch: pb.Batch, index: int, job: Job, reply: pb.Reply) -> None:
+        if not 0 <= index < len(batch.commands):
+            raise InvalidValueError(f"there is no command {index}")
+        command = batch.commands[index]
+        kind = command.WhichOneof("kind")
+        if kind == "define":
+            self._define(command.define)
+        elif kind == "put":
+            self._put(command.put, reply)
+        elif kind == "recover":
+            self._table.check_free([command.recover.output])
+            self._table.entries[command.recover.output] = self._table.recover(command.recover.id)
+        elif kind in self._requests:
+            handler, field = self._requests[kind]
+            try:
+                answer = handler(command.ListFields()[0][1], job)
+            except Exception as error:
+                answer, field = failure_of(error), "failure"
+            if field:
+                reply.results[index].CopyFrom(pb.Result(**{field: answer}))
+            if kind == "remove_function":
+                self._forget_steps()
+        else:
+            raise InvalidValueError(f"command {index} is empty, or too new for this server")
+
+    def _define(self, define: pb.Define) -> None:
+        if not 1 <= define.number <= MAX_OP_NUMBER:
+            raise InvalidValueError(f"op numbers run from 1 to {MAX_OP_NUMBER}")
+        if not set(define.inputs) <= set(pb.Define.Source.values()):
+            raise InvalidValueError("an input has an unknown source")
+        self._numbered[define.number] = _NumberedOp(define)
+
+    def _put(self, put: pb.Put, reply: pb.Reply) -> None:
+        self._table.check_free([put.id])
+        try:
+            self._table.entries[put.id] = self._table.load(put.tensor)
+        except Exception as error:
+            cause = errors.translate(error, "upload")
+            self._table.entries[put.id] = Failed(self._originate(cause, put.id, reply))
+
+    def _forget_steps(self) -> None:
+        """A step would keep a removed function's constants in memory."""
+        for numbered in self._numbered.values():
+            numbered.step = None

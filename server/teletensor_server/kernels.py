@@ -1,0 +1,164 @@
+"""The NumPy back end. An op's kernel is NumPy's function of the same name, unless one is here."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import indexing, layout
+from teletensor_protocol.dtypes import FLOAT64, Array, DType, Scalar
+from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import CATALOGUE, Effect, Op
+from teletensor_server.summary import summarize
+
+NAME = "numpy"
+DEVICES = ("cpu:0",)
+
+Kernel: TypeAlias = Callable[..., Any]
+_DEVIATIONS: dict[str, Kernel] = {}
+
+
+def _kernel(function: Kernel) -> Kernel:
+    _DEVIATIONS[function.__name__.strip("_")] = function
+    return function
+
+
+def _allocate(make: Kernel, shape: Ints, dtype: DType, order: Ints | None) -> Array:
+    array: Array = make([shape[axis] for axis in order] if order else shape, dtype)
+    return array.transpose(layout.inverse([a % len(shape) for a in order])) if order else array
+
+
+@_kernel
+def _constant(*, value: Array) -> Array:
+    return value
+
+
+@_kernel
+def _zeros(*, shape: Ints, dtype: DType = FLOAT64, order: Ints | None = None) -> Array:
+    return _allocate(np.zeros, shape, dtype, order)
+
+
+@_kernel
+def _full(
+    fill: Array | Scalar, *, shape: Ints, dtype: DType | None = None, order: Ints | None = None
+) -> Array:
+    array = _allocate(np.empty, shape, np.result_type(fill) if dtype is None else dtype, order)
+    np.copyto(array, fill, casting="unsafe")
+    return array
+
+
+@_kernel
+def _arange(*, start: Any = 0, stop: Any, step: Any = 1, dtype: DType | None = None) -> Array:
+    return np.arange(start, stop, step, dtype)
+
+
+@_kernel
+def _eye(*, n_rows: int, n_cols: int | None = None, **options: Any) -> Array:
+    return np.eye(n_rows, n_cols, **options)
+
+
+@_kernel
+def copy(x: Array, *, order: Ints | None = None) -> Array:
+    if order is None:
+        return x.copy("K")
+    array = _allocate(np.empty, x.shape, x.dtype, order)
+    array[...] = x
+    return array
+
+
+@_kernel
+def _astype(x: Array, *, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+# NumPy can answer these with its input or a view of it, which an update could then reach.
+_DEVIATIONS["real"] = lambda x: x.real.copy("K")
+_DEVIATIONS["imag"] = lambda x: x.imag.copy("K") if x.dtype.kind == "c" else np.zeros_like(x)
+
+
+@_kernel
+def _round(x: Array, *, decimals: int = 0) -> Any:
+    return x.copy("K") if x.dtype.kind in "iu" and decimals >= 0 else np.round(x, decimals)
+
+
+def _keeping_integers(ufunc: np.ufunc) -> Kernel:
+    """NumPy 2.0 would go through floats, and lose digits."""
+    return lambda x: np.array(x) if np.result_type(x).kind in "biu" else ufunc(x)
+
+
+_DEVIATIONS.update({f.__name__: _keeping_integers(f) for f in (np.ceil, np.floor, np.trunc)})
+
+
+@_kernel
+def _matmul(x1: Array, x2: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    return np.matmul(x1.mT if transpose_a else x1, x2.mT if transpose_b else x2)
+
+
+_DEVIATIONS["concat"] = lambda *arrays, axis=0: np.concatenate(arrays, axis)
+_DEVIATIONS["stack"] = lambda *arrays, axis=0: np.stack(arrays, axis)
+_DEVIATIONS["reshape"] = lambda x, shape: x.reshape(shape)
+
+
+@_kernel
+def _getitem(x: Array, *, index: Sequence[str]) -> Array:
+    terms = indexing.from_text(index)
+    # With an ellipsis the result is always an array, never a scalar.
+    return x[terms if ... in terms else (*terms, ...)]
+
+
+@_kernel
+def _unstack(x: Array, *, axis: int = 0) -> list[Array]:
+    moved = np.moveaxis(x, axis, 0)
+    return [moved[i, ...] for i in range(len(moved))]
+
+
+@_kernel
+def _assert(condition: Array, *data: Array, message: str = "") -> list[Array]:
+    if not condition.all():
+        shown = [summarize(x) for x in data[:8]]
+        raise FailedAssertionError(" ".join([message or "the condition is false", *shown]))
+    return []
+
+
+@_kernel
+def _strided_view(base: Array, offset: int, *, order: Ints, shape: Ints, strides: Ints) -> Array:
+    """`base` is gapless in `order`."""
+    low = high = offset
+    for n, stride in zip(shape, strides, strict=True):
+        if n == 0:
+            return np.empty(shape, base.dtype)
+        if stride < 0:
+            low += (n - 1) * stride
+        else:
+            high += (n - 1) * stride
+    if low < 0 or high >= base.size:
+        raise InvalidIndexError(f"elements {low} to {high} are not all in an array of {base.size}")
+    size = base.itemsize
+    steps = [stride * size if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)]
+    return np.ndarray(shape, base.dtype, base.transpose(order), offset * size, steps)
+
+
+@_kernel
+def _strided_update(
+    base: Array, offset: int, operand: Array | Scalar, *, combine: str = "", **window: Any
+) -> None:
+    """Writes into `base`, but only once nothing can fail."""
+    target = _strided_view(base, offset, **window)
+    if not combine:
+        target[...] = operand
+        return
+    kernel = KERNELS[CATALOGUE[combine]]
+    # An integer power can meet a negative exponent halfway through.
+    if isinstance(kernel, np.ufunc) and kernel is not np.power:
+        kernel(target, operand, out=target)
+    else:
+        target[...] = kernel(target, operand)
+
+
+# Bound once from the catalogue, never from a name on the wire.
+KERNELS: dict[Op, Kernel] = {
+    op: _DEVIATIONS.get(name) or getattr(np, name)
+    for name, op in CATALOGUE.items()
+    if op.effect not in (Effect.FORWARD, Effect.CALL)
+}

@@ -1,0 +1,70 @@
+"""Values, and the one hook that every allocation passes."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import OutOfMemoryError
+from teletensor_protocol.specs import Spec
+
+
+class Memory:
+    """The server's budget for arrays."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+
+class Account:
+    """One attachment's share of the budget.
+
+    A finalizer releases memory and may take no lock. The counters stay exact because
+    the GIL is not handed over inside `+=` on an integer attribute.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.used = 0
+
+    def reserve(self, nbytes: int) -> None:
+        memory = self.memory
+        if nbytes > memory.limit - memory.used:
+            raise OutOfMemoryError(
+                f"cannot allocate {nbytes:,} bytes: the server's limit is {memory.limit:,}, "
+                f"and {memory.used:,} are in use"
+            )
+        memory.used += nbytes
+        self.used += nbytes
+
+
+class Value:
+    """An immutable array. Making one reserves its memory, so `array` is set afterwards.
+
+    Whoever uses the array must hold the Value, and a view holds its `base`. So a Value
+    with one reference is one that nobody else can see.
+    """
+
+    __slots__ = ("account", "array", "base", "nbytes", "spec")
+    array: Array
+
+    def __init__(self, account: Account, spec: Spec, nbytes: int, base: "Value | None" = None):
+        self.nbytes = 0
+        self.account = account
+        account.reserve(nbytes)
+        self.nbytes = nbytes
+        self.spec = spec
+        self.base = base
+
+    def __del__(self) -> None:
+        self.account.used -= self.nbytes
+        self.account.memory.used -= self.nbytes
+
+
+def machine_memory() -> int:
+    """The machine's memory, or the container's if that is less."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):  # no cgroup, or it says "max"
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

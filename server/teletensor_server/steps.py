@@ -1,0 +1,224 @@
+"""Turns an op and its input specs into a step that can run many times."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import functions, specs
+from teletensor_protocol.errors import CancelledError, Error, quote, translate
+from teletensor_protocol.functions import Function, Ref
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.specs import Spec
+from teletensor_server import kernels
+from teletensor_server.kernels import Kernel
+from teletensor_server.memory import Account, Value
+
+_MAX_PREPARED_SIGNATURES = 64
+
+
+class Job:
+    """A batch or a plain call, on its way through an attachment's queue."""
+
+    def __init__(self, account: Account, cancelled: bool) -> None:
+        self.account = account
+        self.cancelled = cancelled
+
+
+# Takes Values and Python scalars. The caller keeps no other reference to an operand that
+# it has no more use for, so that an update can take over its buffer.
+Runner: TypeAlias = Callable[[Job, list[Any]], list[Value]]
+
+
+class Step(NamedTuple):
+    op: Op
+    outputs: list[Spec]
+    run: Runner
+
+
+def specs_of(operands: Sequence[Any]) -> list[Spec]:
+    return [specs.SCALAR_SPECS.get(type(x)) or x.spec for x in operands]
+
+
+def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
+    options = dict(attrs)
+    if op.effect is Effect.CALL:
+        return _prepare_call(op, options["function"], inputs)
+    outputs = op.infer(inputs, attrs)
+    if op.effect is Effect.FORWARD:
+        return Step(op, outputs, lambda job, operands: operands)
+    kernel = kernels.KERNELS[op]
+    if options:
+        kernel = functools.partial(kernel, **options)
+    if op.effect is Effect.UPDATE:
+        return Step(op, outputs, _updating(kernel, options["order"]))
+    if op.effect is Effect.NEW:
+        return Step(op, outputs, _allocating(kernel, outputs))
+    row_major = tuple(range(len(inputs[0].shape)))
+    order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
+    return Step(op, outputs, _viewing(kernel, outputs, order))
+
+
+def describe_failure(error: Exception, op: Op) -> Error:
+    """The error of a step that ran, with the name of its op or function."""
+    return translate(error, "" if op.effect is Effect.CALL else op.name)
+
+
+def _conform(result: Any, spec: Spec) -> Any:
+    """The rule has the last word: the client has already told its user."""
+    array = np.asarray(result, spec.dtype)
+    if array.shape != spec.shape:
+        raise Error(f"the kernel gave shape {array.shape}, and the rule {spec.shape}")
+    return array
+
+
+def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
+    sizes = [spec.nbytes for spec in outputs]
+
+    def run_one(job: Job, operands: list[Any]) -> list[Value]:
+        value = Value(job.account, outputs[0], sizes[0])
+        result = kernel(*[x.array if type(x) is Value else x for x in operands])
+        value.array = _conform(result, outputs[0])
+        return [value]
+
+    def run_many(job: Job, operands: list[Any]) -> list[Value]:
+        values = [Value(job.account, *output) for output in zip(outputs, sizes, strict=True)]
+        results = kernel(*[x.array if type(x) is Value else x for x in operands])
+        for value, result in zip(values, results, strict=True):
+            value.array = _conform(result, value.spec)
+        return values
+
+    return run_one if len(outputs) == 1 else run_many
+
+
+def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        source = operands[0]
+        if order is not None and not _is_dense(source, order):
+            source = _copy(job, source, order)
+        results = kernel(source.array, *operands[1:])
+        values = []
+        for spec, result in zip(
+            outputs, results if type(results) is list else [results], strict=True
+        ):
+            value = Value(job.account, spec, 0, source.base or source)
+            value.array = _conform(result, spec)
+            values.append(value)
+        return values
+
+    return run
+
+
+def _updating(kernel: Kernel, order: Ints) -> Runner:
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        if type(operands[2]) is Value and operands[2].base is operands[0]:
+            operands[2] = _copy(job, operands[2])  # else `x[i] = x[j]` would copy all of x
+        is_alone = _references(operands) == _SOLE_REFERENCE
+        target, offset, operand = operands
+        owns_buffer = target.base is None and target.array.flags.writeable
+        if not (is_alone and owns_buffer and _is_dense(target, order)):
+            target = _copy(job, target, order)
+        kernel(target.array, offset, operand.array if type(operand) is Value else operand)
+        return [target]
+
+    return run
+
+
+def _references(operands: list[Any]) -> int:
+    return sys.getrefcount(operands[0])
+
+
+# Measured, because Python versions differ in the references that a call holds.
+_SOLE_REFERENCE = _references([object()])
+
+
+def _is_dense(value: Value, order: Ints | None) -> bool:
+    return bool(value.array.transpose(order).flags.c_contiguous)
+
+
+def _copy(job: Job, source: Value, order: Ints | None = None) -> Value:
+    value = Value(job.account, source.spec, source.array.nbytes)
+    value.array = kernels.copy(source.array, order=order)
+    return value
+
+
+class _Instruction(NamedTuple):
+    name: str
+    step: Step
+    inputs: list[int]  # these three are slots in a call's frame
+    outputs: list[int]
+    last_uses: list[int]
+
+
+_prepared: weakref.WeakKeyDictionary[Function, dict[tuple[Any, ...], Step]]
+_prepared = weakref.WeakKeyDictionary()
+
+
+def _prepare_call(op: Op, function: Function, inputs: Sequence[Spec]) -> Step:
+    cache = _prepared.setdefault(function, {})
+    signature = tuple([(x.shape, x.dtype, x.form == specs.PYTHON_SCALAR) for x in inputs])
+    step = cache.get(signature)
+    if step is None:
+        outputs = op.infer(inputs, (("function", function),))
+        if len(cache) >= _MAX_PREPARED_SIGNATURES:
+            cache.clear()
+        step = cache[signature] = Step(op, outputs, _link(function, inputs))
+    return step
+
+
+def _link(function: Function, inputs: Sequence[Spec]) -> Runner:
+    """Gives each value in the body a slot, and finds where it can be freed."""
+    known = {Ref(name, 0): x for name, x in zip(function.parameters, inputs, strict=True)}
+    slots = {ref: slot for slot, ref in enumerate(known)}
+    blank_frame: list[Any] = [None] * len(slots)
+
+    def new_slot(content: Any = None) -> int:
+        blank_frame.append(content)
+        return len(blank_frame) - 1
+
+    program: list[_Instruction] = []
+    last_user: dict[int, _Instruction] = {}
+    for node in function.nodes:
+        step = prepare(node.op, node.attrs, functions.input_specs(node, known))
+        reads = [slots[x] if isinstance(x, Ref) else new_slot(x) for x in node.inputs]
+        writes = [new_slot() for _ in step.outputs]
+        for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
+            slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
+        program.append(_Instruction(node.name, step, reads, writes, []))
+        last_user.update(dict.fromkeys(reads + writes, program[-1]))
+    results = [slots[ref] for ref in function.results]
+    for slot in last_user.keys() - set(results):
+        last_user[slot].last_uses.append(slot)
+    return functools.partial(_run_body, function.name, program, blank_frame, results)
+
+
+def _run_body(
+    function_name: str,
+    program: list[_Instruction],
+    blank_frame: list[Any],
+    results: list[int],
+    job: Job,
+    arguments: list[Any],
+) -> list[Value]:
+    frame = arguments + blank_frame[len(arguments) :]
+    for name, step, inputs, outputs, last_uses in program:
+        if job.cancelled:
+            raise CancelledError(f"function {quote(function_name)} was cancelled")
+        operands = [frame[slot] for slot in inputs]
+        for slot in last_uses:
+            frame[slot] = None
+        try:
+            values = step.run(job, operands)
+        except Exception as error:
+            where = f"function {quote(function_name)}: node {quote(name)}"
+            raise translate(describe_failure(error, step.op), where) from None
+        for index, slot in enumerate(outputs):
+            if slot not in last_uses:
+                frame[slot] = values[index]
+        del operands, values
+    # A view would keep its whole base alive, behind a handle that is no view.
+    return [x if x.base is None else _copy(job, x) for x in map(frame.__getitem__, results)]

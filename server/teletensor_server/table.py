@@ -1,0 +1,112 @@
+"""One attachment's tensors by id, and the failures that nobody has seen."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+
+from teletensor_protocol import errors, tensors
+from teletensor_protocol.chunks import Assembly
+from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
+from teletensor_protocol.v1.data_pb2 import Tensor
+from teletensor_protocol.v1.service_pb2 import Failure
+from teletensor_server.memory import Account, Value
+
+_MAX_UNSEEN_FAILURES = 1000
+
+
+class Failed:
+    """Stands in for a value that could not be computed. An update keeps what it was given."""
+
+    __slots__ = ("failure", "last_good")
+    spec = None
+
+    def __init__(self, failure: Failure, last_good: Value | None = None) -> None:
+        self.failure = failure
+        self.last_good = last_good
+
+
+class Arriving(Failed):
+    """An upload that still lacks some of its bytes."""
+
+    __slots__ = ("assembly", "value")
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(errors.to_failure(StateError("the tensor's upload is not finished")))
+        self.value = value
+        self.assembly = Assembly(value.spec)
+
+
+class FailedValueError(Exception):
+    """Carries a stored failure to whoever asked for the value."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def failure_of(error: Exception) -> Failure:
+    return error.failure if isinstance(error, FailedValueError) else errors.to_failure(error)
+
+
+def unknown_id(tensor_id: int) -> NotFoundError:
+    return NotFoundError(f"no tensor has the id {tensor_id}")
+
+
+class TensorTable:
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.entries: dict[int, Value | Failed] = {}
+        self._unseen: dict[int, Failure] = {}
+        self._unseen_lock = threading.Lock()  # downloads read on the event loop
+        self._fresh_ids = itertools.count(1)
+
+    def fresh_id(self) -> int:
+        """For callers that leave the choice to the server."""
+        return next(i for i in self._fresh_ids if i not in self.entries)
+
+    def check_free(self, ids: Iterable[int]) -> None:
+        for tensor_id in ids:
+            if not 0 < tensor_id < 2**63 or tensor_id in self.entries:
+                raise InvalidValueError(f"the tensor id {tensor_id} is invalid or already in use")
+
+    def entry(self, tensor_id: int) -> Value | Failed:
+        entry = self.entries.get(tensor_id)
+        if entry is None:
+            raise unknown_id(tensor_id)
+        return entry
+
+    def read(self, tensor_id: int) -> Value:
+        """The value, or its failure, which then counts as seen."""
+        entry = self.entry(tensor_id)
+        if isinstance(entry, Failed):
+            self._mark_seen(entry.failure)
+            raise FailedValueError(entry.failure)
+        return entry
+
+    def load(self, tensor: Tensor) -> Value:
+        spec = tensors.decode_header(tensor)
+        value = Value(self.account, spec, spec.nbytes)
+        value.array = tensors.decode(tensor)
+        return value
+
+    def recover(self, tensor_id: int) -> Value | Failed:
+        entry = self.entry(tensor_id)
+        if isinstance(entry, Value):
+            return entry
+        if entry.last_good is None:
+            return Failed(entry.failure)
+        self._mark_seen(entry.failure)
+        return entry.last_good
+
+    def note_failure(self, failure: Failure) -> None:
+        with self._unseen_lock:
+            if len(self._unseen) < _MAX_UNSEEN_FAILURES:
+                self._unseen[failure.origin] = failure
+
+    def raise_unseen(self) -> None:
+        with self._unseen_lock:
+            if self._unseen:
+                raise FailedValueError(self._unseen.pop(next(iter(self._unseen))))
+
+    def _mark_seen(self, failure: Failure) -> None:
+        with self._unseen_lock:
+            self._unseen.pop(failure.origin, None)

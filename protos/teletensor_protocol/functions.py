@@ -61,7 +61,7 @@ class Function(literals.Callee):
     """A checked definition. It keeps the callees that it was checked against."""
 
     def __init__(self, definition: data_pb2.FunctionDef, lookup: Callable[[Any], "Function"]):
-        self.name = definition.name
+        self._name = definition.name
         self.serialized: bytes = definition.SerializeToString(deterministic=True)
         self._inferred: dict[tuple[Spec, ...], list[Spec]] = {}
         check_version(definition)
@@ -73,7 +73,10 @@ class Function(literals.Callee):
             self.nodes = _sort([_read_node(node, lookup) for node in definition.nodes])
             self.results = [_read_ref(text) for text in definition.results]
             callees = [
-                value for node in self.nodes for _, value in node.attrs if isinstance(value, Function)
+                value
+                for node in self.nodes
+                for _, value in node.attrs
+                if isinstance(value, Function)
             ]
             self.depth: int = 1 + max((callee.depth for callee in callees), default=0)
             if self.depth > _MAX_CALL_DEPTH:
@@ -82,6 +85,10 @@ class Function(literals.Callee):
         parts = [self.serialized, *(callee.digest for callee in callees)]
         self.digest: bytes = hashlib.sha256(b"".join(parts)).digest()
         self.infer(list(self.parameters.values()))
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
         key = tuple(inputs)

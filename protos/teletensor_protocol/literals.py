@@ -1,5 +1,6 @@
 """Python values to and from `Literal` messages."""
 
+import abc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -17,10 +18,12 @@ class FunctionName(str):
     """A string that refers to a registered function."""
 
 
-class Callee:
+class Callee(abc.ABC):
     """Base of the objects that stand for a function in an attribute."""
 
-    name: str
+    @property
+    @abc.abstractmethod
+    def name(self) -> str: ...
 
 
 def encode(value: Any) -> Literal:

@@ -42,8 +42,8 @@ def decode_header(message: Tensor) -> Spec:
     return specs.dense(shape, dtypes.named(message.dtype), order)
 
 
-def encode(array: Array) -> Tensor:
-    dtype = dtypes.canonical(array.dtype)
+def encode(array: Array, dtype: DType | None = None) -> Tensor:
+    dtype = dtypes.canonical(array.dtype) if dtype is None else dtype
     message = encode_header(array, dtype)
     ordered = array.transpose(message.order) if message.order else array
     message.data = ordered.astype(dtype.newbyteorder("<"), copy=False).tobytes()

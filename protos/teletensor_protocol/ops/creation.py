@@ -6,7 +6,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs, tensors
 from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._op import op
 from teletensor_protocol.specs import Spec
@@ -55,11 +55,13 @@ def arange(
     return specs.dense((size,), dtype)
 
 
-@op()
+@op(probe=lambda start, stop, **_: np.linspace(start, stop, 0))
 def linspace(
-    *, start: Scalar, stop: Scalar, num: int, endpoint: bool = True, dtype: DType | None = None
+    start: Spec, stop: Spec, *, num: int, endpoint: bool = True, dtype: DType | None = None
 ) -> Spec:
-    natural = np.linspace(start, stop, min(num, 0), dtype=dtype).dtype
+    if start.shape or stop.shape:
+        raise UnsupportedError("start and stop must be single numbers")
+    natural = np.linspace(start.stand_in(), stop.stand_in(), min(num, 0), dtype=dtype).dtype
     return specs.dense((num,), dtypes.canonical(natural))
 
 

@@ -1,0 +1,1 @@
+"""The array functions, in the same families as the op catalogue."""

@@ -1,0 +1,185 @@
+"""Functions that make arrays. `device` picks the context; the default is the last connected."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from teletensor import _dispatch, _views
+from teletensor._handle import TensorHandle
+from teletensor._values import Cell, Target
+from teletensor_protocol import dtypes, ops, specs
+from teletensor_protocol.errors import InvalidValueError, translating
+from teletensor_protocol.ops import Op
+
+Input: TypeAlias = TensorHandle | ArrayLike
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def asarray(
+    obj: Input,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
+) -> TensorHandle:
+    """Uploads a snapshot of anything that `np.asarray` takes.
+
+    A handle is returned as it is, unless `dtype` or `copy` calls for a new array.
+    """
+    wanted = None if dtype is None else dtypes.canonical(dtype)
+    if isinstance(obj, TensorHandle):
+        x = obj if device is None else obj.to_device(device)
+        if x._spec.form == specs.NUMPY_SCALAR:
+            x = _views.view(x, (), ())
+        if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
+            return x.copy("K") if copy else x
+        if copy is False:
+            raise InvalidValueError(f"asarray: {x.dtype} cannot become {wanted} without a copy")
+        return x.astype(wanted)
+    if copy is False:
+        raise InvalidValueError("asarray: a local array cannot become a remote one without a copy")
+    target = _dispatch.find_target(_dispatch.handles_in(obj), device)
+    with translating("asarray"):
+        return TensorHandle(Cell(_dispatch.upload(obj, target, wanted)))
+
+
+def as_handle(x: Input, *beside: Any) -> TensorHandle:
+    """x if it is a handle; else its upload, to the context of any handle beside it."""
+    if isinstance(x, TensorHandle):
+        return x
+    return asarray(x, device=next((y.device for y in beside if isinstance(y, TensorHandle)), None))
+
+
+def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
+    return _dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
+
+
+def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
+    if np.isscalar(fill_value):
+        with translating("full"):
+            element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
+        fill_value, dtype = element.item(), element.dtype
+    return _create(ops.creation.full, target, fill_value, dtype=dtype, **attrs)
+
+
+def _like(x: TensorHandle, dtype: DTypeLike | None) -> dict[str, Any]:
+    if not x._spec.is_known:
+        raise InvalidValueError(f"cannot make an array like {x._spec.describe()}")
+    return {"shape": x.shape, "order": x._spec.order, "dtype": x.dtype if dtype is None else dtype}
+
+
+def zeros(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """An array of zeros, float64 by default."""
+    return _create(ops.creation.zeros, _dispatch.find_target((), device), shape=shape, dtype=dtype)
+
+
+def empty(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """An array to be filled in. It never holds anybody's old bytes."""
+    return zeros(shape, dtype, device=device)
+
+
+def ones(
+    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """An array of ones, float64 by default."""
+    return full(shape, 1.0, dtype, device=device)
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: Input,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> TensorHandle:
+    """An array filled with `fill_value`, whose dtype is the default."""
+    return _fill(_dispatch.find_target([fill_value], device), fill_value, dtype, shape=shape)
+
+
+def zeros_like(
+    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """Zeros with x's shape, dtype and memory order."""
+    x = as_handle(x)
+    return _create(ops.creation.zeros, _dispatch.find_target([x], device), **_like(x, dtype))
+
+
+def empty_like(
+    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """An array to be filled in, with x's shape, dtype and memory order."""
+    return zeros_like(x, dtype, device=device)
+
+
+def ones_like(
+    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """Ones with x's shape, dtype and memory order."""
+    return full_like(x, 1, dtype, device=device)
+
+
+def full_like(
+    x: Input, /, fill_value: Input, dtype: DTypeLike | None = None, *, device: str | None = None
+) -> TensorHandle:
+    """`fill_value` with x's shape, dtype and memory order."""
+    x = as_handle(x, fill_value)
+    return _fill(_dispatch.find_target([x], device), fill_value, **_like(x, dtype))
+
+
+def _as_number(x: Any) -> Any:
+    """A bound decides the result's length, so one that is a handle has to be read."""
+    return x.resolve()[()] if isinstance(x, TensorHandle) and x.ndim == 0 else x
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> TensorHandle:
+    """Numbers from `start` up to but without `stop`. With one argument, from 0 up to it."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = map(_as_number, bounds)
+    target = _dispatch.find_target(bounds, device)
+    return _create(ops.creation.arange, target, start=start, stop=stop, step=step, dtype=dtype)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+) -> TensorHandle:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    target = _dispatch.find_target((start, stop), device)
+    return _create(
+        ops.creation.linspace, target, start, stop, num=num, endpoint=endpoint, dtype=dtype
+    )
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> TensorHandle:
+    """Ones on the k-th diagonal, and zeros elsewhere."""
+    target = _dispatch.find_target((), device)
+    return _create(ops.creation.eye, target, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)

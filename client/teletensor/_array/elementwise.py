@@ -1,0 +1,386 @@
+"""Functions that work element by element, with NumPy's broadcasting and promotion."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor._array.creation import Input, as_handle
+from teletensor._dispatch import apply, apply_on, find_target
+from teletensor._handle import TensorHandle
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import elementwise as ops
+
+_PART_OF_COMPLEX = "it is a copy of part of another array; assign to that array instead"
+
+
+def abs(x: Input, /) -> TensorHandle:
+    """Absolute value of each element."""
+    return apply(ops.abs, x)
+
+
+def acos(x: Input, /) -> TensorHandle:
+    """Inverse cosine of each element."""
+    return apply(ops.acos, x)
+
+
+def acosh(x: Input, /) -> TensorHandle:
+    """Inverse hyperbolic cosine of each element."""
+    return apply(ops.acosh, x)
+
+
+def add(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 + x2`."""
+    return apply(ops.add, x1, x2)
+
+
+def asin(x: Input, /) -> TensorHandle:
+    """Inverse sine of each element."""
+    return apply(ops.asin, x)
+
+
+def asinh(x: Input, /) -> TensorHandle:
+    """Inverse hyperbolic sine of each element."""
+    return apply(ops.asinh, x)
+
+
+def atan(x: Input, /) -> TensorHandle:
+    """Inverse tangent of each element."""
+    return apply(ops.atan, x)
+
+
+def atan2(x1: Input, x2: Input, /) -> TensorHandle:
+    """The angle of the point (x2, x1)."""
+    return apply(ops.atan2, x1, x2)
+
+
+def atanh(x: Input, /) -> TensorHandle:
+    """Inverse hyperbolic tangent of each element."""
+    return apply(ops.atanh, x)
+
+
+def bitwise_and(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 & x2`."""
+    return apply(ops.bitwise_and, x1, x2)
+
+
+def bitwise_invert(x: Input, /) -> TensorHandle:
+    """Bitwise NOT of each element."""
+    return apply(ops.bitwise_invert, x)
+
+
+def bitwise_left_shift(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 << x2`."""
+    return apply(ops.bitwise_left_shift, x1, x2)
+
+
+def bitwise_or(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 | x2`."""
+    return apply(ops.bitwise_or, x1, x2)
+
+
+def bitwise_right_shift(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 >> x2`."""
+    return apply(ops.bitwise_right_shift, x1, x2)
+
+
+def bitwise_xor(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 ^ x2`."""
+    return apply(ops.bitwise_xor, x1, x2)
+
+
+def ceil(x: Input, /) -> TensorHandle:
+    """Ceiling of each element."""
+    return apply(ops.ceil, x)
+
+
+def conj(x: Input, /) -> TensorHandle:
+    """Complex conjugate of each element."""
+    return apply(ops.conj, x)
+
+
+def copysign(x1: Input, x2: Input, /) -> TensorHandle:
+    """The magnitude of x1 with the sign of x2."""
+    return apply(ops.copysign, x1, x2)
+
+
+def cos(x: Input, /) -> TensorHandle:
+    """Cosine of each element."""
+    return apply(ops.cos, x)
+
+
+def cosh(x: Input, /) -> TensorHandle:
+    """Hyperbolic cosine of each element."""
+    return apply(ops.cosh, x)
+
+
+def divide(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 / x2`."""
+    return apply(ops.divide, x1, x2)
+
+
+def equal(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 == x2`."""
+    return apply(ops.equal, x1, x2)
+
+
+def exp(x: Input, /) -> TensorHandle:
+    """Exponential of each element."""
+    return apply(ops.exp, x)
+
+
+def expm1(x: Input, /) -> TensorHandle:
+    """`exp(x) - 1`, accurate for small x."""
+    return apply(ops.expm1, x)
+
+
+def floor(x: Input, /) -> TensorHandle:
+    """Floor of each element."""
+    return apply(ops.floor, x)
+
+
+def floor_divide(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 // x2`."""
+    return apply(ops.floor_divide, x1, x2)
+
+
+def greater(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 > x2`."""
+    return apply(ops.greater, x1, x2)
+
+
+def greater_equal(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 >= x2`."""
+    return apply(ops.greater_equal, x1, x2)
+
+
+def hypot(x1: Input, x2: Input, /) -> TensorHandle:
+    """`sqrt(x1**2 + x2**2)`, without overflow."""
+    return apply(ops.hypot, x1, x2)
+
+
+def isfinite(x: Input, /) -> TensorHandle:
+    """Whether each element is neither infinite nor NaN."""
+    return apply(ops.isfinite, x)
+
+
+def isinf(x: Input, /) -> TensorHandle:
+    """Whether each element is infinite."""
+    return apply(ops.isinf, x)
+
+
+def isnan(x: Input, /) -> TensorHandle:
+    """Whether each element is NaN."""
+    return apply(ops.isnan, x)
+
+
+def less(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 < x2`."""
+    return apply(ops.less, x1, x2)
+
+
+def less_equal(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 <= x2`."""
+    return apply(ops.less_equal, x1, x2)
+
+
+def log(x: Input, /) -> TensorHandle:
+    """Natural logarithm of each element."""
+    return apply(ops.log, x)
+
+
+def log10(x: Input, /) -> TensorHandle:
+    """Base-10 logarithm of each element."""
+    return apply(ops.log10, x)
+
+
+def log1p(x: Input, /) -> TensorHandle:
+    """`log(1 + x)`, accurate for small x."""
+    return apply(ops.log1p, x)
+
+
+def log2(x: Input, /) -> TensorHandle:
+    """Base-2 logarithm of each element."""
+    return apply(ops.log2, x)
+
+
+def logaddexp(x1: Input, x2: Input, /) -> TensorHandle:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    return apply(ops.logaddexp, x1, x2)
+
+
+def logical_and(x1: Input, x2: Input, /) -> TensorHandle:
+    """Whether both elements are true."""
+    return apply(ops.logical_and, x1, x2)
+
+
+def logical_not(x: Input, /) -> TensorHandle:
+    """Logical NOT of each element."""
+    return apply(ops.logical_not, x)
+
+
+def logical_or(x1: Input, x2: Input, /) -> TensorHandle:
+    """Whether either element is true."""
+    return apply(ops.logical_or, x1, x2)
+
+
+def logical_xor(x1: Input, x2: Input, /) -> TensorHandle:
+    """Whether exactly one element is true."""
+    return apply(ops.logical_xor, x1, x2)
+
+
+def maximum(x1: Input, x2: Input, /) -> TensorHandle:
+    """The larger of each pair. NaN wins."""
+    return apply(ops.maximum, x1, x2)
+
+
+def minimum(x1: Input, x2: Input, /) -> TensorHandle:
+    """The smaller of each pair. NaN wins."""
+    return apply(ops.minimum, x1, x2)
+
+
+def multiply(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 * x2`."""
+    return apply(ops.multiply, x1, x2)
+
+
+def negative(x: Input, /) -> TensorHandle:
+    """Negation of each element."""
+    return apply(ops.negative, x)
+
+
+def nextafter(x1: Input, x2: Input, /) -> TensorHandle:
+    """The float next to x1, in the direction of x2."""
+    return apply(ops.nextafter, x1, x2)
+
+
+def not_equal(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 != x2`."""
+    return apply(ops.not_equal, x1, x2)
+
+
+def positive(x: Input, /) -> TensorHandle:
+    """`+x`, which is a copy."""
+    return apply(ops.positive, x)
+
+
+def pow(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 ** x2`."""
+    return apply(ops.pow, x1, x2)
+
+
+def reciprocal(x: Input, /) -> TensorHandle:
+    """Reciprocal of each element."""
+    return apply(ops.reciprocal, x)
+
+
+def remainder(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 % x2`."""
+    return apply(ops.remainder, x1, x2)
+
+
+def sign(x: Input, /) -> TensorHandle:
+    """Sign of each element."""
+    return apply(ops.sign, x)
+
+
+def signbit(x: Input, /) -> TensorHandle:
+    """Whether each element has its sign bit set."""
+    return apply(ops.signbit, x)
+
+
+def sin(x: Input, /) -> TensorHandle:
+    """Sine of each element."""
+    return apply(ops.sin, x)
+
+
+def sinh(x: Input, /) -> TensorHandle:
+    """Hyperbolic sine of each element."""
+    return apply(ops.sinh, x)
+
+
+def sqrt(x: Input, /) -> TensorHandle:
+    """Square root of each element."""
+    return apply(ops.sqrt, x)
+
+
+def square(x: Input, /) -> TensorHandle:
+    """Square of each element."""
+    return apply(ops.square, x)
+
+
+def subtract(x1: Input, x2: Input, /) -> TensorHandle:
+    """`x1 - x2`."""
+    return apply(ops.subtract, x1, x2)
+
+
+def tan(x: Input, /) -> TensorHandle:
+    """Tangent of each element."""
+    return apply(ops.tan, x)
+
+
+def tanh(x: Input, /) -> TensorHandle:
+    """Hyperbolic tangent of each element."""
+    return apply(ops.tanh, x)
+
+
+def trunc(x: Input, /) -> TensorHandle:
+    """Each element, rounded towards zero."""
+    return apply(ops.trunc, x)
+
+
+def divmod(x1: Input, x2: Input, /) -> tuple[TensorHandle, TensorHandle]:
+    """`x1 // x2` and `x1 % x2`."""
+    quotient, rest = apply_on(find_target((x1, x2)), ops.divmod, (), (x1, x2))
+    return quotient, rest
+
+
+def where(condition: Input, x1: Input, x2: Input, /) -> TensorHandle:
+    """Elements of x1 where the condition holds, and of x2 elsewhere."""
+    return apply(ops.where, condition, x1, x2)
+
+
+def isclose(
+    x1: Input, x2: Input, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> TensorHandle:
+    """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`."""
+    return apply(ops.isclose, x1, x2, rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+
+def clip(x: Input, /, min: Any = None, max: Any = None) -> TensorHandle:
+    """Each element, moved into the range from `min` to `max`. None is no bound."""
+    x = as_handle(x, min, max)
+    if x._spec.dtype is not None and x.dtype.kind in "iu":
+        # A bound beyond the dtype's range is no bound, and no overflow.
+        limits = np.iinfo(x.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    if min is None:
+        return positive(x) if max is None else minimum(x, max)
+    return maximum(x, min) if max is None else apply(ops.clip, x, min, max)
+
+
+def round(x: Input, /, decimals: int = 0) -> TensorHandle:
+    """Each element, rounded to `decimals` places. Halves go to the even neighbour."""
+    return apply(ops.round, x, decimals=decimals)
+
+
+def real(x: Input, /) -> TensorHandle:
+    """The real parts: x itself, or a read-only copy if x is complex."""
+    x = as_handle(x)
+    if x._spec.dtype is not None and x.dtype.kind != "c":
+        return x
+    return TensorHandle(apply(ops.real, x)._cell, read_only=_PART_OF_COMPLEX)
+
+
+def imag(x: Input, /) -> TensorHandle:
+    """The imaginary parts, as a read-only copy."""
+    return TensorHandle(apply(ops.imag, x)._cell, read_only=_PART_OF_COMPLEX)
+
+
+def astype(x: Input, dtype: DTypeLike, /, *, copy: bool = True) -> TensorHandle:
+    """x, cast to `dtype`. With `copy=False` it is x itself if no cast is needed."""
+    x, wanted = as_handle(x), dtypes.canonical(dtype)
+    if not copy and x._spec.dtype is not None and x.dtype == wanted:
+        return x
+    return apply(ops.astype, x, dtype=wanted)

@@ -1,0 +1,140 @@
+"""Functions that rearrange, join and split arrays. They give views exactly where NumPy does."""
+
+from collections.abc import Iterable, Sequence
+
+from teletensor import _views
+from teletensor._array.creation import Input, ShapeLike, as_handle
+from teletensor._dispatch import apply
+from teletensor._handle import TensorHandle
+from teletensor_protocol import layout, shapes
+from teletensor_protocol.attributes import as_int, as_ints
+from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote, translating
+from teletensor_protocol.ops import manipulation as ops
+
+AxisLike = int | Sequence[int]
+_ALL = slice(None)
+
+
+def is_column_major(order: str) -> bool:
+    if order not in ("C", "F"):
+        error = UnsupportedError if order in ("A", "K") else InvalidValueError
+        raise error(f"order must be 'C' or 'F' here, not {quote(order)}")
+    return order == "F"
+
+
+def copy(x: TensorHandle, order: str) -> TensorHandle:
+    if order == "K" or x._spec.shape is None:
+        return apply(ops.copy, x)
+    return apply(ops.copy, x, order=range(x.ndim)[:: -1 if is_column_major(order) else 1])
+
+
+def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> TensorHandle:
+    """x with another shape, in which -1 stands for what is left. A view where one is possible."""
+    x = as_handle(x)
+    spec = x._spec
+    if not spec.is_known:
+        return _views.snapshot_by(ops.reshape, x, shape=shape)
+    [result] = ops.reshape.infer([spec], ops.reshape.bind({"shape": shape}))
+    strides = None if copy else layout.reshaped_strides(spec.shape, spec.strides, result.shape)
+    if strides is not None:
+        return _views.view(x, result.shape, strides)
+    if copy is False:
+        raise InvalidValueError(f"reshape: cannot give shape {result.shape} without a copy")
+    return _views.view(x.copy(), result.shape, result.strides)
+
+
+def ravel(x: TensorHandle) -> TensorHandle:
+    """Unlike `reshape`, NumPy's ravel copies anything that has gaps."""
+    has_gaps = x._spec.is_known and not layout.is_row_major(x.shape, x._spec.strides)
+    return reshape(x, -1, copy=has_gaps or None)
+
+
+def permute_dims(x: Input, /, axes: Sequence[int] | None = None) -> TensorHandle:
+    """A view with the axes in the given order, or reversed."""
+    return _views.view_by(ops.permute_dims, as_handle(x), axes=axes)
+
+
+def matrix_transpose(x: Input, /) -> TensorHandle:
+    """A view with the last two axes swapped."""
+    x = as_handle(x)
+    if x.ndim < 2:
+        raise InvalidValueError(f"matrix_transpose: needs 2 dimensions or more, not {x.ndim}")
+    shape, _, strides, _ = x._spec
+    if strides is None:
+        return swapaxes(x, -1, -2)
+    return _views.view(x, (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], *strides[:-3:-1]))
+
+
+def swapaxes(x: TensorHandle, axis1: int, axis2: int) -> TensorHandle:
+    axes = list(range(x.ndim))
+    with translating("swapaxes"):
+        first, second = (shapes.axis_index(as_int(axis), x.ndim) for axis in (axis1, axis2))
+    axes[first], axes[second] = second, first
+    return permute_dims(x, axes)
+
+
+def moveaxis(x: Input, /, source: AxisLike, destination: AxisLike) -> TensorHandle:
+    """A view with the `source` axes moved to `destination`, and the rest in their order."""
+    x = as_handle(x)
+    with translating("moveaxis"):
+        moved, places = (shapes.axis_indices(as_ints(a), x.ndim) for a in (source, destination))
+        if len(moved) != len(places):
+            raise InvalidValueError("source and destination must have the same number of axes")
+    rest = (axis for axis in range(x.ndim) if axis not in moved)
+    placed = dict(zip(places, moved, strict=True))
+    return permute_dims(x, [placed[i] if i in placed else next(rest) for i in range(x.ndim)])
+
+
+def expand_dims(x: Input, /, axis: AxisLike = 0) -> TensorHandle:
+    """A view with new axes of length 1 at the given positions."""
+    x = as_handle(x)
+    with translating("expand_dims"):
+        rank = x.ndim + len(as_ints(axis))
+        new = shapes.axis_indices(as_ints(axis), rank)
+    return x[(*(None if i in new else _ALL for i in range(rank)), ...)]
+
+
+def squeeze(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
+    """A view without the given axes of length 1, or without all of them."""
+    x = as_handle(x)
+    with translating("squeeze"):
+        if axis is None and shapes.known(x.shape) is None:
+            raise InvalidValueError(f"name the axes, since the shape {x.shape} is not fully known")
+        ones = [i for i, n in enumerate(x.shape) if n == 1]
+        gone = ones if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
+        if not set(gone) <= set(ones):
+            raise InvalidValueError(f"axis {axis} of shape {x.shape} does not have length 1")
+    return x[(*(0 if i in gone else _ALL for i in range(x.ndim)), ...)]
+
+
+def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
+    """A view with the given axes, or all of them, running backwards."""
+    x = as_handle(x)
+    with translating("flip"):
+        flipped = range(x.ndim) if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
+    return x[tuple(slice(None, None, -1) if i in flipped else _ALL for i in range(x.ndim))]
+
+
+def broadcast_to(x: Input, /, shape: ShapeLike) -> TensorHandle:
+    """A read-only view that repeats x to fill `shape`."""
+    result = _views.view_by(ops.broadcast_to, as_handle(x), shape=shape)
+    result._read_only = "it is a broadcast view"
+    return result
+
+
+def concat(arrays: Iterable[Input], /, axis: int | None = 0) -> TensorHandle:
+    """The arrays joined along an axis that they have. With `axis=None` they are flattened."""
+    parts = list(arrays)
+    if axis is None:
+        parts = [reshape(as_handle(x, *parts), -1) for x in parts]
+    return apply(ops.concat, *parts, axis=axis)
+
+
+def stack(arrays: Iterable[Input], /, axis: int = 0) -> TensorHandle:
+    """The arrays joined along a new axis."""
+    return apply(ops.stack, *arrays, axis=axis)
+
+
+def unstack(x: Input, /, *, axis: int = 0) -> tuple[TensorHandle, ...]:
+    """The slices of x along an axis."""
+    return tuple(moveaxis(x, axis, 0))

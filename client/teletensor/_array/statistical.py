@@ -1,0 +1,96 @@
+"""Reductions. `axis=None` reduces every axis, and `keepdims` leaves each with length 1."""
+
+from numpy.typing import DTypeLike
+
+from teletensor._array.creation import Input, as_handle
+from teletensor._dispatch import apply
+from teletensor._handle import Axes, TensorHandle
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.ops import statistical as ops
+
+
+def sum(
+    x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> TensorHandle:
+    """The sum. Small integers are added as 64-bit ones."""
+    return apply(ops.sum, x, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def prod(
+    x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> TensorHandle:
+    """The product. Small integers are multiplied as 64-bit ones."""
+    return apply(ops.prod, x, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def mean(
+    x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> TensorHandle:
+    """The arithmetic mean."""
+    return apply(ops.mean, x, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def var(
+    x: Input,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike | None = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+) -> TensorHandle:
+    """The variance, with `n - correction` as its divisor."""
+    return apply(ops.var, x, axis=axis, dtype=dtype, correction=correction, keepdims=keepdims)
+
+
+def std(
+    x: Input,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike | None = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+) -> TensorHandle:
+    """The standard deviation, with `n - correction` as the variance's divisor."""
+    return apply(ops.std, x, axis=axis, dtype=dtype, correction=correction, keepdims=keepdims)
+
+
+def min(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
+    """The smallest element. NaN wins."""
+    return apply(ops.min, x, axis=axis, keepdims=keepdims)
+
+
+def max(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
+    """The largest element. NaN wins."""
+    return apply(ops.max, x, axis=axis, keepdims=keepdims)
+
+
+def all(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
+    """Whether every element is true."""
+    return apply(ops.all, x, axis=axis, keepdims=keepdims)
+
+
+def any(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
+    """Whether some element is true."""
+    return apply(ops.any, x, axis=axis, keepdims=keepdims)
+
+
+def argmin(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
+    """The position of the first smallest element."""
+    return apply(ops.argmin, x, axis=axis, keepdims=keepdims)
+
+
+def argmax(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
+    """The position of the first largest element."""
+    return apply(ops.argmax, x, axis=axis, keepdims=keepdims)
+
+
+def cumulative_sum(
+    x: Input, /, *, axis: int | None = None, dtype: DTypeLike | None = None
+) -> TensorHandle:
+    """The running total along an axis, which only a 1-D array may leave out."""
+    x = as_handle(x)
+    if axis is None and x.ndim > 1:
+        raise InvalidValueError("cumulative_sum: an array of over one dimension needs an axis")
+    return apply(ops.cumsum, x, axis=axis, dtype=dtype)

@@ -1,0 +1,146 @@
+"""This client's place in a server's context: the target that really runs ops."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from teletensor._numbering import Numbering
+from teletensor._values import Cell, Operand, Value
+from teletensor._wire import sites, transfers
+from teletensor._wire.link import Link
+from teletensor_protocol import tensors
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import Error, InvalidValueError
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._context import Context
+
+# Up to this size an array travels on the stream; a larger one goes in chunks beside it.
+INLINE_BYTES = 1 << 20
+
+
+class Attachment:
+    def __init__(self, link: Link, context: "Context") -> None:
+        self.link = link
+        self.context = context  # while a handle lives, `connect` must find its context again
+        self.dropped = link.outbox.dropped
+        self._outbox = link.outbox
+        self._numbering = Numbering(link.welcome.ops)
+        self._next_id = 1
+        weakref.finalize(self, setattr, link, "is_abandoned", True)
+
+    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
+        site = sites.caller(3)
+        outbox = self._outbox
+        with outbox.lock:
+            batch = outbox.batch()
+            record, outputs = self._numbering.encode(batch, op, attrs, operands)
+            # An op with no outputs takes an id too, to be known by if it fails.
+            record[1] = first = self._next_id
+            self._next_id = first + (len(outputs) or 1)
+            if len(outputs) == 1:
+                values = [Value(self, first, outputs[0])]
+            else:
+                values = [Value(self, i, spec) for i, spec in enumerate(outputs, first)]
+            batch.sites[first] = site
+            batch.op_count += 1
+            batch.code.extend(record)
+        return values
+
+    def _new_value(self, spec: Spec) -> Value:
+        with self._outbox.lock:
+            self._next_id += 1
+            return Value(self, self._next_id - 1, spec)
+
+    def put(self, array: Array, dtype: DType) -> Value:
+        outbox = self._outbox
+        spec = tensors.spec_of(array, dtype)
+        value = self._new_value(spec)
+        if spec.nbytes <= INLINE_BYTES:
+            command = pb.Command(put=pb.Put(id=value.id, tensor=tensors.encode(array, dtype)))
+            with outbox.lock:
+                batch = outbox.batch()
+                batch.sites[value.id] = sites.caller(1)
+                batch.add_command(command)
+            return value
+        self._make_room()
+        transfers.upload(self.link, value.id, array, dtype)
+        with outbox.lock:
+            outbox.batch().nbytes += spec.nbytes  # it holds credit until earlier work has run
+        return value
+
+    def _make_room(self) -> None:
+        """Sends the frees ahead of an upload, which does not queue behind them."""
+        with self._outbox.lock:
+            self._outbox.batch()
+            self._outbox.send_now()
+        self._outbox.wait_for_credit()
+
+    def adopt(self, cell: Cell) -> Value:
+        owner = cell.value.owner
+        if not isinstance(owner, Attachment):
+            raise InvalidValueError(
+                "a value that was recorded for a function cannot be mixed with a context's "
+                "handles: pass those as parameters, or as NumPy arrays"
+            )
+        owner.link.outbox.raise_if_failed()
+        raise InvalidValueError(
+            "the handles belong to different contexts; copy one across with "
+            "tt.asarray(x.resolve(), device=y.device)"
+        )
+
+    @contextlib.contextmanager
+    def updating(self, cell: Cell) -> Iterator[None]:
+        with self._outbox.lock:
+            self._outbox.batch()  # any wait for room, which gives up the lock, happens here
+            yield
+            self._outbox.add_frees()  # tells the server that it may reuse the old buffer
+
+    def recover(self, cell: Cell) -> None:
+        with self.updating(cell):
+            value = self._new_value(cell.value.spec)
+            self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
+            cell.value = value
+
+    def resolve(self, values: Sequence[Value]) -> list[Array]:
+        ids = [value.id for value in values]
+        if sum([value.spec.nbytes for value in values]) <= INLINE_BYTES:
+            resolved = self.request(resolve=pb.ResolveRequest(ids=ids)).resolved
+            return [tensors.decode(tensor).copy("K") for tensor in resolved.tensors]
+        with self._outbox.lock:
+            batch = self._outbox.batch()
+            self._outbox.send_now()
+        return transfers.download(self.link, ids, batch)
+
+    def summarize(self, value: Value) -> tuple[str, Error | None]:
+        summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary
+        failed = summary.HasField("failure")
+        return summary.text, self._outbox.error_for(summary.failure) if failed else None
+
+    def post(self, **command: Any) -> None:
+        """Queues a `Command`, without waiting."""
+        message = pb.Command(**command)
+        with self._outbox.lock:
+            self._outbox.batch().add_command(message)
+
+    def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
+        """Sends a `Command` at once, behind all queued work, and waits for its result."""
+        outbox, message = self._outbox, pb.Command(**command)
+        with outbox.lock:
+            batch = outbox.batch()
+            index = batch.add_command(message)
+            outbox.send_now()
+        self.link.round_trips += counted
+        result = outbox.wait_for_reply(batch).results[index]
+        if result.HasField("failure"):
+            raise outbox.error_for(result.failure)
+        return result
+
+    def forget_numbers(self) -> None:
+        """The table would keep functions in memory that are no longer used."""
+        with self._outbox.lock:
+            self._numbering.clear()

@@ -1,0 +1,120 @@
+"""The one point that every op passes, and the conversion of its inputs."""
+
+import contextvars
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor import _session
+from teletensor._device import Device, check_exists
+from teletensor._handle import TensorHandle
+from teletensor._values import Cell, Operand, Target, Value, View
+from teletensor_protocol import dtypes, ops
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.errors import translating
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
+
+active_trace: contextvars.ContextVar[Target | None] = contextvars.ContextVar("trace", default=None)
+
+
+def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
+    """The target runs the op's rule, so a shape or dtype error is raised from here."""
+    return target.submit(op, attrs, operands)
+
+
+def apply(op: Op, *inputs: Any, **attrs: Any) -> TensorHandle:
+    """Runs an op that has one output."""
+    target = find_target(inputs)
+    bound = op.bind(attrs) if attrs else ()
+    [value] = dispatch(target, op, bound, to_operands(op, inputs, target))
+    return TensorHandle(Cell(value))
+
+
+def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
+    """Runs any op. Its results are arrays of their own, even where the op makes views."""
+    values = dispatch(target, op, attrs, to_operands(op, inputs, target))
+    if op.effect is not ops.Effect.NEW:
+        for value in values:
+            value.spec = compacted(value.spec)
+    return [TensorHandle(Cell(value)) for value in values]
+
+
+def find_target(inputs: Iterable[Any], device: str | None = None) -> Target:
+    """The active trace; else the device's context, the first handle's, or the default one."""
+    target = active_trace.get()
+    if target is None and isinstance(device, Device):
+        target = device.target
+    if target is None:
+        for x in inputs:
+            if type(x) is TensorHandle:
+                target = x._cell.value.owner
+                break
+        else:
+            target = _session.default_attachment()
+    if device is not None:
+        check_exists(device, target)
+    return target
+
+
+def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
+    operands: list[Operand] = []
+    for x in inputs:
+        if type(x) is TensorHandle:
+            operands.append(read(x, target))
+        elif type(x) in SCALAR_SPECS and op.probe is not None:
+            operands.append(x)
+        else:
+            with translating(op.name):
+                operands.append(upload(x, target))
+    return operands
+
+
+def to_value(x: Any, target: Target, dtype: DType | None = None) -> Value:
+    return read(x, target) if type(x) is TensorHandle else upload(x, target, dtype)
+
+
+def read(handle: TensorHandle, target: Target) -> Value:
+    """The handle's present value. For a view that takes an op."""
+    value = handle._cell.value
+    if value.owner is not target:
+        value = target.adopt(handle._cell)
+    view = handle._view
+    if view is None:
+        return value
+    attrs = window_attrs(value.spec, view)
+    return dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))[0]
+
+
+def window_attrs(base: Spec, view: View) -> Attrs:
+    return ("order", base.order), ("shape", view.spec.shape), ("strides", view.spec.strides)
+
+
+def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
+    """Gives the target anything that `np.asarray` takes."""
+    if handles_in(source):
+        rows = [to_value(x, target, dtype) for x in source]
+        [value] = dispatch(target, ops.manipulation.stack, (), rows)
+        if dtype is None or dtype == value.spec.dtype:
+            return value
+        return dispatch(target, ops.elementwise.astype, (("dtype", dtype),), [value])[0]
+    # A numeric array is cast a chunk at a time, as it is sent.
+    is_numeric = isinstance(source, np.ndarray) and source.dtype.kind in "biufc"
+    array = np.asarray(source, None if is_numeric else dtype)
+    if dtype is None:
+        dtype = dtypes.canonical(array.dtype)
+    if array.ndim == 0 and array.dtype == dtype and array == array:
+        # As a numbered op it costs a few bytes. A NaN goes as data, which keeps its payload.
+        attrs = ("shape", ()), ("dtype", dtype)
+        return dispatch(target, ops.creation.full, attrs, [array.item()])[0]
+    return target.put(array, dtype)
+
+
+def handles_in(source: Any) -> list[TensorHandle]:
+    """The handles in nested lists, which `np.asarray` would download."""
+    if not isinstance(source, list | tuple):
+        return []
+    if not any(issubclass(kind, list | tuple | TensorHandle) for kind in set(map(type, source))):
+        return []
+    return [y for x in source for y in ([x] if type(x) is TensorHandle else handles_in(x))]

@@ -1,0 +1,1 @@
+"""Functions: recording them, storing them and tracing Python into them."""

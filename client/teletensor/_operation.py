@@ -1,0 +1,110 @@
+"""The operation builder: any op or registered function, by name."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor import _dispatch
+from teletensor._attachment import Attachment
+from teletensor._functions.library import Library, Registered
+from teletensor._handle import TensorHandle
+from teletensor_protocol import devices, ops
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+
+
+class Operation:
+    """Made by `ctx.create_operation`. Add the inputs and attributes, then `execute()`."""
+
+    __module__ = "teletensor"
+
+    def __init__(self, attachment: Attachment, library: Library, name: str) -> None:
+        self._attachment = attachment
+        self._library = library
+        self._name = name
+        self.reset()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def device_name(self) -> str:
+        """The constraint in its canonical spelling; after `execute()`, the device that was used."""
+        return str(self._device)
+
+    def reset(self, name: str | None = None, device_name: str | None = None) -> None:
+        """Forgets the inputs, attributes and device. With `name`, becomes another operation."""
+        self._attachment.link.outbox.raise_if_failed()
+        name = self._name if name is None else name
+        if not isinstance(name, str):
+            raise InvalidTypeError(f"an operation's name is a string, not {quote(name)}")
+        device = devices.parse(device_name or "")
+        self._is_function = name not in ops.CATALOGUE
+        if self._is_function:
+            ops.resolve(name, {}, self._library.find)
+        self._op = ops.CATALOGUE.get(name, ops.control.call)
+        self._name, self._device = name, device
+        self._inputs: list[Any] = []
+        self._attrs: dict[str, Any] = {}
+
+    def set_device_name(self, name: str | None) -> None:
+        """Replaces the constraint on where the op runs. Only its syntax is checked here."""
+        self._device = devices.parse("" if name is None else name)
+
+    def can_run_on(self, device: str) -> bool:
+        """Whether the server has the op and a matching device, such as "cpu" or "gpu:0"."""
+        welcome = self._attachment.link.welcome
+        found = devices.find(devices.parse(device), welcome.devices)
+        return found is not None and self._op.name in welcome.ops
+
+    def add_input(self, x: Any) -> None:
+        """Adds a handle, a local array or a Python scalar, or one member of a list input."""
+        if _dispatch.handles_in(x):
+            raise InvalidValueError(f"{self._name}: add_input takes one array, not a list of them")
+        if len(self._inputs) == len(self._op.inputs) and not self._op.takes_list:
+            raise InvalidValueError(f"{self._name}: takes only {len(self._inputs)} inputs")
+        self._inputs.append(x)
+
+    def add_input_list(self, xs: Iterable[Any]) -> None:
+        """Adds the members of a list input."""
+        if not self._expects_list():
+            raise InvalidValueError(f"{self._name}: input {len(self._inputs)} is not a list input")
+        for x in xs:
+            self.add_input(x)
+
+    def _expects_list(self) -> bool:
+        return self._op.takes_list and len(self._inputs) >= len(self._op.inputs)
+
+    def _add_inputs(self, inputs: Sequence[Any]) -> None:
+        for x in inputs:
+            is_list = isinstance(x, list | tuple) and any(
+                isinstance(member, TensorHandle | np.ndarray) for member in x
+            )
+            if is_list and (self._expects_list() or _dispatch.handles_in(x)):
+                self.add_input_list(x)
+            else:
+                self.add_input(x)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Checks and copies an attribute. The first value that is set stays until `reset()`.
+
+        A function is given by its name or its FunctionDef. A function call ignores attributes.
+        """
+        if not self._is_function and (value is not None or name not in self._op.attributes):
+            self._attrs.setdefault(name, self._op.convert(name, value, self._library.find))
+
+    def execute(self) -> list[TensorHandle]:
+        """Queues the op and returns its outputs, without waiting."""
+        op, attrs = ops.resolve(self._name, self._attrs, self._library.find)
+        device = devices.place(self._device, self._attachment.link.welcome.devices)
+        inputs = self._inputs
+        function = dict(attrs).get("function")
+        if isinstance(function, Registered) and len(inputs) < len(function.parameters):
+            inputs = [*inputs, *function.captures]
+        owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
+        builder = next((owner for owner in owners if not isinstance(owner, Attachment)), None)
+        target = _dispatch.active_trace.get() or builder or self._attachment
+        outputs = _dispatch.apply_on(target, op, attrs, inputs)
+        self._device = device
+        return outputs

@@ -1,0 +1,75 @@
+"""The calls that wait for a handle's value, or for news of it."""
+
+from dataclasses import dataclass
+
+import grpc
+
+from teletensor import _dispatch
+from teletensor._attachment import Attachment
+from teletensor._handle import TensorHandle
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import Error, InvalidTypeError
+
+_MAX_DEBUG_CHARACTERS = 100
+
+
+@dataclass(frozen=True)
+class Status:
+    """Whether a handle's value could be computed. It is true if so."""
+
+    error: Error | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.OK if self.error is None else self.error.code
+
+    @property
+    def message(self) -> str:
+        return "" if self.error is None else str(self.error)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "OK" if self.ok else f"{self.code.name}: {self.message}"
+
+
+def attachment_of(x: TensorHandle) -> Attachment:
+    if not isinstance(x, TensorHandle):
+        raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
+    owner = x._cell.value.owner
+    if not isinstance(owner, Attachment):
+        raise InvalidTypeError(
+            "this handle was made while a function was being traced or built, and has no value "
+            "to read: return it from the function instead"
+        )
+    return owner
+
+
+def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
+    """Copies the handles' values back in one round trip, as NumPy arrays of the caller's own."""
+    attachments = [attachment_of(x) for x in handles]
+    if not attachments:
+        return ()
+    return tuple(attachments[0].resolve([_dispatch.read(x, attachments[0]) for x in handles]))
+
+
+def summarize(x: TensorHandle) -> tuple[str, Error | None]:
+    attachment = attachment_of(x)
+    return attachment.summarize(_dispatch.read(x, attachment))
+
+
+def debug_string(x: TensorHandle) -> str:
+    try:
+        text, error = summarize(x)
+    except Error as unreachable:
+        text, error = "", unreachable
+    if error is not None:
+        text = f"<{error}>"
+    elif len(text) > _MAX_DEBUG_CHARACTERS:
+        text = f"{text[:_MAX_DEBUG_CHARACTERS]} [...]"
+    return f'TensorHandle({text}, shape={x.shape}, dtype={x.dtype}, device="{x.device}")'

@@ -1,0 +1,95 @@
+"""The process's contexts: which is the default, and what becomes of them at a fork or exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from typing import TYPE_CHECKING
+
+from teletensor._attachment import Attachment
+from teletensor._wire import address as addresses
+from teletensor._wire.link import CLOSE_SECONDS, Link, open_links
+from teletensor_protocol import functions
+from teletensor_protocol.errors import StateError
+
+if TYPE_CHECKING:
+    from teletensor._context import Context
+
+_lock = threading.RLock()
+_by_arguments: weakref.WeakValueDictionary[object, Context] = weakref.WeakValueDictionary()
+_default: Context | None = None
+_FORKED = (
+    "teletensor cannot be used in a process that was forked after it connected, because gRPC "
+    'does not survive a fork: use multiprocessing\'s "spawn" or "forkserver" start method'
+)
+_has_connected = _is_forked = False
+
+
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    name: str | None = None,
+    new: bool = False,
+) -> Context:
+    """Connects to a server, and makes the context the default for the whole process.
+
+    `address` is `HOST:PORT`, `unix:PATH` or the URL that the server printed. Without one,
+    `TELETENSOR_ADDRESS` is used, or else a private server is started as a child process.
+    The token is `token`, the URL's, or `TELETENSOR_TOKEN`. Clients that give the same `name`
+    share their registered functions.
+
+    The same arguments return the same context while it is usable; `new=True` makes another.
+    """
+    from teletensor._context import Context  # it is built on the modules that import this one
+
+    global _default, _has_connected
+    if _is_forked:
+        raise StateError(_FORKED)
+    if name is not None:
+        functions.check_name(name)
+    if address is None:
+        address = os.environ.get("TELETENSOR_ADDRESS") or None
+    fallback_token = os.environ.get("TELETENSOR_TOKEN")
+    where = None if address is None else addresses.parse(address, token, fallback_token)
+    with _lock:
+        context = None if new else _by_arguments.get((where, name))
+        if context is None or not context._attachment.link.is_usable():
+            _has_connected = True
+            context = Context(Link(where, name or ""), name)
+            if not new:
+                _by_arguments[where, name] = context
+        _default = context
+        return context
+
+
+def default_attachment() -> Attachment:
+    return (_default or connect())._attachment
+
+
+def forget_default(context: Context) -> None:
+    global _default
+    if _default is context:
+        _default = None
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = time.monotonic() + CLOSE_SECONDS
+    for link in list(open_links):
+        link.close(timeout=max(deadline - time.monotonic(), 0.01))
+
+
+def _disown_all() -> None:
+    global _is_forked, _lock
+    _is_forked, _lock = _has_connected, threading.RLock()
+    # They stay in `open_links`, so that no destructor reaches the parent's sockets.
+    for link in open_links:
+        link.disown(StateError(_FORKED))
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,72 @@
+"""What a handle is made of, and what an op can be handed to."""
+
+from collections.abc import MutableSequence, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, TypeAlias
+
+from teletensor_protocol.dtypes import Array, DType, Scalar
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
+
+
+class Value:
+    """An immutable array that its owner holds under an id, until this is collected."""
+
+    __slots__ = ("id", "owner", "spec")
+
+    def __init__(self, owner: "Target", value_id: int, spec: Spec) -> None:
+        self.owner = owner
+        self.id = value_id
+        self.spec = spec
+
+    def __del__(self) -> None:
+        # This can run anywhere, so it takes no lock and makes no call.
+        try:  # noqa: SIM105 (a context manager would triple the cost)
+            self.owner.dropped.append(self.id)
+        except AttributeError:  # Ctrl-C came during __init__
+            pass
+
+
+class Cell:
+    """What views of the same data share. An update points it at a new value."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class View(NamedTuple):
+    """A handle's window on its cell, whose value counts as one run of elements."""
+
+    offset: int
+    spec: Spec
+
+
+Operand: TypeAlias = Value | Scalar
+
+
+def specs_of(operands: Sequence[Operand]) -> list[Spec]:
+    return [x.spec if isinstance(x, Value) else SCALAR_SPECS[type(x)] for x in operands]
+
+
+def check_scalars(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> None:
+    op.check_scalars([x.spec if isinstance(x, Value) else x for x in operands], attrs)
+
+
+class Target(Protocol):
+    """Runs ops (an attachment) or records them (a graph)."""
+
+    @property
+    def dropped(self) -> MutableSequence[int]: ...
+
+    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]: ...
+
+    def put(self, array: Array, dtype: DType) -> Value:
+        """Takes a snapshot of a local array."""
+
+    def adopt(self, cell: Cell) -> Value:
+        """Stands in for a cell that has another owner, or raises."""
+
+    def updating(self, cell: Cell) -> AbstractContextManager[None]:
+        """Makes reading the cell, one op and rebinding the cell a single step."""

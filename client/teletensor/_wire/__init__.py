@@ -1,0 +1,1 @@
+"""The connection to a server. Nothing here knows about handles."""

@@ -1,0 +1,161 @@
+"""Carries an outbox's batches over gRPC, on a new stream whenever one drops."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Iterator
+
+import grpc
+
+from teletensor._wire import handshake
+from teletensor._wire.address import Address
+from teletensor._wire.embedded import EmbeddedServer
+from teletensor._wire.outbox import Outbox
+from teletensor_protocol.errors import AbortedError, Error, StateError, UnavailableError, quote
+from teletensor_protocol.v1 import service_pb2 as pb
+
+CLOSE_SECONDS = 1.0
+_LINGER_SECONDS = 0.002  # how long an op waits for company
+_ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
+_DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
+_HEARTBEAT_SECONDS = 10.0
+_RETRY_SECONDS = 0.1
+_SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
+
+open_links: set["Link"] = set()
+
+
+class Link:
+    """Its threads hold no context or handle, so that those can be collected."""
+
+    def __init__(self, address: Address | None, name: str) -> None:
+        with contextlib.ExitStack() as undo:
+            self._server = None
+            if address is None:
+                self._server = EmbeddedServer()
+                undo.callback(self._server.stop)
+                address = self._server.address
+            self.address = address
+            self.channel = undo.enter_context(address.open_channel())
+            self.welcome = handshake.create_context(self.channel, address, name)
+            undo.pop_all()
+        self.outbox = Outbox(self.welcome.credit)
+        self.round_trips = 1
+        self.bytes_sent = self.bytes_received = 0
+        self.is_abandoned = False  # set by a finalizer
+        self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
+        open_links.add(self)
+        self._reader.start()
+
+    @property
+    def description(self) -> str:
+        return "the embedded server" if self._server else f"the server at {self.address}"
+
+    def is_usable(self) -> bool:
+        """During an outage, waits a moment to learn whether the same server is back."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while self.outbox.outage and not self.outbox.error and time.monotonic() < deadline:
+            time.sleep(_RETRY_SECONDS / 2)
+        has_exited = self._server is not None and self._server.exit_status(0) is not None
+        return not (self.outbox.outage or self.outbox.error or has_exited)
+
+    def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
+        if not self.outbox.fail(reason or StateError("the context is closed")):
+            return
+        open_links.discard(self)
+        if self._server is None and self.outbox.outage is None:
+            request = pb.CloseContextRequest(attachment=self.welcome.attachment)
+            call = self.channel.unary_unary(f"{handshake.SERVICE}/CloseContext")
+            with contextlib.suppress(grpc.RpcError):  # then the lease will free it
+                call(request.SerializeToString(), timeout, self.address.metadata)
+        self.channel.close()
+        if self._server is not None:
+            self._server.stop()
+
+    def disown(self, reason: Error) -> None:
+        """In a forked child: refuses all use, and touches nothing that the parent shares."""
+        self.outbox.disown(reason)
+        if self._server is not None:
+            self._server.let_go()
+
+    def _read(self) -> None:
+        try:
+            while self.outbox.error is None and not self.is_abandoned:
+                self._follow_stream()
+        except Error as error:
+            self.close(error)
+        except Exception as error:
+            self.close(Error(f"the connection to {self.description} failed: {error!r}"))
+        self.close()
+
+    def _follow_stream(self) -> None:
+        outbox = self.outbox
+        # A queue of its own, so that the last stream's sender cannot swallow a wake-up.
+        outbox.wake = wake = queue.SimpleQueue()
+        attach = self.channel.stream_stream(f"{handshake.SERVICE}/Attach")
+        try:
+            for serialized in attach(self._messages(wake), metadata=self.address.metadata):
+                self.bytes_received += len(serialized)
+                message = pb.ServerMessage.FromString(serialized)
+                if message.reply.HasField("malformed"):
+                    raise Error(f"the server could not read a batch: {message.reply.malformed}")
+                if message.HasField("reply"):
+                    outbox.settle(message.reply)
+                if message.HasField("credit"):
+                    outbox.credit, outbox.outage = message.credit, None
+        except grpc.RpcError as error:
+            if outbox.error is None:
+                self._note_outage(error)
+                time.sleep(_RETRY_SECONDS)
+
+    def _note_outage(self, error: grpc.RpcError) -> None:
+        """Raises if there is no coming back from it."""
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+            raise AbortedError(
+                f"{self.description} no longer accepts the token: it has probably restarted, "
+                "and this context's arrays are gone"
+            )
+        if refusal := handshake.verdict(error, self.address):
+            raise refusal
+        if self._server and (status := self._server.exit_status(_RETRY_SECONDS)) is not None:
+            raise UnavailableError(
+                f"the embedded server exited with status {status}, and its arrays are gone; "
+                "tt.connect() starts another"
+            )
+        if self.outbox.outage is None:
+            why = f"lost the connection to {self.description} ({quote(error.details())})"
+            self.outbox.outage = time.monotonic(), why
+
+    def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
+        """Runs on a thread of gRPC's. It starts by replaying what has no reply yet."""
+        outbox = self.outbox
+        sent = acknowledged = outbox.replied
+        hello = pb.Hello(attachment=self.welcome.attachment, server_id=self.welcome.server_id)
+        yield pb.ClientMessage(hello=hello, acknowledged=acknowledged).SerializeToString()
+        last_sent = time.monotonic()
+        flush = False
+        while outbox.wake is wake and outbox.error is None and not self.is_abandoned:
+            batch = outbox.take(sent, flush=flush)
+            quiet = time.monotonic() - last_sent
+            is_due = quiet > (
+                _DOZE_SECONDS if acknowledged < outbox.replied else _HEARTBEAT_SECONDS
+            )
+            if batch is not None or is_due:
+                acknowledged = outbox.replied
+                envelope = pb.ClientMessage(acknowledged=acknowledged, heartbeat=batch is None)
+                message = envelope.SerializeToString()
+                if batch is not None:
+                    sent = batch.sequence
+                    message += batch.serialized  # protobuf merges messages that are joined
+                self.bytes_sent += len(message)
+                yield message
+                last_sent, flush = time.monotonic(), False
+                continue
+            outbox.sender_is_dozing = False
+            doze = quiet > _ALERT_SECONDS and outbox.may_doze()
+            try:
+                wake.get(timeout=_DOZE_SECONDS if doze else _LINGER_SECONDS)
+                flush = False
+            except queue.Empty:
+                flush = True

@@ -1,0 +1,240 @@
+"""The client's half of exactly-once delivery: batches, credit and replay. It does no I/O."""
+
+import collections
+import queue
+import threading
+import time
+
+from teletensor._wire import sites
+from teletensor._wire.sites import Site
+from teletensor_protocol import MAX_MESSAGE_BYTES, errors
+from teletensor_protocol.errors import Error, LimitError, UnavailableError
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_protocol.v1.data_pb2 import Literal
+
+PATIENCE_SECONDS = 5.0
+_POLL_SECONDS = 0.25
+_BATCH_OPS = 1024
+_BATCH_BYTES = 1 << 20
+_MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES // 2
+_MAX_UNSENT_BATCHES = 16
+_MAX_FAILURE_SITES = 1 << 16
+_ENVELOPE_BYTES = 16  # the acknowledgement that travels with a batch
+
+
+class Batch:
+    """A record joins `code` in one `extend`, after all that it refers to. So Ctrl-C at any
+    point leaves a batch that is whole.
+    """
+
+    def __init__(self, sequence: int) -> None:
+        self.sequence = sequence
+        self.code: list[int] = []
+        self.floats: list[float] = []
+        self.scalars: list[Literal] = []
+        self.commands: list[pb.Command] = []
+        self.sites: dict[int, Site] = {}  # by the id of an op's first output
+        self.op_count = 0
+        self.nbytes = 0
+        self.serialized = b""
+        self.reply: pb.Reply | None = None
+        self.pending = threading.Lock()  # released with the reply; cheaper than an Event
+        self.pending.acquire()
+
+    def add_command(self, command: pb.Command) -> int:
+        nbytes = command.ByteSize()
+        if nbytes > _MAX_COMMAND_BYTES:
+            raise LimitError(
+                f"a function or attribute takes at most {_MAX_COMMAND_BYTES:,} bytes, not "
+                f"{nbytes:,}: pass large arrays as inputs"
+            )
+        index = len(self.commands)
+        self.commands.append(command)
+        self.op_count += 1
+        self.nbytes += nbytes
+        self.code.extend((0, index))
+        return index
+
+    def serialize(self) -> None:
+        message = pb.ClientMessage()
+        batch = message.batch
+        batch.sequence, batch.op_count = self.sequence, self.op_count
+        batch.code.extend(self.code)
+        batch.floats.extend(self.floats)
+        batch.scalars.extend(self.scalars)
+        batch.commands.extend(self.commands)
+        self.serialized = message.SerializeToString()
+        self.nbytes = max(self.nbytes, len(self.serialized) + _ENVELOPE_BYTES)
+        self.code, self.floats, self.scalars, self.commands = [], [], [], []
+
+
+class Outbox:
+    """Users' threads fill batches, a sender takes them, and a reader settles them."""
+
+    def __init__(self, credit: pb.Credit) -> None:
+        self.credit = credit
+        self.lock = threading.RLock()
+        # Finalizers append to these two, and do nothing else.
+        self.dropped: list[int] = []
+        self.retired_functions: list[str] = []
+        self.error: Error | None = None
+        self.outage: tuple[float, str] | None = None  # since when the link is down, and why
+        self.replied = 0
+        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.sender_is_dozing = True
+        self._room = threading.Condition(self.lock)
+        self._open: Batch | None = None  # if there is one, it is the last of `_unsent`
+        self._unsent: collections.deque[Batch] = collections.deque()
+        self._unreplied: collections.deque[Batch] = collections.deque()
+        self._ops_in_flight = self._bytes_in_flight = 0
+        self._failure_sites: collections.OrderedDict[int, str] = collections.OrderedDict()
+
+    # ---- For users' threads
+
+    def batch(self) -> Batch:
+        """The batch to add to, with the frees so far. The caller holds the lock."""
+        batch = self._open
+        if batch is None or batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES:
+            batch = self._wait_for_batch()
+        dropped = self.dropped
+        while dropped:
+            batch.code.append(-dropped.pop())
+        return batch
+
+    def _wait_for_batch(self) -> Batch:
+        self.raise_if_failed()
+        if self._open is not None or self.sender_is_dozing:
+            self.send_now()
+        while len(self._unsent) >= _MAX_UNSENT_BATCHES:
+            self._room.wait(_POLL_SECONDS)
+            self.raise_if_stuck()
+        return self._start_batch()
+
+    def _start_batch(self) -> Batch:
+        batch = Batch(self.replied + len(self._unreplied) + len(self._unsent) + 1)
+        self._open = None
+        self._unsent.append(batch)
+        self._open = batch
+        while self.retired_functions:
+            name = self.retired_functions.pop()
+            batch.add_command(pb.Command(remove_function=pb.FunctionRequest(name=name)))
+        return batch
+
+    def add_frees(self) -> None:
+        """Puts the frees right behind the last record, in the same batch."""
+        while self._open is not None and self.dropped:
+            self._open.code.append(-self.dropped.pop())
+
+    def send_now(self) -> None:
+        self._open = None
+        self.wake.put(None)
+
+    def wait_for_reply(self, batch: Batch) -> pb.Reply:
+        while batch.reply is None:
+            if not batch.pending.acquire(timeout=_POLL_SECONDS) or batch.reply is None:
+                self.raise_if_stuck()
+        return batch.reply
+
+    def wait_for_credit(self) -> None:
+        """Holds back a large upload while earlier ones are still waiting to be used."""
+        with self.lock:
+            while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self.credit.bytes:
+                self.send_now()
+                self._room.wait(_POLL_SECONDS)
+                self.raise_if_stuck()
+
+    def raise_if_failed(self) -> None:
+        if self.error is not None:
+            raise errors.translate(self.error)
+
+    def raise_if_stuck(self) -> None:
+        self.raise_if_failed()
+        outage = self.outage
+        if outage is not None and time.monotonic() - outage[0] > PATIENCE_SECONDS:
+            raise UnavailableError(outage[1])
+
+    def error_for(self, failure: pb.Failure) -> Error:
+        site = self._failure_sites.get(failure.origin)
+        where = f" (issued at {site})" if site else ""
+        return errors.of_kind(failure.kind, failure.message + where)
+
+    # ---- For the sender and the reader, which Ctrl-C never interrupts
+
+    def take(self, after: int, *, flush: bool) -> Batch | None:
+        """The next batch for a connection that has sent those up to `after`.
+
+        `flush` says that the open batch has waited long enough.
+        """
+        with self.lock:
+            position = max(after - self.replied, 0)
+            if position < len(self._unreplied):
+                return self._unreplied[position]
+            if self.error is not None or not self._has_credit():
+                return None
+            if flush and not self._unsent and (self.dropped or self.retired_functions):
+                self._start_batch()
+            if not self._unsent or (self._unsent[0] is self._open and not flush):
+                return None
+            if self._unsent[0] is self._open:
+                self.add_frees()
+                self._open = None
+            batch = self._unsent.popleft()
+            self._unreplied.append(batch)
+            batch.serialize()
+            self._ops_in_flight += batch.op_count
+            self._bytes_in_flight += batch.nbytes
+            self._room.notify_all()
+            return batch
+
+    def _has_credit(self) -> bool:
+        return self._ops_in_flight < self.credit.ops and self._bytes_in_flight < self.credit.bytes
+
+    def may_doze(self) -> bool:
+        """Whether the sender can stop watching the clock. The next op or reply then wakes it."""
+        with self.lock:
+            self.sender_is_dozing = not (self._unsent and self._has_credit())
+            return self.sender_is_dozing
+
+    def settle(self, reply: pb.Reply) -> None:
+        with self.lock:
+            if reply.sequence != self.replied + 1 or not self._unreplied:
+                return  # sent again after a reconnection
+            had_credit = self._has_credit()
+            batch = self._unreplied.popleft()
+            self.replied = reply.sequence
+            self._ops_in_flight -= batch.op_count
+            self._bytes_in_flight -= batch.nbytes
+            for origin in reply.failed:
+                self._remember_site(origin, batch)
+            batch.reply = reply
+            if not had_credit:
+                self.wake.put(None)
+            self._room.notify_all()
+        batch.pending.release()
+
+    def _remember_site(self, origin: int, batch: Batch) -> None:
+        if origin in batch.sites:
+            self._failure_sites[origin] = sites.describe(batch.sites[origin])
+            if len(self._failure_sites) > _MAX_FAILURE_SITES:
+                self._failure_sites.popitem(last=False)
+
+    def fail(self, error: Error) -> bool:
+        """Ends the attachment for good. Returns False if it had already ended."""
+        with self.lock:
+            if self.error is not None:
+                return False
+            self.error = error
+            for batch in (*self._unreplied, *self._unsent):
+                batch.pending.release()
+            self._unreplied.clear()
+            self._unsent.clear()
+            self._room.notify_all()
+            self.send_now()
+            return True
+
+    def disown(self, error: Error) -> None:
+        """For a forked child, where the lock may belong to a thread that no longer exists."""
+        self.lock = threading.RLock()
+        self._room = threading.Condition(self.lock)
+        self._open = None
+        self.error = error

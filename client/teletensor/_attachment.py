@@ -61,7 +61,8 @@ class Attachment:
         spec = tensors.spec_of(array, dtype)
         value = self._new_value(spec)
         if spec.nbytes <= INLINE_BYTES:
-            command = pb.Command(put=pb.Put(id=value.id, tensor=tensors.encode(array, dtype)))
+            command = pb.Command(put=pb.Put(id=value.id))
+            tensors.write(command.put.tensor, array, dtype)
             with outbox.lock:
                 batch = outbox.batch()
                 batch.sites[value.id] = sites.caller(1)
@@ -107,14 +108,21 @@ class Attachment:
             cell.value = value
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
-        ids = [value.id for value in values]
-        if sum([value.spec.nbytes for value in values]) <= INLINE_BYTES:
-            resolved = self.request(resolve=pb.ResolveRequest(ids=ids)).resolved
-            return [tensors.decode(tensor).copy("K") for tensor in resolved.tensors]
-        with self._outbox.lock:
-            batch = self._outbox.batch()
-            self._outbox.send_now()
-        return transfers.download(self.link, ids, batch)
+        outbox, ids, nbytes = self._outbox, [], 0
+        for value in values:
+            ids.append(value.id)
+            nbytes += value.spec.nbytes
+        with outbox.lock:
+            batch = outbox.batch()
+            batch.reads = ids if nbytes <= INLINE_BYTES else []
+            outbox.send_now()
+        if nbytes > INLINE_BYTES:
+            return transfers.download(self.link, ids, batch)
+        self.link.round_trips += 1
+        reply = outbox.wait_for_reply(batch)
+        if reply.HasField("read_failure"):
+            raise outbox.error_for(reply.read_failure)
+        return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
 
     def summarize(self, value: Value) -> tuple[str, Error | None]:
         summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary

@@ -1,6 +1,7 @@
 """The one point that every op passes, and the conversion of its inputs."""
 
 import contextvars
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from teletensor._values import Cell, Operand, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import translating
+from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
@@ -83,8 +85,20 @@ def read(handle: TensorHandle, target: Target) -> Value:
     view = handle._view
     if view is None:
         return value
+    axes = None if view.offset else _transposition(value.spec, view.spec)
+    if axes is not None:
+        return dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))[0]
     attrs = window_attrs(value.spec, view)
     return dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _transposition(base: Spec, window: Spec) -> Ints | None:
+    """The axes that give the window, if it only reorders the base's. That op is cheaper."""
+    have, want = (list(zip(x.shape, x.strides, strict=True)) for x in (base, window))
+    if len(set(have)) < len(have) or sorted(have) != sorted(want):
+        return None
+    return tuple(map(have.index, want))
 
 
 def window_attrs(base: Spec, view: View) -> Attrs:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from teletensor_protocol import tensors
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.service_pb2 import Chunk
@@ -26,7 +26,7 @@ def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
         size = block.size * dtype.itemsize
         if offset < size:
             with np.errstate(all="ignore"):
-                packed = np.ascontiguousarray(block, dtype.newbyteorder("<"))
+                packed = np.ascontiguousarray(block, LITTLE_ENDIAN[dtype])
             data = packed.reshape(-1).view(np.uint8).data[offset:]
             yield b"".join((_prefix(len(data)), data))
         offset = max(offset - size, 0)
@@ -89,4 +89,4 @@ class Assembly:
             self.received = end
 
     def array(self) -> Array:
-        return tensors.arrange(self._bytes.view(self.spec.dtype.newbyteorder("<")), self.spec)
+        return tensors.arrange(self._bytes.view(LITTLE_ENDIAN[self.spec.dtype]), self.spec)

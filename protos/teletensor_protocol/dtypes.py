@@ -20,6 +20,8 @@ _BY_NAME: dict[str, DType] = {
 _BY_KIND_AND_SIZE = {(dtype.kind, dtype.itemsize): dtype for dtype in _BY_NAME.values()}
 # `dtype.name` is computed in Python on every read.
 NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+# The very same objects where that is the native order: NumPy is quicker with those.
+LITTLE_ENDIAN = {dtype: dtype if np.little_endian else dtype.newbyteorder("<") for dtype in NAMES}
 
 BOOL = _BY_NAME["bool"]
 INT64 = _BY_NAME["int64"]

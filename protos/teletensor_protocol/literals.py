@@ -56,7 +56,9 @@ def encode(value: Any) -> Literal:
     if isinstance(value, np.dtype | type):
         return Literal(dtype_value=dtypes.NAMES[dtypes.canonical(value)])
     if isinstance(value, np.ndarray):
-        return Literal(tensor_value=tensors.encode(value))
+        literal = Literal()
+        tensors.write(literal.tensor_value, value, dtypes.canonical(value.dtype))
+        return literal
     raise InvalidTypeError(f"an attribute cannot hold a {type(value).__name__}")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from teletensor_protocol import dtypes, layout, shapes, specs
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
@@ -42,12 +42,14 @@ def decode_header(message: Tensor) -> Spec:
     return specs.dense(shape, dtypes.named(message.dtype), order)
 
 
-def encode(array: Array, dtype: DType | None = None) -> Tensor:
-    dtype = dtypes.canonical(array.dtype) if dtype is None else dtype
-    message = encode_header(array, dtype)
-    ordered = array.transpose(message.order) if message.order else array
-    message.data = ordered.astype(dtype.newbyteorder("<"), copy=False).tobytes()
-    return message
+def write(message: Tensor, array: Array, dtype: DType) -> None:
+    """Fills a message in place, which saves copying the data into its parent."""
+    message.dtype = dtypes.NAMES[dtype]
+    message.shape.extend(array.shape)
+    if order := order_of(array):
+        message.order.extend(order)
+        array = array.transpose(order)
+    message.data = np.asarray(array, LITTLE_ENDIAN[dtype]).tobytes()
 
 
 def decode(message: Tensor) -> Array:
@@ -55,7 +57,14 @@ def decode(message: Tensor) -> Array:
     spec, data = decode_header(message), message.data
     if len(data) != spec.nbytes:
         raise InvalidValueError(f"{spec.describe()} takes {spec.nbytes} bytes, not {len(data)}")
-    return arrange(np.frombuffer(data, spec.dtype.newbyteorder("<")), spec)
+    return arrange(np.frombuffer(data, LITTLE_ENDIAN[spec.dtype]), spec)
+
+
+def decode_expected(message: Tensor, spec: Spec) -> Array:
+    """A writable array, for a reader that knows the spec and need not check it again."""
+    if message.order or not np.little_endian:
+        return decode(message).copy("K")
+    return np.ndarray(spec.shape, spec.dtype, message.data).copy()
 
 
 def arrange(flat: Array, spec: Spec) -> Array:

@@ -1,6 +1,7 @@
 """One client's place in a context. Its methods run on the event loop."""
 
 import asyncio
+import functools
 import secrets
 import time
 from collections.abc import Callable
@@ -85,13 +86,10 @@ class Attachment:
         return outcome
 
     def receive(self, batch: pb.Batch, nbytes: int) -> None:
-        def work(job: Job) -> bytes:
-            reply = self._interpreter.run(batch, job)
-            return pb.ServerMessage(reply=reply).SerializeToString()
-
-        if self._closed or not self.ledger.admit(batch.sequence, batch.op_count, nbytes):
-            return
-        self._queue(work, self._reply, cancelled=batch.sequence <= self._cancelled_through)
+        sequence = batch.sequence
+        if self.ledger.admit(sequence, batch.op_count, nbytes) and not self._closed:
+            work = functools.partial(self._interpreter.run, batch)
+            self._queue(work, self._reply, cancelled=sequence <= self._cancelled_through)
 
     def _reply(self, message: bytes) -> None:
         self.ledger.record(message)

@@ -1,5 +1,6 @@
 """What each queued request does, whether it came as a plain RPC or in a batch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from teletensor_protocol import devices, literals, ops, tensors
@@ -55,13 +56,21 @@ class Calls:
         return literals.decode_scalar(operand.literal)
 
     def resolve(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
-        values = [self._table.read(tensor_id) for tensor_id in request.ids]
-        total = sum(value.array.nbytes for value in values)
+        response = pb.ResolveResponse()
+        self.read(request.ids, response)
+        return response
+
+    def read(self, ids: Sequence[int], into: pb.ResolveResponse | pb.Reply) -> None:
+        arrays, total = [], 0
+        for tensor_id in ids:
+            arrays.append(self._table.read(tensor_id).array)
+            total += arrays[-1].nbytes
         if total > _MAX_RESOLVE_BYTES:
             raise LimitError(
                 f"Resolve returns up to {_MAX_RESOLVE_BYTES:,} bytes, not {total:,}: use Download"
             )
-        return pb.ResolveResponse(tensors=[tensors.encode(value.array) for value in values])
+        for array in arrays:
+            tensors.write(into.tensors.add(), array, array.dtype)
 
     def summarize(self, request: pb.SummarizeRequest, job: Job) -> pb.Summary:
         try:

@@ -15,11 +15,17 @@ from teletensor_server.steps import Job, Step
 from teletensor_server.table import Failed, TensorTable, failure_of, unknown_id
 
 
+_TENSOR, _INT, _FLOAT, _SCALAR = pb.Define.TENSOR, pb.Define.INT, pb.Define.FLOAT, pb.Define.SCALAR
+
+
 class _Itself:
     """Looks an integer operand up in nothing: its word is its value."""
 
     def __getitem__(self, word: int) -> int:
         return word
+
+
+_ITSELF = _Itself()
 
 
 class _NumberedOp:
@@ -29,16 +35,18 @@ class _NumberedOp:
         # A copy, since a field keeps its whole batch in memory.
         self.define = pb.Define.FromString(define.SerializeToString())
         self.sources = list(define.inputs)
-        self.width = 2 + len(self.sources)
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
         self.updates = op is not None and op.effect is ops.Effect.UPDATE
-        self.input_specs: list[Spec] | None = None
-        self.step: Step | None = None
-        self.library_revision = 0
+        self.inputs: list[Spec] | None = None
+        self.step: Any = None
+        self.revision = 0  # of the function library
+
+    def forget_step(self) -> None:
+        self.inputs = self.step = None
 
     def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
-        define = self.define
+        define, revision = self.define, functions.revision
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
         if define.device:
             place(define.device)
@@ -49,6 +57,7 @@ class _NumberedOp:
                 f"{op.name}: the client expected {[x.describe() for x in expected]}, "
                 f"and the server would give {[x.describe() for x in step.outputs]}"
             )
+        self.step, self.inputs, self.revision = step, inputs, revision
         return step
 
 
@@ -63,10 +72,10 @@ class Interpreter:
     def __init__(self, table: TensorTable, functions: FunctionLibrary, calls: Calls) -> None:
         self._table = table
         self._functions = functions
+        self._calls = calls
         self._numbered: dict[int, _NumberedOp] = {}
         # Each command's handler, and the field of `Result` for its answer.
         self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
-            "resolve": (calls.resolve, "resolved"),
             "summarize": (calls.summarize, "summary"),
             "register_function": (calls.register_function, None),
             "remove_function": (calls.remove_function, None),
@@ -75,21 +84,29 @@ class Interpreter:
             "get_stats": (calls.get_stats, "stats"),
         }
 
-    def run(self, batch: pb.Batch, job: Job) -> pb.Reply:
-        reply = pb.Reply(sequence=batch.sequence)
+    def run(self, batch: pb.Batch, job: Job) -> bytes:
+        """Returns the serialized `ServerMessage` with the batch's reply."""
+        message = pb.ServerMessage()
+        reply = message.reply
+        reply.sequence = batch.sequence
         try:
             self._run_records(batch, job, reply)
         except Exception as error:
-            malformed = InvalidValueError(f"malformed batch: {error}")
+            cause = "a record reaches past its end" if type(error) is IndexError else error
+            malformed = InvalidValueError(f"malformed batch: {cause}")
             reply.malformed.CopyFrom(errors.to_failure(malformed))
-        return reply
+        try:
+            self._calls.read(batch.reads[:], reply)
+        except Exception as error:
+            reply.read_failure.CopyFrom(failure_of(error))
+        return message.SerializeToString()
 
     def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
         """The hot loop. No local outlives a record holding a Value: that would force a copy."""
         entries, numbered_ops, functions = self._table.entries, self._numbered, self._functions
-        scalars = [literals.decode_scalar(scalar) for scalar in batch.scalars]
-        sources: list[Any] = [entries, _Itself(), list(batch.floats), scalars]
-        code = list(batch.code)
+        # Slices, because iterating over a repeated field ends in a costly IndexError.
+        code, rare = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
+        scalars: dict[int, Any] = {_INT: _ITSELF, _FLOAT: batch.floats[:], _SCALAR: rare}
         position, end = 0, len(code)
         while position < end:
             word = code[position]
@@ -105,38 +122,33 @@ class Interpreter:
             if numbered is None:
                 raise InvalidValueError(f"no op has the number {word}")
             output = code[position + 1]
-            words = code[position + 2 : position + numbered.width]
-            position += numbered.width
-            if position > end:
-                raise InvalidValueError("its last record is cut short")
+            position += 2
             count = numbered.output_count
             if count != 1 or output < 1 or output in entries:
                 self._table.check_free(range(output, output + count))
-            try:
-                operands = [sources[s][w] for s, w in zip(numbered.sources, words)]  # noqa: B905
-            except KeyError as missing:
-                self._fail(numbered, output, [], unknown_id(missing.args[0]), reply)
-                continue
-            # Frees that follow an update come first, so that it can have the buffer.
-            while numbered.updates and position < end and code[position] < 0:
-                if -code[position] == output:
-                    break
+            operands, inputs = [], []
+            for source in numbered.sources:
+                if source == _TENSOR:
+                    operands.append(entries.get(code[position]) or self._missing(code[position]))
+                    inputs.append(operands[-1].spec)
+                else:
+                    operands.append(scalars[source][code[position]])
+                    inputs.append(SCALAR_SPECS[type(operands[-1])])
+                position += 1
+            # The frees that follow an op come first, so that it can have their buffers.
+            while position < end and 0 > code[position] != -output:
                 entries.pop(-code[position], None)
                 position += 1
 
-            inputs = [SCALAR_SPECS.get(type(x)) or x.spec for x in operands]
             step = numbered.step
             try:
-                if job.cancelled or None in inputs:
+                if inputs != numbered.inputs or numbered.revision != functions.revision:
+                    step = None
+                    if None in inputs:
+                        raise StateError("an input has failed")
+                    step = numbered.prepare(inputs, functions)
+                if job.cancelled:
                     raise CancelledError("the op was cancelled")
-                if (
-                    step is None
-                    or inputs != numbered.input_specs
-                    or numbered.library_revision != functions.revision
-                ):
-                    step, revision = None, functions.revision
-                    step = numbered.step = numbered.prepare(inputs, functions)
-                    numbered.input_specs, numbered.library_revision = inputs, revision
                 if count == 1:
                     [entries[output]] = step.run(job, operands)
                 else:
@@ -147,12 +159,18 @@ class Interpreter:
                 del cause  # its traceback holds the operands
             del operands
 
+    def _missing(self, tensor_id: int) -> Failed:
+        return Failed(errors.to_failure(unknown_id(tensor_id)))
+
     def _fail(
         self, op: _NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply
     ) -> None:
         """Fails the op's outputs: with the first failure among its inputs, if there is one."""
-        inherited = next((x.failure for x in operands if isinstance(x, Failed)), None)
-        failure = self._originate(error, output, reply) if inherited is None else inherited
+        failure = next((x.failure for x in operands if isinstance(x, Failed)), None)
+        if failure is None:
+            failure = self._originate(error, output, reply)
+        elif not failure.origin:  # an unknown id or an unfinished upload: it is this op's fault
+            failure = self._originate(errors.of_kind(failure.kind, failure.message), output, reply)
         last_good = operands[0] if op.updates and operands else None
         if isinstance(last_good, Failed):
             last_good = last_good.last_good
@@ -209,4 +227,4 @@ class Interpreter:
     def _forget_steps(self) -> None:
         """A step would keep a removed function's constants in memory."""
         for numbered in self._numbered.values():
-            numbered.step = None
+            numbered.forget_step()

@@ -1,5 +1,6 @@
 """The NumPy back end. An op's kernel is NumPy's function of the same name, unless one is here."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -97,6 +98,7 @@ def _matmul(x1: Array, x2: Array, *, transpose_a: bool = False, transpose_b: boo
 
 _DEVIATIONS["concat"] = lambda *arrays, axis=0: np.concatenate(arrays, axis)
 _DEVIATIONS["stack"] = lambda *arrays, axis=0: np.stack(arrays, axis)
+_DEVIATIONS["permute_dims"] = lambda x, axes=None: x.transpose(axes)
 _DEVIATIONS["reshape"] = lambda x, shape: x.reshape(shape)
 
 
@@ -121,21 +123,25 @@ def _assert(condition: Array, *data: Array, message: str = "") -> list[Array]:
     return []
 
 
+@functools.lru_cache(maxsize=4096)
+def _reach(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int, Ints]:
+    """How far a window extends before and after its offset, and its strides in bytes."""
+    spans = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    steps = [stride * itemsize if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)]
+    return sum(s for s in spans if s < 0), sum(s for s in spans if s > 0), tuple(steps)
+
+
 @_kernel
 def _strided_view(base: Array, offset: int, *, order: Ints, shape: Ints, strides: Ints) -> Array:
     """`base` is gapless in `order`."""
-    low = high = offset
-    for n, stride in zip(shape, strides, strict=True):
-        if n == 0:
-            return np.empty(shape, base.dtype)
-        if stride < 0:
-            low += (n - 1) * stride
-        else:
-            high += (n - 1) * stride
-    if low < 0 or high >= base.size:
-        raise InvalidIndexError(f"elements {low} to {high} are not all in an array of {base.size}")
+    if 0 in shape:
+        return np.empty(shape, base.dtype)
     size = base.itemsize
-    steps = [stride * size if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)]
+    before, after, steps = _reach(shape, strides, size)
+    if offset + before < 0 or offset + after >= base.size:
+        raise InvalidIndexError(
+            f"elements {offset + before} to {offset + after} are not all in an array of {base.size}"
+        )
     return np.ndarray(shape, base.dtype, base.transpose(order), offset * size, steps)
 
 

@@ -28,19 +28,9 @@ class Account:
         self.memory = memory
         self.used = 0
 
-    def reserve(self, nbytes: int) -> None:
-        memory = self.memory
-        if nbytes > memory.limit - memory.used:
-            raise OutOfMemoryError(
-                f"cannot allocate {nbytes:,} bytes: the server's limit is {memory.limit:,}, "
-                f"and {memory.used:,} are in use"
-            )
-        memory.used += nbytes
-        self.used += nbytes
-
 
 class Value:
-    """An immutable array. Making one reserves its memory, so `array` is set afterwards.
+    """An immutable array. Making one is the hook that reserves memory; `array` is set after it.
 
     Whoever uses the array must hold the Value, and a view holds its `base`. So a Value
     with one reference is one that nobody else can see.
@@ -50,9 +40,16 @@ class Value:
     array: Array
 
     def __init__(self, account: Account, spec: Spec, nbytes: int, base: "Value | None" = None):
-        self.nbytes = 0
         self.account = account
-        account.reserve(nbytes)
+        memory = account.memory
+        if nbytes > memory.limit - memory.used:
+            self.nbytes = 0
+            raise OutOfMemoryError(
+                f"cannot allocate {nbytes:,} bytes: the server's limit is {memory.limit:,}, "
+                f"and {memory.used:,} are in use"
+            )
+        memory.used += nbytes
+        account.used += nbytes
         self.nbytes = nbytes
         self.spec = spec
         self.base = base

@@ -1,9 +1,9 @@
 """Turns an op and its input specs into a step that can run many times."""
 
 import functools
-import sys
 import weakref
 from collections.abc import Callable, Sequence
+from sys import getrefcount
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ from teletensor_server.kernels import Kernel
 from teletensor_server.memory import Account, Value
 
 _MAX_PREPARED_SIGNATURES = 64
+# The count of an object that only a list holds. Python does not promise it, so it is measured.
+_SOLE_REFERENCE = getrefcount([object()][0])
 
 
 class Job:
@@ -57,6 +59,8 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
     if op.effect is Effect.UPDATE:
         return Step(op, outputs, _updating(kernel, options["order"]))
     if op.effect is Effect.NEW:
+        if len(outputs) == 1 and len(inputs) in (1, 2):
+            return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]))
         return Step(op, outputs, _allocating(kernel, outputs))
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
@@ -77,22 +81,43 @@ def _conform(result: Any, spec: Spec) -> Any:
 
 
 def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
-    sizes = [spec.nbytes for spec in outputs]
-
-    def run_one(job: Job, operands: list[Any]) -> list[Value]:
-        value = Value(job.account, outputs[0], sizes[0])
-        result = kernel(*[x.array if type(x) is Value else x for x in operands])
-        value.array = _conform(result, outputs[0])
-        return [value]
-
-    def run_many(job: Job, operands: list[Any]) -> list[Value]:
-        values = [Value(job.account, *output) for output in zip(outputs, sizes, strict=True)]
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        values = [Value(job.account, spec, spec.nbytes) for spec in outputs]
         results = kernel(*[x.array if type(x) is Value else x for x in operands])
-        for value, result in zip(values, results, strict=True):
+        for value, result in zip(values, [results] if len(values) == 1 else results, strict=True):
             value.array = _conform(result, value.spec)
         return values
 
-    return run_one if len(outputs) == 1 else run_many
+    return run
+
+
+def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runner:
+    """The same for one or two inputs and one output, which is most ops, without the loops.
+
+    An elementwise op writes into an input that nobody else can see.
+    """
+    nbytes, shape, dtype = spec.nbytes, spec.shape, spec.dtype
+    is_elementwise = isinstance(kernel, np.ufunc) and kernel.signature is None and shape != ()
+    donors = [i for i, x in enumerate(inputs) if is_elementwise and x == spec]
+    is_unary = len(inputs) == 1
+    is_array = [x.form != specs.PYTHON_SCALAR for x in inputs]
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        x = operands[0].array if is_array[0] else operands[0]
+        y = None if is_unary else operands[1].array if is_array[1] else operands[1]
+        for i in donors:
+            if getrefcount(operands[i]) == _SOLE_REFERENCE:
+                value = operands[i]
+                if value.base is None and value.array.flags.writeable:
+                    kernel(x, value.array) if is_unary else kernel(x, y, out=value.array)
+                    return [value]
+        value = Value(job.account, spec, nbytes)
+        result = kernel(x) if is_unary else kernel(x, y)
+        is_exact = type(result) is np.ndarray and result.dtype is dtype and result.shape == shape
+        value.array = result if is_exact else _conform(result, spec)
+        return [value]
+
+    return run
 
 
 def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
@@ -102,11 +127,9 @@ def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
             source = _copy(job, source, order)
         results = kernel(source.array, *operands[1:])
         values = []
-        for spec, result in zip(
-            outputs, results if type(results) is list else [results], strict=True
-        ):
+        for index, spec in enumerate(outputs):
             value = Value(job.account, spec, 0, source.base or source)
-            value.array = _conform(result, spec)
+            value.array = results[index] if type(results) is list else results
             values.append(value)
         return values
 
@@ -117,7 +140,7 @@ def _updating(kernel: Kernel, order: Ints) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
         if type(operands[2]) is Value and operands[2].base is operands[0]:
             operands[2] = _copy(job, operands[2])  # else `x[i] = x[j]` would copy all of x
-        is_alone = _references(operands) == _SOLE_REFERENCE
+        is_alone = getrefcount(operands[0]) == _SOLE_REFERENCE
         target, offset, operand = operands
         owns_buffer = target.base is None and target.array.flags.writeable
         if not (is_alone and owns_buffer and _is_dense(target, order)):
@@ -126,14 +149,6 @@ def _updating(kernel: Kernel, order: Ints) -> Runner:
         return [target]
 
     return run
-
-
-def _references(operands: list[Any]) -> int:
-    return sys.getrefcount(operands[0])
-
-
-# Measured, because Python versions differ in the references that a call holds.
-_SOLE_REFERENCE = _references([object()])
 
 
 def _is_dense(value: Value, order: Ints | None) -> bool:
@@ -208,7 +223,9 @@ def _run_body(
     for name, step, inputs, outputs, last_uses in program:
         if job.cancelled:
             raise CancelledError(f"function {quote(function_name)} was cancelled")
-        operands = [frame[slot] for slot in inputs]
+        operands = []
+        for slot in inputs:  # before Python 3.12, a comprehension costs a call
+            operands.append(frame[slot])
         for slot in last_uses:
             frame[slot] = None
         try:

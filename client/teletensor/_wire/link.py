@@ -130,28 +130,27 @@ class Link:
     def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
         """Runs on a thread of gRPC's. It starts by replaying what has no reply yet."""
         outbox = self.outbox
-        sent = acknowledged = outbox.replied
+        sent = outbox.acknowledged = outbox.replied
         hello = pb.Hello(attachment=self.welcome.attachment, server_id=self.welcome.server_id)
-        yield pb.ClientMessage(hello=hello, acknowledged=acknowledged).SerializeToString()
-        last_sent = time.monotonic()
-        flush = False
+        message = pb.ClientMessage(hello=hello, acknowledged=sent).SerializeToString()
+        while message:
+            self.bytes_sent += len(message)
+            yield message
+            message, sent = self._next_message(wake, sent)
+
+    def _next_message(self, wake: "queue.SimpleQueue[None]", sent: int) -> tuple[bytes, int]:
+        """Waits for a batch or a heartbeat to be due. The message is empty if the stream is over."""
+        outbox = self.outbox
+        since, flush = time.monotonic(), False
         while outbox.wake is wake and outbox.error is None and not self.is_abandoned:
-            batch = outbox.take(sent, flush=flush)
-            quiet = time.monotonic() - last_sent
-            is_due = quiet > (
-                _DOZE_SECONDS if acknowledged < outbox.replied else _HEARTBEAT_SECONDS
-            )
-            if batch is not None or is_due:
-                acknowledged = outbox.replied
-                envelope = pb.ClientMessage(acknowledged=acknowledged, heartbeat=batch is None)
-                message = envelope.SerializeToString()
-                if batch is not None:
-                    sent = batch.sequence
-                    message += batch.serialized  # protobuf merges messages that are joined
-                self.bytes_sent += len(message)
-                yield message
-                last_sent, flush = time.monotonic(), False
-                continue
+            if batch := outbox.take(sent, flush=flush):
+                return batch.serialized, batch.sequence
+            quiet = time.monotonic() - since
+            owes_acknowledgement = outbox.acknowledged < outbox.replied
+            if quiet > (_DOZE_SECONDS if owes_acknowledgement else _HEARTBEAT_SECONDS):
+                outbox.acknowledged = outbox.replied
+                heartbeat = pb.ClientMessage(acknowledged=outbox.acknowledged, heartbeat=True)
+                return heartbeat.SerializeToString(), sent
             outbox.sender_is_dozing = False
             doze = quiet > _ALERT_SECONDS and outbox.may_doze()
             try:
@@ -159,3 +158,4 @@ class Link:
                 flush = False
             except queue.Empty:
                 flush = True
+        return b"", sent

@@ -19,7 +19,6 @@ _BATCH_BYTES = 1 << 20
 _MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES // 2
 _MAX_UNSENT_BATCHES = 16
 _MAX_FAILURE_SITES = 1 << 16
-_ENVELOPE_BYTES = 16  # the acknowledgement that travels with a batch
 
 
 class Batch:
@@ -34,6 +33,7 @@ class Batch:
         self.scalars: list[Literal] = []
         self.commands: list[pb.Command] = []
         self.sites: dict[int, Site] = {}  # by the id of an op's first output
+        self.reads: list[int] = []
         self.op_count = 0
         self.nbytes = 0
         self.serialized = b""
@@ -55,16 +55,19 @@ class Batch:
         self.code.extend((0, index))
         return index
 
-    def serialize(self) -> None:
+    def serialize(self, acknowledged: int) -> None:
         message = pb.ClientMessage()
+        message.acknowledged = acknowledged
         batch = message.batch
         batch.sequence, batch.op_count = self.sequence, self.op_count
         batch.code.extend(self.code)
         batch.floats.extend(self.floats)
-        batch.scalars.extend(self.scalars)
-        batch.commands.extend(self.commands)
+        batch.reads.extend(self.reads)
+        if self.scalars or self.commands:
+            batch.scalars.extend(self.scalars)
+            batch.commands.extend(self.commands)
         self.serialized = message.SerializeToString()
-        self.nbytes = max(self.nbytes, len(self.serialized) + _ENVELOPE_BYTES)
+        self.nbytes = max(self.nbytes, len(self.serialized))
         self.code, self.floats, self.scalars, self.commands = [], [], [], []
 
 
@@ -79,7 +82,7 @@ class Outbox:
         self.retired_functions: list[str] = []
         self.error: Error | None = None
         self.outage: tuple[float, str] | None = None  # since when the link is down, and why
-        self.replied = 0
+        self.replied = self.acknowledged = 0
         self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.sender_is_dozing = True
         self._room = threading.Condition(self.lock)
@@ -180,10 +183,12 @@ class Outbox:
                 self._open = None
             batch = self._unsent.popleft()
             self._unreplied.append(batch)
-            batch.serialize()
+            batch.serialize(self.replied)
+            self.acknowledged = self.replied
             self._ops_in_flight += batch.op_count
             self._bytes_in_flight += batch.nbytes
-            self._room.notify_all()
+            if len(self._unsent) >= _MAX_UNSENT_BATCHES - 1:
+                self._room.notify_all()
             return batch
 
     def _has_credit(self) -> bool:
@@ -209,7 +214,8 @@ class Outbox:
             batch.reply = reply
             if not had_credit:
                 self.wake.put(None)
-            self._room.notify_all()
+            if not had_credit or self._unsent:
+                self._room.notify_all()
         batch.pending.release()
 
     def _remember_site(self, origin: int, batch: Batch) -> None:

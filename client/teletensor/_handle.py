@@ -130,7 +130,8 @@ class TensorHandle:
 
     def resolve(self) -> Array:
         """Copies the value back, as a writable NumPy array of the caller's own."""
-        return _reading.resolve(self)[0]
+        attachment = _reading.attachment_of(self)
+        return attachment.resolve([_dispatch.read(self, attachment)])[0]
 
     def status(self) -> _reading.Status:
         """Waits for the value, and says whether it could be computed. Nothing is downloaded."""

@@ -26,6 +26,7 @@ _LEASE_SWEEP_SECONDS = 60
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # else a second server shares the port without a word
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_channelz", 0),
 ]
 
 

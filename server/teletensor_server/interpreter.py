@@ -1,13 +1,13 @@
 """Runs the records of a batch. service.proto describes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals, ops, shapes, tensors
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
-from teletensor_protocol.specs import SCALAR_SPECS, Spec
+from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import steps
+from teletensor_server import shortcuts, steps
 from teletensor_server.calls import Calls, place
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.memory import Value
@@ -15,7 +15,6 @@ from teletensor_server.steps import Job, Step
 from teletensor_server.table import Failed, TensorTable, failure_of, unknown_id
 
 
-_TENSOR, _INT, _FLOAT, _SCALAR = pb.Define.TENSOR, pb.Define.INT, pb.Define.FLOAT, pb.Define.SCALAR
 
 
 class _Itself:
@@ -35,15 +34,17 @@ class _NumberedOp:
         # A copy, since a field keeps its whole batch in memory.
         self.define = pb.Define.FromString(define.SerializeToString())
         self.sources = list(define.inputs)
+        self.arity = len(self.sources)
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
         self.updates = op is not None and op.effect is ops.Effect.UPDATE
         self.inputs: list[Spec] | None = None
         self.step: Any = None
+        self.shortcut: shortcuts.Shortcut | None = None
         self.revision = 0  # of the function library
 
     def forget_step(self) -> None:
-        self.inputs = self.step = None
+        self.inputs = self.step = self.shortcut = None
 
     def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
         define, revision = self.define, functions.revision
@@ -58,6 +59,7 @@ class _NumberedOp:
                 f"and the server would give {[x.describe() for x in step.outputs]}"
             )
         self.step, self.inputs, self.revision = step, inputs, revision
+        self.shortcut = shortcuts.find(step, inputs, self.sources)
         return step
 
 
@@ -92,8 +94,7 @@ class Interpreter:
         try:
             self._run_records(batch, job, reply)
         except Exception as error:
-            cause = "a record reaches past its end" if type(error) is IndexError else error
-            malformed = InvalidValueError(f"malformed batch: {cause}")
+            malformed = InvalidValueError(f"malformed batch: {error}")
             reply.malformed.CopyFrom(errors.to_failure(malformed))
         try:
             self._calls.read(batch.reads[:], reply)
@@ -103,61 +104,71 @@ class Interpreter:
 
     def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
         """The hot loop. No local outlives a record holding a Value: that would force a copy."""
-        entries, numbered_ops, functions = self._table.entries, self._numbered, self._functions
+        entries, numbered_ops, account = self._table.entries, self._numbered, job.account
         # Slices, because iterating over a repeated field ends in a costly IndexError.
-        code, rare = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
-        scalars: dict[int, Any] = {_INT: _ITSELF, _FLOAT: batch.floats[:], _SCALAR: rare}
+        code, scalars = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
+        tables = (entries, _ITSELF, batch.floats[:], scalars)  # by `Define.Source`
         position, end = 0, len(code)
+        code += [0] * shortcuts.LOOKAHEAD
         while position < end:
             word = code[position]
             if word < 0:
                 entries.pop(-word, None)
                 position += 1
                 continue
-            if word == 0:
-                self._run_command(batch, code[position + 1], job, reply)
-                position += 2
-                continue
             numbered = numbered_ops.get(word)
+            start = position + 2
+            position = start if numbered is None else start + numbered.arity
+            if position > end:
+                raise InvalidValueError("its last record is cut short")
             if numbered is None:
-                raise InvalidValueError(f"no op has the number {word}")
-            output = code[position + 1]
-            position += 2
-            count = numbered.output_count
-            if count != 1 or output < 1 or output in entries:
-                self._table.check_free(range(output, output + count))
-            operands, inputs = [], []
-            for source in numbered.sources:
-                if source == _TENSOR:
-                    operands.append(entries.get(code[position]) or self._missing(code[position]))
-                    inputs.append(operands[-1].spec)
-                else:
-                    operands.append(scalars[source][code[position]])
-                    inputs.append(SCALAR_SPECS[type(operands[-1])])
-                position += 1
+                if word:
+                    raise InvalidValueError(f"no op has the number {word}")
+                self._run_command(batch, code[start - 1], job, reply)
+                continue
+            output, shortcut = code[start - 1], numbered.shortcut
+            if shortcut and output > 0 and output not in entries and not job.cancelled:
+                try:
+                    value = shortcut(account, tables, code, start)
+                except Exception as error:
+                    cause = steps.describe_failure(error, numbered.step.op)
+                    self._fail(numbered, output, [], cause, reply)
+                    continue
+                if value is not None:
+                    entries[output] = value
+                    del value
+                    continue
+            self._table.check_free(range(output, output + numbered.output_count))
+            operands = self._gather(numbered.sources, code[start:position], tables)
             # The frees that follow an op come first, so that it can have their buffers.
-            while position < end and 0 > code[position] != -output:
-                entries.pop(-code[position], None)
+            while code[position] < 0 and entries.pop(-code[position], None):
                 position += 1
-
-            step = numbered.step
-            try:
-                if inputs != numbered.inputs or numbered.revision != functions.revision:
-                    step = None
-                    if None in inputs:
-                        raise StateError("an input has failed")
-                    step = numbered.prepare(inputs, functions)
-                if job.cancelled:
-                    raise CancelledError("the op was cancelled")
-                if count == 1:
-                    [entries[output]] = step.run(job, operands)
-                else:
-                    entries.update(enumerate(step.run(job, operands), output))
-            except Exception as error:
-                cause = error if step is None else steps.describe_failure(error, step.op)
-                self._fail(numbered, output, operands, cause, reply)
-                del cause  # its traceback holds the operands
+            self._run_op(numbered, output, operands, job, reply)
             del operands
+
+    def _gather(self, sources: list[int], words: list[int], tables: Sequence[Any]) -> list[Any]:
+        entries = self._table.entries
+        return [
+            tables[source][word] if source else entries.get(word) or self._missing(word)
+            for source, word in zip(sources, words, strict=True)
+        ]
+
+    def _run_op(
+        self, numbered: _NumberedOp, output: int, operands: list[Any], job: Job, reply: pb.Reply
+    ) -> None:
+        inputs, step = steps.specs_of(operands), numbered.step
+        try:
+            if inputs != numbered.inputs or numbered.revision != self._functions.revision:
+                step = None
+                if None in inputs:
+                    raise StateError("an input has failed")
+                step = numbered.prepare(inputs, self._functions)
+            if job.cancelled:
+                raise CancelledError("the op was cancelled")
+            self._table.entries.update(enumerate(step.run(job, operands), output))
+        except Exception as error:
+            cause = errors.translate(error) if step is None else steps.describe_failure(error, step.op)
+            self._fail(numbered, output, operands, cause, reply)
 
     def _missing(self, tensor_id: int) -> Failed:
         return Failed(errors.to_failure(unknown_id(tensor_id)))

@@ -40,6 +40,7 @@ class Step(NamedTuple):
     op: Op
     outputs: list[Spec]
     run: Runner
+    kernel: Kernel | None = None  # with its attributes, if it only needs the inputs' arrays
 
 
 def specs_of(operands: Sequence[Any]) -> list[Spec]:
@@ -60,11 +61,11 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
         return Step(op, outputs, _updating(kernel, options["order"]))
     if op.effect is Effect.NEW:
         if len(outputs) == 1 and len(inputs) in (1, 2):
-            return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]))
+            return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]), kernel)
         return Step(op, outputs, _allocating(kernel, outputs))
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
-    return Step(op, outputs, _viewing(kernel, outputs, order))
+    return Step(op, outputs, _viewing(kernel, outputs, order), kernel)
 
 
 def describe_failure(error: Exception, op: Op) -> Error:
@@ -72,7 +73,7 @@ def describe_failure(error: Exception, op: Op) -> Error:
     return translate(error, "" if op.effect is Effect.CALL else op.name)
 
 
-def _conform(result: Any, spec: Spec) -> Any:
+def conform(result: Any, spec: Spec) -> Any:
     """The rule has the last word: the client has already told its user."""
     array = np.asarray(result, spec.dtype)
     if array.shape != spec.shape:
@@ -85,27 +86,30 @@ def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
         values = [Value(job.account, spec, spec.nbytes) for spec in outputs]
         results = kernel(*[x.array if type(x) is Value else x for x in operands])
         for value, result in zip(values, [results] if len(values) == 1 else results, strict=True):
-            value.array = _conform(result, value.spec)
+            value.array = conform(result, value.spec)
         return values
 
     return run
 
 
-def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runner:
-    """The same for one or two inputs and one output, which is most ops, without the loops.
+def donors(kernel: Kernel, inputs: Sequence[Spec], output: Spec) -> list[int]:
+    """The inputs that the kernel could write its result into, if nobody else can see them."""
+    if not isinstance(kernel, np.ufunc) or kernel.signature or output.shape == ():
+        return []
+    return [index for index, x in enumerate(inputs) if x == output]
 
-    An elementwise op writes into an input that nobody else can see.
-    """
+
+def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runner:
+    """The same for one or two inputs and one output, which is most ops, without the loops."""
     nbytes, shape, dtype = spec.nbytes, spec.shape, spec.dtype
-    is_elementwise = isinstance(kernel, np.ufunc) and kernel.signature is None and shape != ()
-    donors = [i for i, x in enumerate(inputs) if is_elementwise and x == spec]
+    candidates = donors(kernel, inputs, spec)
     is_unary = len(inputs) == 1
     is_array = [x.form != specs.PYTHON_SCALAR for x in inputs]
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         x = operands[0].array if is_array[0] else operands[0]
         y = None if is_unary else operands[1].array if is_array[1] else operands[1]
-        for i in donors:
+        for i in candidates:
             if getrefcount(operands[i]) == _SOLE_REFERENCE:
                 value = operands[i]
                 if value.base is None and value.array.flags.writeable:
@@ -114,7 +118,7 @@ def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runne
         value = Value(job.account, spec, nbytes)
         result = kernel(x) if is_unary else kernel(x, y)
         is_exact = type(result) is np.ndarray and result.dtype is dtype and result.shape == shape
-        value.array = result if is_exact else _conform(result, spec)
+        value.array = result if is_exact else conform(result, spec)
         return [value]
 
     return run

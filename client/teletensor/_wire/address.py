@@ -41,6 +41,7 @@ class Address:
             "grpc.initial_reconnect_backoff_ms": 100,
             "grpc.max_reconnect_backoff_ms": 1000,
             "grpc.enable_retries": 0,  # batches are replayed here, and gRPC need keep no copies
+            "grpc.enable_channelz": 0,
             "grpc.enable_http_proxy": int(not self.is_local),
         }
         target = str(self) if self.port is None else f"dns:///{self}"

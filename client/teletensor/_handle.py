@@ -100,7 +100,7 @@ class TensorHandle:
 
     @property
     def device(self) -> Device:
-        """The device's name, such as "cpu:0". As a `device=` argument it selects the context too."""
+        """The device's name, such as "cpu:0". As `device=` it selects the context too."""
         return device_of(self._cell.value.owner)
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from teletensor_protocol.errors import AbortedError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import brief
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.interpreter import Interpreter
@@ -87,9 +88,15 @@ class Attachment:
 
     def receive(self, batch: pb.Batch, nbytes: int) -> None:
         sequence = batch.sequence
-        if self.ledger.admit(sequence, batch.op_count, nbytes) and not self._closed:
+        if not self.ledger.admit(sequence, batch.op_count, nbytes) or self._closed:
+            return
+        cancelled = sequence <= self._cancelled_through
+        is_next = not (self._jobs or cancelled)
+        if is_next and (reply := brief.run(batch, self.table, self._interpreter.numbered)):
+            self._reply(reply)
+        else:
             work = functools.partial(self._interpreter.run, batch)
-            self._queue(work, self._reply, cancelled=sequence <= self._cancelled_through)
+            self._queue(work, self._reply, cancelled=cancelled)
 
     def _reply(self, message: bytes) -> None:
         self.ledger.record(message)

@@ -3,69 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from teletensor_protocol import MAX_OP_NUMBER, errors, literals, ops, shapes, tensors
+from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
-from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import shortcuts, steps
-from teletensor_server.calls import Calls, place
+from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job, Step
+from teletensor_server.numbered import INTEGERS, NumberedOp
+from teletensor_server.steps import Job
 from teletensor_server.table import Failed, TensorTable, failure_of, unknown_id
-
-
-
-
-class _Itself:
-    """Looks an integer operand up in nothing: its word is its value."""
-
-    def __getitem__(self, word: int) -> int:
-        return word
-
-
-_ITSELF = _Itself()
-
-
-class _NumberedOp:
-    """A definition, and the step that was prepared for the inputs that it last had."""
-
-    def __init__(self, define: pb.Define) -> None:
-        # A copy, since a field keeps its whole batch in memory.
-        self.define = pb.Define.FromString(define.SerializeToString())
-        self.sources = list(define.inputs)
-        self.arity = len(self.sources)
-        self.output_count = len(define.outputs)
-        op = ops.CATALOGUE.get(define.op)
-        self.updates = op is not None and op.effect is ops.Effect.UPDATE
-        self.inputs: list[Spec] | None = None
-        self.step: Any = None
-        self.shortcut: shortcuts.Shortcut | None = None
-        self.revision = 0  # of the function library
-
-    def forget_step(self) -> None:
-        self.inputs = self.step = self.shortcut = None
-
-    def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
-        define, revision = self.define, functions.revision
-        op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
-        if define.device:
-            place(define.device)
-        step = steps.prepare(op, attrs, inputs)
-        expected = [tensors.decode_spec(spec) for spec in define.outputs]
-        if len(expected) != len(step.outputs) or not all(map(_fits, step.outputs, expected)):
-            raise StateError(
-                f"{op.name}: the client expected {[x.describe() for x in expected]}, "
-                f"and the server would give {[x.describe() for x in step.outputs]}"
-            )
-        self.step, self.inputs, self.revision = step, inputs, revision
-        self.shortcut = shortcuts.find(step, inputs, self.sources)
-        return step
-
-
-def _fits(actual: Spec, expected: Spec) -> bool:
-    same_dtype = expected.dtype is None or expected.dtype == actual.dtype
-    return same_dtype and shapes.compatible(actual.shape, expected.shape)
 
 
 class Interpreter:
@@ -75,7 +22,7 @@ class Interpreter:
         self._table = table
         self._functions = functions
         self._calls = calls
-        self._numbered: dict[int, _NumberedOp] = {}
+        self.numbered: dict[int, NumberedOp] = {}
         # Each command's handler, and the field of `Result` for its answer.
         self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
             "summarize": (calls.summarize, "summary"),
@@ -104,10 +51,10 @@ class Interpreter:
 
     def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
         """The hot loop. No local outlives a record holding a Value: that would force a copy."""
-        entries, numbered_ops, account = self._table.entries, self._numbered, job.account
+        entries, numbered_ops, account = self._table.entries, self.numbered, job.account
         # Slices, because iterating over a repeated field ends in a costly IndexError.
         code, scalars = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
-        tables = (entries, _ITSELF, batch.floats[:], scalars)  # by `Define.Source`
+        tables = (entries, INTEGERS, batch.floats[:], scalars)  # by `Define.Source`
         position, end = 0, len(code)
         code += [0] * shortcuts.LOOKAHEAD
         while position < end:
@@ -154,7 +101,7 @@ class Interpreter:
         ]
 
     def _run_op(
-        self, numbered: _NumberedOp, output: int, operands: list[Any], job: Job, reply: pb.Reply
+        self, numbered: NumberedOp, output: int, operands: list[Any], job: Job, reply: pb.Reply
     ) -> None:
         inputs, step = steps.specs_of(operands), numbered.step
         try:
@@ -167,14 +114,16 @@ class Interpreter:
                 raise CancelledError("the op was cancelled")
             self._table.entries.update(enumerate(step.run(job, operands), output))
         except Exception as error:
-            cause = errors.translate(error) if step is None else steps.describe_failure(error, step.op)
+            cause = (
+                errors.translate(error) if step is None else steps.describe_failure(error, step.op)
+            )
             self._fail(numbered, output, operands, cause, reply)
 
     def _missing(self, tensor_id: int) -> Failed:
         return Failed(errors.to_failure(unknown_id(tensor_id)))
 
     def _fail(
-        self, op: _NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply
+        self, op: NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply
     ) -> None:
         """Fails the op's outputs: with the first failure among its inputs, if there is one."""
         failure = next((x.failure for x in operands if isinstance(x, Failed)), None)
@@ -225,7 +174,7 @@ class Interpreter:
             raise InvalidValueError(f"op numbers run from 1 to {MAX_OP_NUMBER}")
         if not set(define.inputs) <= set(pb.Define.Source.values()):
             raise InvalidValueError("an input has an unknown source")
-        self._numbered[define.number] = _NumberedOp(define)
+        self.numbered[define.number] = NumberedOp(define)
 
     def _put(self, put: pb.Put, reply: pb.Reply) -> None:
         self._table.check_free([put.id])
@@ -237,5 +186,5 @@ class Interpreter:
 
     def _forget_steps(self) -> None:
         """A step would keep a removed function's constants in memory."""
-        for numbered in self._numbered.values():
+        for numbered in self.numbered.values():
             numbered.forget_step()

@@ -1,15 +1,9 @@
 """The server's half of exactly-once delivery. It does no I/O."""
 
 import collections
-from typing import NamedTuple
 
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1.service_pb2 import Credit
-
-
-class _Cost(NamedTuple):
-    ops: int
-    nbytes: int
 
 
 class Ledger:
@@ -17,11 +11,11 @@ class Ledger:
 
     def __init__(self, credit: Credit) -> None:
         self.credit = credit
+        self._ops_left, self._bytes_left = credit.ops, credit.bytes
         self.received = 0
         self.executed = 0
         self.replies: collections.deque[bytes] = collections.deque()  # the unacknowledged ones
-        self._costs: collections.deque[_Cost] = collections.deque()
-        self._held_ops = self._held_bytes = 0
+        self._costs: collections.deque[tuple[int, int]] = collections.deque()
 
     def admit(self, sequence: int, ops: int, nbytes: int) -> bool:
         """Whether the batch is new, and so has to run."""
@@ -29,12 +23,12 @@ class Ledger:
             return False
         if sequence != self.received + 1:
             raise InvalidValueError(f"expected batch {self.received + 1}, not {sequence}")
-        if self._held_ops >= self.credit.ops or self._held_bytes >= self.credit.bytes:
+        if self._ops_left <= 0 or self._bytes_left <= 0:
             raise LimitError(f"batch {sequence} was sent without credit")
         self.received = sequence
-        self._costs.append(_Cost(ops, nbytes))
-        self._held_ops += ops
-        self._held_bytes += nbytes
+        self._costs.append((ops, nbytes))
+        self._ops_left -= ops
+        self._bytes_left -= nbytes
         return True
 
     def record(self, reply: bytes) -> None:
@@ -46,6 +40,6 @@ class Ledger:
             raise InvalidValueError(f"reply {sequence} was acknowledged before it was sent")
         while len(self.replies) > self.executed - sequence:
             self.replies.popleft()
-            cost = self._costs.popleft()
-            self._held_ops -= cost.ops
-            self._held_bytes -= cost.nbytes
+            ops, nbytes = self._costs.popleft()
+            self._ops_left += ops
+            self._bytes_left += nbytes

@@ -98,12 +98,12 @@ class Link:
             for serialized in attach(self._messages(wake), metadata=self.address.metadata):
                 self.bytes_received += len(serialized)
                 message = pb.ServerMessage.FromString(serialized)
-                if message.reply.HasField("malformed"):
-                    raise Error(f"the server could not read a batch: {message.reply.malformed}")
-                if message.HasField("reply"):
-                    outbox.settle(message.reply)
-                if message.HasField("credit"):
-                    outbox.credit, outbox.outage = message.credit, None
+                reply = message.reply
+                if reply.HasField("malformed"):
+                    raise Error(f"the server could not read a batch: {reply.malformed.message}")
+                if not outbox.settle(reply) and message.HasField("credit"):
+                    outbox.grant(message.credit)
+                    outbox.outage = None
         except grpc.RpcError as error:
             if outbox.error is None:
                 self._note_outage(error)
@@ -139,7 +139,7 @@ class Link:
             message, sent = self._next_message(wake, sent)
 
     def _next_message(self, wake: "queue.SimpleQueue[None]", sent: int) -> tuple[bytes, int]:
-        """Waits for a batch or a heartbeat to be due. The message is empty if the stream is over."""
+        """Waits for a batch or a heartbeat to be due. No message means the stream is over."""
         outbox = self.outbox
         since, flush = time.monotonic(), False
         while outbox.wake is wake and outbox.error is None and not self.is_abandoned:

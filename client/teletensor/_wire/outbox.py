@@ -75,7 +75,7 @@ class Outbox:
     """Users' threads fill batches, a sender takes them, and a reader settles them."""
 
     def __init__(self, credit: pb.Credit) -> None:
-        self.credit = credit
+        self.grant(credit)
         self.lock = threading.RLock()
         # Finalizers append to these two, and do nothing else.
         self.dropped: list[int] = []
@@ -141,7 +141,7 @@ class Outbox:
     def wait_for_credit(self) -> None:
         """Holds back a large upload while earlier ones are still waiting to be used."""
         with self.lock:
-            while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self.credit.bytes:
+            while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self._credit_bytes:
                 self.send_now()
                 self._room.wait(_POLL_SECONDS)
                 self.raise_if_stuck()
@@ -191,8 +191,11 @@ class Outbox:
                 self._room.notify_all()
             return batch
 
+    def grant(self, credit: pb.Credit) -> None:
+        self._credit_ops, self._credit_bytes = credit.ops, credit.bytes
+
     def _has_credit(self) -> bool:
-        return self._ops_in_flight < self.credit.ops and self._bytes_in_flight < self.credit.bytes
+        return self._ops_in_flight < self._credit_ops and self._bytes_in_flight < self._credit_bytes
 
     def may_doze(self) -> bool:
         """Whether the sender can stop watching the clock. The next op or reply then wakes it."""
@@ -200,16 +203,17 @@ class Outbox:
             self.sender_is_dozing = not (self._unsent and self._has_credit())
             return self.sender_is_dozing
 
-    def settle(self, reply: pb.Reply) -> None:
+    def settle(self, reply: pb.Reply) -> bool:
+        """Returns False if the reply is not the next one, as after a reconnection."""
         with self.lock:
             if reply.sequence != self.replied + 1 or not self._unreplied:
-                return  # sent again after a reconnection
+                return False
             had_credit = self._has_credit()
             batch = self._unreplied.popleft()
-            self.replied = reply.sequence
+            self.replied += 1
             self._ops_in_flight -= batch.op_count
             self._bytes_in_flight -= batch.nbytes
-            for origin in reply.failed:
+            for origin in reply.failed[:]:
                 self._remember_site(origin, batch)
             batch.reply = reply
             if not had_credit:
@@ -217,6 +221,7 @@ class Outbox:
             if not had_credit or self._unsent:
                 self._room.notify_all()
         batch.pending.release()
+        return True
 
     def _remember_site(self, origin: int, batch: Batch) -> None:
         if origin in batch.sites:

@@ -1,0 +1,69 @@
+"""An entry in an attachment's table of numbered ops."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import literals, ops, shapes, tensors
+from teletensor_protocol.errors import StateError
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import shortcuts, steps
+from teletensor_server.calls import place
+from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.steps import Step
+
+TINY_BYTES = 4096
+
+
+class _Itself:
+    def __getitem__(self, word: int) -> int:
+        return word
+
+
+# Where an integer operand is looked up: its word is its value.
+INTEGERS = _Itself()
+
+
+class NumberedOp:
+    """A definition, and the step that was prepared for the inputs that it last had."""
+
+    def __init__(self, define: pb.Define) -> None:
+        # A copy, since a field keeps its whole batch in memory.
+        self.define = pb.Define.FromString(define.SerializeToString())
+        self.sources = list(define.inputs)
+        self.arity = len(self.sources)
+        self.output_count = len(define.outputs)
+        op = ops.CATALOGUE.get(define.op)
+        self.updates = op is not None and op.effect is ops.Effect.UPDATE
+        self.inputs: list[Spec] | None = None
+        self.step: Any = None
+        self.shortcut: shortcuts.Shortcut | None = None
+        self.is_brief = False
+        self.revision = 0  # of the function library
+
+    def forget_step(self) -> None:
+        self.inputs = self.step = self.shortcut = None
+
+    def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
+        define, revision = self.define, functions.revision
+        op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
+        if define.device:
+            place(define.device)
+        step = steps.prepare(op, attrs, inputs)
+        expected = [tensors.decode_spec(spec) for spec in define.outputs]
+        if len(expected) != len(step.outputs) or not all(map(_fits, step.outputs, expected)):
+            raise StateError(
+                f"{op.name}: the client expected {[x.describe() for x in expected]}, "
+                f"and the server would give {[x.describe() for x in step.outputs]}"
+            )
+        self.step, self.inputs, self.revision = step, inputs, revision
+        self.shortcut = shortcuts.find(step, inputs, self.sources)
+        is_tiny = all(spec.nbytes <= TINY_BYTES for spec in (*inputs, *step.outputs))
+        self.is_brief = is_tiny and isinstance(step.kernel, np.ufunc)
+        return step
+
+
+def _fits(actual: Spec, expected: Spec) -> bool:
+    same_dtype = expected.dtype is None or expected.dtype == actual.dtype
+    return same_dtype and shapes.compatible(actual.shape, expected.shape)

@@ -33,6 +33,9 @@ class Attachment:
         self._next_id = 1
         weakref.finalize(self, setattr, link, "is_abandoned", True)
 
+    def check_usable(self) -> None:
+        self._outbox.raise_if_failed()
+
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
         site = sites.caller(3)
         outbox = self._outbox
@@ -88,7 +91,7 @@ class Attachment:
                 "a value that was recorded for a function cannot be mixed with a context's "
                 "handles: pass those as parameters, or as NumPy arrays"
             )
-        owner.link.outbox.raise_if_failed()
+        owner.check_usable()
         raise InvalidValueError(
             "the handles belong to different contexts; copy one across with "
             "tt.asarray(x.resolve(), device=y.device)"

@@ -35,7 +35,7 @@ class Operation:
 
     def reset(self, name: str | None = None, device_name: str | None = None) -> None:
         """Forgets the inputs, attributes and device. With `name`, becomes another operation."""
-        self._attachment.link.outbox.raise_if_failed()
+        self._attachment.check_usable()
         name = self._name if name is None else name
         if not isinstance(name, str):
             raise InvalidTypeError(f"an operation's name is a string, not {quote(name)}")

@@ -28,6 +28,7 @@ _NEEDS_SHAPES = "its shape, or that of the array it was taken from, is not fully
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
     cell, spec = x._cell, x._spec
+    cell.value.owner.check_usable()
     if spec.form == specs.NUMPY_SCALAR:  # a scalar shares its data with nothing
         cell = Cell(cell.value)
     window = View(offset + (x._view.offset if x._view else 0), Spec(shape, spec.dtype, strides))

@@ -111,7 +111,7 @@ class AuthenticationError(Error, PermissionError):
 
 
 _BY_KIND = {error.kind: error for error in Error.__subclasses__()}
-_BY_BUILTIN: dict[type, type[Error]] = {
+_BY_BUILTIN: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: InvalidAxisError,
     ValueError: InvalidValueError,
     TypeError: InvalidTypeError,
@@ -120,6 +120,7 @@ _BY_BUILTIN: dict[type, type[Error]] = {
     ZeroDivisionError: DivisionByZeroError,
     MemoryError: OutOfMemoryError,
 }
+_TRANSLATED: tuple[type[Exception], ...] = (Error, *_BY_BUILTIN)
 
 
 def of_kind(kind: str, message: str) -> Error:
@@ -142,8 +143,8 @@ def translating(subject: str) -> Iterator[None]:
     """Re-raises what the block raises, NumPy's errors included, as `Error`s about `subject`."""
     try:
         yield
-    except (Error, *_BY_BUILTIN) as error:
-        raise translate(error, subject) from None  # type: ignore[arg-type]
+    except _TRANSLATED as error:
+        raise translate(error, subject) from None
 
 
 def to_failure(error: Exception, origin: int = 0) -> Failure:

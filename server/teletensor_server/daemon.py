@@ -45,8 +45,7 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
     if until_stdin_closes:
-        stdin = sys.stdin.fileno()
-        loop.add_reader(stdin, lambda: os.read(stdin, 4096) or _stop_reading(stdin, stopping))
+        loop.add_reader(sys.stdin, _stop_at_end_of_input, stopping)
 
     registry = Registry(memory_limit)
     server = grpc.aio.server(
@@ -73,6 +72,7 @@ async def serve(
     await server.stop(_GRACE_SECONDS)
 
 
-def _stop_reading(descriptor: int, stopping: asyncio.Event) -> None:
-    asyncio.get_running_loop().remove_reader(descriptor)
-    stopping.set()
+def _stop_at_end_of_input(stopping: asyncio.Event) -> None:
+    if not os.read(sys.stdin.fileno(), 4096):
+        asyncio.get_running_loop().remove_reader(sys.stdin)
+        stopping.set()

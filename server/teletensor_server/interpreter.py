@@ -88,12 +88,13 @@ class Interpreter:
             self._table.check_free(range(output, output + numbered.output_count))
             operands = self._gather(numbered.sources, code[start:position], tables)
             # The frees that follow an op come first, so that it can have their buffers.
-            while code[position] < 0 and entries.pop(-code[position], None):
+            while code[position] < 0 and -code[position] in entries:
+                del entries[-code[position]]
                 position += 1
             self._run_op(numbered, output, operands, job, reply)
             del operands
 
-    def _gather(self, sources: list[int], words: list[int], tables: Sequence[Any]) -> list[Any]:
+    def _gather(self, sources: Sequence[int], words: list[int], tables: Sequence[Any]) -> list[Any]:
         entries = self._table.entries
         return [
             tables[source][word] if source else entries.get(word) or self._missing(word)

@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor_protocol import indexing, layout
 from teletensor_protocol.dtypes import FLOAT64, Array, DType, Scalar
-from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError
+from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import CATALOGUE, Effect, Op
 from teletensor_server.summary import summarize
@@ -50,8 +50,8 @@ def _full(
 
 
 @_kernel
-def _arange(*, start: Any = 0, stop: Any, step: Any = 1, dtype: DType | None = None) -> Array:
-    return np.arange(start, stop, step, dtype)
+def _arange(*, start: Any = 0, stop: Any, step: Any = 1, dtype: DType | None = None) -> Any:
+    return np.arange(start, stop, step, dtype=dtype)
 
 
 @_kernel
@@ -159,7 +159,8 @@ def _strided_update(
     if isinstance(kernel, np.ufunc) and kernel is not np.power:
         kernel(target, operand, out=target)
     else:
-        target[...] = kernel(target, operand)
+        with translating(combine):
+            target[...] = kernel(target, operand)
 
 
 # Bound once from the catalogue, never from a name on the wire.

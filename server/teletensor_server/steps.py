@@ -19,8 +19,15 @@ from teletensor_server.kernels import Kernel
 from teletensor_server.memory import Account, Value
 
 _MAX_PREPARED_SIGNATURES = 64
-# The count of an object that only a list holds. Python does not promise it, so it is measured.
-_SOLE_REFERENCE = getrefcount([object()][0])
+
+
+def _count_held_by_list() -> int:
+    """The reference count of `operands[0]` if nothing else holds it. Python does not promise it."""
+    operands = [object()]
+    return getrefcount(operands[0])
+
+
+_SOLE_REFERENCE = _count_held_by_list()
 
 
 class Job:

@@ -31,7 +31,7 @@ class Graph:
         self._refs: list[str] = []  # by a value's id
         self.is_open = True
 
-    def _check_open(self) -> None:
+    def check_usable(self) -> None:
         if not self.is_open:
             raise StateError(
                 f"the function {quote(self._message.name)} is finished, and the handles that "
@@ -43,13 +43,13 @@ class Graph:
         return Value(self, len(self._refs) - 1, spec)
 
     def add_parameter(self, spec: Spec, stem: str = "input") -> Value:
-        self._check_open()
+        self.check_usable()
         name = f"{stem}_{len(self._message.parameters)}"
         self._message.parameters.add(name=name, spec=tensors.encode_spec(spec))
         return self._value(Ref(name, 0), spec)
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        self._check_open()
+        self.check_usable()
         name = f"{op.name}_{len(self._message.nodes)}"
         outputs = op.infer(specs_of(operands), attrs)
         if any(type(x) is int for x in operands):
@@ -90,7 +90,7 @@ class Graph:
         return contextlib.nullcontext()
 
     def finish(self, results: Sequence[Value]) -> FunctionDef:
-        self._check_open()
+        self.check_usable()
         self.is_open = False
         self._message.results.extend(self._refs[value.id] for value in results)
         return FunctionDef(self._message, [TensorHandle(cell) for cell in self.captures])

@@ -59,7 +59,7 @@ class Library:
                 f"expected a FunctionDef, not {type(fdef).__name__}: make one with "
                 "tt.function(f).trace(*specs) or a FunctionBuilder"
             )
-        self._attachment.link.outbox.raise_if_failed()
+        self._attachment.check_usable()
         fdef = _renamed(fdef, fdef.name if name is None else name)
         with self._lock:
             function = Registered(fdef, self.find)
@@ -82,7 +82,7 @@ class Library:
 
     def remove(self, name: str) -> None:
         functions.check_name(name)
-        self._attachment.link.outbox.raise_if_failed()
+        self._attachment.check_usable()
         request = pb.FunctionRequest(name=name)
         with self._lock:
             if name not in self._functions:

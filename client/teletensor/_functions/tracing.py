@@ -146,7 +146,7 @@ class TracedFunction:
         target = _dispatch.find_target(arguments)
         if not isinstance(target, Attachment):  # called from another function: it is inlined
             return self._body(*args, **kwargs)
-        target.link.outbox.raise_if_failed()
+        target.check_usable()
         key = (target.link.welcome.attachment, tuple(kwargs), *map(_key, arguments))
         with self._lock:
             trace = self._traces.get(key)

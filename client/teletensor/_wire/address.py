@@ -57,8 +57,10 @@ def parse(text: str, token: str | None, fallback_token: str | None = None) -> Ad
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise InvalidValueError("a token holds only printable ASCII characters")
-    if location.startswith("unix:") and location != "unix:":
+    if location.startswith("unix:"):
         path = urllib.parse.unquote(location.removeprefix("unix:").removeprefix("//"))
+        if not path:
+            raise InvalidValueError("cannot read the address: unix: needs the path of a socket")
         return Address(path, None, token or None)
     try:
         url = urllib.parse.urlsplit(location if "://" in location else f"teletensor://{location}")

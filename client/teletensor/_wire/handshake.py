@@ -40,10 +40,11 @@ def verdict(error: grpc.RpcError, address: Address) -> Error | None:
         return AuthenticationError(
             f"the server at {address} {problem}: use the URL that it printed when it last started"
         )
-    kind = dict(error.trailing_metadata() or ()).get(errors.KIND_METADATA_KEY)
-    if kind in (None, UnavailableError.kind):
+    metadata = error.trailing_metadata() or ()
+    kind = next((str(x.value) for x in metadata if x.key == errors.KIND_METADATA_KEY), None)
+    if kind is None or kind == UnavailableError.kind:
         return None
-    return errors.of_kind(str(kind), error.details() or "")
+    return errors.of_kind(kind, error.details() or "")
 
 
 def _diagnose(error: grpc.RpcError, address: Address) -> Error:

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import grpc
 
@@ -66,7 +67,7 @@ class Link:
         open_links.discard(self)
         if self._server is None and self.outbox.outage is None:
             request = pb.CloseContextRequest(attachment=self.welcome.attachment)
-            call = self.channel.unary_unary(f"{handshake.SERVICE}/CloseContext")
+            call: Any = self.channel.unary_unary(f"{handshake.SERVICE}/CloseContext")
             with contextlib.suppress(grpc.RpcError):  # then the lease will free it
                 call(request.SerializeToString(), timeout, self.address.metadata)
         self.channel.close()
@@ -92,10 +93,10 @@ class Link:
     def _follow_stream(self) -> None:
         outbox = self.outbox
         # A queue of its own, so that the last stream's sender cannot swallow a wake-up.
-        outbox.wake = wake = queue.SimpleQueue()
-        attach = self.channel.stream_stream(f"{handshake.SERVICE}/Attach")
+        outbox.wake = queue.SimpleQueue()
+        attach: Any = self.channel.stream_stream(f"{handshake.SERVICE}/Attach")
         try:
-            for serialized in attach(self._messages(wake), metadata=self.address.metadata):
+            for serialized in attach(self._messages(outbox.wake), metadata=self.address.metadata):
                 self.bytes_received += len(serialized)
                 message = pb.ServerMessage.FromString(serialized)
                 reply = message.reply

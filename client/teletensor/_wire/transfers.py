@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import grpc
 
@@ -40,7 +41,7 @@ class _Retries:
 
 
 def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
-    call = link.channel.stream_unary(f"{handshake.SERVICE}/Upload")
+    call: Any = link.channel.stream_unary(f"{handshake.SERVICE}/Upload")
     tensor = tensors.encode_header(array, dtype)
 
     def send(offset: int, data: Iterable[bytes]) -> int:
@@ -72,7 +73,7 @@ def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
 
 def download(link: Link, ids: Sequence[int], after: Batch) -> list[Array]:
     """The arrays as they are once the batch has run, in one round trip."""
-    call = link.channel.unary_stream(f"{handshake.SERVICE}/Download")
+    call: Any = link.channel.unary_stream(f"{handshake.SERVICE}/Download")
     request = pb.DownloadRequest(
         attachment=link.welcome.attachment, ids=ids, after_sequence=after.sequence
     )

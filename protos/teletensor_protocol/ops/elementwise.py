@@ -116,7 +116,12 @@ def clip(x: Spec, min: Spec, max: Spec) -> list[Spec]:
 def isclose(
     x1: Spec, x2: Spec, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> list[Spec]:
-    return _broadcast(np.equal, x1, x2)
+    # NumPy's is `(abs(x1 - x2) <= limit(x2)) & isfinite(x2) | (x1 == x2)`, whose steps
+    # decide the memory order between them.
+    [both], [second] = _broadcast(np.equal, x1, x2), _broadcast(np.isfinite, x2)
+    [near] = _broadcast(np.equal, both, second)
+    [finite] = _broadcast(np.equal, near, second)
+    return _broadcast(np.equal, finite, both)
 
 
 @op()
@@ -127,10 +132,8 @@ def round(x: Spec, *, decimals: int = 0) -> Spec:
 
 def _rounded_order(x: Spec, decimals: int) -> Ints | None:
     """NumPy rounds each kind of array by another route, and they differ in layout."""
-    if x.strides is None or (x.dtype.kind in "iu" and decimals >= 0):
+    if x.strides is None or x.dtype.kind == "c" or (x.dtype.kind in "iu" and decimals >= 0):
         return x.order
-    if x.dtype.kind == "c":
-        return None
     if decimals == 0:
         return specs.iteration_order(x.shape, x)
     backwards = tuple(reversed(range(len(x.shape))))

@@ -1,0 +1,39 @@
+"""Checks the layout's import rule: the client and the server share only the contract."""
+
+import ast
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+COMMON = {"google", "grpc", "numpy", "teletensor_protocol", *sys.stdlib_module_names}
+ALLOWED = {
+    "protos": COMMON,
+    "client": COMMON | {"teletensor"},
+    "server": COMMON | {"teletensor_server", "grpc_health", "grpc_reflection"},
+}
+# Nothing that a client sends may become code.
+BANNED = {"ctypes", "marshal", "pickle", "shelve"}
+
+
+def imports(path: Path) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.lineno, node.module
+
+
+def main() -> None:
+    root = Path(__file__).parent.parent
+    faults = [
+        f"{path.relative_to(root)}:{line}: {folder}/ may not import {module}"
+        for folder, allowed in ALLOWED.items()
+        for path in sorted((root / folder).rglob("*.py"))
+        for line, module in imports(path)
+        if module.partition(".")[0] not in allowed - BANNED
+    ]
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+import gc
+import os
+
+import pytest
+
+import teletensor as tt
+from support import Server
+
+for variable in ("TELETENSOR_ADDRESS", "TELETENSOR_TOKEN"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server("--memory-limit", "12GiB") as running:
+        yield running
+
+
+@pytest.fixture
+def ctx(server):
+    """A context of the test's own, which is also the default."""
+    with tt.connect(server.url, new=True) as context:
+        yield context
+
+
+@pytest.fixture
+def live(ctx):
+    """The server's count of tensors and bytes, once this process has collected its garbage."""
+
+    def count():
+        gc.collect()
+        stats = ctx.stats()
+        return stats.live_tensors, stats.live_bytes
+
+    return count
+
+
+@pytest.fixture
+def failing(ctx):
+    """Makes an integer array whose kernel fails on the server."""
+    return lambda n=3: tt.asarray([2] * n) ** tt.asarray([-1] * n)

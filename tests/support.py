@@ -1,0 +1,157 @@
+"""Real servers, a relay that can be cut, and comparisons with NumPy."""
+
+import contextlib
+import os
+import socket
+import struct
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import urllib.parse
+from pathlib import Path
+
+import numpy as np
+
+import teletensor as tt
+
+DTYPES = [
+    np.dtype(name)
+    for name in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
+]
+# CI sets this to run an old client against a new server.
+COMMAND = os.environ.get("TELETENSOR_TEST_SERVER") or str(
+    Path(sys.executable).with_name("teletensor")
+)
+# Otherwise the oracle and the server can be different versions of NumPy, which round differently.
+SAME_NUMPY = "TELETENSOR_TEST_SERVER" not in os.environ
+
+
+class Server:
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
+        self.process = subprocess.Popen(
+            [COMMAND, "serve", "--listen", listen, *flags],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            env={**os.environ, **(env or {})},
+        )
+        self.url = self.process.stdout.readline().strip()
+        parts = urllib.parse.urlsplit(self.url)
+        self.address, self.port = parts.netloc, parts.port
+        self.token = parts.query.removeprefix("token=")
+        self.metadata = [("authorization", f"Bearer {self.token}")]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self.process.stdout.close()
+
+
+class Relay:
+    """Forwards loopback TCP to a port, and resets its connections on request."""
+
+    def __init__(self, port):
+        self._target = port
+        self._ends = []
+        self.cut_after_bytes = None
+        self.carried = 0
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", self._target))
+                self._ends += [near, far]
+                for route in ((near, far), (far, near)):
+                    route[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._carry, args=route, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 16):
+                self.carried += len(data)
+                if self.cut_after_bytes is not None and self.carried > self.cut_after_bytes:
+                    self.cut_after_bytes = None
+                    self.cut()
+                sink.sendall(data)
+
+    def cut(self):
+        ends, self._ends = self._ends, []
+        for end in ends:
+            with contextlib.suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                end.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+
+
+def run_python(code, *arguments, env=None, timeout=60, **options):
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *arguments],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **(env or {})},
+        check=False,
+        **options,
+    )
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def axis_order(shape, strides):
+    """The axes that matter to memory order, from slowest to fastest."""
+    axes = [axis for axis, n in enumerate(shape) if n > 1 and 0 not in shape]
+    return sorted(axes, key=lambda axis: -abs(strides[axis]))
+
+
+def assert_equal_arrays(actual, expected):
+    expected = np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind not in "fc":
+        np.testing.assert_array_equal(actual, expected)
+    elif SAME_NUMPY:
+        np.testing.assert_array_equal(actual, expected)
+        zeros = expected.real == 0
+        np.testing.assert_array_equal(
+            np.signbit(actual.real[zeros]), np.signbit(expected.real[zeros])
+        )
+    else:
+        tolerance = 8 * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_matches(handle, expected):
+    """The handle's own account of itself, and its value, are NumPy's."""
+    expected = np.asarray(expected)
+    assert isinstance(handle, tt.TensorHandle)
+    assert (handle.dtype, handle.shape) == (expected.dtype, expected.shape)
+    assert_equal_arrays(handle.resolve(), expected)
+
+
+def builtin_type(error):
+    return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")

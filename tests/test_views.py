@@ -1,0 +1,166 @@
+"""Promise 7: a handle behaves like an ndarray."""
+
+import copy
+import math
+import random
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import Server, assert_equal_arrays, assert_matches
+
+pytestmark = pytest.mark.usefixtures("ctx")
+
+
+def random_index(rng, shape):
+    def term(n):
+        if n and rng.random() < 0.25:
+            return rng.randrange(-n, n)
+        start, stop = (rng.choice([None, None, None, rng.randint(-n - 1, n + 1)]) for _ in "ab")
+        return slice(start, stop, rng.choice([None, None, 2, -1, -2]))
+
+    cut = rng.randint(0, len(shape))
+    index = [term(n) for n in shape[:cut]]
+    if rng.random() < 0.3:
+        index += [..., *map(term, shape[rng.randint(cut, len(shape)) :])]
+    if rng.random() < 0.2:
+        index.insert(rng.randint(0, len(index)), None)
+    return tuple(index)
+
+
+def random_shape(rng, size):
+    shape = []
+    for _ in range(rng.randint(0, 3)):
+        shape.append(rng.choice([n for n in range(1, size + 1) if size % n == 0] or [1]))
+        size //= shape[-1]
+    return (*shape, size)
+
+
+def random_step(rng, a):
+    """A function of (xp, x, y) that does the same to arrays and to handles."""
+    index, other = random_index(rng, a.shape), random_index(rng, a.shape)
+    axes, shape = rng.sample(range(a.ndim), a.ndim), random_shape(rng, math.prod(a.shape))
+    number, order = rng.randint(1, 9), rng.choice("CF")
+
+    def assign(xp, x, y):
+        x[index] = x[other] if number % 2 else y[other]
+
+    def assign_number(xp, x, y):
+        x[index] = number
+
+    def add_to_part(xp, x, y):
+        x[index] += number
+
+    def add_overlapping(xp, x, y):
+        x += xp.flip(x) if number % 2 else y
+
+    return rng.choice(
+        [
+            lambda xp, x, y: x[index],
+            lambda xp, x, y: x[index],
+            lambda xp, x, y: x.transpose(axes),
+            lambda xp, x, y: x.reshape(shape, order=order),
+            lambda xp, x, y: x.reshape(shape),
+            lambda xp, x, y: x.ravel(order),
+            lambda xp, x, y: x.squeeze(),
+            lambda xp, x, y: x.copy(order),
+            lambda xp, x, y: x * 2 - y,
+            lambda xp, x, y: -x,
+            lambda xp, x, y: x.sum(axis=axes[0]) if axes else x,
+            lambda xp, x, y: xp.concat([x, y])[: len(x)],
+            lambda xp, x, y: xp.broadcast_to(x, (2, *x.shape))[1],
+            *(assign, assign_number, add_to_part, add_overlapping),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_programs_of_views_and_updates(seed, live):
+    rng = random.Random(seed)
+    start = np.arange(48).reshape(random_shape(rng, 48)).copy(rng.choice("CF"))
+    arrays, handles = [start], [tt.asarray(start)]
+    for _ in range(80):
+        i, j = (rng.randrange(len(arrays)) for _ in "ij")
+        step = random_step(rng, arrays[i])
+        try:
+            result = step(np, arrays[i], arrays[j])
+        except (ValueError, IndexError, TypeError, DeprecationWarning):
+            continue
+        handle = step(tt, handles[i], handles[j])
+        if isinstance(result, np.ndarray) and result.size:
+            arrays.append(result)
+            handles.append(handle)
+        if len(arrays) > 8:
+            gone = rng.randrange(len(arrays))
+            del arrays[gone], handles[gone]
+    for value, array in zip(tt.resolve(*handles), arrays, strict=True):
+        assert_equal_arrays(value, array)
+    del handles, handle
+    assert live() == (0, 0)
+
+
+def test_an_element_is_a_copy_that_acts_as_numpys_scalar():
+    x = tt.arange(4)
+    element = alias = x[1]
+    element += 0.5
+    x[2] += 1.5
+    x[1] = 9
+    assert_matches(element, 1.5)
+    assert_matches(alias, 1)
+    assert_matches(x, [0, 9, 3, 3])
+
+
+def test_a_result_keeps_the_value_that_its_input_had():
+    x = tt.zeros(3)
+    earlier = [x + 1, x.copy(), copy.deepcopy(x), tt.asarray(x, copy=True), x.astype(x.dtype)]
+    x += 5
+    assert [y.resolve()[0] for y in earlier] == [1, 0, 0, 0, 0]
+
+
+def test_results_that_share_a_buffer_on_the_server_stay_apart(ctx):
+    x = tt.arange(6.0)
+    [same], [folded] = ctx.execute("identity", x), ctx.execute("reshape", x, shape=(2, 3))
+    x[0] = 7
+    same[1] = 8
+    folded[0, 2] = 9
+    assert [y.ravel()[:3].tolist() for y in (x, same, folded)] == [[7, 1, 2], [0, 8, 2], [0, 1, 9]]
+
+
+def test_a_dropped_input_is_not_reused_while_a_view_of_it_lives(ctx):
+    for _ in range(3):  # the later passes take the server's shortcut
+        x = tt.arange(4.0) + 0
+        [view] = ctx.execute("permute_dims", x)
+        x = x + 1
+        assert (x.tolist(), view.tolist()) == ([1, 2, 3, 4], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("make", [lambda x: tt.broadcast_to(x, (2, 3))[0], tt.real, tt.imag])
+def test_read_only_handles_refuse_writes(make):
+    with pytest.raises(ValueError, match="read-only"):
+        make(tt.ones(3, tt.complex64))[0] = 1
+
+
+def test_updates_need_no_second_copy_of_the_array():
+    """The server has room for the array once, so any copy of it would fail."""
+    with Server("--memory-limit", "12MB") as small, tt.connect(small.url, new=True) as ctx:
+        x, expected = tt.zeros((1000, 1000)), np.zeros((1000, 1000))
+        for a in (x, expected):
+            row = a[3]
+            for i in range(1, 900):
+                a[i, i] = i
+                a[i] += a[i - 1]
+                a[:, 0] = a[i]
+            a *= 0.5
+            row += 1
+        ctx.sync()
+        assert_matches(x, expected)
+
+
+def test_dropping_the_last_handle_frees_the_memory(live):
+    x = tt.zeros(1000)
+    view = x[:10]
+    del x
+    assert live() == (1, 8000)
+    del view
+    assert live() == (0, 0)

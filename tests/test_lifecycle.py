@@ -130,7 +130,8 @@ def test_interrupts_at_random_moments_leave_the_context_sound(server):
             except KeyboardInterrupt:
                 pass
             before = x.resolve()
-            assert ((x * 2.0).resolve() == before * 2).all() and before[0] == before[1] == int(before[0])
+            assert ((x * 2.0).resolve() == before * 2).all()
+            assert before[0] == before[1] == int(before[0])
         print("sound")
         """,
         server.url,

@@ -88,7 +88,9 @@ SAMPLES = {
     "broadcast_to": execute(
         "broadcast_to", lambda a: [np.broadcast_to(a, (2, 2, 3, 4))], shape=(2, 2, 3, 4)
     ),
-    "getitem": execute("getitem", lambda a: [a[1, ..., None, ::-2]], index=["1", "...", "None", "::-2"]),
+    "getitem": execute(
+        "getitem", lambda a: [a[1, ..., None, ::-2]], index=["1", "...", "None", "::-2"]
+    ),
     "unstack": execute("unstack", lambda a: list(np.moveaxis(a, 1, 0)), axis=1),
     "identity": execute("identity", lambda a: [a]),
     "identity_n": execute("identity_n", lambda a: [a]),
@@ -98,7 +100,8 @@ SAMPLES = {
     "arange": lambda xp, a, b: (xp.arange(5), xp.arange(1, 2, 0.1), xp.arange(9, 2, -3),
                                 xp.arange(3, 1), xp.arange(2, dtype=a.dtype)),
     "linspace": lambda xp, a, b: (xp.linspace(0, 1, 7), xp.linspace(1, 2j, 3, endpoint=False),
-                                  xp.linspace(0, 9, 4, dtype=a.dtype), xp.linspace(np.float32(1), 2)),
+                                  xp.linspace(0, 9, 4, dtype=a.dtype),
+                                  xp.linspace(np.float32(1), 2)),
     "eye": lambda xp, a, b: (xp.eye(3), xp.eye(2, 4, k=1, dtype=a.dtype)),
 }  # fmt: skip
 TESTED_ELSEWHERE = {"assert", "call", "constant"}  # in test_operation.py and test_functions.py
@@ -154,12 +157,12 @@ def test_op_matches_numpy(name):
             )
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize(
+    "name", [name for name, f in SAMPLES.items() if not f.__qualname__.startswith("execute")]
+)
 def test_op_in_a_function_matches_numpy(name):
     a, b = (sample_array(np.random.default_rng(seed), np.dtype("i4"))[:2, :3] for seed in (0, 1))
     sample = SAMPLES[name]
-    if sample.__qualname__.startswith("execute"):
-        pytest.skip("it needs a context's handle")
     traced = tt.function(lambda a, b: flatten(sample(tt, a, b)))
     compare(lambda xp: sample(np, a, b) if xp is np else traced(a, b), check_order=False)
 

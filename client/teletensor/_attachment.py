@@ -1,8 +1,7 @@
 """This client's place in a server's context: the target that really runs ops."""
 
-import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from teletensor._numbering import Numbering
@@ -97,18 +96,19 @@ class Attachment:
             "tt.asarray(x.resolve(), device=y.device)"
         )
 
-    @contextlib.contextmanager
-    def updating(self, cell: Cell) -> Iterator[None]:
+    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
         with self._outbox.lock:
             self._outbox.batch()  # any wait for room, which gives up the lock, happens here
-            yield
+            cell.value = compute()
             self._outbox.add_frees()  # tells the server that it may reuse the old buffer
 
     def recover(self, cell: Cell) -> None:
-        with self.updating(cell):
+        def last_good() -> Value:
             value = self._new_value(cell.value.spec)
             self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
-            cell.value = value
+            return value
+
+        self.update(cell, last_good)
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
         outbox, ids, nbytes = self._outbox, [], 0

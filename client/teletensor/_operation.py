@@ -91,7 +91,7 @@ class Operation:
 
         A function is given by its name or its FunctionDef. A function call ignores attributes.
         """
-        if not self._is_function and (value is not None or name not in self._op.attributes):
+        if not self._is_function and value is not None:
             self._attrs.setdefault(name, self._op.convert(name, value, self._library.find))
 
     def execute(self) -> list[TensorHandle]:

@@ -1,7 +1,6 @@
 """What a handle is made of, and what an op can be handed to."""
 
-from collections.abc import MutableSequence, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, MutableSequence, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
@@ -70,5 +69,5 @@ class Target(Protocol):
     def adopt(self, cell: Cell) -> Value:
         """Stands in for a cell that has another owner, or raises."""
 
-    def updating(self, cell: Cell) -> AbstractContextManager[None]:
-        """Makes reading the cell, one op and rebinding the cell a single step."""
+    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
+        """Rebinds the cell to what `compute` makes of it with one op, in a single step."""

@@ -1,5 +1,6 @@
 """Views and updates. Making a view sends nothing: it is arithmetic on strides."""
 
+import functools
 import operator
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from teletensor import _dispatch
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Operand, Target, View
+from teletensor._values import Cell, Operand, Target, Value, View
 from teletensor_protocol import indexing, ops, shapes, specs
 from teletensor_protocol.errors import (
     InvalidIndexError,
@@ -19,7 +20,7 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import Op
+from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 
 _NEEDS_SHAPES = "its shape, or that of the array it was taken from, is not fully known"
@@ -40,8 +41,13 @@ def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
     """The view that a view op's rule describes."""
     if not x._spec.is_known:
         return snapshot_by(op, x, **attrs)
-    [spec] = op.infer([x._spec], op.bind(attrs))
+    spec = result_of(op, x._spec, op.bind(attrs))
     return view(x, spec.shape, spec.strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def result_of(op: Op, x: Spec, attrs: Attrs) -> Spec:
+    return op.infer([x], attrs)[0]
 
 
 def snapshot_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
@@ -106,8 +112,8 @@ def _is_array(term: Any) -> bool:
 
 
 def setitem(x: TensorHandle, key: Any, source: Any) -> None:
-    if x._spec.form == specs.NUMPY_SCALAR:
-        x._cell.value.spec = x._spec._replace(form=specs.ARRAY)  # the Array API allows this write
+    if x._spec.form == specs.NUMPY_SCALAR:  # NumPy's scalars refuse this; the Array API does not
+        x._view = View(0, x._spec._replace(form=specs.ARRAY))
     window, is_element = _select(x, key)
     _check_writable(window)
     target = _dispatch.find_target([x])
@@ -171,7 +177,9 @@ def _update(x: TensorHandle, target: Target, operands: list[Operand], combine: s
     cell = x._cell
     window = x._view or View(0, x._spec)
     attrs = (*_dispatch.window_attrs(cell.value.spec, window), ("combine", combine))
-    with target.updating(cell):
-        operands[:0] = cell.value, window.offset
-        [cell.value] = _dispatch.dispatch(target, ops.strided.strided_update, attrs, operands)
-        operands.clear()
+
+    def compute() -> Value:
+        inputs = cell.value, window.offset, operands.pop()
+        return _dispatch.dispatch(target, ops.strided.strided_update, attrs, inputs)[0]
+
+    target.update(cell, compute)

@@ -34,7 +34,7 @@ def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> Tenso
     spec = x._spec
     if not spec.is_known:
         return _views.snapshot_by(ops.reshape, x, shape=shape)
-    [result] = ops.reshape.infer([spec], ops.reshape.bind({"shape": shape}))
+    result = _views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))
     strides = None if copy else layout.reshaped_strides(spec.shape, spec.strides, result.shape)
     if strides is not None:
         return _views.view(x, result.shape, strides)

@@ -1,8 +1,7 @@
 """The target that records ops as a function's nodes."""
 
 import collections
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from teletensor._attachment import INLINE_BYTES, Attachment
 from teletensor._functions.definition import FunctionDef
@@ -82,12 +81,12 @@ class Graph:
             self.captures[cell] = self.add_parameter(cell.value.spec, "capture")
         return self.captures[cell]
 
-    def updating(self, cell: Cell) -> contextlib.nullcontext[None]:
+    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
         if cell.value.owner is not self:
             raise UnsupportedError(
                 "a function cannot update a handle that it captures: pass it as an argument"
             )
-        return contextlib.nullcontext()
+        cell.value = compute()
 
     def finish(self, results: Sequence[Value]) -> FunctionDef:
         self.check_usable()

@@ -11,8 +11,9 @@ from teletensor._wire.link import Link
 from teletensor._wire.outbox import PATIENCE_SECONDS, Batch
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import UnavailableError, quote
+from teletensor_protocol.errors import UnavailableError, quote, translating
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_protocol.v1.data_pb2 import Tensor
 
 _RETRY_SECONDS = 0.1
 
@@ -98,6 +99,11 @@ def download(link: Link, ids: Sequence[int], after: Batch) -> list[Array]:
     return [assembly.array() for assembly in assemblies]
 
 
+def _allocate(header: Tensor) -> chunks.Assembly:
+    with translating("resolve"):  # this machine may have less memory than the server
+        return chunks.Assembly(tensors.decode_header(header))
+
+
 def _assemble(
     link: Link, stream: Iterable[bytes], assemblies: list[chunks.Assembly]
 ) -> pb.Failure | None:
@@ -112,5 +118,5 @@ def _assemble(
         else:
             current += 1
             if current == len(assemblies):
-                assemblies.append(chunks.Assembly(tensors.decode_header(chunk.tensor)))
+                assemblies.append(_allocate(chunk.tensor))
     return None

@@ -63,41 +63,48 @@ class Op:
         self.probe = probe
         self._rule = rule
         parameters = inspect.signature(rule).parameters.values()
-        self.attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self._converters = {
+            p.name: None if p.annotation is Body else attributes.CONVERTERS[p.annotation]
+            for p in keywords
+        }
+        self._declared = [(p.name, p.default is p.empty) for p in keywords]
         self.inputs = inputs or [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.takes_list = not inputs and any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        kinds = [p.annotation for p in self.attributes.values()]
-        self.is_cacheable = not any(kind in attributes.UNKEYABLE for kind in kinds)
+        self.is_cacheable = not any(p.annotation in attributes.UNKEYABLE for p in keywords)
         CATALOGUE[name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
+    def _unknown(self, name: str) -> InvalidValueError:
+        known = ", ".join(self._converters) or "none"
+        return InvalidValueError(f"{self.name}: no attribute {quote(name)}; it has {known}")
+
     def convert(self, name: str, value: Any, lookup: Callable[[Any], Body] | None = None) -> Any:
         """Checks one attribute. `lookup` finds the functions that attributes name."""
-        if name not in self.attributes:
-            known = ", ".join(self.attributes) or "none"
-            raise InvalidValueError(f"{self.name}: no attribute {quote(name)}; it has {known}")
-        kind = self.attributes[name].annotation
+        if name not in self._converters:
+            raise self._unknown(name)
+        converter = self._converters[name] or lookup
+        assert converter, "a function attribute needs a lookup"
         try:
-            return lookup(value) if lookup and kind is Body else attributes.CONVERTERS[kind](value)
+            return converter(value)
         except Exception as error:
             raise translate(error, f"{self.name}: attribute {name}") from None
 
     def bind(self, given: Mapping[str, Any], lookup: Callable[[Any], Body] | None = None) -> Attrs:
         """Checks all attributes. None stands for the default."""
-        values = {
-            name: self.convert(name, value, lookup)
-            for name, value in given.items()
-            if value is not None or name not in self.attributes
-        }
-        for name, parameter in self.attributes.items():
-            if name not in values and parameter.default is parameter.empty:
+        for name in given:
+            if name not in self._converters:
+                raise self._unknown(name)
+        bound = []
+        for name, required in self._declared:
+            value = given.get(name)
+            if value is not None:
+                bound.append((name, self.convert(name, value, lookup)))
+            elif required:
                 raise InvalidValueError(f"{self.name}: attribute {name} is not set")
-        return tuple((name, values[name]) for name in self.attributes if name in values)
-
-    def with_defaults(self, attrs: Attrs) -> dict[str, Any]:
-        return {name: p.default for name, p in self.attributes.items()} | dict(attrs)
+        return tuple(bound)
 
     def infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         """The specs of the results, or NumPy's error."""

@@ -118,6 +118,7 @@ def isclose(
 ) -> list[Spec]:
     # NumPy's is `(abs(x1 - x2) <= limit(x2)) & isfinite(x2) | (x1 == x2)`, whose steps
     # decide the memory order between them.
+    x2 = x2 if x2.dtype.kind in "fc" else specs.compacted(x2)  # it is cast to floats first
     [both], [second] = _broadcast(np.equal, x1, x2), _broadcast(np.isfinite, x2)
     [near] = _broadcast(np.equal, both, second)
     [finite] = _broadcast(np.equal, near, second)

@@ -1,0 +1,37 @@
+"""The manual's examples run."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import run_python
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/handles.md", "docs/functions.md"])
+def test_python_examples(page):
+    code = blocks(page, "python")
+    assert "teletensor" in code
+    result = run_python(code)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_the_grpcurl_example(server):
+    output = subprocess.check_output(
+        ["sh", "-ec", blocks("docs/protocol.md", "sh")],
+        env={**os.environ, "ADDRESS": server.address, "TOKEN": server.token},
+        text=True,
+        timeout=60,
+    )
+    assert '"text": "[0.  2.5 5.  7.5]"' in output

@@ -238,20 +238,72 @@ def test_captures_are_passed_by_reference(ctx):
     assert_matches(*ctx.execute("inner", M), M @ (M + 1).T)
 
 
-def test_an_updated_argument_changes_for_the_caller():
-    @tt.function
-    def bump(x, y):
-        x[0] += y
-        return x
+def centre(x, y):
+    flat = x.ravel()
+    flat -= flat.mean()
+    return flat
 
-    x, local = tt.zeros((2, 2)), np.zeros(2)
-    assert bump(x.T, tt.ones(2)).shape == (2, 2)
-    assert bump(local, np.float64(3)) is local
-    assert (x.tolist(), local.tolist()) == ([[1, 0], [1, 0]], [3, 0])
-    with pytest.raises(NotImplementedError, match="shares its data"):
-        bump(x, x[1])
+
+def write_through_transpose(x, y):
+    x.T.reshape(-1)[0] = 99
+    return x
+
+
+def shift(x, y):
+    x[0] += y[-1]
+    return x + y
+
+
+def halve_total(x, y):
+    total = alias = x.sum()
+    total /= 2
+    return total, alias
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(centre, write_through_transpose, shift, halve_total),
+        lambda x, y: (x, y[::-1], x[0, 0]),
+        lambda x, y: x.reshape(-1),
+        lambda x, y: (z := x + 1, z.T[:1], z),
+    ],
+)
+@pytest.mark.parametrize(
+    "pick", [lambda a: a[1:], lambda a: a.T, lambda a: a[:, :2], lambda a: a[::-1]]
+)
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_views_and_updates_are_what_the_python_would_give(body, pick, is_shared):
+    def program(xp, run):
+        base = xp.arange(12.0).reshape(3, 4)
+        results = run(pick(base), pick(base) if is_shared else pick(base).copy())
+        results = list(results) if isinstance(results, tuple) else [results]
+        for x in results:
+            x += 100
+        return [base, *results]
+
+    for handle, array in zip(program(tt, tt.function(body)), program(np, body), strict=True):
+        assert_matches(handle, array)
+
+
+def test_a_scalar_argument_stays_immutable():
+    @tt.function
+    def halve(s):
+        s /= 2
+        return s
+
+    total = tt.arange(3).sum()
+    assert (float(halve(total)), float(halve(np.int64(5))), int(total)) == (1.5, 2.5, 3)
+
+
+def test_updates_that_cannot_reach_the_caller_are_refused():
+    x = tt.zeros(2)
     with pytest.raises(NotImplementedError, match="captures"):
         tt.function(lambda: x.fill(0))()
+    with pytest.raises(NotImplementedError, match="local array"):
+        tt.function(lambda a: a.fill(0))(np.ones(2))
+    with pytest.raises(NotImplementedError, match=r"numpy\.sort .* a function cannot use it"):
+        tt.function(np.sort)(x)
 
 
 def test_a_trace_that_raises_leaves_ops_eager():
@@ -263,7 +315,7 @@ def test_a_trace_that_raises_leaves_ops_eager():
 def test_dropping_a_function_removes_it_from_the_server(ctx):
     f = tt.function(lambda x: x + 1)
     assert_matches(f(M), M + 1)
-    [name] = [trace.registered.name for trace in f._traces.values()]
+    [name] = [trace.function.name for trace in f._traces.values()]
 
     def is_registered():
         try:

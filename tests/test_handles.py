@@ -183,7 +183,7 @@ def test_other_numpy_functions_fetch_only_small_inputs():
         assert np.median(tt.arange(5)) == 2
     with pytest.raises(NotImplementedError, match=r"numpy.median .* resolve\(\)"):
         np.median(tt.zeros(200_000))
-    with pytest.raises(ValueError, match="read-only"), pytest.warns(UserWarning, match="copyto"):
+    with pytest.raises(TypeError, match="cannot write"), pytest.warns(UserWarning, match="copyto"):
         np.copyto(tt.zeros(3), 1)
 
 

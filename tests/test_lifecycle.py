@@ -112,31 +112,49 @@ def test_a_producer_that_outruns_the_server_waits():
         assert result.result() == 100_000
 
 
-def test_interrupts_at_random_moments_leave_the_context_sound(server):
+@pytest.mark.parametrize(
+    "work", ["(x[: n % 3] * 0.5).resolve() if n % 2 else x * 0.25", "tt.asarray(big).resolve()"]
+)
+def test_interrupts_at_random_moments_leave_the_context_sound(server, work):
     result = run_python(
-        """
-        import signal, sys, teletensor as tt
-        tt.connect(sys.argv[1])
-        x = tt.zeros(2)
+        f"""
+        import gc, signal, sys, time, numpy as np, teletensor as tt
+        ctx = tt.connect(sys.argv[1])
+        x, big = tt.zeros(2), np.ones(200_000)
         x.resolve()
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        # Python swallows an interrupt that lands in another library's finalizer.
         sys.unraisablehook = lambda *_: signal.setitimer(signal.ITIMER_REAL, 1e-4)
-        for n in range(300):
+        for n in range(200):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 1e-4 + n * 7e-6)
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + n * 3e-5)
                 while True:
                     x += 1.0
-                    (x[:n % 3] * 0.5).resolve() if n % 2 else x * 0.25
-            except KeyboardInterrupt:
+                    {work}
+            except BaseException:
                 pass
             before = x.resolve()
             assert ((x * 2.0).resolve() == before * 2).all()
             assert before[0] == before[1] == int(before[0])
+        while gc.collect() or ctx.stats().live_tensors > 1:
+            time.sleep(0.05)
         print("sound")
         """,
         server.url,
     )
     assert result.stdout == "sound\n", result.stderr
+
+
+def test_closing_the_default_context_restores_the_one_before(ctx, server):
+    x = tt.ones(1)
+    tt.connect(server.url, new=True).close()
+    assert_matches(x + tt.ones(1), [2.0])
+
+
+def test_exit_handlers_can_read():
+    code = "import atexit, time, teletensor as tt\n"
+    code += "atexit.register(lambda: (time.sleep(0.3), print(x.resolve()))); x = tt.ones(2)"
+    assert run_python(code).stdout == "[1. 1.]\n"
 
 
 EMBEDDED = """

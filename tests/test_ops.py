@@ -95,6 +95,7 @@ SAMPLES = {
     "identity": execute("identity", lambda a: [a]),
     "identity_n": execute("identity_n", lambda a: [a]),
     "zeros": lambda xp, a, b: (xp.zeros((2, 3), a.dtype), xp.zeros(()), xp.zeros_like(a)),
+    "ones": lambda xp, a, b: (xp.ones((2, 3), a.dtype), xp.ones(())),
     "full": lambda xp, a, b: (xp.full(3, 2.5), xp.full((2, 4), a[0, 0]), xp.ones_like(a),
                               xp.full_like(a, 2.5), xp.ones((2, 0), a.dtype)),
     "arange": lambda xp, a, b: (xp.arange(5), xp.arange(1, 2, 0.1), xp.arange(9, 2, -3),
@@ -153,7 +154,9 @@ def test_op_matches_numpy(name):
             compare(
                 lambda xp, a=a, b=b, first=first, second=second: SAMPLES[name](
                     xp, first(xp, xp.asarray(a)), second(xp, xp.asarray(b))
-                )
+                ),
+                # The rule follows today's NumPy, whose rounding no longer forces row-major order.
+                check_order=name != "round" or np.__version__ >= "2.4",
             )
 
 
@@ -242,6 +245,8 @@ def test_operators_with_every_kind_of_scalar(name):
         (NotImplementedError, lambda x: x[[0, 1]]),
         (NotImplementedError, lambda x: x[x > 0]),
         (NotImplementedError, lambda x: x[True]),
+        (NotImplementedError, lambda x: x + np.ma.masked_equal([1, 2, 3], 2)),
+        (ValueError, lambda x: x.fill([1, 2, 3])),
     ],
 )
 def test_mistakes_raise_on_the_line_without_a_round_trip(ctx, error, wrong):
@@ -252,6 +257,16 @@ def test_mistakes_raise_on_the_line_without_a_round_trip(ctx, error, wrong):
     assert isinstance(caught.value, tt.Error)
     assert ctx.stats().round_trips == before
     assert_matches(x, np.ones((2, 3), np.uint8))
+
+
+def test_numpys_leniencies():
+    a = np.array([[1.0, np.nan]])
+    for compute in (
+        lambda x: (x == None, x != None, x == "a"),  # noqa: E711
+        lambda x: (x[0, 0].sum(0), x[0, 0].argmax(-1), round(x[0, 0] / 3, 2)),
+    ):
+        compare(lambda xp, compute=compute: compute(xp.asarray(a)))
+    assert round(tt.asarray(2.5)) == 2
 
 
 def test_floating_point_warnings_do_not_travel():

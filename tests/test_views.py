@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -84,7 +85,9 @@ def test_random_programs_of_views_and_updates(seed, live):
         i, j = (rng.randrange(len(arrays)) for _ in "ij")
         step = random_step(rng, arrays[i])
         try:
-            result = step(np, arrays[i], arrays[j])
+            with warnings.catch_warnings():  # what old versions deprecate, new ones refuse
+                warnings.simplefilter("error", DeprecationWarning)
+                result = step(np, arrays[i], arrays[j])
         except (ValueError, IndexError, TypeError, DeprecationWarning):
             continue
         handle = step(tt, handles[i], handles[j])
@@ -109,6 +112,29 @@ def test_an_element_is_a_copy_that_acts_as_numpys_scalar():
     assert_matches(element, 1.5)
     assert_matches(alias, 1)
     assert_matches(x, [0, 9, 3, 3])
+
+
+@pytest.mark.parametrize(
+    "same", [lambda s: s.copy(), lambda s: s.T, lambda s: s.reshape(()), np.squeeze]
+)
+def test_a_scalar_stays_one(same):
+    total = alias = same(tt.arange(3).sum())
+    total += 1
+    assert (int(total), int(alias)) == (4, 3)
+
+
+def test_parts_of_complex_numbers_follow_updates():
+    z = tt.asarray([[1 + 2j, 3 - 1j]])
+    real, imag = z.real, z.T.imag[::-1]
+    z += 1 + 1j
+    assert (real.tolist(), imag.tolist()) == ([[2, 4]], [[0], [3]])
+
+
+def test_shares_memory():
+    x = tt.arange(10)
+    pairs = [(x, x[2:]), (x[::2], x[1::2]), (x[:3], x[5:]), (x, x.copy())]
+    assert [np.shares_memory(*pair) for pair in pairs] == [True, False, False, False]
+    assert [np.may_share_memory(*pair) for pair in pairs] == [True, True, False, False]
 
 
 def test_a_result_keeps_the_value_that_its_input_had():

@@ -30,7 +30,7 @@ class Attachment:
         self._outbox = link.outbox
         self._numbering = Numbering(link.welcome.ops)
         self._next_id = 1
-        weakref.finalize(self, setattr, link, "is_abandoned", True)
+        weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def check_usable(self) -> None:
         self._outbox.raise_if_failed()
@@ -71,7 +71,7 @@ class Attachment:
                 batch.add_command(command)
             return value
         self._make_room()
-        transfers.upload(self.link, value.id, array, dtype)
+        transfers.upload(self.link, value.id, array, dtype, keep=value)
         with outbox.lock:
             outbox.batch().nbytes += spec.nbytes  # it holds credit until earlier work has run
         return value
@@ -120,7 +120,7 @@ class Attachment:
             batch.reads = ids if nbytes <= INLINE_BYTES else []
             outbox.send_now()
         if nbytes > INLINE_BYTES:
-            return transfers.download(self.link, ids, batch)
+            return transfers.download(self.link, ids, batch, keep=values)
         self.link.round_trips += 1
         reply = outbox.wait_for_reply(batch)
         if reply.HasField("read_failure"):

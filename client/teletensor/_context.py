@@ -56,7 +56,7 @@ class Context:
 
     def close(self) -> None:
         """Drops queued work and frees the context's arrays. Its handles raise from now on."""
-        _session.forget_default(self)
+        _session.forget(self)
         self._attachment.link.close()
 
     def create_operation(self, name: str) -> Operation:

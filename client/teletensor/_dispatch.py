@@ -1,5 +1,6 @@
 """The one point that every op passes, and the conversion of its inputs."""
 
+import collections
 import contextvars
 import functools
 from collections.abc import Iterable, Sequence
@@ -13,10 +14,12 @@ from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Operand, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import translating
+from teletensor_protocol.errors import UnsupportedError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
+
+_NESTING = (list, tuple, collections.deque)
 
 active_trace: contextvars.ContextVar[Target | None] = contextvars.ContextVar("trace", default=None)
 
@@ -37,7 +40,7 @@ def apply(op: Op, *inputs: Any, **attrs: Any) -> TensorHandle:
 def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
     """Runs any op. Its results are arrays of their own, even where the op makes views."""
     values = dispatch(target, op, attrs, to_operands(op, inputs, target))
-    if op.effect is not ops.Effect.NEW:
+    if op.effect not in (ops.Effect.NEW, ops.Effect.CALL):
         for value in values:
             value.spec = compacted(value.spec)
     return [TensorHandle(Cell(value)) for value in values]
@@ -87,9 +90,11 @@ def read(handle: TensorHandle, target: Target) -> Value:
         return value
     axes = None if view.offset else _transposition(value.spec, view.spec)
     if axes is not None:
-        return dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))[0]
-    attrs = window_attrs(value.spec, view)
-    return dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))[0]
+        [value] = dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))
+    else:
+        attrs = window_attrs(value.spec, view)
+        [value] = dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))
+    return value if view.part is None else dispatch(target, view.part, (), (value,))[0]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -113,6 +118,8 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
         if dtype is None or dtype == value.spec.dtype:
             return value
         return dispatch(target, ops.elementwise.astype, (("dtype", dtype),), [value])[0]
+    if isinstance(source, np.ndarray) and hasattr(source, "mask"):
+        raise UnsupportedError("masked arrays are not supported: pass x.filled(value)")
     # A numeric array is cast a chunk at a time, as it is sent.
     is_numeric = isinstance(source, np.ndarray) and source.dtype.kind in "biufc"
     array = np.asarray(source, None if is_numeric else dtype)
@@ -127,8 +134,8 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
 
 def handles_in(source: Any) -> list[TensorHandle]:
     """The handles in nested lists, which `np.asarray` would download."""
-    if not isinstance(source, list | tuple):
+    if not isinstance(source, _NESTING):
         return []
-    if not any(issubclass(kind, list | tuple | TensorHandle) for kind in set(map(type, source))):
+    if not any(issubclass(kind, (*_NESTING, TensorHandle)) for kind in set(map(type, source))):
         return []
     return [y for x in source for y in ([x] if type(x) is TensorHandle else handles_in(x))]

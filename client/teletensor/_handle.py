@@ -36,6 +36,14 @@ def _binary(op: Op) -> _Binary:
     return lambda x, other: _dispatch.apply(op, x, other) if _is_operand(other) else NotImplemented
 
 
+def _equality(op: Op) -> _Binary:
+    def compare(x: TensorHandle, other: Any) -> TensorHandle:
+        # No number equals None or a string, and none equals NaN.
+        return _binary(op)(x, math.nan if other is None or isinstance(other, str) else other)
+
+    return compare
+
+
 def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
     """An operator, its reflection and its in-place form."""
 
@@ -190,6 +198,13 @@ class TensorHandle:
     def __format__(self, format_spec: str) -> str:
         return str(self._convert(lambda a: format(a, format_spec))) if format_spec else repr(self)
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
+        return self._convert(lambda a: round(a.item())) if ndigits is None else self.round(ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
     def item(self) -> Any:
         return self._convert(np.ndarray.item, any_rank=True)
 
@@ -211,6 +226,8 @@ class TensorHandle:
         return map(self.__getitem__, range(len(self)))
 
     def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise InvalidValueError("fill: the value must be one number")
         self[...] = value
 
     @property
@@ -282,8 +299,8 @@ class TensorHandle:
     __lshift__, __rlshift__, __ilshift__ = _arithmetic(ufuncs.bitwise_left_shift)
     __rshift__, __rrshift__, __irshift__ = _arithmetic(ufuncs.bitwise_right_shift)
     _power, __rpow__, _power_in_place = _arithmetic(ufuncs.pow)
-    __eq__ = _binary(ufuncs.equal)  # type: ignore[assignment]
-    __ne__ = _binary(ufuncs.not_equal)  # type: ignore[assignment]
+    __eq__ = _equality(ufuncs.equal)  # type: ignore[assignment]
+    __ne__ = _equality(ufuncs.not_equal)  # type: ignore[assignment]
     __lt__ = _binary(ufuncs.less)
     __le__ = _binary(ufuncs.less_equal)
     __gt__ = _binary(ufuncs.greater)

@@ -2,15 +2,18 @@
 
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from teletensor import _dispatch, _reading
 from teletensor._array import creation, elementwise, linear_algebra, manipulation
+from teletensor._attachment import Attachment
 from teletensor._handle import TensorHandle
+from teletensor._values import View
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
@@ -26,6 +29,21 @@ def _concatenate(arrays: Any, axis: int | None = 0) -> TensorHandle:
     return manipulation.concat(arrays, axis=axis)
 
 
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    return elementwise.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _overlap(test: Callable[..., bool], a: Any, b: Any, max_work: int | None = None) -> bool:
+    """Asks NumPy about the same two windows on local memory, which it never reads."""
+    if not (isinstance(a, TensorHandle) and isinstance(b, TensorHandle) and a._cell is b._cell):
+        return False
+    memory = np.empty(math.prod(a._cell.value.spec.shape), np.uint8)
+    windows = (x._view or View(0, x._spec) for x in (a, b))
+    return test(
+        *(np.ndarray(w.spec.shape, "u1", memory, w.offset, w.spec.strides) for w in windows)
+    )
+
+
 def _result_type(*operands: Any) -> Any:
     return np.result_type(*(x.dtype if isinstance(x, TensorHandle) else x for x in operands))
 
@@ -34,7 +52,9 @@ def _result_type(*operands: Any) -> Any:
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a: a.size,
+    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.shares_memory: functools.partial(_overlap, np.shares_memory),
+    np.may_share_memory: functools.partial(_overlap, np.may_share_memory),
     np.result_type: _result_type,
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",
@@ -45,7 +65,7 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.copy: lambda a, order="K": a.copy(order),
     np.astype: elementwise.astype,
     np.where: elementwise.where,
-    np.clip: lambda a, a_min=None, a_max=None: elementwise.clip(a, a_min, a_max),
+    np.clip: _clip,
     np.round: elementwise.round,
     np.around: elementwise.round,
     np.real: elementwise.real,
@@ -132,23 +152,32 @@ def _run_locally(
 ) -> Any:
     handles: dict[int, TensorHandle] = {}
     _map_handles([args, kwargs], lambda x: handles.setdefault(id(x), x))
+    if any(not isinstance(x._cell.value.owner, Attachment) for x in handles.values()):
+        raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     size = sum(x.nbytes for x in handles.values())
     if size >= _MAX_LOCAL_BYTES or not handles:
         raise UnsupportedError(
             f"{name} does not run on the server, and its inputs take {size:,} bytes: "
             "call resolve() on them to run it here"
         )
-    _map_handles(kwargs.get("out"), functools.partial(_refuse_output, name))
+    _map_handles(kwargs.get("out"), lambda _: _refuse_output(name))
     warnings.warn(f"{name} does not run on the server, so its inputs were fetched", stacklevel=4)
     arrays = dict(zip(handles, _reading.resolve(*handles.values()), strict=True))
     for array in arrays.values():
         array.flags.writeable = False  # a write into the copy would be lost without a word
     args, kwargs = _map_handles([args, kwargs], lambda x: arrays[id(x)])
-    return function(*args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    except ValueError as error:
+        if "read-only" in str(error):
+            _refuse_output(name)
+        raise
 
 
-def _refuse_output(name: str, out: TensorHandle) -> None:
-    raise UnsupportedError(f"{name} does not run on the server, so cannot write into a handle")
+def _refuse_output(name: str) -> NoReturn:
+    raise UnsupportedError(
+        f"{name} does not run on the server, so cannot write into a handle"
+    ) from None
 
 
 def _map_handles(item: Any, replace: Callable[[TensorHandle], Any]) -> Any:

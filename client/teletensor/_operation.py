@@ -40,13 +40,15 @@ class Operation:
         if not isinstance(name, str):
             raise InvalidTypeError(f"an operation's name is a string, not {quote(name)}")
         device = devices.parse(device_name or "")
-        self._is_function = name not in ops.CATALOGUE
-        if self._is_function:
-            ops.resolve(name, {}, self._library.find)
-        self._op = ops.CATALOGUE.get(name, ops.control.call)
+        op, attrs = (
+            (ops.CATALOGUE[name], ())
+            if name in ops.CATALOGUE
+            else ops.resolve(name, {}, self._library.find)
+        )
+        self._op, self._is_function = op, name not in ops.CATALOGUE
         self._name, self._device = name, device
         self._inputs: list[Any] = []
-        self._attrs: dict[str, Any] = {}
+        self._attrs: dict[str, Any] = dict(attrs)
 
     def set_device_name(self, name: str | None) -> None:
         """Replaces the constraint on where the op runs. Only its syntax is checked here."""
@@ -59,7 +61,10 @@ class Operation:
         return found is not None and self._op.name in welcome.ops
 
     def add_input(self, x: Any) -> None:
-        """Adds a handle, a local array or a Python scalar, or one member of a list input."""
+        """Adds a handle, a local array (copied) or a scalar, or one member of a list input."""
+        self._add(x.copy("K") if isinstance(x, np.ndarray) else x)
+
+    def _add(self, x: Any) -> None:
         if _dispatch.handles_in(x):
             raise InvalidValueError(f"{self._name}: add_input takes one array, not a list of them")
         if len(self._inputs) == len(self._op.inputs) and not self._op.takes_list:
@@ -84,7 +89,7 @@ class Operation:
             if is_list and (self._expects_list() or _dispatch.handles_in(x)):
                 self.add_input_list(x)
             else:
-                self.add_input(x)
+                self._add(x)
 
     def set_attr(self, name: str, value: Any) -> None:
         """Checks and copies an attribute. The first value that is set stays until `reset()`.
@@ -96,7 +101,7 @@ class Operation:
 
     def execute(self) -> list[TensorHandle]:
         """Queues the op and returns its outputs, without waiting."""
-        op, attrs = ops.resolve(self._name, self._attrs, self._library.find)
+        op, attrs = self._op, self._op.bind(self._attrs, lambda function: function)
         device = devices.place(self._device, self._attachment.link.welcome.devices)
         inputs = self._inputs
         function = dict(attrs).get("function")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _lock = threading.RLock()
 _by_arguments: weakref.WeakValueDictionary[object, Context] = weakref.WeakValueDictionary()
 _default: Context | None = None
+_returned: weakref.WeakKeyDictionary[Context, None] = weakref.WeakKeyDictionary()  # latest last
 _FORKED = (
     "teletensor cannot be used in a process that was forked after it connected, because gRPC "
     'does not survive a fork: use multiprocessing\'s "spawn" or "forkserver" start method'
@@ -62,7 +63,8 @@ def connect(
             context = Context(Link(where, name or ""), name)
             if not new:
                 _by_arguments[where, name] = context
-        _default = context
+        _returned.pop(context, None)
+        _default, _returned[context] = context, None
         return context
 
 
@@ -70,10 +72,14 @@ def default_attachment() -> Attachment:
     return (_default or connect())._attachment
 
 
-def forget_default(context: Context) -> None:
+def forget(context: Context) -> None:
+    """If it was the default, the one before it takes over, so work does not move elsewhere."""
     global _default
-    if _default is context:
-        _default = None
+    with _lock:
+        _returned.pop(context, None)
+        if _default is context:
+            working = (x for x in reversed(list(_returned)) if x._attachment.link.is_up)
+            _default = next(working, None)
 
 
 @atexit.register

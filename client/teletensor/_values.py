@@ -1,6 +1,7 @@
 """What a handle is made of, and what an op can be handed to."""
 
 from collections.abc import Callable, MutableSequence, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
@@ -11,19 +12,15 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 class Value:
     """An immutable array that its owner holds under an id, until this is collected."""
 
-    __slots__ = ("id", "owner", "spec")
+    __slots__ = ("__del__", "id", "owner", "spec")
 
     def __init__(self, owner: "Target", value_id: int, spec: Spec) -> None:
         self.owner = owner
         self.id = value_id
         self.spec = spec
-
-    def __del__(self) -> None:
-        # This can run anywhere, so it takes no lock and makes no call.
-        try:  # noqa: SIM105 (a context manager would triple the cost)
-            self.owner.dropped.append(self.id)
-        except AttributeError:  # Ctrl-C came during __init__
-            pass
+        # The finalizer can run anywhere, so it only appends the free's record to a list. It is
+        # no Python function, because a Ctrl-C that lands in one of those is swallowed.
+        self.__del__ = partial(owner.dropped.append, -value_id)
 
 
 class Cell:
@@ -40,6 +37,7 @@ class View(NamedTuple):
 
     offset: int
     spec: Spec
+    part: Op | None = None  # `real` or `imag`, for a window on one half of complex elements
 
 
 Operand: TypeAlias = Value | Scalar

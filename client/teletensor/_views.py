@@ -11,6 +11,7 @@ from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Operand, Target, Value, View
 from teletensor_protocol import indexing, ops, shapes, specs
 from teletensor_protocol.errors import (
+    Error,
     InvalidIndexError,
     InvalidTypeError,
     InvalidValueError,
@@ -23,6 +24,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 
+_IS_PART = "it is one part of complex numbers; assign to the whole instead"
 _NEEDS_SHAPES = "its shape, or that of the array it was taken from, is not fully known"
 
 
@@ -32,9 +34,19 @@ def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> Tensor
     cell.value.owner.check_usable()
     if spec.form == specs.NUMPY_SCALAR:  # a scalar shares its data with nothing
         cell = Cell(cell.value)
-    window = View(offset + (x._view.offset if x._view else 0), Spec(shape, spec.dtype, strides))
+    start, _, part = x._view or (0, None, None)
+    window = View(start + offset, Spec(shape, spec.dtype, strides), part)
     is_whole = window.offset == 0 and window.spec == cell.value.spec
     return TensorHandle(cell, None if is_whole else window, x._read_only)
+
+
+def part_of(op: Op, x: TensorHandle) -> TensorHandle:
+    """The real or imaginary parts. They follow updates of x, but cannot be written."""
+    spec = x._spec
+    if spec.is_known and spec.dtype.kind == "c" and spec.form == specs.ARRAY:
+        halved = spec._replace(dtype=spec.stand_in().real.dtype)
+        return TensorHandle(x._cell, View(x._view.offset if x._view else 0, halved, op), _IS_PART)
+    return TensorHandle(_dispatch.apply(op, x)._cell, read_only=_IS_PART)
 
 
 def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
@@ -42,7 +54,12 @@ def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
     if not x._spec.is_known:
         return snapshot_by(op, x, **attrs)
     spec = result_of(op, x._spec, op.bind(attrs))
-    return view(x, spec.shape, spec.strides)
+    return x if is_scalar(x) and not spec.shape else view(x, spec.shape, spec.strides)
+
+
+def is_scalar(x: TensorHandle) -> bool:
+    """Whether NumPy would have an immutable scalar here."""
+    return x._spec.form == specs.NUMPY_SCALAR
 
 
 @functools.lru_cache(maxsize=1024)
@@ -65,6 +82,8 @@ def _read_term(term: Any) -> Term:
             start, stop, step = (
                 n if n is None else operator.index(n) for n in (term.start, term.stop, term.step)
             )
+        except Error:
+            raise
         except TypeError:
             raise InvalidTypeError("slice indices must be integers or None") from None
         if step == 0:
@@ -112,10 +131,10 @@ def _is_array(term: Any) -> bool:
 
 
 def setitem(x: TensorHandle, key: Any, source: Any) -> None:
-    if x._spec.form == specs.NUMPY_SCALAR:  # NumPy's scalars refuse this; the Array API does not
+    if is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
         x._view = View(0, x._spec._replace(form=specs.ARRAY))
     window, is_element = _select(x, key)
-    _check_writable(window)
+    check_writable(window)
     target = _dispatch.find_target([x])
     if not isinstance(source, TensorHandle):
         with translating("item assignment"):
@@ -147,9 +166,9 @@ def _assignable(source: Any, window: TensorHandle, is_element: bool, target: Tar
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     """`x += other` and its kin."""
-    if x._spec.form == specs.NUMPY_SCALAR:
+    if is_scalar(x):
         return _combine_scalar(op, x, other)
-    _check_writable(x)
+    check_writable(x)
     target = _dispatch.find_target([x])
     _update(x, target, _dispatch.to_operands(op, [other], target), op.name)
     return x
@@ -166,7 +185,7 @@ def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     return updated
 
 
-def _check_writable(x: TensorHandle) -> None:
+def check_writable(x: TensorHandle) -> None:
     reason = x._read_only or ("" if x._spec.is_known else _NEEDS_SHAPES)
     if reason:
         raise InvalidValueError(f"the assignment destination is read-only: {reason}")

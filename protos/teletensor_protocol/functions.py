@@ -42,7 +42,9 @@ class Node(NamedTuple):
 
 def check_version(definition: data_pb2.FunctionDef) -> None:
     if definition.version == 0:
-        raise InvalidValueError("the function has no format version: it is incomplete or cut short")
+        raise InvalidValueError(
+            f"the function is cut short, or was written without `version: {FORMAT_VERSION}`"
+        )
     if definition.version > FORMAT_VERSION:
         raise InvalidValueError(
             f"the function has format version {definition.version}, and this teletensor reads "

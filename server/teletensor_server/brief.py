@@ -1,6 +1,6 @@
 """Runs a batch on the event loop, if that is quicker than handing it to a worker.
 
-The two thread switches cost a small round trip about a quarter of its time. A brief batch
+The two thread switches cost a small round trip about a fifth of its time. A brief batch
 is a few known ufuncs, frees and reads, all of tiny arrays, so it cannot hold the loop up.
 """
 

@@ -85,11 +85,12 @@ class Interpreter:
                     entries[output] = value
                     del value
                     continue
-            self._table.check_free(range(output, output + numbered.output_count))
+            outputs = range(output, output + numbered.output_count)
+            self._table.check_free(outputs)
             operands = self._gather(numbered.sources, code[start:position], tables)
             # The frees that follow an op come first, so that it can have their buffers.
-            while code[position] < 0 and -code[position] in entries:
-                del entries[-code[position]]
+            while code[position] < 0 and -code[position] not in outputs:
+                entries.pop(-code[position], None)
                 position += 1
             self._run_op(numbered, output, operands, job, reply)
             del operands

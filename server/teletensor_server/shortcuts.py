@@ -1,7 +1,7 @@
 """Runs the commonest records of a batch in one call, with no lists built on the way.
 
 A shortcut serves a numbered op with one or two inputs and one output, for as long as its
-inputs keep their specs. On small arrays it halves the server's cost per op.
+inputs keep their specs. On small arrays the interpreter costs more than the kernel.
 """
 
 from collections.abc import Callable, Sequence

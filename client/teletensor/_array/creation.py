@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from teletensor import _dispatch, _views
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Target
-from teletensor_protocol import dtypes, ops, specs
+from teletensor_protocol import dtypes, ops
 from teletensor_protocol.errors import InvalidValueError, translating
 from teletensor_protocol.ops import Op
 
@@ -32,7 +32,7 @@ def asarray(
     wanted = None if dtype is None else dtypes.canonical(dtype)
     if isinstance(obj, TensorHandle):
         x = obj if device is None else obj.to_device(device)
-        if x._spec.form == specs.NUMPY_SCALAR:
+        if _views.is_scalar(x):
             x = _views.view(x, (), ())
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
             return x.copy("K") if copy else x
@@ -89,7 +89,7 @@ def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> TensorHandle:
     """An array of ones, float64 by default."""
-    return full(shape, 1.0, dtype, device=device)
+    return _create(ops.creation.ones, _dispatch.find_target((), device), shape=shape, dtype=dtype)
 
 
 def full(

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _views
 from teletensor._array.creation import Input, as_handle
 from teletensor._dispatch import apply, apply_on, find_target
 from teletensor._handle import TensorHandle
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import elementwise as ops
-
-_PART_OF_COMPLEX = "it is a copy of part of another array; assign to that array instead"
 
 
 def abs(x: Input, /) -> TensorHandle:
@@ -366,16 +365,16 @@ def round(x: Input, /, decimals: int = 0) -> TensorHandle:
 
 
 def real(x: Input, /) -> TensorHandle:
-    """The real parts: x itself, or a read-only copy if x is complex."""
+    """The real parts: x itself, or a read-only view if x is complex."""
     x = as_handle(x)
     if x._spec.dtype is not None and x.dtype.kind != "c":
         return x
-    return TensorHandle(apply(ops.real, x)._cell, read_only=_PART_OF_COMPLEX)
+    return _views.part_of(ops.real, x)
 
 
 def imag(x: Input, /) -> TensorHandle:
-    """The imaginary parts, as a read-only copy."""
-    return TensorHandle(apply(ops.imag, x)._cell, read_only=_PART_OF_COMPLEX)
+    """The imaginary parts, as a read-only view."""
+    return _views.part_of(ops.imag, as_handle(x))
 
 
 def astype(x: Input, dtype: DTypeLike, /, *, copy: bool = True) -> TensorHandle:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from teletensor import _views
-from teletensor._array.creation import Input, ShapeLike, as_handle
+from teletensor._array.creation import Input, ShapeLike, as_handle, asarray
 from teletensor._dispatch import apply
 from teletensor._handle import TensorHandle
 from teletensor_protocol import layout, shapes
@@ -23,7 +23,7 @@ def is_column_major(order: str) -> bool:
 
 
 def copy(x: TensorHandle, order: str) -> TensorHandle:
-    if order == "K" or x._spec.shape is None:
+    if order == "K" or not x._spec.shape:
         return apply(ops.copy, x)
     return apply(ops.copy, x, order=range(x.ndim)[:: -1 if is_column_major(order) else 1])
 
@@ -35,6 +35,8 @@ def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> Tenso
     if not spec.is_known:
         return _views.snapshot_by(ops.reshape, x, shape=shape)
     result = _views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))
+    if _views.is_scalar(x) and not result.shape:
+        return x
     strides = None if copy else layout.reshaped_strides(spec.shape, spec.strides, result.shape)
     if strides is not None:
         return _views.view(x, result.shape, strides)
@@ -104,7 +106,9 @@ def squeeze(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
         gone = ones if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
         if not set(gone) <= set(ones):
             raise InvalidValueError(f"axis {axis} of shape {x.shape} does not have length 1")
-    return x[(*(0 if i in gone else _ALL for i in range(x.ndim)), ...)]
+    return (
+        x if _views.is_scalar(x) else x[(*(0 if i in gone else _ALL for i in range(x.ndim)), ...)]
+    )
 
 
 def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
@@ -117,9 +121,8 @@ def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
 
 def broadcast_to(x: Input, /, shape: ShapeLike) -> TensorHandle:
     """A read-only view that repeats x to fill `shape`."""
-    result = _views.view_by(ops.broadcast_to, as_handle(x), shape=shape)
-    result._read_only = "it is a broadcast view"
-    return result
+    result = _views.view_by(ops.broadcast_to, asarray(x), shape=shape)
+    return TensorHandle(result._cell, result._view, "it is a broadcast view")
 
 
 def concat(arrays: Iterable[Input], /, axis: int | None = 0) -> TensorHandle:

@@ -9,18 +9,23 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import statistical as ops
 
 
+def _lenient(x: Input, axis: Axes) -> Axes:
+    """Most of NumPy's reductions let a 0-d array have an axis 0 or -1."""
+    return None if type(axis) is int and axis in (0, -1) and getattr(x, "shape", 0) == () else axis
+
+
 def sum(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
     """The sum. Small integers are added as 64-bit ones."""
-    return apply(ops.sum, x, axis=axis, dtype=dtype, keepdims=keepdims)
+    return apply(ops.sum, x, axis=_lenient(x, axis), dtype=dtype, keepdims=keepdims)
 
 
 def prod(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
     """The product. Small integers are multiplied as 64-bit ones."""
-    return apply(ops.prod, x, axis=axis, dtype=dtype, keepdims=keepdims)
+    return apply(ops.prod, x, axis=_lenient(x, axis), dtype=dtype, keepdims=keepdims)
 
 
 def mean(
@@ -58,32 +63,32 @@ def std(
 
 def min(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The smallest element. NaN wins."""
-    return apply(ops.min, x, axis=axis, keepdims=keepdims)
+    return apply(ops.min, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def max(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The largest element. NaN wins."""
-    return apply(ops.max, x, axis=axis, keepdims=keepdims)
+    return apply(ops.max, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def all(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether every element is true."""
-    return apply(ops.all, x, axis=axis, keepdims=keepdims)
+    return apply(ops.all, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def any(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether some element is true."""
-    return apply(ops.any, x, axis=axis, keepdims=keepdims)
+    return apply(ops.any, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def argmin(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first smallest element."""
-    return apply(ops.argmin, x, axis=axis, keepdims=keepdims)
+    return apply(ops.argmin, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def argmax(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first largest element."""
-    return apply(ops.argmax, x, axis=axis, keepdims=keepdims)
+    return apply(ops.argmax, x, axis=_lenient(x, axis), keepdims=keepdims)
 
 
 def cumulative_sum(

@@ -29,6 +29,7 @@ class Graph:
         self._message = data_pb2.FunctionDef(name=name, version=functions.FORMAT_VERSION)
         self._refs: list[str] = []  # by a value's id
         self.is_open = True
+        self.has_updates = False
 
     def check_usable(self) -> None:
         if not self.is_open:
@@ -87,6 +88,7 @@ class Graph:
                 "a function cannot update a handle that it captures: pass it as an argument"
             )
         cell.value = compute()
+        self.has_updates = True
 
     def finish(self, results: Sequence[Value]) -> FunctionDef:
         self.check_usable()

@@ -53,13 +53,16 @@ class Link:
     def description(self) -> str:
         return "the embedded server" if self._server else f"the server at {self.address}"
 
+    @property
+    def is_up(self) -> bool:
+        return not (self.outbox.outage or self.outbox.error)
+
     def is_usable(self) -> bool:
         """During an outage, waits a moment to learn whether the same server is back."""
         deadline = time.monotonic() + _SETTLE_SECONDS
         while self.outbox.outage and not self.outbox.error and time.monotonic() < deadline:
             time.sleep(_RETRY_SECONDS / 2)
-        has_exited = self._server is not None and self._server.exit_status(0) is not None
-        return not (self.outbox.outage or self.outbox.error or has_exited)
+        return self.is_up and (self._server is None or self._server.exit_status(0) is None)
 
     def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
         if not self.outbox.fail(reason or StateError("the context is closed")):

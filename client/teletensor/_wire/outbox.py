@@ -99,9 +99,8 @@ class Outbox:
         batch = self._open
         if batch is None or batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES:
             batch = self._wait_for_batch()
-        dropped = self.dropped
-        while dropped:
-            batch.code.append(-dropped.pop())
+        if self.dropped:
+            self.add_frees()
         return batch
 
     def _wait_for_batch(self) -> Batch:
@@ -125,8 +124,10 @@ class Outbox:
 
     def add_frees(self) -> None:
         """Puts the frees right behind the last record, in the same batch."""
-        while self._open is not None and self.dropped:
-            self._open.code.append(-self.dropped.pop())
+        if self._open is not None:
+            frees = self.dropped[:]
+            self._open.code += frees
+            del self.dropped[: len(frees)]  # last, since a free that is sent twice does no harm
 
     def send_now(self) -> None:
         self._open = None

@@ -1,8 +1,12 @@
 """Moves large arrays beside the stream. A transfer that is cut goes on from its offset."""
 
+import functools
+import itertools
+import queue
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import grpc
 
@@ -18,22 +22,51 @@ from teletensor_protocol.v1.data_pb2 import Tensor
 _RETRY_SECONDS = 0.1
 
 
-class _Retries:
-    """Lets a transfer try again for as long as it makes progress."""
+T = TypeVar("T")
 
-    def __init__(self, link: Link) -> None:
+
+class _Transfer:
+    """Runs on a thread of its own: Ctrl-C inside gRPC can leave one of its locks taken."""
+
+    def __init__(self, link: Link, keep: object) -> None:
+        self.is_wanted = True
         self._link = link
+        self._keep = keep  # the server must not be told to free these before the thread ends
         self._progress = -1
         self._deadline = 0.0
 
+    def run(self, work: Callable[["_Transfer"], T]) -> T:
+        outcome: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+        def report() -> None:
+            try:
+                result: T | Exception = work(self)
+            except Exception as error:
+                result = error
+            self._keep = None
+            outcome.put(result)
+
+        try:
+            threading.Thread(target=report, name="teletensor-transfer", daemon=True).start()
+            result = outcome.get()
+        finally:
+            self.is_wanted = False
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def while_wanted(self, messages: Iterable[bytes]) -> Iterator[bytes]:
+        return itertools.takewhile(lambda _: self.is_wanted, messages)
+
     def survive(self, error: grpc.RpcError, progress: int) -> None:
+        """Returns if the transfer should try again, which it may while it makes progress."""
         link = self._link
         link.outbox.raise_if_failed()
         if refusal := handshake.verdict(error, link.address):
             raise refusal from None
         if progress > self._progress:
             self._progress, self._deadline = progress, time.monotonic() + PATIENCE_SECONDS
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > self._deadline or not self.is_wanted:
             raise UnavailableError(
                 f"lost the connection to {link.description} ({quote(error.details())})"
             ) from None
@@ -41,7 +74,16 @@ class _Retries:
         link.outbox.raise_if_failed()
 
 
-def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
+def upload(link: Link, tensor_id: int, array: Array, dtype: DType, keep: object) -> None:
+    _Transfer(link, keep).run(functools.partial(_upload, link, tensor_id, array, dtype))
+
+
+def download(link: Link, ids: Sequence[int], after: Batch, keep: object) -> list[Array]:
+    """The arrays as they are once the batch has run, in one round trip."""
+    return _Transfer(link, keep).run(functools.partial(_download, link, ids, after))
+
+
+def _upload(link: Link, tensor_id: int, array: Array, dtype: DType, transfer: _Transfer) -> None:
     call: Any = link.channel.stream_unary(f"{handshake.SERVICE}/Upload")
     tensor = tensors.encode_header(array, dtype)
 
@@ -51,7 +93,7 @@ def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
                 attachment=link.welcome.attachment, id=tensor_id, tensor=tensor, offset=offset
             )
             yield pb.Chunk(upload=header).SerializeToString()
-            for chunk in data:
+            for chunk in transfer.while_wanted(data):
                 link.bytes_sent += len(chunk)
                 yield chunk
 
@@ -59,7 +101,6 @@ def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
         answer = call(messages(), metadata=link.address.metadata)
         return pb.UploadResponse.FromString(answer).received
 
-    retries = _Retries(link)
     offset, was_cut = 0, False
     while True:
         try:
@@ -68,27 +109,25 @@ def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
             send(offset, chunks.split(array, dtype, offset))
             return
         except grpc.RpcError as error:
-            retries.survive(error, offset)
+            transfer.survive(error, offset)
             was_cut = True
 
 
-def download(link: Link, ids: Sequence[int], after: Batch) -> list[Array]:
-    """The arrays as they are once the batch has run, in one round trip."""
+def _download(link: Link, ids: Sequence[int], after: Batch, transfer: _Transfer) -> list[Array]:
     call: Any = link.channel.unary_stream(f"{handshake.SERVICE}/Download")
     request = pb.DownloadRequest(
         attachment=link.welcome.attachment, ids=ids, after_sequence=after.sequence
     )
     assemblies: list[chunks.Assembly] = []
-    retries = _Retries(link)
     while True:
         request.offset = sum(assembly.received for assembly in assemblies)
         link.round_trips += 1
         stream = call(request.SerializeToString(), metadata=link.address.metadata)
         try:
-            failure = _assemble(link, stream, assemblies)
+            failure = _assemble(link, transfer.while_wanted(stream), assemblies)
             break
         except grpc.RpcError as error:
-            retries.survive(error, sum(assembly.received for assembly in assemblies))
+            transfer.survive(error, sum(assembly.received for assembly in assemblies))
         finally:
             stream.cancel()
     if failure is not None:

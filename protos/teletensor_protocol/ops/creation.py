@@ -26,6 +26,11 @@ def zeros(*, shape: Ints, dtype: DType = dtypes.FLOAT64, order: Ints | None = No
     return _new(shape, dtype, order)
 
 
+@op()
+def ones(*, shape: Ints, dtype: DType = dtypes.FLOAT64) -> Spec:
+    return specs.dense(shape, dtype)
+
+
 @op(probe=lambda fill, dtype=None, **_: np.full((0,), fill, dtype))
 def full(
     fill_value: Spec, *, shape: Ints, dtype: DType | None = None, order: Ints | None = None

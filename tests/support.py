@@ -10,11 +10,14 @@ import textwrap
 import threading
 import time
 import urllib.parse
+import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import teletensor as tt
+from teletensor_protocol import shapes
 
 DTYPES = [
     np.dtype(name)
@@ -129,12 +132,12 @@ def axis_order(shape, strides):
     return sorted(axes, key=lambda axis: -abs(strides[axis]))
 
 
-def assert_equal_arrays(actual, expected):
+def assert_equal_arrays(actual, expected, exact=True):
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(actual, expected)
-    elif SAME_NUMPY:
+    elif SAME_NUMPY and exact:
         np.testing.assert_array_equal(actual, expected)
         zeros = expected.real == 0
         np.testing.assert_array_equal(
@@ -153,5 +156,53 @@ def assert_matches(handle, expected):
     assert_equal_arrays(handle.resolve(), expected)
 
 
-def builtin_type(error):
-    return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+def flatten(results):
+    if isinstance(results, tuple | list):
+        return [x for result in results for x in flatten(result)]
+    return [results]
+
+
+def public_type(error):
+    """Without NumPy's private subclasses."""
+    public = (np.linalg.LinAlgError,)
+    return next(k for k in type(error).__mro__ if k.__module__ == "builtins" or k in public)
+
+
+@contextlib.contextmanager
+def on_the_server():
+    """Makes a function that falls back to this process an error. NumPy's warnings are ignored."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", ".* does not run on the server")
+        yield
+
+
+def compare(compute, *, check_order=True, exact=True, note=""):
+    """`compute(xp)` gives the same on both sides: results, or the type of the error."""
+    with on_the_server():
+        try:
+            expected = flatten(compute(np))
+        except (TypeError, ValueError, ArithmeticError, IndexError) as error:
+            with pytest.raises(public_type(error)) as caught:
+                tt.resolve(*(x for x in flatten(compute(tt)) if isinstance(x, tt.TensorHandle)))
+            assert isinstance(caught.value, tt.Error), note
+            return
+        results = flatten(compute(tt))
+    for result, array in zip(results, expected, strict=True):
+        if not isinstance(array, np.ndarray | np.generic) and not isinstance(
+            result, tt.TensorHandle
+        ):
+            assert result == array, note
+            continue
+        assert isinstance(result, tt.TensorHandle), note
+        array, predicted = np.asarray(array), result._spec
+        try:
+            assert predicted.dtype is None or predicted.dtype == array.dtype, "dtype"
+            assert shapes.compatible(predicted.shape, array.shape), "shape"
+            assert_equal_arrays(result.resolve(), array, exact)
+            assert (result.dtype, result.shape) == (array.dtype, array.shape)
+            if check_order and predicted.is_known:
+                order = axis_order(predicted.shape, predicted.strides)
+                assert order == axis_order(array.shape, array.strides), "memory order"
+        except AssertionError as error:
+            raise AssertionError(f"{note}: {error}") from None

@@ -302,8 +302,8 @@ def test_updates_that_cannot_reach_the_caller_are_refused():
         tt.function(lambda: x.fill(0))()
     with pytest.raises(NotImplementedError, match="local array"):
         tt.function(lambda a: a.fill(0))(np.ones(2))
-    with pytest.raises(NotImplementedError, match=r"numpy\.sort .* a function cannot use it"):
-        tt.function(np.sort)(x)
+    with pytest.raises(NotImplementedError, match=r"array_repr .* a function cannot use it"):
+        tt.function(np.array_repr)(x)
 
 
 def test_a_trace_that_raises_leaves_ops_eager():

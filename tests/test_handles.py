@@ -178,15 +178,6 @@ def test_writing_into_a_local_array_is_asking():
     assert local.tolist() == [1, 2, 3]
 
 
-def test_other_numpy_functions_fetch_only_small_inputs():
-    with pytest.warns(UserWarning, match="numpy.median"):
-        assert np.median(tt.arange(5)) == 2
-    with pytest.raises(NotImplementedError, match=r"numpy.median .* resolve\(\)"):
-        np.median(tt.zeros(200_000))
-    with pytest.raises(TypeError, match="cannot write"), pytest.warns(UserWarning, match="copyto"):
-        np.copyto(tt.zeros(3), 1)
-
-
 def test_a_device_is_its_name_and_selects_its_context(ctx, server):
     x = tt.ones(2)
     assert (x.device, x.device_id, ctx.devices(), ctx.backend) == ("cpu:0", 0, ["cpu:0"], "numpy")

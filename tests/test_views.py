@@ -128,6 +128,9 @@ def test_parts_of_complex_numbers_follow_updates():
     real, imag = z.real, z.T.imag[::-1]
     z += 1 + 1j
     assert (real.tolist(), imag.tolist()) == ([[2, 4]], [[0], [3]])
+    imag[0] = 7
+    real *= 2
+    assert z.tolist() == [[4 + 3j, 8 + 7j]]
 
 
 def test_shares_memory():
@@ -161,10 +164,10 @@ def test_a_dropped_input_is_not_reused_while_a_view_of_it_lives(ctx):
         assert (x.tolist(), view.tolist()) == ([1, 2, 3, 4], [0, 1, 2, 3])
 
 
-@pytest.mark.parametrize("make", [lambda x: tt.broadcast_to(x, (2, 3))[0], tt.real, tt.imag])
+@pytest.mark.parametrize("make", [lambda x: tt.broadcast_to(x, (2, 3))[0], tt.imag])
 def test_read_only_handles_refuse_writes(make):
     with pytest.raises(ValueError, match="read-only"):
-        make(tt.ones(3, tt.complex64))[0] = 1
+        make(tt.ones(3))[0] = 1
 
 
 def test_updates_need_no_second_copy_of_the_array():

@@ -6,10 +6,13 @@
 array(14.)
 """
 
-# The handle comes first: it and the array functions are written in terms of each other.
-from teletensor._handle import TensorHandle
+# This comes first: the handle's methods and the array functions are written in terms of each other.
+from teletensor import _methods  # noqa: F401
 
 # isort: split
+import typing as _typing
+
+from teletensor import _numpy, fft, linalg, random
 from teletensor._array.constants import (
     bool,
     complex64,
@@ -37,6 +40,7 @@ from teletensor._array.creation import (
     empty,
     empty_like,
     eye,
+    from_dlpack,
     full,
     full_like,
     linspace,
@@ -44,6 +48,14 @@ from teletensor._array.creation import (
     ones_like,
     zeros,
     zeros_like,
+)
+from teletensor._array.data_types import (
+    __array_namespace_info__,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
 )
 from teletensor._array.elementwise import (
     abs,
@@ -118,8 +130,10 @@ from teletensor._array.elementwise import (
     trunc,
     where,
 )
-from teletensor._array.linear_algebra import matmul
+from teletensor._array.linear_algebra import matmul, tensordot, vecdot
 from teletensor._array.manipulation import (
+    broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     concat,
     expand_dims,
@@ -132,11 +146,21 @@ from teletensor._array.manipulation import (
     stack,
     unstack,
 )
+from teletensor._array.sorting import (
+    argsort,
+    sort,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from teletensor._array.statistical import (
     all,
     any,
     argmax,
     argmin,
+    count_nonzero,
+    cumulative_prod,
     cumulative_sum,
     max,
     mean,
@@ -150,6 +174,13 @@ from teletensor._context import Context
 from teletensor._functions.builder import FunctionBuilder
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.tracing import function
+from teletensor._handle import ARRAY_API_VERSIONS as _VERSIONS
+from teletensor._handle import TensorHandle
+from teletensor._numpy.creation import meshgrid
+from teletensor._numpy.joining import repeat, roll, tile, tril, triu
+from teletensor._numpy.selection import nonzero, take, take_along_axis
+from teletensor._numpy.signal import diff
+from teletensor._numpy.sorting import isin, searchsorted
 from teletensor._operation import Operation
 from teletensor._reading import resolve
 from teletensor._session import connect
@@ -163,6 +194,7 @@ __all__ = [
     "Operation",
     "TensorHandle",
     "TensorSpec",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -172,6 +204,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -186,7 +219,10 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "bool",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "complex64",
@@ -197,7 +233,10 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
+    "cumulative_prod",
     "cumulative_sum",
+    "diff",
     "divide",
     "divmod",
     "e",
@@ -208,18 +247,22 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
+    "finfo",
     "flip",
     "float16",
     "float32",
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "function",
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
     "imag",
     "inf",
     "int8",
@@ -227,11 +270,14 @@ __all__ = [
     "int32",
     "int64",
     "isclose",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -247,6 +293,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
@@ -255,6 +302,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -263,16 +311,22 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "random",
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "resolve",
+    "result_type",
+    "roll",
     "round",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -280,16 +334,38 @@ __all__ = [
     "std",
     "subtract",
     "sum",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
+    "tile",
+    "tril",
+    "triu",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",
 ]
+
+__array_api_version__ = _VERSIONS[-1]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """NumPy's other functions that run on the server, such as `tt.median` and `tt.einsum`."""
+    return _numpy.by_name(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_numpy.names()})

@@ -23,6 +23,8 @@ INLINE_BYTES = 1 << 20
 
 
 class Attachment:
+    has_data = True
+
     def __init__(self, link: Link, context: "Context") -> None:
         self.link = link
         self.context = context  # while a handle lives, `connect` must find its context again
@@ -83,6 +85,11 @@ class Attachment:
             self._outbox.send_now()
         self._outbox.wait_for_credit()
 
+    def settle(self, value: Value) -> None:
+        if not value.spec.is_known:
+            [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
+            value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
+
     def adopt(self, cell: Cell) -> Value:
         owner = cell.value.owner
         if not isinstance(owner, Attachment):
@@ -108,19 +115,25 @@ class Attachment:
             self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
             return value
 
+        for reader in cell.readers or ():
+            reader.forget(None)
         self.update(cell, last_good)
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
         outbox, ids, nbytes = self._outbox, [], 0
         for value in values:
             ids.append(value.id)
-            nbytes += value.spec.nbytes
+            nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
         with outbox.lock:
             batch = outbox.batch()
             batch.reads = ids if nbytes <= INLINE_BYTES else []
             outbox.send_now()
         if nbytes > INLINE_BYTES:
-            return transfers.download(self.link, ids, batch, keep=values)
+            arrays = transfers.download(self.link, ids, batch, keep=values)
+            for value, array in zip(values, arrays, strict=True):
+                if not value.spec.is_known:
+                    value.spec = tensors.spec_of(array, array.dtype)._replace(form=value.spec.form)
+            return arrays
         self.link.round_trips += 1
         reply = outbox.wait_for_reply(batch)
         if reply.HasField("read_failure"):

@@ -3,7 +3,7 @@
 import collections
 import contextvars
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from teletensor import _session
 from teletensor._device import Device, check_exists
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Operand, Target, Value, View
+from teletensor._values import Cell, Operand, Pending, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import UnsupportedError, translating
@@ -29,12 +29,20 @@ def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) 
     return target.submit(op, attrs, operands)
 
 
-def apply(op: Op, *inputs: Any, **attrs: Any) -> TensorHandle:
-    """Runs an op that has one output."""
+def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
+    """Runs an op that has one output. The keywords are its attributes and optional inputs."""
+    if keywords and op.optional_inputs:
+        inputs = op.line_up(inputs, keywords)
     target = find_target(inputs)
-    bound = op.bind(attrs) if attrs else ()
-    [value] = dispatch(target, op, bound, to_operands(op, inputs, target))
+    attrs = op.bind(keywords) if keywords else ()
+    [value] = dispatch(target, op, attrs, to_operands(op, inputs, target))
     return TensorHandle(Cell(value))
+
+
+def apply_all(op: Op, /, *inputs: Any, **keywords: Any) -> list[TensorHandle]:
+    """The same for an op with any number of outputs."""
+    inputs = op.line_up(inputs, keywords)
+    return apply_on(find_target(inputs), op, op.bind(keywords), inputs)
 
 
 def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
@@ -46,7 +54,7 @@ def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> lis
     return [TensorHandle(Cell(value)) for value in values]
 
 
-def find_target(inputs: Iterable[Any], device: str | None = None) -> Target:
+def find_target(inputs: Sequence[Any], device: str | None = None) -> Target:
     """The active trace; else the device's context, the first handle's, or the default one."""
     target = active_trace.get()
     if target is None and isinstance(device, Device):
@@ -57,7 +65,8 @@ def find_target(inputs: Iterable[Any], device: str | None = None) -> Target:
                 target = x._cell.value.owner
                 break
         else:
-            target = _session.default_attachment()
+            nested = (y._cell.value.owner for x in inputs for y in handles_in(x))
+            target = next(nested, None) or _session.default_attachment()
     if device is not None:
         check_exists(device, target)
     return target
@@ -76,10 +85,6 @@ def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
     return operands
 
 
-def to_value(x: Any, target: Target, dtype: DType | None = None) -> Value:
-    return read(x, target) if type(x) is TensorHandle else upload(x, target, dtype)
-
-
 def read(handle: TensorHandle, target: Target) -> Value:
     """The handle's present value. For a view that takes an op."""
     value = handle._cell.value
@@ -88,6 +93,8 @@ def read(handle: TensorHandle, target: Target) -> Value:
     view = handle._view
     if view is None:
         return value
+    if isinstance(view, Pending):
+        return dispatch(target, view.op, view.attrs, to_operands(view.op, view.inputs, target))[0]
     axes = None if view.offset else _transposition(value.spec, view.spec)
     if axes is not None:
         [value] = dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))
@@ -112,10 +119,12 @@ def window_attrs(base: Spec, view: View) -> Attrs:
 
 def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
     """Gives the target anything that `np.asarray` takes."""
+    if isinstance(source, TensorHandle):
+        return read(source, target)
     if handles_in(source):
-        rows = [to_value(x, target, dtype) for x in source]
+        rows = [upload(x, target, dtype) for x in source]
         [value] = dispatch(target, ops.manipulation.stack, (), rows)
-        if dtype is None or dtype == value.spec.dtype:
+        if dtype is None or (value.spec.is_known and dtype == value.spec.dtype):
             return value
         return dispatch(target, ops.elementwise.astype, (("dtype", dtype),), [value])[0]
     if isinstance(source, np.ndarray) and hasattr(source, "mask"):

@@ -72,4 +72,4 @@ def debug_string(x: TensorHandle) -> str:
         text = f"<{error}>"
     elif len(text) > _MAX_DEBUG_CHARACTERS:
         text = f"{text[:_MAX_DEBUG_CHARACTERS]} [...]"
-    return f'TensorHandle({text}, shape={x.shape}, dtype={x.dtype}, device="{x.device}")'
+    return repr(x).replace("(", f"({text}, ", 1)

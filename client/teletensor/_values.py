@@ -1,8 +1,9 @@
 """What a handle is made of, and what an op can be handed to."""
 
+import weakref
 from collections.abc import Callable, MutableSequence, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
@@ -23,13 +24,21 @@ class Value:
         self.__del__ = partial(owner.dropped.append, -value_id)
 
 
+class Reader(Protocol):
+    """Holds a local copy of some of a cell's elements."""
+
+    def forget(self, written: "View | None") -> None:
+        """That window, or with None anything, is about to change."""
+
+
 class Cell:
     """What views of the same data share. An update points it at a new value."""
 
-    __slots__ = ("value",)
+    __slots__ = ("readers", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
+        self.readers: weakref.WeakSet[Reader] | None = None
 
 
 class View(NamedTuple):
@@ -38,6 +47,17 @@ class View(NamedTuple):
     offset: int
     spec: Spec
     part: Op | None = None  # `real` or `imag`, for a window on one half of complex elements
+
+
+class Pending(NamedTuple):
+    """A view whose place in its cell depends on data. Reading it runs an op on its parent."""
+
+    spec: Spec
+    op: Op
+    attrs: Attrs
+    inputs: tuple[Any, ...]  # the parent handle, then the op's other inputs
+    locate: Callable[[], Any] | None  # waits, and gives the same view as a plain window
+    key: tuple[Any, ...] | None = None  # if the view is `parent[key]`
 
 
 Operand: TypeAlias = Value | Scalar
@@ -57,12 +77,18 @@ class Target(Protocol):
     @property
     def dropped(self) -> MutableSequence[int]: ...
 
+    @property
+    def has_data(self) -> bool: ...
+
     def check_usable(self) -> None: ...
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]: ...
 
     def put(self, array: Array, dtype: DType) -> Value:
         """Takes a snapshot of a local array."""
+
+    def settle(self, value: Value) -> None:
+        """Waits to learn a shape or dtype that depends on data, if there is any data."""
 
     def adopt(self, cell: Cell) -> Value:
         """Stands in for a cell that has another owner, or raises."""

@@ -12,6 +12,7 @@ from teletensor_protocol.errors import InvalidTypeError, quote
 from teletensor_protocol.layout import Ints
 
 Strings: TypeAlias = tuple[str, ...]
+NormOrder: TypeAlias = float | str
 
 
 def _expect(value: Any, kinds: type | tuple[type, ...], description: str) -> Any:
@@ -33,17 +34,21 @@ def as_ints(value: Any) -> Ints:
     return (as_int(value),)
 
 
+def _plain(value: Any) -> Any:
+    """A 0-d array, local or remote, as a Python number."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def _as_bool(value: Any) -> bool:
-    return bool(_expect(value, (int, np.bool_, np.integer), "a bool"))
+    return bool(_expect(_plain(value), int, "a bool"))
 
 
 def _as_float(value: Any) -> float:
-    return float(_expect(value, (int, float, np.integer, np.floating), "a float"))
+    return float(_expect(_plain(value), (int, float), "a float"))
 
 
 def _as_scalar(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return _expect(value, (int, float, complex), "a number")
+    return _expect(_plain(value), (int, float, complex), "a number")
 
 
 def _as_string(value: Any) -> str:
@@ -70,6 +75,7 @@ CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     Scalar: _as_scalar,
     str: _as_string,
     Strings: _as_strings,
+    NormOrder: lambda value: value if isinstance(value, str) else _as_float(value),
     Ints: as_ints,
     DType: dtypes.canonical,
     Array: _as_tensor,

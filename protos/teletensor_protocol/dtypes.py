@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol.errors import InvalidTypeError, quote
+from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, quote
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
@@ -48,7 +48,7 @@ def named(name: str) -> DType:
     return _BY_NAME[name]
 
 
-def _unsupported(name: str) -> InvalidTypeError:
-    return InvalidTypeError(
+def _unsupported(name: str) -> UnsupportedDTypeError:
+    return UnsupportedDTypeError(
         f"dtype {quote(name)} is not supported; use one of {', '.join(_BY_NAME)}"
     )

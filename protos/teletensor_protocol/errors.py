@@ -33,6 +33,20 @@ class InvalidTypeError(Error, TypeError):
     code = StatusCode.INVALID_ARGUMENT
 
 
+class UnsupportedDTypeError(InvalidTypeError):
+    """The dtype is one that NumPy has, and teletensor does not."""
+
+
+class LinearAlgebraError(Error, np.linalg.LinAlgError):
+    kind = "linear_algebra"
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class ExportError(Error, BufferError):
+    kind = "buffer"
+    code = StatusCode.INVALID_ARGUMENT
+
+
 class InvalidIndexError(Error, IndexError):
     kind = "index"
     code = StatusCode.INVALID_ARGUMENT
@@ -113,14 +127,17 @@ class AuthenticationError(Error, PermissionError):
 _BY_KIND = {error.kind: error for error in Error.__subclasses__()}
 _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: InvalidAxisError,
+    np.linalg.LinAlgError: LinearAlgebraError,
     ValueError: InvalidValueError,
     TypeError: InvalidTypeError,
     IndexError: InvalidIndexError,
     OverflowError: NumberOverflowError,
     ZeroDivisionError: DivisionByZeroError,
     MemoryError: OutOfMemoryError,
+    NotImplementedError: UnsupportedError,
+    RuntimeError: StateError,
 }
-_TRANSLATED: tuple[type[Exception], ...] = (Error, *_BY_BUILTIN)
+TRANSLATED: tuple[type[Exception], ...] = (Error, *_BY_BUILTIN)
 
 
 def of_kind(kind: str, message: str) -> Error:
@@ -143,7 +160,7 @@ def translating(subject: str) -> Iterator[None]:
     """Re-raises what the block raises, NumPy's errors included, as `Error`s about `subject`."""
     try:
         yield
-    except _TRANSLATED as error:
+    except TRANSLATED as error:
         raise translate(error, subject) from None
 
 

@@ -1,8 +1,9 @@
-"""NumPy's basic indexing: integers, slices, `None` and `...`."""
+"""NumPy's basic indexing (integers, slices, `None` and `...`), and indices as text."""
 
+import functools
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
@@ -10,6 +11,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.shapes import Dims
 
 Term: TypeAlias = int | slice | EllipsisType | None
+ARRAY_TERM = "@"
 
 
 def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims, Ints]:
@@ -53,10 +55,10 @@ def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims
     return offset, tuple(new_shape), tuple(new_strides)
 
 
-def to_text(index: Sequence[Term]) -> tuple[str, ...]:
+def to_text(index: Sequence[Any]) -> tuple[str, ...]:
     """Each term as it is written between brackets, which is how an attribute holds it."""
 
-    def spell(term: Term) -> str:
+    def spell(term: Any) -> str:
         if isinstance(term, slice):
             return ":".join("" if n is None else str(n) for n in (term.start, term.stop, term.step))
         return "..." if term is ... else str(term)
@@ -64,17 +66,27 @@ def to_text(index: Sequence[Term]) -> tuple[str, ...]:
     return tuple(map(spell, index))
 
 
-def from_text(terms: Sequence[str]) -> tuple[Term, ...]:
-    def read(text: str) -> Term:
-        if text in ("None", "..."):
-            return None if text == "None" else ...
-        try:
-            if ":" in text:
-                return slice(*(int(part) if part else None for part in text.split(":")))
-            return int(text)
-        except (ValueError, TypeError):
-            raise InvalidValueError(
-                f"{quote(text)} is not an integer, a slice, 'None' or '...'"
-            ) from None
+@functools.lru_cache(maxsize=1024)
+def _read(text: str) -> Term:
+    if text in ("None", "..."):
+        return None if text == "None" else ...
+    try:
+        if ":" in text:
+            return slice(*(int(part) if part else None for part in text.split(":")))
+        return int(text)
+    except (ValueError, TypeError):
+        raise InvalidValueError(
+            f"{quote(text)} is not an integer, a slice, 'None' or '...'"
+        ) from None
 
-    return tuple(map(read, terms))
+
+def from_text(terms: Sequence[str]) -> tuple[Term, ...]:
+    return tuple(map(_read, terms))
+
+
+def fill_in(terms: Sequence[str], arrays: Sequence[Any]) -> tuple[Any, ...]:
+    """As `from_text`, with the next of the arrays for each `ARRAY_TERM`."""
+    if terms.count(ARRAY_TERM) != len(arrays):
+        raise InvalidValueError(f"the index {quote(terms)} does not take {len(arrays)} inputs")
+    remaining = iter(arrays)
+    return tuple(next(remaining) if text == ARRAY_TERM else _read(text) for text in terms)

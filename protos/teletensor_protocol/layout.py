@@ -102,5 +102,11 @@ def reshaped_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints | None
     return tuple(reversed(new_strides))
 
 
+def reach(shape: Ints, strides: Ints) -> tuple[int, int]:
+    """The offsets of a window's lowest and highest elements, from its first."""
+    spans = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+
 def inverse(order: Sequence[int]) -> Ints:
     return tuple(sorted(range(len(order)), key=order.__getitem__))

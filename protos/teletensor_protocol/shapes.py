@@ -69,12 +69,19 @@ def broadcast(*shapes: Dims | None) -> Dims | None:
     return tuple(result) if len(ranked) == len(shapes) else None
 
 
-def check_broadcast_to(shape: Dims | None, target: Ints) -> None:
-    if shape is not None and (
-        len(shape) > len(target)
-        or not all(n in (None, 1, m) for n, m in zip(shape[::-1], target[::-1], strict=False))
-    ):
+def check_broadcast_to(shape: Dims | None, target: Dims | None) -> None:
+    if shape is None or target is None:
+        return
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    if len(shape) > len(target) or not all(n == 1 or agree(n, m) for n, m in pairs):
         raise InvalidValueError(f"could not broadcast from shape {shape} into shape {target}")
+
+
+def check_assignable(source: Dims | None, target: Dims | None) -> None:
+    """As broadcasting, except that leading axes of length 1 are dropped."""
+    while source and target is not None and len(source) > len(target) and source[0] in (1, None):
+        source = source[1:]
+    check_broadcast_to(source, target)
 
 
 def reshaped(shape: Dims | None, request: Ints) -> Dims:

@@ -18,14 +18,14 @@ PYTHON_SCALAR = "python scalar"
 
 
 class Spec(NamedTuple):
-    """Only inside a function's definition can the shape or dtype be unknown.
+    """The shape or dtype is unknown if it depends on data, or on a function's arguments.
 
-    The fields are typed loosely because outside one they never are.
+    The fields are typed loosely because mostly neither is.
     """
 
     shape: Any  # Dims, or None for an unknown rank
     dtype: Any  # DType, or None
-    strides: Any  # Ints, or None unless the whole shape is known
+    strides: Any  # Ints, or None unless the shape and dtype are known
     form: str = ARRAY
 
     @property
@@ -41,6 +41,10 @@ class Spec(NamedTuple):
     def is_known(self) -> bool:
         return self.strides is not None and self.dtype is not None
 
+    def of_any_dtype(self) -> "Spec":
+        # Without strides too, or it would equal a spec of float64: NumPy's dtype equals None.
+        return self._replace(dtype=None, strides=None)
+
     def stand_in(self, size: int = 0) -> Any:
         """Something cheap that NumPy promotes as it would the real operand."""
         ones = np.ones(1 if self.form == PYTHON_SCALAR else size, self.dtype)
@@ -55,7 +59,7 @@ def dense(shape: Dims | None, dtype: DType | None, order: Ints | None = None) ->
     """The spec of a new array, row-major unless `order` lists its axes otherwise."""
     if shape is not None:
         shapes.check(shape, 1 if dtype is None else dtype.itemsize)
-    whole = shapes.known(shape)
+    whole = None if dtype is None else shapes.known(shape)
     return Spec(shape, dtype, None if whole is None else layout.dense_strides(whole, order))
 
 

@@ -72,6 +72,10 @@ class Calls:
         for array in arrays:
             tensors.write(into.tensors.add(), array, array.dtype)
 
+    def describe(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
+        arrays = [self._table.read(tensor_id).array for tensor_id in request.ids]
+        return pb.ResolveResponse(tensors=[tensors.encode_header(x, x.dtype) for x in arrays])
+
     def summarize(self, request: pb.SummarizeRequest, job: Job) -> pb.Summary:
         try:
             value = self._table.read(request.id)

@@ -29,6 +29,7 @@ class Interpreter:
             "register_function": (calls.register_function, None),
             "remove_function": (calls.remove_function, None),
             "get_function": (calls.get_function, "function"),
+            "describe": (calls.describe, "described"),
             "sync": (calls.sync, None),
             "get_stats": (calls.get_stats, "stats"),
         }
@@ -128,6 +129,9 @@ class Interpreter:
         self, op: NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply
     ) -> None:
         """Fails the op's outputs: with the first failure among its inputs, if there is one."""
+        if op.falls_back and (good := [x for x in operands if isinstance(x, Value)]):
+            self._table.entries[output] = good[0]
+            return
         failure = next((x.failure for x in operands if isinstance(x, Failed)), None)
         if failure is None:
             failure = self._originate(error, output, reply)

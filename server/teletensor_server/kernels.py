@@ -1,4 +1,6 @@
-"""The NumPy back end. An op's kernel is NumPy's function of the same name, unless one is here."""
+"""The NumPy back end. An op's kernel is its reference, or else NumPy's function of the same name,
+unless one is here.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,10 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor_protocol import indexing, layout
+from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import FLOAT64, Array, DType, Scalar
 from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError, translating
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import CATALOGUE, Effect, Op
+from teletensor_protocol.ops import CATALOGUE, Effect, Op, elementwise
+from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_server.summary import summarize
 
 NAME = "numpy"
@@ -47,6 +51,11 @@ def _full(
     array = _allocate(np.empty, shape, np.result_type(fill) if dtype is None else dtype, order)
     np.copyto(array, fill, casting="unsafe")
     return array
+
+
+@_kernel
+def _full_like(x: Array, fill: Array | Scalar, *, dtype: DType | None = None) -> Array:
+    return np.full_like(x, fill, dtype)
 
 
 @_kernel
@@ -126,9 +135,8 @@ def _assert(condition: Array, *data: Array, message: str = "") -> list[Array]:
 @functools.lru_cache(maxsize=4096)
 def _reach(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int, Ints]:
     """How far a window extends before and after its offset, and its strides in bytes."""
-    spans = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
     steps = [stride * itemsize if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)]
-    return sum(s for s in spans if s < 0), sum(s for s in spans if s > 0), tuple(steps)
+    return *layout.reach(shape, strides), tuple(steps)
 
 
 @_kernel
@@ -145,27 +153,86 @@ def _strided_view(base: Array, offset: int, *, order: Ints, shape: Ints, strides
     return np.ndarray(shape, base.dtype, base.transpose(order), offset * size, steps)
 
 
+def _window(base: Array, offset: int, part: str = "", **window: Any) -> Array:
+    whole = _strided_view(base, offset, **window) if window else base
+    return whole.real if part == "real" else whole.imag if part else whole
+
+
+# The two updates write into `base`, but only once nothing can fail.
+
+
 @_kernel
 def _strided_update(
     base: Array, offset: int, operand: Array | Scalar, *, combine: str = "", **window: Any
 ) -> None:
-    """Writes into `base`, but only once nothing can fail."""
-    target = _strided_view(base, offset, **window)
+    target = _window(base, offset, **window)
     if not combine:
         target[...] = operand
         return
-    kernel = KERNELS[CATALOGUE[combine]]
+    combiner = COMBINERS[combine]
+    kernel = KERNELS[combiner]
+    inputs: tuple[Any, ...] = (target, operand)[: len(combiner.inputs)]
     # An integer power can meet a negative exponent halfway through.
-    if isinstance(kernel, np.ufunc) and kernel is not np.power:
-        kernel(target, operand, out=target)
+    if isinstance(kernel, np.ufunc) and (kernel is not np.power or target.dtype.kind in "fc"):
+        kernel(*inputs, out=target)
     else:
         with translating(combine):
-            target[...] = kernel(target, operand)
+            target[...] = kernel(*inputs)
+
+
+@_kernel
+def _scatter(
+    base: Array,
+    offset: int,
+    operand: Array | Scalar,
+    *indices: Any,
+    index: Strings,
+    combine: str = "",
+    **window: Any,
+) -> None:
+    """NumPy checks all the indices before it writes."""
+    target, key = _window(base, offset, **window), indexing.fill_in(index, indices)
+    if not combine:
+        target[key] = operand
+        return
+    ufunc = _UFUNCS[combine]
+    scratch = target.copy() if ufunc is np.power and target.dtype.kind in "biu" else target
+    ufunc.at(scratch, key, *[operand][: ufunc.nin - 1])
+    if scratch is not target:
+        target[...] = scratch
+
+
+def _owning(reference: Kernel) -> Kernel:
+    """NumPy can answer with a view of an input, which an update could then reach; or with a
+    small part of a large temporary, which would stay in memory without being counted.
+    """
+
+    def own(result: Any, inputs: Sequence[Any]) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        holder = result.base
+        if holder is None:
+            is_borrowed = any(result is x for x in inputs)
+        else:
+            is_borrowed = getattr(holder, "nbytes", None) != result.nbytes or any(
+                np.may_share_memory(result, x) for x in inputs if isinstance(x, np.ndarray)
+            )
+        return result.copy("K") if is_borrowed else result
+
+    def kernel(*arrays: Any, **keywords: Any) -> Any:
+        results, inputs = reference(*arrays, **keywords), (*arrays, *keywords.values())
+        if isinstance(results, tuple | list):
+            owned = [own(result, inputs) for result in results]
+            return owned[0] if len(owned) == 1 else owned
+        return own(results, inputs)
+
+    return kernel
 
 
 # Bound once from the catalogue, never from a name on the wire.
+_UFUNCS: dict[str, Any] = {op.name: ufunc for ufunc, op in elementwise.BY_UFUNC.items()}
 KERNELS: dict[Op, Kernel] = {
-    op: _DEVIATIONS.get(name) or getattr(np, name)
+    op: _DEVIATIONS.get(name) or (_owning(op.reference) if op.reference else getattr(np, name))
     for name, op in CATALOGUE.items()
     if op.effect not in (Effect.FORWARD, Effect.CALL)
 }

@@ -36,6 +36,7 @@ class NumberedOp:
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
         self.updates = op is not None and op.effect is ops.Effect.UPDATE
+        self.falls_back = op is ops.control.or_else and self.output_count == 1
         self.inputs: list[Spec] | None = None
         self.step: Any = None
         self.shortcut: shortcuts.Shortcut | None = None
@@ -59,11 +60,12 @@ class NumberedOp:
             )
         self.step, self.inputs, self.revision = step, inputs, revision
         self.shortcut = shortcuts.find(step, inputs, self.sources)
-        is_tiny = all(spec.nbytes <= TINY_BYTES for spec in (*inputs, *step.outputs))
-        self.is_brief = is_tiny and isinstance(step.kernel, np.ufunc)
+        self.is_brief = isinstance(step.kernel, np.ufunc) and all(
+            spec.nbytes <= TINY_BYTES for spec in (*inputs, *step.outputs)
+        )
         return step
 
 
 def _fits(actual: Spec, expected: Spec) -> bool:
-    same_dtype = expected.dtype is None or expected.dtype == actual.dtype
+    same_dtype = expected.dtype is None or actual.dtype is None or expected.dtype == actual.dtype
     return same_dtype and shapes.compatible(actual.shape, expected.shape)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol import functions, specs
+from teletensor_protocol import dtypes, functions, shapes, specs, tensors
 from teletensor_protocol.errors import CancelledError, Error, quote, translate
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server import kernels
 from teletensor_server.kernels import Kernel
@@ -55,24 +55,46 @@ def specs_of(operands: Sequence[Any]) -> list[Spec]:
 
 
 def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
+    if not all(x.is_known for x in inputs):  # in a function, after a shape that depends on data
+        return Step(op, op.infer(inputs, attrs), _preparing_late(op, attrs))
     options = dict(attrs)
     if op.effect is Effect.CALL:
         return _prepare_call(op, options["function"], inputs)
     outputs = op.infer(inputs, attrs)
     if op.effect is Effect.FORWARD:
-        return Step(op, outputs, lambda job, operands: operands)
-    kernel = kernels.KERNELS[op]
-    if options:
-        kernel = functools.partial(kernel, **options)
+        return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
+    kernel = _with_attrs(op, attrs)
     if op.effect is Effect.UPDATE:
-        return Step(op, outputs, _updating(kernel, options["order"]))
+        return Step(op, outputs, _updating(kernel, options.get("order")))
     if op.effect is Effect.NEW:
+        if not all(x.is_known for x in outputs):
+            return Step(op, outputs, _allocating_late(kernel, outputs))
         if len(outputs) == 1 and len(inputs) in (1, 2):
             return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]), kernel)
         return Step(op, outputs, _allocating(kernel, outputs))
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
     return Step(op, outputs, _viewing(kernel, outputs, order), kernel)
+
+
+def _with_attrs(op: Op, attrs: Attrs) -> Kernel:
+    kernel = kernels.KERNELS[op]
+    if NAMED_INPUTS not in dict(attrs):
+        return functools.partial(kernel, **dict(attrs)) if attrs else kernel
+
+    def call(*arrays: Any) -> Any:
+        positional, keywords = op.arguments(arrays, attrs)
+        return kernel(*positional, **keywords)
+
+    return call
+
+
+def _preparing_late(op: Op, attrs: Attrs) -> Runner:
+    @functools.lru_cache(_MAX_PREPARED_SIGNATURES)
+    def step_for(*inputs: Spec) -> Step:
+        return prepare(op, attrs, inputs)
+
+    return lambda job, operands: step_for(*specs_of(operands)).run(job, operands)
 
 
 def describe_failure(error: Exception, op: Op) -> Error:
@@ -94,6 +116,24 @@ def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
         results = kernel(*[x.array if type(x) is Value else x for x in operands])
         for value, result in zip(values, [results] if len(values) == 1 else results, strict=True):
             value.array = conform(result, value.spec)
+        return values
+
+    return run
+
+
+def _allocating_late(kernel: Kernel, outputs: list[Spec]) -> Runner:
+    """For results whose size depends on data. Their memory can only be counted afterwards."""
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        results = kernel(*[x.array if type(x) is Value else x for x in operands])
+        values = []
+        for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):
+            array = np.asarray(result, vague.dtype)
+            if not shapes.compatible(array.shape, vague.shape):
+                raise Error(f"the kernel gave shape {array.shape}, and the rule {vague.shape}")
+            spec = tensors.spec_of(array, dtypes.canonical(array.dtype))._replace(form=vague.form)
+            values.append(Value(job.account, spec, spec.nbytes))
+            values[-1].array = array
         return values
 
     return run
@@ -135,7 +175,11 @@ def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
         source = operands[0]
         if order is not None and not _is_dense(source, order):
-            source = _copy(job, source, order)
+            dense = _copy(job, source, order)
+            if source.base is None and getrefcount(source.array) == _SOLE_REFERENCE:
+                source.array = dense.array  # or every view of it would cost a copy
+            else:
+                source = dense
         results = kernel(source.array, *operands[1:])
         values = []
         for index, spec in enumerate(outputs):
@@ -147,16 +191,17 @@ def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
     return run
 
 
-def _updating(kernel: Kernel, order: Ints) -> Runner:
+def _updating(kernel: Kernel, order: Ints | None) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
-        if type(operands[2]) is Value and operands[2].base is operands[0]:
-            operands[2] = _copy(job, operands[2])  # else `x[i] = x[j]` would copy all of x
+        for i in range(2, len(operands)):
+            if type(operands[i]) is Value and operands[i].base is operands[0]:
+                operands[i] = _copy(job, operands[i])  # else `x[i] = x[j]` would copy all of x
         is_alone = getrefcount(operands[0]) == _SOLE_REFERENCE
-        target, offset, operand = operands
+        target, *rest = operands
         owns_buffer = target.base is None and target.array.flags.writeable
-        if not (is_alone and owns_buffer and _is_dense(target, order)):
+        if not (is_alone and owns_buffer and (order is None or _is_dense(target, order))):
             target = _copy(job, target, order)
-        kernel(target.array, offset, operand.array if type(operand) is Value else operand)
+        kernel(target.array, *[x.array if type(x) is Value else x for x in rest])
         return [target]
 
     return run

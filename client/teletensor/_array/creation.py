@@ -10,7 +10,7 @@ from teletensor import _dispatch, _views
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Target
 from teletensor_protocol import dtypes, ops
-from teletensor_protocol.errors import InvalidValueError, translating
+from teletensor_protocol.errors import ExportError, InvalidValueError, translating
 from teletensor_protocol.ops import Op
 
 Input: TypeAlias = TensorHandle | ArrayLike
@@ -53,21 +53,41 @@ def as_handle(x: Input, *beside: Any) -> TensorHandle:
     return asarray(x, device=next((y.device for y in beside if isinstance(y, TensorHandle)), None))
 
 
+def as_handles(*xs: Input) -> list[TensorHandle]:
+    first = next((x for x in xs if isinstance(x, TensorHandle)), None)
+    return [as_handle(x, first) for x in xs]
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> TensorHandle:
+    """Uploads another library's array. A handle is returned as it is, unless `copy` is true."""
+    if not isinstance(x, TensorHandle):
+        if copy is False:
+            raise ExportError(
+                "from_dlpack: a local array cannot become a remote one without a copy"
+            )
+        x, copy = np.from_dlpack(x), None
+    return asarray(x, device=device, copy=copy)
+
+
 def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
     return _dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
 
 
+def _element(fill_value: Any, dtype: DTypeLike | None) -> tuple[Any, DTypeLike | None]:
+    """A number is converted here, so that NumPy's errors come on the user's line."""
+    if not np.isscalar(fill_value):
+        return fill_value, dtype
+    with translating("full"):
+        element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
+    return element.item(), element.dtype
+
+
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
-    if np.isscalar(fill_value):
-        with translating("full"):
-            element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
-        fill_value, dtype = element.item(), element.dtype
+    fill_value, dtype = _element(fill_value, dtype)
     return _create(ops.creation.full, target, fill_value, dtype=dtype, **attrs)
 
 
 def _like(x: TensorHandle, dtype: DTypeLike | None) -> dict[str, Any]:
-    if not x._spec.is_known:
-        raise InvalidValueError(f"cannot make an array like {x._spec.describe()}")
     return {"shape": x.shape, "order": x._spec.order, "dtype": x.dtype if dtype is None else dtype}
 
 
@@ -108,6 +128,8 @@ def zeros_like(
 ) -> TensorHandle:
     """Zeros with x's shape, dtype and memory order."""
     x = as_handle(x)
+    if not x._spec.is_known:
+        return full_like(x, 0, dtype, device=device)
     return _create(ops.creation.zeros, _dispatch.find_target([x], device), **_like(x, dtype))
 
 
@@ -130,7 +152,10 @@ def full_like(
 ) -> TensorHandle:
     """`fill_value` with x's shape, dtype and memory order."""
     x = as_handle(x, fill_value)
-    return _fill(_dispatch.find_target([x], device), fill_value, **_like(x, dtype))
+    target = _dispatch.find_target([x], device)
+    if x._spec.is_known:
+        return _fill(target, fill_value, **_like(x, dtype))
+    return _create(ops.creation.full_like, target, x, fill_value, dtype=dtype)
 
 
 def _as_number(x: Any) -> Any:
@@ -155,20 +180,24 @@ def arange(
 
 
 def linspace(
-    start: complex,
-    stop: complex,
-    /,
+    start: Any,
+    stop: Any,
     num: int = 50,
     endpoint: bool = True,
-    *,
+    retstep: bool = False,
     dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
     device: str | None = None,
-) -> TensorHandle:
-    """`num` evenly spaced numbers from `start` to `stop`."""
+) -> Any:
+    """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing."""
     target = _dispatch.find_target((start, stop), device)
-    return _create(
-        ops.creation.linspace, target, start, stop, num=num, endpoint=endpoint, dtype=dtype
-    )
+    attrs = {"num": num, "endpoint": endpoint, "dtype": dtype, "axis": axis}
+    samples = _create(ops.creation.linspace, target, start, stop, **attrs)
+    if not retstep:
+        return samples
+    gaps = int(num) - bool(endpoint)
+    return samples, np.subtract(stop * 1.0, start) / gaps if gaps > 0 else np.nan
 
 
 def eye(

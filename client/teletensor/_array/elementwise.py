@@ -365,7 +365,7 @@ def round(x: Input, /, decimals: int = 0) -> TensorHandle:
 
 
 def real(x: Input, /) -> TensorHandle:
-    """The real parts: x itself, or a read-only view if x is complex."""
+    """The real parts: x itself, or a view if x is complex."""
     x = as_handle(x)
     if x._spec.dtype is not None and x.dtype.kind != "c":
         return x
@@ -373,13 +373,19 @@ def real(x: Input, /) -> TensorHandle:
 
 
 def imag(x: Input, /) -> TensorHandle:
-    """The imaginary parts, as a read-only view."""
-    return _views.part_of(ops.imag, as_handle(x))
+    """The imaginary parts: a view if x is complex, and else read-only zeros."""
+    x = as_handle(x)
+    if x._spec.dtype is not None and x.dtype.kind != "c":
+        return _views.read_only(apply(ops.imag, x), "real numbers have no imaginary part")
+    return _views.part_of(ops.imag, x)
 
 
-def astype(x: Input, dtype: DTypeLike, /, *, copy: bool = True) -> TensorHandle:
+def astype(
+    x: Input, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> TensorHandle:
     """x, cast to `dtype`. With `copy=False` it is x itself if no cast is needed."""
     x, wanted = as_handle(x), dtypes.canonical(dtype)
+    x = x if device is None else x.to_device(device)
     if not copy and x._spec.dtype is not None and x.dtype == wanted:
         return x
     return apply(ops.astype, x, dtype=wanted)

@@ -1,21 +1,27 @@
-"""Matrix products."""
+"""Products of matrices and tensors."""
 
-from teletensor._array.creation import Input, as_handle
+from typing import Any
+
+from teletensor._array.creation import Input
 from teletensor._dispatch import apply
 from teletensor._handle import TensorHandle
-from teletensor_protocol import ops
-from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.attributes import as_int
+from teletensor_protocol.ops import linear_algebra as ops
 
 
 def matmul(x1: Input, x2: Input, /) -> TensorHandle:
     """`x1 @ x2`."""
-    return apply(ops.linear_algebra.matmul, x1, x2)
+    return apply(ops.matmul, x1, x2)
 
 
-def dot(a: Input, b: Input) -> TensorHandle:
-    a, b = as_handle(a, b), as_handle(b, a)
-    if a.ndim == 0 or b.ndim == 0:
-        return a * b
-    if b.ndim > 2:
-        raise UnsupportedError("dot: the second array has over 2 dimensions; use matmul")
-    return matmul(a, b)
+def tensordot(a: Input, b: Input, axes: Any = 2) -> TensorHandle:
+    """Sums products over a's last `axes` axes and b's first, or over two lists of axes."""
+    if not isinstance(axes, tuple | list):
+        axes = range(-as_int(axes), 0), range(as_int(axes))
+    first, second = axes
+    return apply(ops.tensordot, a, b, axes1=first, axes2=second)
+
+
+def vecdot(x1: Input, x2: Input, /, *, axis: int = -1) -> TensorHandle:
+    """The dot products of the vectors along an axis. x1 is conjugated."""
+    return apply(ops.vecdot, x1, x2, axis=axis)

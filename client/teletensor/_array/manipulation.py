@@ -1,39 +1,62 @@
 """Functions that rearrange, join and split arrays. They give views exactly where NumPy does."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from teletensor import _views
-from teletensor._array.creation import Input, ShapeLike, as_handle, asarray
-from teletensor._dispatch import apply
+from teletensor._array.creation import Input, ShapeLike, as_handle, as_handles, asarray
+from teletensor._dispatch import apply, apply_all
 from teletensor._handle import TensorHandle
-from teletensor_protocol import layout, shapes
+from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.attributes import as_int, as_ints
-from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote, translating
+from teletensor_protocol.errors import InvalidValueError, quote, translating
 from teletensor_protocol.ops import manipulation as ops
 
 AxisLike = int | Sequence[int]
 _ALL = slice(None)
 
 
-def is_column_major(order: str) -> bool:
-    if order not in ("C", "F"):
-        error = UnsupportedError if order in ("A", "K") else InvalidValueError
-        raise error(f"order must be 'C' or 'F' here, not {quote(order)}")
-    return order == "F"
+def is_column_major(order: str | None, x: TensorHandle) -> bool:
+    if order in ("A", "a"):
+        return x.flags.f_contiguous and not x.flags.c_contiguous
+    if order not in ("C", "F", "c", "f", None):
+        raise InvalidValueError(f"order must be 'C', 'F' or 'A' here, not {quote(order)}")
+    return order in ("F", "f")
 
 
-def copy(x: TensorHandle, order: str) -> TensorHandle:
-    if order == "K" or not x._spec.shape:
+def in_order(x: TensorHandle, order: str | None) -> TensorHandle:
+    """A view whose row-major order is that order of x."""
+    if order in ("K", "k"):
+        spec = _views.window_of(x).spec
+        return permute_dims(x, specs.iteration_order(spec.shape, spec))
+    return x.T if is_column_major(order, x) else x
+
+
+def copy(x: TensorHandle, order: str | None) -> TensorHandle:
+    if order in ("K", "k") or not x._spec.shape:
         return apply(ops.copy, x)
-    return apply(ops.copy, x, order=range(x.ndim)[:: -1 if is_column_major(order) else 1])
+    return apply(ops.copy, x, order=range(x.ndim)[:: -1 if is_column_major(order, x) else 1])
+
+
+def with_order(x: TensorHandle, order: str | None) -> TensorHandle:
+    """x, or a copy if x is not gapless in that order."""
+    if order in (None, "K", "k", "A", "a"):
+        return x
+    is_dense = x.flags.f_contiguous if is_column_major(order, x) else x.flags.c_contiguous
+    return x if is_dense else copy(x, order)
 
 
 def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> TensorHandle:
     """x with another shape, in which -1 stands for what is left. A view where one is possible."""
     x = as_handle(x)
+    if not _views.is_placed(x):
+        if copy:
+            return apply_all(ops.reshape, x, shape=shape)[0]
+        if x._view is None and x._spec.shape == (None,):  # such an array has no gaps
+            return _views.view_by(ops.reshape, x, shape=shape)
+        if not _views.settle(x):
+            return _views.snapshot_by(ops.reshape, x, shape=shape)
     spec = x._spec
-    if not spec.is_known:
-        return _views.snapshot_by(ops.reshape, x, shape=shape)
     result = _views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))
     if _views.is_scalar(x) and not result.shape:
         return x
@@ -47,8 +70,16 @@ def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> Tenso
 
 def ravel(x: TensorHandle) -> TensorHandle:
     """Unlike `reshape`, NumPy's ravel copies anything that has gaps."""
-    has_gaps = x._spec.is_known and not layout.is_row_major(x.shape, x._spec.strides)
+    has_gaps = x._spec.is_known and not x.flags.c_contiguous
     return reshape(x, -1, copy=has_gaps or None)
+
+
+def flat(x: Input, *beside: Any) -> TensorHandle:
+    """x as one dimension, for reading only. It never waits for a shape."""
+    x = as_handle(x, *beside)
+    if x._spec.shape is not None and x.ndim == 1:
+        return x
+    return reshape(x, -1, copy=None if _views.is_placed(x) else True)
 
 
 def permute_dims(x: Input, /, axes: Sequence[int] | None = None) -> TensorHandle:
@@ -62,7 +93,7 @@ def matrix_transpose(x: Input, /) -> TensorHandle:
     if x.ndim < 2:
         raise InvalidValueError(f"matrix_transpose: needs 2 dimensions or more, not {x.ndim}")
     shape, _, strides, _ = x._spec
-    if strides is None:
+    if not _views.is_placed(x):
         return swapaxes(x, -1, -2)
     return _views.view(x, (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], *strides[:-3:-1]))
 
@@ -102,6 +133,8 @@ def squeeze(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
     with translating("squeeze"):
         if axis is None and shapes.known(x.shape) is None:
             raise InvalidValueError(f"name the axes, since the shape {x.shape} is not fully known")
+        if x.ndim == 0 and axis in (0, -1):
+            return x
         ones = [i for i, n in enumerate(x.shape) if n == 1]
         gone = ones if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
         if not set(gone) <= set(ones):
@@ -122,14 +155,29 @@ def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
 def broadcast_to(x: Input, /, shape: ShapeLike) -> TensorHandle:
     """A read-only view that repeats x to fill `shape`."""
     result = _views.view_by(ops.broadcast_to, asarray(x), shape=shape)
-    return TensorHandle(result._cell, result._view, "it is a broadcast view")
+    return _views.read_only(result, "it is a broadcast view")
+
+
+def broadcast_shapes(*shapes_: ShapeLike) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    with translating("broadcast_shapes"):
+        for shape in shapes_:
+            shapes.check(as_ints(shape))
+        return shapes.known(shapes.broadcast(*map(as_ints, shapes_))) or ()
+
+
+def broadcast_arrays(*arrays: Input, subok: bool = False) -> tuple[TensorHandle, ...]:
+    """Views of the arrays, all of one shape."""
+    handles = as_handles(*arrays)
+    shape = broadcast_shapes(*(x.shape for x in handles))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in handles)
 
 
 def concat(arrays: Iterable[Input], /, axis: int | None = 0) -> TensorHandle:
     """The arrays joined along an axis that they have. With `axis=None` they are flattened."""
     parts = list(arrays)
     if axis is None:
-        parts = [reshape(as_handle(x, *parts), -1) for x in parts]
+        parts = [flat(x) for x in as_handles(*parts)]
     return apply(ops.concat, *parts, axis=axis)
 
 
@@ -140,4 +188,5 @@ def stack(arrays: Iterable[Input], /, axis: int = 0) -> TensorHandle:
 
 def unstack(x: Input, /, *, axis: int = 0) -> tuple[TensorHandle, ...]:
     """The slices of x along an axis."""
-    return tuple(moveaxis(x, axis, 0))
+    moved = moveaxis(x, axis, 0)
+    return tuple(moved[i] for i in range(len(moved)))

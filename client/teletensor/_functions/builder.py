@@ -39,4 +39,4 @@ class FunctionBuilder:
         """Ends the function with these results, given one by one or as a list."""
         if len(results) == 1 and isinstance(results[0], list | tuple):
             results = tuple(results[0])
-        return self._graph.finish([_dispatch.to_value(x, self._graph) for x in results])
+        return self._graph.finish([_dispatch.upload(x, self._graph) for x in results])

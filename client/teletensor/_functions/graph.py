@@ -17,6 +17,8 @@ from teletensor_protocol.v1 import data_pb2
 
 
 class Graph:
+    has_data = False
+
     def __init__(
         self, name: str, *, may_capture: bool = False, attachment: Attachment | None = None
     ) -> None:
@@ -69,6 +71,9 @@ class Graph:
             return self.adopt(Cell(self._attachment.put(array, dtype)))
         return self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())[0]
 
+    def settle(self, value: Value) -> None:
+        """There is nothing to learn before the function is called."""
+
     def adopt(self, cell: Cell) -> Value:
         """A captured cell becomes a last parameter, and is read at each call."""
         if not isinstance(cell.value.owner, Attachment):
@@ -79,6 +84,7 @@ class Graph:
                 "or pass a NumPy array"
             )
         if cell not in self.captures:
+            cell.value.owner.settle(cell.value)
             self.captures[cell] = self.add_parameter(cell.value.spec, "capture")
         return self.captures[cell]
 

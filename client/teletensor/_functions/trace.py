@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _views
+from teletensor import _dispatch, _updates, _views
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell
+from teletensor._values import Cell, Pending, View
 from teletensor_protocol import dtypes, layout, ops, specs
 from teletensor_protocol.errors import UnsupportedError, translating
 from teletensor_protocol.functions import Function
@@ -92,7 +92,7 @@ def _captured(x: TensorHandle, sources: list[TensorHandle]) -> TensorHandle:
 def _same_view(recorded: TensorHandle, index: int, sources: list[TensorHandle]) -> TensorHandle:
     """The view of a source that `recorded` is of its own cell."""
     source, window = sources[index], recorded._view
-    if window is not None:
+    if isinstance(window, View):
         if window.part is not None:
             source = _views.part_of(window.part, source)
         source = _views.view(source, window.spec.shape, window.spec.strides, window.offset)
@@ -119,7 +119,9 @@ class Trace:
         for x in recording.results:
             if x._cell.value.owner is not recording.graph:
                 self._results.append(functools.partial(_captured, x))
-            elif x._cell in sources or (uses[x._cell] > 1 and not _views.is_scalar(x)):
+            elif not isinstance(x._view, Pending) and (
+                x._cell in sources or (uses[x._cell] > 1 and not _views.is_scalar(x))
+            ):
                 if x._cell not in sources:
                     sources[x._cell] = len(recording.parameters) + len(outputs)
                     outputs.append(TensorHandle(x._cell))
@@ -132,7 +134,7 @@ class Trace:
         self._fixed_specs = [
             (index, x._spec)
             for index, x in enumerate(outputs)
-            if x._cell in sources or _views.is_scalar(x)
+            if (x._cell in sources and x._view is None) or _views.is_scalar(x)
         ]
         definition = recording.finish(outputs)
         self._captures = definition._captures
@@ -149,7 +151,7 @@ class Trace:
 
     def call(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
         for index in self.updated:
-            _views.check_writable(arguments[index])
+            _updates.check_writable(arguments[index])
         attrs = (("function", self.function),)
         outputs = _dispatch.apply_on(
             attachment, ops.control.call, attrs, [*arguments, *self._captures]

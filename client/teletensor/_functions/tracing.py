@@ -34,7 +34,7 @@ def _static_key(x: Any) -> Hashable:
         return type(x), tuple(map(_static_key, x))
     if isinstance(x, TensorSpec):
         raise InvalidTypeError("a call takes arrays; give TensorSpecs to .trace()")
-    if not isinstance(x, Hashable):
+    if isinstance(x, TensorHandle) or not isinstance(x, Hashable):
         raise InvalidTypeError(
             "a traced function takes arrays and hashable constants as separate arguments; "
             f"it cannot take a {type(x).__name__} here"

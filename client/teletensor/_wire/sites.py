@@ -25,3 +25,11 @@ def describe(site: Site) -> str:
     code, offset = site
     line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
     return sys.intern(f"{code.co_filename}:{line}")
+
+
+def level() -> int:
+    """The `stacklevel` at which the caller's warning points outside this package."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+    return depth

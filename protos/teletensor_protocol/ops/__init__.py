@@ -12,27 +12,46 @@ from teletensor_protocol.literals import FunctionName
 from teletensor_protocol.ops import (
     control,
     creation,
+    decompositions,
     elementwise,
+    fourier,
+    histograms,
     linear_algebra,
     manipulation,
+    random,
+    rearranging,
+    selection,
+    signal,
+    sorting,
     statistical,
     strided,
+    ufunc_methods,
 )
-from teletensor_protocol.ops._op import CATALOGUE, Attrs, Body, Effect, Op
+from teletensor_protocol.ops._op import CATALOGUE, NAMED_INPUTS, Attrs, Body, Effect, Op
 
 __all__ = [
     "CATALOGUE",
+    "NAMED_INPUTS",
     "Attrs",
     "Effect",
     "Op",
     "control",
     "creation",
+    "decompositions",
     "elementwise",
+    "fourier",
+    "histograms",
     "linear_algebra",
     "manipulation",
+    "random",
+    "rearranging",
     "resolve",
+    "selection",
+    "signal",
+    "sorting",
     "statistical",
     "strided",
+    "ufunc_methods",
 ]
 
 

@@ -2,13 +2,14 @@
 
 import enum
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from teletensor_protocol import attributes, dtypes, specs
+from teletensor_protocol import attributes, dtypes, layout, specs
 from teletensor_protocol.errors import (
+    Error,
     InvalidTypeError,
     InvalidValueError,
     quote,
@@ -20,8 +21,13 @@ from teletensor_protocol.specs import Spec
 # Checked attributes, in the order that the rule declares them.
 Attrs: TypeAlias = tuple[tuple[str, Any], ...]
 Rule: TypeAlias = Callable[..., Spec | list[Spec]]
+T = TypeVar("T")
 
 CATALOGUE: dict[str, "Op"] = {}
+# The attribute that says which optional inputs follow the others.
+NAMED_INPUTS = "named_inputs"
+_OPTIONAL_INPUT = Spec | None
+_LARGE_DIMENSION = 1 << 20
 
 
 class Body(Protocol):
@@ -41,12 +47,26 @@ class Effect(enum.Enum):
     CALL = enum.auto()  # they come from a function
 
 
+class Needs(enum.Enum):
+    """What a rule has to know of its inputs. With less, only its results' ranks are worked out."""
+
+    NOTHING = enum.auto()
+    RANKS = enum.auto()
+    SHAPES = enum.auto()
+
+
+def accept_scalars(*operands: Any, **attrs: Any) -> None:
+    """The probe of an op that takes any Python scalar."""
+
+
 class Op:
-    """A rule's positional parameters are the op's inputs (`*inputs` is a list), and its
-    keyword-only ones the attributes. It returns a spec, or a list of them.
+    """A rule's positional parameters are the op's inputs (`*inputs` is a list). Its keyword-only
+    ones are the attributes, or optional inputs if they are annotated `Spec | None`. It returns a
+    spec, or a list of them.
 
     `probe` runs the op on stand-ins, so that NumPy can reject a Python integer that does
-    not fit. Only ops that have one take Python scalars as inputs.
+    not fit. Only ops that have one take Python scalars as inputs. `reference` is the NumPy
+    function that defines the op, with the rule's parameters.
     """
 
     def __init__(
@@ -55,22 +75,32 @@ class Op:
         rule: Rule,
         *,
         effect: Effect = Effect.NEW,
+        needs: Needs = Needs.NOTHING,
         probe: Callable[..., object] | None = None,
+        reference: Callable[..., Any] | None = None,
         inputs: Sequence[str] | None = None,
     ) -> None:
         self.name = name
         self.effect = effect
-        self.probe = probe
+        self.probe = probe or (reference and accept_scalars)
+        self.reference = reference
+        self._needs = needs
         self._rule = rule
-        parameters = inspect.signature(rule).parameters.values()
+        parameters = [] if inputs else list(inspect.signature(rule).parameters.values())
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.optional_inputs = [p.name for p in keywords if p.annotation == _OPTIONAL_INPUT]
+        keywords = [p for p in keywords if p.name not in self.optional_inputs]
         self._converters = {
             p.name: None if p.annotation is Body else attributes.CONVERTERS[p.annotation]
             for p in keywords
         }
         self._declared = [(p.name, p.default is p.empty) for p in keywords]
+        if self.optional_inputs:
+            self._converters[NAMED_INPUTS] = attributes.CONVERTERS[attributes.Strings]
+            self._declared.append((NAMED_INPUTS, False))
+        self.keywords = {*self._converters, *self.optional_inputs}
         self.inputs = inputs or [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-        self.takes_list = not inputs and any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        self.takes_list = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.is_cacheable = not any(p.annotation in attributes.UNKEYABLE for p in keywords)
         CATALOGUE[name] = self
 
@@ -106,43 +136,106 @@ class Op:
                 raise InvalidValueError(f"{self.name}: attribute {name} is not set")
         return tuple(bound)
 
+    def line_up(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """Moves the optional inputs out of `keywords`, to behind the others."""
+        named = {name: keywords.pop(name, None) for name in self.optional_inputs}
+        named = {name: x for name, x in named.items() if x is not None}
+        if named:
+            keywords[NAMED_INPUTS] = tuple(named)
+        return (*inputs, *named.values())
+
+    def arguments(self, inputs: Sequence[T], attrs: Attrs) -> tuple[Sequence[T], dict[str, Any]]:
+        """The reverse: what to call the rule or a kernel with."""
+        keywords = dict(attrs)
+        names = keywords.pop(NAMED_INPUTS, ())
+        if len(set(names) & set(self.optional_inputs)) < len(names) or len(names) > len(inputs):
+            raise InvalidValueError(
+                f"{self.name}: {quote(names)} are not its last inputs, or not among "
+                f"{self.optional_inputs}"
+            )
+        cut = len(inputs) - len(names)
+        return inputs[:cut], {**keywords, **dict(zip(names, inputs[cut:], strict=True))}
+
     def infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         """The specs of the results, or NumPy's error."""
-        count = len(self.inputs)
-        if len(inputs) < count or (len(inputs) > count and not self.takes_list):
+        positional, keywords = self.arguments(inputs, attrs)
+        given, count = len(positional), len(self.inputs)
+        if given < count or (given > count and not self.takes_list):
             least = "at least " if self.takes_list else ""
-            raise InvalidValueError(f"{self.name}: takes {least}{count} inputs, not {len(inputs)}")
+            raise InvalidValueError(f"{self.name}: takes {least}{count} inputs, not {given}")
         if self.probe is None and any(x.form == specs.PYTHON_SCALAR for x in inputs):
             raise InvalidTypeError(f"{self.name}: takes tensors, not bare scalars")
         if self.effect in (Effect.FORWARD, Effect.CALL) or all(x.dtype is not None for x in inputs):
-            return self._run_rule(inputs, attrs)
-        # Any dtype that the op accepts tells the shapes. The rule runs again at each call.
+            return self._infer_shapes(inputs, attrs)
+        # Any dtype that the op accepts tells the shapes. The server runs the rule again.
         for guess in (dtypes.FLOAT64, dtypes.INT64, dtypes.BOOL):
             guessed = [x._replace(dtype=guess) if x.dtype is None else x for x in inputs]
             try:
-                return [x._replace(dtype=None) for x in self._run_rule(guessed, attrs)]
+                results = self._infer_shapes(guessed, attrs)
             except InvalidTypeError as error:
                 refusal = error
+            else:
+                return results if "dtype" in keywords else [x.of_any_dtype() for x in results]
+        raise refusal
+
+    def _infer_shapes(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
+        if self._needs is Needs.NOTHING or all(x.strides is not None for x in inputs):
+            return self._run_rule(inputs, attrs)
+        has_ranks = all(x.shape is not None for x in inputs)
+        attempts = [inputs] if has_ranks and self._needs is Needs.RANKS else []
+        for attempt in (*attempts, *_examples(inputs)):
+            try:
+                results = self._run_rule(attempt, attrs)
+            except Error as error:
+                refusal = error
+            else:
+                return results if attempt is inputs else [_vague(x, has_ranks) for x in results]
         raise refusal
 
     def _run_rule(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
+        positional, keywords = self.arguments(inputs, attrs)
         with translating(self.name), np.errstate(all="ignore"):
-            results = self._rule(*inputs, **dict(attrs))
+            results = self._rule(*positional, **keywords)
         return results if isinstance(results, list) else [results]
 
     def check_scalars(self, operands: Sequence[Any], attrs: Attrs) -> None:
         """`operands` holds the specs of tensors and the values of scalars."""
-        if self.probe and all(x.dtype is not None for x in operands if isinstance(x, Spec)):
+        if self.probe is None or self.probe is accept_scalars:
+            return
+        if all(x.dtype is not None for x in operands if isinstance(x, Spec)):
             stand_ins = [x.stand_in() if isinstance(x, Spec) else x for x in operands]
             with translating(self.name), np.errstate(all="ignore"):
                 self.probe(*stand_ins, **dict(attrs))
+
+
+def _examples(inputs: Sequence[Spec]) -> Iterator[list[Spec]]:
+    """The inputs with whole shapes that they might turn out to have."""
+    sizes = {n for x in inputs for n in x.shape or () if n} | {1, 3, _LARGE_DIMENSION}
+    for rank in (1, 2, 3, 0) if any(x.shape is None for x in inputs) else (0,):
+        for size in sorted(sizes):
+            yield [_example(x, rank, size) if x.strides is None else x for x in inputs]
+
+
+def _example(x: Spec, rank: int, size: int) -> Spec:
+    shape = (size,) * rank if x.shape is None else tuple(size if n is None else n for n in x.shape)
+    return Spec(shape, x.dtype, layout.dense_strides(shape))
+
+
+def _vague(example: Spec, has_rank: bool) -> Spec:
+    if has_rank and example.shape == ():
+        return example
+    return Spec((None,) * len(example.shape) if has_rank else None, example.dtype, None)
 
 
 def op(
     name: str | None = None,
     *,
     effect: Effect = Effect.NEW,
+    needs: Needs = Needs.NOTHING,
     probe: Callable[..., object] | None = None,
+    reference: Callable[..., Any] | None = None,
 ) -> Callable[[Rule], Op]:
     """Adds the decorated rule to the catalogue."""
-    return lambda rule: Op(name or rule.__name__, rule, effect=effect, probe=probe)
+    return lambda rule: Op(
+        name or rule.__name__, rule, effect=effect, needs=needs, probe=probe, reference=reference
+    )

@@ -1,5 +1,6 @@
 """Ops that compute nothing themselves."""
 
+from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops._op import Body, Effect, op
 from teletensor_protocol.specs import Spec
 
@@ -12,6 +13,14 @@ def identity(x: Spec) -> Spec:
 @op(effect=Effect.FORWARD)
 def identity_n(*inputs: Spec) -> list[Spec]:
     return list(inputs)
+
+
+@op(effect=Effect.FORWARD)
+def or_else(x: Spec, fallback: Spec) -> Spec:
+    """x or, if it could not be computed, the fallback."""
+    if x[:2] != fallback[:2]:
+        raise InvalidValueError(f"{fallback.describe()} cannot stand in for {x.describe()}")
+    return x
 
 
 @op("assert")

@@ -1,13 +1,16 @@
 """Ops that make arrays."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs, tensors
 from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirror, ranked
 from teletensor_protocol.ops._op import op
 from teletensor_protocol.specs import Spec
 
@@ -39,6 +42,15 @@ def full(
     return _new(shape, fill_value.dtype if dtype is None else dtype, order)
 
 
+@op(
+    probe=lambda like, fill, dtype=None: np.full((0,), fill, like.dtype if dtype is None else dtype)
+)
+def full_like(x: Spec, fill_value: Spec, *, dtype: DType | None = None) -> Spec:
+    """For an x whose shape depends on data."""
+    shapes.check_broadcast_to(fill_value.shape, x.shape)
+    return specs.dense(x.shape, x.dtype if dtype is None else dtype, x.order)
+
+
 @op()
 def arange(
     *, start: Scalar = 0, stop: Scalar, step: Scalar = 1, dtype: DType | None = None
@@ -60,14 +72,37 @@ def arange(
     return specs.dense((size,), dtype)
 
 
-@op(probe=lambda start, stop, **_: np.linspace(start, stop, 0))
+def _spaced(function: Callable[..., Any], *ends: Spec, num: int, axis: int, **options: Any) -> Spec:
+    batch = shapes.broadcast(*(x.shape for x in ends)) or ()
+    axis = shapes.axis_index(axis, len(batch) + 1)
+    shape = (*batch[:axis], num, *batch[axis:])
+    return mirror(function, *ends, num=min(num, 2), axis=axis, shapes=[shape], **options)[0]
+
+
+@ranked(np.linspace)
 def linspace(
-    start: Spec, stop: Spec, *, num: int, endpoint: bool = True, dtype: DType | None = None
+    start: Spec,
+    stop: Spec,
+    *,
+    num: int,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+    axis: int = 0,
 ) -> Spec:
-    if start.shape or stop.shape:
-        raise UnsupportedError("start and stop must be single numbers")
-    natural = np.linspace(start.stand_in(), stop.stand_in(), min(num, 0), dtype=dtype).dtype
-    return specs.dense((num,), dtypes.canonical(natural))
+    return _spaced(np.linspace, start, stop, num=num, axis=axis, dtype=dtype)
+
+
+@ranked(np.geomspace)
+def geomspace(
+    start: Spec,
+    stop: Spec,
+    *,
+    num: int,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+    axis: int = 0,
+) -> Spec:
+    return _spaced(np.geomspace, start, stop, num=num, axis=axis, dtype=dtype)
 
 
 @op()

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import dtypes, layout, shapes, specs
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirrored, ranked, sized
 from teletensor_protocol.ops._op import Op, op
 from teletensor_protocol.specs import Spec
 
@@ -46,29 +48,44 @@ atan = _ufunc("atan")
 atan2 = _ufunc("atan2")
 atanh = _ufunc("atanh")
 bitwise_and = _ufunc("bitwise_and")
+bitwise_count = _ufunc("bitwise_count")
 bitwise_invert = _ufunc("bitwise_invert")
 bitwise_left_shift = _ufunc("bitwise_left_shift")
 bitwise_or = _ufunc("bitwise_or")
 bitwise_right_shift = _ufunc("bitwise_right_shift")
 bitwise_xor = _ufunc("bitwise_xor")
+cbrt = _ufunc("cbrt")
 ceil = _ufunc("ceil", keeps_integers=True)
 conj = _ufunc("conj")
 copysign = _ufunc("copysign")
 cos = _ufunc("cos")
 cosh = _ufunc("cosh")
+deg2rad = _ufunc("deg2rad")
+degrees = _ufunc("degrees")
 divide = _ufunc("divide")
 divmod = _ufunc("divmod")
 equal = _ufunc("equal")
 exp = _ufunc("exp")
+exp2 = _ufunc("exp2")
 expm1 = _ufunc("expm1")
+fabs = _ufunc("fabs")
+float_power = _ufunc("float_power")
 floor = _ufunc("floor", keeps_integers=True)
 floor_divide = _ufunc("floor_divide")
+fmax = _ufunc("fmax")
+fmin = _ufunc("fmin")
+fmod = _ufunc("fmod")
+frexp = _ufunc("frexp")
+gcd = _ufunc("gcd")
 greater = _ufunc("greater")
 greater_equal = _ufunc("greater_equal")
+heaviside = _ufunc("heaviside")
 hypot = _ufunc("hypot")
 isfinite = _ufunc("isfinite")
 isinf = _ufunc("isinf")
 isnan = _ufunc("isnan")
+lcm = _ufunc("lcm")
+ldexp = _ufunc("ldexp")
 less = _ufunc("less")
 less_equal = _ufunc("less_equal")
 log = _ufunc("log")
@@ -76,24 +93,30 @@ log10 = _ufunc("log10")
 log1p = _ufunc("log1p")
 log2 = _ufunc("log2")
 logaddexp = _ufunc("logaddexp")
+logaddexp2 = _ufunc("logaddexp2")
 logical_and = _ufunc("logical_and")
 logical_not = _ufunc("logical_not")
 logical_or = _ufunc("logical_or")
 logical_xor = _ufunc("logical_xor")
 maximum = _ufunc("maximum")
 minimum = _ufunc("minimum")
+modf = _ufunc("modf")
 multiply = _ufunc("multiply")
 negative = _ufunc("negative")
 nextafter = _ufunc("nextafter")
 not_equal = _ufunc("not_equal")
 positive = _ufunc("positive")
 pow = _ufunc("pow")
+rad2deg = _ufunc("rad2deg")
+radians = _ufunc("radians")
 reciprocal = _ufunc("reciprocal")
 remainder = _ufunc("remainder")
+rint = _ufunc("rint")
 sign = _ufunc("sign")
 signbit = _ufunc("signbit")
 sin = _ufunc("sin")
 sinh = _ufunc("sinh")
+spacing = _ufunc("spacing")
 sqrt = _ufunc("sqrt")
 square = _ufunc("square")
 subtract = _ufunc("subtract")
@@ -154,3 +177,51 @@ def imag(x: Spec) -> Spec:
 @op()
 def astype(x: Spec, *, dtype: DType) -> Spec:
     return specs.compacted(x._replace(dtype=dtype))
+
+
+@sized(lambda x, dtype: np.array(x, order="C").view(dtype))
+def reinterpret(x: Spec, *, dtype: DType) -> Spec:
+    """The same bytes as another dtype. If its size differs, so does the last dimension."""
+    if dtype.itemsize == x.dtype.itemsize:
+        return specs.dense(x.shape, dtype)
+    if not x.shape or x.shape[-1] * x.dtype.itemsize % dtype.itemsize:
+        raise InvalidValueError(f"the last axis of {x.describe()} does not divide into {dtype}")
+    return specs.dense((*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize), dtype)
+
+
+@mirrored(lambda x: np.asarray(x).byteswap())
+def byteswap(x: Spec) -> None:
+    """Each number with its bytes reversed."""
+
+
+@mirrored(np.sinc)
+def sinc(x: Spec) -> None:
+    """`sin(pi * x) / (pi * x)`."""
+
+
+@mirrored(np.i0)
+def i0(x: Spec) -> None:
+    """The modified Bessel function of the first kind and order 0."""
+
+
+@mirrored(np.nan_to_num)
+def nan_to_num(
+    x: Spec, *, nan: Spec | None = None, posinf: Spec | None = None, neginf: Spec | None = None
+) -> None:
+    """Replaces NaN and the infinities."""
+
+
+@ranked(np.real_if_close)
+def real_if_close(x: Spec, *, tol: float = 100) -> Spec:
+    copy = specs.dense(x.shape, x.dtype, x.order)
+    return copy.of_any_dtype() if x.dtype.kind == "c" else copy
+
+
+def _complex_if(x: Array, condition: Array) -> Array:
+    return np.asarray(x, np.result_type(x, np.complex64) if np.any(condition) else None)
+
+
+@ranked(_complex_if)
+def complex_if(x: Spec, condition: Spec) -> Spec:
+    """x, cast to complex numbers if the condition holds anywhere."""
+    return specs.dense(x.shape, None)

@@ -1,12 +1,21 @@
-"""Matrix products."""
+"""Products of matrices and tensors."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import layout, shapes, specs
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_protocol.ops._op import op
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
+from teletensor_protocol.ops._op import Op, op
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
+
+Label: TypeAlias = str | int
+_MAX_MIRRORED_LABELS = 14
 
 
 def _transposed(shape: Dims, transpose: bool) -> Dims:
@@ -30,3 +39,104 @@ def matmul(x1: Spec, x2: Spec, *, transpose_a: bool = False, transpose_b: bool =
     stacks = [(x.shape[:-2], x.strides[:-2]) for x in (x1, x2)]
     order = (*layout.iteration_order(len(batch), stacks), *range(len(batch), len(shape)))
     return specs.computed(shape, dtype, order)
+
+
+@mirrored(np.dot)
+def dot(x1: Spec, x2: Spec) -> None:
+    """Sums over the last axis of x1 and the last but one of x2."""
+
+
+@mirrored(np.inner)
+def inner_product(x1: Spec, x2: Spec) -> None:
+    """Sums over the last axis of both."""
+
+
+def _vecdot(x1: Any, x2: Any, **options: Any) -> Any:
+    return np.vecdot(x1, x2, **options)
+
+
+@mirrored(_vecdot)
+def vecdot(x1: Spec, x2: Spec, *, axis: int = -1) -> None:
+    """x1 is conjugated."""
+
+
+BY_UFUNC: dict[np.ufunc, Op] = {np.matmul: matmul, np.vecdot: vecdot}
+if hasattr(np, "matvec"):  # since NumPy 2.2
+
+    @mirrored(np.matvec)
+    def matvec(x1: Spec, x2: Spec) -> None:
+        """Each matrix times its vector."""
+
+    @mirrored(np.vecmat)
+    def vecmat(x1: Spec, x2: Spec) -> None:
+        """Each vector, conjugated, times its matrix."""
+
+    BY_UFUNC |= {np.matvec: matvec, np.vecmat: vecmat}
+
+
+@mirrored(np.cross)
+def cross(x1: Spec, x2: Spec, *, axisa: int = -1, axisb: int = -1, axisc: int = -1) -> None:
+    """The cross product of the vectors along those axes."""
+
+
+@mirrored(lambda *arrays: np.linalg.multi_dot(arrays))
+def multi_dot(*arrays: Spec) -> None:
+    """Their product, taken in the cheapest order."""
+
+
+@ranked(lambda x1, x2, axes1, axes2: np.tensordot(x1, x2, (axes1, axes2)))
+def tensordot(x1: Spec, x2: Spec, *, axes1: Ints, axes2: Ints) -> Spec:
+    first = shapes.axis_indices(axes1, len(x1.shape))
+    second = shapes.axis_indices(axes2, len(x2.shape))
+    summed = tuple(x1.shape[axis] for axis in first), tuple(x2.shape[axis] for axis in second)
+    if not shapes.compatible(*summed):
+        raise InvalidValueError(f"shapes {x1.shape} and {x2.shape} differ in the summed axes")
+    shape = [n for axis, n in enumerate(x1.shape) if axis not in first]
+    shape += [n for axis, n in enumerate(x2.shape) if axis not in second]
+    return specs.dense(tuple(shape), np.result_type(x1.dtype, x2.dtype))
+
+
+def _einsum(*operands: Any, subscripts: str, optimize: str | None = None, **options: Any) -> Any:
+    return np.einsum(subscripts, *operands, optimize=optimize or False, **options)
+
+
+@ranked(_einsum)
+def einsum(
+    *operands: Spec,
+    subscripts: str,
+    optimize: str | None = None,
+    dtype: DType | None = None,
+    casting: str = "safe",
+) -> list[Spec]:
+    options: dict[str, Any] = {"subscripts": subscripts, "optimize": optimize}
+    options |= {"dtype": dtype, "casting": casting}
+    mirror(_einsum, *operands, shapes=[()], limit=1, **options)  # NumPy checks the subscripts
+    terms, output = einsum_labels(subscripts, [len(x.shape) for x in operands])
+    sizes: dict[Label, list[Dims]] = {}
+    for term, x in zip(terms, operands, strict=True):
+        for label, n in zip(term, x.shape, strict=True):
+            if not shapes.agree(n, x.shape[term.index(label)]):
+                raise InvalidValueError(f"the subscript {label!r} has two sizes in {x.shape}")
+            sizes.setdefault(label, []).append((n,))
+    size = {label: shapes.broadcast(*seen) or () for label, seen in sizes.items()}
+    shape = tuple(size[label][0] for label in output)
+    limit = 2 if len(sizes) <= _MAX_MIRRORED_LABELS else 1
+    return mirror(_einsum, *operands, shapes=[shape], limit=limit, **options)
+
+
+def einsum_labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list[Label]]:
+    """The label of each axis of each operand and of the result, for valid subscripts.
+
+    An axis under an ellipsis is labelled with its position from that ellipsis's end.
+    """
+
+    def labels(term: str, hidden: int) -> list[Label]:
+        before, dots, after = term.partition("...")
+        return [*before, *range(-hidden if dots else 0, 0), *after]
+
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    terms = left.split(",")
+    hidden = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
+    if not arrow:
+        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    return list(map(labels, terms, hidden)), labels(right, max(hidden))

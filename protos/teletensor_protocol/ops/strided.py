@@ -1,7 +1,8 @@
 """Reading and writing through a handle's offset, shape and strides.
 
-Both ops see `base` as one run of elements, with its axes taken in `order`. The offset
-is an input and not an attribute, so that a loop over `x[i]` is one numbered op.
+These ops see `base` as one run of elements, with its axes taken in `order`. The offset
+is an input and not an attribute, so that a loop over `x[i]` is one numbered op. An update
+with no `order`, `shape` and `strides` works on all of `base`, whose shape may be unknown.
 """
 
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import shapes, specs
+from teletensor_protocol.attributes import Strings
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import elementwise, linear_algebra
-from teletensor_protocol.ops._op import Effect, op
+from teletensor_protocol.ops import elementwise, linear_algebra, selection
+from teletensor_protocol.ops._op import Effect, accept_scalars, op
 from teletensor_protocol.specs import Spec
 
 # What an update can combine the old and new elements with.
@@ -22,18 +24,44 @@ COMBINERS = {
 }
 
 
-def _window(base: Spec, offset: Spec, order: Ints, shape: Ints, strides: Ints) -> Spec:
+def _window(
+    base: Spec,
+    offset: Spec,
+    order: Ints | None,
+    shape: Ints | None,
+    strides: Ints | None,
+    part: str = "",
+) -> Spec:
     if offset != specs.SCALAR_SPECS[int]:
         raise InvalidTypeError("the offset must be a bare integer")
+    if part and (part not in ("real", "imag") or base.dtype.kind != "c"):
+        raise InvalidValueError(f"an array of {base.dtype} has no part {quote(part)}")
+    dtype = base.stand_in().real.dtype if part else base.dtype
+    if order is None and shape is None and strides is None:
+        return base._replace(dtype=dtype)
+    if order is None or shape is None or strides is None or len(strides) != len(shape):
+        raise InvalidValueError(f"strides {quote(strides)} do not match shape {shape}")
     if base.shape is not None:
         shapes.permutation(order, len(base.shape))
     shapes.check(shape, base.dtype.itemsize)
-    if len(strides) != len(shape):
-        raise InvalidValueError(f"strides {quote(strides)} do not match shape {shape}")
-    return Spec(shape, base.dtype, strides)
+    return Spec(shape, dtype, strides)
 
 
-@op(effect=Effect.DENSE_VIEW, probe=lambda *_, **__: None)
+def _updated(base: Spec, order: Ints | None) -> Spec:
+    if base.shape is None or order is None:
+        return specs.compacted(base)
+    updated = specs.dense(base.shape, base.dtype, shapes.permutation(order, len(base.shape)))
+    return updated._replace(form=base.form)
+
+
+def _combined(combine: str, old: Spec, operand: Spec) -> Spec:
+    if combine not in COMBINERS:
+        raise InvalidValueError(f"cannot combine with {quote(combine)}")
+    combiner = COMBINERS[combine]
+    return combiner.infer([old, operand][: len(combiner.inputs)], ())[0]
+
+
+@op(effect=Effect.DENSE_VIEW, probe=accept_scalars)
 def strided_view(base: Spec, offset: Spec, *, order: Ints, shape: Ints, strides: Ints) -> Spec:
     return _window(base, offset, order, shape, strides)
 
@@ -41,8 +69,8 @@ def strided_view(base: Spec, offset: Spec, *, order: Ints, shape: Ints, strides:
 def _probe_update(base: Any, offset: int, operand: Any, combine: str = "", **_: Any) -> None:
     if not combine:
         base[...] = operand
-    elif probe := COMBINERS[combine].probe:
-        probe(base, operand)
+    elif (combiner := COMBINERS[combine]).probe and len(combiner.inputs) == 2:
+        combiner.probe(base, operand)
 
 
 @op(effect=Effect.UPDATE, probe=_probe_update)
@@ -51,32 +79,56 @@ def strided_update(
     offset: Spec,
     operand: Spec,
     *,
-    order: Ints,
-    shape: Ints,
-    strides: Ints,
+    order: Ints | None = None,
+    shape: Ints | None = None,
+    strides: Ints | None = None,
+    part: str = "",
     combine: str = "",
 ) -> Spec:
     """`base` after `window[...] = operand`, or `combine(window, operand, out=window)`."""
-    window = _window(base, offset, order, shape, strides)
+    window = _window(base, offset, order, shape, strides, part)
     if not combine:
-        source = operand.shape
-        while source is not None and len(source) > len(shape) and source[0] in (1, None):
-            source = source[1:]
-        shapes.check_broadcast_to(source, shape)
-    elif combine in COMBINERS:
-        [result] = COMBINERS[combine].infer([window, operand], ())
-        if not np.can_cast(result.dtype, base.dtype, "same_kind"):
-            raise InvalidTypeError(
-                f"cannot cast the output of {combine} from {result.dtype} to {base.dtype} "
-                "with casting rule 'same_kind'"
-            )
-        if not shapes.compatible(result.shape, shape):
-            raise InvalidValueError(
-                f"the output of {combine} has shape {result.shape}, which does not fit {shape}"
-            )
+        shapes.check_assignable(operand.shape, window.shape)
+        return _updated(base, order)
+    result = _combined(combine, window, operand)
+    if not np.can_cast(result.dtype, window.dtype, "same_kind"):
+        raise InvalidTypeError(
+            f"cannot cast the output of {combine} from {result.dtype} to {window.dtype} "
+            "with casting rule 'same_kind'"
+        )
+    if not shapes.compatible(result.shape, window.shape):
+        raise InvalidValueError(
+            f"the output of {combine} has shape {result.shape}, which does not fit {window.shape}"
+        )
+    return _updated(base, order)
+
+
+@op(effect=Effect.UPDATE, probe=accept_scalars)
+def scatter(
+    base: Spec,
+    offset: Spec,
+    operand: Spec,
+    *indices: Spec,
+    order: Ints | None = None,
+    shape: Ints | None = None,
+    strides: Ints | None = None,
+    part: str = "",
+    combine: str = "",
+    index: Strings,
+) -> Spec:
+    """`base` after `window[index] = operand`, or `combine.at(window, index, operand)`."""
+    window = _window(base, offset, order, shape, strides, part)
+    covered = selection.picked(window, index, indices)
+    if combine == "matmul":
+        raise InvalidTypeError("matmul has no `at` method")
+    if combine:
+        shapes.check_broadcast_to(operand.shape, covered.shape)
+        _combined(combine, covered, operand)
     else:
-        raise InvalidValueError(f"cannot combine with {quote(combine)}")
-    if base.shape is None:
-        return base
-    updated = specs.dense(base.shape, base.dtype, shapes.permutation(order, len(base.shape)))
-    return updated._replace(form=base.form)
+        is_whole_mask = (
+            index == ("@",) and indices[0].dtype.kind == "b" and covered.shape == (None,)
+        )
+        if is_whole_mask and len(operand.shape or ()) > 1:
+            raise InvalidTypeError("assignment through a mask takes a 0-d or 1-D value")
+        shapes.check_assignable(operand.shape, covered.shape)
+    return _updated(base, order)

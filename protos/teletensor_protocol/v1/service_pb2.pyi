@@ -64,8 +64,9 @@ class CloseContextRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["define", "get_function", "get_stats", "put", "recover", "register_function", "remove_function", "summarize", "sync"]
+    __slots__ = ["define", "describe", "get_function", "get_stats", "put", "recover", "register_function", "remove_function", "summarize", "sync"]
     DEFINE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     GET_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     GET_STATS_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +76,7 @@ class Command(_message.Message):
     SUMMARIZE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     define: Define
+    describe: ResolveRequest
     get_function: FunctionRequest
     get_stats: StatsRequest
     put: Put
@@ -83,7 +85,7 @@ class Command(_message.Message):
     remove_function: FunctionRequest
     summarize: SummarizeRequest
     sync: SyncRequest
-    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ...) -> None: ...
 
 class CreateContextRequest(_message.Message):
     __slots__ = ["name", "protocol_version"]
@@ -307,16 +309,18 @@ class ResolveResponse(_message.Message):
     def __init__(self, tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["failure", "function", "stats", "summary"]
+    __slots__ = ["described", "failure", "function", "stats", "summary"]
+    DESCRIBED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    described: ResolveResponse
     failure: Failure
     function: _data_pb2.FunctionDef
     stats: Stats
     summary: Summary
-    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ...) -> None: ...
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
     __slots__ = ["credit", "reply"]

@@ -1,0 +1,51 @@
+"""NumPy's own functions on handles. Importing a family adds its functions to the table."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor._array.creation import as_handle
+from teletensor._handle import TensorHandle
+from teletensor._numpy import (  # noqa: F401
+    creation,
+    elementwise,
+    joining,
+    products,
+    selection,
+    shapes,
+    signal,
+    sorting,
+    statistics,
+    writing,
+)
+from teletensor._numpy.table import FUNCTIONS, call_function
+from teletensor._numpy.ufuncs import UFUNCS, call_ufunc
+
+__all__ = ["FUNCTIONS", "UFUNCS", "by_name", "call_function", "call_ufunc", "names"]
+
+
+@functools.cache
+def names() -> frozenset[str]:
+    """Those in NumPy's main namespace that run on the server."""
+    known = {*map(id, FUNCTIONS), *map(id, UFUNCS)}
+    return frozenset(name for name, function in vars(np).items() if id(function) in known)
+
+
+@functools.cache
+def by_name(name: str) -> Callable[..., Any]:
+    """NumPy's function, but running on the server even if all its arguments are local."""
+    if name not in names():
+        raise AttributeError(f"module 'teletensor' has no attribute {name!r}")
+    function = getattr(np, name)
+
+    @functools.wraps(function, assigned=("__name__", "__doc__"), updated=())
+    def remote(*args: Any, **kwargs: Any) -> Any:
+        if not isinstance(function, np.ufunc):
+            return call_function(function, args, kwargs)
+        first, *rest = args
+        is_local = not any(isinstance(x, TensorHandle) for x in args)
+        return function(as_handle(first, *rest) if is_local else first, *rest, **kwargs)
+
+    return remote

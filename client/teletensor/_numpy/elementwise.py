@@ -1,0 +1,164 @@
+"""NumPy's elementwise functions that are not ufuncs, and its comparisons of whole arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor._array import elementwise
+from teletensor._array.creation import Input, as_handle, as_handles
+from teletensor._dispatch import apply
+from teletensor._handle import TensorHandle
+from teletensor._numpy.table import NOT_GIVEN, forward, implements, into, register
+from teletensor._numpy.ufuncs import call_ufunc
+from teletensor_protocol import shapes
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.ops import elementwise as ops
+
+forward(ops.sinc, ops.i0, ops.real_if_close)
+
+
+@implements
+def real(val: Input) -> TensorHandle:
+    return elementwise.real(val)
+
+
+@implements
+def imag(val: Input) -> TensorHandle:
+    return elementwise.imag(val)
+
+
+@implements
+def angle(z: Input, deg: bool = False) -> TensorHandle:
+    z = as_handle(z)
+    radians = elementwise.atan2(*(z.imag, z.real) if z.dtype.kind == "c" else (0, z))
+    return radians * (180 / math.pi) if deg else radians
+
+
+@implements
+def iscomplex(x: Input) -> TensorHandle:
+    return elementwise.imag(x) != 0
+
+
+@implements
+def isreal(x: Input) -> TensorHandle:
+    return elementwise.imag(x) == 0
+
+
+@implements
+def iscomplexobj(x: Any) -> bool:
+    return as_handle(x).dtype.kind == "c"
+
+
+@implements
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
+@implements
+def around(a: Input, decimals: int = 0, out: Any = None) -> Any:
+    return into(out, elementwise.round(a, decimals))
+
+
+register("round", around)
+
+
+@implements
+def fix(x: Input, out: Any = None) -> Any:
+    return into(out, elementwise.trunc(x))
+
+
+@implements
+def clip(
+    a: Input,
+    a_min: Any = NOT_GIVEN,
+    a_max: Any = NOT_GIVEN,
+    out: Any = None,
+    *,
+    min: Any = NOT_GIVEN,
+    max: Any = NOT_GIVEN,
+    **kwargs: Any,
+) -> Any:
+    if a_min is NOT_GIVEN and a_max is NOT_GIVEN:
+        a_min, a_max = (None if bound is NOT_GIVEN else bound for bound in (min, max))
+    elif a_min is NOT_GIVEN or a_max is NOT_GIVEN:
+        raise InvalidTypeError("clip takes both `a_min` and `a_max`, of which one can be None")
+    elif min is not NOT_GIVEN or max is not NOT_GIVEN:
+        raise InvalidValueError("`min` and `max` cannot be given with `a_min` and `a_max`")
+    clipped = elementwise.clip(a, a_min, a_max)
+    if out is None and not kwargs:
+        return clipped
+    return call_ufunc(np.maximum, "__call__", (clipped, clipped), {"out": (out,), **kwargs})
+
+
+@implements
+def isposinf(x: Input, out: Any = None) -> Any:
+    x = as_handle(x)
+    return into(out, elementwise.isinf(x) & ~elementwise.signbit(x))
+
+
+@implements
+def isneginf(x: Input, out: Any = None) -> Any:
+    x = as_handle(x)
+    return into(out, elementwise.isinf(x) & elementwise.signbit(x))
+
+
+@implements
+def nan_to_num(
+    x: Input, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    result = apply(ops.nan_to_num, x, nan=nan, posinf=posinf, neginf=neginf)
+    return into(None if copy or not result.ndim else x, result)
+
+
+@implements
+def isclose(
+    a: Input, b: Input, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> TensorHandle:
+    if all(np.isscalar(tolerance) for tolerance in (rtol, atol)):
+        return elementwise.isclose(a, b, rtol, atol, equal_nan)
+    a, b = as_handles(a, b, rtol, atol)[:2]
+    b = b.astype(np.result_type(b, 1.0), copy=False)
+    close: TensorHandle = (abs(a - b) <= atol + rtol * abs(b)) & elementwise.isfinite(b) | (a == b)
+    return close | elementwise.isnan(a) & elementwise.isnan(b) if equal_nan else close
+
+
+@implements
+def allclose(a: Input, b: Input, *args: Any, **kwargs: Any) -> bool:
+    return bool(isclose(a, b, *args, **kwargs).all())
+
+
+@implements
+def array_equal(a1: Input, a2: Input, equal_nan: bool = False) -> bool:
+    if a1 is None or a2 is None or np.shape(a1) != np.shape(a2):
+        return False
+    a1, a2 = as_handles(a1, a2)
+    same = a1 == a2
+    return bool((same | (a1 != a1) & (a2 != a2) if equal_nan else same).all())
+
+
+@implements
+def array_equiv(a1: Input, a2: Input) -> bool:
+    a1, a2 = as_handles(a1, a2)
+    try:
+        shapes.broadcast(a1.shape, a2.shape)
+    except InvalidValueError:
+        return False
+    return bool((a1 == a2).all())
+
+
+def _complex_where_needed(ufunc: Any, is_outside: Callable[[Any], Any]) -> Callable[..., Any]:
+    """A function of `np.emath`: its result is complex if any input is outside the real domain."""
+
+    def function(x: Input) -> Any:
+        x = as_handle(x)
+        return ufunc(apply(ops.complex_if, x, is_outside(x.real)))
+
+    return function
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    register(_name, _complex_where_needed(getattr(np, _name), lambda x: x < 0), np.emath)
+for _name in ("arccos", "arcsin", "arctanh"):
+    register(_name, _complex_where_needed(getattr(np, _name), lambda x: abs(x) > 1), np.emath)

@@ -1,0 +1,75 @@
+"""Runs here what the server cannot, so long as nothing large has to move."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from teletensor import _reading
+from teletensor._handle import TensorHandle
+from teletensor._wire import sites
+from teletensor_protocol.errors import UnsupportedError
+
+_MAX_LOCAL_BYTES = 1 << 20
+
+
+class Declined(Exception):
+    """A function runs on the server, but not with these arguments."""
+
+
+def run_locally(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    handles = _find_handles([args, kwargs])
+    if not all(x._cell.value.owner.has_data for x in handles):
+        raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
+    if not handles:
+        raise UnsupportedError(f"{name} does not run on the server")
+    if (size := sum(x.nbytes for x in handles)) >= _MAX_LOCAL_BYTES:
+        raise UnsupportedError(
+            f"{name} does not run on the server, and its inputs take {size:,} bytes: "
+            "call resolve() on them to run it here"
+        )
+    if _find_handles(kwargs.get("out")):
+        _refuse_output(name)
+    warnings.warn(
+        f"{name} does not run on the server, so its inputs were fetched", stacklevel=sites.level()
+    )
+    try:
+        return run_on_copies(function, args, kwargs)
+    except ValueError as error:
+        if "read-only" in str(error):
+            _refuse_output(name)
+        raise
+
+
+def run_on_copies(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    handles = _find_handles([args, kwargs])
+    arrays = dict(zip(map(id, handles), _reading.resolve(*handles), strict=True))
+    for array in arrays.values():
+        array.flags.writeable = False  # a write into the copy would be lost without a word
+    args, kwargs = _map_handles([args, kwargs], lambda x: arrays[id(x)])
+    return function(*args, **kwargs)
+
+
+def _refuse_output(name: str) -> NoReturn:
+    raise UnsupportedError(
+        f"{name} does not run on the server, so cannot write into a handle"
+    ) from None
+
+
+def _find_handles(item: Any) -> list[TensorHandle]:
+    handles: dict[int, TensorHandle] = {}
+    _map_handles(item, lambda x: handles.setdefault(id(x), x))
+    return list(handles.values())
+
+
+def _map_handles(item: Any, replace: Callable[[TensorHandle], Any]) -> Any:
+    if isinstance(item, TensorHandle):
+        return replace(item)
+    if isinstance(item, dict):
+        return {key: _map_handles(value, replace) for key, value in item.items()}
+    if isinstance(item, list | tuple | collections.deque):
+        mapped = [_map_handles(value, replace) for value in item]
+        return tuple(mapped) if isinstance(item, tuple) else mapped
+    return item

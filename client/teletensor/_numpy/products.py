@@ -1,0 +1,114 @@
+"""NumPy's products of arrays."""
+
+import string
+from typing import Any
+
+import numpy as np
+
+from teletensor import _views
+from teletensor._array import linear_algebra
+from teletensor._array.creation import Input, as_handle, as_handles
+from teletensor._array.manipulation import flat, with_order
+from teletensor._dispatch import apply
+from teletensor._handle import TensorHandle
+from teletensor._numpy.table import implements, into, register
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.ops import linear_algebra as ops
+
+register("tensordot", linear_algebra.tensordot)
+
+
+@implements
+def dot(a: Input, b: Input, out: Any = None) -> Any:
+    return into(out, apply(ops.dot, a, b))
+
+
+@implements
+def inner(a: Input, b: Input, /) -> TensorHandle:
+    return apply(ops.inner_product, a, b)
+
+
+@implements
+def vdot(a: Input, b: Input, /) -> TensorHandle:
+    return apply(ops.dot, flat(a, b).conj(), flat(b, a))
+
+
+@implements
+def outer(a: Input, b: Input, out: Any = None) -> Any:
+    return into(out, flat(a, b)[:, None] * flat(b, a))
+
+
+@implements
+def kron(a: Input, b: Input) -> TensorHandle:
+    a, b = as_handles(a, b)
+    rank = max(a.ndim, b.ndim)
+    outer, inner = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    blocks = a.reshape([m for n in outer for m in (n, 1)]) * b.reshape(
+        [m for n in inner for m in (1, n)]
+    )
+    return blocks.reshape([m * n for m, n in zip(outer, inner, strict=True)])
+
+
+@implements
+def cross(
+    a: Input, b: Input, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> TensorHandle:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    return apply(ops.cross, a, b, axisa=axisa, axisb=axisb, axisc=axisc)
+
+
+@implements
+def trace(
+    a: Input, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return as_handle(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
+
+
+def _subscripts(operands: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """Also from the form in which each operand is followed by a list of integers."""
+    if operands and isinstance(operands[0], str):
+        return operands[0], operands[1:]
+    letters = string.ascii_uppercase + string.ascii_lowercase
+
+    def spell(labels: Any) -> str:
+        if not all(label is ... or 0 <= label < len(letters) for label in labels):
+            raise InvalidValueError(f"a subscript is not in the range [0, {len(letters)})")
+        return "".join("..." if label is ... else letters[label] for label in labels)
+
+    pairs = len(operands) // 2 * 2
+    output = "".join(f"->{spell(labels)}" for labels in operands[pairs:])
+    return ",".join(map(spell, operands[1:pairs:2])) + output, operands[:pairs:2]
+
+
+@implements
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    optimize: Any = False,
+    dtype: Any = None,
+    order: str = "K",
+    casting: str = "safe",
+) -> Any:
+    subscripts, arrays = _subscripts(operands)
+    handles = as_handles(*arrays)
+    strategy = optimize if isinstance(optimize, str) else "greedy" if optimize else None
+    attrs = {"subscripts": subscripts, "optimize": strategy, "dtype": dtype, "casting": casting}
+    if len(handles) == 1 and out is None and dtype is None and _views.is_placed(handles[0]):
+        [x] = handles
+        result = _views.result_of(ops.einsum, x._spec, ops.einsum.bind(attrs))
+        [labels], kept = ops.einsum_labels(subscripts, [x.ndim])
+        if kept and set(kept) == set(labels):  # nothing is summed, so NumPy gives a view
+            steps = list(zip(labels, x._spec.strides, strict=True))
+            strides = tuple(sum(step for label, step in steps if label == axis) for axis in kept)
+            return _views.view(x, result.shape, strides)
+    return into(out, with_order(apply(ops.einsum, *handles, **attrs), order))
+
+
+@implements
+def einsum_path(*operands: Any, **options: Any) -> Any:
+    shapes_only = (
+        np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, TensorHandle) else x
+        for x in operands
+    )
+    return np.einsum_path(*shapes_only, **options)

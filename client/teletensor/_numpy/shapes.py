@@ -1,0 +1,187 @@
+"""NumPy's functions that give views, or facts about shapes and memory."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib import stride_tricks
+
+from teletensor import _views
+from teletensor._array import manipulation
+from teletensor._array.creation import Input, as_handle, as_handles, asarray
+from teletensor._handle import TensorHandle
+from teletensor._numpy.table import FUNCTIONS, implements, register
+from teletensor_protocol import attributes, shapes
+from teletensor_protocol.errors import InvalidValueError, quote
+
+register("matrix_transpose", manipulation.matrix_transpose)
+register("broadcast_arrays", manipulation.broadcast_arrays)
+register("unstack", manipulation.unstack)
+
+
+def _ask_numpy(function: Callable[..., Any], first: str, /, *args: Any, **kwargs: Any) -> Any:
+    x, *rest = args or (kwargs.pop(first),)
+    return _views.views_like_numpy(function, asarray(x), *rest, **kwargs)
+
+
+def _local(x: Any) -> Any:
+    return x.resolve() if isinstance(x, TensorHandle) else x
+
+
+def _split(
+    function: Callable[..., Any], ary: Input, indices_or_sections: Any, *args: Any, **kwargs: Any
+) -> Any:
+    return _ask_numpy(function, "ary", ary, _local(indices_or_sections), *args, **kwargs)
+
+
+_function: Callable[..., Any]
+for _function, _first in (
+    (np.diagonal, "a"),
+    (np.rollaxis, "a"),
+    (np.rot90, "m"),
+    (stride_tricks.sliding_window_view, "x"),
+):
+    FUNCTIONS[_function] = functools.partial(_ask_numpy, _function, _first)
+for _function in (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit):
+    FUNCTIONS[_function] = functools.partial(_split, _function)
+
+
+@implements
+def shape(a: Any) -> tuple[int, ...]:
+    return as_handle(a).shape
+
+
+@implements
+def ndim(a: Any) -> int:
+    return as_handle(a).ndim
+
+
+@implements
+def size(a: Input, axis: Any = None) -> int:
+    a = as_handle(a)
+    if axis is None:
+        return a.size
+    return math.prod(a.shape[i] for i in shapes.axis_indices(attributes.as_ints(axis), a.ndim))
+
+
+def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None = None) -> bool:
+    """Asks NumPy about the same two windows on local memory, which it never reads."""
+    if not (isinstance(a, TensorHandle) and isinstance(b, TensorHandle) and a._cell is b._cell):
+        return False
+    if not (_views.settle(a) and _views.settle(b)):
+        return True
+    windows = [_views.window_of(x) for x in (a, b)]
+    if len({window.part for window in windows} - {None}) == 2 and test is np.shares_memory:
+        return False
+    memory = np.empty(math.prod(a._cell.value.spec.shape), np.uint8)
+    return test(
+        *(np.ndarray(w.spec.shape, "u1", memory, w.offset, w.spec.strides) for w in windows)
+    )
+
+
+register("shares_memory", functools.partial(_overlap, np.shares_memory))
+register("may_share_memory", functools.partial(_overlap, np.may_share_memory))
+
+
+@implements
+def reshape(
+    a: Input, /, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
+) -> TensorHandle:
+    return as_handle(a).reshape(newshape if shape is None else shape, order=order, copy=copy)
+
+
+@implements
+def ravel(a: Input, order: str = "C") -> TensorHandle:
+    return manipulation.ravel(manipulation.in_order(as_handle(a), order))
+
+
+@implements
+def transpose(a: Input, axes: Any = None) -> TensorHandle:
+    return manipulation.permute_dims(a, axes)
+
+
+@implements
+def swapaxes(a: Input, axis1: int, axis2: int) -> TensorHandle:
+    return manipulation.swapaxes(as_handle(a), axis1, axis2)
+
+
+@implements
+def moveaxis(a: Input, source: Any, destination: Any) -> TensorHandle:
+    return manipulation.moveaxis(a, source, destination)
+
+
+@implements
+def squeeze(a: Input, axis: Any = None) -> TensorHandle:
+    return manipulation.squeeze(a, axis)
+
+
+@implements
+def expand_dims(a: Input, axis: Any) -> TensorHandle:
+    return manipulation.expand_dims(a, axis)
+
+
+@implements
+def broadcast_to(array: Input, shape: Any, subok: bool = False) -> TensorHandle:
+    return manipulation.broadcast_to(array, shape)
+
+
+@implements
+def flip(m: Input, axis: Any = None) -> TensorHandle:
+    return manipulation.flip(m, axis)
+
+
+@implements
+def flipud(m: Input) -> TensorHandle:
+    return manipulation.flip(m, 0)
+
+
+@implements
+def fliplr(m: Input) -> TensorHandle:
+    return manipulation.flip(m, 1)
+
+
+def _at_least(rank: int, arrays: tuple[Input, ...]) -> Any:
+    def raised(x: TensorHandle) -> TensorHandle:
+        if x.ndim >= rank:
+            return x
+        if rank == 3 and x.ndim:  # a row or a matrix gains its depth at the end
+            return x[None, :, None] if x.ndim == 1 else x[:, :, None]
+        return x[(None,) * (rank - x.ndim)]
+
+    results = tuple(map(raised, as_handles(*arrays)))
+    return results[0] if len(results) == 1 else results
+
+
+@implements
+def atleast_1d(*arys: Input) -> Any:
+    return _at_least(1, arys)
+
+
+@implements
+def atleast_2d(*arys: Input) -> Any:
+    return _at_least(2, arys)
+
+
+@implements
+def atleast_3d(*arys: Input) -> Any:
+    return _at_least(3, arys)
+
+
+@implements
+def trim_zeros(filt: Input, trim: str = "fb", axis: Any = None) -> TensorHandle:
+    """Waits, to learn where the view begins and ends."""
+    x, trim = as_handle(filt), trim.lower()
+    if trim not in ("f", "b", "fb", "bf"):
+        raise InvalidValueError(f"unexpected characters in `trim`: {quote(trim)}")
+    axes = range(x.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), x.ndim)
+    key = [slice(None)] * x.ndim
+    for trimmed in axes:
+        used = x.any(tuple(other for other in range(x.ndim) if other != trimmed))
+        if not used.any():
+            key[trimmed] = slice(0)
+        else:
+            stop = len(used) - int(used[::-1].argmax()) if "b" in trim else None
+            key[trimmed] = slice(int(used.argmax()) if "f" in trim else None, stop)
+    return x[(*key, ...)]

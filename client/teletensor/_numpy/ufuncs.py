@@ -1,0 +1,164 @@
+"""NumPy's ufuncs on handles, with their methods and keywords."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor import _dispatch, _indexing, _updates, _views
+from teletensor._array import creation, elementwise, manipulation
+from teletensor._array.statistical import lenient
+from teletensor._handle import TensorHandle
+from teletensor._numpy import fallback
+from teletensor._numpy.fallback import Declined
+from teletensor._numpy.table import NOT_GIVEN, into
+from teletensor_protocol import dtypes, ops, specs
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    UnsupportedDTypeError,
+    UnsupportedError,
+    translating,
+)
+from teletensor_protocol.ops import Op, ufunc_methods
+
+UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
+    if method == "at" and not isinstance(inputs[0], TensorHandle):
+        return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
+    if ufunc in UFUNCS:
+        if any(map(_wraps_arrays, (*inputs, *kwargs.get("out", ())))):
+            return NotImplemented
+        try:
+            return _METHODS[method](ufunc, *inputs, **kwargs)
+        except (Declined, UnsupportedDTypeError):
+            name += " with these arguments"
+    if getattr(np, ufunc.__name__, None) is ufunc:
+        name = f"numpy.{name}"
+    if method == "at":
+        raise UnsupportedError(f"{name} does not run on the server, so cannot write into a handle")
+    return fallback.run_locally(name, getattr(ufunc, method), inputs, kwargs)
+
+
+def _wraps_arrays(x: Any) -> bool:
+    """Such a thing, like xarray's or pandas's, takes the call and gives a result of its kind."""
+    return not isinstance(x, TensorHandle | np.ndarray) and hasattr(type(x), "__array_ufunc__")
+
+
+def _cast_inputs(ufunc: np.ufunc, inputs: Sequence[Any], signature: Any, casting: Any) -> list[Any]:
+    """Casts them for the loop that NumPy would choose."""
+    inputs = [
+        x if type(x) in (int, float, complex) else creation.as_handle(x, *inputs) for x in inputs
+    ]
+    given = tuple(x.dtype if isinstance(x, TensorHandle) else type(x) for x in inputs)
+    with translating(ufunc.__name__):
+        loop = ufunc.resolve_dtypes(
+            given + (None,) * ufunc.nout, signature=signature, casting=casting
+        )
+        return [
+            x.astype(dtype, copy=False) if isinstance(x, TensorHandle) else dtype.type(x)
+            for x, dtype in zip(inputs, loop, strict=False)
+        ]
+
+
+def _call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Sequence[Any] = (),
+    where: Any = True,
+    dtype: Any = None,
+    signature: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **attrs: Any,
+) -> Any:
+    op = UFUNCS[ufunc]
+    if attrs.keys() - op.keywords:
+        raise Declined
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (dtypes.canonical(dtype),) * ufunc.nout
+    uncast = inputs
+    if signature is not None or casting not in ("same_kind", "unsafe"):
+        unset = (None,) * ufunc.nargs
+        inputs = tuple(_cast_inputs(ufunc, inputs, signature or unset, casting))
+    elif _is_update(ufunc, inputs, out) and where is True and casting == "same_kind":
+        return _updates.combine_in_place(op, *inputs)
+    target = _dispatch.find_target((*inputs, *out, where))
+    results = _dispatch.apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
+    if inputs is not uncast and ufunc.signature is None:  # NumPy casts as it goes, without copies
+        layouts = [x._spec for x in uncast if isinstance(x, TensorHandle)]
+        for result in results:
+            _views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
+    if out or where is not True or order != "K":
+        results = [
+            _write(op.name, manipulation.with_order(result, order), output, where, casting)
+            for result, output in zip(results, out or [None] * ufunc.nout, strict=True)
+        ]
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bool:
+    """`np.add(x, y, out=x)` needs no temporary."""
+    is_own = len(out) == 1 and out[0] is inputs[0] and isinstance(out[0], TensorHandle)
+    return is_own and ufunc.signature is None and out[0]._spec.shape != ()
+
+
+def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) -> Any:
+    if where is not True:
+        if isinstance(where, TensorHandle | np.ndarray) and where.dtype != dtypes.BOOL:
+            raise InvalidTypeError(f"{name}: `where` must be an array of bools, not {where.dtype}")
+        where = creation.as_handle(where, result)
+    if out is None:  # where NumPy leaves old bytes, these are zeros
+        return result if where is True else elementwise.where(where, result, result.dtype.type(0))
+    if not isinstance(out, TensorHandle | np.ndarray):
+        raise InvalidTypeError(f"{name}: `out` must be an array, not a {type(out).__name__}")
+    _updates.check_output(name, result, out, casting)
+    np.copyto(out, result, "unsafe", where)  # type: ignore[arg-type]
+    return out
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    x: Any,
+    axis: Any = 0,
+    out: Sequence[Any] = (None,),
+    initial: Any = NOT_GIVEN,
+    where: Any = True,
+    **attrs: Any,
+) -> Any:
+    keywords = {
+        "axis": lenient(x, axis),
+        "initial": None if initial is NOT_GIVEN else initial,
+        "where": None if where is True else where,
+    }
+    return _method(ufunc_methods.reduce, ufunc, x, out=out, **keywords, **attrs)
+
+
+def _method(
+    op: Op, ufunc: np.ufunc, *inputs: Any, out: Sequence[Any] = (None,), **attrs: Any
+) -> Any:
+    if ufunc.signature:
+        raise Declined
+    return into(out[0], _dispatch.apply(op, *inputs, combine=UFUNCS[ufunc].name, **attrs))
+
+
+def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
+    x1, x2 = creation.as_handles(x1, x2)
+    return _call(ufunc, x1[(..., *[None] * x2.ndim)], x2, **kwargs)
+
+
+def _at(ufunc: np.ufunc, x: TensorHandle, key: Any, operand: Any = 0) -> None:
+    _indexing.scatter(x, key, operand, UFUNCS[ufunc].name)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _call,
+    "reduce": _reduce,
+    "accumulate": lambda *args, **kwargs: _method(ufunc_methods.accumulate, *args, **kwargs),
+    "reduceat": lambda *args, **kwargs: _method(ufunc_methods.reduceat, *args, **kwargs),
+    "outer": _outer,
+    "at": _at,
+}

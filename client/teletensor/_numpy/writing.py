@@ -1,0 +1,90 @@
+"""NumPy's functions that write into their first argument."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor import _views
+from teletensor._array import creation, elementwise, manipulation
+from teletensor._array.creation import as_handle
+from teletensor._array.manipulation import flat
+from teletensor._handle import TensorHandle
+from teletensor._numpy.table import writes
+from teletensor_protocol import shapes
+from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
+
+
+def _as_elements(values: Any, x: TensorHandle) -> TensorHandle:
+    return creation.asarray(values, x.dtype, device=x.device)
+
+
+@writes
+def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if type(src) not in (bool, int, float, complex):
+        src = as_handle(src, dst)
+    if casting != "unsafe":
+        stand_in = np.empty(0, src.dtype) if isinstance(src, TensorHandle) else src
+        np.copyto(np.empty(0, dst.dtype), stand_in, casting)
+    if where is True:
+        dst[...] = src
+    else:
+        where = as_handle(where, dst).astype(bool, casting="safe", copy=False)
+        shapes.check_broadcast_to(where._spec.shape, dst._spec.shape)
+        dst[...] = elementwise.where(where, _as_elements(src, dst), dst)
+
+
+@writes
+def put(a: TensorHandle, ind: Any, v: Any, mode: str = "raise") -> None:
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidValueError(f"the mode must be 'raise', 'wrap' or 'clip', not {quote(mode)}")
+    positions = np.ravel(ind) if np.size(ind) else np.empty(0, int)
+    if mode != "raise" and a.size:
+        positions = positions % a.size if mode == "wrap" else np.clip(positions, 0, a.size - 1)
+    a.flat[positions] = v
+
+
+def _same_size_mask(mask: Any, x: TensorHandle) -> TensorHandle:
+    bools = as_handle(mask, x).astype(bool, copy=False)
+    if bools.size != x.size:
+        raise InvalidValueError("the mask and the data must be the same size")
+    return bools.reshape(x.shape)
+
+
+@writes
+def putmask(a: TensorHandle, /, mask: Any, values: Any) -> None:
+    mask = _same_size_mask(mask, a)
+    if np.size(values):
+        copyto(a, np.resize(_as_elements(values, a), a.shape), where=mask)
+
+
+@writes
+def place(arr: TensorHandle, mask: Any, vals: Any) -> None:
+    mask = _same_size_mask(mask, arr)
+    turns = flat(mask).cumsum()[flat(mask)] - 1
+    arr[mask] = _as_elements(vals, arr).take(turns, mode="wrap")
+
+
+@writes
+def put_along_axis(arr: TensorHandle, indices: Any, values: Any, axis: Any) -> None:
+    indices = as_handle(indices, arr)
+    if indices.dtype.kind not in "iu":
+        raise InvalidIndexError("`indices` must be an array of integers")
+    if indices.ndim != (1 if axis is None else arr.ndim):
+        raise InvalidValueError("`indices` and `arr` must have the same number of dimensions")
+    if axis is None:
+        arr.flat[indices] = manipulation.broadcast_to(as_handle(values, arr), indices.shape)
+        return
+    key = list(np.ix_(*(creation.arange(n, device=arr.device) for n in arr.shape)))
+    key[shapes.axis_index(axis, arr.ndim)] = indices
+    arr[tuple(key)] = values
+
+
+@writes
+def fill_diagonal(a: TensorHandle, val: Any, wrap: bool = False) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise InvalidValueError(f"an array of shape {a.shape} has no main diagonal")
+    if wrap and a.ndim == 2:
+        a.flat[:: a.shape[1] + 1] = val
+    else:
+        diagonal = _views.view(a, (min(a.shape),), (sum(_views.window_of(a).spec.strides),))
+        diagonal.flat[:] = val

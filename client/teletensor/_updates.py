@@ -1,0 +1,108 @@
+"""Writing into a handle. Each update is one op, which gives the handle's cell its next value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor import _dispatch, _views
+from teletensor._handle import TensorHandle
+from teletensor._values import Cell, Operand, Pending, Target, Value, View
+from teletensor_protocol import ops, shapes
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
+from teletensor_protocol.ops import Attrs, Op
+
+
+def check_writable(x: TensorHandle) -> None:
+    reason = x._read_only
+    if not reason and isinstance(x._view, Pending) and not _views.settle(x):
+        reason = (
+            _views.NEEDS_SHAPES if _views.can_settle(x) else "it has another dtype than its base"
+        )
+    if reason:
+        raise InvalidValueError(f"the assignment destination is read-only: {reason}")
+
+
+def update(
+    x: TensorHandle,
+    target: Target,
+    operands: list[Operand],
+    combine: str = "",
+    index: Sequence[str] = (),
+) -> None:
+    """Writes the first operand into x, or with the others as indices into `x[index]`.
+
+    Empties `operands`, so that temporaries are freed in the same step as the old value.
+    """
+    cell = x._cell
+    window = x._view if isinstance(x._view, View) else View(0, x._spec)
+    attrs: Attrs = _dispatch.window_attrs(cell.value.spec, window) if window.spec.is_known else ()
+    if window.part is not None:
+        attrs += (("part", window.part.name),)
+    attrs += (("combine", combine), ("index", index)) if index else (("combine", combine),)
+    op = ops.strided.scatter if index else ops.strided.strided_update
+
+    def compute() -> Value:
+        inputs = [cell.value, window.offset, *operands]
+        operands.clear()
+        return _dispatch.dispatch(target, op, attrs, inputs)[0]
+
+    for reader in cell.readers or ():
+        reader.forget(window)
+    target.update(cell, compute)
+
+
+def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
+    """What an assignment into x takes `source` for."""
+    with translating("item assignment"):
+        if isinstance(source, TensorHandle) or _dispatch.handles_in(source):
+            value = _dispatch.upload(source, target)
+            if is_element and value.spec.shape:
+                raise InvalidValueError("setting an array element with a sequence")
+            return value
+        if is_element or np.isscalar(source):
+            # NumPy's own conversion: 1.5 fits an integer array, and NaN or 1j does not.
+            slot = np.empty(1, x.dtype)
+            slot[0 if is_element else ...] = source
+            return slot.item()  # type: ignore[no-any-return]
+        if not isinstance(source, np.ndarray):
+            source = np.asarray(source, x.dtype)
+        return _dispatch.upload(source, target, x.dtype)
+
+
+def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
+    """`x += other` and its kin. An op of one input ignores `other`."""
+    if _views.is_scalar(x):
+        return _combine_scalar(op, x, other)
+    if isinstance(x._view, Pending) and x._view.key is not None:
+        result = _dispatch.apply(op, *(x, other)[: len(op.inputs)])
+        check_output(op.name, result, x)
+        x[...] = result
+        return x
+    check_writable(x)
+    target = _dispatch.find_target([x])
+    update(x, target, _dispatch.to_operands(op, [other], target), op.name)
+    return x
+
+
+def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
+    """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
+    result = _dispatch.apply(op, *(x, other)[: len(op.inputs)])
+    if result._spec != x._spec or result._cell.value.owner is not x._cell.value.owner:
+        return result
+    # Made as an update, so that it can be recovered if it fails.
+    updated = TensorHandle(Cell(x._cell.value))
+    update(updated, result._cell.value.owner, [result._cell.value])
+    return updated
+
+
+def check_output(name: str, result: TensorHandle, out: Any, casting: Any = "same_kind") -> None:
+    """That a ufunc's result can go into `out`, which may be a local array."""
+    shape, dtype = out._spec[:2] if isinstance(out, TensorHandle) else (out.shape, out.dtype)
+    given = result._spec.dtype
+    if given is not None and dtype is not None and not np.can_cast(given, dtype, casting):
+        raise InvalidTypeError(
+            f"{name}: cannot cast the output from {given} to {dtype} with casting rule {casting!r}"
+        )
+    with translating(name):
+        shapes.check_broadcast_to(result._spec.shape, shape)

@@ -1,0 +1,233 @@
+"""Random numbers that are drawn on the server.
+
+A seed gives the numbers that `numpy.random.default_rng` gives for it, on the server's NumPy.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor import _dispatch
+from teletensor._array.creation import Input, arange, as_handle
+from teletensor._handle import TensorHandle
+from teletensor._numpy.table import into
+from teletensor._values import Cell
+from teletensor_protocol import attributes, ops, shapes
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    UnsupportedError,
+    translating,
+)
+from teletensor_protocol.ops import Op
+
+__all__ = ["Generator", "default_rng"]
+
+
+def _is_remote(x: Any) -> bool:
+    return isinstance(x, TensorHandle) or bool(_dispatch.handles_in(x))
+
+
+def _distribution(name: str, /, **parameters: float | None) -> Callable[..., TensorHandle]:
+    """A method that takes these parameters, with these defaults, and then `size`."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature(
+        [
+            inspect.Parameter("self", kind),
+            *(
+                inspect.Parameter(key, kind, default=inspect.Parameter.empty if x is None else x)
+                for key, x in parameters.items()
+            ),
+            inspect.Parameter("size", kind, default=None),
+        ]
+    )
+
+    def method(*args: Any, **kwargs: Any) -> TensorHandle:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        self, *given, size = bound.args
+        return self._sample(name, given, size)  # type: ignore[no-any-return]
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"As `numpy.random.Generator.{name}`."
+    method.__signature__ = signature  # type: ignore[attr-defined]
+    return method
+
+
+class Generator:
+    """Made by `default_rng`. Its methods are those of NumPy's Generator, and never wait.
+
+    Parameters can be handles. Its arrays are in the context of its first draw.
+    """
+
+    def __init__(self, bits: "np.random.PCG64") -> None:
+        self._bits = bits
+        self._state: TensorHandle | None = None
+        self._checker = np.random.default_rng(0)
+        self._trace = _dispatch.active_trace.get()
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return "teletensor.random.Generator(PCG64)"
+
+    def _draw(self, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
+        if _dispatch.active_trace.get() is not self._trace:
+            raise UnsupportedError(
+                "a traced function cannot draw from a generator that was made outside it: "
+                "draw first, and pass the numbers as an argument"
+            )
+        with self._lock:
+            if self._state is None:
+                target = _dispatch.find_target([*inputs, *keywords.values()])
+                packed = ops.random.pack_state(self._bits.state)
+                self._state = TensorHandle(Cell(_dispatch.upload(packed, target)))
+            state, sample = _dispatch.apply_all(op, self._state, *inputs, **keywords)
+            # A draw that fails must not take the later ones with it.
+            self._state = _dispatch.apply(ops.control.or_else, state, self._state)
+        return sample
+
+    def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
+        size = None if size is None else attributes.as_ints(size)
+        if 0 not in (size or ()) and not any(map(_is_remote, parameters)):
+            with translating(name), np.errstate(all="ignore"):  # NumPy's checks, on the user's line
+                getattr(self._checker, name)(*parameters, **options)
+        op = ops.random.random_sample
+        return self._draw(op, *parameters, distribution=name, size=size, **options)
+
+    def _fill(self, name: str, parameters: list[Any], size: Any, out: Any, **options: Any) -> Any:
+        if out is None:
+            return self._sample(name, parameters, size, **options)
+        if out.dtype != options["dtype"]:
+            raise InvalidTypeError(f"{name}: `out` has dtype {out.dtype}, not {options['dtype']}")
+        size = out.shape if size is None else size
+        return into(out, self._sample(name, parameters, size, **options))
+
+    def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Floats from 0 up to but without 1."""
+        return self._fill("random", [], size, out, dtype=dtype)
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Normal numbers of mean 0 and variance 1."""
+        return self._fill("standard_normal", [], size, out, dtype=dtype)
+
+    def standard_exponential(
+        self, size: Any = None, dtype: Any = np.float64, method: str = "zig", out: Any = None
+    ) -> Any:
+        """Exponential numbers of mean 1."""
+        return self._fill("standard_exponential", [], size, out, dtype=dtype, method=method)
+
+    def standard_gamma(
+        self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None
+    ) -> Any:
+        """Gamma numbers of scale 1."""
+        return self._fill("standard_gamma", [shape], size, out, dtype=dtype)
+
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
+    ) -> TensorHandle:
+        """Integers from `low` up to `high`; with one bound, from 0 up to it."""
+        bounds = [0, low] if high is None else [low, high]
+        return self._sample("integers", bounds, size, dtype=dtype, endpoint=endpoint)
+
+    def multivariate_normal(
+        self, mean: Any, cov: Any, size: Any = None, *, method: str = "svd"
+    ) -> TensorHandle:
+        """Normal vectors of this mean and covariance."""
+        return self._sample("multivariate_normal", [mean, cov], size, method=method)
+
+    beta = _distribution("beta", a=None, b=None)
+    binomial = _distribution("binomial", n=None, p=None)
+    chisquare = _distribution("chisquare", df=None)
+    dirichlet = _distribution("dirichlet", alpha=None)
+    exponential = _distribution("exponential", scale=1.0)
+    f = _distribution("f", dfnum=None, dfden=None)
+    gamma = _distribution("gamma", shape=None, scale=1.0)
+    geometric = _distribution("geometric", p=None)
+    gumbel = _distribution("gumbel", loc=0.0, scale=1.0)
+    hypergeometric = _distribution("hypergeometric", ngood=None, nbad=None, nsample=None)
+    laplace = _distribution("laplace", loc=0.0, scale=1.0)
+    logistic = _distribution("logistic", loc=0.0, scale=1.0)
+    lognormal = _distribution("lognormal", mean=0.0, sigma=1.0)
+    logseries = _distribution("logseries", p=None)
+    multinomial = _distribution("multinomial", n=None, pvals=None)
+    negative_binomial = _distribution("negative_binomial", n=None, p=None)
+    noncentral_chisquare = _distribution("noncentral_chisquare", df=None, nonc=None)
+    noncentral_f = _distribution("noncentral_f", dfnum=None, dfden=None, nonc=None)
+    normal = _distribution("normal", loc=0.0, scale=1.0)
+    pareto = _distribution("pareto", a=None)
+    poisson = _distribution("poisson", lam=1.0)
+    power = _distribution("power", a=None)
+    rayleigh = _distribution("rayleigh", scale=1.0)
+    standard_cauchy = _distribution("standard_cauchy")
+    standard_t = _distribution("standard_t", df=None)
+    triangular = _distribution("triangular", left=None, mode=None, right=None)
+    uniform = _distribution("uniform", low=0.0, high=1.0)
+    vonmises = _distribution("vonmises", mu=None, kappa=None)
+    wald = _distribution("wald", mean=None, scale=None)
+    weibull = _distribution("weibull", a=None)
+    zipf = _distribution("zipf", a=None)
+
+    def choice(
+        self,
+        a: Any,
+        size: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        axis: int = 0,
+        shuffle: bool = True,
+    ) -> TensorHandle:
+        """A sample of a's slices along an axis or, if a is an integer, of `range(a)`."""
+        members = (
+            as_handle(a, self._state, p) if isinstance(a, list | tuple) or np.ndim(a) else None
+        )
+        if members is None:
+            population = attributes.as_int(a)
+        else:
+            population = members.shape[shapes.axis_index(axis, members.ndim)]
+        if p is not None and not _is_remote(p):
+            with translating("choice"):
+                self._checker.choice(population, p=p)
+        options = {"population": population, "size": size, "replace": replace, "shuffle": shuffle}
+        positions = self._draw(ops.random.random_choice, p=p, **options)
+        return positions if members is None else members.take(positions, axis)
+
+    def permuted(self, x: Input, *, axis: int | None = None, out: Any = None) -> Any:
+        """Shuffles each lane along the axis by itself; with no axis, all the elements."""
+        return into(out, self._draw(ops.random.random_permuted, x, axis=axis))
+
+    def permutation(self, x: Any, axis: int = 0) -> TensorHandle:
+        """x's slices along an axis in a random order or, if x is an integer, `range(x)`."""
+        if not isinstance(x, list | tuple) and np.ndim(x) == 0:
+            device = None if self._state is None else self._state.device
+            return self.permuted(arange(attributes.as_int(x), device=device))  # type: ignore[no-any-return]
+        members = as_handle(x, self._state)
+        length = members.shape[shapes.axis_index(axis, members.ndim)]
+        return members.take(self.permuted(arange(length, device=members.device)), axis)
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """Puts x's slices along an axis in a random order, in place."""
+        if isinstance(x, TensorHandle | np.ndarray):
+            into(x, self.permutation(x, axis))
+        else:
+            x[:] = [x[i] for i in self.permutation(len(x))]
+
+    def spawn(self, n_children: int) -> list["Generator"]:
+        """Generators that are independent of this one and of each other."""
+        return [Generator(bits) for bits in self._bits.spawn(n_children)]
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """A generator. The seed is what NumPy takes: an integer, several, a SeedSequence or None."""
+    if isinstance(seed, Generator):
+        return seed
+    if seed is None and _dispatch.active_trace.get() is not None:
+        raise UnsupportedError("a generator made in a traced function would repeat at each call")
+    with translating("default_rng"):
+        return Generator(np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed))

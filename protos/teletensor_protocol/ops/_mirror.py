@@ -1,0 +1,132 @@
+"""Rules that ask NumPy, by running it on miniatures of the inputs.
+
+A miniature has its input's dtype, rank and memory order. Its dimensions are small, but equal,
+smaller or larger wherever the real ones are. So NumPy makes its own checks, and a dimension of
+its result that came from an input can be read back.
+"""
+
+import functools
+import math
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import dtypes, layout, specs, tensors
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import LimitError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._op import Needs, Op, Rule, op
+from teletensor_protocol.shapes import Dims
+from teletensor_protocol.specs import Spec
+
+Fill: TypeAlias = Callable[[Ints, DType], Array]
+
+_LARGEST_KEPT = 3  # up to here a size can have a meaning of its own, as in a cross product
+_MAX_ELEMENTS = 1 << 22
+_filters_lock = threading.RLock()  # `catch_warnings` is not safe between threads
+
+
+def identities(shape: Ints, dtype: DType) -> Array:
+    """The fill for routines that refuse a singular matrix."""
+    if len(shape) < 2:
+        return np.ones(shape, dtype)
+    return np.broadcast_to(np.eye(shape[-2], shape[-1], dtype=dtype), shape)
+
+
+def _miniature(x: Spec, shape: Ints, fill: Fill) -> Any:
+    if math.prod(shape) > _MAX_ELEMENTS:
+        raise LimitError(f"an input of shape {x.shape} has too many dimensions for this op")
+    values = fill(shape, x.dtype)
+    if x.form != specs.ARRAY:
+        return values.item() if x.form == specs.PYTHON_SCALAR else values[()]
+    if x.strides is None or not shape:
+        return values.copy()
+    order = x.order or ()
+    stored = [shape[axis] for axis in order]
+    has_gaps = not layout.is_row_major(*(tuple(s[a] for a in order) for s in (x.shape, x.strides)))
+    array = np.empty((*stored, 1 + has_gaps), x.dtype)[..., 0].transpose(layout.inverse(order))
+    array[...] = values
+    if 0 not in x.strides or fill is identities:
+        return array
+    return np.broadcast_to(array[tuple(slice(None if s else 1) for s in x.strides)], shape)
+
+
+def mirror(
+    function: Callable[..., Any],
+    *inputs: Any,
+    shapes: Sequence[Dims] | None = None,
+    fill: Fill = np.ones,
+    limit: int | None = None,
+    **keywords: Any,
+) -> list[Spec]:
+    """The specs of `function(*inputs, **keywords)`, where any argument can be a spec.
+
+    Give `shapes` if the results have dimensions that no input has. If the caller has also
+    checked the inputs' dimensions, `limit` can cut them all down to it.
+    """
+    given = [x for x in (*inputs, *keywords.values()) if isinstance(x, Spec)]
+    large = {n for x in given for n in x.shape if n is None or n > _LARGEST_KEPT}
+    ranked = sorted(large, key=lambda n: math.inf if n is None else n)
+    small = {n: size for size, n in enumerate(ranked, _LARGEST_KEPT + 1)}
+    real = {size: n for n, size in small.items()}
+
+    def shrink(x: Any) -> Any:
+        if not isinstance(x, Spec):
+            return x
+        shape = [small.get(n, n) for n in x.shape]
+        return _miniature(x, tuple(min(n, limit or n) for n in shape), fill)
+
+    try:
+        with _filters_lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            results = function(*map(shrink, inputs), **{k: shrink(x) for k, x in keywords.items()})
+    except (ValueError, IndexError) as error:
+        quoted = map(int, re.findall(r"\d+", str(error)))
+        if isinstance(error, np.exceptions.AxisError) or all(real.get(n, n) == n for n in quoted):
+            raise
+        listed = " and ".join(str(x.shape) for x in given)
+        raise type(error)(f"cannot take inputs of shape {listed} with these arguments") from None
+    results = results if isinstance(results, tuple | list) else [results]
+    shapes = shapes or [tuple(real.get(n, n) for n in np.shape(x)) for x in results]
+    return [_spec_like(x, shape) for x, shape in zip(results, shapes, strict=True)]
+
+
+def _spec_like(result: Any, shape: Dims) -> Spec:
+    array = np.asarray(result)
+    dtype = dtypes.canonical(array.dtype)
+    if not isinstance(result, np.ndarray):
+        return specs.computed(shape, dtype)
+    return specs.dense(shape, dtype, tensors.order_of(array) if array.ndim == len(shape) else None)
+
+
+def mirrored(
+    reference: Callable[..., Any], *, fill: Fill = np.ones, needs: Needs = Needs.RANKS
+) -> Callable[[Callable[..., None]], Op]:
+    """Adds an op whose results have no dimensions but its inputs'.
+
+    The decorated function names the inputs and attributes, and makes any further checks.
+    """
+
+    def add(declaration: Callable[..., None]) -> Op:
+        @functools.wraps(declaration)
+        def rule(*inputs: Spec, **keywords: Any) -> list[Spec]:
+            declaration(*inputs, **keywords)
+            return mirror(reference, *inputs, fill=fill, **keywords)
+
+        return op(needs=needs, reference=reference)(rule)
+
+    return add
+
+
+def ranked(reference: Callable[..., Any], name: str | None = None) -> Callable[[Rule], Op]:
+    """Adds an op whose rule copes with unknown dimensions."""
+    return op(name, needs=Needs.RANKS, reference=reference)
+
+
+def sized(reference: Callable[..., Any], name: str | None = None) -> Callable[[Rule], Op]:
+    """Adds an op whose rule computes with its inputs' dimensions."""
+    return op(name, needs=Needs.SHAPES, reference=reference)

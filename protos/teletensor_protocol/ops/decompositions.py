@@ -1,0 +1,114 @@
+"""Factorisations, solvers and norms: the ops behind `numpy.linalg`."""
+
+import numpy as np
+
+from teletensor_protocol.attributes import NormOrder
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import identities, mirror, mirrored, ranked, sized
+from teletensor_protocol.ops._op import Needs
+from teletensor_protocol.specs import Spec
+
+
+@mirrored(np.linalg.cholesky, fill=identities)
+def cholesky(x: Spec, *, upper: bool = False) -> None:
+    """Fails unless x is positive definite."""
+
+
+@mirrored(np.linalg.qr, needs=Needs.SHAPES)
+def qr(x: Spec, *, mode: str = "reduced") -> None:
+    """Q and R, or what `mode` asks for."""
+
+
+@mirrored(np.linalg.svd, needs=Needs.SHAPES)
+def svd(
+    x: Spec, *, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> None:
+    """U, S and Vh, or S alone."""
+
+
+def _real_if_possible(x: Spec, results: list[Spec]) -> list[Spec]:
+    return results if x.dtype.kind == "c" else [result.of_any_dtype() for result in results]
+
+
+@ranked(np.linalg.eig)
+def eig(x: Spec) -> list[Spec]:
+    """Whether a real matrix has complex results depends on its values."""
+    return _real_if_possible(x, mirror(np.linalg.eig, x))
+
+
+@ranked(np.linalg.eigvals)
+def eigvals(x: Spec) -> list[Spec]:
+    return _real_if_possible(x, mirror(np.linalg.eigvals, x))
+
+
+@mirrored(np.linalg.eigh)
+def eigh(x: Spec, *, UPLO: str = "L") -> None:
+    """The eigenvalues, in ascending order, and the eigenvectors."""
+
+
+@mirrored(np.linalg.eigvalsh)
+def eigvalsh(x: Spec, *, UPLO: str = "L") -> None:
+    """In ascending order."""
+
+
+@mirrored(np.linalg.det)
+def det(x: Spec) -> None:
+    """The determinant."""
+
+
+@mirrored(np.linalg.slogdet)
+def slogdet(x: Spec) -> None:
+    """The determinant's sign, and the logarithm of its magnitude."""
+
+
+@mirrored(np.linalg.inv, fill=identities)
+def inv(x: Spec) -> None:
+    """Fails if x is singular."""
+
+
+@mirrored(np.linalg.pinv)
+def pinv(x: Spec, *, rcond: Spec | None = None, hermitian: bool = False) -> None:
+    """The pseudo-inverse."""
+
+
+@mirrored(np.linalg.solve, fill=identities)
+def solve(x1: Spec, x2: Spec) -> None:
+    """Fails if x1 is singular."""
+
+
+@sized(np.linalg.lstsq)
+def lstsq(x1: Spec, x2: Spec, *, rcond: float | None = None) -> list[Spec]:
+    """The solution, the residuals (none unless x1 has full rank), the rank and singular values."""
+    solution, residuals, *rest = mirror(np.linalg.lstsq, x1, x2)
+    return [solution, Spec((None,), residuals.dtype, None), *rest]
+
+
+@mirrored(np.linalg.matrix_power, fill=identities)
+def matrix_power(x: Spec, *, n: int) -> None:
+    """A negative power fails if x is singular."""
+
+
+@mirrored(np.linalg.matrix_rank)
+def matrix_rank(
+    x: Spec, *, tol: Spec | None = None, hermitian: bool = False, rtol: Spec | None = None
+) -> None:
+    """The number of singular values above the tolerance."""
+
+
+@mirrored(np.linalg.cond, fill=identities)
+def condition_number(x: Spec, *, p: NormOrder | None = None) -> None:
+    """In the norm p."""
+
+
+@mirrored(np.linalg.norm)
+def norm(
+    x: Spec, *, ord: NormOrder | None = None, axis: Ints | None = None, keepdims: bool = False
+) -> None:
+    """A vector norm over one axis, or a matrix norm over two."""
+
+
+@mirrored(np.linalg.vector_norm)
+def vector_norm(
+    x: Spec, *, axis: Ints | None = None, keepdims: bool = False, ord: NormOrder = 2
+) -> None:
+    """A vector norm over any axes."""

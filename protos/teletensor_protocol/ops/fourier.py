@@ -1,0 +1,62 @@
+"""Discrete Fourier transforms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import shapes
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirror, sized
+from teletensor_protocol.ops._op import Op
+from teletensor_protocol.specs import Spec
+
+_TO_HALF = (np.fft.rfft, np.fft.ihfft, np.fft.rfftn)  # they give half of a spectrum
+_FROM_HALF = (np.fft.irfft, np.fft.hfft, np.fft.irfftn)
+
+
+def _shape(function: Callable[..., Any], x: Spec, lengths: Ints | None, axes: Ints) -> Ints:
+    if lengths is not None and len(lengths) != len(axes):
+        raise InvalidValueError("the shape and the axes have different lengths")
+    shape = list(x.shape)
+    for position, axis in reversed(list(enumerate(axes))):
+        is_last = position == len(axes) - 1
+        n = x.shape[shapes.axis_index(axis, len(shape))]
+        if lengths is not None:
+            n = lengths[position]
+        elif is_last and function in _FROM_HALF:
+            n = 2 * (n - 1)
+        if n < 1:
+            raise InvalidValueError(f"invalid number of FFT data points ({n})")
+        shape[axis] = n // 2 + 1 if is_last and function in _TO_HALF else n
+    return tuple(shape)
+
+
+def _along_one_axis(function: Callable[..., Any]) -> Op:
+    def rule(
+        x: Spec, *, n: int | None = None, axis: int = -1, norm: str | None = None
+    ) -> list[Spec]:
+        shape = _shape(function, x, None if n is None else (n,), (axis,))
+        return mirror(function, x, 2, axis, norm, shapes=[shape], limit=2)
+
+    return sized(function, function.__name__)(rule)
+
+
+def _along_many_axes(function: Callable[..., Any]) -> Op:
+    def rule(x: Spec, *, s: Ints | None = None, axes: Ints, norm: str | None = None) -> list[Spec]:
+        """A length of -1 is the input's."""
+        if s is not None and len(s) == len(axes):
+            whole = (x.shape[shapes.axis_index(axis, len(x.shape))] for axis in axes)
+            s = tuple(m if n == -1 else n for n, m in zip(s, whole, strict=True))
+        shape = _shape(function, x, s, axes)
+        return mirror(function, x, (2,) * len(axes), axes, norm, shapes=[shape], limit=2)
+
+    return sized(function, function.__name__)(rule)
+
+
+fft, ifft = _along_one_axis(np.fft.fft), _along_one_axis(np.fft.ifft)
+rfft, irfft = _along_one_axis(np.fft.rfft), _along_one_axis(np.fft.irfft)
+hfft, ihfft = _along_one_axis(np.fft.hfft), _along_one_axis(np.fft.ihfft)
+fftn, ifftn = _along_many_axes(np.fft.fftn), _along_many_axes(np.fft.ifftn)
+rfftn, irfftn = _along_many_axes(np.fft.rfftn), _along_many_axes(np.fft.irfftn)

@@ -1,0 +1,113 @@
+"""Picking elements by arrays of indices or by masks.
+
+In an `index` attribute, "@" stands for the next of the index inputs. Other terms are spelt as
+in Python: "1::2", "None" or "...".
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import dtypes, indexing, shapes, specs
+from teletensor_protocol.attributes import Strings
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
+from teletensor_protocol.shapes import Dims
+from teletensor_protocol.specs import Spec
+
+_ALL = slice(None)
+
+
+def _is_mask(term: Any) -> bool:
+    return isinstance(term, Spec) and term.dtype.kind == "b"
+
+
+def picked(x: Spec, index: Strings, indices: Sequence[Spec]) -> Spec:
+    """The spec of `x[index]`."""
+    terms = indexing.fill_in(index, indices)
+    if not indices or any(type(term) is int for term in terms):
+        raise InvalidValueError("integers are index inputs, and there is at least one of those")
+    if any(x.dtype.kind not in "biu" for x in indices):
+        raise InvalidIndexError("arrays used as indices must be of integer (or boolean) type")
+    if any(x.shape is None for x in (x, *indices)):
+        return specs.dense(None, x.dtype)
+    # First the slices, with the axes that the arrays will index left whole.
+    widths = [len(t.shape) if _is_mask(t) else 1 for t in terms]
+    basic: list[Any] = []
+    for term, width in zip(terms, widths, strict=True):
+        basic += [_ALL] * width if isinstance(term, Spec) else [term]
+    _, shape, strides = indexing.select(x.shape, x.strides or (0,) * len(x.shape), basic)
+    spare = len(shape) - len(basic) + 1  # what an ellipsis covers
+    taken: list[int] = []
+    arrays: list[Spec] = []
+    axis = 0
+    for term, width in zip(terms, widths, strict=True):
+        width = spare if term is ... else width
+        if isinstance(term, Spec):
+            arrays.append(_positions(term, shape[axis : axis + width]))
+            taken += range(axis, axis + width)
+        axis += width
+    try:
+        common = shapes.broadcast(*(array.shape for array in arrays)) or ()
+    except InvalidValueError as error:
+        raise InvalidIndexError(f"shape mismatch among the index arrays: {error}") from None
+
+    # The arrays' dimensions take their place if they stand together, and else come first.
+    places = [i for i, term in enumerate(terms) if isinstance(term, Spec)]
+    together = places[-1] - places[0] == len(places) - 1
+    start = sum(spare if t is ... else 1 for t in terms[: places[0]]) if together else 0
+    rest = [axis for axis in range(len(shape)) if axis not in taken]
+    result = (*(shape[a] for a in rest[:start]), *common, *(shape[a] for a in rest[start:]))
+    if not result:
+        return specs.dense((), x.dtype) if ... in terms else specs.computed((), x.dtype)
+    outer = specs.iteration_order(common, *arrays) or range(len(common))
+    inner = sorted(range(len(rest)), key=lambda i: -abs(strides[rest[i]]))
+    order = (*(start + i for i in outer), *(i + len(common) * (i >= start) for i in inner))
+    return specs.dense(result, x.dtype, order)
+
+
+def _positions(term: Spec, covered: Dims) -> Spec:
+    if not _is_mask(term):
+        return term
+    if not shapes.compatible(term.shape, covered):
+        raise InvalidIndexError(
+            f"a boolean index of shape {term.shape} does not match axes of shape {covered}"
+        )
+    return specs.dense((None,), dtypes.INT64)
+
+
+def _gather(x: Array, *indices: Any, index: Strings) -> Any:
+    return np.asarray(x)[indexing.fill_in(index, indices)]
+
+
+@ranked(_gather)
+def gather(x: Spec, *indices: Spec, index: Strings) -> Spec:
+    return picked(x, index, indices)
+
+
+@mirrored(np.take, fill=np.zeros)
+def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> None:
+    """With no axis, the array is flattened first."""
+
+
+@mirrored(np.take_along_axis, fill=np.zeros)
+def take_along_axis(x: Spec, indices: Spec, *, axis: int) -> None:
+    """Picks from each lane of x by the matching lane of `indices`."""
+
+
+@mirrored(lambda which, *choices, mode="raise": np.choose(which, choices, mode=mode), fill=np.zeros)
+def choose(which: Spec, *choices: Spec, mode: str = "raise") -> None:
+    """Each element from the choice that `which` names."""
+
+
+@ranked(np.unravel_index)
+def unravel_index(indices: Spec, *, shape: Ints, order: str = "C") -> list[Spec]:
+    return mirror(lambda x: np.unravel_index(x, shape, order), indices, fill=np.zeros)  # type: ignore[call-overload]
+
+
+@mirrored(lambda *indices, **options: np.ravel_multi_index(indices, **options), fill=np.zeros)
+def ravel_multi_index(*indices: Spec, dims: Ints, mode: Strings, order: str = "C") -> None:
+    """There is a mode for each dimension."""

@@ -1,0 +1,49 @@
+"""`reduce`, `accumulate` and `reduceat`, for any elementwise op of two inputs."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._mirror import mirrored
+from teletensor_protocol.ops.elementwise import BY_UFUNC
+from teletensor_protocol.specs import Spec
+
+_UFUNCS = {op.name: ufunc for ufunc, op in BY_UFUNC.items()}
+
+
+def _ufunc(name: str) -> Any:
+    if name not in _UFUNCS:
+        raise InvalidValueError(f"cannot combine with {quote(name)}")
+    return _UFUNCS[name]
+
+
+@mirrored(lambda x, combine, axis=None, **options: _ufunc(combine).reduce(x, axis, **options))
+def reduce(
+    x: Spec,
+    *,
+    combine: str,
+    axis: Ints | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    initial: Spec | None = None,
+    where: Spec | None = None,
+) -> None:
+    """With no axis, over all of them."""
+
+
+@mirrored(lambda x, combine, **options: _ufunc(combine).accumulate(x, **options))
+def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None) -> None:
+    """The running results along an axis."""
+
+
+@mirrored(
+    lambda x, starts, combine, **options: _ufunc(combine).reduceat(x, starts, **options),
+    fill=np.zeros,
+)
+def reduceat(
+    x: Spec, starts: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None
+) -> None:
+    """The results over the segments that begin at `starts`."""

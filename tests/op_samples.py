@@ -47,7 +47,8 @@ rows("astype", *each("a.astype($)", "bool", "np.complex64", "a.dtype", "'c16', '
 rows("astype", "a.astype('f4', casting='safe')", "np.astype(a, np.complex128)")
 rows("reinterpret", "a.copy().view('u1')", "c.astype('c16', 'C').view('f8')[..., 1::2].copy()")
 rows("byteswap", "c.byteswap().byteswap()", "u.byteswap(True).view('u1')")
-rows("sinc i0 fix angle iscomplex isreal isposinf isneginf", "np.@f(c).copy()", "np.@f(u[0])")
+rows("fix", "np.@f(c / 1).copy()")
+rows("sinc i0 angle iscomplex isreal isposinf isneginf", "np.@f(c).copy()", "np.@f(u[0])")
 rows("nan_to_num", "np.@f(a)", "np.@f(a, nan=1, posinf=2.5)", "(np.@f(u, False), u)")
 rows("real_if_close", "np.@f(c).copy()", "np.@f(u.real + 0j).copy()")
 rows("complex_if", *each("np.emath.$(u.real.astype(float) - 2)", "sqrt", "log", "log2", "log10"))
@@ -266,7 +267,7 @@ rows("ascontiguousarray asfortranarray", "np.@f(a, like=a)")
 
 # ---- Products and linear algebra
 rows("matmul", "a @ b.mT", "a[0] @ u", "u @ b.mT", "u @ v", "a[:, :, None] @ b[..., None]", "a @ b")
-rows("matmul", "np.linalg.matmul(m, m)", "np.matmul(m, m, out=m), m")
+rows("matmul", "np.linalg.matmul(m, np.linalg.matrix_transpose(m))", "np.matmul(m, m, out=m), m")
 for row, name in (("dot", "dot"), ("inner_product", "inner")):
     rows(row, *each(f"np.{name}($)", "u, v", "c, u", "c, c.mT", "c, c", "u, 2"))
 rows("vdot outer kron", "np.@f(u, v)", "np.@f(c[0], c[1]).copy()")

@@ -29,6 +29,8 @@ COMMAND = os.environ.get("TELETENSOR_TEST_SERVER") or str(
 )
 # Otherwise the oracle and the server can be different versions of NumPy, which round differently.
 SAME_NUMPY = "TELETENSOR_TEST_SERVER" not in os.environ
+# NumPy 2.0 rounds a complex product or sum differently by where its operands lie in memory.
+REPEATABLE_COMPLEX = np.__version__ >= "2.1"
 
 
 class Server:
@@ -137,7 +139,7 @@ def assert_equal_arrays(actual, expected, exact=True):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(actual, expected)
-    elif SAME_NUMPY and exact:
+    elif exact and SAME_NUMPY and (expected.dtype.kind == "f" or REPEATABLE_COMPLEX):
         np.testing.assert_array_equal(actual, expected)
         zeros = expected.real == 0
         np.testing.assert_array_equal(

@@ -165,5 +165,5 @@ def test_every_op_and_function_has_a_row(monkeypatch):
                 evaluate(expression, tt, inputs_of(expression, tt, np.dtype(dtype)))
         assert name in ops_run or name not in ops.CATALOGUE, name
     assert set(ops.CATALOGUE) - set(ROWS) == TESTED_ELSEWHERE
-    assert not set(_numpy.FUNCTIONS) - functions_called
+    assert [f.__name__ for f in set(_numpy.FUNCTIONS) - functions_called] == []
     assert len(_numpy.FUNCTIONS) + len(_numpy.UFUNCS) >= 300

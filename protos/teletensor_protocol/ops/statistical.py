@@ -187,7 +187,8 @@ def _quantile(function: _Function) -> Op:
     return ranked(function, function.__name__)(rule)
 
 
-sum, prod, nansum, nanprod = map(_total, (np.sum, np.prod, np.nansum, np.nanprod))
+sum, prod = _total(np.sum), _total(np.prod)
+nansum, nanprod = _total(np.nansum), _total(np.nanprod)
 mean, nanmean = _mean(np.mean), _mean(np.nanmean)
 var, std = _spread(np.var), _spread(np.std)
 nanvar, nanstd = _spread(np.nanvar), _spread(np.nanstd)

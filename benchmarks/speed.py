@@ -3,6 +3,8 @@
 import contextlib
 import queue
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -111,8 +113,19 @@ def write_elements(x: tt.TensorHandle) -> int:
     return int(x[:5000].sum())
 
 
+def time_import() -> None:
+    program = (
+        "import time, grpc, numpy; started = time.perf_counter(); import teletensor; "
+        "print(time.perf_counter() - started)"
+    )
+    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(ROUNDS)]
+    milliseconds = 1000 * statistics.median(runs)
+    print(f"{'import after grpcio and NumPy, ms':44}{milliseconds:12.0f}{'':20}{'< 100':>8}")
+
+
 def main() -> None:
     print(f"{'':44}{'teletensor':>12}{'limit':>12}{'ratio':>8}{'target':>8}")
+    time_import()
     with contextlib.ExitStack() as stack:
         _, address = stack.enter_context(harness.server())
         _, bare = stack.enter_context(harness.process(harness.__file__, "grpc"))

@@ -1,10 +1,12 @@
 """Times teletensor against its limits, local NumPy and bare grpcio, in alternating runs."""
 
 import contextlib
+import os
 import queue
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -118,7 +120,10 @@ def time_import() -> None:
         "import time, grpc, numpy; started = time.perf_counter(); import teletensor; "
         "print(time.perf_counter() - started)"
     )
-    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(ROUNDS)]
+    with tempfile.TemporaryDirectory() as cache:  # for the bytecode that an install would have
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", program]
+        runs = [float(subprocess.check_output(command, env=env)) for _ in range(ROUNDS)]
     milliseconds = 1000 * statistics.median(runs)
     print(f"{'import after grpcio and NumPy, ms':44}{milliseconds:12.0f}{'':20}{'< 100':>8}")
 

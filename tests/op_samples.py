@@ -299,7 +299,7 @@ rows(
     "np.linalg.@f(c[0, :, :5] - m[0].T * 0).eigenvalues.copy()",
 )
 rows("eigvals eigh eigvalsh det slogdet inv", "np.linalg.@f(s)", "np.linalg.@f(u)")
-rows("condition_number", *each("np.linalg.cond($)", "s", "m, 1", "u"))
+rows("condition_number", *each("np.linalg.cond($).real", "s", "m, 1", "u"))
 rows("eigvals", "np.linalg.@f(np.roll(m[0], 1, 0))")
 rows("inv", "np.linalg.@f(m * 0)", "np.linalg.tensorinv(m[0, :4, :4].reshape(4, 2, 2), 1)")
 rows("pinv", "np.linalg.@f(c)", "np.linalg.@f(c[0], 0.3)", "np.linalg.@f(c / 1, rtol=None)")
@@ -401,5 +401,7 @@ SINCE = {
 for version, added in SINCE.items():
     if np.__version__ >= version:
         ROWS.update(added)
+# NumPy's own answer to these depends on its version.
+VERSION_DEPENDENT = {"np.histogram(c, 'sturges')", "a @ b.mT", "np.fft.rfftn(c)"}
 if np.__version__ < "2.4":
     ROWS["in1d"] = ["np.in1d(c, u)", "np.trapz(u)"]

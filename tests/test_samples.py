@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from op_samples import ROWS
-from support import DTYPES, compare, flatten
+from op_samples import ROWS, VERSION_DEPENDENT
+from support import DTYPES, SAME_NUMPY, compare, flatten
 from teletensor import _dispatch, _numpy
 from teletensor_protocol import ops
 
@@ -84,6 +84,8 @@ def evaluate(expression, xp, arrays):
 def check_all(name, check):
     failures = []
     for expression in ROWS[name]:
+        if expression in VERSION_DEPENDENT and not SAME_NUMPY:
+            continue
         try:
             check(expression)
         except (Exception, pytest.fail.Exception) as error:

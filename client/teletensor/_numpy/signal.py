@@ -12,14 +12,13 @@ from teletensor._handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.joining import pad
 from teletensor._numpy.shapes import atleast_1d
-from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, register
+from teletensor._numpy.table import NOT_GIVEN, forward, implements
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import signal as ops
 
 forward(ops.trapezoid, ops.interp, ops.unwrap, ops.polyval, ops.vander, ops.roots)
 forward(ops.polymul, ops.polydiv)
-register("trapz", FUNCTIONS[np.trapezoid])
 
 
 @implements

@@ -1,5 +1,7 @@
 """Factorisations, solvers and norms: the ops behind `numpy.linalg`."""
 
+from typing import Any
+
 import numpy as np
 
 from teletensor_protocol.attributes import NormOrder
@@ -95,7 +97,12 @@ def matrix_rank(
     """The number of singular values above the tolerance."""
 
 
-@mirrored(np.linalg.cond, fill=identities)
+def _real_condition(x: Any, p: Any = None) -> Any:
+    """Older versions of NumPy give it a complex dtype, and the two ends have to agree."""
+    return np.linalg.cond(x, p).real
+
+
+@mirrored(_real_condition, fill=identities)
 def condition_number(x: Spec, *, p: NormOrder | None = None) -> None:
     """In the norm p."""
 

@@ -6,12 +6,12 @@ GENERATOR := grpcio-tools==1.49.1
 STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
 
-.PHONY: demo test lint bench stubs clean
+.PHONY: demo test lint bench conformance coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
 
-test: $(VENV)/installed-test
+test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
 
 lint: $(VENV)/installed-lint
@@ -23,6 +23,17 @@ lint: $(VENV)/installed-lint
 bench: $(VENV)/installed-test
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/memory.py
+
+# SUITE is a checkout of data-apis/array-api-tests, with its array-api submodule.
+conformance: $(VENV)/installed-conformance
+	$(if $(SUITE),,$(error give the suite's path: make conformance SUITE=PATH))
+	cd "$(SUITE)" && ARRAY_API_TESTS_MODULE=teletensor ARRAY_API_TESTS_VERSION=2025.12 \
+		"$(abspath $(VENV))/bin/python" -m pytest -q array_api_tests --max-examples 20 \
+		--disable-deadline --hypothesis-seed 0 --disable-warnings \
+		--xfails-file "$(CURDIR)/tests/array_api_xfails.txt"
+
+coverage-table: $(VENV)/installed-test
+	$(VENV)/bin/python scripts/coverage_table.py > docs/coverage.md
 
 stubs: $(STUBS_VENV)/installed
 	$(STUBS_VENV)/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS_OUT) \

@@ -8,6 +8,7 @@ from support import Server
 
 for variable in ("TELETENSOR_ADDRESS", "TELETENSOR_TOKEN"):
     os.environ.pop(variable, None)
+os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
 
 
 @pytest.fixture(scope="session")

@@ -135,3 +135,19 @@ def test_more_signatures_than_the_table_of_numbered_ops_holds():
     x = tt.arange(5000)
     sums = [x[:n].sum() for n in range(2500)]
     assert [int(s) for s in tt.resolve(*sums)] == [n * (n - 1) // 2 for n in range(2500)]
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "standard"),
+    [
+        ("floor_divide", (np.float32([np.inf, 1, 7]), [2, -np.inf, 2]), [np.inf, -0.0, 3]),
+        ("floor_divide", (np.float32([np.inf, -7]), 2), np.float32([np.inf, -4])),
+        ("expm1", (np.array([complex(np.inf, 0), 1e-20 + 0j]),), [complex(np.inf, 0), 1e-20]),
+        ("tanh", (np.array([complex(np.inf, 2)]),), [1 + 0j]),
+    ],
+)
+def test_tt_follows_the_standard_where_numpy_does_not(name, inputs, standard):
+    result = getattr(tt, name)(*inputs)
+    assert_matches(result, standard)
+    assert not np.signbit(result.resolve().imag).any()
+    compare(lambda xp: getattr(np, name)(xp.asarray(inputs[0]), *inputs[1:]))

@@ -30,6 +30,23 @@ def random_index(rng, shape):
     return tuple(index)
 
 
+def random_picks(rng, shape):
+    """Gives, for either library, an index that mixes lists, arrays and masks with basic terms."""
+    terms, count = list(random_index(rng, shape)), rng.randint(1, 3)
+    for axis, (term, n) in enumerate(zip(terms, shape, strict=False)):
+        if term is None or term is ...:
+            break
+        if n and rng.random() < 0.6:
+            mask = [rng.random() < 0.6 for _ in range(n)]
+            integers = rng.sample(range(-n, 0), min(count, n))
+            terms[axis] = rng.choice([mask, integers, [[i] for i in integers], integers[0]])
+    is_remote = [isinstance(term, list | int) and rng.random() < 0.6 for term in terms]
+    return lambda xp: tuple(
+        xp.asarray(term)[()] if remote else term
+        for term, remote in zip(terms, is_remote, strict=True)
+    )
+
+
 def random_shape(rng, size):
     shape = []
     for _ in range(rng.randint(0, 3)):
@@ -43,6 +60,7 @@ def random_step(rng, a):
     index, other = random_index(rng, a.shape), random_index(rng, a.shape)
     axes, shape = rng.sample(range(a.ndim), a.ndim), random_shape(rng, math.prod(a.shape))
     number, order = rng.randint(1, 9), rng.choice("CF")
+    picks = random_picks(rng, a.shape)
 
     def assign(xp, x, y):
         x[index] = x[other] if number % 2 else y[other]
@@ -52,6 +70,19 @@ def random_step(rng, a):
 
     def add_to_part(xp, x, y):
         x[index] += number
+
+    def assign_picked(xp, x, y):
+        x[picks(xp)] = number if number % 3 == 0 else -x[picks(xp)] if number % 2 else y[other]
+
+    def add_to_picked(xp, x, y):
+        x[picks(xp)] += number
+
+    def add_at(xp, x, y):
+        if x.flags.writeable:  # NumPy forgets to check
+            np.add.at(x, picks(xp), number)
+
+    def add_into(xp, x, y):
+        np.add(y, number, out=x, where=x % 3 == 0)
 
     def add_overlapping(xp, x, y):
         x += xp.flip(x) if number % 2 else y
@@ -71,7 +102,10 @@ def random_step(rng, a):
             lambda xp, x, y: x.sum(axis=axes[0]) if axes else x,
             lambda xp, x, y: xp.concat([x, y])[: len(x)],
             lambda xp, x, y: xp.broadcast_to(x, (2, *x.shape))[1],
+            lambda xp, x, y: x[picks(xp)],
+            lambda xp, x, y: x[x % 2 == 0],
             *(assign, assign_number, add_to_part, add_overlapping),
+            *(assign_picked, add_to_picked, add_at, add_into),
         ]
     )
 

@@ -364,7 +364,7 @@ __array_api_version__ = _VERSIONS[-1]
 
 def __getattr__(name: str) -> _typing.Any:
     """NumPy's other functions that run on the server, such as `tt.median` and `tt.einsum`."""
-    return _numpy.by_name(name)
+    return _numpy.LIB if name == "lib" else _numpy.by_name(name)
 
 
 def __dir__() -> list[str]:

@@ -179,10 +179,22 @@ class TensorHandle(Operators, Methods):
             raise InvalidValueError("a remote array cannot become a local one without a copy")
         return np.asarray(self.resolve(), dtype)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[enum.IntEnum, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Exports a copy, in this machine's memory."""
         if copy is False:
             raise ExportError("a remote array cannot be exported without a copy")
+        options: dict[str, Any] = {
+            "stream": stream,
+            "max_version": max_version,
+            "dl_device": dl_device,
+        }
         return self.resolve().__dlpack__(**{k: x for k, x in options.items() if x is not None})
 
     def __dlpack_device__(self) -> tuple[enum.IntEnum, int]:

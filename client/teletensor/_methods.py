@@ -195,7 +195,7 @@ class Methods:
 
     def to_numpy(self: Any) -> dtypes.Array:
         """`resolve()`, under the name that matplotlib and xarray look for."""
-        return self.resolve()  # type: ignore[no-any-return]
+        return _conversions.resolve_and_remember(self)
 
     def tolist(self: Any) -> Any:
         return self.resolve().tolist()
@@ -217,5 +217,5 @@ class Methods:
 from teletensor import _handle  # noqa: E402, F401
 
 # isort: split
-from teletensor import _dispatch, _flat, _numpy, _values, _views  # noqa: E402
+from teletensor import _conversions, _dispatch, _flat, _numpy, _values, _views  # noqa: E402
 from teletensor._array import creation, elementwise, manipulation  # noqa: E402

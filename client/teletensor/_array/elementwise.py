@@ -13,6 +13,10 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.ops import elementwise as ops
 
 
+def _is_kind(x: TensorHandle, kind: str) -> bool:
+    return x._spec.dtype is not None and x._spec.dtype.kind == kind
+
+
 def abs(x: Input, /) -> TensorHandle:
     """Absolute value of each element."""
     return apply(ops.abs, x)
@@ -130,7 +134,12 @@ def exp(x: Input, /) -> TensorHandle:
 
 def expm1(x: Input, /) -> TensorHandle:
     """`exp(x) - 1`, accurate for small x."""
-    return apply(ops.expm1, x)
+    result = apply(ops.expm1, x)
+    if not _is_kind(result, "c"):
+        return result
+    # At complex zeros and infinities the standard asks for other values than NumPy gives.
+    x = as_handle(x, result)
+    return where(isfinite(x) & (x != 0), result, exp(x) - 1)
 
 
 def floor(x: Input, /) -> TensorHandle:
@@ -139,8 +148,12 @@ def floor(x: Input, /) -> TensorHandle:
 
 
 def floor_divide(x1: Input, x2: Input, /) -> TensorHandle:
-    """`x1 // x2`."""
-    return apply(ops.floor_divide, x1, x2)
+    """`x1 // x2`, but with the standard's values where an operand is infinite."""
+    result = apply(ops.floor_divide, x1, x2)
+    if not _is_kind(result, "f"):
+        return result
+    x1, x2 = (astype(as_handle(x, result), result.dtype, copy=False) for x in (x1, x2))
+    return where(isinf(x1) | isinf(x2), x1 / x2, result)
 
 
 def greater(x1: Input, x2: Input, /) -> TensorHandle:
@@ -320,7 +333,13 @@ def tan(x: Input, /) -> TensorHandle:
 
 def tanh(x: Input, /) -> TensorHandle:
     """Hyperbolic tangent of each element."""
-    return apply(ops.tanh, x)
+    result = apply(ops.tanh, x)
+    if not _is_kind(result, "c"):
+        return result
+    # At an infinite real part the standard, unlike NumPy, keeps the sign of the imaginary one.
+    x = as_handle(x, result)
+    is_flipped = isinf(x.real) & (signbit(x.imag) != signbit(result.imag))
+    return where(is_flipped, conj(result), result)
 
 
 def trunc(x: Input, /) -> TensorHandle:

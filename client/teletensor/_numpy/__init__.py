@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,12 @@ from teletensor._numpy import (  # noqa: F401
 from teletensor._numpy.table import FUNCTIONS, call_function
 from teletensor._numpy.ufuncs import UFUNCS, call_ufunc
 
-__all__ = ["FUNCTIONS", "UFUNCS", "by_name", "call_function", "call_ufunc", "names"]
+__all__ = ["FUNCTIONS", "LIB", "UFUNCS", "by_name", "call_function", "call_ufunc", "names"]
+
+# xarray's `rolling` looks here.
+LIB = SimpleNamespace(
+    stride_tricks=SimpleNamespace(sliding_window_view=np.lib.stride_tricks.sliding_window_view)
+)
 
 
 @functools.cache

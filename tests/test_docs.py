@@ -2,10 +2,12 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import run_python
@@ -35,3 +37,10 @@ def test_the_grpcurl_example(server):
         timeout=60,
     )
     assert '"text": "[0.  2.5 5.  7.5]"' in output
+
+
+def test_the_coverage_table_is_current():
+    written = (ROOT / "docs/coverage.md").read_text(encoding="utf-8")
+    if "NumPy {}.{} ".format(*np.__version__.split(".")) not in written:
+        pytest.skip("the table is for another version of NumPy")
+    assert written == runpy.run_path(str(ROOT / "scripts/coverage_table.py"))["page"]()

@@ -137,3 +137,10 @@ def test_placement(ctx):
     op.set_device_name("/device:CPU")
     assert op.execute()[0].device == "cpu:0"
     assert op.device_name == "/job:localhost/replica:0/task:0/device:CPU:0"
+
+
+def test_optional_inputs_follow_the_others(ctx):
+    [mean, *_] = ctx.execute("average", [1.0, 5.0], [3, 1], named_inputs=["weights"])
+    assert mean.item() == 2
+    with pytest.raises(ValueError, match="takes 1 inputs, not 2"):
+        ctx.execute("average", [1.0, 5.0], [3, 1])

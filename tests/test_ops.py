@@ -151,3 +151,11 @@ def test_tt_follows_the_standard_where_numpy_does_not(name, inputs, standard):
     assert_matches(result, standard)
     assert not np.signbit(result.resolve().imag).any()
     compare(lambda xp: getattr(np, name)(xp.asarray(inputs[0]), *inputs[1:]))
+
+
+def test_a_scalar_repeats_a_list_and_an_array_multiplies_it():
+    x = tt.arange(3)
+    assert ([7] * x.sum(), x.max() * (7,)) == ([7, 7, 7], (7, 7))
+    assert_matches([7] * x, [0, 7, 14])
+    with pytest.raises(TypeError):
+        [7] * x.mean()

@@ -67,7 +67,8 @@ class Operation:
     def _add(self, x: Any) -> None:
         if _dispatch.handles_in(x):
             raise InvalidValueError(f"{self._name}: add_input takes one array, not a list of them")
-        if len(self._inputs) == len(self._op.inputs) and not self._op.takes_list:
+        most = len(self._op.inputs) + len(self._op.optional_inputs)
+        if len(self._inputs) == most and not self._op.takes_list:
             raise InvalidValueError(f"{self._name}: takes only {len(self._inputs)} inputs")
         self._inputs.append(x)
 

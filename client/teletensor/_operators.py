@@ -57,12 +57,23 @@ def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
     return _binary(op), reflected, in_place
 
 
+def _or_repetition(multiply: _Binary) -> _Binary:
+    """`[0] * n` repeats the list when n is one of NumPy's integers."""
+
+    def method(x: Any, other: Any) -> Any:
+        if type(other) in (list, tuple) and x._spec.form == specs.NUMPY_SCALAR:
+            return other * x.__index__()
+        return multiply(x, other)
+
+    return method
+
+
 class Operators:
     __slots__ = ()
 
     __add__, __radd__, __iadd__ = _arithmetic(ufuncs.add)
     __sub__, __rsub__, __isub__ = _arithmetic(ufuncs.subtract)
-    __mul__, __rmul__, __imul__ = _arithmetic(ufuncs.multiply)
+    __mul__, __rmul__, __imul__ = map(_or_repetition, _arithmetic(ufuncs.multiply))
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ufuncs.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ufuncs.floor_divide)
     __mod__, __rmod__, __imod__ = _arithmetic(ufuncs.remainder)

@@ -8,6 +8,7 @@ import numpy as np
 import teletensor as tt
 from teletensor._numpy import FUNCTIONS, UFUNCS
 
+DISPATCHER = type(np.sum)
 PAGE = """\
 # NumPy coverage
 
@@ -31,7 +32,7 @@ def row(title: str, names: Iterable[str], covered: Iterable[str]) -> str:
     return f"| {title} | {' | '.join(cells)} |"
 
 
-def module_row(title: str, module: ModuleType, kind: type = type(np.sum)) -> str:
+def module_row(title: str, module: ModuleType, kind: type = DISPATCHER) -> str:
     """Of the functions that NumPy offers to hand over."""
     members = {name: x for name, x in vars(module).items() if callable(x) and name[0] != "_"}
     covered = {name for name, x in members.items() if x in FUNCTIONS or x in UFUNCS}

@@ -72,6 +72,7 @@ def fitted(method, *steps):
     f1=lambda x, y, _: metrics.f1_score(y, x[:, :3].argmax(1), average=None),
     confusion=lambda x, y, _: metrics.confusion_matrix(y, x[:, :3].argmax(1)),
     log_loss=lambda x, y, _: metrics.log_loss(y, special.softmax(x[:, :3], axis=1)),
+    auc=lambda x, y, _: metrics.roc_auc_score(y == 1, x[:, 0]),
     r2=lambda x, _, t: metrics.r2_score(t, x[:, 0]),
     median_error=lambda x, _, t: metrics.median_absolute_error(t, x[:, 0]),
     kernel=lambda x, *_: metrics.pairwise.rbf_kernel(x),
@@ -122,6 +123,8 @@ def test_einops(compute):
     spread=lambda a: a.std(["y", "x"], ddof=1) + a.max(["y", "x"]) - a.count(["y", "x"]),
     median=lambda a: a.median("time"),
     quantile=lambda a: a.quantile([0.1, 0.9], "time"),
+    handle_first=lambda a: (a.data * a - a.data[0, 0]).mean("time"),
+    any=lambda a: np.any(a > 1, axis=0),
     argmax=lambda a: a.argmax("time"),
     cumsum=lambda a: a.cumsum("time"),
     where=lambda a: a.where(a > 0, -a).fillna(0).clip(0.1, 1),
@@ -167,3 +170,15 @@ def test_pandas_and_matplotlib_convert_in_one_transfer(ctx, compute):
     before = ctx.stats().round_trips
     np.testing.assert_array_equal(compute(x), compute(DATA), strict=True)
     assert ctx.stats().round_trips == before + 1
+
+
+@cases(
+    scalar=lambda x, s: x.mean() - s,
+    array=lambda x, s: x * s,
+    power=lambda x, s: abs(x) ** s,
+    comparison=lambda x, s: x[0] < s,
+)
+def test_a_series_on_the_right_keeps_its_labels(compute):
+    series = pd.Series([1, np.nan, 3], index=list("abc"))
+    result = compute(tt.asarray(DATA[0, :3]), series)
+    pd.testing.assert_series_equal(result, compute(DATA[0, :3], series))

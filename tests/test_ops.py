@@ -102,6 +102,8 @@ def test_operators_with_every_kind_of_scalar(name):
         (TypeError, lambda x: x.sum(axes=0)),
         (NotImplementedError, lambda x: x + np.ma.masked_equal([1, 2, 3], 2)),
         (ValueError, lambda x: x.fill([1, 2, 3])),
+        (ValueError, lambda x: x.__delitem__(0)),
+        (NotImplementedError, lambda x: np.ones((2, 3)).view(np.matrix) * x),
     ],
 )
 def test_mistakes_raise_on_the_line_without_a_round_trip(ctx, error, wrong):

@@ -227,3 +227,17 @@ def test_dropping_the_last_handle_frees_the_memory(live):
     assert live() == (1, 8000)
     del view
     assert live() == (0, 0)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "take", [lambda x: x, lambda x: x[1:, ::2], lambda x: x[::-1].T, lambda x: x.imag[:, 1:]]
+)
+def test_as_strided_reads_what_it_would_on_an_array(order, take):
+    def windows(x):
+        return np.lib.stride_tricks.as_strided(x, (2, 2, 2, 2), x.strides * 2)
+
+    array = (np.arange(30).reshape(5, 6) * (1 + 2j)).copy(order)
+    result = windows(take(tt.asarray(array)))
+    assert_equal_arrays(result, windows(take(array)))
+    assert not result.flags.writeable

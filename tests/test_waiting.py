@@ -131,3 +131,14 @@ def test_a_conversion_is_repeated_only_after_an_update(trips):
     assert (x.to_numpy().tolist(), trips()) == ([0, 1, 2], 1)
     x[1:][0] = 5
     assert (x.to_numpy().tolist(), trips()) == ([0, 5, 2], 1)
+
+
+def test_only_one_number_is_fetched_to_become_text(trips):
+    x = tt.arange(4)
+    assert (str(x), repr(x.sum())[:12], trips()) == (repr(x), "TensorHandle", 0)
+    assert (f"{x.sum()} at {x.mean()}", str(x[1] > 0)) == ("6 at 1.5", "True")
+
+
+def test_a_list_of_numbers_is_converted_with_one_trip_each(trips):
+    assert np.array([row.sum() for row in tt.ones((9, 2))]).tolist() == [2] * 9
+    assert trips() == 9

@@ -128,7 +128,6 @@ from teletensor._array.elementwise import (
     tan,
     tanh,
     trunc,
-    where,
 )
 from teletensor._array.linear_algebra import matmul, tensordot, vecdot
 from teletensor._array.manipulation import (
@@ -178,7 +177,7 @@ from teletensor._handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handle import TensorHandle
 from teletensor._numpy.creation import meshgrid
 from teletensor._numpy.joining import repeat, roll, tile, tril, triu
-from teletensor._numpy.selection import nonzero, take, take_along_axis
+from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
 from teletensor._operation import Operation

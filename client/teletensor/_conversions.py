@@ -1,8 +1,11 @@
-"""Keeps the last few results of `to_numpy()`: matplotlib converts an argument several times."""
+"""Downloads for other libraries, which convert a handle without knowing that it is remote."""
 
 import collections
 import weakref
 
+import numpy as np
+
+from teletensor import _views
 from teletensor._handle import TensorHandle
 from teletensor._values import Pending
 from teletensor_protocol.dtypes import Array
@@ -12,11 +15,27 @@ _recent: collections.deque[Array] = collections.deque(maxlen=4)  # as for scatte
 
 
 def resolve_and_remember(x: TensorHandle) -> Array:
+    """Keeps the last few results, since matplotlib converts an argument several times."""
     cell, value_id = x._cell, x._cell.value.id
     is_local = x._ahead is not None and x._ahead() is not None
     array = x.resolve()
     if not is_local and array.nbytes <= _MAX_BYTES and not isinstance(x._view, Pending):
-        _recent.append(copy := array.copy("K"))
-        remembered = weakref.ref(copy)
+        copy = array.copy("K")
+        if copy.ndim:
+            _recent.append(copy)
+        remembered = weakref.ref(copy) if copy.ndim else lambda: copy
         x._ahead = lambda: remembered() if cell.value.id == value_id else None
     return array
+
+
+def resolve_in_place(x: TensorHandle) -> Array:
+    """x as a read-only view of a copy of its whole base.
+
+    `as_strided` applies `x.strides` to what it converted, and would read outside a compact copy.
+    """
+    offset, _, part = _views.window_of(x)
+    base = TensorHandle(x._cell)
+    stored = base.transpose(base._spec.order).ravel().resolve()
+    stored.flags.writeable = False  # a write into the copy would be lost without a word
+    start = offset * stored.itemsize + (x.itemsize if part and part.name == "imag" else 0)
+    return np.ndarray(x.shape, x.dtype, stored, start if x.size else 0, x.strides)

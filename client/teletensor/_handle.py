@@ -31,6 +31,7 @@ from teletensor_protocol.specs import Spec
 
 Axes = int | tuple[int, ...] | None
 ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
 
 
 class _DLPackDevice(enum.IntEnum):
@@ -141,6 +142,11 @@ class TensorHandle(Operators, Methods):
         shape, dtype, *_ = self._spec
         return f'TensorHandle(shape={shape}, dtype={dtype}, device="{self.device}")'
 
+    def __str__(self) -> str:
+        """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
+        has_number = self._spec.shape == () and self._cell.value.owner.has_data
+        return str(self.resolve()) if has_number else repr(self)
+
     def _repr_html_(self) -> str:
         return f"<code>{html.escape(repr(self))}</code>"
 
@@ -177,7 +183,10 @@ class TensorHandle(Operators, Methods):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidValueError("a remote array cannot become a local one without a copy")
-        return np.asarray(self.resolve(), dtype)
+        if sys._getframe(1).f_code is _AS_STRIDED:
+            return _conversions.resolve_in_place(self)
+        is_one = self._spec.shape == ()  # `np.array([x, y])` goes on to call float() on each
+        return np.asarray(self.to_numpy() if is_one else self.resolve(), dtype)
 
     def __dlpack__(
         self,
@@ -236,7 +245,7 @@ class TensorHandle(Operators, Methods):
         return hash(self.item())
 
     def __format__(self, format_spec: str) -> str:
-        return str(self._convert(lambda a: format(a, format_spec))) if format_spec else repr(self)
+        return str(self._convert(lambda a: format(a, format_spec))) if format_spec else str(self)
 
     def __round__(self, ndigits: int | None = None) -> Any:
         """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
@@ -263,6 +272,9 @@ class TensorHandle(Operators, Methods):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.setitem(self, key, value)
+
+    def __delitem__(self, key: Any) -> NoReturn:
+        raise InvalidValueError("cannot delete array elements")
 
     def __iter__(self) -> Iterator[Any]:
         """Gives a 1-D array's elements as NumPy's scalars, fetched in blocks; else its rows."""
@@ -301,4 +313,4 @@ class TensorHandle(Operators, Methods):
 
 
 # These modules are written in terms of the class, and its methods in terms of them.
-from teletensor import _dispatch, _indexing, _iteration, _numpy, _reading, _views  # noqa: E402
+from teletensor import _conversions, _dispatch, _indexing, _iteration, _numpy, _reading, _views  # noqa: E402

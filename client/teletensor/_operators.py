@@ -10,6 +10,7 @@ import numpy as np
 
 import teletensor  # its modules are built on the handle, so they are looked up late
 from teletensor_protocol import ops, specs
+from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as ufuncs
 
@@ -27,10 +28,18 @@ def is_operand(other: object) -> bool:
     return hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
 
 
+def wraps_arrays(x: object) -> bool:
+    """Such a thing, like xarray's or pandas's, takes the call and gives a result of its kind."""
+    return not isinstance(x, Operators | np.ndarray) and hasattr(type(x), "__array_ufunc__")
+
+
 def _binary(op: Op) -> _Binary:
-    return lambda x, other: (
-        teletensor._dispatch.apply(op, x, other) if is_operand(other) else NotImplemented
-    )
+    def method(x: Any, other: Any) -> Any:
+        if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
+            return teletensor._dispatch.apply(op, x, other)
+        return NotImplemented
+
+    return method
 
 
 def _equality(op: Op) -> _Binary:
@@ -58,11 +67,14 @@ def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
 
 
 def _or_repetition(multiply: _Binary) -> _Binary:
-    """`[0] * n` repeats the list when n is one of NumPy's integers."""
+    """`*` means something else between a list and one of NumPy's integers, and on `np.matrix`."""
 
     def method(x: Any, other: Any) -> Any:
-        if type(other) in (list, tuple) and x._spec.form == specs.NUMPY_SCALAR:
+        kind = type(other)
+        if kind in (list, tuple) and x._spec.form == specs.NUMPY_SCALAR:
             return other * x.__index__()
+        if kind is np.matrix and x.ndim:
+            raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
         return multiply(x, other)
 
     return method

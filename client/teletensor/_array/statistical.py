@@ -1,5 +1,10 @@
 """Reductions. `axis=None` reduces every axis, and `keepdims` leaves each with length 1."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor import _views
@@ -10,6 +15,20 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Op, rearranging
 from teletensor_protocol.ops import statistical as ops
 
+F = TypeVar("F", bound=Callable[..., TensorHandle])
+
+
+def _with_numpys_keywords(reduction: F) -> F:
+    """Libraries such as xarray pass these to any namespace."""
+
+    @functools.wraps(reduction)
+    def reduce(x: Input, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.keys().isdisjoint(("out", "where", "initial")):
+            return reduction(x, *args, **kwargs)
+        return getattr(np, reduction.__name__)(as_handle(x), *args, **kwargs)
+
+    return cast(F, reduce)
+
 
 def lenient(x: Input, axis: Axes) -> Axes:
     """Most of NumPy's reductions let a 0-d array have an axis 0 or -1."""
@@ -17,6 +36,7 @@ def lenient(x: Input, axis: Axes) -> Axes:
     return None if is_0d and type(axis) is int and axis in (0, -1) else axis
 
 
+@_with_numpys_keywords
 def sum(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
@@ -24,6 +44,7 @@ def sum(
     return apply(ops.sum, x, axis=lenient(x, axis), dtype=dtype, keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def prod(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
@@ -31,6 +52,7 @@ def prod(
     return apply(ops.prod, x, axis=lenient(x, axis), dtype=dtype, keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def mean(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
@@ -38,6 +60,7 @@ def mean(
     return apply(ops.mean, x, axis=axis, dtype=dtype, keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def var(
     x: Input,
     /,
@@ -54,6 +77,7 @@ def var(
     )
 
 
+@_with_numpys_keywords
 def std(
     x: Input,
     /,
@@ -70,31 +94,37 @@ def std(
     )
 
 
+@_with_numpys_keywords
 def min(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The smallest element. NaN wins."""
     return apply(ops.min, x, axis=lenient(x, axis), keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def max(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The largest element. NaN wins."""
     return apply(ops.max, x, axis=lenient(x, axis), keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def all(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether every element is true."""
     return apply(ops.all, x, axis=lenient(x, axis), keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def any(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether some element is true."""
     return apply(ops.any, x, axis=lenient(x, axis), keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def argmin(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first smallest element."""
     return apply(ops.argmin, x, axis=lenient(x, axis), keepdims=keepdims)
 
 
+@_with_numpys_keywords
 def argmax(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first largest element."""
     return apply(ops.argmax, x, axis=lenient(x, axis), keepdims=keepdims)

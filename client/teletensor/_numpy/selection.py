@@ -37,10 +37,11 @@ def argwhere(a: Input) -> TensorHandle:
 
 
 @implements
-def where(condition: Input, x: Any = _MISSING, y: Any = _MISSING, /) -> Any:
-    if (x is _MISSING) != (y is _MISSING):
-        raise InvalidValueError("either both or neither of x and y should be given")
-    return nonzero(condition) if x is _MISSING else elementwise.where(condition, x, y)
+def where(condition: Input, x1: Any = _MISSING, x2: Any = _MISSING, /) -> Any:
+    """Elements of x1 where the condition holds, and of x2 elsewhere. With neither, `nonzero`."""
+    if (x1 is _MISSING) != (x2 is _MISSING):
+        raise InvalidValueError("where: give both choices, or neither")
+    return nonzero(condition) if x1 is _MISSING else elementwise.where(condition, x1, x2)
 
 
 def _indices(indices: Any, length: int | None, mode: str = "raise") -> Any:

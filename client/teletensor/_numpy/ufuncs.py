@@ -12,6 +12,7 @@ from teletensor._handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.table import NOT_GIVEN, into
+from teletensor._operators import wraps_arrays
 from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -29,7 +30,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if method == "at" and not isinstance(inputs[0], TensorHandle):
         return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
     if ufunc in UFUNCS:
-        if any(map(_wraps_arrays, (*inputs, *kwargs.get("out", ())))):
+        if any(map(wraps_arrays, (*inputs, *kwargs.get("out", ())))):
             return NotImplemented
         try:
             return _METHODS[method](ufunc, *inputs, **kwargs)
@@ -40,11 +41,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if method == "at":
         raise UnsupportedError(f"{name} does not run on the server, so cannot write into a handle")
     return fallback.run_locally(name, getattr(ufunc, method), inputs, kwargs)
-
-
-def _wraps_arrays(x: Any) -> bool:
-    """Such a thing, like xarray's or pandas's, takes the call and gives a result of its kind."""
-    return not isinstance(x, TensorHandle | np.ndarray) and hasattr(type(x), "__array_ufunc__")
 
 
 def _cast_inputs(ufunc: np.ufunc, inputs: Sequence[Any], signature: Any, casting: Any) -> list[Any]:

@@ -9,7 +9,10 @@ import teletensor as tt
 from support import on_the_server
 
 pytestmark = pytest.mark.usefixtures("ctx")
-sklearn, xr, pd = map(pytest.importorskip, ("sklearn", "xarray", "pandas"))
+# Python 3.10 gets older ones, with less support for the Array API.
+sklearn = pytest.importorskip("sklearn", minversion="1.9")
+pytest.importorskip("scipy", minversion="1.17")
+xr, pd = map(pytest.importorskip, ("xarray", "pandas"))
 
 import einops.array_api as einops  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402

@@ -8,6 +8,7 @@ from teletensor._numbering import Numbering
 from teletensor._values import Cell, Operand, Value
 from teletensor._wire import sites, transfers
 from teletensor._wire.link import Link
+from teletensor._wire.outbox import Batch
 from teletensor_protocol import tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
@@ -38,52 +39,58 @@ class Attachment:
         self._outbox.raise_if_failed()
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        site = sites.caller(3)
-        outbox = self._outbox
-        with outbox.lock:
-            batch = outbox.batch()
-            record, outputs = self._numbering.encode(batch, op, attrs, operands)
-            # An op with no outputs takes an id too, to be known by if it fails.
-            record[1] = first = self._next_id
-            self._next_id = first + (len(outputs) or 1)
-            if len(outputs) == 1:
-                values = [Value(self, first, outputs[0])]
-            else:
-                values = [Value(self, i, spec) for i, spec in enumerate(outputs, first)]
-            batch.sites[first] = site
-            batch.op_count += 1
-            batch.code.extend(record)
+        return self._outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+
+    def _record(
+        self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
+    ) -> list[Value]:
+        batch = self._outbox.batch()
+        record, outputs = self._numbering.encode(batch, op, attrs, operands)
+        # An op with no outputs takes an id too, to be known by if it fails.
+        record[1] = first = self._next_id
+        self._next_id = first + (len(outputs) or 1)
+        if len(outputs) == 1:
+            values = [Value(self, first, outputs[0])]
+        else:
+            values = [Value(self, i, spec) for i, spec in enumerate(outputs, first)]
+        batch.sites[first] = site
+        batch.op_count += 1
+        batch.code.extend(record)
         return values
 
     def _new_value(self, spec: Spec) -> Value:
-        with self._outbox.lock:
-            self._next_id += 1
-            return Value(self, self._next_id - 1, spec)
+        """The caller holds the lock."""
+        self._next_id += 1
+        return Value(self, self._next_id - 1, spec)
 
     def put(self, array: Array, dtype: DType) -> Value:
         outbox = self._outbox
         spec = tensors.spec_of(array, dtype)
-        value = self._new_value(spec)
+        value = outbox.locked(self._new_value, spec)
         if spec.nbytes <= INLINE_BYTES:
             command = pb.Command(put=pb.Put(id=value.id))
             tensors.write(command.put.tensor, array, dtype)
-            with outbox.lock:
-                batch = outbox.batch()
-                batch.sites[value.id] = sites.caller(1)
-                batch.add_command(command)
+            outbox.locked(self._record_put, command, sites.caller(1))
             return value
-        self._make_room()
+        outbox.locked(self._make_room)
         transfers.upload(self.link, value.id, array, dtype, keep=value)
-        with outbox.lock:
-            outbox.batch().nbytes += spec.nbytes  # it holds credit until earlier work has run
+        outbox.locked(self._take_credit, spec.nbytes)
         return value
+
+    def _record_put(self, command: pb.Command, site: sites.Site) -> None:
+        batch = self._outbox.batch()
+        batch.sites[command.put.id] = site
+        batch.add_command(command)
 
     def _make_room(self) -> None:
         """Sends the frees ahead of an upload, which does not queue behind them."""
-        with self._outbox.lock:
-            self._outbox.batch()
-            self._outbox.send_now()
+        self._outbox.batch()
+        self._outbox.send_now()
         self._outbox.wait_for_credit()
+
+    def _take_credit(self, nbytes: int) -> None:
+        """An upload holds credit until earlier work has run."""
+        self._outbox.batch().nbytes += nbytes
 
     def settle(self, value: Value) -> None:
         if not value.spec.is_known:
@@ -104,10 +111,12 @@ class Attachment:
         )
 
     def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
-        with self._outbox.lock:
-            self._outbox.batch()  # any wait for room, which gives up the lock, happens here
-            cell.value = compute()
-            self._outbox.add_frees()  # tells the server that it may reuse the old buffer
+        self._outbox.locked(self._rebind, cell, compute)
+
+    def _rebind(self, cell: Cell, compute: Callable[[], Value]) -> None:
+        self._outbox.batch()  # any wait for room, which gives up the lock, happens here
+        cell.value = compute()
+        self._outbox.add_frees()  # tells the server that it may reuse the old buffer
 
     def recover(self, cell: Cell) -> None:
         def last_good() -> Value:
@@ -124,10 +133,7 @@ class Attachment:
         for value in values:
             ids.append(value.id)
             nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
-        with outbox.lock:
-            batch = outbox.batch()
-            batch.reads = ids if nbytes <= INLINE_BYTES else []
-            outbox.send_now()
+        batch = outbox.locked(self._send_reads, ids if nbytes <= INLINE_BYTES else [])
         if nbytes > INLINE_BYTES:
             arrays = transfers.download(self.link, ids, batch, keep=values)
             for value, array in zip(values, arrays, strict=True):
@@ -140,6 +146,12 @@ class Attachment:
             raise outbox.error_for(reply.read_failure)
         return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
 
+    def _send_reads(self, ids: list[int]) -> Batch:
+        batch = self._outbox.batch()
+        batch.reads = ids
+        self._outbox.send_now()
+        return batch
+
     def summarize(self, value: Value) -> tuple[str, Error | None]:
         summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary
         failed = summary.HasField("failure")
@@ -148,23 +160,24 @@ class Attachment:
     def post(self, **command: Any) -> None:
         """Queues a `Command`, without waiting."""
         message = pb.Command(**command)
-        with self._outbox.lock:
-            self._outbox.batch().add_command(message)
+        self._outbox.locked(lambda: self._outbox.batch().add_command(message))
 
     def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
         """Sends a `Command` at once, behind all queued work, and waits for its result."""
-        outbox, message = self._outbox, pb.Command(**command)
-        with outbox.lock:
-            batch = outbox.batch()
-            index = batch.add_command(message)
-            outbox.send_now()
+        outbox = self._outbox
+        batch, index = outbox.locked(self._send_command, pb.Command(**command))
         self.link.round_trips += counted
         result = outbox.wait_for_reply(batch).results[index]
         if result.HasField("failure"):
             raise outbox.error_for(result.failure)
         return result
 
+    def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
+        batch = self._outbox.batch()
+        index = batch.add_command(command)
+        self._outbox.send_now()
+        return batch, index
+
     def forget_numbers(self) -> None:
         """The table would keep functions in memory that are no longer used."""
-        with self._outbox.lock:
-            self._numbering.clear()
+        self._outbox.locked(self._numbering.clear)

@@ -4,6 +4,8 @@ import collections
 import queue
 import threading
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from teletensor._wire import sites
 from teletensor._wire.sites import Site
@@ -19,6 +21,8 @@ _BATCH_BYTES = 1 << 20
 _MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES // 2
 _MAX_UNSENT_BATCHES = 16
 _MAX_FAILURE_SITES = 1 << 16
+
+T = TypeVar("T")
 
 
 class Batch:
@@ -94,6 +98,19 @@ class Outbox:
 
     # ---- For users' threads
 
+    def locked(self, work: Callable[..., T], *args: Any) -> T:
+        """Not `with`: on Python 3.14, Ctrl-C can land after it has the lock and before it would
+        give it back, and nothing would be sent again.
+        """
+        try:
+            self.lock.acquire()
+            return work(*args)
+        finally:
+            try:  # noqa: SIM105 (Ctrl-C could land in `suppress` too)
+                self.lock.release()
+            except RuntimeError:  # interrupted while waiting for the lock
+                pass
+
     def batch(self) -> Batch:
         """The batch to add to, with the frees so far. The caller holds the lock."""
         batch = self._open
@@ -140,12 +157,14 @@ class Outbox:
         return batch.reply
 
     def wait_for_credit(self) -> None:
-        """Holds back a large upload while earlier ones are still waiting to be used."""
-        with self.lock:
-            while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self._credit_bytes:
-                self.send_now()
-                self._room.wait(_POLL_SECONDS)
-                self.raise_if_stuck()
+        """Holds back a large upload while earlier ones are still waiting to be used.
+
+        The caller holds the lock.
+        """
+        while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self._credit_bytes:
+            self.send_now()
+            self._room.wait(_POLL_SECONDS)
+            self.raise_if_stuck()
 
     def raise_if_failed(self) -> None:
         if self.error is not None:

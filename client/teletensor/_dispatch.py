@@ -141,6 +141,11 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
     return target.put(array, dtype)
 
 
+def is_remote(x: Any) -> bool:
+    """Whether x is a handle, or a list that holds one."""
+    return isinstance(x, TensorHandle) or bool(handles_in(x))
+
+
 def handles_in(source: Any) -> list[TensorHandle]:
     """The handles in nested lists, which `np.asarray` would download."""
     if not isinstance(source, _NESTING):

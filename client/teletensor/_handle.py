@@ -93,7 +93,7 @@ class TensorHandle(Operators, Methods):
         shape: Any = self.shape
         if shape is None or None in shape:
             raise InvalidValueError(f"the size of shape {shape} is unknown")
-        return math.prod(self.shape)
+        return math.prod(shape)
 
     @property
     def itemsize(self) -> int:

@@ -210,9 +210,10 @@ def _is_same_window(source: Any, window: TensorHandle) -> bool:
 def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
     terms, _ = _read_key(key, x)
-    if not _as_inputs(terms)[1]:  # only slices: the op needs an index input, so add an axis
-        x, terms = _select(x, terms)[None], [0, ...]
     index, inputs = _as_inputs(terms)
+    if not inputs:  # only slices: the op needs an index input, so add an axis
+        scatter(_select(x, terms)[None], (0, ...), source, combine)
+        return
     _updates.check_writable(x)
     _check_bounds(x._spec.shape, terms)
     target = _dispatch.find_target([x])

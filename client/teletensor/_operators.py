@@ -43,9 +43,11 @@ def _binary(op: Op) -> _Binary:
 
 
 def _equality(op: Op) -> _Binary:
+    binary = _binary(op)
+
     def compare(x: Any, other: Any) -> TensorHandle:
         # No number equals None or a string, and none equals NaN.
-        return _binary(op)(x, math.nan if other is None or isinstance(other, str) else other)
+        return binary(x, math.nan if other is None or isinstance(other, str) else other)
 
     return compare
 

@@ -55,7 +55,7 @@ def update(
 def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
     """What an assignment into x takes `source` for."""
     with translating("item assignment"):
-        if isinstance(source, TensorHandle) or _dispatch.handles_in(source):
+        if _dispatch.is_remote(source):
             value = _dispatch.upload(source, target)
             if is_element and value.spec.shape:
                 raise InvalidValueError("setting an array element with a sequence")

@@ -26,10 +26,6 @@ from teletensor_protocol.ops import Op
 __all__ = ["Generator", "default_rng"]
 
 
-def _is_remote(x: Any) -> bool:
-    return isinstance(x, TensorHandle) or bool(_dispatch.handles_in(x))
-
-
 def _distribution(name: str, /, **parameters: float | None) -> Callable[..., TensorHandle]:
     """A method that takes these parameters, with these defaults, and then `size`."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -90,7 +86,7 @@ class Generator:
 
     def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
         size = None if size is None else attributes.as_ints(size)
-        if 0 not in (size or ()) and not any(map(_is_remote, parameters)):
+        if 0 not in (size or ()) and not any(map(_dispatch.is_remote, parameters)):
             with translating(name), np.errstate(all="ignore"):  # NumPy's checks, on the user's line
                 getattr(self._checker, name)(*parameters, **options)
         op = ops.random.random_sample
@@ -191,7 +187,7 @@ class Generator:
             population = attributes.as_int(a)
         else:
             population = members.shape[shapes.axis_index(axis, members.ndim)]
-        if p is not None and not _is_remote(p):
+        if p is not None and not _dispatch.is_remote(p):
             with translating("choice"):
                 self._checker.choice(population, p=p)
         options = {"population": population, "size": size, "replace": replace, "shuffle": shuffle}

@@ -13,8 +13,9 @@ from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import FLOAT64, Array, DType, Scalar
 from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError, translating
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import CATALOGUE, Effect, Op, elementwise
+from teletensor_protocol.ops import CATALOGUE, Effect, Op
 from teletensor_protocol.ops.strided import COMBINERS
+from teletensor_protocol.ops.ufunc_methods import ufunc_named
 from teletensor_server.summary import summarize
 
 NAME = "numpy"
@@ -51,11 +52,6 @@ def _full(
     array = _allocate(np.empty, shape, np.result_type(fill) if dtype is None else dtype, order)
     np.copyto(array, fill, casting="unsafe")
     return array
-
-
-@_kernel
-def _full_like(x: Array, fill: Array | Scalar, *, dtype: DType | None = None) -> Array:
-    return np.full_like(x, fill, dtype)
 
 
 @_kernel
@@ -195,7 +191,7 @@ def _scatter(
     if not combine:
         target[key] = operand
         return
-    ufunc = _UFUNCS[combine]
+    ufunc = ufunc_named(combine)
     scratch = target.copy() if ufunc is np.power and target.dtype.kind in "biu" else target
     ufunc.at(scratch, key, *[operand][: ufunc.nin - 1])
     if scratch is not target:
@@ -230,7 +226,6 @@ def _owning(reference: Kernel) -> Kernel:
 
 
 # Bound once from the catalogue, never from a name on the wire.
-_UFUNCS: dict[str, Any] = {op.name: ufunc for ufunc, op in elementwise.BY_UFUNC.items()}
 KERNELS: dict[Op, Kernel] = {
     op: _DEVIATIONS.get(name) or (_owning(op.reference) if op.reference else getattr(np, name))
     for name, op in CATALOGUE.items()

@@ -73,17 +73,11 @@ def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
     return _dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
 
 
-def _element(fill_value: Any, dtype: DTypeLike | None) -> tuple[Any, DTypeLike | None]:
-    """A number is converted here, so that NumPy's errors come on the user's line."""
-    if not np.isscalar(fill_value):
-        return fill_value, dtype
-    with translating("full"):
-        element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
-    return element.item(), element.dtype
-
-
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
-    fill_value, dtype = _element(fill_value, dtype)
+    if np.isscalar(fill_value):  # converted here, so that NumPy's errors come on the user's line
+        with translating("full"):
+            element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
+        fill_value, dtype = element.item(), element.dtype
     return _create(ops.creation.full, target, fill_value, dtype=dtype, **attrs)
 
 

@@ -190,3 +190,8 @@ def unstack(x: Input, /, *, axis: int = 0) -> tuple[TensorHandle, ...]:
     """The slices of x along an axis."""
     moved = moveaxis(x, axis, 0)
     return tuple(moved[i] for i in range(len(moved)))
+
+
+def members(arrays: Any) -> Any:
+    """A handle that is given for a sequence of arrays stands for its rows."""
+    return unstack(arrays) if isinstance(arrays, TensorHandle) else arrays

@@ -31,7 +31,7 @@ def run_locally(
             "call resolve() on them to run it here"
         )
     if _find_handles(kwargs.get("out")):
-        _refuse_output(name)
+        refuse_output(name)
     warnings.warn(
         f"{name} does not run on the server, so its inputs were fetched", stacklevel=sites.level()
     )
@@ -39,7 +39,7 @@ def run_locally(
         return run_on_copies(function, args, kwargs)
     except ValueError as error:
         if "read-only" in str(error):
-            _refuse_output(name)
+            refuse_output(name)
         raise
 
 
@@ -52,7 +52,7 @@ def run_on_copies(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     return function(*args, **kwargs)
 
 
-def _refuse_output(name: str) -> NoReturn:
+def refuse_output(name: str) -> NoReturn:
     raise UnsupportedError(
         f"{name} does not run on the server, so cannot write into a handle"
     ) from None

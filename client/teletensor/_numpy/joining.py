@@ -21,9 +21,7 @@ from teletensor_protocol.ops import rearranging as ops
 
 
 def _members(arrays: Any) -> list[TensorHandle]:
-    if isinstance(arrays, TensorHandle):
-        return list(manipulation.unstack(arrays))
-    return as_handles(*arrays)
+    return as_handles(*manipulation.members(arrays))
 
 
 def _cast_all(arrays: Any, out: Any, dtype: Any, casting: Any) -> list[TensorHandle]:
@@ -121,7 +119,7 @@ def _positions(obj: Any, length: int, extra: int) -> Any:
     """Indices for `insert` or `delete`. Local ones are checked here."""
     if isinstance(obj, slice):
         return np.arange(*obj.indices(length))
-    if isinstance(obj, TensorHandle) or _dispatch.handles_in(obj):
+    if _dispatch.is_remote(obj):
         return as_handle(obj)
     positions = np.asarray(obj, int if not np.size(obj) and isinstance(obj, list) else None)
     if positions.dtype.kind not in "biu":
@@ -161,7 +159,7 @@ def delete(arr: Input, obj: Any, axis: Any = None) -> TensorHandle:
 def repeat(a: Input, repeats: Any, axis: Any = None) -> TensorHandle:
     """Each slice along an axis, or each element, as often as `repeats` says."""
     x, axis = _along(atleast_1d(as_handle(a, repeats)), axis)
-    if isinstance(repeats, TensorHandle) or _dispatch.handles_in(repeats):
+    if _dispatch.is_remote(repeats):
         return apply(ops.repeat, x, axis=axis, counts=repeats)
     counts = np.asarray(repeats, None if isinstance(repeats, np.ndarray) else int)
     if (counts < 0).any():

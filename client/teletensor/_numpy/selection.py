@@ -9,15 +9,13 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
-from teletensor._dispatch import apply, apply_all, handles_in
+from teletensor._dispatch import apply, apply_all, handles_in, is_remote
 from teletensor._handle import TensorHandle
-from teletensor._numpy.table import implements, into
+from teletensor._numpy.table import NOT_GIVEN, implements, into
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import selection as ops
 from teletensor_protocol.ops import sorting
-
-_MISSING: Any = object()
 
 
 @implements
@@ -37,16 +35,16 @@ def argwhere(a: Input) -> TensorHandle:
 
 
 @implements
-def where(condition: Input, x1: Any = _MISSING, x2: Any = _MISSING, /) -> Any:
+def where(condition: Input, x1: Any = NOT_GIVEN, x2: Any = NOT_GIVEN, /) -> Any:
     """Elements of x1 where the condition holds, and of x2 elsewhere. With neither, `nonzero`."""
-    if (x1 is _MISSING) != (x2 is _MISSING):
+    if (x1 is NOT_GIVEN) != (x2 is NOT_GIVEN):
         raise InvalidValueError("where: give both choices, or neither")
-    return nonzero(condition) if x1 is _MISSING else elementwise.where(condition, x1, x2)
+    return nonzero(condition) if x1 is NOT_GIVEN else elementwise.where(condition, x1, x2)
 
 
 def _indices(indices: Any, length: int | None, mode: str = "raise") -> Any:
     """Local ones are checked here."""
-    if isinstance(indices, TensorHandle) or handles_in(indices):
+    if is_remote(indices):
         return indices
     local = np.asarray(indices, None if isinstance(indices, np.ndarray) else int)
     if mode == "raise" and length is not None and local.size and local.dtype.kind in "iu":
@@ -94,9 +92,7 @@ def extract(condition: Any, arr: Input) -> Any:
 
 @implements
 def choose(a: Input, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    if isinstance(choices, TensorHandle):
-        choices = manipulation.unstack(choices)
-    return into(out, apply(ops.choose, a, *choices, mode=mode))
+    return into(out, apply(ops.choose, a, *manipulation.members(choices), mode=mode))
 
 
 @implements
@@ -176,8 +172,7 @@ def unravel_index(indices: Input, shape: Any, order: str = "C") -> tuple[TensorH
 def ravel_multi_index(
     multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C"
 ) -> TensorHandle:
-    if isinstance(multi_index, TensorHandle):
-        multi_index = manipulation.unstack(multi_index)
+    multi_index = manipulation.members(multi_index)
     modes = [mode] * len(multi_index) if isinstance(mode, str) else mode
     return apply(
         ops.ravel_multi_index, *as_handles(*multi_index), dims=dims, mode=modes, order=order

@@ -72,8 +72,7 @@ def sort_complex(a: Input) -> TensorHandle:
 
 @implements
 def lexsort(keys: Any, axis: int = -1) -> TensorHandle:
-    members = manipulation.unstack(keys) if isinstance(keys, TensorHandle) else keys
-    return apply(ops.lexsort, *members, axis=axis)
+    return apply(ops.lexsort, *manipulation.members(keys), axis=axis)
 
 
 @implements

@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor._array import manipulation, statistical
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._dispatch import apply, apply_all, handles_in
+from teletensor._dispatch import apply, apply_all, is_remote
 from teletensor._handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.shapes import atleast_2d
@@ -28,14 +28,10 @@ register("amin", FUNCTIONS[np.min])
 register("amax", FUNCTIONS[np.max])
 
 
-def _is_local(x: Any) -> bool:
-    return not isinstance(x, TensorHandle) and not handles_in(x)
-
-
 def _checking_q(
     run: Callable[..., Any], top: int, a: Input, q: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if _is_local(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= top)):
+    if not is_remote(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= top)):
         raise InvalidValueError(f"q must be in the range [0, {top}]")
     return run(a, q, *args, **kwargs)
 
@@ -114,7 +110,7 @@ def histogram(
     else:
         is_count = not isinstance(bins, list | tuple) and np.ndim(bins) == 0
         options = {"count" if is_count else "edges": bins}
-    if _is_local(bins) and _is_local(range):  # NumPy's checks of their values
+    if not is_remote([bins, range]):  # NumPy's checks of their values
         np.histogram_bin_edges(np.empty(0), 1 if "count" in options else bins, range)
     if range is not None:
         options["low"], options["high"] = range[0], range[1]

@@ -14,12 +14,7 @@ from teletensor._numpy.fallback import Declined
 from teletensor._numpy.table import NOT_GIVEN, into
 from teletensor._operators import wraps_arrays
 from teletensor_protocol import dtypes, ops, specs
-from teletensor_protocol.errors import (
-    InvalidTypeError,
-    UnsupportedDTypeError,
-    UnsupportedError,
-    translating,
-)
+from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, translating
 from teletensor_protocol.ops import Op, ufunc_methods
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
@@ -39,7 +34,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if getattr(np, ufunc.__name__, None) is ufunc:
         name = f"numpy.{name}"
     if method == "at":
-        raise UnsupportedError(f"{name} does not run on the server, so cannot write into a handle")
+        fallback.refuse_output(name)
     return fallback.run_locally(name, getattr(ufunc, method), inputs, kwargs)
 
 

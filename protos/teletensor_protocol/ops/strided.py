@@ -12,6 +12,7 @@ import numpy as np
 from teletensor_protocol import shapes, specs
 from teletensor_protocol.attributes import Strings
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import elementwise, linear_algebra, selection
 from teletensor_protocol.ops._op import Effect, accept_scalars, op
@@ -126,7 +127,7 @@ def scatter(
         _combined(combine, covered, operand)
     else:
         is_whole_mask = (
-            index == ("@",) and indices[0].dtype.kind == "b" and covered.shape == (None,)
+            index == (ARRAY_TERM,) and indices[0].dtype.kind == "b" and covered.shape == (None,)
         )
         if is_whole_mask and len(operand.shape or ()) > 1:
             raise InvalidTypeError("assignment through a mask takes a 0-d or 1-D value")

@@ -14,13 +14,13 @@ from teletensor_protocol.specs import Spec
 _UFUNCS = {op.name: ufunc for ufunc, op in BY_UFUNC.items()}
 
 
-def _ufunc(name: str) -> Any:
+def ufunc_named(name: str) -> Any:
     if name not in _UFUNCS:
         raise InvalidValueError(f"cannot combine with {quote(name)}")
     return _UFUNCS[name]
 
 
-@mirrored(lambda x, combine, axis=None, **options: _ufunc(combine).reduce(x, axis, **options))
+@mirrored(lambda x, combine, axis=None, **options: ufunc_named(combine).reduce(x, axis, **options))
 def reduce(
     x: Spec,
     *,
@@ -34,13 +34,13 @@ def reduce(
     """With no axis, over all of them."""
 
 
-@mirrored(lambda x, combine, **options: _ufunc(combine).accumulate(x, **options))
+@mirrored(lambda x, combine, **options: ufunc_named(combine).accumulate(x, **options))
 def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None) -> None:
     """The running results along an axis."""
 
 
 @mirrored(
-    lambda x, starts, combine, **options: _ufunc(combine).reduceat(x, starts, **options),
+    lambda x, starts, combine, **options: ufunc_named(combine).reduceat(x, starts, **options),
     fill=np.zeros,
 )
 def reduceat(

@@ -13,8 +13,8 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.ops import elementwise as ops
 
 
-def _is_kind(x: TensorHandle, kind: str) -> bool:
-    return x._spec.dtype is not None and x._spec.dtype.kind == kind
+def _is_kind(x: TensorHandle, kinds: str) -> bool:
+    return x._spec.dtype is not None and x._spec.dtype.kind in kinds
 
 
 def abs(x: Input, /) -> TensorHandle:
@@ -368,7 +368,7 @@ def isclose(
 def clip(x: Input, /, min: Any = None, max: Any = None) -> TensorHandle:
     """Each element, moved into the range from `min` to `max`. None is no bound."""
     x = as_handle(x, min, max)
-    if x._spec.dtype is not None and x.dtype.kind in "iu":
+    if _is_kind(x, "iu"):
         # A bound beyond the dtype's range is no bound, and no overflow.
         limits = np.iinfo(x.dtype)
         min = None if type(min) is int and min <= limits.min else min

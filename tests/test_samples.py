@@ -17,7 +17,11 @@ from teletensor_protocol import ops
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
-TESTED_ELSEWHERE = {"assert", "call", "constant"}  # in test_operation.py and test_functions.py
+TESTED_ELSEWHERE = {
+    *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
+    *("reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
+    *(name for name in ops.CATALOGUE if name.startswith("nn_")),  # in test_nn.py
+}
 # Each makes an array of shape (2, 5, 7) from one of shape (7, 7, 7).
 LAYOUTS = [
     lambda a: a[:2, :5].copy(),

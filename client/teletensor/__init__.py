@@ -173,6 +173,10 @@ from teletensor._context import Context
 from teletensor._functions.builder import FunctionBuilder
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.tracing import function
+from teletensor._gradients.checking import check_gradients
+from teletensor._gradients.registry import register_gradient
+from teletensor._gradients.tape import GradientTape
+from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
 from teletensor._handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handle import TensorHandle
 from teletensor._numpy.creation import meshgrid
@@ -190,6 +194,7 @@ __all__ = [
     "Error",
     "FunctionBuilder",
     "FunctionDef",
+    "GradientTape",
     "Operation",
     "TensorHandle",
     "TensorSpec",
@@ -223,6 +228,7 @@ __all__ = [
     "broadcast_to",
     "can_cast",
     "ceil",
+    "check_gradients",
     "clip",
     "complex64",
     "complex128",
@@ -258,6 +264,7 @@ __all__ = [
     "full",
     "full_like",
     "function",
+    "grad",
     "greater",
     "greater_equal",
     "hypot",
@@ -313,6 +320,7 @@ __all__ = [
     "random",
     "real",
     "reciprocal",
+    "register_gradient",
     "remainder",
     "repeat",
     "reshape",
@@ -331,6 +339,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -351,6 +360,7 @@ __all__ = [
     "unique_inverse",
     "unique_values",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
     "where",

@@ -4,7 +4,7 @@ import collections
 import contextvars
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,12 +21,26 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
 
+
+class Observer(Protocol):
+    """A tape. It sees each op after the target has, and runs nothing."""
+
+    def observe(
+        self, op: Op, attrs: Attrs, operands: Sequence[Operand], outputs: Sequence[Value]
+    ) -> None: ...
+
+
 active_trace: contextvars.ContextVar[Target | None] = contextvars.ContextVar("trace", default=None)
+active_tapes: contextvars.ContextVar[tuple[Observer, ...]]
+active_tapes = contextvars.ContextVar("tapes", default=())
 
 
 def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
     """The target runs the op's rule, so a shape or dtype error is raised from here."""
-    return target.submit(op, attrs, operands)
+    outputs = target.submit(op, attrs, operands)
+    for tape in active_tapes.get():
+        tape.observe(op, attrs, operands, outputs)
+    return outputs
 
 
 def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
@@ -61,7 +75,7 @@ def find_target(inputs: Sequence[Any], device: str | None = None) -> Target:
         target = device.target
     if target is None:
         for x in inputs:
-            if type(x) is TensorHandle:
+            if isinstance(x, TensorHandle):
                 target = x._cell.value.owner
                 break
         else:
@@ -75,7 +89,7 @@ def find_target(inputs: Sequence[Any], device: str | None = None) -> Target:
 def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
     operands: list[Operand] = []
     for x in inputs:
-        if type(x) is TensorHandle:
+        if isinstance(x, TensorHandle):
             operands.append(read(x, target))
         elif type(x) in SCALAR_SPECS and op.probe is not None:
             operands.append(x)
@@ -141,6 +155,12 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
     return target.put(array, dtype)
 
 
+def as_whole(value: Value) -> TensorHandle:
+    """A handle on an op's input or output, which may be a view on the server."""
+    spec = compacted(value.spec)
+    return TensorHandle(Cell(value if spec == value.spec else value.alias(spec, value.mark)))
+
+
 def is_remote(x: Any) -> bool:
     """Whether x is a handle, or a list that holds one."""
     return isinstance(x, TensorHandle) or bool(handles_in(x))
@@ -152,4 +172,4 @@ def handles_in(source: Any) -> list[TensorHandle]:
         return []
     if not any(issubclass(kind, (*_NESTING, TensorHandle)) for kind in set(map(type, source))):
         return []
-    return [y for x in source for y in ([x] if type(x) is TensorHandle else handles_in(x))]
+    return [y for x in source for y in ([x] if isinstance(x, TensorHandle) else handles_in(x))]

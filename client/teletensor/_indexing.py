@@ -40,7 +40,7 @@ def _read_slice(term: slice) -> slice:
 
 def _read_term(term: Any, x: TensorHandle) -> Any:
     """An int, a slice, None, `...`, a NumPy array or a handle."""
-    if term is None or term is ... or type(term) is int or type(term) is TensorHandle:
+    if term is None or term is ... or type(term) is int or isinstance(term, TensorHandle):
         return term
     if isinstance(term, slice):
         return _read_slice(term)
@@ -114,13 +114,6 @@ def _is_integer(term: Any) -> bool:
     return isinstance(term, TensorHandle) and _views.is_scalar(term) and term.dtype.kind in "iu"
 
 
-def _as_inputs(terms: Sequence[Any]) -> tuple[tuple[str, ...], list[Any]]:
-    """The `index` attribute and the inputs that go with it."""
-    is_input = [type(term) is int or isinstance(term, _ARRAYS) for term in terms]
-    marked = [indexing.ARRAY_TERM if it else t for t, it in zip(terms, is_input, strict=True)]
-    return indexing.to_text(marked), [t for t, it in zip(terms, is_input, strict=True) if it]
-
-
 def _is_mask(term: Any) -> bool:
     return isinstance(term, _ARRAYS) and term.dtype.kind == "b"
 
@@ -152,7 +145,7 @@ def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
             counted += [np.broadcast_to(0, int(np.count_nonzero(term)))] * term.ndim
         else:
             counted.append(term)
-    index, inputs = _as_inputs(counted)
+    index, inputs = indexing.with_inputs(counted)
     known = [
         t._spec if isinstance(t, TensorHandle) else specs.dense(np.shape(t), np.result_type(t))
         for t in inputs
@@ -161,7 +154,7 @@ def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
 
 
 def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
-    index, inputs = _as_inputs(terms)
+    index, inputs = indexing.with_inputs(terms)
     op, attrs = ops.selection.gather, (("index", index),)
     if all(type(term) is int or _is_integer(term) for term in inputs):
         stand_ins = [0 if _is_integer(term) else term for term in terms]
@@ -210,10 +203,7 @@ def _is_same_window(source: Any, window: TensorHandle) -> bool:
 def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
     terms, _ = _read_key(key, x)
-    index, inputs = _as_inputs(terms)
-    if not inputs:  # only slices: the op needs an index input, so add an axis
-        scatter(_select(x, terms)[None], (0, ...), source, combine)
-        return
+    index, inputs = indexing.with_inputs(terms)
     _updates.check_writable(x)
     _check_bounds(x._spec.shape, terms)
     target = _dispatch.find_target([x])

@@ -10,18 +10,50 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
 
+class Mark:
+    """What tapes know a value by, so that they need not keep it alive.
+
+    All the values that a variable takes have the same one.
+    """
+
+    __slots__ = ("is_trainable",)
+
+    def __init__(self, *, is_trainable: bool = False) -> None:
+        self.is_trainable = is_trainable  # tapes watch it without being asked
+
+
 class Value:
     """An immutable array that its owner holds under an id, until this is collected."""
 
-    __slots__ = ("__del__", "id", "owner", "spec")
+    __slots__ = ("__del__", "id", "mark", "owner", "spec")
 
     def __init__(self, owner: "Target", value_id: int, spec: Spec) -> None:
         self.owner = owner
         self.id = value_id
         self.spec = spec
+        self.mark: Mark | None = None
         # The finalizer can run anywhere, so it only appends the free's record to a list. It is
         # no Python function, because a Ctrl-C that lands in one of those is swallowed.
-        self.__del__ = partial(owner.dropped.append, -value_id)
+        self.__del__: Any = partial(owner.dropped.append, -value_id)
+
+    def marked(self) -> Mark:
+        if self.mark is None:
+            self.mark = Mark()
+        return self.mark
+
+    def alias(self, spec: Spec, mark: Mark | None) -> "Value":
+        """The same array under the same id. It costs no op."""
+        twin = self.ghost()
+        twin.spec, twin.mark = spec, mark
+        twin.__del__ = self.__del__ if self.__del__.func is id else partial(id, self)
+        return twin
+
+    def ghost(self) -> "Value":
+        """The spec without the array, which may then be freed or written over."""
+        twin = Value.__new__(Value)
+        twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
+        twin.__del__ = partial(int)
+        return twin
 
 
 class Reader(Protocol):

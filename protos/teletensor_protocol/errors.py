@@ -82,6 +82,11 @@ class NotFoundError(Error, LookupError):
     code = StatusCode.NOT_FOUND
 
 
+class AlreadyExistsError(Error, ValueError):
+    kind = "exists"
+    code = StatusCode.ALREADY_EXISTS
+
+
 class OutOfMemoryError(Error, MemoryError):
     kind = "memory"
     code = StatusCode.RESOURCE_EXHAUSTED
@@ -97,6 +102,10 @@ class UnsupportedError(Error, NotImplementedError, TypeError):
 
     kind = "unsupported"
     code = StatusCode.UNIMPLEMENTED
+
+
+class NoGradientError(UnsupportedError, LookupError):
+    """A gradient reached an op that has no rule for it."""
 
 
 class StateError(Error, RuntimeError):

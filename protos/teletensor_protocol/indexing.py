@@ -66,6 +66,19 @@ def to_text(index: Sequence[Any]) -> tuple[str, ...]:
     return tuple(map(spell, index))
 
 
+def with_inputs(terms: Sequence[Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """The `index` attribute of `gather` or `scatter`, and the inputs that go with it.
+
+    Those are the integers and the arrays. There has to be one, so a key of only slices gains a
+    `True`, which picks the same elements under a first axis of length 1.
+    """
+    is_input = [not (term is None or term is ... or isinstance(term, slice)) for term in terms]
+    if not any(is_input):
+        return (ARRAY_TERM, *to_text(terms)), (True,)
+    pairs = list(zip(terms, is_input, strict=True))
+    return to_text([ARRAY_TERM if it else t for t, it in pairs]), tuple(t for t, it in pairs if it)
+
+
 @functools.lru_cache(maxsize=1024)
 def _read(text: str) -> Term:
     if text in ("None", "..."):

@@ -69,6 +69,12 @@ def broadcast(*shapes: Dims | None) -> Dims | None:
     return tuple(result) if len(ranked) == len(shapes) else None
 
 
+def broadcast_axes(shape: Ints, whole: Ints) -> Ints:
+    """The axes of `whole` along which an array of `shape` is repeated."""
+    new = len(whole) - len(shape)
+    return (*range(new), *(axis for axis, n in enumerate(shape, new) if n != whole[axis]))
+
+
 def check_broadcast_to(shape: Dims | None, target: Dims | None) -> None:
     if shape is None or target is None:
         return

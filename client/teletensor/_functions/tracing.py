@@ -56,7 +56,7 @@ def _upload(x: Any, attachment: Attachment) -> Any:
 class TracedFunction:
     """What `tt.function` returns."""
 
-    def __init__(self, body: Callable[..., Any]) -> None:
+    def __init__(self, body: Callable[..., Any], *, watches: bool = True) -> None:
         functools.update_wrapper(self, body, updated=())
         self._body = body
         self._name: str = getattr(body, "__name__", type(body).__name__)

@@ -16,6 +16,11 @@ def identity_n(*inputs: Spec) -> list[Spec]:
 
 
 @op(effect=Effect.FORWARD)
+def stop_gradient(x: Spec) -> Spec:
+    return x
+
+
+@op(effect=Effect.FORWARD)
 def or_else(x: Spec, fallback: Spec) -> Spec:
     """x or, if it could not be computed, the fallback."""
     if x[:2] != fallback[:2]:

@@ -1,6 +1,7 @@
 """Ops that rearrange, join and split arrays."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,29 @@ def copy(x: Spec, *, order: Ints | None = None) -> Spec:
 @op(effect=Effect.DENSE_VIEW)
 def reshape(x: Spec, *, shape: Ints) -> Spec:
     return specs.dense(shapes.reshaped(x.shape, shape), x.dtype)
+
+
+@op(reference=lambda x, like: np.reshape(x, np.shape(like)).copy())
+def reshape_like(x: Spec, like: Spec) -> Spec:
+    """For a shape that is not known until the op runs."""
+    if (shape := shapes.known(like.shape)) is not None:
+        shapes.reshaped(x.shape, shape)
+    return specs.dense(like.shape, x.dtype)
+
+
+def _sum_like(x: Any, like: Any) -> Any:
+    x, like = np.asarray(x), np.asarray(like)
+    whole = np.broadcast_shapes(x.shape, like.shape)
+    spread = np.broadcast_to(x if like.dtype.kind == "c" else x.real, whole)
+    total = spread.sum(shapes.broadcast_axes(like.shape, whole))
+    return np.array(total, like.dtype, order="C").reshape(like.shape)
+
+
+@op(reference=_sum_like)
+def sum_like(x: Spec, like: Spec) -> Spec:
+    """x with the shape and dtype of `like`, summed over the axes that `like` is broadcast along."""
+    shapes.broadcast(x.shape, like.shape)
+    return specs.dense(like.shape, like.dtype)
 
 
 @op(effect=Effect.VIEW)

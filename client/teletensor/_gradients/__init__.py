@@ -1,0 +1,1 @@
+"""Gradients: the tape, the backward pass, and a rule for each op."""

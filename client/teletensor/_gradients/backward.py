@@ -1,0 +1,87 @@
+"""The backward pass: from the gradients of results to those of what they were computed from."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from teletensor import _dispatch
+from teletensor._array.creation import as_handle
+from teletensor._gradients import registry, shaping
+from teletensor._gradients.registry import JointRule, Use
+from teletensor._gradients.totals import Picked, Total, Window
+from teletensor._values import Mark, Operand, Value
+from teletensor_protocol import shapes
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.ops import Attrs, Op
+
+
+class Entry(NamedTuple):
+    """An op on a tape. Values that cannot carry a gradient have no mark here."""
+
+    op: Op
+    attrs: Attrs
+    operands: Sequence[Operand]
+    outputs: Sequence[Value]
+    operand_marks: Sequence[Mark | None]
+    output_marks: Sequence[Mark | None]
+    rule: JointRule | None = None  # in place of the op's
+
+
+def backpropagate(entries: list[Entry], totals: dict[Mark, Total], sources: set[Mark]) -> None:
+    """Carries `totals` back to the sources. It empties `entries`, to free arrays as it goes."""
+    rules, live = registry.rules(), set(sources)
+    path: list[tuple[Entry, JointRule]] = []
+    for entry in entries:
+        name = entry.op.name
+        rule = entry.rule or rules.get(name, functools.partial(registry.missing_rule, name))
+        if rule is not None and not live.isdisjoint(entry.operand_marks):
+            live.update(filter(None, entry.output_marks))
+            path.append((entry, rule))
+    entries.clear()
+    while path:
+        _step_back(*path.pop(), totals, sources, live)
+
+
+def _step_back(
+    entry: Entry,
+    rule: JointRule,
+    totals: dict[Mark, Total],
+    sources: Collection[Mark],
+    live: Collection[Mark],
+) -> None:
+    if not any(mark in totals for mark in entry.output_marks):
+        return
+    gradients = [
+        (totals[mark] if mark in sources else totals.pop(mark)).whole()
+        if mark and mark in totals
+        else None
+        for mark in entry.output_marks
+    ]
+    inputs: list[Any] = [
+        _dispatch.as_whole(x) if isinstance(x, Value) else x for x in entry.operands
+    ]
+    outputs = [_dispatch.as_whole(y) for y in entry.outputs]
+    needed = [mark in live for mark in entry.operand_marks]
+    results = rule(Use(entry.op, entry.attrs, inputs, outputs, gradients, needed))
+    # Input 0 comes last, so that an update's rule can write into the gradient that it was given.
+    for index in reversed(range(len(inputs))):
+        mark = entry.operand_marks[index]
+        if mark and needed[index]:
+            g = results[index]() if callable(results[index]) else results[index]
+            if g is not None:
+                g = _fitted(g, inputs[index], entry.op)
+                totals.setdefault(mark, Total(inputs[index])).add(g)
+
+
+def _fitted(g: Any, x: Any, op: Op) -> Any:
+    if isinstance(g, Window | Picked):
+        return g
+    g = as_handle(g, x)
+    try:
+        shapes.broadcast(g._spec.shape, x._spec.shape)
+    except InvalidValueError:
+        raise InvalidValueError(
+            f"the gradient rule of {op.name} gave shape {g._spec.shape} for an input of shape "
+            f"{x._spec.shape}"
+        ) from None
+    return shaping.sum_like(g, x)

@@ -1,0 +1,1 @@
+"""The gradient rules, by family of ops. The registry loads every module here on first use."""

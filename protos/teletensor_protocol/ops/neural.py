@@ -1,0 +1,425 @@
+"""The ops of neural networks. NumPy has none of them, so the conventions are TensorFlow's.
+
+The set is closed under differentiation: where a gradient is an op here, so is its gradient.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from teletensor_protocol import dtypes, shapes, specs
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._op import op
+from teletensor_protocol.shapes import Dims
+from teletensor_protocol.specs import Spec
+
+# The approximate GELU is x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x**3).
+GELU_LINEAR = math.sqrt(8 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
+# Farther from 0 than this, either GELU equals relu in float64.
+GELU_LIMIT = 40.0
+
+# Products of two such attributes still fit the integers that kernels index with.
+_MAX_STEP = 2**31 - 1
+# Where the batch, height, width and channel axes are.
+_IMAGE_AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
+
+
+def _real(*inputs: Spec) -> DType:
+    for x in inputs:
+        if x.dtype.kind not in "iuf":
+            raise InvalidTypeError(f"takes integers or real floats, not {x.dtype}")
+    return dtypes.canonical(np.result_type(*(x.dtype for x in inputs)))
+
+
+def _floating(x: Spec) -> DType:
+    """Integers become the floats that `np.exp` makes of them."""
+    return dtypes.canonical(np.promote_types(_real(x), np.float16))
+
+
+def _check_integers(x: Spec, name: str) -> None:
+    if x.dtype.kind not in "iu":
+        raise InvalidTypeError(f"the {name} must be integers, not {x.dtype}")
+
+
+def _check_shape(x: Spec, expected: Dims | None, name: str) -> None:
+    if not shapes.compatible(x.shape, expected):
+        raise InvalidValueError(f"the {name} must have shape {expected}, not {x.shape}")
+
+
+def _like(x: Spec, dtype: DType) -> Spec:
+    return specs.computed(x.shape, dtype, x.order)
+
+
+def _without_axis(shape: Dims | None, axis: int) -> Dims | None:
+    if shape is None:
+        return None
+    index = shapes.axis_index(axis, len(shape))
+    return shape[:index] + shape[index + 1 :]
+
+
+# ---- Element by element
+
+
+@op("nn_relu")
+def relu(x: Spec) -> Spec:
+    return _like(x, _real(x))
+
+
+@op("nn_sigmoid")
+def sigmoid(x: Spec) -> Spec:
+    return _like(x, _floating(x))
+
+
+@op("nn_erf")
+def erf(x: Spec) -> Spec:
+    return _like(x, _floating(x))
+
+
+@op("nn_erfc")
+def erfc(x: Spec) -> Spec:
+    return _like(x, _floating(x))
+
+
+@op("nn_gelu")
+def gelu(x: Spec, *, approximate: bool = False) -> Spec:
+    return _like(x, _floating(x))
+
+
+@op("nn_divide_no_nan", probe=np.divide)
+def divide_no_nan(x1: Spec, x2: Spec) -> Spec:
+    dtype = dtypes.canonical(np.divide(x1.stand_in(), x2.stand_in()).dtype)
+    shape = shapes.broadcast(x1.shape, x2.shape)
+    return specs.computed(shape, dtype, specs.iteration_order(shape, x1, x2))
+
+
+@op("nn_check_numerics")
+def check_numerics(x: Spec, *, message: str = "") -> Spec:
+    return _like(x, x.dtype)
+
+
+# ---- Along an axis
+
+
+@op("nn_softmax")
+def softmax(x: Spec, *, axis: int = -1) -> Spec:
+    _without_axis(x.shape, axis)
+    return _like(x, _floating(x))
+
+
+@op("nn_log_softmax")
+def log_softmax(x: Spec, *, axis: int = -1) -> Spec:
+    _without_axis(x.shape, axis)
+    return _like(x, _floating(x))
+
+
+@op("nn_softmax_cross_entropy")
+def softmax_cross_entropy(logits: Spec, labels: Spec, *, axis: int = -1) -> Spec:
+    if labels.dtype.kind == "c":
+        raise InvalidTypeError(f"the labels must be real, not {labels.dtype}")
+    _check_shape(labels, logits.shape, "labels")
+    return specs.computed(_without_axis(logits.shape, axis), _floating(logits))
+
+
+def _examples(logits: Spec, labels: Spec) -> Dims | None:
+    examples = _without_axis(logits.shape, -1)
+    _check_integers(labels, "labels")
+    _check_shape(labels, examples, "labels")
+    return examples
+
+
+@op("nn_sparse_softmax_cross_entropy")
+def sparse_softmax_cross_entropy(logits: Spec, labels: Spec) -> Spec:
+    return specs.computed(_examples(logits, labels), _floating(logits))
+
+
+@op("nn_sparse_softmax_residual")
+def sparse_softmax_residual(logits: Spec, labels: Spec) -> Spec:
+    """The softmax less the one-hot labels, which is the derivative of each example's loss."""
+    _examples(logits, labels)
+    return _like(logits, _floating(logits))
+
+
+@op("nn_one_hot")
+def one_hot(indices: Spec, *, depth: int, axis: int = -1, dtype: DType) -> Spec:
+    _check_integers(indices, "indices")
+    if depth < 0:
+        raise InvalidValueError(f"the depth must not be negative, and is {depth}")
+    if indices.shape is None:
+        return specs.dense(None, dtype)
+    index = shapes.axis_index(axis, len(indices.shape) + 1)
+    return specs.dense((*indices.shape[:index], depth, *indices.shape[index:]), dtype)
+
+
+@op("nn_standardize")
+def standardize(x: Spec, *, axis: Ints, epsilon: float) -> list[Spec]:
+    """`(x - mean) * r`, and r, which is `1 / sqrt(variance + epsilon)` in at least float32."""
+    if not 0 <= epsilon < np.inf:
+        raise InvalidValueError(f"epsilon must be finite and not negative, and is {epsilon}")
+    if not axis:
+        raise InvalidValueError("needs at least one axis")
+    dtype, kept = _floating(x), None
+    if x.shape is not None:
+        axes = shapes.axis_indices(axis, len(x.shape))
+        kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape))
+    return [_like(x, dtype), specs.dense(kept, np.promote_types(dtype, np.float32))]
+
+
+# ---- Windows that slide over images
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis.
+
+    At position p, tap t of the window reads element `p * stride + t * dilation - before`.
+    """
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    positions: int
+
+
+class Sliding:
+    """The checked attributes that convolution and pooling share.
+
+    `pads` is (top, bottom, left, right), and goes with the padding "EXPLICIT".
+    """
+
+    def __init__(
+        self,
+        strides: Ints = (1, 1),
+        padding: str = "VALID",
+        pads: Ints | None = None,
+        dilations: Ints = (1, 1),
+        data_format: str = "NHWC",
+    ) -> None:
+        if padding not in ("VALID", "SAME", "EXPLICIT"):
+            raise InvalidValueError(
+                f"the padding must be 'VALID', 'SAME' or explicit amounts, not {quote(padding)}"
+            )
+        if (padding == "EXPLICIT") != (pads is not None):
+            raise InvalidValueError("give pads if the padding is 'EXPLICIT', and only then")
+        self.axes = image_axes(data_format)
+        self.pads = _steps("padding", (0, 0, 0, 0) if pads is None else pads, count=4, least=0)
+        self._strides = _steps("strides", strides)
+        self._dilations = _steps("dilations", dilations)
+        self._is_same = padding == "SAME"
+
+    def split(self, images: Dims | None) -> Dims:
+        """The batch size, height, width and channel count."""
+        if images is not None and len(images) != 4:
+            raise InvalidValueError(f"the images must have 4 dimensions, not shape {images}")
+        return tuple(None if images is None else images[axis] for axis in self.axes)
+
+    def slide(self, which: int, size: int, taps: int) -> Slide:
+        """Along the height if `which` is 0, or the width if it is 1."""
+        stride, dilation = self._strides[which], self._dilations[which]
+        span = (taps - 1) * dilation + 1
+        if self._is_same:
+            positions = -(-size // stride)
+            before = max((positions - 1) * stride + span - size, 0) // 2
+        else:
+            before, after = self.pads[2 * which : 2 * which + 2]
+            if span > before + size + after:
+                raise InvalidValueError(
+                    f"the window spans {span} {('rows', 'columns')[which]}, and the images "
+                    f"have {before + size + after} with their padding"
+                )
+            positions = (before + size + after - span) // stride + 1
+        return Slide(size, taps, stride, dilation, before, positions)
+
+    def result(self, images: Dims | None, window: Dims, channels: int | None) -> Dims:
+        batch, *sizes, _ = self.split(images)
+        positions = [
+            None if size is None or taps is None else self.slide(which, size, taps).positions
+            for which, (size, taps) in enumerate(zip(sizes, window, strict=True))
+        ]
+        ordered = (batch, *positions, channels)
+        return tuple(ordered[self.axes.index(axis)] for axis in range(4))
+
+
+def image_axes(data_format: str) -> Ints:
+    if not isinstance(data_format, str) or data_format not in _IMAGE_AXES:
+        raise InvalidValueError(f"data_format must be 'NHWC' or 'NCHW', not {quote(data_format)}")
+    return _IMAGE_AXES[data_format]
+
+
+def _steps(name: str, values: Ints, count: int = 2, least: int = 1) -> Ints:
+    if len(values) != count or not all(least <= n <= _MAX_STEP for n in values):
+        raise InvalidValueError(
+            f"the {name} must be {count} integers from {least} to {_MAX_STEP}, not {quote(values)}"
+        )
+    return values
+
+
+def _convolved(x: Spec, filters: Spec, sliding: Sliding) -> Dims:
+    shape = (None,) * 4 if filters.shape is None else filters.shape
+    if len(shape) != 4 or 0 in shape[:3]:
+        raise InvalidValueError(
+            "the filters must have shape (height, width, input channels, output channels), "
+            f"with none of the first three 0, not {shape}"
+        )
+    channels, (per_group, outputs) = sliding.split(x.shape)[3], shape[2:]
+    if channels is not None and per_group is not None:
+        groups, rest = divmod(channels, per_group)
+        if rest or not groups:
+            raise InvalidValueError(
+                f"the images have {channels} channels, which is not a positive multiple of the "
+                f"{per_group} that filters of shape {shape} take"
+            )
+        if outputs is not None and outputs % groups:
+            raise InvalidValueError(
+                f"the images' {channels} channels make {groups} groups for filters of shape "
+                f"{shape}, and {outputs} output channels cannot be shared among those"
+            )
+    return sliding.result(x.shape, shape[:2], outputs)
+
+
+@op("nn_conv2d")
+def conv2d(
+    x: Spec,
+    filters: Spec,
+    *,
+    strides: Ints = (1, 1),
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    dilations: Ints = (1, 1),
+    data_format: str = "NHWC",
+) -> Spec:
+    sliding = Sliding(strides, padding, pads, dilations, data_format)
+    return specs.dense(_convolved(x, filters, sliding), _real(x, filters))
+
+
+@op("nn_conv2d_input_gradient")
+def conv2d_input_gradient(
+    x: Spec,
+    filters: Spec,
+    g: Spec,
+    *,
+    strides: Ints = (1, 1),
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    dilations: Ints = (1, 1),
+    data_format: str = "NHWC",
+) -> Spec:
+    """The transposed convolution of g. Only the shape of x counts."""
+    sliding = Sliding(strides, padding, pads, dilations, data_format)
+    _check_shape(g, _convolved(x, filters, sliding), "gradient")
+    return specs.dense(x.shape, _real(filters, g))
+
+
+@op("nn_conv2d_filter_gradient")
+def conv2d_filter_gradient(
+    x: Spec,
+    filters: Spec,
+    g: Spec,
+    *,
+    strides: Ints = (1, 1),
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    dilations: Ints = (1, 1),
+    data_format: str = "NHWC",
+) -> Spec:
+    """Only the shape of the filters counts."""
+    sliding = Sliding(strides, padding, pads, dilations, data_format)
+    _check_shape(g, _convolved(x, filters, sliding), "gradient")
+    return specs.dense(filters.shape, _real(x, g))
+
+
+def _pooled(x: Spec, window: Ints, sliding: Sliding) -> Dims:
+    height, width = _steps("window", window)
+    if max(sliding.pads[:2]) >= height or max(sliding.pads[2:]) >= width:
+        raise InvalidValueError(
+            f"the padding {sliding.pads} must be smaller than the window {window}"
+        )
+    _, *sizes, channels = sliding.split(x.shape)
+    if 0 in sizes and any(sliding.pads):
+        raise InvalidValueError(f"images of shape {x.shape} would leave only padding to pool")
+    return sliding.result(x.shape, window, channels)
+
+
+@op("nn_max_pool")
+def max_pool(
+    x: Spec,
+    *,
+    window: Ints,
+    strides: Ints,
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    data_format: str = "NHWC",
+) -> Spec:
+    pooled = _pooled(x, window, Sliding(strides, padding, pads, data_format=data_format))
+    return specs.dense(pooled, _real(x))
+
+
+@op("nn_max_pool_gradient")
+def max_pool_gradient(
+    x: Spec,
+    g: Spec,
+    *,
+    window: Ints,
+    strides: Ints,
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    data_format: str = "NHWC",
+) -> Spec:
+    """Adds each element of g at the place where its window of x has its first maximum."""
+    pooled = _pooled(x, window, Sliding(strides, padding, pads, data_format=data_format))
+    _real(x)
+    _check_shape(g, pooled, "gradient")
+    return specs.dense(x.shape, _real(g))
+
+
+@op("nn_max_pool_select")
+def max_pool_select(
+    x: Spec,
+    values: Spec,
+    *,
+    window: Ints,
+    strides: Ints,
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    data_format: str = "NHWC",
+) -> Spec:
+    """The values at the places where the windows of x have their first maxima."""
+    pooled = _pooled(x, window, Sliding(strides, padding, pads, data_format=data_format))
+    _real(x)
+    _check_shape(values, x.shape, "values")
+    return specs.dense(pooled, _real(values))
+
+
+@op("nn_avg_pool")
+def avg_pool(
+    x: Spec,
+    *,
+    window: Ints,
+    strides: Ints,
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    data_format: str = "NHWC",
+) -> Spec:
+    pooled = _pooled(x, window, Sliding(strides, padding, pads, data_format=data_format))
+    return specs.dense(pooled, _floating(x))
+
+
+@op("nn_avg_pool_gradient")
+def avg_pool_gradient(
+    x: Spec,
+    g: Spec,
+    *,
+    window: Ints,
+    strides: Ints,
+    padding: str = "VALID",
+    pads: Ints | None = None,
+    data_format: str = "NHWC",
+) -> Spec:
+    """Shares each element of g out over its window. Only the shape of x counts."""
+    pooled = _pooled(x, window, Sliding(strides, padding, pads, data_format=data_format))
+    _check_shape(g, pooled, "gradient")
+    return specs.dense(x.shape, _floating(g))

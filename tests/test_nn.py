@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor import nn
+from teletensor import _dispatch, nn
+from teletensor._gradients import backward
 from teletensor_protocol import ops
 from teletensor_server import kernels
 from teletensor_server.nn_kernels import convolution, pooling
@@ -470,6 +471,190 @@ def test_the_ways_to_write_strides_and_padding():
         assert_close(nn.conv2d(IMAGES, w, strides, padding), expected)
     result = nn.conv2d(nchw(IMAGES), w, [1, 1, 2, 2], [0, 0, 1, 1], data_format="NCHW")
     assert_close(result, nchw(expected))
+
+
+# ---- Gradients
+
+
+def gradients(call, *arrays, seed=None):
+    """Of the result's sum, for each float input."""
+    inputs = [tt.asarray(x) for x in arrays]
+    with tt.GradientTape() as tape:
+        tape.watch(inputs)
+        result = call(*inputs)
+    return tape.gradient(result, [x for x in inputs if x.dtype.kind == "f"], seed)
+
+
+def curved(call):
+    """So that the incoming gradient depends on the inputs too, as in a network."""
+    return lambda *inputs: call(*inputs) ** 2
+
+
+def test_every_op_is_run_and_its_gradient_checked(monkeypatch):
+    run, differentiated = set(), set()
+    dispatch, step_back = _dispatch.dispatch, backward._step_back
+    monkeypatch.setattr(
+        _dispatch, "dispatch", lambda t, op, *rest: run.add(op.name) or dispatch(t, op, *rest)
+    )
+    monkeypatch.setattr(
+        backward,
+        "_step_back",
+        lambda entry, *rest: differentiated.add(entry.op.name) or step_back(entry, *rest),
+    )
+    for name, (call, _, *arrays) in SAMPLES.items():
+        order = 3 if name == "max_pool" else 2  # its second gradient is an op of its own
+        try:
+            tt.check_gradients(curved(call), *arrays, order=order)
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
+    catalogue = {name for name in ops.CATALOGUE if name.startswith("nn_")}
+    assert catalogue - run == set()
+    assert catalogue - differentiated == {"nn_one_hot"}  # it takes only integers
+
+
+@each_sample
+def test_gradients_keep_narrow_dtypes(name):
+    call, _, *arrays = SAMPLES[name]
+    for dtype in (np.float16, np.float32):
+        narrow = cast(arrays, dtype)
+        expected = gradients(curved(call), *cast(narrow, float))
+        for actual, wide in zip(gradients(curved(call), *narrow), expected, strict=True):
+            assert actual.dtype == dtype
+            assert_close(actual, wide, 8 * np.finfo(dtype).eps * (1 + float(abs(wide).max())))
+
+
+@each_sample
+def test_gradients_for_any_batch_size_in_one_function(ctx, name):
+    call, _, *arrays = SAMPLES[name]
+    traced = tt.function(lambda *xs: gradients(curved(call), *xs))
+    ctx.register_function(traced.trace(*open_specs(arrays)), "slopes")
+    for rows in (3, 0):
+        batch = [x[:rows] if is_batched(x) else x for x in arrays]
+        expected = gradients(curved(call), *batch)
+        for actual, eager in zip(ctx.execute("slopes", *batch), expected, strict=True):
+            assert_close(actual, eager)
+            assert rows or not eager.any()
+
+
+@each_sample
+def test_nothing_waits_for_the_server(ctx, name):
+    call, _, *arrays = SAMPLES[name]
+    inputs = [tt.asarray(x) for x in arrays]
+    kept = tt.asarray([True, False, True, True])
+    before = ctx.stats().round_trips
+    gradients(call, *inputs)
+    call(*(x[kept] if is_batched(x) else x for x in inputs))
+    assert ctx.stats().round_trips == before
+
+
+@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_slopes_reach_their_limits(name, dtype):
+    function, _, slopes = LIMITS[name]
+    x = EXTREMES.astype(dtype)
+    assert_close(gradients(function, x)[0], slopes, np.finfo(dtype).eps)
+    [curvature] = gradients(lambda x: gradients(function, x)[0] + 0 * nn.sigmoid(x), x)
+    assert_close(curvature[[0, 1, 3, 4]], np.zeros(4), 0)
+
+
+def test_the_slope_of_sigmoid_keeps_its_digits():
+    assert float(tt.grad(nn.sigmoid)(50.0)) == pytest.approx(math.exp(-50), rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gradients_of_huge_and_masked_logits(dtype):
+    logits = np.array([[1e4, -1e4, -INF], [-1e4, -1e4, -INF]], dtype)
+    labels = np.array([[0, 1, 0], [1, 0, 0]], dtype)
+    losses = [
+        lambda x: nn.softmax_cross_entropy(x, labels),
+        lambda x: nn.sparse_softmax_cross_entropy(x, [1, 0]),
+        lambda x: -nn.log_softmax(x)[[0, 1], [1, 0]],
+    ]
+    for loss in losses:
+        assert_close(gradients(loss, logits)[0], [[1, -1, 0], [-0.5, 0.5, 0]], 0)
+        [second] = gradients(lambda x, loss=loss: gradients(loss, x)[0][:, 0], logits)
+        assert_close(second, [[0, 0, 0], [0.25, -0.25, 0]], 0)
+    [of_teacher] = gradients(lambda x: nn.softmax_cross_entropy(logits, nn.softmax(x)), logits)
+    assert_close(of_teacher, np.zeros((2, 3)), 0)
+
+
+def test_long_sums_in_float16_gradients():
+    zeros = np.zeros((70000, 2), np.float16)
+    assert_close(abs(gradients(lambda x: nn.log_softmax(x, 0), zeros)[0]).max(), 0, 1e-3)
+
+
+def test_a_gradient_alone_still_checks_the_labels():
+    slope = tt.grad(lambda x: nn.sparse_softmax_cross_entropy(x, -1))(X[0])
+    with pytest.raises(ValueError, match="label -1 is out of range"):
+        slope.resolve()
+
+
+def test_check_numerics_checks_the_gradient():
+    value, slope = tt.value_and_grad(lambda x: tt.sqrt(nn.check_numerics(x, "before sqrt")))(0.0)
+    assert float(value) == 0
+    with pytest.raises(tt.Error, match=r"before sqrt \(its gradient\): found 1 Inf"):
+        slope.resolve()
+
+
+def test_an_infinite_gradient_reaches_only_what_was_chosen():
+    x, seed = np.array([0.0, 3, 3, -1]).reshape(1, 2, 2, 1), np.float64(INF)
+    assert gradients(lambda x: nn.max_pool(x, 2), x, seed=seed)[0].ravel().tolist() == [
+        0,
+        INF,
+        0,
+        0,
+    ]
+    assert gradients(nn.relu, x, seed=seed)[0].ravel().tolist() == [0, INF, INF, 0]
+
+
+def test_gradients_of_complex_and_scalar_quotients():
+    tt.check_gradients(nn.divide_no_nan, X + 1j, X[0] - 2j, order=2)
+    tt.check_gradients(lambda x: nn.divide_no_nan(2, x) + nn.divide_no_nan(x, 3.0), 1 + abs(X))
+
+
+# ---- The values in TensorFlow's own tests
+
+M = np.array([[1, 2], [3, 4]], np.float32)
+
+
+def test_tensorflows_relu_bias_add_and_div_no_nan():
+    x = np.array([[1, 2, 3], [-5, -4, -3], [2, 10, -1]], np.float32)
+    assert gradients(nn.relu, x)[0].tolist() == [[1, 1, 1], [0, 0, 0], [1, 1, 0]]
+    assert gradients(nn.relu, np.float32(0))[0].item() == 0
+    of_x, of_bias = gradients(nn.bias_add, M, np.float32([2, 3]))
+    assert (of_x.tolist(), of_bias.tolist()) == ([[1, 1], [1, 1]], [2, 2])
+    for divisor, expected in ((2, [0.5, -0.5]), (0, [0, 0])):
+        slopes = gradients(nn.divide_no_nan, np.float32(2), np.float32(divisor))
+        assert [g.item() for g in slopes] == expected
+
+
+def test_tensorflows_sparse_softmax_loss():
+    logits, labels = np.float32([[1, 2, 3], [-5, -4, -3], [2, 0, -1]]), np.int32([1, 0, 1])
+    loss = nn.sparse_softmax_cross_entropy
+    assert_close(loss(logits, labels), [1.407606, 2.407606, 2.169846], 1e-6)
+    expected = [
+        [0.090031, -0.755272, 0.665241],
+        [-0.909969, 0.244728, 0.665241],
+        [0.843795, -0.885805, 0.042010],
+    ]
+    assert_close(gradients(loss, logits, labels)[0], expected, 1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.function], ids=["eager", "traced"])
+def test_tensorflows_two_layer_model(wrap):
+    def model(w1, w2):
+        with tt.GradientTape() as tape:
+            tape.watch([w1, w2])
+            scores = nn.relu(M @ w1) @ w2
+            loss = nn.sparse_softmax_cross_entropy(scores, [1, 1])
+        return scores, loss, *tape.gradient(loss, [w1, w2])
+
+    weights = [[-1, 10], [0.5, 1]], [[0.1, 0.2], [0.3, -0.5]]
+    scores, loss, of_w1, of_w2 = wrap(model)(*(tt.asarray(w, np.float32) for w in weights))
+    assert_close(scores, [[3.6, -6], [10.2, -17]], 1e-5)
+    assert_close(loss, [9.6, 27.2], 1e-5)
+    assert_close(of_w1, [[0, 3.2], [0, 4.8]], 1e-3)
+    assert_close(of_w2, [[0, 0], [46, -46]], 1e-3)
 
 
 # ---- Refusals

@@ -393,7 +393,7 @@ def run_kernel(op, *arrays, padding, channels_first, **attrs):
 def test_convolution_kernels_in_every_geometry(monkeypatch, tile):
     monkeypatch.setattr(convolution, "_TILE", tile)
     for rng, size, window, strides, padding, dilations in random_geometries(40):
-        groups, inputs, outputs = rng.integers(1, 3, 3)
+        (groups, outputs), inputs = rng.integers(1, 3, 2), rng.choice([1, 1, 2, 8])
         if isinstance(padding, list):
             padding = [(3 * before, after) for before, after in padding]
         x, w = normal(3, *size, groups * inputs), normal(*window, inputs, groups * outputs)
@@ -427,17 +427,18 @@ def test_pooling_kernels_in_every_geometry(monkeypatch, block):
         assert_close(np.vdot(shared, x), np.vdot(g, means))
 
 
-@pytest.mark.parametrize("shape", [(1, 400, 400, 4), (400, 20, 20, 4), (1, 1, 160000, 4)])
+@pytest.mark.parametrize("shape", [(1, 250, 250, 4), (156, 20, 20, 4), (1, 1, 62500, 4)])
 def test_convolution_scratch_is_bounded(shape):
     x, w = np.ones(shape, np.float32), np.ones((7, 7, 4, 4), np.float32)
     tracemalloc.start()
     try:
         y = kernels.KERNELS[ops.neural.conv2d](x, w, padding="SAME")
         kernels.KERNELS[ops.neural.conv2d_filter_gradient](x, w, y, padding="SAME")
+        kernels.KERNELS[ops.neural.conv2d_input_gradient](x, w, y, padding="SAME")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < y.nbytes + (12 << 20)  # all the patches at once would take 120 MiB
+    assert peak < y.nbytes + (12 << 20)  # all the patches at once would take 47 MiB
 
 
 def test_huge_windows_and_padding_cost_nothing():
@@ -446,6 +447,7 @@ def test_huge_windows_and_padding_cost_nothing():
     assert_close(
         nn.avg_pool(x, huge, huge, huge - 1)[0, :, 0, 0], [x[0, 0, 0, 0], x[0, 1:, 0].mean()]
     )
+    assert nn.max_pool(tt.zeros((0, huge, 1, 1)), (huge, 1)).resolve().shape == (0, 1, 1, 1)
     expected = np.pad(x[:, :1, :1], [(0, 0), (1, 1), (1, 1), (0, 0)])
     assert_close(nn.conv2d(x, np.ones((1, 1, 1, 1)), huge, huge), expected)
 

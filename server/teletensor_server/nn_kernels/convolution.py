@@ -1,7 +1,8 @@
 """2-D convolution and its gradients, as matrix products over one tile of the output at a time."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from teletensor_server.nn_kernels.windows import blocks, part, taps_inside
 
 # Elements of scratch for a tile: few enough for the cache, and enough to keep BLAS busy.
 _TILE = 1 << 19
+# With fewer channels in a group, NumPy's loops are quicker along rows than along channels.
+_THIN = 8
 
 
 class _Convolution:
@@ -30,6 +33,7 @@ class _Convolution:
         self.groups = self.channels // self.per_group
         # One filter for each channel: its matrices would be too thin for BLAS.
         self.is_depthwise = 1 < self.groups == self.channels == self.outputs
+        self.is_thin = self.per_group < _THIN and not self.is_depthwise
 
     def tiles(self, cost: int) -> tuple[list[slice], list[tuple[slice, slice]]]:
         """Runs of images, and areas of the output, if each position takes `cost` of scratch."""
@@ -39,39 +43,77 @@ class _Convolution:
         return blocks(self.batch, room // (height * width)), list(areas)
 
     def patches(self, x: Array, dtype: DType) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Each tile, and what its windows hold, with shape (positions, taps, channels)."""
+        """Each tile, and what its windows hold.
+
+        The shape is (positions, taps, channels) if depthwise, and else (groups, positions,
+        taps * channels of a group).
+        """
         runs, areas = self.tiles(self.taps * self.channels)
+        lanes = 1 if self.is_depthwise else self.groups
+        shape = (-1, self.taps, self.channels)
+        if not self.is_depthwise:
+            shape = (self.groups, -1, self.taps * self.per_group)
+        # Areas away from the edges all read their regions in the same way.
+        pixels_of = functools.lru_cache(1)(_pixels)
         for rows, columns in areas:
-            row, row_is_inside = _reads(part(self.rows, rows))
-            column, column_is_inside = _reads(part(self.columns, columns))
-            # Only what the area reads is copied, should x need another order or dtype.
-            top, left = row.min(), column.min()
-            region = x[:, top : row.max() + 1, left : column.max() + 1]
-            pixels = ((row - top)[:, None, :, None] * region.shape[2]) + (column - left)[:, None]
-            padding = np.flatnonzero(~(row_is_inside[:, None, :, None] & column_is_inside[:, None]))
+            down, read_rows = _region(part(self.rows, rows))
+            across, read_columns = _region(part(self.columns, columns))
+            pixels, padding = pixels_of(down, across)
             for images in runs:
-                source = np.ascontiguousarray(region[images], dtype)
-                source = source.reshape(len(source), -1, self.channels)
-                patches = source.take(pixels.ravel(), axis=1, mode="clip")
-                patches[:, padding] = 0
-                yield (images, rows, columns), patches.reshape(-1, self.taps, self.channels)
+                region = x[images, read_rows, read_columns]
+                region = region.reshape(*region.shape[:3], lanes, -1).transpose(3, 0, 1, 2, 4)
+                source = np.ascontiguousarray(region, dtype)
+                source = source.reshape(*source.shape[:2], -1, source.shape[-1])
+                patches = source.take(pixels, axis=2, mode="clip")
+                patches[:, :, padding] = 0
+                yield (images, rows, columns), patches.reshape(shape)
 
     def by_group(self, x: Array) -> Array:
-        """Shape (a, b, channels) as (groups, a, b * channels of a group)."""
-        split = x.reshape(*x.shape[:2], self.groups, -1)
-        return split.transpose(2, 0, 1, 3).reshape(self.groups, len(x), -1)
+        """Filters, or a tile of the output, as a matrix for each group. It is a view."""
+        rows = x.reshape(-1, self.groups, x.shape[-1] // self.groups)
+        return rows.transpose(1, 0, 2)
 
-    def matrices(self, filters: Array) -> Array:
-        """The filters, with shape (groups, taps * channels of a group, outputs of a group)."""
-        return self.by_group(filters.reshape(-1, 1, self.outputs))
+    def tap_products(self, g: Array, filters: Array) -> Callable[[int, int], Array]:
+        """A tile of the gradient times one tap of the filters, with the images' channels split.
+
+        The shape is (images, rows, columns, groups, channels of a group).
+        """
+        shape = (*g.shape[:3], self.groups, self.per_group)
+        if self.is_depthwise:
+            return lambda row, column: (g * filters[row, column, 0]).reshape(shape)
+        if self.is_thin:  # all taps in one product, which leaves each channel's pixels together
+            planes = self.by_group(filters) @ self.by_group(g).mT
+            planes = planes.reshape(self.groups, *filters.shape[:3], *g.shape[:3])
+            return lambda row, column: planes[:, row, column].transpose(2, 3, 4, 0, 1)
+
+        def product(row: int, column: int) -> Array:
+            grouped: Array = self.by_group(g) @ self.by_group(filters[row, column]).mT
+            return grouped.transpose(1, 0, 2).reshape(shape)
+
+        return product
 
 
-def _reads(slide: Slide) -> tuple[Array, Array]:
-    """By position and tap: the nearest element to the one that is read, and whether it is that."""
-    starts = np.arange(slide.positions) * slide.stride - slide.before
-    wanted = starts[:, None] + np.arange(slide.taps) * slide.dilation
-    nearest = np.minimum(np.maximum(wanted, 0), slide.size - 1)
-    return nearest, nearest == wanted
+def _region(slide: Slide) -> tuple[Slide, slice]:
+    """The slide over just the elements between its first and last, and which those are."""
+    reach = (slide.positions - 1) * slide.stride + (slide.taps - 1) * slide.dilation
+    first, last = (min(max(n - slide.before, 0), slide.size - 1) for n in (0, reach))
+    inner = slide._replace(size=last + 1 - first, before=slide.before + first)
+    return inner, slice(first, last + 1)
+
+
+def _pixels(down: Slide, across: Slide) -> tuple[Array, Array]:
+    """By position and then tap, the flat index of the pixel read; and which of them are padding."""
+
+    def reads(slide: Slide) -> tuple[Array, Array]:
+        starts = np.arange(slide.positions) * slide.stride - slide.before
+        wanted = starts[:, None] + np.arange(slide.taps) * slide.dilation
+        is_padding = (wanted < 0) | (wanted >= slide.size)
+        return np.where(is_padding, 0, wanted), is_padding
+
+    (row, row_is_padding), (column, column_is_padding) = reads(down), reads(across)
+    pixels = row[:, None, :, None] * across.size + column[:, None]
+    is_padding = row_is_padding[:, None, :, None] | column_is_padding[:, None]
+    return pixels.ravel(), np.flatnonzero(is_padding)
 
 
 def conv2d(x: Array, filters: Array, **attrs: Any) -> Array:
@@ -84,7 +126,7 @@ def conv2d(x: Array, filters: Array, **attrs: Any) -> Array:
             if conv.is_depthwise:
                 products = np.einsum("ptc,tc->pc", patches, filters.reshape(conv.taps, -1))
             else:
-                products = (conv.by_group(patches) @ conv.matrices(filters)).transpose(1, 0, 2)
+                products = (patches @ conv.by_group(filters)).transpose(1, 0, 2)
             result[tile] = products.reshape(result[tile].shape)
     return result.transpose(layout.inverse(conv.axes))
 
@@ -93,36 +135,32 @@ def filter_gradient(x: Array, filters: Array, g: Array, **attrs: Any) -> Array:
     conv, dtype = _Convolution(x, filters, attrs), sum_dtype(x, g)
     result = np.zeros(filters.shape, dtype)
     if g.size and x.size:
-        total = result.reshape(conv.taps * conv.per_group, conv.groups, -1)
+        total = result.reshape(conv.taps, -1) if conv.is_depthwise else conv.by_group(result)
         for tile, patches in conv.patches(x.transpose(conv.axes), dtype):
             incoming = np.ascontiguousarray(g.transpose(conv.axes)[tile], dtype)
-            incoming = incoming.reshape(-1, 1, conv.outputs)
             if conv.is_depthwise:
-                total[..., 0] += np.einsum("ptc,pc->tc", patches, incoming[:, 0])
+                total += np.einsum("ptc,pc->tc", patches, incoming.reshape(-1, conv.outputs))
             else:
-                total += (conv.by_group(patches).mT @ conv.by_group(incoming)).transpose(1, 0, 2)
+                total += patches.mT @ conv.by_group(incoming)
     return result
 
 
 def input_gradient(x: Array, filters: Array, g: Array, **attrs: Any) -> Array:
     """Each tap adds its own product to the elements that it read."""
     conv, dtype = _Convolution(x, filters, attrs), sum_dtype(filters, g)
-    result = np.zeros(x.transpose(conv.axes).shape, dtype)
+    shape = x.transpose(conv.axes).shape
+    order = (0, 3, 1, 2) if conv.is_thin else (0, 1, 2, 3)  # as the products lie in memory
+    result = np.zeros([shape[axis] for axis in order], dtype).transpose(layout.inverse(order))
     if g.size and x.size:
         filters = np.ascontiguousarray(filters, dtype)
-        runs, areas = conv.tiles(4 * conv.channels)  # a tile is reread for every tap
+        split = result.reshape(*shape[:3], conv.groups, -1)
+        # With a product for each tap, a tile is read again and again, so it is a smaller one.
+        runs, areas = conv.tiles(conv.channels * (conv.taps if conv.is_thin else 4))
         for images, (rows, columns) in itertools.product(runs, areas):
             incoming = np.ascontiguousarray(g.transpose(conv.axes)[images, rows, columns], dtype)
-            grouped = conv.by_group(incoming.reshape(-1, 1, conv.outputs))
-            products = np.empty((*incoming.shape[:3], conv.channels), dtype)
-            grouped_products = conv.by_group(products.reshape(-1, 1, conv.channels))
+            product = conv.tap_products(incoming, filters)
             taps = taps_inside(part(conv.rows, rows)), taps_inside(part(conv.columns, columns))
             for row, column in itertools.product(*taps):
-                weights = filters[row.number, column.number]
-                if conv.is_depthwise:
-                    np.multiply(incoming, weights[0], out=products)
-                else:
-                    np.matmul(grouped, conv.matrices(weights).mT, out=grouped_products)
-                target = result[images, row.elements, column.elements]
-                target += products[:, row.positions, column.positions]
+                target = split[images, row.elements, column.elements]
+                target += product(row.number, column.number)[:, row.positions, column.positions]
     return result.transpose(layout.inverse(conv.axes))

@@ -3,6 +3,7 @@
 In that order, the first maximum of each pass is the window's first in row-major order.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,8 +26,12 @@ class _Pass:
 
     def __init__(self, axis: int, slide: Slide) -> None:
         self._axis, self.slide = axis, slide
-        lead = (slice(None),) * axis
-        self._taps = [((*lead, t.positions), (*lead, t.elements)) for t in taps_inside(slide)]
+
+    @functools.cached_property
+    def _taps(self) -> list[tuple[_Key, _Key]]:
+        """Listed on first use: an empty batch can claim to have images of any size."""
+        lead = (slice(None),) * self._axis
+        return [((*lead, t.positions), (*lead, t.elements)) for t in taps_inside(self.slide)]
 
     def _filled(self, like: Array, length: int, value: Any, dtype: DType) -> Array:
         shape = (*like.shape[: self._axis], length, *like.shape[self._axis + 1 :])

@@ -225,6 +225,28 @@ def test_any_batch_size_in_one_function(ctx, name):
 
 
 @each_sample
+def test_strided_inputs_are_read_and_left_alone(name):
+    call, oracle, *arrays = SAMPLES[name]
+    views = [tt.asarray(np.flip(x).T.copy()).T[(np.s_[::-1],) * x.ndim] for x in arrays]
+    result = call(*views)
+    assert_close(result, oracle(*arrays))
+    result[...] = 0
+    for view, x in zip(views, arrays, strict=True):
+        assert_close(view, x, 0)
+
+
+@each_sample
+def test_only_the_ranks_need_be_known(ctx, name):
+    call, oracle, *arrays = SAMPLES[name]
+    traced = tt.function(lambda *xs: [call(*xs), *gradients(call, *xs)])
+    specs = [tt.TensorSpec((None,) * x.ndim, x.dtype) for x in arrays]
+    ctx.register_function(traced.trace(*specs), "open")
+    expected = [oracle(*arrays), *gradients(call, *arrays)]
+    for actual, wanted in zip(ctx.execute("open", *arrays), expected, strict=True):
+        assert_close(actual, wanted)
+
+
+@each_sample
 def test_nan_propagates(name):
     call, oracle, *arrays = SAMPLES[name]
     if name != "check_numerics":
@@ -341,6 +363,16 @@ def test_layer_norm_of_large_values(dtype, scale, shift):
     expected = standardized(x.astype(float) / scale, epsilon=1e-5 / scale / scale)
     assert_close(nn.layer_norm(x), expected, 4 * np.finfo(dtype).eps)
     assert_close(nn.layer_norm(np.full(7, scale / 3, dtype)), np.zeros(7), 0)
+
+
+def test_layer_norm_of_tiny_values_without_epsilon():
+    assert_close(nn.layer_norm(np.float32([1e-30, -1e-30]), epsilon=0), [1, -1], 1e-6)
+
+
+def test_a_dense_layer_with_unknown_ranks(ctx):
+    layer = tt.function(lambda x, b: nn.softmax(nn.layer_norm(nn.bias_add(x, b), b)))
+    ctx.register_function(layer.trace(*[tt.TensorSpec(None, float)] * 2), "layer")
+    assert_close(ctx.execute("layer", X, X[0])[0], softmax(standardized(X + X[0]) * X[0]))
 
 
 def test_divide_no_nan():

@@ -105,7 +105,7 @@ def one_hot(
     indices = as_handle(indices, *given)
     with translating("one_hot"):
         for x in given:
-            if (shape := x._spec.shape if isinstance(x, TensorHandle) else np.shape(x)) != ():
+            if shape := x._spec.shape if isinstance(x, TensorHandle) else np.shape(x):
                 raise InvalidValueError(f"on_value and off_value are scalars, not of shape {shape}")
         dtype = _dtype_of_values(given) if dtype is None else dtype
         on, off = (
@@ -127,7 +127,7 @@ def bias_add(x: Input, bias: Input, data_format: str = "NHWC") -> TensorHandle:
     x, bias = as_handles(x, bias)
     with translating("bias_add"):
         axis = -1 if ops.image_axes(data_format)[3] == 3 else 1
-        if bias.ndim != 1:
+        if not shapes.compatible(bias._spec.shape, (None,)):
             raise InvalidValueError(f"the bias must be a vector, not of shape {bias._spec.shape}")
         return apply(elementwise.add, x, _along(x, (axis,), bias, "bias"))
 
@@ -153,8 +153,10 @@ def layer_norm(
         for op, operand, name in steps:
             if operand is None:
                 continue
-            if type(operand) not in SCALAR_SPECS and (operand := as_handle(operand, x)).ndim:
-                operand = _along(x, as_ints(axis), operand, name)
+            if type(operand) not in SCALAR_SPECS:  # a Python number takes the dtype of x
+                operand = as_handle(operand, x)
+                if operand._spec.shape != ():
+                    operand = _along(x, as_ints(axis), operand, name)
             result = apply(op, result, operand)
     return result
 

@@ -75,8 +75,10 @@ def standardize(x: Array, *, axis: Ints, epsilon: float) -> list[Array]:
     centred = x - mean(x).astype(x.dtype)
     centred -= mean(centred).astype(x.dtype)  # what rounding the mean left behind
     deviation = np.sqrt(mean(np.square(centred)))
-    if np.isinf(deviation).any():  # squares overflow long before their roots do
-        peak = np.abs(centred).max(axis, keepdims=True, initial=1)
+    # Squares overflow long before their roots do. They underflow too, which epsilon mostly hides.
+    tiny = float(np.finfo(x.dtype).tiny)
+    if np.isinf(deviation).any() or epsilon < math.sqrt(tiny):
+        peak = np.abs(centred).max(axis, keepdims=True, initial=tiny)
         deviation = peak * np.sqrt(mean(np.square(centred / peak)))
     factor = (1 / np.hypot(deviation, math.sqrt(epsilon))).astype(x.dtype)
     centred *= factor

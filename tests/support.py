@@ -208,3 +208,9 @@ def compare(compute, *, check_order=True, exact=True, note=""):
                 assert order == axis_order(array.shape, array.strides), "memory order"
         except AssertionError as error:
             raise AssertionError(f"{note}: {error}") from None
+
+
+def here(offset=0):
+    """The caller's file and line, as an error names them."""
+    frame = sys._getframe(1)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno + offset}"

@@ -1,6 +1,5 @@
-"""FunctionDefs, their registration, and `tt.function`."""
+"""FunctionDefs, their saved form and their registration."""
 
-import collections
 from pathlib import Path
 
 import grpc
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import assert_equal_arrays, assert_matches, eventually
+from support import assert_equal_arrays, assert_matches
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -129,7 +128,7 @@ def test_builders_refuse_what_they_cannot_record():
     with pytest.raises(TypeError, match="no value to read"):
         x.resolve()
     with pytest.raises(ValueError, match="read-only"):
-        builder.add_parameter((None,), tt.float32)[0] = 1
+        builder.add_parameter((None, 2), tt.float32).reshape(-1)[0] = 1
     builder.finalize(x)
     with pytest.raises(RuntimeError, match="finished"):
         x + 1
@@ -196,133 +195,20 @@ def test_function_attributes_overwrite():
     assert caught.value.code is grpc.StatusCode.INVALID_ARGUMENT
 
 
-def test_tracing_happens_once_per_signature(ctx):
-    traces = []
+def test_a_saved_function_holds_its_branches_loops_and_custom_gradients(ctx):
+    doubled = tt.custom_gradient(lambda x: (x, lambda g: 2 * g))
 
-    @tt.function
-    def scale(x, by=2):
-        traces.append((x.shape, x.dtype.name, by))
-        return x * by
+    def body(x):
+        _, y = tt.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * x), (0, doubled(x)))
+        return tt.cond(y > 0, lambda: y, lambda: -y)
 
-    x = tt.asarray(M)
-    for _ in range(2):
-        assert_matches(scale(x), M * 2)
-        assert_matches(scale(x.T), M.T * 2)
-        assert_matches(scale(M[0]), M[0] * 2)
-        assert_matches(scale(x.astype(int), by=1), M.astype(int))
-        assert_matches(scale(x.astype(int), by=1.0), M.astype(float))
-    assert len(traces) == 4
-
-
-def test_results_keep_their_structure():
-    Pair = collections.namedtuple("Pair", "low high")
-    x = tt.asarray(M)
-    pair = tt.function(lambda x: Pair(x.min(), x.max()))(x)
-    assert (float(pair.low), float(pair.high)) == (1, 4)
-    assert [type(tt.function(f)(x)) for f in (lambda x: [x], lambda x: None)] == [list, type(None)]
-    assert_matches(tt.function(lambda: tt.arange(3) + np.arange(3))(), [0, 2, 4])
-    with pytest.raises(NotImplementedError, match="dict"):
-        tt.function(lambda x: {"x": x})(x)
-
-
-def test_captures_are_passed_by_reference(ctx):
-    weights, large = tt.asarray(M), np.ones(300_000)
-    inner = tt.function(lambda x: x @ weights.T)
-    outer = tt.function(lambda x: inner(x) + tt.sum(large).astype("f4"))
-    assert_matches(outer(M), M @ M.T + 300_000)
-    before = ctx.stats()
-    weights += 1
-    assert_matches(outer(M), M @ (M + 1).T + 300_000)
-    assert ctx.stats().bytes_sent - before.bytes_sent < 1000
-    ctx.register_function(inner.trace(M), "inner")
-    assert_matches(*ctx.execute("inner", M), M @ (M + 1).T)
-
-
-def centre(x, y):
-    flat = x.ravel()
-    flat -= flat.mean()
-    return flat
-
-
-def write_through_transpose(x, y):
-    x.T.reshape(-1)[0] = 99
-    return x
-
-
-def shift(x, y):
-    x[0] += y[-1]
-    return x + y
-
-
-def halve_total(x, y):
-    total = alias = x.sum()
-    total /= 2
-    return total, alias
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        *(centre, write_through_transpose, shift, halve_total),
-        lambda x, y: (x, y[::-1], x[0, 0]),
-        lambda x, y: x.reshape(-1),
-        lambda x, y: (z := x + 1, z.T[:1], z),
-    ],
-)
-@pytest.mark.parametrize(
-    "pick", [lambda a: a[1:], lambda a: a.T, lambda a: a[:, :2], lambda a: a[::-1]]
-)
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_views_and_updates_are_what_the_python_would_give(body, pick, is_shared):
-    def program(xp, run):
-        base = xp.arange(12.0).reshape(3, 4)
-        results = run(pick(base), pick(base) if is_shared else pick(base).copy())
-        results = list(results) if isinstance(results, tuple) else [results]
-        for x in results:
-            x += 100
-        return [base, *results]
-
-    for handle, array in zip(program(tt, tt.function(body)), program(np, body), strict=True):
-        assert_matches(handle, array)
-
-
-def test_a_scalar_argument_stays_immutable():
-    @tt.function
-    def halve(s):
-        s /= 2
-        return s
-
-    total = tt.arange(3).sum()
-    assert (float(halve(total)), float(halve(np.int64(5))), int(total)) == (1.5, 2.5, 3)
-
-
-def test_updates_that_cannot_reach_the_caller_are_refused():
-    x = tt.zeros(2)
-    with pytest.raises(NotImplementedError, match="captures"):
-        tt.function(lambda: x.fill(0))()
-    with pytest.raises(NotImplementedError, match="local array"):
-        tt.function(lambda a: a.fill(0))(np.ones(2))
-    with pytest.raises(NotImplementedError, match=r"array_repr .* a function cannot use it"):
-        tt.function(np.array_repr)(x)
-
-
-def test_a_trace_that_raises_leaves_ops_eager():
-    with pytest.raises(TypeError, match="traced"):
-        tt.function(lambda x: x if x.sum() > 0 else -x)(M)
-    assert_matches(tt.ones(1), [1.0])
-
-
-def test_dropping_a_function_removes_it_from_the_server(ctx):
-    f = tt.function(lambda x: x + 1)
-    assert_matches(f(M), M + 1)
-    [name] = [trace.function.name for trace in f._traces.values()]
-
-    def is_registered():
-        try:
-            return bool(ctx._attachment.request(get_function={"name": name}))
-        except LookupError:
-            return False
-
-    assert is_registered()
-    del f
-    assert eventually(lambda: not is_registered())
+    fdef = tt.function(body).trace(tt.TensorSpec((), float))
+    copies = {
+        "binary": tt.FunctionDef.from_bytes(fdef.to_bytes()),
+        "text": tt.FunctionDef.from_text(fdef.to_text()),
+        "stored": tt.FunctionDef.from_text((SAMPLES / "helpers_v1.pbtxt").read_text()),
+    }
+    for name, loaded in copies.items():
+        ctx.register_function(loaded, name)
+        y, g = tt.value_and_grad(lambda x, name=name: ctx.execute(name, x)[0])(-2.0)
+        assert (float(y), float(g)) == (8, -16)

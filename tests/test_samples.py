@@ -19,7 +19,8 @@ pytestmark = pytest.mark.usefixtures("ctx")
 
 TESTED_ELSEWHERE = {
     *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
-    *("reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
+    *("custom_gradient", "reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
+    *("if_else", "replace", "while_loop"),  # in test_control_flow.py and test_variables.py
     *(name for name in ops.CATALOGUE if name.startswith("nn_")),  # in test_nn.py
 }
 # Each makes an array of shape (2, 5, 7) from one of shape (7, 7, 7).

@@ -12,7 +12,7 @@ from teletensor import _methods  # noqa: F401
 # isort: split
 import typing as _typing
 
-from teletensor import _numpy, fft, linalg, random
+from teletensor import _numpy, fft, linalg, nn, random
 from teletensor._array.constants import (
     bool,
     complex64,
@@ -171,9 +171,11 @@ from teletensor._array.statistical import (
 )
 from teletensor._context import Context
 from teletensor._functions.builder import FunctionBuilder
+from teletensor._functions.control import cond, while_loop
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.tracing import function
 from teletensor._gradients.checking import check_gradients
+from teletensor._gradients.custom import custom_gradient
 from teletensor._gradients.registry import register_gradient
 from teletensor._gradients.tape import GradientTape
 from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
@@ -187,6 +189,7 @@ from teletensor._numpy.sorting import isin, searchsorted
 from teletensor._operation import Operation
 from teletensor._reading import resolve
 from teletensor._session import connect
+from teletensor._variable import Variable
 from teletensor_protocol.errors import Error
 
 __all__ = [
@@ -198,6 +201,7 @@ __all__ = [
     "Operation",
     "TensorHandle",
     "TensorSpec",
+    "Variable",
     "__array_namespace_info__",
     "abs",
     "acos",
@@ -233,6 +237,7 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "cond",
     "conj",
     "connect",
     "copysign",
@@ -241,6 +246,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_gradient",
     "diff",
     "divide",
     "divmod",
@@ -308,6 +314,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nn",
     "nonzero",
     "not_equal",
     "ones",
@@ -364,6 +371,7 @@ __all__ = [
     "var",
     "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

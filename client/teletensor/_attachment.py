@@ -1,23 +1,27 @@
 """This client's place in a server's context: the target that really runs ops."""
 
+import collections
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from teletensor._numbering import Numbering
 from teletensor._values import Cell, Operand, Value
 from teletensor._wire import sites, transfers
 from teletensor._wire.link import Link
 from teletensor._wire.outbox import Batch
-from teletensor_protocol import tensors
+from teletensor_protocol import functions, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
+from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
     from teletensor._context import Context
+
+T = TypeVar("T")
 
 # Up to this size an array travels on the stream; a larger one goes in chunks beside it.
 INLINE_BYTES = 1 << 20
@@ -33,9 +37,14 @@ class Attachment:
         self._outbox = link.outbox
         self._numbering = Numbering(link.welcome.ops)
         self._next_id = 1
+        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
+        # So that `cond` in a Python loop registers its branches once.
+        self.recent_functions: collections.deque[Function] = collections.deque(maxlen=64)
+        # The local arrays that functions have captured, by their contents.
+        self.constants: weakref.WeakValueDictionary[object, Cell] = weakref.WeakValueDictionary()
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
-    def check_usable(self) -> None:
+    def check_usable(self, value: Value | None = None) -> None:
         self._outbox.raise_if_failed()
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
@@ -45,6 +54,8 @@ class Attachment:
         self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
     ) -> list[Value]:
         batch = self._outbox.batch()
+        if op.takes_function:
+            self._declare(batch, op, attrs)
         record, outputs = self._numbering.encode(batch, op, attrs, operands)
         # An op with no outputs takes an id too, to be known by if it fails.
         record[1] = first = self._next_id
@@ -57,6 +68,18 @@ class Attachment:
         batch.op_count += 1
         batch.code.extend(record)
         return values
+
+    def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
+        """Registers each private function at its first use, until it is collected."""
+        bodies = functions.named_in(attrs)
+        batch.bodies[self._next_id] = [getattr(body, "sites", {}) for body in bodies]
+        for body in bodies:
+            if body.is_private and body not in self._declared:
+                request = pb.RegisterFunctionRequest()
+                request.function.ParseFromString(body.serialized)
+                batch.add_command(pb.Command(register_function=request))
+                self._declared.add(body)
+                weakref.finalize(body, self._outbox.retired_functions.append, body.name)
 
     def _new_value(self, spec: Spec) -> Value:
         """The caller holds the lock."""
@@ -97,26 +120,26 @@ class Attachment:
             [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
             value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
 
-    def adopt(self, cell: Cell) -> Value:
+    def adopt(self, cell: Cell) -> Cell:
         owner = cell.value.owner
-        if not isinstance(owner, Attachment):
-            raise InvalidValueError(
-                "a value that was recorded for a function cannot be mixed with a context's "
-                "handles: pass those as parameters, or as NumPy arrays"
-            )
-        owner.check_usable()
+        owner.check_usable(cell.value)
+        if not owner.has_data:
+            problem = "cannot be mixed with a context's handles: pass those as parameters"
+            raise InvalidValueError(owner.explain(cell.value, problem))
         raise InvalidValueError(
             "the handles belong to different contexts; copy one across with "
             "tt.asarray(x.resolve(), device=y.device)"
         )
 
-    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
-        self._outbox.locked(self._rebind, cell, compute)
+    def explain(self, value: Value, problem: str) -> str:
+        return f"a context's handle {problem}"
 
-    def _rebind(self, cell: Cell, compute: Callable[[], Value]) -> None:
-        self._outbox.batch()  # any wait for room, which gives up the lock, happens here
-        cell.value = compute()
-        self._outbox.add_frees()  # tells the server that it may reuse the old buffer
+    def together(self, work: Callable[[], T]) -> T:
+        result: T = self._outbox.locked(self._outbox.in_one_batch, work)
+        return result
+
+    def rebind(self, cell: Cell, value: Value) -> None:
+        cell.value = value
 
     def recover(self, cell: Cell) -> None:
         def last_good() -> Value:
@@ -126,7 +149,7 @@ class Attachment:
 
         for reader in cell.readers or ():
             reader.forget(None)
-        self.update(cell, last_good)
+        self.together(lambda: self.rebind(cell, last_good()))
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
         outbox, ids, nbytes = self._outbox, [], 0
@@ -177,7 +200,3 @@ class Attachment:
         index = batch.add_command(command)
         self._outbox.send_now()
         return batch, index
-
-    def forget_numbers(self) -> None:
-        """The table would keep functions in memory that are no longer used."""
-        self._outbox.locked(self._numbering.clear)

@@ -4,7 +4,7 @@ import collections
 import contextvars
 import functools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
+if TYPE_CHECKING:
+    from teletensor._functions.graph import Graph
+
 _NESTING = (list, tuple, collections.deque)
 
 
@@ -26,11 +29,17 @@ class Observer(Protocol):
     """A tape. It sees each op after the target has, and runs nothing."""
 
     def observe(
-        self, op: Op, attrs: Attrs, operands: Sequence[Operand], outputs: Sequence[Value]
-    ) -> None: ...
+        self,
+        op: Op,
+        attrs: Attrs,
+        operands: Sequence[Operand],
+        outputs: Sequence[Value],
+        rule: Any = None,
+    ) -> None:
+        """A `rule` takes the place of the op's gradient rule."""
 
 
-active_trace: contextvars.ContextVar[Target | None] = contextvars.ContextVar("trace", default=None)
+active_trace: contextvars.ContextVar["Graph | None"] = contextvars.ContextVar("trace", default=None)
 active_tapes: contextvars.ContextVar[tuple[Observer, ...]]
 active_tapes = contextvars.ContextVar("tapes", default=())
 
@@ -62,7 +71,7 @@ def apply_all(op: Op, /, *inputs: Any, **keywords: Any) -> list[TensorHandle]:
 def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
     """Runs any op. Its results are arrays of their own, even where the op makes views."""
     values = dispatch(target, op, attrs, to_operands(op, inputs, target))
-    if op.effect not in (ops.Effect.NEW, ops.Effect.CALL):
+    if op.effect is not ops.Effect.NEW and op.effect is not ops.Effect.CALL:
         for value in values:
             value.spec = compacted(value.spec)
     return [TensorHandle(Cell(value)) for value in values]
@@ -70,13 +79,15 @@ def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> lis
 
 def find_target(inputs: Sequence[Any], device: str | None = None) -> Target:
     """The active trace; else the device's context, the first handle's, or the default one."""
-    target = active_trace.get()
+    target: Target | None = active_trace.get()
     if target is None and isinstance(device, Device):
         target = device.target
     if target is None:
         for x in inputs:
             if isinstance(x, TensorHandle):
                 target = x._cell.value.owner
+                if not target.has_data:
+                    target.check_usable(x._cell.value)
                 break
         else:
             nested = (y._cell.value.owner for x in inputs for y in handles_in(x))
@@ -99,11 +110,21 @@ def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
     return operands
 
 
+def cell_in(target: Target, cell: Cell) -> Cell:
+    """The cell or, in a function that captures it, what stands for it there."""
+    return cell if cell.value.owner is target else target.adopt(cell)
+
+
+def has_data(x: TensorHandle) -> bool:
+    """False for any handle while a function is traced, since each call may find other values."""
+    return x._cell.value.owner.has_data and active_trace.get() is None
+
+
 def read(handle: TensorHandle, target: Target) -> Value:
     """The handle's present value. For a view that takes an op."""
     value = handle._cell.value
     if value.owner is not target:
-        value = target.adopt(handle._cell)
+        value = target.adopt(handle._cell).value
     view = handle._view
     if view is None:
         return value

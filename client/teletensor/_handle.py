@@ -53,6 +53,11 @@ class TensorHandle(Operators, Methods):
         self._read_only = read_only  # the reason
         self._ahead: _iteration.Ahead | None = None
 
+    def _viewed_cell(self) -> Cell:
+        """The cell that a view of this handle is on."""
+        is_scalar = self._spec.form == specs.NUMPY_SCALAR  # it shares its data with nothing
+        return Cell(self._cell.value) if is_scalar else self._cell
+
     # ---- Known without asking the server, unless they depend on data
 
     @property
@@ -118,7 +123,7 @@ class TensorHandle(Operators, Methods):
     @property
     def device(self) -> Device:
         """The device's name, such as "cpu:0". As `device=` it selects the context too."""
-        return device_of(self._cell.value.owner)
+        return device_of(_dispatch.active_trace.get() or self._cell.value.owner)
 
     @property
     def device_id(self) -> int:
@@ -127,8 +132,9 @@ class TensorHandle(Operators, Methods):
     def to_device(self, device: str, /, *, stream: None = None) -> TensorHandle:
         """The array on another device of the same context, or itself if it is already there."""
         owner = self._cell.value.owner
-        if isinstance(device, Device) and device.target is not owner:
-            return TensorHandle(Cell(device.target.adopt(self._cell)), self._view)
+        is_elsewhere = isinstance(device, Device) and device.target is not owner
+        if is_elsewhere and _dispatch.active_trace.get() is None:
+            device.target.adopt(self._cell)  # type: ignore[attr-defined]  # it raises
         check_exists(device, owner)
         return self
 
@@ -140,11 +146,11 @@ class TensorHandle(Operators, Methods):
 
     def __repr__(self) -> str:
         shape, dtype, *_ = self._spec
-        return f'TensorHandle(shape={shape}, dtype={dtype}, device="{self.device}")'
+        return f'{type(self).__name__}(shape={shape}, dtype={dtype}, device="{self.device}")'
 
     def __str__(self) -> str:
         """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
-        has_number = self._spec.shape == () and self._cell.value.owner.has_data
+        has_number = self._spec.shape == () and _dispatch.has_data(self)
         return str(self.resolve()) if has_number else repr(self)
 
     def _repr_html_(self) -> str:

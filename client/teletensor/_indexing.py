@@ -9,7 +9,7 @@ import numpy as np
 from teletensor import _dispatch, _iteration, _updates, _views
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Pending, Value, View
-from teletensor_protocol import indexing, ops, shapes, specs
+from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
     Error,
     InvalidIndexError,
@@ -182,9 +182,14 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
         if isinstance(x._view, Pending) and x._view.key is not None and not x._read_only:
             scatter(x._view.inputs[0], x._view.key, source)
             return
-    else:
-        _views.settle(x)
+        if _views.is_adrift(x):
+            scatter(x, ..., source)
+            return
+    elif _views.settle(x):
         window = _select(x, terms)
+    else:
+        scatter(x, tuple(terms), source)
+        return
     _updates.check_writable(window)
     if _is_same_window(source, window):
         return  # the second half of `x[a:b] += y`
@@ -202,6 +207,11 @@ def _is_same_window(source: Any, window: TensorHandle) -> bool:
 
 def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
+    if _views.is_adrift(x):
+        elements = x.copy()
+        scatter(elements, key, source, combine)
+        _write_back(x, elements)
+        return
     terms, _ = _read_key(key, x)
     index, inputs = indexing.with_inputs(terms)
     _updates.check_writable(x)
@@ -217,3 +227,16 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
             shapes.check_assignable(operands[0].spec.shape, covered.shape)
     operands += _dispatch.to_operands(op, inputs, target)
     _updates.update(x, target, operands, combine, index)
+
+
+def _write_back(x: TensorHandle, elements: TensorHandle) -> None:
+    """Gives new elements to a view that cannot be placed, through the array that it is from."""
+    how: Any = x._view
+    parent, attrs = how.inputs[0], dict(how.attrs)
+    if how.op is ops.manipulation.reshape:
+        parent[...] = _dispatch.apply(ops.manipulation.reshape_like, elements, parent)
+    elif how.op is ops.manipulation.permute_dims:
+        axes = attrs.get("axes")
+        parent[...] = elements.transpose(axes and layout.inverse([a % len(axes) for a in axes]))
+    else:
+        scatter(parent, how.key or indexing.from_text(attrs["index"]), elements)

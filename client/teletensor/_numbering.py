@@ -7,6 +7,7 @@ from teletensor._values import Operand, Value, check_scalars, specs_of
 from teletensor._wire.outbox import Batch
 from teletensor_protocol import MAX_OP_NUMBER, literals, tensors
 from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -31,6 +32,11 @@ class _Plan:
         self.accepted = [[i, 0, 1] for i, x in enumerate(operands) if type(x) is int]
 
 
+def _without_functions(attrs: Attrs) -> Attrs:
+    """A key must not keep a function alive."""
+    return tuple([(name, x.digest if isinstance(x, Function) else x) for name, x in attrs])
+
+
 class Numbering:
     """Its caller holds the outbox's lock."""
 
@@ -38,14 +44,11 @@ class Numbering:
         self._server_ops = frozenset(server_ops)
         self._plans: dict[tuple[Any, ...], _Plan] = {}
 
-    def clear(self) -> None:
-        self._plans.clear()
-
     def encode(
         self, batch: Batch, op: Op, attrs: Attrs, operands: Sequence[Any]
     ) -> tuple[list[int], list[Spec]]:
         """The op's record, with its output id left to fill in, and the specs of its outputs."""
-        key: list[Any] = [op, attrs]
+        key: list[Any] = [op, _without_functions(attrs) if op.takes_function else attrs]
         record = [0, 0]
         for x in operands:
             kind = type(x)
@@ -65,7 +68,7 @@ class Numbering:
                 batch.scalars.append(literals.encode(x))
         plan = self._plans.get(tuple(key)) if op.is_cacheable else None
         if plan is None:
-            plan = self._define(batch, key, operands)
+            plan = self._define(batch, key, attrs, operands)
         for accepted in plan.accepted:
             x = operands[accepted[0]]
             if not accepted[1] <= x <= accepted[2]:
@@ -74,8 +77,10 @@ class Numbering:
         record[0] = plan.number
         return record, plan.outputs
 
-    def _define(self, batch: Batch, key: list[Any], operands: Sequence[Operand]) -> _Plan:
-        op, attrs, *kinds = key
+    def _define(
+        self, batch: Batch, key: list[Any], attrs: Attrs, operands: Sequence[Operand]
+    ) -> _Plan:
+        op, _, *kinds = key
         if op.name not in self._server_ops:
             raise UnsupportedError(f"{op.name}: the server does not have this op; upgrade it")
         outputs = op.infer(specs_of(operands), attrs)

@@ -7,7 +7,8 @@ import numpy as np
 
 from teletensor import _dispatch
 from teletensor._attachment import Attachment
-from teletensor._functions.library import Library, Registered
+from teletensor._functions import program
+from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
 from teletensor_protocol import devices, ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
@@ -105,12 +106,13 @@ class Operation:
         op, attrs = self._op, self._op.bind(self._attrs, lambda function: function)
         device = devices.place(self._device, self._attachment.link.welcome.devices)
         inputs = self._inputs
+        updated: Sequence[TensorHandle] = ()
         function = dict(attrs).get("function")
-        if isinstance(function, Registered) and len(inputs) < len(function.parameters):
-            inputs = [*inputs, *function.captures]
+        if isinstance(function, program.Program) and len(inputs) < len(function.parameters):
+            inputs, updated = [*inputs, *function.captures], function.updated
         owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
         builder = next((owner for owner in owners if not isinstance(owner, Attachment)), None)
         target = _dispatch.active_trace.get() or builder or self._attachment
-        outputs = _dispatch.apply_on(target, op, attrs, inputs)
+        outputs = program.run(target, op, attrs, inputs, updated)
         self._device = device
         return outputs

@@ -7,6 +7,7 @@ import grpc
 from teletensor import _dispatch
 from teletensor._attachment import Attachment
 from teletensor._handle import TensorHandle
+from teletensor._values import Pending
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
 
@@ -43,10 +44,12 @@ def attachment_of(x: TensorHandle) -> Attachment:
         raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
     owner = x._cell.value.owner
     if not isinstance(owner, Attachment):
-        raise InvalidTypeError(
-            "this handle was made while a function was being traced or built, and has no value "
-            "to read: return it from the function instead"
-        )
+        raise InvalidTypeError(owner.explain(x._cell.value, "has no value to read"))
+    if (trace := _dispatch.active_trace.get()) is not None:
+        trace.note_read(x._cell)
+        for part in x._view.inputs if isinstance(x._view, Pending) else ():
+            if isinstance(part, TensorHandle):
+                attachment_of(part)
     return owner
 
 

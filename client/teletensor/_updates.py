@@ -7,10 +7,12 @@ import numpy as np
 
 from teletensor import _dispatch, _views
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Operand, Pending, Target, Value, View
+from teletensor._values import Cell, Operand, Pending, StateCell, Target, Value, VariableCell, View
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Attrs, Op
+
+OF_VARIABLE: Attrs = (("is_variable", True),)
 
 
 def check_writable(x: TensorHandle) -> None:
@@ -34,7 +36,7 @@ def update(
 
     Empties `operands`, so that temporaries are freed in the same step as the old value.
     """
-    cell = x._cell
+    cell = _dispatch.cell_in(target, x._cell)
     window = x._view if isinstance(x._view, View) else View(0, x._spec)
     attrs: Attrs = _dispatch.window_attrs(cell.value.spec, window) if window.spec.is_known else ()
     if window.part is not None:
@@ -45,11 +47,33 @@ def update(
     def compute() -> Value:
         inputs = [cell.value, window.offset, *operands]
         operands.clear()
-        return _dispatch.dispatch(target, op, attrs, inputs)[0]
+        [value] = _dispatch.dispatch(target, op, attrs, inputs)
+        if type(cell) is VariableCell and not target.has_data:  # marks are not saved with nodes
+            [value] = _dispatch.dispatch(
+                target, ops.control.replace, OF_VARIABLE, [value, inputs[0]]
+            )
+        return value
 
     for reader in cell.readers or ():
         reader.forget(window)
-    target.update(cell, compute)
+    target.together(lambda: target.rebind(cell, compute()))
+
+
+def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
+    """Gives whole cells new values, without copying. The caller is in `target.together`."""
+    groups: dict[type[Cell], dict[Cell, Value]] = {}
+    for cell, value in zip(cells, values, strict=True):
+        groups.setdefault(type(cell), {})[_dispatch.cell_in(target, cell)] = value
+    for cell, value in groups.pop(StateCell, {}).items():
+        [cell.value] = _dispatch.dispatch(target, ops.control.or_else, (), [value, cell.value])
+    for kind, group in groups.items():
+        inputs = [*group.values(), *[cell.value for cell in group]]
+        attrs = OF_VARIABLE if kind is VariableCell else ()
+        outputs = _dispatch.dispatch(target, ops.control.replace, attrs, inputs)
+        for cell, value in zip(group, outputs, strict=True):
+            for reader in cell.readers or ():
+                reader.forget(None)
+            target.rebind(cell, value)
 
 
 def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
@@ -74,7 +98,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     """`x += other` and its kin. An op of one input ignores `other`."""
     if _views.is_scalar(x):
         return _combine_scalar(op, x, other)
-    if isinstance(x._view, Pending) and x._view.key is not None:
+    if isinstance(x._view, Pending) and (x._view.key is not None or _views.is_adrift(x)):
         result = _dispatch.apply(op, *(x, other)[: len(op.inputs)])
         check_output(op.name, result, x)
         x[...] = result
@@ -88,7 +112,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
 def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
     result = _dispatch.apply(op, *(x, other)[: len(op.inputs)])
-    if result._spec != x._spec or result._cell.value.owner is not x._cell.value.owner:
+    if result._spec != x._spec or not result._cell.value.owner.has_data:
         return result
     # Made as an update, so that it can be recovered if it fails.
     updated = TensorHandle(Cell(x._cell.value))

@@ -3,11 +3,13 @@
 import weakref
 from collections.abc import Callable, MutableSequence, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
+
+T = TypeVar("T")
 
 
 class Mark:
@@ -66,11 +68,40 @@ class Reader(Protocol):
 class Cell:
     """What views of the same data share. An update points it at a new value."""
 
-    __slots__ = ("readers", "value")
+    __slots__ = ("__weakref__", "readers", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.readers: weakref.WeakSet[Reader] | None = None
+
+    def shadow(self, parameter: Value) -> "Cell":
+        """What stands for this cell in a function that captures it."""
+        parameter.mark = self.value.marked()
+        return type(self)(parameter)
+
+
+class VariableCell(Cell):
+    """Each of its values has the spec and the mark of the first."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self.readers = None
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._value = value.alias(self._value.spec, self._value.mark)
+
+
+class StateCell(Cell):
+    """A generator's state. A draw that fails leaves it as it was, so later draws go on."""
+
+    __slots__ = ()
 
 
 class View(NamedTuple):
@@ -112,7 +143,8 @@ class Target(Protocol):
     @property
     def has_data(self) -> bool: ...
 
-    def check_usable(self) -> None: ...
+    def check_usable(self, value: Value | None = None) -> None:
+        """`value` is the one that is about to be used, for the error to name."""
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]: ...
 
@@ -122,8 +154,14 @@ class Target(Protocol):
     def settle(self, value: Value) -> None:
         """Waits to learn a shape or dtype that depends on data, if there is any data."""
 
-    def adopt(self, cell: Cell) -> Value:
+    def adopt(self, cell: Cell) -> Cell:
         """Stands in for a cell that has another owner, or raises."""
 
-    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
-        """Rebinds the cell to what `compute` makes of it with one op, in a single step."""
+    def explain(self, value: Value, problem: str) -> str:
+        """The message for a misuse of one of its values, saying where that was made."""
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Runs `work`, which must not wait, with no other thread's op between its own."""
+
+    def rebind(self, cell: Cell, value: Value) -> None:
+        """Completes an update of one of its cells."""

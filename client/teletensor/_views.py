@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor import _dispatch
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Pending, View
+from teletensor._values import Pending, View
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidValueError, translating
 from teletensor_protocol.layout import Ints
@@ -36,7 +36,9 @@ def settle(x: TensorHandle) -> bool:
     value = x._cell.value
     value.owner.settle(value)
     if isinstance(x._view, Pending) and x._view.locate and value.owner.has_data:
-        x._view = x._view.locate()._view
+        reads_indices = x._view.key is not None
+        if not reads_indices or _dispatch.has_data(x):
+            x._view = x._view.locate()._view
     return is_placed(x)
 
 
@@ -49,10 +51,8 @@ def window_of(x: TensorHandle) -> View:
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
     start, spec, part = window_of(x)
-    cell = x._cell
-    cell.value.owner.check_usable()
-    if spec.form == specs.NUMPY_SCALAR:  # a scalar shares its data with nothing
-        cell = Cell(cell.value)
+    cell = x._viewed_cell()
+    cell.value.owner.check_usable(cell.value)
     window = View(start + offset, Spec(shape, spec.dtype, strides), part)
     is_whole = window.offset == 0 and window.spec == cell.value.spec
     return TensorHandle(cell, None if is_whole else window, x._read_only)
@@ -60,8 +60,8 @@ def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> Tensor
 
 def pending(x: TensorHandle, how: Pending) -> TensorHandle:
     """A view that follows updates of x, though where it lies in x is not known yet."""
-    x._cell.value.owner.check_usable()
-    return TensorHandle(Cell(x._cell.value) if is_scalar(x) else x._cell, how, x._read_only)
+    x._cell.value.owner.check_usable(x._cell.value)
+    return TensorHandle(x._viewed_cell(), how, x._read_only)
 
 
 def lay_out(fresh: TensorHandle, order: Ints | None) -> TensorHandle:
@@ -91,12 +91,21 @@ def part_of(op: Op, x: TensorHandle) -> TensorHandle:
         return pending(x, how)
     offset, spec, _ = window_of(x)
     halved = spec._replace(dtype=spec.stand_in().real.dtype)
-    return TensorHandle(x._cell, View(offset, halved, op), x._read_only)
+    return TensorHandle(x._viewed_cell(), View(offset, halved, op), x._read_only)
 
 
 def can_settle(x: TensorHandle) -> bool:
     """False for a view that is no window at all, such as the same bytes as another dtype."""
     return not isinstance(x._view, Pending) or x._view.locate is not None
+
+
+def is_adrift(x: TensorHandle) -> bool:
+    """Whether x is a writable view whose place is unknown until its function is called."""
+    if not isinstance(x._view, Pending) or x._read_only or not can_settle(x):
+        return False
+    moves = ops.manipulation
+    can_be_undone = x._view.op in (moves.getitem, moves.permute_dims, moves.reshape)
+    return (can_be_undone or x._view.key is not None) and not settle(x)
 
 
 def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:

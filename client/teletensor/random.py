@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch
+from teletensor import _dispatch, _session, _updates
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._handle import TensorHandle
 from teletensor._numpy.table import into
-from teletensor._values import Cell
+from teletensor._values import Cell, StateCell, Target
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
-    UnsupportedError,
     translating,
 )
 from teletensor_protocol.ops import Op
@@ -58,31 +57,42 @@ class Generator:
     Parameters can be handles. Its arrays are in the context of its first draw.
     """
 
-    def __init__(self, bits: "np.random.PCG64") -> None:
+    def __init__(self, bits: "np.random.PCG64", *, is_seeded: bool = True) -> None:
         self._bits = bits
         self._state: TensorHandle | None = None
         self._checker = np.random.default_rng(0)
-        self._trace = _dispatch.active_trace.get()
+        # One that a function seeds starts anew at each call. Any other lives outside functions.
+        self._trace = _dispatch.active_trace.get() if is_seeded else None
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return "teletensor.random.Generator(PCG64)"
 
+    def _first_state(self, target: Target) -> TensorHandle:
+        home = self._trace if self._trace is not None and self._trace.is_open else None
+        if home is None and (trace := _dispatch.active_trace.get()) is not None:
+            target = trace.attachment or _session.default_attachment()
+        packed = ops.random.pack_state(self._bits.state)
+        state = TensorHandle(StateCell((home or target).put(packed, packed.dtype)))
+        if home is not None:
+            home.note_state(state)
+        return state
+
     def _draw(self, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
-        if _dispatch.active_trace.get() is not self._trace:
-            raise UnsupportedError(
-                "a traced function cannot draw from a generator that was made outside it: "
-                "draw first, and pass the numbers as an argument"
-            )
+        inputs = op.line_up(inputs, keywords)
         with self._lock:
             if self._state is None:
-                target = _dispatch.find_target([*inputs, *keywords.values()])
-                packed = ops.random.pack_state(self._bits.state)
-                self._state = TensorHandle(Cell(_dispatch.upload(packed, target)))
-            state, sample = _dispatch.apply_all(op, self._state, *inputs, **keywords)
-            # A draw that fails must not take the later ones with it.
-            self._state = _dispatch.apply(ops.control.or_else, state, self._state)
-        return sample
+                self._state = self._first_state(_dispatch.find_target(inputs))
+        cell, target = self._state._cell, _dispatch.find_target([self._state])
+        operands, attrs = _dispatch.to_operands(op, inputs, target), op.bind(keywords)
+
+        def draw() -> TensorHandle:
+            before = _dispatch.cell_in(target, cell).value
+            after, sample = _dispatch.dispatch(target, op, attrs, [before, *operands])
+            _updates.replace([cell], [after], target)
+            return TensorHandle(Cell(sample))
+
+        return target.together(draw)
 
     def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
         size = None if size is None else attributes.as_ints(size)
@@ -216,14 +226,14 @@ class Generator:
 
     def spawn(self, n_children: int) -> list["Generator"]:
         """Generators that are independent of this one and of each other."""
-        return [Generator(bits) for bits in self._bits.spawn(n_children)]
+        children = self._bits.spawn(n_children)
+        return [Generator(bits, is_seeded=self._trace is not None) for bits in children]
 
 
 def default_rng(seed: Any = None) -> Generator:
     """A generator. The seed is what NumPy takes: an integer, several, a SeedSequence or None."""
     if isinstance(seed, Generator):
         return seed
-    if seed is None and _dispatch.active_trace.get() is not None:
-        raise UnsupportedError("a generator made in a traced function would repeat at each call")
     with translating("default_rng"):
-        return Generator(np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed))
+        bits = np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed)
+    return Generator(bits, is_seeded=seed is not None)

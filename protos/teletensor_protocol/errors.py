@@ -21,6 +21,7 @@ class Error(Exception):
 
     kind: ClassVar[str] = "internal"
     code: StatusCode = StatusCode.INTERNAL
+    _place = ("", "")  # the function and the node in which it began
 
 
 class InvalidValueError(Error, ValueError):
@@ -157,11 +158,20 @@ def translate(error: Exception, subject: str = "") -> Error:
     """A new `Error` of the same builtin type, whose message opens with `subject`."""
     prefix = f"{subject}: " if subject else ""
     if isinstance(error, Error):
-        return type(error)(f"{prefix}{error}")
+        translated = type(error)(f"{prefix}{error}")
+        translated._place = error._place
+        return translated
     for base in type(error).__mro__:
         if base in _BY_BUILTIN:
             return _BY_BUILTIN[base](f"{prefix}{error}")
     return Error(f"{prefix}{type(error).__name__}: {error}")
+
+
+def in_node(error: Exception, function: str, node: str) -> Error:
+    located = translate(error, f"function {quote(function)}: node {quote(node)}")
+    if not any(located._place):
+        located._place = function, node
+    return located
 
 
 @contextlib.contextmanager
@@ -180,7 +190,9 @@ def to_failure(error: Exception, origin: int = 0) -> Failure:
         half = _MAX_MESSAGE_BYTES // 2
         text = text[:half] + b" [...] " + text[-half:]
     message = text.decode(errors="ignore")
-    return Failure(kind=error.kind, code=error.code.value[0], message=message, origin=origin)
+    failure = Failure(kind=error.kind, code=error.code.value[0], message=message, origin=origin)
+    failure.function, failure.node = error._place
+    return failure
 
 
 def quote(value: object) -> str:

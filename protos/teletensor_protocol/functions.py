@@ -62,8 +62,16 @@ def check_name(name: str) -> None:
 class Function(literals.Callee):
     """A checked definition. It keeps the callees that it was checked against."""
 
-    def __init__(self, definition: data_pb2.FunctionDef, lookup: Callable[[Any], "Function"]):
+    def __init__(
+        self,
+        definition: data_pb2.FunctionDef,
+        lookup: Callable[[Any], "Function"],
+        *,
+        is_private: bool = False,
+    ) -> None:
         self._name = definition.name
+        self.is_private = is_private  # no user has registered it, so it goes with its caller
+        self.registered_callees: dict[str, Function] = {}  # its helpers' too
         self.serialized: bytes = definition.SerializeToString(deterministic=True)
         self._inferred: dict[tuple[Spec, ...], list[Spec]] = {}
         check_version(definition)
@@ -72,14 +80,10 @@ class Function(literals.Callee):
             _check_names([*definition.parameters, *definition.nodes])
             literals.decode_attrs(definition.attrs)
             self.parameters = {p.name: tensors.decode_spec(p.spec) for p in definition.parameters}
-            self.nodes = _sort([_read_node(node, lookup) for node in definition.nodes])
+            find = self._with_helpers(definition.helpers, lookup)
+            self.nodes = _sort([_read_node(node, find) for node in definition.nodes])
             self.results = [_read_ref(text) for text in definition.results]
-            callees = [
-                value
-                for node in self.nodes
-                for _, value in node.attrs
-                if isinstance(value, Function)
-            ]
+            callees = [callee for node in self.nodes for callee in named_in(node.attrs)]
             self.depth: int = 1 + max((callee.depth for callee in callees), default=0)
             if self.depth > _MAX_CALL_DEPTH:
                 raise LimitError(f"calls nest more than {_MAX_CALL_DEPTH} deep")
@@ -87,6 +91,17 @@ class Function(literals.Callee):
         parts = [self.serialized, *(callee.digest for callee in callees)]
         self.digest: bytes = hashlib.sha256(b"".join(parts)).digest()
         self.infer(list(self.parameters.values()))
+
+    def _with_helpers(
+        self, definitions: Sequence[data_pb2.FunctionDef], lookup: Callable[[Any], "Function"]
+    ) -> Callable[[Any], "Function"]:
+        def registered(name: Any) -> Function:
+            callee = self.registered_callees[name] = lookup(name)
+            return callee
+
+        _check_names(definitions, forbidden="")
+        helpers = {x.name: Function(x, registered, is_private=True) for x in definitions}
+        return lambda name: (isinstance(name, str) and helpers.get(name)) or registered(name)
 
     @property
     def name(self) -> str:
@@ -127,6 +142,10 @@ class Function(literals.Callee):
                 )
 
 
+def named_in(attrs: ops.Attrs) -> list[Function]:
+    return [value for _, value in attrs if isinstance(value, Function)]
+
+
 def input_specs(node: Node, known: dict[Ref, Spec]) -> list[Spec]:
     return [
         _find(x, known) if isinstance(x, Ref) else specs.SCALAR_SPECS[type(x)] for x in node.inputs
@@ -139,12 +158,12 @@ def _find(ref: Ref, known: dict[Ref, Spec]) -> Spec:
     return known[ref]
 
 
-def _check_names(named: Sequence[data_pb2.Parameter | data_pb2.Node]) -> None:
+def _check_names(named: Sequence[Any], forbidden: str = ":") -> None:
     seen = set()
     for name in (item.name for item in named):
         check_name(name)
-        if ":" in name:
-            raise InvalidValueError(f"the name {quote(name)} contains ':'")
+        if forbidden and forbidden in name:
+            raise InvalidValueError(f"the name {quote(name)} contains {forbidden!r}")
         if name in seen:
             raise InvalidValueError(f"duplicate name {quote(name)}")
         seen.add(name)
@@ -193,3 +212,28 @@ def _sort(nodes: Sequence[Node]) -> list[Node]:
         stuck = [node.name for node, count in zip(nodes, waiting, strict=True) if count]
         raise InvalidValueError(f"there is a cycle among the nodes {quote(stuck)}")
     return ordered
+
+
+def write_nodes(definition: data_pb2.FunctionDef, nodes: Sequence[Node]) -> None:
+    """Adds the nodes, and as helpers the private functions that they name."""
+    helpers: dict[bytes, str] = {}
+
+    def name_of(callee: Function) -> str:
+        if callee.is_private and callee.digest not in helpers:
+            helper = definition.helpers.add()
+            helper.ParseFromString(callee.serialized)
+            if "@" not in helper.name:  # two functions' helpers may have met here
+                helper.name = f"{helper.name[:200]}@{callee.digest.hex()[:16]}"
+            helpers[callee.digest] = helper.name
+        return helpers[callee.digest] if callee.is_private else callee.name
+
+    for node in nodes:
+        message = definition.nodes.add(name=node.name, op=node.op.name)
+        for x in node.inputs:
+            if isinstance(x, Ref):
+                message.inputs.add(ref=str(x))
+            else:
+                message.inputs.add(scalar=literals.encode(x))
+        for name, value in node.attrs:
+            named = literals.FunctionName(name_of(value)) if isinstance(value, Function) else value
+            message.attrs[name].CopyFrom(literals.encode(named))

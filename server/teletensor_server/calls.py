@@ -7,7 +7,7 @@ from teletensor_protocol import devices, literals, ops, tensors
 from teletensor_protocol.errors import CancelledError, LimitError
 from teletensor_protocol.v1 import data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import kernels, steps
+from teletensor_server import kernels, programs, steps
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.steps import Job
 from teletensor_server.summary import summarize
@@ -36,7 +36,7 @@ class Calls:
         )
         device = place(request.device)
         operands = [self._operand(x) for x in request.inputs]
-        step = steps.prepare(op, attrs, steps.specs_of(operands))
+        step = programs.prepare(op, attrs, steps.specs_of(operands))
         try:
             values = step.run(job, operands)
         except Exception as error:

@@ -8,7 +8,7 @@ from teletensor_protocol import ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
-from teletensor_server import steps
+from teletensor_server import programs
 
 
 class FunctionLibrary:
@@ -33,7 +33,7 @@ class FunctionLibrary:
         function = Function(definition, self.find)
         parameters = list(function.parameters.values())
         if all(spec.is_known for spec in parameters):
-            steps.prepare(ops.control.call, (("function", function),), parameters)
+            programs.prepare(ops.control.call, (("function", function),), parameters)
         with self._lock:
             if self._functions.setdefault(function.name, function).digest != function.digest:
                 raise InvalidValueError(

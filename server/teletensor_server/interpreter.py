@@ -108,7 +108,8 @@ class Interpreter:
     ) -> None:
         inputs, step = steps.specs_of(operands), numbered.step
         try:
-            if inputs != numbered.inputs or numbered.revision != self._functions.revision:
+            is_stale = numbered.takes_function and numbered.revision != self._functions.revision
+            if is_stale or inputs != numbered.inputs:
                 step = None
                 if None in inputs:
                     raise StateError("an input has failed")
@@ -132,16 +133,23 @@ class Interpreter:
         if op.falls_back and (good := [x for x in operands if isinstance(x, Value)]):
             self._table.entries[output] = good[0]
             return
+        count = op.output_count
+        new = [x for x in operands[:count] if isinstance(x, Value)]
+        has_failed_old = op.replaces and any(isinstance(x, Failed) for x in operands[count:])
+        if has_failed_old and op.promises(steps.specs_of(new)):  # nothing of the old is needed
+            self._table.entries.update(enumerate(new, output))
+            return
         failure = next((x.failure for x in operands if isinstance(x, Failed)), None)
         if failure is None:
             failure = self._originate(error, output, reply)
         elif not failure.origin:  # an unknown id or an unfinished upload: it is this op's fault
             failure = self._originate(errors.of_kind(failure.kind, failure.message), output, reply)
-        last_good = operands[0] if op.updates and operands else None
-        if isinstance(last_good, Failed):
-            last_good = last_good.last_good
-        failed = Failed(failure, last_good if isinstance(last_good, Value) else None)
-        self._table.entries.update(dict.fromkeys(range(output, output + op.output_count), failed))
+        olds = operands[count:] if op.replaces else operands[:1] if op.updates else []
+        for index in range(count):
+            old = olds[index] if index < len(olds) else None
+            old = old.last_good if isinstance(old, Failed) else old
+            last_good = old if isinstance(old, Value) else None
+            self._table.entries[output + index] = Failed(failure, last_good)
 
     def _originate(self, error: Exception, origin: int, reply: pb.Reply) -> pb.Failure:
         failure = errors.to_failure(error, origin)
@@ -193,4 +201,5 @@ class Interpreter:
     def _forget_steps(self) -> None:
         """A step would keep a removed function's constants in memory."""
         for numbered in self.numbered.values():
-            numbered.forget_step()
+            if numbered.takes_function:
+                numbered.forget_step()

@@ -1,5 +1,6 @@
 """An entry in an attachment's table of numbered ops."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from teletensor_protocol import literals, ops, shapes, tensors
 from teletensor_protocol.errors import StateError
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import shortcuts, steps
+from teletensor_server import programs, shortcuts
 from teletensor_server.calls import place
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.steps import Step
@@ -36,12 +37,19 @@ class NumberedOp:
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
         self.updates = op is not None and op.effect is ops.Effect.UPDATE
+        self.replaces = op is ops.control.replace and self.arity == 2 * self.output_count
+        self.takes_function = op is None or op.takes_function
         self.falls_back = op is ops.control.or_else and self.output_count == 1
         self.inputs: list[Spec] | None = None
         self.step: Any = None
         self.shortcut: shortcuts.Shortcut | None = None
         self.is_brief = False
         self.revision = 0  # of the function library
+
+    def promises(self, outputs: Sequence[Spec]) -> bool:
+        """Whether the client was told of such results."""
+        expected = [tensors.decode_spec(spec) for spec in self.define.outputs]
+        return len(expected) == len(outputs) and all(map(_fits, outputs, expected))
 
     def forget_step(self) -> None:
         self.inputs = self.step = self.shortcut = None
@@ -51,9 +59,9 @@ class NumberedOp:
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
         if define.device:
             place(define.device)
-        step = steps.prepare(op, attrs, inputs)
-        expected = [tensors.decode_spec(spec) for spec in define.outputs]
-        if len(expected) != len(step.outputs) or not all(map(_fits, step.outputs, expected)):
+        step = programs.prepare(op, attrs, inputs)
+        if not self.promises(step.outputs):
+            expected = map(tensors.decode_spec, define.outputs)
             raise StateError(
                 f"{op.name}: the client expected {[x.describe() for x in expected]}, "
                 f"and the server would give {[x.describe() for x in step.outputs]}"

@@ -24,7 +24,7 @@ class FunctionBuilder:
     __module__ = "teletensor"
 
     def __init__(self, name: str = "function") -> None:
-        self._graph = Graph(name)
+        self._graph = Graph(name, may_capture=False)
 
     def add_parameter(
         self,

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike
 
 from teletensor._handle import TensorHandle
+from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import dtypes, functions, literals, specs
 from teletensor_protocol.attributes import as_int
 from teletensor_protocol.dtypes import DType
@@ -88,15 +89,24 @@ class _Attributes(MutableMapping[str, Any]):
         return repr(dict(self))
 
 
+class Origin(NamedTuple):
+    """What the process that recorded a function knows of it. It is neither saved nor sent."""
+
+    captures: Sequence[TensorHandle]  # what the last parameters stand for
+    updated: Sequence[TensorHandle]  # those of them whose new values are the last results
+    sites: dict[str, Site]  # by node
+    callee_sites: BodySites
+
+
 class FunctionDef(literals.Callee):
     """A function as a flat list of ops. It comes from `FunctionBuilder` or from `f.trace`."""
 
     __module__ = "teletensor"
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, message: data_pb2.FunctionDef, captures: Sequence[TensorHandle] = ()):
+    def __init__(self, message: data_pb2.FunctionDef, origin: Origin | None = None) -> None:
         self._message = message
-        self._captures = tuple(captures)  # what the last parameters stand for
+        self._origin = origin or Origin((), (), {}, {})
 
     @property
     def name(self) -> str:

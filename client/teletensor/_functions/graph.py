@@ -1,103 +1,257 @@
 """The target that records ops as a function's nodes."""
 
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+import gc
+import hashlib
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from teletensor._attachment import INLINE_BYTES, Attachment
-from teletensor._functions.definition import FunctionDef
+import numpy as np
+
+from teletensor import _dispatch
+from teletensor._attachment import Attachment
+from teletensor._functions import program
+from teletensor._functions.definition import FunctionDef, Origin
+from teletensor._functions.program import Program
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Operand, Value, check_scalars, specs_of
-from teletensor_protocol import functions, literals, ops, tensors
+from teletensor._values import Cell, Operand, Target, Value, check_scalars, specs_of
+from teletensor._wire import sites
+from teletensor._wire.sites import BodySites, Site
+from teletensor_protocol import functions, ops, tensors
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidValueError, StateError, UnsupportedError, quote
-from teletensor_protocol.functions import Ref
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, StateError, quote
+from teletensor_protocol.functions import Function, Node, Ref
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import data_pb2
 
+T = TypeVar("T")
+
+_MAX_CONSTANT_BYTES = 4096  # a larger local array is uploaded, once for all functions
+
+
+class _Capture(NamedTuple):
+    parameter: Value
+    shadow: Cell
+
 
 class Graph:
+    """As a context manager it is closed at the end of the block, finished or not."""
+
     has_data = False
 
-    def __init__(
-        self, name: str, *, may_capture: bool = False, attachment: Attachment | None = None
-    ) -> None:
-        """Large constants are uploaded to `attachment`, if there is one, and then captured."""
+    def __init__(self, name: str, outer: Target | None = None, *, may_capture: bool = True) -> None:
+        """`outer` is where the function will be called, if that is known."""
         functions.check_name(name)
+        self.name = name
         self.dropped: collections.deque[int] = collections.deque(maxlen=0)  # nothing to free
-        self.captures: dict[Cell, Value] = {}
-        self._may_capture = may_capture
-        self._attachment = attachment
-        self._message = data_pb2.FunctionDef(name=name, version=functions.FORMAT_VERSION)
-        self._refs: list[str] = []  # by a value's id
         self.is_open = True
-        self.has_updates = False
+        self.has_updates = False  # of arrays that can have views
+        self.attachment: Attachment | None = outer if isinstance(outer, Attachment) else None
+        self._enclosing: list[Graph] = []
+        # The id of each value that was fetched while tracing, by its cell.
+        self.reads: dict[Cell, int] = {}
+        if isinstance(outer, Graph):
+            self.attachment, self.reads = outer.attachment, outer.reads
+            self._enclosing = [*outer._enclosing, outer]
+        self._may_capture = may_capture
+        self._parameters: list[Value] = []
+        self._captures: dict[Cell, _Capture] = {}
+        self._constants: dict[object, Value] = {}
+        self._states: list[weakref.ref[TensorHandle]] = []
+        self._nodes: list[Node] = []
+        self._refs: list[Ref] = []  # by a value's id
+        self._sites: dict[str, Site] = {}  # by the name of a node or parameter
 
-    def check_usable(self) -> None:
+    def __enter__(self) -> "Graph":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """A handle that leaks then keeps no array alive."""
+        self.is_open = False
+        self._parameters, self._captures, self._constants, self._nodes = [], {}, {}, []
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Takes all of this thread's ops. A tape outside sees only the call."""
+        trace, tapes = _dispatch.active_trace.set(self), _dispatch.active_tapes.set(())
+        try:
+            yield
+        finally:
+            _dispatch.active_trace.reset(trace)
+            _dispatch.active_tapes.reset(tapes)
+
+    # ---- As a target
+
+    def explain(self, value: Value, problem: str) -> str:
+        name = self._refs[value.id].name
+        return (
+            f"this handle {problem}. It was made at {sites.describe(self._sites[name])} "
+            f"({name}), while the function {quote(self.name)} was traced or built. Return it "
+            "from the function, or use tt.cond or tt.while_loop where Python would need its value"
+        )
+
+    def check_usable(self, value: Value | None = None) -> None:
         if not self.is_open:
             raise StateError(
-                f"the function {quote(self._message.name)} is finished, and the handles that "
-                "were made for it cannot be used any more: return them from it instead"
+                f"the function {quote(self.name)} is finished"
+                if value is None
+                else self.explain(value, "belongs to a function that is finished")
             )
 
     def _value(self, ref: Ref, spec: Spec) -> Value:
-        self._refs.append(str(ref))
+        self._refs.append(ref)
         return Value(self, len(self._refs) - 1, spec)
 
-    def add_parameter(self, spec: Spec, stem: str = "input") -> Value:
+    def _input(self, name: str, spec: Spec, site: Site | None = None) -> Value:
         self.check_usable()
-        name = f"{stem}_{len(self._message.parameters)}"
-        self._message.parameters.add(name=name, spec=tensors.encode_spec(spec))
+        self._sites[name] = site or sites.caller(1)
         return self._value(Ref(name, 0), spec)
 
+    def add_parameter(self, spec: Spec, site: Site | None = None) -> Value:
+        self._parameters.append(self._input(f"input_{len(self._parameters)}", spec, site))
+        return self._parameters[-1]
+
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        self.check_usable()
-        name = f"{op.name}_{len(self._message.nodes)}"
+        if not self.is_open:
+            self.check_usable(next((x for x in operands if isinstance(x, Value)), None))
+        name = f"{op.name}_{len(self._nodes)}"
         outputs = op.infer(specs_of(operands), attrs)
-        if any(type(x) is int for x in operands):
+        if int in map(type, operands):
             check_scalars(op, attrs, operands)
-        inputs = [
-            data_pb2.NodeInput(ref=self._refs[x.id])
-            if isinstance(x, Value)
-            else data_pb2.NodeInput(scalar=literals.encode(x))
-            for x in operands
-        ]
-        encoded = literals.encode_attrs(attrs)
-        self._message.nodes.add(name=name, op=op.name, inputs=inputs, attrs=encoded)
+        inputs = tuple([self._refs[x.id] if isinstance(x, Value) else x for x in operands])
+        self._nodes.append(Node(name, op, attrs, inputs))
+        self._sites[name] = sites.caller(1)
         return [self._value(Ref(name, index), spec) for index, spec in enumerate(outputs)]
 
     def put(self, array: Array, dtype: DType) -> Value:
-        if self._attachment is not None and array.size * dtype.itemsize > INLINE_BYTES:
-            return self.adopt(Cell(self._attachment.put(array, dtype)))
-        return self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())[0]
+        spec = tensors.spec_of(array, dtype)
+        stored = np.ascontiguousarray(array.transpose(spec.order), dtype)
+        key = spec, hashlib.sha256(stored.reshape(-1).view(np.uint8).data).digest()
+        if key in self._constants:
+            value = self._constants[key]
+        elif self.attachment is not None and spec.nbytes > _MAX_CONSTANT_BYTES:
+            cell = self.attachment.constants.get(key) or Cell(self.attachment.put(array, dtype))
+            self.attachment.constants[key] = cell
+            value = self.adopt(cell).value
+        else:
+            [value] = self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())
+        self._constants[key] = value
+        return value.alias(value.spec, None)  # to a tape, each upload is an array of its own
 
     def settle(self, value: Value) -> None:
         """There is nothing to learn before the function is called."""
 
-    def adopt(self, cell: Cell) -> Value:
+    def adopt(self, cell: Cell) -> Cell:
         """A captured cell becomes a last parameter, and is read at each call."""
-        if not isinstance(cell.value.owner, Attachment):
-            raise InvalidValueError("a handle that was made for another function was used here")
+        if cell in self._captures:
+            return self._captures[cell].shadow
+        value, owner = cell.value, cell.value.owner
+        owner.check_usable(value)
+        if not owner.has_data and owner not in self._enclosing:
+            raise InvalidValueError(owner.explain(value, "was made for another function"))
         if not self._may_capture:
             raise InvalidValueError(
                 "a FunctionBuilder cannot use a context's handles: add a parameter for each, "
                 "or pass a NumPy array"
             )
-        if cell not in self.captures:
-            cell.value.owner.settle(cell.value)
-            self.captures[cell] = self.add_parameter(cell.value.spec, "capture")
-        return self.captures[cell]
+        owner.settle(value)
+        parameter = self._input(f"capture_{len(self._captures)}", value.spec)
+        self._captures[cell] = _Capture(parameter, cell.shadow(parameter))
+        return self._captures[cell].shadow
 
-    def update(self, cell: Cell, compute: Callable[[], Value]) -> None:
-        if cell.value.owner is not self:
-            raise UnsupportedError(
-                "a function cannot update a handle that it captures: pass it as an argument"
-            )
-        cell.value = compute()
-        self.has_updates = True
+    def together(self, work: Callable[[], T]) -> T:
+        return work()
 
-    def finish(self, results: Sequence[Value]) -> FunctionDef:
+    def rebind(self, cell: Cell, value: Value) -> None:
+        cell.value = value
+        self.has_updates |= type(cell) is Cell
+
+    # ---- What the Python did besides ops
+
+    def note_read(self, cell: Cell) -> None:
+        """A context's handle is fetched, so the function holds only until that changes."""
+        for graph in (*self._enclosing, self):
+            if cell in graph._captures and graph._is_updated(cell):
+                value = graph._captures[cell].shadow.value
+                raise InvalidTypeError(graph.explain(value, "has no value to read"))
+        self.reads[cell] = cell.value.id
+
+    def note_state(self, state: TensorHandle) -> None:
+        """A variable or a generator's state was made."""
+        self._states.append(weakref.ref(state))
+
+    def surviving_states(self) -> list[TensorHandle]:
+        """Those that the Python has kept."""
+        if any(state() is not None for state in self._states):
+            gc.collect()
+        return [x for state in self._states if (x := state()) is not None]
+
+    def _is_updated(self, cell: Cell) -> bool:
+        return self._captures[cell].shadow.value is not self._captures[cell].parameter
+
+    def captured(self) -> list[Cell]:
+        return list(self._captures)
+
+    def updated(self) -> list[Cell]:
+        """The captured cells that the function gives new values."""
+        return list(filter(self._is_updated, self._captures))
+
+    # ---- The result
+
+    def prune(self, results: Sequence[Value]) -> list[int]:
+        """Drops the nodes and parameters that the results do not need. Lists those kept."""
+        needed = {self._refs[value.id].name for value in results}
+        for node in reversed(self._nodes):
+            if node.name in needed:
+                needed.update(x.name for x in node.inputs if isinstance(x, Ref))
+        self._nodes = [node for node in self._nodes if node.name in needed]
+        kept = [i for i, x in enumerate(self._parameters) if self._refs[x.id].name in needed]
+        self._parameters = [self._parameters[i] for i in kept]
+        return kept
+
+    def finish(
+        self,
+        results: Sequence[Value],
+        captured: Sequence[Cell] | None = None,
+        updated: Collection[Cell] | None = None,
+    ) -> FunctionDef:
+        """The definition that takes the parameters and then the `captured` cells' values, and
+        gives the results and then the new values of the `updated` ones.
+        """
         self.check_usable()
+        captured = self.captured() if captured is None else captured
+        updated = self.updated() if updated is None else updated
+        shadows = {cell: self.adopt(cell) for cell in captured}
         self.is_open = False
-        self._message.results.extend(self._refs[value.id] for value in results)
-        return FunctionDef(self._message, [TensorHandle(cell) for cell in self.captures])
+        message = data_pb2.FunctionDef(name=self.name, version=functions.FORMAT_VERSION)
+        for value in (*self._parameters, *(self._captures[cell].parameter for cell in captured)):
+            name = self._refs[value.id].name
+            message.parameters.add(name=name, spec=tensors.encode_spec(value.spec))
+        functions.write_nodes(message, self._nodes)
+        outputs = (*results, *(shadows[cell].value for cell in updated))
+        message.results.extend(str(self._refs[value.id]) for value in outputs)
+        callee_sites: BodySites = {}
+        for callee in self._callees():
+            callee_sites |= callee.sites if isinstance(callee, Program) else {}
+        handles = [list(map(TensorHandle, cells)) for cells in (captured, updated)]
+        node_sites = {node.name: self._sites[node.name] for node in self._nodes}
+        return FunctionDef(message, Origin(handles[0], handles[1], node_sites, callee_sites))
+
+    def _callees(self) -> list[Function]:
+        calling = (node for node in self._nodes if node.op.takes_function)
+        return list(dict.fromkeys(x for node in calling for x in functions.named_in(node.attrs)))
+
+    def compile(
+        self,
+        results: Sequence[Value],
+        captured: Sequence[Cell] | None = None,
+        updated: Collection[Cell] | None = None,
+    ) -> Program:
+        """As `finish`, for a function that no user will see."""
+        registered: dict[str, Function] = {}
+        for callee in self._callees():
+            registered |= callee.registered_callees if callee.is_private else {callee.name: callee}
+        return program.private(self.finish(results, captured, updated), registered)

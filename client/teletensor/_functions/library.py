@@ -1,15 +1,13 @@
 """What the client knows of its context's registered functions."""
 
 import collections
-import os
 import threading
 import warnings
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef
+from teletensor._functions.program import Program
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.functions import Function
@@ -17,31 +15,23 @@ from teletensor_protocol.v1 import data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 
 
-class Registered(Function):
-    """A function as the server has it, so that a call's results are known without asking."""
-
-    def __init__(self, fdef: FunctionDef, lookup: Callable[[Any], Function]) -> None:
-        super().__init__(fdef._message, lookup)
-        self.captures = fdef._captures
-
-
 def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
     functions.check_name(name)
     message = data_pb2.FunctionDef()
     message.CopyFrom(fdef._message)
     message.name = name
-    return FunctionDef(message, fdef._captures)
+    return FunctionDef(message, fdef._origin)
 
 
 class Library:
     def __init__(self, attachment: Attachment, *, is_shared: bool) -> None:
         self._attachment = attachment
         self._is_shared = is_shared
-        self._functions: dict[str, Registered] = {}
+        self._functions: dict[str, Program] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._lock = threading.RLock()
 
-    def find(self, function: Any) -> Registered:
+    def find(self, function: Any) -> Program:
         name = function.name if isinstance(function, FunctionDef | Function) else function
         if not isinstance(name, str):
             raise InvalidTypeError(f"expected a function's name or FunctionDef, not {quote(name)}")
@@ -51,7 +41,7 @@ class Library:
             raise NotFoundError(f"no registered function is named {quote(name)}")
         # Another client's function can change at any time, so it is not kept.
         message = self._attachment.request(get_function=pb.FunctionRequest(name=name)).function
-        return Registered(FunctionDef(message), self.find)
+        return Program(FunctionDef(message), self.find)
 
     def register(self, fdef: FunctionDef, name: str | None) -> None:
         if not isinstance(fdef, FunctionDef):
@@ -62,7 +52,7 @@ class Library:
         self._attachment.check_usable()
         fdef = _renamed(fdef, fdef.name if name is None else name)
         with self._lock:
-            function = Registered(fdef, self.find)
+            function = Program(fdef, self.find)
             known = self._functions.get(fdef.name, function)
             if [x._cell for x in known.captures] != [x._cell for x in function.captures]:
                 raise InvalidValueError(
@@ -92,13 +82,3 @@ class Library:
             self._counts[name] -= 1
             if not self._counts[name]:
                 del self._counts[name], self._functions[name]
-                self._attachment.forget_numbers()
-
-    def register_privately(self, fdef: FunctionDef, holder: object) -> Function:
-        """Registers under a name of its own, without waiting, until `holder` is collected."""
-        fdef = _renamed(fdef, f"{fdef.name[:200]}@{os.urandom(6).hex()}")
-        function = Function(fdef._message, self.find)
-        self._attachment.forget_numbers()
-        self._attachment.post(register_function=pb.RegisterFunctionRequest(function=fdef._message))
-        weakref.finalize(holder, self._attachment.link.outbox.retired_functions.append, fdef.name)
-        return function

@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _updates, _views
+from teletensor import _dispatch, _tree, _views
 from teletensor._attachment import Attachment
-from teletensor._functions.definition import FunctionDef, TensorSpec
+from teletensor._functions import program
+from teletensor._functions.definition import TensorSpec
 from teletensor._functions.graph import Graph
+from teletensor._functions.python import ARRAYS, is_numeric, site_of
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Pending, View
-from teletensor_protocol import dtypes, layout, ops, specs
+from teletensor._values import Cell, Pending, Value, View
+from teletensor._variable import Variable, snapshot
+from teletensor_protocol import dtypes, layout, specs
 from teletensor_protocol.errors import UnsupportedError, translating
-from teletensor_protocol.functions import Function
 from teletensor_protocol.specs import Spec
 
-ARRAYS = (TensorHandle, np.ndarray, np.generic)
+_CONSTANT_RESULTS = (type(None), str, bytes, np.dtype, type)
 
 
 def is_scalar(x: Any) -> bool:
@@ -27,66 +29,61 @@ def is_scalar(x: Any) -> bool:
 
 
 def _parameter_spec(x: Any) -> Spec:
-    spec = specs.dense(x.shape, None if x.dtype is None else dtypes.canonical(x.dtype))
+    with translating("a function's argument"):
+        spec = specs.dense(x.shape, None if x.dtype is None else dtypes.canonical(x.dtype))
     return spec._replace(form=specs.NUMPY_SCALAR) if is_scalar(x) else spec
 
 
-def _flatten(result: Any) -> tuple[list[Any], Callable[[list[TensorHandle]], Any]]:
-    """The arrays in a function's result, and what puts others in their place."""
-    if result is None:
-        return [], lambda _: None
-    is_many = isinstance(result, tuple | list)
-    for x in result if is_many else [result]:
-        if not isinstance(x, (*ARRAYS, int, float, complex)):
-            raise UnsupportedError(
-                "a traced function returns an array, a flat tuple or list of them, or None; "
-                f"it cannot return a {type(x).__name__}"
-            )
-    if is_many:
-        return list(result), getattr(type(result), "_make", type(result))
-    return [result], lambda outputs: outputs[0]
+def _as_result(x: Any, graph: Graph) -> Any:
+    if isinstance(x, (TensorHandle, *_CONSTANT_RESULTS)):
+        return snapshot(x)
+    if not is_numeric(x):
+        raise UnsupportedError(
+            "a traced function returns arrays, numbers, strings and None, in any nest of tuples, "
+            f"lists and dicts; it cannot return a {type(x).__name__}"
+        )
+    with translating("the function's result"):
+        return TensorHandle(Cell(_dispatch.upload(x, graph)))
 
 
 class Recording:
-    """Runs the Python on row-major stand-ins for its array arguments."""
+    """Runs the Python on row-major stand-ins for the arrays among its arguments."""
 
-    def __init__(self, graph: Graph, body: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    def __init__(
+        self, graph: Graph, body: Callable[..., Any], leaves: list[Any], structure: _tree.Structure
+    ) -> None:
         self.graph = graph
         self.parameters: list[Cell] = []
+        site = site_of(body)
 
         def stand_in(x: Any) -> Any:
             if not isinstance(x, (*ARRAYS, TensorSpec)):
                 return x
-            self.parameters.append(Cell(graph.add_parameter(_parameter_spec(x))))
-            return TensorHandle(self.parameters[-1])
+            value = graph.add_parameter(_parameter_spec(x), site)
+            handle = x._stand_in(value) if isinstance(x, Variable) else TensorHandle(Cell(value))
+            self.parameters.append(handle._cell)
+            return handle
 
-        args, kwargs = [stand_in(x) for x in args], {k: stand_in(x) for k, x in kwargs.items()}
+        args, kwargs = _tree.unflatten(structure, [stand_in(x) for x in leaves])
         initial = [cell.value for cell in self.parameters]
-        token = _dispatch.active_trace.set(graph)
-        try:
-            results, self.rebuild = _flatten(body(*args, **kwargs))
-            with translating("the function's result"):
-                self.results = [
-                    x
-                    if isinstance(x, TensorHandle)
-                    else TensorHandle(Cell(_dispatch.upload(x, graph)))
-                    for x in results
-                ]
-        except BaseException:
-            graph.is_open = False
-            raise
-        finally:
-            _dispatch.active_trace.reset(token)
+        with graph.tracing():
+            self.results, self.structure = _tree.flatten(body(*args, **kwargs))
+            self.results = [_as_result(x, graph) for x in self.results]
         self.updated = [i for i, cell in enumerate(self.parameters) if cell.value is not initial[i]]
 
-    def finish(self, outputs: Sequence[TensorHandle]) -> FunctionDef:
-        """The definition that gives these, and then the new values of the updated arguments."""
-        values = [_dispatch.read(x, self.graph) for x in outputs]
-        return self.graph.finish([*values, *(self.parameters[i].value for i in self.updated)])
+    def values(self, outputs: Sequence[Any]) -> list[Value]:
+        """Those of the handles among `outputs`, and then the new ones of updated arguments."""
+        with self.graph.tracing():
+            read = [_dispatch.read(x, self.graph) for x in outputs if isinstance(x, TensorHandle)]
+        return [*read, *(self.parameters[i].value for i in self.updated)]
+
+
+def _constant(x: Any, sources: list[TensorHandle]) -> Any:
+    return x
 
 
 def _captured(x: TensorHandle, sources: list[TensorHandle]) -> TensorHandle:
-    return x
+    return TensorHandle(x._viewed_cell(), x._view, x._read_only)
 
 
 def _same_view(recorded: TensorHandle, index: int, sources: list[TensorHandle]) -> TensorHandle:
@@ -101,32 +98,36 @@ def _same_view(recorded: TensorHandle, index: int, sources: list[TensorHandle]) 
 
 
 class Trace:
-    """A recording that is registered, with what it takes to give a call NumPy's views.
+    """A finished recording, with what it takes to give a call NumPy's views.
 
     The server's results are separate arrays. So a result that shares data with an input or
     another result is made here, as the same view of that array.
     """
 
-    def __init__(self, recording: Recording, attachment: Attachment) -> None:
+    def __init__(self, recording: Recording) -> None:
+        graph = recording.graph
         self.updated = recording.updated
-        self._rebuild = recording.rebuild
-        uses = collections.Counter(x._cell for x in recording.results)
+        self._structure = recording.structure
+        uses = collections.Counter(x._cell for x in recording.results if is_numeric(x))
         # Positions among a call's arguments, followed by its outputs.
         sources = {cell: index for index, cell in enumerate(recording.parameters)}
         outputs: list[TensorHandle] = []
-        self._results: list[Callable[[list[TensorHandle]], TensorHandle]] = []
-        self._depends_on_layout = recording.graph.has_updates
+        self._results: list[Callable[[list[TensorHandle]], Any]] = []
+        self._depends_on_layout = graph.has_updates
         for x in recording.results:
-            if x._cell.value.owner is not recording.graph:
+            is_placed = is_numeric(x) and not isinstance(x._view, Pending)
+            if not is_numeric(x):
+                self._results.append(functools.partial(_constant, x))
+            elif is_placed and x._cell.value.owner.has_data:
                 self._results.append(functools.partial(_captured, x))
-            elif not isinstance(x._view, Pending) and (
+            elif is_placed and (
                 x._cell in sources or (uses[x._cell] > 1 and not _views.is_scalar(x))
             ):
                 if x._cell not in sources:
                     sources[x._cell] = len(recording.parameters) + len(outputs)
                     outputs.append(TensorHandle(x._cell))
                 self._results.append(functools.partial(_same_view, x, sources[x._cell]))
-                self._depends_on_layout = True
+                self._depends_on_layout |= x._view is not None
             else:
                 self._results.append(operator.itemgetter(len(recording.parameters) + len(outputs)))
                 outputs.append(x)
@@ -134,31 +135,42 @@ class Trace:
         self._fixed_specs = [
             (index, x._spec)
             for index, x in enumerate(outputs)
-            if (x._cell in sources and x._view is None) or _views.is_scalar(x)
+            if x._spec.is_known
+            and ((x._cell in sources and x._view is None) or _views.is_scalar(x))
         ]
-        definition = recording.finish(outputs)
-        self._captures = definition._captures
-        self.function: Function = attachment.context._library.register_privately(definition, self)
+        # Variables that the Python made and kept. This call gives them their values, and the
+        # next has to be traced again, since it will find them there.
+        self.new_states = graph.surviving_states()
+        values = recording.values([*outputs, *self.new_states])
+        self._captures = list(map(TensorHandle, graph.captured()))
+        self._updated_captures = list(map(TensorHandle, graph.updated()))
+        self._reads = list(graph.reads.items())
+        self.function = graph.compile(values)
+
+    def is_current(self) -> bool:
+        """False if a handle whose value the Python fetched has changed."""
+        return not self._reads or all(cell.value.id == seen for cell, seen in self._reads)
 
     def holds_for(self, arguments: Sequence[TensorHandle]) -> bool:
         """False if the Python would find other views among these than among its stand-ins."""
-        if not self._depends_on_layout:
+        if self._depends_on_layout and not all(
+            _views.settle(x) and layout.is_row_major(x.shape, x._spec.strides) for x in arguments
+        ):
+            return False
+        if not (self.updated or self._updated_captures):
             return True
-        cells = [x._cell for x in (*arguments, *self._captures)]
-        return all(layout.is_row_major(x.shape, x._spec.strides) for x in arguments) and all(
-            cells.count(cells[index]) == 1 for index in self.updated
-        )
+        uses = collections.Counter([x._cell for x in (*arguments, *self._captures)])
+        return all(uses[x._cell] == 1 for x in self._updated_by(arguments))
+
+    def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
+        return [*[arguments[index] for index in self.updated], *self._updated_captures]
 
     def call(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
-        for index in self.updated:
-            _updates.check_writable(arguments[index])
-        attrs = (("function", self.function),)
-        outputs = _dispatch.apply_on(
-            attachment, ops.control.call, attrs, [*arguments, *self._captures]
-        )
-        for index in reversed(self.updated):
-            arguments[index][...] = outputs.pop()
+        inputs = [*arguments, *self._captures]
+        outputs = program.call(attachment, self.function, inputs, self._updated_by(arguments))
+        for state in reversed(self.new_states):
+            state._cell.value = outputs.pop()._cell.value
         for index, spec in self._fixed_specs:
             outputs[index]._cell.value.spec = spec
         sources = [*arguments, *outputs]
-        return self._rebuild([make(sources) for make in self._results])
+        return _tree.unflatten(self._structure, [make(sources) for make in self._results])

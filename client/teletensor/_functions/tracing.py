@@ -1,46 +1,39 @@
 """`tt.function`: runs Python once to record its ops, and then has the server run them whole."""
 
 import collections
+import copy
 import functools
 import threading
-import types
-from collections.abc import Callable, Hashable
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from teletensor import _dispatch
+from teletensor import _dispatch, _tree
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
-from teletensor._functions.trace import ARRAYS, Recording, Trace, is_scalar
+from teletensor._functions.python import ARRAYS, name_of
+from teletensor._functions.signature import InputSignature, is_known_by_identity, key_of
+from teletensor._functions.trace import Recording, Trace, is_scalar
+from teletensor._functions.watching import Watch
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell
+from teletensor._variable import snapshot
 from teletensor_protocol import specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
 _MAX_TRACES = 64
 
 
-def _key(x: Any) -> Hashable:
-    """What a trace depends on: an array's shape and dtype, and anything else's value."""
-    if isinstance(x, ARRAYS):
-        return x.shape, x.dtype, is_scalar(x)
-    return _static_key(x)
+class _Cached(NamedTuple):
+    trace: Trace
+    watch: Watch
+    anchors: list[Any]  # on the arguments whose ids are in its key
 
 
-def _static_key(x: Any) -> Hashable:
-    if isinstance(x, tuple):
-        return type(x), tuple(map(_static_key, x))
-    if isinstance(x, TensorSpec):
-        raise InvalidTypeError("a call takes arrays; give TensorSpecs to .trace()")
-    if isinstance(x, TensorHandle) or not isinstance(x, Hashable):
-        raise InvalidTypeError(
-            "a traced function takes arrays and hashable constants as separate arguments; "
-            f"it cannot take a {type(x).__name__} here"
-        )
-    # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they trace differently.
-    return type(x), repr(x) if isinstance(x, float | complex | np.generic) else x
+_Cache = collections.OrderedDict[Hashable, _Cached]
 
 
 def _upload(x: Any, attachment: Attachment) -> Any:
@@ -53,68 +46,144 @@ def _upload(x: Any, attachment: Attachment) -> Any:
     return TensorHandle(Cell(value))
 
 
+def _anchor(x: Any, cache: _Cache, key: Hashable) -> Any:
+    """Drops the trace when x goes, so that a method's trace does not outlive its object."""
+    weak_cache = weakref.ref(cache)
+
+    def drop(_: object) -> None:
+        if (traces := weak_cache()) is not None:
+            traces.pop(key, None)
+
+    try:
+        return weakref.ref(x, drop)
+    except TypeError:
+        return x  # then its id cannot come to mean another object
+
+
 class TracedFunction:
     """What `tt.function` returns."""
 
-    def __init__(self, body: Callable[..., Any], *, watches: bool = True) -> None:
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        input_signature: Sequence[Any] | None = None,
+        *,
+        watches: bool = True,
+    ) -> None:
         functools.update_wrapper(self, body, updated=())
         self._body = body
-        self._name: str = getattr(body, "__name__", type(body).__name__)
-        self._traces: collections.OrderedDict[Hashable, Trace] = collections.OrderedDict()
+        self._name = name_of(body)
+        self._signature = None if input_signature is None else InputSignature(input_signature, body)
+        self._watches = watches
+        self._bound: tuple[Any, ...] = ()  # a method's object
+        self._traces: _Cache = collections.OrderedDict()
         self._lock = threading.RLock()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = (*args, *kwargs.values())
-        target = _dispatch.find_target(given)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        abstract = None
+        if self._signature is not None:
+            args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
+        leaves, structure = _tree.flatten(((*self._bound, *args), kwargs))
+        target = _dispatch.find_target(leaves)
         if not isinstance(target, Attachment):  # called from another function: it is inlined
-            return self._body(*args, **kwargs)
+            return self._run_python((*self._bound, *args), kwargs)
         target.check_usable()
-        key = (target.link.welcome.attachment, tuple(kwargs), *map(_key, given))
-        with self._lock:
-            trace = self._traces.get(key)
-            if trace is None:
-                graph = Graph(self._name, may_capture=True, attachment=target)
-                trace = self._traces[key] = Trace(
-                    Recording(graph, self._body, args, kwargs), target
-                )
-                if len(self._traces) > _MAX_TRACES:
-                    self._traces.popitem(last=False)
-            self._traces.move_to_end(key)
+        if TensorSpec in map(type, leaves):
+            raise InvalidTypeError("a call takes arrays; give TensorSpecs to .trace()")
+        traced = leaves if abstract is None else _tree.flatten((self._bound, abstract, kwargs))[0]
+        trace = self._trace_for(target, traced, structure)
 
-        arrays = [x for x in given if isinstance(x, ARRAYS)]
+        arrays = [x for x in leaves if isinstance(x, ARRAYS)]
         for index in trace.updated:
             if not isinstance(arrays[index], TensorHandle):
                 raise UnsupportedError(
                     f"{self._name} updates its array argument {index}, which is a local array: "
                     "pass tt.asarray() of it"
                 )
-        remote = [_upload(x, target) for x in given]
-        handles = [x for x in remote if isinstance(x, TensorHandle)]
-        if trace.holds_for(handles):
+        handles = [x if isinstance(x, TensorHandle) else _upload(x, target) for x in arrays]
+        if trace.new_states or trace.holds_for(handles):
             return trace.call(target, handles)
         # Op by op is always right, and does not wait either.
-        return self._body(
-            *remote[: len(args)], **dict(zip(kwargs, remote[len(args) :], strict=True))
-        )
+        remote = iter(handles)
+        leaves = [next(remote) if isinstance(x, ARRAYS) else x for x in leaves]
+        args, kwargs = _tree.unflatten(structure, leaves)
+        return self._run_python(args, kwargs)
 
-    def trace(self, *specs: Any, **keyword_specs: Any) -> FunctionDef:
+    def _run_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return _tree.map_leaves(snapshot, self._body(*args, **kwargs))
+
+    def _trace_for(
+        self, attachment: Attachment, leaves: list[Any], structure: _tree.Structure
+    ) -> Trace:
+        key = (attachment.link.welcome.attachment, structure, *map(key_of, leaves))
+        with self._lock:
+            cached = self._traces.get(key)
+            if cached is not None and cached.watch.holds() and cached.trace.is_current():
+                self._traces.move_to_end(key)
+                return cached.trace
+            static = [x for x in leaves if not isinstance(x, (*ARRAYS, TensorSpec))]
+            watch = Watch(self._name, [self._body, *static] if self._watches else [])
+            with Graph(self._name, attachment) as graph:
+                trace = Trace(Recording(graph, self._body, leaves, structure))
+            self._traces.pop(key, None)
+            if watch.finish() and not trace.new_states:
+                anchors = [_anchor(x, self._traces, key) for x in static if is_known_by_identity(x)]
+                self._traces[key] = _Cached(trace, watch, anchors)
+                if len(self._traces) > _MAX_TRACES:
+                    self._traces.popitem(last=False)
+            return trace
+
+    def trace(self, /, *specs: Any, **keyword_specs: Any) -> FunctionDef:
         """The function's definition, for arguments like these TensorSpecs or arrays.
 
-        The new value of each argument that the function updates follows its results.
+        Nests are flattened. The new values of the arguments that the function updates follow its
+        results, and then those of the captured handles that it updates.
         """
-        recording = Recording(Graph(self._name, may_capture=True), self._body, specs, keyword_specs)
-        return recording.finish(recording.results)
+        if self._signature is not None and not specs:
+            specs = self._signature.declared
+        leaves, structure = _tree.flatten(((*self._bound, *specs), keyword_specs))
+        with Graph(self._name) as graph:
+            recording = Recording(graph, self._body, leaves, structure)
+            if graph.surviving_states():
+                raise UnsupportedError(
+                    f"{self._name} makes a variable or generator and keeps it: call it once first"
+                )
+            return graph.finish(recording.values(recording.results))
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def __get__(self, instance: object, owner: type | None = None) -> "TracedFunction":
+        if instance is None or self._bound:
+            return self
+        method = copy.copy(self)  # it shares the traces
+        method._bound = (instance,)
+        return method
+
+    def __repr__(self) -> str:
+        return f"<teletensor.function {self._name}>"
 
 
-def function(body: Callable[..., Any], /) -> TracedFunction:
+@overload
+def function(
+    body: Callable[..., Any], /, *, input_signature: Sequence[Any] | None = None
+) -> TracedFunction: ...
+
+
+@overload
+def function(
+    *, input_signature: Sequence[Any] | None = None
+) -> Callable[[Callable[..., Any]], TracedFunction]: ...
+
+
+def function(
+    body: Callable[..., Any] | None = None, /, *, input_signature: Sequence[Any] | None = None
+) -> Any:
     """Makes `body` run on the server as one op. Use it as a decorator.
 
-    The Python runs once for each signature: the shapes and dtypes of the array arguments,
-    and the values of the others.
+    The Python runs once for each signature: the shapes and dtypes of the array arguments, and the
+    values of the others. It runs again if a global or closure value that it uses has changed.
+    With an `input_signature` of TensorSpecs, one trace serves all arrays that fit them.
     """
+    if body is None:
+        return functools.partial(function, input_signature=input_signature)
     if not callable(body):
         raise InvalidTypeError(f"tt.function takes a function, not {type(body).__name__}")
-    return TracedFunction(body)
+    return TracedFunction(body, input_signature)

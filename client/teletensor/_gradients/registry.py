@@ -49,6 +49,12 @@ def rules() -> dict[str, JointRule | None]:
     return _RULES
 
 
+def rule_of_function(function: functions.Function) -> JointRule | None:
+    """The rule that a user has given to a registered function, in place of its body's."""
+    is_named = not function.is_private and function.name not in ops.CATALOGUE
+    return rules().get(function.name) if is_named else None
+
+
 def missing_rule(name: str, use: Use) -> Sequence[Any]:
     raise NoGradientError(
         f"{name} has no gradient rule. Give it one with tt.register_gradient({name!r}, rule) or "

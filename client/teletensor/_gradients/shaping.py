@@ -51,6 +51,7 @@ def sum_like(g: TensorHandle, x: TensorHandle) -> TensorHandle:
         g = g if given.shape == whole else manipulation.broadcast_to(g, whole)
         if axes := shapes.broadcast_axes(wanted.shape, whole):
             keepdims = axes[-1] >= len(whole) - len(wanted.shape)
-            g = _dispatch.apply(ops.statistical.sum, g, axis=axes, keepdims=keepdims)
+            dtype = "float32" if g.dtype == "float16" else None  # which would stop at 2048
+            g = _dispatch.apply(ops.statistical.sum, g, axis=axes, keepdims=keepdims, dtype=dtype)
             g = manipulation.reshape(g, wanted.shape)
     return g.astype(wanted.dtype, copy=False)

@@ -12,6 +12,7 @@ from teletensor._gradients.registry import JointRule
 from teletensor._gradients.totals import Total
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Mark, Operand, Pending, Value
+from teletensor._variable import snapshot
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -200,4 +201,4 @@ def own(g: TensorHandle) -> TensorHandle:
     """A writable handle that shares its data with no other."""
     if g._view is not None:
         return g.copy()
-    return TensorHandle(Cell(_dispatch.read(g, _dispatch.find_target([g]))))
+    return _dispatch.as_whole(_dispatch.read(snapshot(g), _dispatch.find_target([g])))

@@ -8,20 +8,20 @@ import numpy as np
 
 from teletensor import _dispatch, _tree
 from teletensor._array import creation
+from teletensor._functions.python import ARRAYS, is_numeric
 from teletensor._gradients import shaping
 from teletensor._gradients.tape import GradientTape
 from teletensor._handle import TensorHandle
+from teletensor._variable import Variable
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
-
-NUMBERS = (TensorHandle, np.ndarray, np.generic, int, float, complex)
 
 
 def stop_gradient(x: Any, /) -> Any:
     """The same values, as constants that no gradient passes. It takes nests too."""
 
     def stopped(leaf: Any) -> Any:
-        if not isinstance(leaf, TensorHandle | np.ndarray | np.generic):
+        if not isinstance(leaf, ARRAYS):
             return leaf  # a Python number keeps its weak type
         return _dispatch.apply_all(ops.control.stop_gradient, leaf)[0]
 
@@ -30,9 +30,9 @@ def stop_gradient(x: Any, /) -> Any:
 
 def _as_source(x: Any, beside: Sequence[Any]) -> TensorHandle | None:
     """A value of its own, so that another use of the same array does not count for it."""
-    if x is None:
-        return None
-    if not isinstance(x, NUMBERS):
+    if x is None or (isinstance(x, Variable) and shaping.is_inexact(x._spec)):
+        return x  # the function may reach a variable by other ways too, or update it
+    if not is_numeric(x):
         raise InvalidTypeError(f"a gradient cannot be taken with respect to a {type(x).__name__}")
     x = creation.as_handle(x, *beside)
     if not shaping.is_inexact(x._spec):
@@ -44,7 +44,7 @@ def _as_source(x: Any, beside: Sequence[Any]) -> TensorHandle | None:
 
 
 def _as_objective(result: Any, beside: Sequence[Any]) -> TensorHandle:
-    if not isinstance(result, NUMBERS):
+    if not is_numeric(result):
         raise InvalidTypeError(
             f"a gradient needs a function that returns one number, not a {type(result).__name__}; "
             "to return a pair of that and anything else, give has_aux=True"

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from teletensor import _reading
+from teletensor import _dispatch, _reading
 from teletensor._handle import TensorHandle
 from teletensor._wire import sites
 from teletensor_protocol.errors import UnsupportedError
@@ -21,7 +21,7 @@ def run_locally(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     handles = _find_handles([args, kwargs])
-    if not all(x._cell.value.owner.has_data for x in handles):
+    if not all(map(_dispatch.has_data, handles)):
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")

@@ -107,8 +107,13 @@ def call_function(
     implementation = FUNCTIONS.get(function)
     if implementation is None:
         return fallback.run_locally(_name_of(function), function, args, kwargs)
-    if function in WRITERS and not isinstance((*args, *kwargs.values())[0], TensorHandle):
-        return fallback.run_on_copies(function, args, kwargs)  # writing here is asking
+    if function in WRITERS:
+        first = (*args, *kwargs.values())[0]
+        if not isinstance(first, TensorHandle):
+            return fallback.run_on_copies(function, args, kwargs)  # writing here is asking
+        if type(first) is not TensorHandle:  # a variable's own views would be snapshots
+            plain = TensorHandle(first._cell, None, first._read_only)
+            args, kwargs = (plain, *args[1:]), dict(list(kwargs.items())[not args :])
     options = (
         {**kwargs, "device": like.device} if like is not None and function in CREATORS else kwargs
     )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from teletensor._wire import sites
-from teletensor._wire.sites import Site
+from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
 from teletensor_protocol.errors import Error, LimitError, UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -37,6 +37,7 @@ class Batch:
         self.scalars: list[Literal] = []
         self.commands: list[pb.Command] = []
         self.sites: dict[int, Site] = {}  # by the id of an op's first output
+        self.bodies: dict[int, list[BodySites]] = {}  # likewise, of the functions that it calls
         self.reads: list[int] = []
         self.op_count = 0
         self.nbytes = 0
@@ -94,7 +95,9 @@ class Outbox:
         self._unsent: collections.deque[Batch] = collections.deque()
         self._unreplied: collections.deque[Batch] = collections.deque()
         self._ops_in_flight = self._bytes_in_flight = 0
-        self._failure_sites: collections.OrderedDict[int, str] = collections.OrderedDict()
+        self._keeps_batch = False
+        self._failure_sites: collections.OrderedDict[int, tuple[str, list[BodySites]]]
+        self._failure_sites = collections.OrderedDict()
 
     # ---- For users' threads
 
@@ -114,11 +117,25 @@ class Outbox:
     def batch(self) -> Batch:
         """The batch to add to, with the frees so far. The caller holds the lock."""
         batch = self._open
-        if batch is None or batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES:
+        if batch is None or (
+            (batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES) and not self._keeps_batch
+        ):
             batch = self._wait_for_batch()
         if self.dropped:
             self.add_frees()
         return batch
+
+    def in_one_batch(self, work: Callable[[], T]) -> T:
+        """The caller holds the lock. Any wait for room, which gives it up, comes before `work`."""
+        self.batch()
+        was_kept = self._keeps_batch
+        try:
+            self._keeps_batch = True
+            result = work()
+        finally:
+            self._keeps_batch = was_kept
+        self.add_frees()  # tells the server that it may reuse the buffers of replaced values
+        return result
 
     def _wait_for_batch(self) -> Batch:
         self.raise_if_failed()
@@ -177,8 +194,11 @@ class Outbox:
             raise UnavailableError(outage[1])
 
     def error_for(self, failure: pb.Failure) -> Error:
-        site = self._failure_sites.get(failure.origin)
+        site, bodies = self._failure_sites.get(failure.origin, ("", []))
         where = f" (issued at {site})" if site else ""
+        for body in bodies:
+            if inner := body.get(failure.function, {}).get(failure.node):
+                where = f" (issued at {sites.describe(inner)}, in a call at {site})"
         return errors.of_kind(failure.kind, failure.message + where)
 
     # ---- For the sender and the reader, which Ctrl-C never interrupts
@@ -245,7 +265,8 @@ class Outbox:
 
     def _remember_site(self, origin: int, batch: Batch) -> None:
         if origin in batch.sites:
-            self._failure_sites[origin] = sites.describe(batch.sites[origin])
+            site = sites.describe(batch.sites[origin])
+            self._failure_sites[origin] = site, batch.bodies.get(origin, [])
             if len(self._failure_sites) > _MAX_FAILURE_SITES:
                 self._failure_sites.popitem(last=False)
 

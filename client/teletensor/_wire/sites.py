@@ -6,6 +6,7 @@ from types import CodeType
 from typing import TypeAlias
 
 Site: TypeAlias = tuple[CodeType, int]
+BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -23,7 +24,9 @@ def caller(depth: int) -> Site:
 
 def describe(site: Site) -> str:
     code, offset = site
-    line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
+    line = next(
+        (n for start, end, n in code.co_lines() if start <= offset < end), code.co_firstlineno
+    )
     return sys.intern(f"{code.co_filename}:{line}")
 
 

@@ -1,6 +1,7 @@
 """What an op is: a name and a rule."""
 
 import enum
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -102,6 +103,7 @@ class Op:
         self.inputs = inputs or [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         self.takes_list = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.is_cacheable = not any(p.annotation in attributes.UNKEYABLE for p in keywords)
+        self.takes_function = any(p.annotation is Body for p in keywords)
         CATALOGUE[name] = self
 
     def __repr__(self) -> str:
@@ -158,6 +160,11 @@ class Op:
 
     def infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         """The specs of the results, or NumPy's error."""
+        if self.is_cacheable and not self.takes_function:
+            return list(_remembered(self, tuple(inputs), attrs))
+        return self._infer(inputs, attrs)
+
+    def _infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         positional, keywords = self.arguments(inputs, attrs)
         given, count = len(positional), len(self.inputs)
         if given < count or (given > count and not self.takes_list):
@@ -206,6 +213,10 @@ class Op:
             stand_ins = [x.stand_in() if isinstance(x, Spec) else x for x in operands]
             with translating(self.name), np.errstate(all="ignore"):
                 self.probe(*stand_ins, **dict(attrs))
+
+
+# A long function repeats a few signatures, and each end works through it more than once.
+_remembered = functools.lru_cache(maxsize=4096)(Op._infer)
 
 
 def _examples(inputs: Sequence[Spec]) -> Iterator[list[Spec]]:

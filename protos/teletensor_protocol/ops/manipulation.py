@@ -39,7 +39,7 @@ def _sum_like(x: Any, like: Any) -> Any:
     x, like = np.asarray(x), np.asarray(like)
     whole = np.broadcast_shapes(x.shape, like.shape)
     spread = np.broadcast_to(x if like.dtype.kind == "c" else x.real, whole)
-    total = spread.sum(shapes.broadcast_axes(like.shape, whole))
+    total = spread.sum(shapes.broadcast_axes(like.shape, whole), np.result_type(spread, np.float32))
     return np.array(total, like.dtype, order="C").reshape(like.shape)
 
 

@@ -14,7 +14,7 @@ class Complex(_message.Message):
     def __init__(self, real: _Optional[float] = ..., imag: _Optional[float] = ...) -> None: ...
 
 class FunctionDef(_message.Message):
-    __slots__ = ["attrs", "name", "nodes", "parameters", "results", "version"]
+    __slots__ = ["attrs", "helpers", "name", "nodes", "parameters", "results", "version"]
     class AttrsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,18 +23,20 @@ class FunctionDef(_message.Message):
         value: Literal
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Literal, _Mapping]] = ...) -> None: ...
     ATTRS_FIELD_NUMBER: _ClassVar[int]
+    HELPERS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     attrs: _containers.MessageMap[str, Literal]
+    helpers: _containers.RepeatedCompositeFieldContainer[FunctionDef]
     name: str
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
     results: _containers.RepeatedScalarFieldContainer[str]
     version: int
-    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, Literal]] = ..., version: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, Literal]] = ..., helpers: _Optional[_Iterable[_Union[FunctionDef, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Literal(_message.Message):
     __slots__ = ["big_int_value", "bool_value", "bytes_value", "complex_value", "dtype_value", "float_value", "function_value", "int_value", "list_value", "shape_value", "string_value", "tensor_value"]

@@ -194,16 +194,20 @@ class ExecuteResponse(_message.Message):
     def __init__(self, outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ["code", "kind", "message", "origin"]
+    __slots__ = ["code", "function", "kind", "message", "node", "origin"]
     CODE_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     code: int
+    function: str
     kind: str
     message: str
+    node: str
     origin: int
-    def __init__(self, kind: _Optional[str] = ..., code: _Optional[int] = ..., message: _Optional[str] = ..., origin: _Optional[int] = ...) -> None: ...
+    def __init__(self, kind: _Optional[str] = ..., code: _Optional[int] = ..., message: _Optional[str] = ..., origin: _Optional[int] = ..., function: _Optional[str] = ..., node: _Optional[str] = ...) -> None: ...
 
 class FunctionRequest(_message.Message):
     __slots__ = ["attachment", "name"]

@@ -7,7 +7,7 @@ from typing import Any
 from teletensor import _dispatch
 from teletensor._array import creation, manipulation
 from teletensor._gradients import shaping
-from teletensor._gradients.registry import gradient, no_gradient
+from teletensor._gradients.registry import gradient
 from teletensor._gradients.totals import Picked, Window
 from teletensor._handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
@@ -17,12 +17,9 @@ _moves = ops.manipulation
 
 # The backward pass itself undoes a broadcast or a cast.
 gradient(
-    *(_moves.copy, _moves.broadcast_to, ops.control.identity, ops.elementwise.astype),
+    *(_moves.copy, _moves.broadcast_to, ops.elementwise.astype),
     lambda g, y, x, **_: g,
 )
-gradient(ops.control.identity_n, lambda g, y, *xs: g)
-gradient(ops.control.or_else, lambda g, y, x, fallback: (g, None))
-no_gradient(ops.control.stop_gradient, ops.control.assert_)
 
 gradient(_moves.reshape, lambda g, y, x, **_: shaping.reshape_like(g, x))
 gradient(_moves.reshape_like, lambda g, y, x, like: (lambda: shaping.reshape_like(g, x), None))

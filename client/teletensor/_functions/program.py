@@ -1,0 +1,87 @@
+"""A checked function on the client, and how an op that runs one is issued."""
+
+import hashlib
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from teletensor import _dispatch, _updates
+from teletensor._functions.definition import FunctionDef
+from teletensor._handle import TensorHandle
+from teletensor._values import Target
+from teletensor_protocol import ops
+from teletensor_protocol.functions import Function
+from teletensor_protocol.ops import Attrs, Op
+
+_MAX_STEM_LENGTH = 200
+
+_private: weakref.WeakValueDictionary[object, "Program"] = weakref.WeakValueDictionary()
+
+
+class Program(Function):
+    """A function as the server has it, so that a call's results are known without asking."""
+
+    def __init__(
+        self, fdef: FunctionDef, lookup: Callable[[Any], Function], *, is_private: bool = False
+    ) -> None:
+        super().__init__(fdef._message, lookup, is_private=is_private)
+        origin = fdef._origin
+        self.sites = {**origin.callee_sites, self.name: origin.sites}
+        # A private one is shared among equal recordings, which capture different things.
+        self.captures = () if is_private else origin.captures
+        self.updated = () if is_private else origin.updated
+
+
+def private(fdef: FunctionDef, registered: Mapping[str, Function]) -> Program:
+    """Names the function after its contents, so that an equal recording is not sent again."""
+    message, sites = fdef._message, dict.fromkeys(fdef._origin.sites.values())
+    digest = hashlib.sha256(message.SerializeToString(deterministic=True))
+    for callee in registered.values():
+        digest.update(callee.digest)
+    # Equal ops on different lines must be told apart when one fails.
+    digest.update(repr([(code.co_firstlineno, offset) for code, offset in sites]).encode())
+    message.name = f"{message.name[:_MAX_STEM_LENGTH]}@{digest.hexdigest()[:16]}"
+    key = message.name, frozenset(code.co_filename for code, _ in sites)
+    program = _private.get(key)
+    if program is None:
+        program = _private[key] = Program(fdef, registered.__getitem__, is_private=True)
+    return program
+
+
+def call(
+    target: Target,
+    function: Function,
+    inputs: Sequence[Any],
+    updated: Sequence[TensorHandle] = (),
+) -> list[TensorHandle]:
+    return run(target, ops.control.call, (("function", function),), inputs, updated)
+
+
+def run(
+    target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any], updated: Sequence[TensorHandle]
+) -> list[TensorHandle]:
+    """The op's last outputs become the values of the `updated` handles, and the rest are returned.
+
+    Reading those handles and replacing their values is one step for other threads.
+    """
+    if not updated:
+        return _dispatch.apply_on(target, op, attrs, inputs)
+    for x in updated:
+        _updates.check_writable(x)
+    # An upload can wait.
+    remote = [
+        x if isinstance(x, TensorHandle) else _dispatch.as_whole(_dispatch.upload(x, target))
+        for x in inputs
+    ]
+
+    def work() -> list[TensorHandle]:
+        outputs = _dispatch.apply_on(target, op, attrs, remote)
+        pairs = list(zip(updated, outputs[-len(updated) :], strict=True))
+        whole = [(x._cell, new._cell.value) for x, new in pairs if x._view is None]
+        _updates.replace([cell for cell, _ in whole], [value for _, value in whole], target)
+        for x, new in pairs:
+            if x._view is not None:
+                x[...] = new
+        return outputs[: -len(updated)]
+
+    return target.together(work)

@@ -1,0 +1,29 @@
+"""What the tracers need to know of a Python function and of the things that it returns."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from teletensor._handle import TensorHandle
+from teletensor._wire.sites import Site
+
+ARRAYS = (TensorHandle, np.ndarray, np.generic)
+_NUMERIC = (*ARRAYS, int, float, complex)
+
+
+def is_numeric(x: Any) -> bool:
+    return isinstance(x, _NUMERIC)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", None)
+    is_usable = isinstance(name, str) and name and name.isprintable()
+    return str(name)[:200] if is_usable else type(function).__name__
+
+
+def site_of(function: Callable[..., Any]) -> Site | None:
+    """Its first line, which is where its parameters come from."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return None if code is None else (code, -1)

@@ -1,0 +1,180 @@
+"""`custom_gradient`: a function that brings its own rule."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from teletensor import _dispatch, _tree
+from teletensor._array import creation
+from teletensor._functions.graph import Graph
+from teletensor._functions.python import ARRAYS, name_of
+from teletensor._gradients import shaping
+from teletensor._gradients.registry import Use
+from teletensor._handle import TensorHandle
+from teletensor._values import Operand, Value
+from teletensor_protocol import ops, shapes
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
+from teletensor_protocol.ops import Attrs, Op
+
+
+class _Outsiders:
+    """Finds the float arrays that a function uses without being given them."""
+
+    def __init__(self, given: Sequence[Value]) -> None:
+        self._inside = {(x.owner, x.id) for x in given}
+        self.found: list[Value] = []
+
+    def note(self, used: Sequence[Operand]) -> None:
+        for x in used:
+            if isinstance(x, Value) and (x.owner, x.id) not in self._inside:
+                self._inside.add((x.owner, x.id))
+                self.found += [x] * shaping.is_inexact(x.spec)
+
+    def observe(
+        self,
+        op: Op,
+        attrs: Attrs,
+        operands: Sequence[Operand],
+        outputs: Sequence[Value],
+        rule: Any = None,
+    ) -> None:
+        if op is not ops.control.stop_gradient:
+            self.note(operands)
+        self._inside.update((y.owner, y.id) for y in outputs)
+
+
+def refuse_unexplained(use: Use, places: Sequence[int]) -> None:
+    if any(use.needed[i] for i in places):
+        raise NoGradientError(
+            "a custom_gradient function uses an array that needs a gradient, and is not one of its "
+            "positional arguments: pass it as one, or through tt.stop_gradient"
+        )
+
+
+def with_zeros(use: Use) -> list[TensorHandle]:
+    """The gradient of each output, with zeros where none came."""
+    pairs = zip(use.gradients, use.outputs, strict=True)
+    return [creation.zeros_like(y) if g is None else g for g, y in pairs]
+
+
+class _Backward:
+    """Calls the user's gradient function, and lines its results up with the array arguments."""
+
+    def __init__(self, name: str, grad_fn: Any, args: Sequence[Any], results: Any) -> None:
+        self._name, self._grad_fn = name, grad_fn
+        leaves, self._arguments = _tree.flatten(args)
+        self._specs = [x._spec if isinstance(x, TensorHandle) else None for x in leaves]
+        leaves, self._results = _tree.flatten(results)
+        self._is_array = [isinstance(y, ARRAYS) for y in leaves]
+
+    def __call__(self, seeds: Sequence[TensorHandle]) -> list[Any]:
+        remaining = iter(seeds)
+        nest = _tree.unflatten(
+            self._results, [next(remaining) if it else None for it in self._is_array]
+        )
+        returned = self._grad_fn(*nest) if isinstance(nest, tuple | list) else self._grad_fn(nest)
+        gradients = self._line_up(returned)
+        specs = [spec for spec in self._specs if spec is not None]
+        for index, (g, spec) in enumerate(zip(gradients, specs, strict=True)):
+            shape = g._spec.shape if isinstance(g, TensorHandle) else getattr(g, "shape", ())
+            try:
+                shapes.broadcast(shape, spec.shape)
+            except InvalidValueError:
+                raise InvalidValueError(
+                    f"the gradient function of {self._name} gave shape {shape} for array "
+                    f"argument {index}, which has shape {spec.shape}"
+                ) from None
+        return gradients
+
+    def _line_up(self, returned: Any) -> list[Any]:
+        for nest in (returned, (returned,)):
+            with contextlib.suppress(InvalidValueError):
+                pairs = zip(_tree.leaves_like(self._arguments, nest), self._specs, strict=True)
+                gradients = [g for g, spec in pairs if spec is not None]
+                if not any(isinstance(g, tuple | list | dict) for g in gradients):
+                    return gradients
+        gradients, count = _tree.flatten(returned)[0], sum(x is not None for x in self._specs)
+        if len(gradients) != count:
+            raise InvalidValueError(
+                f"the gradient function of {self._name} gave {len(gradients)} gradients for "
+                f"{count} array arguments"
+            )
+        return gradients
+
+
+def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
+    """A decorator for a function that returns `(result, grad_fn)`; the new one returns `result`.
+
+    `grad_fn` takes the result's gradient, or one for each member of a tuple, and returns the
+    gradient of the argument, or a tuple with one for each positional argument.
+    """
+    if not callable(function):
+        raise InvalidTypeError(f"custom_gradient takes a function, not {type(function).__name__}")
+    name = name_of(function)
+
+    @functools.wraps(function)
+    def with_rule(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = _tree.flatten(args)
+        target = _dispatch.find_target(leaves)
+        given = [_dispatch.upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
+        args = _tree.unflatten(structure, _with_values(leaves, given))
+        outsiders, tapes = _Outsiders(given), _dispatch.active_tapes.get()
+        # The tapes go on recording, for the sake of grad_fn's own gradient.
+        token = _dispatch.active_tapes.set((*tapes, outsiders))
+        try:
+            returned = function(*args, **kwargs)
+            if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+                raise InvalidTypeError(f"{name} must return its result and a gradient function")
+            leaves, structure = _tree.flatten(returned[0])
+            results = [_dispatch.upload(y, target) for y in leaves if isinstance(y, ARRAYS)]
+            outsiders.note(results)
+        finally:
+            _dispatch.active_tapes.reset(token)
+        backward = _Backward(name, returned[1], args, returned[0])
+        if isinstance(target, Graph):
+            outputs = _record(target, name, backward, results, given, outsiders.found)
+        else:
+            outputs = [y.alias(y.spec, None) for y in results]
+
+            def rule(use: Use) -> list[Any]:
+                refuse_unexplained(use, range(len(given), len(use.inputs)))
+                return backward(with_zeros(use))
+
+            for tape in tapes:
+                op = ops.control.custom_gradient
+                tape.observe(op, (), [*given, *outsiders.found], outputs, rule)
+        return _tree.unflatten(structure, _with_values(leaves, outputs))
+
+    return with_rule
+
+
+def _with_values(leaves: Sequence[Any], values: Sequence[Value]) -> list[Any]:
+    handles = map(_dispatch.as_whole, values)
+    return [next(handles) if isinstance(x, ARRAYS) else x for x in leaves]
+
+
+def _record(
+    outer: Graph,
+    name: str,
+    backward: _Backward,
+    results: list[Value],
+    given: list[Value],
+    outsiders: list[Value],
+) -> list[Value]:
+    """In a function the rule is traced too, so that it is saved and sent with it."""
+    with Graph(f"gradient of {name}", outer) as graph, graph.tracing():
+        seeds = [graph.add_parameter(_dispatch.as_whole(y)._spec) for y in results]
+        gradients = backward(list(map(_dispatch.as_whole, seeds)))
+        values = [_dispatch.upload(g, graph) for g in gradients if g is not None]
+        captured, function = graph.captured(), graph.compile(values, updated=())
+    first, rest = len(results), len(results) + len(given)
+    attrs: Attrs = (
+        ("results", first),
+        ("gives", tuple(i for i, g in enumerate(gradients, first) if g is not None)),
+        ("unexplained", tuple(range(rest, rest + len(outsiders)))),
+        ("backward", function),
+    )
+    closure = [_dispatch.cell_in(outer, cell).value for cell in captured]
+    operands = [*results, *given, *outsiders, *closure]
+    return _dispatch.dispatch(outer, ops.control.custom_gradient, attrs, operands)

@@ -1,0 +1,145 @@
+"""Variables: arrays that keep their identity as their values change."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor import _dispatch, _updates
+from teletensor._array import creation
+from teletensor._handle import TensorHandle
+from teletensor._values import Cell, Mark, Value, VariableCell
+from teletensor_protocol import ops, specs
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
+from teletensor_protocol.ops import Op
+
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # a Python number fits its own, and any later
+
+
+class Variable(TensorHandle):
+    """An array of fixed shape and dtype, whose value can be replaced. It reads like a handle.
+
+    Whatever is read from it, slices and transposes included, is a snapshot. Tapes watch it without
+    being asked, unless it is not `trainable`.
+    """
+
+    __slots__ = ("name",)
+    __module__ = "teletensor"
+
+    def __init__(
+        self,
+        initial_value: creation.Input,
+        dtype: DTypeLike | None = None,
+        *,
+        trainable: bool = True,
+        name: str | None = None,
+        device: str | None = None,
+    ) -> None:
+        x = _whole(creation.asarray(initial_value, dtype, device=device))
+        x._cell.value.owner.settle(x._cell.value)
+        if not x._spec.is_known:
+            raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
+        value = _dispatch.apply(ops.control.stop_gradient, x)._cell.value
+        self._start(value, trainable and x.dtype.kind in "fc", name)
+        if (trace := _dispatch.active_trace.get()) is not None:
+            trace.note_state(self)
+
+    def _start(self, value: Value, trainable: bool, name: str | None) -> None:
+        value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
+        value.mark = Mark(is_trainable=trainable)
+        super().__init__(VariableCell(value))
+        self.name = name
+
+    def _stand_in(self, parameter: Value) -> "Variable":
+        """What a function that is given this variable is traced with."""
+        variable = Variable.__new__(Variable)
+        variable._start(parameter, self.trainable, self.name)
+        return variable
+
+    @property
+    def trainable(self) -> bool:
+        return self._cell.value.marked().is_trainable
+
+    # ---- Reading
+
+    def read_value(self) -> TensorHandle:
+        """The present value, which later updates do not change. Nothing is copied."""
+        return TensorHandle(self._viewed_cell())
+
+    def _viewed_cell(self) -> Cell:
+        return _dispatch.apply(ops.control.identity, self)._cell
+
+    def __getitem__(self, key: Any) -> TensorHandle:
+        return self.read_value()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.read_value())
+
+    def view(self, dtype: DTypeLike | None = None) -> TensorHandle:
+        return self.read_value().view(dtype)
+
+    def __hash__(self) -> int:
+        """By identity, so that an optimiser can keep its state in a dict."""
+        return id(self)
+
+    def __copy__(self) -> "Variable":
+        return Variable(self, trainable=self.trainable, name=self.name)
+
+    def __deepcopy__(self, memo: object) -> "Variable":
+        return self.__copy__()
+
+    # ---- Updates
+
+    def assign(self, value: creation.Input) -> "Variable":
+        """Replaces the value with one of the same shape and dtype. Returns the variable."""
+        new = _whole(self._matching("assign", value))
+        target = _dispatch.find_target([self])
+        values = [_dispatch.read(new, target)]
+        target.together(lambda: _updates.replace([self._cell], values, target))
+        return self
+
+    def assign_add(self, delta: creation.Input) -> "Variable":
+        """Adds an array of the same shape and dtype, in one step. Returns the variable."""
+        return self._combine(ops.elementwise.add, self._matching("assign_add", delta))
+
+    def assign_sub(self, delta: creation.Input) -> "Variable":
+        """Subtracts an array of the same shape and dtype, in one step. Returns the variable."""
+        return self._combine(ops.elementwise.subtract, self._matching("assign_sub", delta))
+
+    def _combine(self, op: Op, delta: TensorHandle) -> "Variable":
+        if not _dispatch.has_data(self):  # a call keeps the old value, in case it fails
+            return self.assign(_dispatch.apply(op, self, delta))
+        _updates.combine_in_place(op, self, delta)
+        return self
+
+    def _matching(self, action: str, value: Any) -> TensorHandle:
+        """Python's numbers and lists take the variable's dtype. Arrays must have it."""
+        _updates.check_writable(self)
+        if not (hasattr(value, "dtype") or _dispatch.is_remote(value)):
+            with translating(action):
+                kind = np.asarray(value).dtype.kind
+                if _KINDS.get(kind, len(_KINDS)) <= _KINDS[self.dtype.kind]:
+                    value = np.asarray(value, self.dtype)
+        x = creation.as_handle(value, self)
+        if action != "assign" and _dispatch.has_data(x):  # the op itself would broadcast
+            x._cell.value.owner.settle(x._cell.value)
+        message = f"{action}: the variable is {self._spec.describe()}, not {x._spec.describe()}"
+        ops.control.check_same(x._spec, self._spec, message)
+        return x
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        TensorHandle(self._cell, None, self._read_only)[key] = value
+
+    def _rebind(self, other: TensorHandle) -> NoReturn:
+        raise InvalidTypeError("a variable's shape cannot change")
+
+
+def _whole(x: TensorHandle) -> TensorHandle:
+    """A view would keep all of its base alive."""
+    return x if x._view is None else x.copy("K")
+
+
+def snapshot(x: Any) -> Any:
+    """A variable's present value. Anything else is returned as it is."""
+    return x.read_value() if isinstance(x, Variable) else x

@@ -1,0 +1,154 @@
+"""Steps that run functions: calls, branches and loops."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import errors, functions, ops
+from teletensor_protocol.errors import CancelledError, quote
+from teletensor_protocol.functions import Function, Ref
+from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
+from teletensor_server import runs, steps
+from teletensor_server.memory import Value
+from teletensor_server.runs import Instruction
+from teletensor_server.steps import Job, Runner, Step
+
+_MAX_PREPARED_SIGNATURES = 64
+
+_linked: weakref.WeakKeyDictionary[Function, dict[tuple[Any, ...], Runner]]
+_linked = weakref.WeakKeyDictionary()
+
+
+def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
+    is_known = all(x.is_known for x in inputs)
+    if is_known and op.effect is not Effect.CALL:
+        return steps.prepare(op, attrs, inputs)
+    outputs = op.infer(inputs, attrs)
+    if not is_known:  # in a function, after a shape that depends on data
+        return Step(op, outputs, _preparing_late(op, attrs))
+    bodies = functions.named_in(attrs)
+    if op is ops.control.if_else:
+        return Step(op, outputs, _branching(*(_calling(body, inputs[1:]) for body in bodies)))
+    if op is ops.control.while_loop:
+        turn = (*outputs[1:], *inputs[len(outputs) :])
+        call = prepare(ops.control.call, (("function", bodies[0]),), turn)
+        return Step(op, outputs, _looping(call.run, outputs))
+    return Step(op, outputs, _calling(bodies[0], inputs))
+
+
+def _preparing_late(op: Op, attrs: Attrs) -> Runner:
+    @functools.lru_cache(_MAX_PREPARED_SIGNATURES)
+    def step_for(*inputs: Spec) -> Step:
+        return prepare(op, attrs, inputs)
+
+    return lambda job, operands: step_for(*steps.specs_of(operands)).run(job, operands)
+
+
+def _branching(then: Runner, otherwise: Runner) -> Runner:
+    return lambda job, operands: (then if operands.pop(0).array else otherwise)(job, operands)
+
+
+def _looping(body: Runner, outputs: list[Spec]) -> Runner:
+    def run(job: Job, state: list[Any]) -> list[Value]:
+        constants, turns = state[len(outputs) :], 0
+        del state[len(outputs) :]
+        while state.pop(0).array:
+            state += constants
+            state = body(job, state)
+            turns += 1
+        count = Value(job.account, outputs[0], outputs[0].nbytes)
+        count.array = np.array(turns, outputs[0].dtype)
+        return [count, *_without_views(job, state)]
+
+    return run
+
+
+def _calling(function: Function, inputs: Sequence[Spec]) -> Runner:
+    cache = _linked.setdefault(function, {})
+    signature = tuple([x[:2] for x in inputs])
+    runner = cache.get(signature)
+    if runner is None:
+        if len(cache) >= _MAX_PREPARED_SIGNATURES:
+            cache.clear()
+        runner = cache[signature] = _link(function, inputs)
+    return runner
+
+
+def _link(function: Function, inputs: Sequence[Spec]) -> Runner:
+    """Gives each value in the body a slot, and finds where it can be freed."""
+    known = {Ref(name, 0): x for name, x in zip(function.parameters, inputs, strict=True)}
+    slots = {ref: slot for slot, ref in enumerate(known)}
+    specs, scalars = list(inputs), {}
+
+    def new_slot(spec: Spec) -> int:
+        specs.append(spec)
+        return len(specs) - 1
+
+    def slot_of(x: Any) -> int:
+        if isinstance(x, Ref):
+            return slots[x]
+        scalars[len(specs)] = x
+        return new_slot(SCALAR_SPECS[type(x)])
+
+    program: list[Instruction] = []
+    for node in function.nodes:
+        given = functions.input_specs(node, known)
+        step = prepare(node.op, node.attrs, given)
+        reads = list(map(slot_of, node.inputs))
+        if node.op.effect is Effect.FORWARD and all(x.is_known for x in given):
+            writes = reads[: len(step.outputs)]  # it has been checked, and has nothing to do
+        else:
+            writes = list(map(new_slot, step.outputs))
+            program.append(Instruction(node.name, step, reads, writes, []))
+        for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
+            slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
+    results = [slots[ref] for ref in function.results]
+    program = runs.merge(function.name, program, specs, scalars, results)
+    last_user = {slot: x for x in program for slot in x.inputs + x.outputs}
+    for slot in last_user.keys() - set(results):
+        last_user[slot].last_uses.append(slot)
+    rest = [scalars.get(slot) for slot in range(len(inputs), len(specs))]
+    return functools.partial(_run_body, function.name, program, rest, results)
+
+
+def _run_body(
+    function_name: str,
+    program: list[Instruction],
+    rest_of_frame: list[Any],
+    results: list[int],
+    job: Job,
+    arguments: list[Any],
+) -> list[Value]:
+    frame = arguments + rest_of_frame
+    arguments.clear()  # so that a loop's updates are made in place
+    for name, step, inputs, outputs, last_uses in program:
+        if job.cancelled:
+            break
+        operands = []
+        for slot in inputs:  # before Python 3.12, a comprehension costs a call
+            operands.append(frame[slot])
+        for slot in last_uses:
+            frame[slot] = None
+        try:
+            values = step.run(job, operands)
+        except Exception as error:
+            if not name:  # a run has named its node already
+                raise
+            cause = steps.describe_failure(error, step.op)
+            raise errors.in_node(cause, function_name, name) from None
+        for index, slot in enumerate(outputs):
+            if slot not in last_uses:
+                frame[slot] = values[index]
+        del operands, values
+    if job.cancelled:
+        raise CancelledError(f"function {quote(function_name)} was cancelled")
+    return _without_views(job, [frame[slot] for slot in results])
+
+
+def _without_views(job: Job, values: list[Value]) -> list[Value]:
+    """A view would keep its whole base alive, behind a handle that is no view."""
+    return [x if x.base is None else steps.copy(job, x) for x in values]

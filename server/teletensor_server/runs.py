@@ -1,0 +1,186 @@
+"""Runs a stretch of a function's small ops on bare arrays, as one step.
+
+On small arrays the book-keeping for each op costs as much as a kernel. Within a run it is known
+beforehand how much memory is needed, and which temporary each ufunc can write into.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from teletensor_protocol import errors, ops, specs
+from teletensor_protocol.ops import Effect
+from teletensor_protocol.specs import Spec
+from teletensor_server import steps
+from teletensor_server.kernels import Kernel
+from teletensor_server.memory import Value
+from teletensor_server.steps import Job, Step
+
+# These keep a run short, since it cannot be cancelled and holds its inputs to the end.
+_MAX_ARRAY_BYTES = 1 << 20
+_MAX_RUN_BYTES = 4 << 20
+_MAX_RUN_OPS = 256
+
+_UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
+
+
+class Instruction(NamedTuple):
+    name: str  # of its node; a run has none
+    step: Step
+    inputs: list[int]  # these three are slots in a call's frame
+    outputs: list[int]
+    last_uses: list[int]
+
+
+def merge(
+    function_name: str,
+    program: list[Instruction],
+    slot_specs: Sequence[Spec],
+    scalars: Mapping[int, Any],
+    results: Collection[int],
+) -> list[Instruction]:
+    """The same program, with each stretch of small ops as one instruction."""
+    stretches = list(_stretches(program, slot_specs))
+    last_reader = {s: i for i, stretch in enumerate(stretches) for x in stretch for s in x.inputs}
+    last_reader.update(dict.fromkeys(results, len(stretches)))
+    merged = []
+    for position, stretch in enumerate(stretches):
+        if len(stretch) == 1:
+            merged += stretch
+        else:
+            kept = [s for x in stretch for s in x.outputs if last_reader.get(s, 0) > position]
+            run = _Run(function_name, stretch, slot_specs, scalars, kept)
+            step = Step(ops.control.call, [slot_specs[slot] for slot in run.outputs], run)
+            merged.append(Instruction("", step, run.inputs, run.outputs, []))
+    return merged
+
+
+def _stretches(
+    program: list[Instruction], slot_specs: Sequence[Spec]
+) -> Iterator[list[Instruction]]:
+    def is_small(x: Instruction) -> bool:
+        op = x.step.op
+        is_plain = op.effect in (Effect.NEW, Effect.VIEW) and op is not ops.manipulation.unstack
+        if x.step.kernel is None or len(x.outputs) != 1 or not is_plain:
+            return False
+        return all(slot_specs[slot].nbytes <= _MAX_ARRAY_BYTES for slot in x.inputs + x.outputs)
+
+    for are_small, group in itertools.groupby(program, is_small):
+        stretch: list[Instruction] = []
+        nbytes = 0
+        for x in group:
+            stretch.append(x)
+            nbytes += x.step.outputs[0].nbytes if are_small else _MAX_RUN_BYTES
+            if nbytes >= _MAX_RUN_BYTES or len(stretch) == _MAX_RUN_OPS:
+                yield stretch
+                stretch, nbytes = [], 0
+        if stretch:
+            yield stretch
+
+
+def _conforming(kernel: Kernel, spec: Spec) -> Kernel:
+    if isinstance(kernel, np.ufunc) and spec.shape:  # the rule asked this very ufunc
+        return kernel
+    shape, dtype = spec.shape, spec.dtype
+
+    def exact(*arrays: Any) -> Any:
+        result = kernel(*arrays)
+        is_exact = type(result) is np.ndarray and result.dtype is dtype and result.shape == shape
+        return result if is_exact else steps.conform(result, spec)
+
+    return exact
+
+
+class _Run:
+    """Its arrays are in registers. One is used again, which frees it, once its array is dead."""
+
+    def __init__(
+        self,
+        function_name: str,
+        stretch: list[Instruction],
+        slot_specs: Sequence[Spec],
+        scalars: Mapping[int, Any],
+        kept: list[int],
+    ) -> None:
+        self._function_name = function_name
+        made = {x.outputs[0]: x for x in stretch}
+        given = dict.fromkeys(slot for x in stretch for slot in x.inputs if slot not in made)
+        self.inputs = [slot for slot in given if slot not in scalars]
+        constants = [slot for slot in given if slot in scalars]
+        base: dict[int, int] = {}  # of each view
+        for slot, x in made.items():
+            if x.step.op.effect is Effect.VIEW:
+                base[slot] = base.get(x.inputs[0], x.inputs[0])
+        # A view that outlives the run needs a Value for its base, so that comes before it.
+        self.outputs = sorted({*kept, *(base[slot] for slot in kept if base.get(slot) in made)})
+        last_read = {s: i for i, x in enumerate(stretch) for s in x.inputs}
+        last_read.update(dict.fromkeys(self.outputs, len(stretch)))
+        for view, slot in base.items():
+            last_read[slot] = max(last_read[slot], last_read.get(view, 0))
+
+        register = {slot: index for index, slot in enumerate((*self.inputs, *constants))}
+        self._rest: list[Any] = [scalars[slot] for slot in constants]
+        self._code: list[tuple[int, Kernel, Any, int, int, Instruction]] = []
+        self._scratch_bytes = 0
+        free: list[int] = []
+        for position, x in enumerate(stretch):
+            [slot], [spec], kernel = x.outputs, x.step.outputs, x.step.kernel
+            assert kernel
+            reads = [register[s] for s in x.inputs]
+            dying = [s for s in dict.fromkeys(x.inputs) if s in made and last_read[s] == position]
+            fitting = steps.donors(kernel, [slot_specs[s] for s in x.inputs], spec)
+            owned = [s for s in dying if s not in base and made[s].step.op in _FRESH]
+            donor = next((x.inputs[i] for i in fitting if x.inputs[i] in owned), None)
+            free += [register[s] for s in dying if s != donor]
+            kind = {1: _UNARY, 2: _BINARY}.get(len(reads), _OTHER)
+            if donor is not None:
+                register[slot], kind = register[donor], kind + _UNARY_INTO
+            else:
+                self._scratch_bytes += 0 if slot in base or slot in self.outputs else spec.nbytes
+                if not free:
+                    free.append(len(self.inputs) + len(self._rest))
+                    self._rest.append(None)
+                register[slot] = free.pop()
+            first, last = (reads, 0) if kind == _OTHER else (reads[0], reads[-1])
+            self._code.append((kind, _conforming(kernel, spec), first, last, register[slot], x))
+        holders = [*self.inputs, *self.outputs]
+        self._results = [
+            (register[s], slot_specs[s], 0, holders.index(base[s]))
+            if s in base
+            else (register[s], slot_specs[s], slot_specs[s].nbytes, None)
+            for s in self.outputs
+        ]
+
+    def __call__(self, job: Job, values: list[Any]) -> list[Value]:
+        account, count = job.account, len(values)
+        r = [value.array for value in values] + self._rest
+        x = self._code[0][-1]
+        try:
+            scratch = Value(account, specs.UNKNOWN, self._scratch_bytes)
+            for _, spec, nbytes, holder in self._results:
+                base = None if holder is None else values[holder].base or values[holder]
+                values.append(Value(account, spec, nbytes, base))
+            for kind, kernel, a, b, out, x in self._code:  # noqa: B007 (x names a failure)
+                if kind == _BINARY:
+                    r[out] = kernel(r[a], r[b])
+                elif kind == _BINARY_INTO:
+                    kernel(r[a], r[b], out=r[out])
+                elif kind == _UNARY:
+                    r[out] = kernel(r[a])
+                elif kind == _UNARY_INTO:
+                    kernel(r[a], r[out])
+                else:
+                    r[out] = kernel(*[r[index] for index in a])
+        except Exception as error:
+            cause = steps.describe_failure(error, x.step.op)
+            raise errors.in_node(cause, self._function_name, x.name) from None
+        del scratch, values[:count]
+        for value, result in zip(values, self._results, strict=True):
+            value.array = r[result[0]]
+        return values
+
+
+# Their results are writable, and shared with nothing.
+_FRESH = {*ops.elementwise.BY_UFUNC.values(), ops.linear_algebra.matmul}

@@ -1,13 +1,17 @@
-"""Arithmetic and indexing that several families' rules need. Dimensions may be unknown."""
+"""Arithmetic that several families' rules need. Dimensions may be unknown."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from teletensor import _dispatch
 from teletensor._array import creation, elementwise, manipulation, statistical
+from teletensor._gradients.tape import GradientTape
 from teletensor._handle import TensorHandle
-from teletensor_protocol import shapes
+from teletensor_protocol import ops, shapes
 from teletensor_protocol.layout import Ints
 
 
@@ -33,15 +37,23 @@ def masked(g: TensorHandle, mask: Any) -> TensorHandle:
     return g if mask is None else elementwise.where(mask, g, 0)
 
 
-def divided(g: TensorHandle, count: Any) -> TensorHandle:
-    """`g / count` in g's dtype, even for a count that float16 cannot hold."""
-    wide = g.astype(np.float32) if g._spec.dtype == np.float16 else g
-    divisor = cast_like(count, wide) if isinstance(count, TensorHandle) else count
-    return cast_like(wide / divisor, g) if wide is not g else g / divisor
+def at_least(count: Any, least: int) -> Any:
+    """Costs no op for a count that is known."""
+    is_remote = isinstance(count, TensorHandle)
+    return elementwise.maximum(count, least) if is_remote else max(count, least)
+
+
+def divided(g: TensorHandle, count: Any, correction: float = 0) -> TensorHandle:
+    """`g / (count - correction)` in g's dtype, even for a count that float16 cannot hold."""
+    if g._spec.dtype is not None and g.dtype == np.float16:
+        return divided(g.astype(np.float32), count, correction).astype(np.float16)
+    count = cast_like(count, g) if isinstance(count, TensorHandle) else count
+    return elementwise.divide(g, at_least(count - correction, 0) if correction else count)
 
 
 def axes_of(x: TensorHandle, axis: Ints | None) -> Ints:
-    return tuple(range(x.ndim)) if axis is None else shapes.axis_indices(axis, x.ndim)
+    is_all = axis is None or not x.ndim  # NumPy lets a 0-d array have an axis
+    return tuple(range(x.ndim)) if is_all else shapes.axis_indices(axis or (), x.ndim)
 
 
 def with_axes(y: TensorHandle, axis: Ints | None, keepdims: bool) -> TensorHandle:
@@ -61,3 +73,22 @@ def count_of(x: TensorHandle, axis: Ints | None, mask: Any = None) -> Any:
 
 def along(x: TensorHandle, axis: int, key: Any) -> TensorHandle:
     return x[(*[slice(None)] * (axis % x.ndim), key)]
+
+
+def through(function: Callable[..., Any], g: Any, *inputs: Any) -> list[Callable[[], Any]]:
+    """The gradients of an op that equals `function(*inputs)`, which is made of simpler ops."""
+
+    def of_input(index: int) -> Any:
+        if 0 in (inputs[index]._spec.shape or ()):
+            return creation.zeros_like(inputs[index])
+        # A value of its own, since one array can be given for two inputs.
+        [x] = _dispatch.apply_all(ops.control.identity, inputs[index])
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            y = function(*inputs[:index], x, *inputs[index + 1 :])
+        if not isinstance(g, list):
+            return tape.gradient(y, x, g)
+        reached = [i for i, part in enumerate(g) if part is not None]
+        return tape.gradient([y[i] for i in reached], x, [g[i] for i in reached])
+
+    return [functools.partial(of_input, index) for index in range(len(inputs))]

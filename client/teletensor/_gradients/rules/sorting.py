@@ -1,0 +1,44 @@
+"""Gradients of sorting and of sets."""
+
+from typing import Any
+
+from teletensor import _dispatch
+from teletensor._array.sorting import argsort
+from teletensor._gradients.registry import gradient, no_gradient, no_rule
+from teletensor._gradients.rules._positions import picked_in_lanes
+from teletensor._gradients.rules._shared import divided
+from teletensor._gradients.totals import Picked
+from teletensor._handle import TensorHandle
+from teletensor_protocol.ops import selection
+from teletensor_protocol.ops import sorting as ops
+
+no_gradient(ops.argpartition, ops.argsort, ops.argwhere, ops.isin, ops.lexsort, ops.nonzero)
+no_gradient(ops.searchsorted)
+no_rule(ops.intersect1d, ops.setdiff1d, ops.setxor1d)
+
+
+@gradient(ops.sort)
+def _sort(g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any) -> Picked:
+    return picked_in_lanes(g, x, argsort(x, axis), axis)
+
+
+@gradient(ops.partition)
+def _partition(g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any) -> Picked:
+    """`argpartition` may arrange the elements otherwise, so they are matched by their ranks."""
+    by_rank = _dispatch.apply(selection.take_along_axis, g, argsort(y, axis), axis=axis)
+    return _sort(by_rank, y, x, axis=axis)
+
+
+@gradient(ops.unique)
+def _unique(
+    g: Any, y: Any, x: TensorHandle, *, axis: int | None = None, equal_nan: bool = True, **_: Any
+) -> TensorHandle:
+    """Equal elements share their value's gradient."""
+    g = g[0] if isinstance(g, list) else g
+    wanted = {"return_inverse": True, "return_counts": True}
+    inverse, counts = _dispatch.apply_all(ops.unique, x, axis=axis, equal_nan=equal_nan, **wanted)[
+        1:
+    ]
+    if axis is not None:
+        counts = counts[(..., *[None] * (x.ndim - 1 - axis % x.ndim))]
+    return _dispatch.apply(selection.take, divided(g, counts), inverse, axis=axis)

@@ -1,5 +1,6 @@
 """Measures the memory that transfers and long runs of ops take at each end. Linux only."""
 
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -39,12 +40,38 @@ def unread_ops(count: int) -> None:
     assert x[0] == count
 
 
+def training(*, as_function: bool) -> Callable[[int], None]:
+    rng = tt.random.default_rng(0)
+    weights = [tt.Variable(rng.normal(0, 0.1, shape)) for shape in ((256, 128), (128, 10))]
+
+    def step() -> None:
+        x = rng.normal(size=(64, 256))
+        with tt.GradientTape() as tape:
+            scores = tt.nn.relu(x @ weights[0]) @ weights[1]
+            loss = tt.nn.sparse_softmax_cross_entropy(scores, x[:, :10].argmax(axis=1)).mean()
+        for w, g in zip(weights, tape.gradient(loss, weights), strict=True):
+            w.assign_sub(0.1 * g)
+
+    run = tt.function(step) if as_function else step
+
+    def train(count: int) -> None:
+        for _ in range(count):
+            run()
+        assert tt.isfinite(weights[0]).all()
+
+    return train
+
+
 def main() -> None:
     print(f"{'rise of peak memory, MiB':44}{'client':>10}{'server':>10}")
     with harness.server() as (server_pid, address), tt.connect(address):
         pids = os.getpid(), server_pid
         report("the first million ops, never read", pids, lambda: unread_ops(1_000_000))
         report("five million more", pids, lambda: unread_ops(5_000_000))
+        for title, as_function in (("as a function", True), ("op by op", False)):
+            train = training(as_function=as_function)
+            train(1000)
+            report(f"10,000 training steps, {title}", pids, functools.partial(train, 10_000))
         source = np.ones((ARRAY_MIB * 128, 2048))[:, ::2]
         x = report(f"upload of {ARRAY_MIB} MiB, strided", pids, lambda: tt.asarray(source))
         assert report(f"download of {ARRAY_MIB} MiB, reversed", pids, x[::-1].resolve).all()

@@ -65,7 +65,7 @@ def compare_training(suffix: str) -> None:
     remote, count = [tt.asarray(array) for array in local], 3000
     for title, target, run_step in (
         ("op by op", "0.60", step),
-        ("as a function", "", tt.function(step)),
+        ("as a function", "0.90", tt.function(step)),
     ):
         compare(
             f"training steps/s, {title}{suffix}",

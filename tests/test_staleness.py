@@ -27,9 +27,13 @@ CHANGES = [
     ("k = dict.fromkeys(range(99), 2)", "k[70]", "k[70] = 3"),
     ("k = [1] * 200", "sum(k) / 100", "k += [1] * 100"),
     ("k = {}", "k.get('a', 2)", "k['a'] = 3"),
+    ("import array; k = array.array('i', [2])", "k[0]", "k[0] = 3"),
+    ("from unittest import mock; k = mock.Mock(a=2)", "k.a", "k.a = 3"),
+    ("c = tt.ones(1).device.target.context; k = 2", "getattr(c, 'backend') and k", "k = 3"),
     ("k = {1, 2}", "len(k)", "k.add(0)"),
     ("k = types.SimpleNamespace(a=2)", "k.a", "k.a = 3"),
     ("k = types.SimpleNamespace(a=2)", "getattr(k, 'a')", "k.a = 3"),
+    ("k = types.SimpleNamespace()", "getattr(k, 'a', 2)", "k.a = 3"),
     ("k = types.ModuleType('settings'); k.a = 2", "k.a", "k.a = 3"),
     ("class K: a = 2\nk = K()", "k.a", "K.a = 3"),
     ("class K: a = 2\nk = K()", "k.a", "k.a = 3"),
@@ -104,6 +108,8 @@ def test_names_that_the_function_does_not_read_are_not_watched():
     run("@tt.function\ndef f(x): return traces.append(1) or x.mean() * k.a")
     run("for mean in range(3): x = k.epoch = mean; f(np.ones(2))")
     assert cells["traces"] == [1]
+    run("f(np.ones(3)); traces.clear(); f(np.ones(3)); f(np.ones(2))")
+    assert cells["traces"] == []
 
 
 @pytest.mark.parametrize("draw", [np.random.rand, random.random, np.random.default_rng(0).random])

@@ -131,20 +131,20 @@ def test_a_trace_that_raises_leaves_ops_eager():
     assert_matches(tt.ones(1), [1.0])
 
 
+def is_registered(ctx, name):
+    try:
+        return bool(ctx._attachment.request(get_function={"name": name}))
+    except LookupError:
+        return False
+
+
 def test_dropping_a_function_removes_it_from_the_server(ctx):
     f = tt.function(lambda x: x + 1)
     assert_matches(f(M), M + 1)
     [name] = [cached.trace.function.name for cached in f._traces.values()]
-
-    def is_registered():
-        try:
-            return bool(ctx._attachment.request(get_function={"name": name}))
-        except LookupError:
-            return False
-
-    assert is_registered()
+    assert is_registered(ctx, name)
     del f
-    assert eventually(lambda: not is_registered())
+    assert eventually(lambda: not is_registered(ctx, name))
 
 
 def test_nests_go_in_and_come_out():
@@ -370,3 +370,13 @@ def test_random_functions_agree_with_numpy():
         x = tt.asarray(M)
         for handle, array in zip((*tt.function(body)(x), x), (*body(M), M), strict=True):
             np.testing.assert_allclose(handle.resolve(), array, rtol=1e-5, atol=1e-6)
+
+
+def test_a_shared_context_keeps_no_trace_of_a_client_that_left(server):
+    f = tt.function(lambda x: x + 1)
+    with tt.connect(server.url, name="left", new=True) as staying:
+        with tt.connect(server.url, name="left", new=True):
+            assert_matches(f(M), M + 1)
+            [name] = [cached.trace.function.name for cached in f._traces.values()]
+            assert is_registered(staying, name)
+        assert eventually(lambda: not is_registered(staying, name))

@@ -162,3 +162,32 @@ def test_training_holds_no_more_than_its_variables(live):
             run()
         assert live() == (2, 800)
     np.testing.assert_allclose(w.resolve(), 1)
+
+
+def test_a_variable_that_is_passed_is_still_itself():
+    w = tt.Variable(3.0)
+    rates, traces = {w: 0.25}, []
+
+    @tt.function
+    def step(variables):
+        traces.append(1)
+        with tt.GradientTape() as tape:
+            loss = w * w
+        for v, g in zip(variables, tape.gradient(loss, variables), strict=True):
+            v.assign_sub(rates[v] * g)
+
+    step([w])
+    step([w])
+    assert (float(w), traces) == (0.75, [1])
+
+
+def test_a_function_keeps_no_variable_that_it_was_passed(live):
+    f = tt.function(lambda v: v.assign_add(1.0))
+    assert [float(f(tt.Variable(float(n)))) for n in range(3)] == [1, 2, 3]
+    assert live() == (0, 0)
+
+
+def test_the_parts_of_a_complex_variable_can_be_set():
+    v = tt.Variable([1j, 2j])
+    v.real, v.imag = [3, 4], 5
+    assert_matches(v, [3 + 5j, 4 + 5j])

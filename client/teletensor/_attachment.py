@@ -75,7 +75,7 @@ class Attachment:
         batch.bodies[self._next_id] = [getattr(body, "sites", {}) for body in bodies]
         for body in bodies:
             if body.is_private and body not in self._declared:
-                request = pb.RegisterFunctionRequest()
+                request = pb.RegisterFunctionRequest(ends_with_attachment=True)
                 request.function.ParseFromString(body.serialized)
                 batch.add_command(pb.Command(register_function=request))
                 self._declared.add(body)

@@ -28,6 +28,8 @@ _NESTING = (list, tuple, collections.deque)
 class Observer(Protocol):
     """A tape. It sees each op after the target has, and runs nothing."""
 
+    def tracks(self, x: Operand) -> bool: ...
+
     def observe(
         self,
         op: Op,

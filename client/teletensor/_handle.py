@@ -7,6 +7,7 @@ import html
 import math
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -17,6 +18,7 @@ from teletensor._device import Device, check_exists, device_of
 from teletensor._methods import Methods
 from teletensor._operators import Operators, is_operand
 from teletensor._values import Cell, Pending, View
+from teletensor._wire import sites
 from teletensor_protocol import devices, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
@@ -57,6 +59,10 @@ class TensorHandle(Operators, Methods):
         """The cell that a view of this handle is on."""
         is_scalar = self._spec.form == specs.NUMPY_SCALAR  # it shares its data with nothing
         return Cell(self._cell.value) if is_scalar else self._cell
+
+    def _for_writing(self) -> TensorHandle:
+        """A handle on the same data whose views are no snapshots, as a variable's are."""
+        return self
 
     # ---- Known without asking the server, unless they depend on data
 
@@ -189,6 +195,12 @@ class TensorHandle(Operators, Methods):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidValueError("a remote array cannot become a local one without a copy")
+        if any(tape.tracks(self._cell.value) for tape in _dispatch.active_tapes.get()):
+            warnings.warn(
+                "no gradient passes through a local copy of a handle: use np.stack for a list of "
+                "handles, or resolve() if a constant is what you want",
+                stacklevel=sites.level(),
+            )
         if sys._getframe(1).f_code is _AS_STRIDED:
             return _conversions.resolve_in_place(self)
         is_one = self._spec.shape == ()  # `np.array([x, y])` goes on to call float() on each

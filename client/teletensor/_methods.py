@@ -86,7 +86,7 @@ class Methods:
 
     @real.setter
     def real(self: Any, values: Any) -> None:
-        elementwise.real(self)[...] = values
+        elementwise.real(self._for_writing())[...] = values
 
     @property
     def imag(self: Any) -> TensorHandle:
@@ -96,7 +96,7 @@ class Methods:
     def imag(self: Any, values: Any) -> None:
         if self.dtype.kind != "c":
             raise InvalidTypeError("the array has no imaginary part to set")
-        elementwise.imag(self)[...] = values
+        elementwise.imag(self._for_writing())[...] = values
 
     @property
     def flat(self: Any) -> _flat.Flat:

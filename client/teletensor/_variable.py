@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from teletensor import _dispatch, _updates
 from teletensor._array import creation
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Mark, Value, VariableCell
+from teletensor._values import Cell, Mark, VariableCell
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Op
@@ -41,21 +41,12 @@ class Variable(TensorHandle):
         if not x._spec.is_known:
             raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
         value = _dispatch.apply(ops.control.stop_gradient, x)._cell.value
-        self._start(value, trainable and x.dtype.kind in "fc", name)
-        if (trace := _dispatch.active_trace.get()) is not None:
-            trace.note_state(self)
-
-    def _start(self, value: Value, trainable: bool, name: str | None) -> None:
         value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
-        value.mark = Mark(is_trainable=trainable)
+        value.mark = Mark(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
         self.name = name
-
-    def _stand_in(self, parameter: Value) -> "Variable":
-        """What a function that is given this variable is traced with."""
-        variable = Variable.__new__(Variable)
-        variable._start(parameter, self.trainable, self.name)
-        return variable
+        if (trace := _dispatch.active_trace.get()) is not None:
+            trace.note_state(self)
 
     @property
     def trainable(self) -> bool:
@@ -128,8 +119,11 @@ class Variable(TensorHandle):
         ops.control.check_same(x._spec, self._spec, message)
         return x
 
+    def _for_writing(self) -> TensorHandle:
+        return TensorHandle(self._cell, None, self._read_only)
+
     def __setitem__(self, key: Any, value: Any) -> None:
-        TensorHandle(self._cell, None, self._read_only)[key] = value
+        self._for_writing()[key] = value
 
     def _rebind(self, other: TensorHandle) -> NoReturn:
         raise InvalidTypeError("a variable's shape cannot change")

@@ -134,4 +134,4 @@ class Attachment:
         self.cancel()
         self._hang_up(reason)
         self._progress.set()
-        self._workers.submit(self._lane, self.table.entries.clear)
+        self._workers.submit(self._lane, self.calls.close)

@@ -1,10 +1,12 @@
 """What each queued request does, whether it came as a plain RPC or in a batch."""
 
+import collections
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from teletensor_protocol import devices, literals, ops, tensors
-from teletensor_protocol.errors import CancelledError, LimitError
+from teletensor_protocol.errors import CancelledError, InvalidValueError, LimitError
 from teletensor_protocol.v1 import data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import kernels, programs, steps
@@ -27,6 +29,13 @@ class Calls:
     def __init__(self, table: TensorTable, functions: FunctionLibrary) -> None:
         self._table = table
         self._functions = functions
+        self._temporary: collections.Counter[str] = collections.Counter()  # registrations
+
+    def close(self) -> None:
+        self._table.entries.clear()
+        for name in self._temporary.elements():
+            with contextlib.suppress(InvalidValueError):  # another attachment has removed it
+                self._functions.remove(name)
 
     def execute(self, request: pb.ExecuteRequest, job: Job) -> pb.ExecuteResponse:
         if job.cancelled:
@@ -93,10 +102,13 @@ class Calls:
 
     def register_function(self, request: pb.RegisterFunctionRequest, job: Job) -> pb.Empty:
         self._functions.register(request.function)
+        if request.ends_with_attachment:
+            self._temporary[request.function.name] += 1
         return pb.Empty()
 
     def remove_function(self, request: pb.FunctionRequest, job: Job) -> pb.Empty:
         self._functions.remove(request.name)
+        self._temporary -= collections.Counter([request.name])
         return pb.Empty()
 
     def get_function(self, request: pb.FunctionRequest, job: Job) -> data_pb2.FunctionDef:

@@ -148,16 +148,14 @@ def while_loop(
 
 
 def _taking_nest(function: Callable[..., Any], example: Any) -> Callable[[Any], Any]:
-    if not isinstance(example, tuple | list):
+    def accepts(*args: Any) -> bool:
+        try:
+            return bool(inspect.signature(function).bind(*args))
+        except (TypeError, ValueError):
+            return False
+
+    if not isinstance(example, tuple | list) or (accepts(example) and not accepts(*example)):
         return function
-    if len(example) == 1:
-        return lambda nest: function(*nest)
-    try:
-        inspect.signature(function).bind(*example)
-    except TypeError:
-        return function
-    except ValueError:  # a builtin, with no signature
-        pass
     return lambda nest: function(*nest)
 
 

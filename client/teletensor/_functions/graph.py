@@ -83,6 +83,13 @@ class Graph:
             _dispatch.active_trace.reset(trace)
             _dispatch.active_tapes.reset(tapes)
 
+    @contextlib.contextmanager
+    def private_updates(self) -> Iterator[None]:
+        """For code that updates only its own temporaries, whatever their memory order."""
+        had_updates = self.has_updates
+        yield
+        self.has_updates = had_updates
+
     # ---- As a target
 
     def explain(self, value: Value, problem: str) -> str:

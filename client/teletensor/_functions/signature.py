@@ -9,7 +9,7 @@ import numpy as np
 from teletensor import _dispatch, _tree
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.python import ARRAYS
-from teletensor._functions.trace import is_scalar
+from teletensor._functions.trace import is_parameter, is_scalar
 from teletensor._handle import TensorHandle
 from teletensor._variable import Variable
 from teletensor_protocol import dtypes, ops, specs
@@ -25,9 +25,7 @@ def key_of(x: Any) -> object:
         return spec.shape, spec.dtype, spec.form == specs.NUMPY_SCALAR
     if kind in _PLAIN:
         return kind, x
-    if isinstance(x, Variable):
-        return x.shape, x.dtype, Variable, x.trainable
-    if isinstance(x, ARRAYS):
+    if is_parameter(x):
         return x.shape, x.dtype, is_scalar(x)
     if isinstance(x, TensorSpec):
         return x
@@ -42,7 +40,7 @@ def key_of(x: Any) -> object:
 
 
 def is_known_by_identity(x: Any) -> bool:
-    if getattr(type(x), "__hash__", None) is object.__hash__:
+    if isinstance(x, Variable) or getattr(type(x), "__hash__", None) is object.__hash__:
         return True
     try:
         hash(x)

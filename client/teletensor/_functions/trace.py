@@ -28,6 +28,11 @@ def is_scalar(x: Any) -> bool:
     return isinstance(x, np.generic) or (isinstance(x, TensorHandle) and _views.is_scalar(x))
 
 
+def is_parameter(x: Any) -> bool:
+    """A variable is captured instead: the function may also reach it by another way."""
+    return isinstance(x, ARRAYS) and not isinstance(x, Variable)
+
+
 def _parameter_spec(x: Any) -> Spec:
     with translating("a function's argument"):
         spec = specs.dense(x.shape, None if x.dtype is None else dtypes.canonical(x.dtype))
@@ -57,12 +62,10 @@ class Recording:
         site = site_of(body)
 
         def stand_in(x: Any) -> Any:
-            if not isinstance(x, (*ARRAYS, TensorSpec)):
+            if not (is_parameter(x) or isinstance(x, TensorSpec)):
                 return x
-            value = graph.add_parameter(_parameter_spec(x), site)
-            handle = x._stand_in(value) if isinstance(x, Variable) else TensorHandle(Cell(value))
-            self.parameters.append(handle._cell)
-            return handle
+            self.parameters.append(Cell(graph.add_parameter(_parameter_spec(x), site)))
+            return TensorHandle(self.parameters[-1])
 
         args, kwargs = _tree.unflatten(structure, [stand_in(x) for x in leaves])
         initial = [cell.value for cell in self.parameters]

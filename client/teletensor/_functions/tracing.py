@@ -14,9 +14,9 @@ from teletensor import _dispatch, _tree
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
-from teletensor._functions.python import ARRAYS, name_of
+from teletensor._functions.python import name_of
 from teletensor._functions.signature import InputSignature, is_known_by_identity, key_of
-from teletensor._functions.trace import Recording, Trace, is_scalar
+from teletensor._functions.trace import Recording, Trace, is_parameter, is_scalar
 from teletensor._functions.watching import Watch
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell
@@ -93,7 +93,7 @@ class TracedFunction:
         traced = leaves if abstract is None else _tree.flatten((self._bound, abstract, kwargs))[0]
         trace = self._trace_for(target, traced, structure)
 
-        arrays = [x for x in leaves if isinstance(x, ARRAYS)]
+        arrays = [x for x in leaves if is_parameter(x)]
         for index in trace.updated:
             if not isinstance(arrays[index], TensorHandle):
                 raise UnsupportedError(
@@ -105,7 +105,7 @@ class TracedFunction:
             return trace.call(target, handles)
         # Op by op is always right, and does not wait either.
         remote = iter(handles)
-        leaves = [next(remote) if isinstance(x, ARRAYS) else x for x in leaves]
+        leaves = [next(remote) if is_parameter(x) else x for x in leaves]
         args, kwargs = _tree.unflatten(structure, leaves)
         return self._run_python(args, kwargs)
 
@@ -121,7 +121,7 @@ class TracedFunction:
             if cached is not None and cached.watch.holds() and cached.trace.is_current():
                 self._traces.move_to_end(key)
                 return cached.trace
-            static = [x for x in leaves if not isinstance(x, (*ARRAYS, TensorSpec))]
+            static = [x for x in leaves if not (is_parameter(x) or isinstance(x, TensorSpec))]
             watch = Watch(self._name, [self._body, *static] if self._watches else [])
             with Graph(self._name, attachment) as graph:
                 trace = Trace(Recording(graph, self._body, leaves, structure))
@@ -136,8 +136,8 @@ class TracedFunction:
     def trace(self, /, *specs: Any, **keyword_specs: Any) -> FunctionDef:
         """The function's definition, for arguments like these TensorSpecs or arrays.
 
-        Nests are flattened. The new values of the arguments that the function updates follow its
-        results, and then those of the captured handles that it updates.
+        Nests are flattened, and variables are captured. The new values of the arguments that the
+        function updates follow its results, and then those of the captured handles.
         """
         if self._signature is not None and not specs:
             specs = self._signature.declared

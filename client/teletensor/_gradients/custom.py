@@ -31,6 +31,9 @@ class _Outsiders:
                 self._inside.add((x.owner, x.id))
                 self.found += [x] * shaping.is_inexact(x.spec)
 
+    def tracks(self, x: Operand) -> bool:
+        return False
+
     def observe(
         self,
         op: Op,

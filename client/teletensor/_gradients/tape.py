@@ -162,7 +162,9 @@ class GradientTape:
         if not self._is_persistent:
             self._is_spent = True
             self._recorder.stop()
-        backpropagate(entries, totals, set(filter(None, marks)))
+        trace = _dispatch.active_trace.get()
+        with contextlib.nullcontext() if trace is None else trace.private_updates():
+            backpropagate(entries, totals, set(filter(None, marks)))
         results = [
             _gradient_of(x, totals[mark]) if mark and mark in totals else None
             for x, mark in zip(wanted, marks, strict=True)

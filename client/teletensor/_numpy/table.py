@@ -111,9 +111,7 @@ def call_function(
         first = (*args, *kwargs.values())[0]
         if not isinstance(first, TensorHandle):
             return fallback.run_on_copies(function, args, kwargs)  # writing here is asking
-        if type(first) is not TensorHandle:  # a variable's own views would be snapshots
-            plain = TensorHandle(first._cell, None, first._read_only)
-            args, kwargs = (plain, *args[1:]), dict(list(kwargs.items())[not args :])
+        args, kwargs = (first._for_writing(), *args[1:]), dict(list(kwargs.items())[not args :])
     options = (
         {**kwargs, "device": like.device} if like is not None and function in CREATORS else kwargs
     )

@@ -260,12 +260,14 @@ class Recover(_message.Message):
     def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ...) -> None: ...
 
 class RegisterFunctionRequest(_message.Message):
-    __slots__ = ["attachment", "function"]
+    __slots__ = ["attachment", "ends_with_attachment", "function"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ENDS_WITH_ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     attachment: str
+    ends_with_attachment: bool
     function: _data_pb2.FunctionDef
-    def __init__(self, attachment: _Optional[str] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., ends_with_attachment: bool = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
     __slots__ = ["attachment", "ids"]

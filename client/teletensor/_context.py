@@ -60,7 +60,10 @@ class Context:
         self._attachment.link.close()
 
     def create_operation(self, name: str) -> Operation:
-        """A builder for the op or, if no op has this name, the registered function."""
+        """A builder for the op or, if no op has this name, the registered function.
+
+        Failing both, it can be TensorFlow's name for an op, such as "MatMul".
+        """
         return Operation(self._attachment, self._library, name)
 
     def execute(self, name: str, /, *inputs: Any, **attrs: Any) -> list[TensorHandle]:

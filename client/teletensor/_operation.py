@@ -1,7 +1,7 @@
-"""The operation builder: any op or registered function, by name."""
+"""The operation builder: any op or registered function, by name, or by TensorFlow's name."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,8 +10,12 @@ from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
+from teletensor._values import Target
 from teletensor_protocol import devices, ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+
+if TYPE_CHECKING:
+    from teletensor._tensorflow.operation import TensorFlowOperation
 
 
 class Operation:
@@ -41,15 +45,29 @@ class Operation:
         if not isinstance(name, str):
             raise InvalidTypeError(f"an operation's name is a string, not {quote(name)}")
         device = devices.parse(device_name or "")
-        op, attrs = (
-            (ops.CATALOGUE[name], ())
-            if name in ops.CATALOGUE
-            else ops.resolve(name, {}, self._library.find)
-        )
-        self._op, self._is_function = op, name not in ops.CATALOGUE
-        self._name, self._device = name, device
+        tensorflow = self._find_in_tensorflow(name)
+        if tensorflow is None:
+            op, attrs = (
+                (ops.CATALOGUE[name], ())
+                if name in ops.CATALOGUE
+                else ops.resolve(name, {}, self._library.find)
+            )
+            self._op, self._is_function = op, name not in ops.CATALOGUE
+            self._attrs: dict[str, Any] = dict(attrs)
+        self._name, self._device, self._tensorflow = name, device, tensorflow
         self._inputs: list[Any] = []
-        self._attrs: dict[str, Any] = dict(attrs)
+
+    def _find_in_tensorflow(self, name: str) -> "TensorFlowOperation | None":
+        """TensorFlow's names start with a capital. A function registered here hides one."""
+        if not name[:1].isupper() or name in self._library._functions:
+            return None
+        from teletensor._tensorflow import operation
+
+        return operation.find(name, self._caller_of)
+
+    def _caller_of(self, function: Any) -> Callable[..., list[TensorHandle]]:
+        attrs = (("function", self._library.find(function)),)
+        return lambda *inputs: self._run(ops.control.call, attrs, inputs)
 
     def set_device_name(self, name: str | None) -> None:
         """Replaces the constraint on where the op runs. Only its syntax is checked here."""
@@ -59,7 +77,7 @@ class Operation:
         """Whether the server has the op and a matching device, such as "cpu" or "gpu:0"."""
         welcome = self._attachment.link.welcome
         found = devices.find(devices.parse(device), welcome.devices)
-        return found is not None and self._op.name in welcome.ops
+        return found is not None and (bool(self._tensorflow) or self._op.name in welcome.ops)
 
     def add_input(self, x: Any) -> None:
         """Adds a handle, a local array (copied) or a scalar, or one member of a list input."""
@@ -68,8 +86,7 @@ class Operation:
     def _add(self, x: Any) -> None:
         if _dispatch.handles_in(x):
             raise InvalidValueError(f"{self._name}: add_input takes one array, not a list of them")
-        most = len(self._op.inputs) + len(self._op.optional_inputs)
-        if len(self._inputs) == most and not self._op.takes_list:
+        if self._is_full():
             raise InvalidValueError(f"{self._name}: takes only {len(self._inputs)} inputs")
         self._inputs.append(x)
 
@@ -77,16 +94,28 @@ class Operation:
         """Adds the members of a list input."""
         if not self._expects_list():
             raise InvalidValueError(f"{self._name}: input {len(self._inputs)} is not a list input")
-        for x in xs:
+        members = list(xs)
+        if self._tensorflow:
+            self._tensorflow.end_list_at(len(self._inputs), len(self._inputs) + len(members))
+        for x in members:
             self.add_input(x)
 
+    def _is_full(self) -> bool:
+        if self._tensorflow:
+            return self._tensorflow.arg_at(len(self._inputs)) is None
+        most = len(self._op.inputs) + len(self._op.optional_inputs)
+        return len(self._inputs) == most and not self._op.takes_list
+
     def _expects_list(self) -> bool:
+        if self._tensorflow:
+            arg = self._tensorflow.arg_at(len(self._inputs))
+            return arg is not None and arg.is_list
         return self._op.takes_list and len(self._inputs) >= len(self._op.inputs)
 
     def _add_inputs(self, inputs: Sequence[Any]) -> None:
         for x in inputs:
-            is_list = isinstance(x, list | tuple) and any(
-                isinstance(member, TensorHandle | np.ndarray) for member in x
+            is_list = isinstance(x, list | tuple) and (
+                bool(self._tensorflow) or any(isinstance(y, TensorHandle | np.ndarray) for y in x)
             )
             if is_list and (self._expects_list() or _dispatch.handles_in(x)):
                 self.add_input_list(x)
@@ -98,21 +127,30 @@ class Operation:
 
         A function is given by its name or its FunctionDef. A function call ignores attributes.
         """
-        if not self._is_function and value is not None:
+        if self._tensorflow:
+            self._tensorflow.set_attr(name, value)
+        elif not self._is_function and value is not None:
             self._attrs.setdefault(name, self._op.convert(name, value, self._library.find))
 
     def execute(self) -> list[TensorHandle]:
         """Queues the op and returns its outputs, without waiting."""
-        op, attrs = self._op, self._op.bind(self._attrs, lambda function: function)
         device = devices.place(self._device, self._attachment.link.welcome.devices)
-        inputs = self._inputs
+        if self._tensorflow:
+            outputs = self._tensorflow.execute(self._target(self._inputs), self._inputs)
+        else:
+            attrs = self._op.bind(self._attrs, lambda function: function)
+            outputs = self._run(self._op, attrs, self._inputs)
+        self._device = device
+        return outputs
+
+    def _run(self, op: ops.Op, attrs: ops.Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
         updated: Sequence[TensorHandle] = ()
         function = dict(attrs).get("function")
         if isinstance(function, program.Program) and len(inputs) < len(function.parameters):
             inputs, updated = [*inputs, *function.captures], function.updated
+        return program.run(self._target(inputs), op, attrs, inputs, updated)
+
+    def _target(self, inputs: Sequence[Any]) -> Target:
         owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
         builder = next((owner for owner in owners if not isinstance(owner, Attachment)), None)
-        target = _dispatch.active_trace.get() or builder or self._attachment
-        outputs = program.run(target, op, attrs, inputs, updated)
-        self._device = device
-        return outputs
+        return _dispatch.active_trace.get() or builder or self._attachment

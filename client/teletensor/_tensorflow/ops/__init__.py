@@ -1,0 +1,20 @@
+"""TensorFlow's ops. Importing a family adds its ops to the table."""
+
+from teletensor._tensorflow.ops import (  # noqa: F401
+    control,
+    convolution,
+    creation,
+    elementwise,
+    gathering,
+    lists,
+    networks,
+    products,
+    random,
+    reductions,
+    shapes,
+    slicing,
+    variables,
+)
+from teletensor._tensorflow.ops._op import OPS, Call, Op
+
+__all__ = ["OPS", "Call", "Op"]

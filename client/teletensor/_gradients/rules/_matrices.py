@@ -71,6 +71,6 @@ def over(x: TensorHandle, divisor: TensorHandle) -> TensorHandle:
     return masked(x / nonzero(divisor), divisor != 0)
 
 
-def inverse_unless(x: TensorHandle, is_singular: TensorHandle) -> TensorHandle:
+def inverse_unless(x: TensorHandle, is_singular: TensorHandle, diagonal: TensorHandle) -> Any:
     """A singular matrix gives the identity, since `inv` would fail for the whole stack."""
-    return linalg.inv(where(per_matrix(is_singular), on_diagonal(x), x))
+    return linalg.inv(where(per_matrix(is_singular), diagonal, x))

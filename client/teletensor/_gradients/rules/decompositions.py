@@ -2,7 +2,8 @@
 
 NumPy does not say which phase a complex eigenvector of `eigh` or a singular vector has, which
 basis it picks for a repeated value, or how `svd` fills out a full matrix. The rules take those
-choices as fixed, so they suit a result that does not depend on them.
+choices as fixed, so they suit a result that does not depend on them. Where two values are equal,
+their vectors are taken not to mix: that keeps NaN out, but drops a term from a second derivative.
 """
 
 from typing import Any

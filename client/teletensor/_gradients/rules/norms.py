@@ -9,7 +9,7 @@ from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import moveaxis
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._composite import composite_gradient
-from teletensor._gradients.rules._matrices import inverse_unless, over, row
+from teletensor._gradients.rules._matrices import inverse_unless, on_diagonal, over, row
 from teletensor._gradients.rules._shared import axes_of, divided, masked, nonzero, with_axes
 from teletensor._handle import TensorHandle
 from teletensor_protocol.attributes import NormOrder
@@ -31,7 +31,7 @@ def _of_vectors(g: TensorHandle, y: TensorHandle, x: TensorHandle, axes: Ints, p
     if p == 0:  # it counts
         return creation.zeros_like(x)
     if p == 2:
-        return over(x, y) * g
+        return x * over(g, y)
     if p == 1:
         return g * xp.sign(x)
     if math.isinf(p):
@@ -89,6 +89,6 @@ def _condition_number(x: TensorHandle, *, p: NormOrder | None = None) -> TensorH
         s = linalg.svdvals(x)
         return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     is_singular = linalg.slogdet(x).sign == 0
-    inverse = inverse_unless(x, is_singular)
+    inverse = inverse_unless(x, is_singular, on_diagonal(x))
     product = linalg.matrix_norm(x, ord=p) * linalg.matrix_norm(inverse, ord=p)
     return product * xp.where(is_singular, math.nan, creation.ones_like(product))

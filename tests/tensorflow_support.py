@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 import teletensor as tt
-from teletensor._tensorflow import from_tensorflow
 
 FOLDER = Path(__file__).parent / "tf_functions"
 SIGNATURES = json.loads((FOLDER / "op_signatures.json").read_text(encoding="utf-8"))
@@ -53,7 +52,7 @@ def assert_close(handles, expected):
 
 def check_case(case, data=None, prepare=lambda x: x):
     variables = [tt.Variable(x) for x in case.variables]
-    results = from_tensorflow(data or case.data)(*map(prepare, case.inputs), *variables)
+    results = tt.from_tensorflow(data or case.data)(*map(prepare, case.inputs), *variables)
     handles, expected = [*results, *variables], [*case.results, *case.variables_after]
     assert [(x.dtype, x.shape) for x in handles] == [(y.dtype, y.shape) for y in expected]
     assert_close(tt.resolve(*handles), expected)

@@ -7,7 +7,6 @@ import pytest
 
 import teletensor as tt
 from support import assert_matches
-from teletensor._tensorflow import from_tensorflow
 from teletensor._tensorflow.decoding import Decoder
 from teletensor._tensorflow.ops import OPS
 from teletensor_protocol.v1 import tensorflow_pb2 as pb
@@ -27,7 +26,7 @@ from tensorflow_support import (
 
 def loaded(name):
     case = load_case(name)
-    return from_tensorflow(case.data), case
+    return tt.from_tensorflow(case.data), case
 
 
 @pytest.mark.parametrize("name", BASIC_CASES + MORE_CASES)
@@ -154,7 +153,7 @@ def test_gradients_reach_variables_and_nest_in_functions(ctx):
 def test_ops_that_stop_gradients(ctx):
     def gradient(op):
         nodes = node("a", op, "x"), node("b", "Mul", "a:output:0", "x")
-        f = from_tensorflow(function({"x": "FLOAT"}, {"b:z:0": "FLOAT"}, *nodes))
+        f = tt.from_tensorflow(function({"x": "FLOAT"}, {"b:z:0": "FLOAT"}, *nodes))
         return tt.grad(lambda x: f(x)[0])(np.float32(3)).item()
 
     assert (gradient("Identity"), gradient("StopGradient")) == (6, 3)
@@ -165,7 +164,7 @@ def test_ops_that_stop_gradients(ctx):
 def test_results_share_nothing(ctx):
     results = {"x": "FLOAT", "a:output:0": "FLOAT", "c:output:0": "FLOAT"}
     nodes = node("a", "Identity", "x"), const("c", "FLOAT", [100_000], "float_val: [1, 2]")
-    f = from_tensorflow(function({"x": "FLOAT"}, results, *nodes))
+    f = tt.from_tensorflow(function({"x": "FLOAT"}, results, *nodes))
     x = tt.zeros(2, tt.float32)
     first, second, constant = f(x)
     first += 1
@@ -177,7 +176,7 @@ def test_results_share_nothing(ctx):
 
 
 def test_resources_anywhere_and_twice(ctx):
-    f = from_tensorflow(
+    f = tt.from_tensorflow(
         function(
             {"a": "RESOURCE", "x": "INT32", "b": "RESOURCE"},
             {"late:value:0": "INT32", "early:value:0": "INT32"},
@@ -202,7 +201,7 @@ def test_resources_anywhere_and_twice(ctx):
 
 
 def test_arguments(ctx):
-    f = from_tensorflow(function({"x": "HALF", "n": "UINT8"}, {"x": "HALF", "n": "UINT8"}))
+    f = tt.from_tensorflow(function({"x": "HALF", "n": "UINT8"}, {"x": "HALF", "n": "UINT8"}))
     assert repr(f) == "<TensorFlow function f(x: float16, n: uint8) -> (float16, uint8)>"
     assert_close(f([[1, 2.5]], 255), [np.float16([[1, 2.5]]), np.uint8(255)])
     assert_close(f([tt.asarray(1, tt.float16)], []), [np.float16([1]), np.uint8([])])
@@ -238,7 +237,7 @@ def test_what_fails_in_tensorflow_fails(ctx, name, index, bad, message):
 
 def sampler(op, dtype, /, **attrs):
     nodes = const("n", "INT32", [1], "int_val: 4000"), node("r", op, "n:output:0", **attrs)
-    return from_tensorflow(function({}, {"r:output:0": dtype}, *nodes))
+    return tt.from_tensorflow(function({}, {"r:output:0": dtype}, *nodes))
 
 
 @pytest.mark.parametrize(

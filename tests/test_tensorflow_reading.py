@@ -9,7 +9,6 @@ from google.protobuf import text_format
 
 import teletensor as tt
 from support import assert_matches, run_python
-from teletensor._tensorflow import from_tensorflow
 from teletensor_protocol.v1 import tensorflow_pb2 as pb
 from tensorflow_support import FOLDER, check_case, const, func, function, library, load_case, node
 
@@ -45,7 +44,7 @@ def test_forms_of_text(ctx, encode):
 @pytest.mark.parametrize("name", ["f", "h1", "__inference_f_1"])
 def test_one_binary_function(ctx, name):
     message = text_format.Parse(returning("a:y:0", NEGATION, name=name), pb.FunctionDef())
-    assert from_tensorflow(memoryview(message.SerializeToString()))(2)[0].item() == -2
+    assert tt.from_tensorflow(memoryview(message.SerializeToString()))(2)[0].item() == -2
 
 
 def test_every_truncated_library_is_refused():
@@ -56,7 +55,7 @@ def test_every_truncated_library_is_refused():
     first = pb.FunctionDefLibrary.FromString(data).function[:1]
     for cut in (*cuts, pb.FunctionDefLibrary(function=first).SerializeToString()):
         with pytest.raises(tt.Error, match=r"truncated|empty"):
-            from_tensorflow(cut)
+            tt.from_tensorflow(cut)
 
 
 def test_a_function_that_lost_its_last_fields_is_refused():
@@ -64,7 +63,7 @@ def test_a_function_that_lost_its_last_fields_is_refused():
     for field in ("control_ret", "ret"):
         message.ClearField(field)
         with pytest.raises(ValueError, match=f"no `{field}` entry"):
-            from_tensorflow(message.SerializeToString())
+            tt.from_tensorflow(message.SerializeToString())
 
 
 def test_damaged_files_raise_only_our_errors():
@@ -74,7 +73,7 @@ def test_damaged_files_raise_only_our_errors():
         damaged = data.copy()
         damaged[rng.integers(len(data))] = rng.integers(128)
         try:
-            from_tensorflow(damaged.tobytes())
+            tt.from_tensorflow(damaged.tobytes())
         except tt.Error:
             refused += 1
     assert refused > 100
@@ -176,14 +175,14 @@ MISSING = {
 )
 def test_refused_by_name(code, message, text):
     with pytest.raises(tt.Error) as caught:
-        from_tensorflow(text)
+        tt.from_tensorflow(text)
     assert message in str(caught.value)
     assert caught.value.code is grpc.StatusCode[code]
 
 
 def test_a_path_is_refused():
     with pytest.raises(TypeError, match="read the file"):
-        from_tensorflow(FOLDER / "cond.pb")
+        tt.from_tensorflow(FOLDER / "cond.pb")
 
 
 @pytest.mark.parametrize(
@@ -202,15 +201,15 @@ def test_a_path_is_refused():
     ],
 )
 def test_constants(ctx, dtype, values, expected):
-    f = from_tensorflow(function({}, {"c:output": dtype}, const("c", dtype, [3], values)))
+    f = tt.from_tensorflow(function({}, {"c:output": dtype}, const("c", dtype, [3], values)))
     assert_matches(*f(), expected)
 
 
 def test_the_server_fills_in_a_repeated_constant(ctx):
     text = function({}, {"c:output": "INT8"}, const("c", "INT8", [4000, 4000], "int_val: 3"))
-    from_tensorflow(text)
+    tt.from_tensorflow(text)
     tracemalloc.start()
-    [x] = from_tensorflow(text)()
+    [x] = tt.from_tensorflow(text)()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert x.sum().item() == 3 * 4000**2
@@ -234,17 +233,17 @@ def test_lists_and_placeholders(ctx):
         node("a", "total", "x", "x", T="type: DT_FLOAT", extra="i: 1", _hint="b: true"),
         node("b/c.d", "total", "n", "n", "n", T="type: DT_INT32", N="i: 3"),
     )
-    assert [x.item() for x in from_tensorflow(library(main, total))(1.5, 2)] == [3, 6, 2]
-    alone = from_tensorflow(library(main, total), entry="total", attrs={"T": np.int8})
+    assert [x.item() for x in tt.from_tensorflow(library(main, total))(1.5, 2)] == [3, 6, 2]
+    alone = tt.from_tensorflow(library(main, total), entry="total", attrs={"T": np.int8})
     assert [x.item() for x in alone(1, 2)] == [3, 1, 2, 2]
     with pytest.raises(LookupError, match="no function is named 'other'"):
-        from_tensorflow(total, entry="other")
+        tt.from_tensorflow(total, entry="other")
 
 
 def test_a_function_hides_an_op_and_unused_ones_are_not_read(ctx):
     main = returning("a:out0:0", node("a", "Exp", "x"))
     unused = returning("x", node("a", "Svd", "x"), name="unused")
-    f = from_tensorflow(library(main, returning("a:y:0", NEGATION, name="Exp"), unused))
+    f = tt.from_tensorflow(library(main, returning("a:y:0", NEGATION, name="Exp"), unused))
     assert f(2)[0].item() == -2
 
 
@@ -252,12 +251,10 @@ def test_a_long_chain_in_reverse_order(ctx):
     message = text_format.Parse(returning("n3000:y:0", node("n0", "Neg", "x")), pb.FunctionDef())
     for i in range(3000, 0, -1):
         message.node_def.add(name=f"n{i}", op="Neg", input=[f"n{i - 1}:y:0"])
-    assert from_tensorflow(message.SerializeToString())(2)[0].item() == -2
+    assert tt.from_tensorflow(message.SerializeToString())(2)[0].item() == -2
 
 
 def test_the_messages_are_in_our_own_package_and_load_on_first_use():
     assert pb.DESCRIPTOR.package.startswith("teletensor.")
-    code = (
-        "import sys, teletensor._tensorflow; print([m for m in sys.modules if 'tensorflow' in m])"
-    )
+    code = "import sys, teletensor; print([m for m in sys.modules if 'tensorflow' in m])"
     assert run_python(code).stdout.strip() == "['teletensor._tensorflow']"

@@ -189,6 +189,7 @@ from teletensor._numpy.sorting import isin, searchsorted
 from teletensor._operation import Operation
 from teletensor._reading import resolve
 from teletensor._session import connect
+from teletensor._tensorflow import from_tensorflow
 from teletensor._variable import Variable
 from teletensor_protocol.errors import Error
 
@@ -267,6 +268,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "from_dlpack",
+    "from_tensorflow",
     "full",
     "full_like",
     "function",

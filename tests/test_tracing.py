@@ -380,3 +380,16 @@ def test_a_shared_context_keeps_no_trace_of_a_client_that_left(server):
             [name] = [cached.trace.function.name for cached in f._traces.values()]
             assert is_registered(staying, name)
         assert eventually(lambda: not is_registered(staying, name))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2", "c8"])
+def test_python_floats_stay_weak_in_a_function(ctx, dtype):
+    def program(x):
+        ufuncs = np.add, np.divide, np.power, np.float_power, np.maximum, np.less, np.equal
+        return [f(*pair) for f in ufuncs for c in (0.1, 2.0, 1e6) for pair in ((x, c), (c, x))]
+
+    local = np.array([0.1, 1, 7]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = program(local)
+    for found, wanted in zip(tt.resolve(*tt.function(program)(local)), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

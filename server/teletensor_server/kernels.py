@@ -3,6 +3,7 @@ unless one is here.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import FLOAT64, Array, DType, Scalar
 from teletensor_protocol.errors import FailedAssertionError, InvalidIndexError, translating
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import CATALOGUE, Effect, Op
+from teletensor_protocol.ops import CATALOGUE, NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_protocol.ops.ufunc_methods import ufunc_named
 from teletensor_server import nn_kernels
@@ -232,3 +233,21 @@ KERNELS: dict[Op, Kernel] = {
     for name, op in CATALOGUE.items()
     if op.effect not in (Effect.FORWARD, Effect.CALL)
 }
+
+
+def bind(op: Op, attrs: Attrs) -> Kernel:
+    """The op's kernel, as a function of the inputs alone."""
+    kernel, options = KERNELS[op], dict(attrs)
+    # These two are common enough for a Python frame to show.
+    if kernel is _matmul and not options:
+        return np.matmul
+    if op.name == "permute_dims":
+        return operator.methodcaller("transpose", options.get("axes"))
+    if NAMED_INPUTS not in options:
+        return functools.partial(kernel, **options) if options else kernel
+
+    def call(*arrays: Any) -> Any:
+        positional, keywords = op.arguments(arrays, attrs)
+        return kernel(*positional, **keywords)
+
+    return call

@@ -80,8 +80,23 @@ def _stretches(
             yield stretch
 
 
-def _conforming(kernel: Kernel, spec: Spec) -> Kernel:
-    if isinstance(kernel, np.ufunc) and spec.shape:  # the rule asked this very ufunc
+def _converted(scalar: Any, user: Instruction, slot_specs: Sequence[Spec]) -> Any:
+    """A ufunc takes longer to convert a Python float than to add a thousand of them."""
+    kernel = user.step.kernel
+    arrays = [slot_specs[s] for s in user.inputs if slot_specs[s].form != specs.PYTHON_SCALAR]
+    if type(scalar) is float and isinstance(kernel, np.ufunc) and len(arrays) == 1:
+        dtype = arrays[0].dtype
+        if dtype.kind == "f" and user.step.outputs[0].dtype == dtype:
+            with np.errstate(over="ignore"):
+                return np.array(scalar, dtype)
+    return scalar
+
+
+def _conforming(step: Step) -> Kernel:
+    kernel, [spec] = step.kernel, step.outputs
+    assert kernel
+    # The rule asked this very ufunc, and a transpose cannot surprise it.
+    if (isinstance(kernel, np.ufunc) and spec.shape) or step.op is ops.manipulation.permute_dims:
         return kernel
     shape, dtype = spec.shape, spec.dtype
 
@@ -121,7 +136,7 @@ class _Run:
             last_read[slot] = max(last_read[slot], last_read.get(view, 0))
 
         register = {slot: index for index, slot in enumerate((*self.inputs, *constants))}
-        self._rest: list[Any] = [scalars[slot] for slot in constants]
+        self._rest = [_converted(scalars[s], stretch[last_read[s]], slot_specs) for s in constants]
         self._code: list[tuple[int, Kernel, Any, int, int, Instruction]] = []
         self._scratch_bytes = 0
         free: list[int] = []
@@ -144,7 +159,7 @@ class _Run:
                     self._rest.append(None)
                 register[slot] = free.pop()
             first, last = (reads, 0) if kind == _OTHER else (reads[0], reads[-1])
-            self._code.append((kind, _conforming(kernel, spec), first, last, register[slot], x))
+            self._code.append((kind, _conforming(x.step), first, last, register[slot], x))
         holders = [*self.inputs, *self.outputs]
         self._results = [
             (register[s], slot_specs[s], 0, holders.index(base[s]))

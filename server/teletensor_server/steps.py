@@ -1,6 +1,5 @@
 """Turns an op and its input specs into a step that can run many times."""
 
-import functools
 from collections.abc import Callable, Sequence
 from sys import getrefcount
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +9,7 @@ import numpy as np
 from teletensor_protocol import dtypes, shapes, specs, tensors
 from teletensor_protocol.errors import Error, translate
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
+from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server import kernels
 from teletensor_server.kernels import Kernel
@@ -56,7 +55,7 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
     outputs = op.infer(inputs, attrs)
     if op.effect is Effect.FORWARD:
         return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
-    kernel = _with_attrs(op, attrs)
+    kernel = kernels.bind(op, attrs)
     if op.effect is Effect.UPDATE:
         return Step(op, outputs, _updating(kernel, options.get("order")))
     if op.effect is Effect.NEW:
@@ -68,18 +67,6 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
     return Step(op, outputs, _viewing(kernel, outputs, order), kernel)
-
-
-def _with_attrs(op: Op, attrs: Attrs) -> Kernel:
-    kernel = kernels.KERNELS[op]
-    if NAMED_INPUTS not in dict(attrs):
-        return functools.partial(kernel, **dict(attrs)) if attrs else kernel
-
-    def call(*arrays: Any) -> Any:
-        positional, keywords = op.arguments(arrays, attrs)
-        return kernel(*positional, **keywords)
-
-    return call
 
 
 def describe_failure(error: Exception, op: Op) -> Error:

@@ -17,7 +17,6 @@ from teletensor_protocol.errors import AbortedError, Error, StateError, Unavaila
 from teletensor_protocol.v1 import service_pb2 as pb
 
 CLOSE_SECONDS = 1.0
-_LINGER_SECONDS = 0.002  # how long an op waits for company
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 _HEARTBEAT_SECONDS = 10.0
@@ -158,7 +157,7 @@ class Link:
             outbox.sender_is_dozing = False
             doze = quiet > _ALERT_SECONDS and outbox.may_doze()
             try:
-                wake.get(timeout=_DOZE_SECONDS if doze else _LINGER_SECONDS)
+                wake.get(timeout=_DOZE_SECONDS if doze else outbox.linger())
                 flush = False
             except queue.Empty:
                 flush = True

@@ -16,6 +16,8 @@ from teletensor_protocol.v1.data_pb2 import Literal
 
 PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.25
+_LINGER_SECONDS = 0.002
+_MAX_LINGER_SECONDS = 0.03
 _BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
 _MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES // 2
@@ -236,6 +238,10 @@ class Outbox:
 
     def _has_credit(self) -> bool:
         return self._ops_in_flight < self._credit_ops and self._bytes_in_flight < self._credit_bytes
+
+    def linger(self) -> float:
+        """How long an op waits for company. Small batches only distract a server that is behind."""
+        return min(_LINGER_SECONDS * max(len(self._unreplied) / 2, 1), _MAX_LINGER_SECONDS)
 
     def may_doze(self) -> bool:
         """Whether the sender can stop watching the clock. The next op or reply then wakes it."""

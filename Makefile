@@ -20,9 +20,10 @@ lint: $(VENV)/installed-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python scripts/check_imports.py
 
-bench: $(VENV)/installed-test
+bench: $(VENV)/installed-demo
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/memory.py
+	$(VENV)/bin/python benchmarks/functions.py
 
 # SUITE is a checkout of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/installed-conformance

@@ -1,4 +1,4 @@
-"""Times tracing and registering as a function grows, and the convolutional example on a slow link."""
+"""Times a function's stages as it grows, and the convolutional example on a slow link."""
 
 import functools
 import re
@@ -46,8 +46,8 @@ def stages(ctx: tt.Context, nodes: int) -> list[float]:
 
 def train_example(address: str) -> tuple[float, float]:
     output = subprocess.check_output([sys.executable, EXAMPLE, address], text=True, timeout=300)
-    accuracy, seconds = (float(re.findall(rf"([\d.]+){unit}", output)[0]) for unit in ("%", " s"))
-    return seconds, accuracy
+    figures = dict(re.findall(r"^(\w+).*: ([\d.]+)", output, re.MULTILINE))
+    return float(figures["seconds"]), float(figures["accuracy"])
 
 
 def main() -> None:

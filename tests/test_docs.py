@@ -20,12 +20,25 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/handles.md", "docs/functions.md"])
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples(page):
     code = blocks(page, "python")
     assert "teletensor" in code
     result = run_python(code)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_convolutional_example_learns_without_waiting():
+    pytest.importorskip("sklearn")
+    code = (ROOT / "examples/train_convnet.py").read_text(encoding="utf-8")
+    result = run_python(code, env={"OPENBLAS_NUM_THREADS": "1"})
+    assert (result.returncode, result.stderr) == (0, "")
+    figures = dict(re.findall(r"^(\w+).*: ([\d.]+)", result.stdout, re.MULTILINE))
+    assert float(figures["accuracy"]) >= 97
+    assert figures["round"] == "1"
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")

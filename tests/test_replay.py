@@ -93,7 +93,7 @@ def test_a_dead_server_and_then_a_restarted_one_are_named(monkeypatch, flags):
 
 def test_an_attachment_ends_with_its_lease():
     async def scenario():
-        registry = Registry(memory_limit=0)
+        registry = Registry(0, None)
         attachment = registry.attach("")
         registry.end_leases(time.monotonic() + LEASE_SECONDS - 60)
         assert registry.find(attachment.id) is attachment

@@ -86,6 +86,15 @@ class Attachment:
         self._next_id += 1
         return Value(self, self._next_id - 1, spec)
 
+    def reserve_ids(self, count: int) -> int:
+        """The first of a run of unused ids, for a command to give to the arrays that it makes."""
+
+        def reserve() -> int:
+            self._next_id += count
+            return self._next_id - count
+
+        return self._outbox.locked(reserve)
+
     def put(self, array: Array, dtype: DType) -> Value:
         outbox = self._outbox
         spec = tensors.spec_of(array, dtype)

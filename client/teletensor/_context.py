@@ -6,6 +6,7 @@ from typing import Any
 from teletensor import _session
 from teletensor._attachment import Attachment
 from teletensor._device import Device
+from teletensor._files import Files
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
@@ -38,6 +39,11 @@ class Context:
     def backend(self) -> str:
         """What the server computes with, such as "numpy"."""
         return self._attachment.link.welcome.backend
+
+    @property
+    def files(self) -> Files:
+        """The files under the server's roots."""
+        return Files(self._attachment)
 
     def devices(self) -> list[Device]:
         """The server's devices. Each is a string, and as `device=` it selects this context."""

@@ -11,6 +11,7 @@ from teletensor_protocol.errors import AbortedError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import brief
 from teletensor_server.calls import Calls
+from teletensor_server.files.roots import Roots
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.interpreter import Interpreter
 from teletensor_server.ledger import Ledger
@@ -33,10 +34,10 @@ class Context:
 
 
 class Attachment:
-    def __init__(self, context: Context, memory: Memory, workers: Workers) -> None:
+    def __init__(self, context: Context, memory: Memory, workers: Workers, roots: Roots) -> None:
         self.id = secrets.token_hex(16)
         self.table = TensorTable(Account(memory))
-        self.calls = Calls(self.table, context.functions)
+        self.calls = Calls(self.table, context.functions, roots)
         self.ledger = Ledger(CREDIT)
         self.last_used = time.monotonic()
         # The open stream's messages. An error ends the stream with it, and None ends it well.

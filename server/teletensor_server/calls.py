@@ -7,9 +7,11 @@ from typing import Any
 
 from teletensor_protocol import devices, literals, ops, tensors
 from teletensor_protocol.errors import CancelledError, InvalidValueError, LimitError
-from teletensor_protocol.v1 import data_pb2
+from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import kernels, programs, steps
+from teletensor_server import formats, kernels, programs, steps
+from teletensor_server.files.calls import FileCalls
+from teletensor_server.files.roots import Roots
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.steps import Job
 from teletensor_server.summary import summarize
@@ -26,13 +28,16 @@ def place(device: str) -> str:
 class Calls:
     """These run on the attachment's queue, one at a time."""
 
-    def __init__(self, table: TensorTable, functions: FunctionLibrary) -> None:
+    def __init__(self, table: TensorTable, functions: FunctionLibrary, roots: Roots) -> None:
         self._table = table
+        self._roots = roots
+        self._files = FileCalls(roots, table)
         self._functions = functions
         self._temporary: collections.Counter[str] = collections.Counter()  # registrations
 
     def close(self) -> None:
         self._table.entries.clear()
+        self._files.close()
         for name in self._temporary.elements():
             with contextlib.suppress(InvalidValueError):  # another attachment has removed it
                 self._functions.remove(name)
@@ -120,3 +125,13 @@ class Calls:
 
     def get_stats(self, request: pb.StatsRequest, job: Job) -> pb.Stats:
         return pb.Stats(live_tensors=len(self._table.entries), live_bytes=self._table.account.used)
+
+    def file(self, request: files_pb2.FileRequest, job: Job) -> files_pb2.FileResponse:
+        return self._files.run(request, job)
+
+    def load(self, request: formats_pb2.LoadRequest, job: Job) -> formats_pb2.LoadResponse:
+        return formats.load(self._roots, self._table, request, job)
+
+    def save(self, request: formats_pb2.SaveRequest, job: Job) -> pb.Empty:
+        formats.save(self._roots, self._table, request, job)
+        return pb.Empty()

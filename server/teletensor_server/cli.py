@@ -14,6 +14,7 @@ import urllib.parse
 
 from teletensor_protocol import DEFAULT_PORT
 from teletensor_server import daemon, kernels, listener, memory
+from teletensor_server.files import roots
 
 _log = logging.getLogger("teletensor")
 _MAX_SOCKET_DIRECTORY = 70  # a socket's whole path has about 100 bytes
@@ -59,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SIZE",
         help="the most that all arrays may take, such as 4GiB (default: the machine's memory)",
     )
+    roots.add_flags(serve)
     # How `tt.connect()` starts its child: on a private socket, until stdin closes.
     serve.add_argument("--embedded", action="store_true", help=argparse.SUPPRESS)
     return parser
@@ -93,6 +95,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
             where,
             token=token,
             memory_limit=args.memory_limit,
+            roots=roots.Roots.from_flags(args),
             on_ready=announce,
             until_stdin_closes=args.embedded,
         )
@@ -106,7 +109,7 @@ def main() -> None:
     try:
         with contextlib.ExitStack() as cleanup:
             _serve(args, cleanup)
-    except listener.ListenError as error:
+    except (listener.ListenError, ValueError) as error:
         sys.exit(f"teletensor: {error}")
     # A kernel may still be running, and BLAS would wait for it at a normal exit.
     logging.shutdown()

@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from teletensor_protocol import MAX_MESSAGE_BYTES
 from teletensor_server import service
 from teletensor_server.auth import TokenCheck
+from teletensor_server.files.roots import Roots
 from teletensor_server.listener import Listener
 from teletensor_server.registry import Registry
 
@@ -35,6 +36,7 @@ async def serve(
     *,
     token: str | None,
     memory_limit: int,
+    roots: Roots,
     on_ready: Callable[[str], None],
     until_stdin_closes: bool = False,
 ) -> None:
@@ -47,7 +49,7 @@ async def serve(
     if until_stdin_closes:
         loop.add_reader(sys.stdin, _stop_at_end_of_input, stopping)
 
-    registry = Registry(memory_limit)
+    registry = Registry(memory_limit, roots)
     server = grpc.aio.server(
         handlers=[service.handlers(registry)],
         interceptors=[] if token is None else [TokenCheck(token)],

@@ -32,6 +32,9 @@ class Interpreter:
             "describe": (calls.describe, "described"),
             "sync": (calls.sync, None),
             "get_stats": (calls.get_stats, "stats"),
+            "file": (calls.file, "file"),
+            "load": (calls.load, "loaded"),
+            "save": (calls.save, None),
         }
 
     def run(self, batch: pb.Batch, job: Job) -> bytes:

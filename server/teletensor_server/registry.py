@@ -8,6 +8,7 @@ import time
 from teletensor_protocol import functions
 from teletensor_protocol.errors import NotFoundError, UnavailableError, quote
 from teletensor_server.attachment import Attachment, Context
+from teletensor_server.files.roots import Roots
 from teletensor_server.memory import Memory
 from teletensor_server.workers import Workers
 
@@ -15,7 +16,8 @@ LEASE_SECONDS = 12 * 3600
 
 
 class Registry:
-    def __init__(self, memory_limit: int) -> None:
+    def __init__(self, memory_limit: int, roots: Roots) -> None:
+        self._roots = roots
         self.server_id = secrets.token_hex(16)
         self._memory = Memory(memory_limit)
         self._workers = Workers(max(8, 2 * (os.cpu_count() or 1)))
@@ -27,7 +29,7 @@ class Registry:
         if context_name:
             functions.check_name(context_name)
         context = self._named[context_name] if context_name else Context()
-        attachment = Attachment(context, self._memory, self._workers)
+        attachment = Attachment(context, self._memory, self._workers, self._roots)
         self._attachments[attachment.id] = attachment
         return attachment
 

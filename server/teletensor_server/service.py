@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from teletensor_protocol import PROTOCOL_VERSION, errors, ops
 from teletensor_protocol.errors import InvalidValueError, StateError
+from teletensor_protocol.v1 import files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import kernels, stream, transfers
 from teletensor_server.calls import Calls
@@ -33,6 +34,9 @@ _QUEUED: dict[str, tuple[Any, Callable[..., Any]]] = {
     "GetFunction": (pb.FunctionRequest, Calls.get_function),
     "Sync": (pb.SyncRequest, Calls.sync),
     "GetStats": (pb.StatsRequest, Calls.get_stats),
+    "File": (files_pb2.FileRequest, Calls.file),
+    "Load": (formats_pb2.LoadRequest, Calls.load),
+    "Save": (formats_pb2.SaveRequest, Calls.save),
 }
 
 

@@ -1,4 +1,6 @@
 from teletensor_protocol.v1 import data_pb2 as _data_pb2
+from teletensor_protocol.v1 import files_pb2 as _files_pb2
+from teletensor_protocol.v1 import formats_pb2 as _formats_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -25,6 +27,16 @@ class Batch(_message.Message):
     sequence: int
     def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class BoundFunction(_message.Message):
+    __slots__ = ["captures", "function", "updated"]
+    CAPTURES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_FIELD_NUMBER: _ClassVar[int]
+    captures: _containers.RepeatedCompositeFieldContainer[Kept]
+    function: _data_pb2.FunctionDef
+    updated: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., captures: _Optional[_Iterable[_Union[Kept, _Mapping]]] = ..., updated: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class CancelRequest(_message.Message):
     __slots__ = ["attachment", "through_sequence"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +44,14 @@ class CancelRequest(_message.Message):
     attachment: str
     through_sequence: int
     def __init__(self, attachment: _Optional[str] = ..., through_sequence: _Optional[int] = ...) -> None: ...
+
+class CheckpointRequest(_message.Message):
+    __slots__ = ["after_sequence", "attachment"]
+    AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    after_sequence: int
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ["data", "failure", "tensor", "upload"]
@@ -64,28 +84,48 @@ class CloseContextRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["define", "describe", "get_function", "get_stats", "put", "recover", "register_function", "remove_function", "summarize", "sync"]
+    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_stats", "hold", "list_names", "load", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync"]
+    BIND_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     DEFINE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
     GET_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    GET_NAME_FIELD_NUMBER: _ClassVar[int]
     GET_STATS_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    LIST_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
     RECOVER_FIELD_NUMBER: _ClassVar[int]
     REGISTER_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    SET_NAME_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
     SUMMARIZE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
+    bind_function: NameRequest
     define: Define
+    delete_name: NameRequest
     describe: ResolveRequest
+    file: _files_pb2.FileRequest
     get_function: FunctionRequest
+    get_name: NameRequest
     get_stats: StatsRequest
+    hold: Hold
+    list_names: ListNamesRequest
+    load: _formats_pb2.LoadRequest
     put: Put
     recover: Recover
     register_function: RegisterFunctionRequest
     remove_function: FunctionRequest
+    save: _formats_pb2.SaveRequest
+    set_name: SetNameRequest
+    share: Share
     summarize: SummarizeRequest
     sync: SyncRequest
-    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ...) -> None: ...
 
 class CreateContextRequest(_message.Message):
     __slots__ = ["name", "protocol_version"]
@@ -149,6 +189,12 @@ class Define(_message.Message):
     op: str
     outputs: _containers.RepeatedCompositeFieldContainer[_data_pb2.TensorSpec]
     def __init__(self, number: _Optional[int] = ..., op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., inputs: _Optional[_Iterable[_Union[Define.Source, str]]] = ..., outputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class DeleteContextRequest(_message.Message):
+    __slots__ = ["name"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
     __slots__ = ["after_sequence", "attachment", "ids", "offset"]
@@ -225,6 +271,12 @@ class Hello(_message.Message):
     server_id: str
     def __init__(self, attachment: _Optional[str] = ..., server_id: _Optional[str] = ...) -> None: ...
 
+class Hold(_message.Message):
+    __slots__ = ["ids"]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Input(_message.Message):
     __slots__ = ["id", "literal"]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -232,6 +284,38 @@ class Input(_message.Message):
     id: int
     literal: _data_pb2.Literal
     def __init__(self, id: _Optional[int] = ..., literal: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+
+class Kept(_message.Message):
+    __slots__ = ["id", "tensor", "variable"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    tensor: _data_pb2.Tensor
+    variable: VariableInfo
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ...) -> None: ...
+
+class ListNamesRequest(_message.Message):
+    __slots__ = ["attachment"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class NameRequest(_message.Message):
+    __slots__ = ["attachment", "name", "output"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    name: str
+    output: int
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., output: _Optional[int] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ["names"]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ["device", "id", "spec"]
@@ -260,14 +344,18 @@ class Recover(_message.Message):
     def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ...) -> None: ...
 
 class RegisterFunctionRequest(_message.Message):
-    __slots__ = ["attachment", "ends_with_attachment", "function"]
+    __slots__ = ["attachment", "captures", "ends_with_attachment", "function", "updated"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    CAPTURES_FIELD_NUMBER: _ClassVar[int]
     ENDS_WITH_ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_FIELD_NUMBER: _ClassVar[int]
     attachment: str
+    captures: _containers.RepeatedScalarFieldContainer[int]
     ends_with_attachment: bool
     function: _data_pb2.FunctionDef
-    def __init__(self, attachment: _Optional[str] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., ends_with_attachment: bool = ...) -> None: ...
+    updated: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, attachment: _Optional[str] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., ends_with_attachment: bool = ..., captures: _Optional[_Iterable[int]] = ..., updated: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
     __slots__ = ["attachment", "ids"]
@@ -315,18 +403,28 @@ class ResolveResponse(_message.Message):
     def __init__(self, tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["described", "failure", "function", "stats", "summary"]
+    __slots__ = ["bound", "described", "failure", "file", "function", "kept", "loaded", "names", "stats", "summary"]
+    BOUND_FIELD_NUMBER: _ClassVar[int]
     DESCRIBED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    LOADED_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    bound: BoundFunction
     described: ResolveResponse
     failure: Failure
+    file: _files_pb2.FileResponse
     function: _data_pb2.FunctionDef
+    kept: Kept
+    loaded: _formats_pb2.LoadResponse
+    names: Names
     stats: Stats
     summary: Summary
-    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ...) -> None: ...
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
     __slots__ = ["credit", "reply"]
@@ -335,6 +433,26 @@ class ServerMessage(_message.Message):
     credit: Credit
     reply: Reply
     def __init__(self, reply: _Optional[_Union[Reply, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+
+class SetNameRequest(_message.Message):
+    __slots__ = ["attachment", "id", "name"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    id: int
+    name: str
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ["id", "output", "variable"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    output: int
+    variable: VariableInfo
+    def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ...) -> None: ...
 
 class Stats(_message.Message):
     __slots__ = ["live_bytes", "live_tensors"]
@@ -395,3 +513,11 @@ class UploadResponse(_message.Message):
     id: int
     received: int
     def __init__(self, id: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
+
+class VariableInfo(_message.Message):
+    __slots__ = ["key", "trainable"]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    trainable: bool
+    def __init__(self, key: _Optional[bytes] = ..., trainable: bool = ...) -> None: ...

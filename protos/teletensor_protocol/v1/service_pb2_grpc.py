@@ -3,6 +3,8 @@
 import grpc
 
 from teletensor_protocol.v1 import data_pb2 as teletensor__protocol_dot_v1_dot_data__pb2
+from teletensor_protocol.v1 import files_pb2 as teletensor__protocol_dot_v1_dot_files__pb2
+from teletensor_protocol.v1 import formats_pb2 as teletensor__protocol_dot_v1_dot_formats__pb2
 from teletensor_protocol.v1 import service_pb2 as teletensor__protocol_dot_v1_dot_service__pb2
 
 
@@ -71,6 +73,56 @@ class TeletensorStub(object):
                 '/teletensor.v1.Teletensor/GetStats',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.StatsRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Stats.FromString,
+                )
+        self.SetName = channel.unary_unary(
+                '/teletensor.v1.Teletensor/SetName',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.SetNameRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.GetName = channel.unary_unary(
+                '/teletensor.v1.Teletensor/GetName',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Kept.FromString,
+                )
+        self.DeleteName = channel.unary_unary(
+                '/teletensor.v1.Teletensor/DeleteName',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.ListNames = channel.unary_unary(
+                '/teletensor.v1.Teletensor/ListNames',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+                )
+        self.File = channel.unary_unary(
+                '/teletensor.v1.Teletensor/File',
+                request_serializer=teletensor__protocol_dot_v1_dot_files__pb2.FileRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_files__pb2.FileResponse.FromString,
+                )
+        self.Load = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Load',
+                request_serializer=teletensor__protocol_dot_v1_dot_formats__pb2.LoadRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_formats__pb2.LoadResponse.FromString,
+                )
+        self.Save = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Save',
+                request_serializer=teletensor__protocol_dot_v1_dot_formats__pb2.SaveRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.ListContexts = channel.unary_unary(
+                '/teletensor.v1.Teletensor/ListContexts',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+                )
+        self.DeleteContext = channel.unary_unary(
+                '/teletensor.v1.Teletensor/DeleteContext',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.DeleteContextRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.Checkpoint = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Checkpoint',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.CheckpointRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
                 )
         self.Cancel = channel.unary_unary(
                 '/teletensor.v1.Teletensor/Cancel',
@@ -169,9 +221,71 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Cancel(self, request, context):
+    def SetName(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetName(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteName(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNames(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def File(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Load(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Save(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListContexts(self, request, context):
         """These do not queue.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteContext(self, request, context):
+        """Ends the context's attachments, and removes its checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Checkpoint(self, request, context):
+        """Answers once the attachment's context is on disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cancel(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -252,6 +366,56 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.GetStats,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.StatsRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Stats.SerializeToString,
+            ),
+            'SetName': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetName,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.SetNameRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'GetName': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetName,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Kept.SerializeToString,
+            ),
+            'DeleteName': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteName,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'ListNames': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNames,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.SerializeToString,
+            ),
+            'File': grpc.unary_unary_rpc_method_handler(
+                    servicer.File,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_files__pb2.FileRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_files__pb2.FileResponse.SerializeToString,
+            ),
+            'Load': grpc.unary_unary_rpc_method_handler(
+                    servicer.Load,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_formats__pb2.LoadRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_formats__pb2.LoadResponse.SerializeToString,
+            ),
+            'Save': grpc.unary_unary_rpc_method_handler(
+                    servicer.Save,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_formats__pb2.SaveRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'ListContexts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListContexts,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.SerializeToString,
+            ),
+            'DeleteContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteContext,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.DeleteContextRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'Checkpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.Checkpoint,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.CheckpointRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
@@ -469,6 +633,176 @@ class Teletensor(object):
         return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetStats',
             teletensor__protocol_dot_v1_dot_service__pb2.StatsRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Stats.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SetName(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/SetName',
+            teletensor__protocol_dot_v1_dot_service__pb2.SetNameRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetName(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetName',
+            teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Kept.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteName(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/DeleteName',
+            teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListNames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListNames',
+            teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def File(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/File',
+            teletensor__protocol_dot_v1_dot_files__pb2.FileRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_files__pb2.FileResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Load(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Load',
+            teletensor__protocol_dot_v1_dot_formats__pb2.LoadRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_formats__pb2.LoadResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Save(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Save',
+            teletensor__protocol_dot_v1_dot_formats__pb2.SaveRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListContexts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListContexts',
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/DeleteContext',
+            teletensor__protocol_dot_v1_dot_service__pb2.DeleteContextRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Checkpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Checkpoint',
+            teletensor__protocol_dot_v1_dot_service__pb2.CheckpointRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -1,0 +1,1 @@
+"""The folders and buckets that the operator has granted."""

@@ -196,13 +196,21 @@ class Attachment:
 
     def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
         """Sends a `Command` at once, behind all queued work, and waits for its result."""
+        return self.start(counted=counted, **command)()
+
+    def start(self, *, counted: bool = True, **command: Any) -> Callable[[], pb.Result]:
+        """As `request`, but the waiting is left to the function that it returns."""
         outbox = self._outbox
         batch, index = outbox.locked(self._send_command, pb.Command(**command))
-        self.link.round_trips += counted
-        result = outbox.wait_for_reply(batch).results[index]
-        if result.HasField("failure"):
-            raise outbox.error_for(result.failure)
-        return result
+
+        def wait() -> pb.Result:
+            self.link.round_trips += counted
+            result = outbox.wait_for_reply(batch).results[index]
+            if result.HasField("failure"):
+                raise outbox.error_for(result.failure)
+            return result
+
+        return wait
 
     def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
         batch = self._outbox.batch()

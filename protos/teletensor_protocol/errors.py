@@ -1,6 +1,7 @@
 """Errors that are at once a `teletensor.Error`, NumPy's builtin and a gRPC status."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -134,6 +135,70 @@ class AuthenticationError(Error, PermissionError):
     code = StatusCode.UNAUTHENTICATED
 
 
+class FileMissingError(Error, FileNotFoundError):
+    kind = "file_missing"
+    code = StatusCode.NOT_FOUND
+    errno = errno.ENOENT
+
+
+class PathExistsError(Error, FileExistsError):
+    kind = "path_exists"
+    code = StatusCode.ALREADY_EXISTS
+    errno = errno.EEXIST
+
+
+class AccessDeniedError(Error, PermissionError):
+    kind = "access_denied"
+    code = StatusCode.PERMISSION_DENIED
+    errno = errno.EACCES
+
+
+class IsAFolderError(Error, IsADirectoryError):
+    kind = "is_a_folder"
+    code = StatusCode.FAILED_PRECONDITION
+    errno = errno.EISDIR
+
+
+class NotAFolderError(Error, NotADirectoryError):
+    kind = "not_a_folder"
+    code = StatusCode.FAILED_PRECONDITION
+    errno = errno.ENOTDIR
+
+
+class FolderNotEmptyError(Error, OSError):
+    kind = "folder_not_empty"
+    code = StatusCode.FAILED_PRECONDITION
+    errno = errno.ENOTEMPTY
+
+
+class InvalidPathError(Error, OSError, ValueError):
+    """Also a ValueError, which is what Python raises for a null character in a path."""
+
+    kind = "path"
+    code = StatusCode.FAILED_PRECONDITION
+    errno = errno.EINVAL
+
+
+class DiskFullError(Error, OSError):
+    kind = "disk_full"
+    code = StatusCode.RESOURCE_EXHAUSTED
+    errno = errno.ENOSPC
+
+
+class TooManyFilesError(Error, OSError):
+    kind = "too_many_files"
+    code = StatusCode.RESOURCE_EXHAUSTED
+    errno = errno.EMFILE
+
+
+class StorageError(Error, OSError):
+    """Any other failure of a disk or a store."""
+
+    kind = "storage"
+    code = StatusCode.UNKNOWN
+    errno = errno.EIO
+
+
 _BY_KIND = {error.kind: error for error in Error.__subclasses__()}
 _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: InvalidAxisError,
@@ -146,6 +211,20 @@ _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     MemoryError: OutOfMemoryError,
     NotImplementedError: UnsupportedError,
     RuntimeError: StateError,
+    FileNotFoundError: FileMissingError,
+    FileExistsError: PathExistsError,
+    PermissionError: AccessDeniedError,
+    IsADirectoryError: IsAFolderError,
+    NotADirectoryError: NotAFolderError,
+    OSError: StorageError,
+}
+# Those that Python has no class for.
+_BY_ERRNO: dict[int | None, type[Error]] = {
+    errno.EROFS: AccessDeniedError,
+    errno.ENOTEMPTY: FolderNotEmptyError,
+    **dict.fromkeys([errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP], InvalidPathError),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], DiskFullError),
+    **dict.fromkeys([errno.EMFILE, errno.ENFILE], TooManyFilesError),
 }
 TRANSLATED: tuple[type[Exception], ...] = (Error, *_BY_BUILTIN)
 
@@ -161,9 +240,14 @@ def translate(error: Exception, subject: str = "") -> Error:
         translated = type(error)(f"{prefix}{error}")
         translated._place = error._place
         return translated
+    text = str(error)
+    if isinstance(error, OSError):
+        text = error.strerror or text  # without the file's name, which is the operator's business
+        if error.errno in _BY_ERRNO:
+            return _BY_ERRNO[error.errno](f"{prefix}{text}")
     for base in type(error).__mro__:
         if base in _BY_BUILTIN:
-            return _BY_BUILTIN[base](f"{prefix}{error}")
+            return _BY_BUILTIN[base](f"{prefix}{text}")
     return Error(f"{prefix}{type(error).__name__}: {error}")
 
 

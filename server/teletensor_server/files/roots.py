@@ -1,12 +1,99 @@
+"""The roots that the operator has granted, and the way from a client's path to one of them."""
+
 import argparse
+import os
+import re
+
+from teletensor_protocol.errors import FileMissingError, quote
+from teletensor_server.files.local import LocalStore
+from teletensor_server.files.location import Location, Root, split
+
+_NAME = re.compile(r"\w[\w.-]*")
+_LOCAL_SCHEME = re.compile(r"(file|local):(//(localhost(?=/))?)?")
+_EMBEDDED_HINT = "The embedded server takes local paths; for a URL, run a server with --root"
 
 
 class Roots:
+    def __init__(self, roots: list[Root]) -> None:
+        self._roots = {root.name: root for root in roots}
+
     @classmethod
     def from_flags(cls, args: argparse.Namespace) -> "Roots":
         """`args.embedded` is true for the embedded server. A ValueError stops the command."""
-        return cls()
+        if args.embedded:
+            return cls([Root("", LocalStore("/", is_confined=False), is_writable=True, hint="")])
+        grants = [(*_parse(flag), False) for flag in args.root]
+        grants += [(*_parse(flag), True) for flag in args.writable_root]
+        names = [name for name, _, _ in grants]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two roots have the name {name!r}")
+        return cls([_root(*grant, _hint(names)) for grant in grants])
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(filter(None, self._roots))
+
+    def locate(self, path: str, *, write: bool = False) -> Location:
+        """Refuses a path that leads out of the roots, or with `write` into a read-only one.
+
+        The embedded server's client makes its paths absolute, since only it knows its folder.
+        """
+        if "" in self._roots and path.startswith("/"):
+            location = Location(self._roots[""], split(path, "", is_confined=False), path)
+        else:
+            hint = _EMBEDDED_HINT if "" in self._roots else _hint(self.names)
+            name, *parts = split(path, hint, is_confined=True) or ("",)
+            if name not in self.names:
+                raise FileMissingError(f"{quote(path)}: No such file or directory. {hint}")
+            location = Location(self._roots[name], tuple(parts), path)
+        if write:
+            location.check_writable()
+        return location.checked()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument(
+        "--root",
+        action="append",
+        default=[],
+        metavar="NAME=URL",
+        help="let clients read a folder, or a URL such as s3://bucket/prefix, as NAME; repeatable",
+    )
+    parser.add_argument(
+        "--writable-root",
+        action="append",
+        default=[],
+        metavar="NAME=URL",
+        help="the same, and let them write and delete there",
+    )
+
+
+def _hint(names: list[str]) -> str:
+    if not names:
+        return "Paths are the server's, and it has no roots: its operator grants them with --root"
+    return f"Paths are the server's, and start with one of its roots: {', '.join(sorted(names))}"
+
+
+def _parse(flag: str) -> tuple[str, str]:
+    name, _, url = flag.partition("=")
+    if not (_NAME.fullmatch(name) and url):
+        # Not the flag itself: a URL can hold a password.
+        raise ValueError(
+            "a root is given as NAME=URL, such as data=/srv/data or lake=s3://bucket/prefix, "
+            "with letters, digits, '_', '.' and '-' in its name"
+        )
+    return name, url
+
+
+def _root(name: str, url: str, is_writable: bool, hint: str) -> Root:
+    if scheme := _LOCAL_SCHEME.match(url):
+        url = url[scheme.end() :]
+    elif "://" in url:
+        from teletensor_server.files.remote import RemoteStore  # fsspec is slow to import
+
+        return Root(name, RemoteStore(name, url), is_writable, hint)
+    folder = os.path.realpath(os.path.expanduser(url))
+    if not (url and os.path.isdir(folder)):
+        raise ValueError(f"root {name!r}: {url!r} is not a folder")
+    return Root(name, LocalStore(folder), is_writable, hint, folder.rstrip("/"))

@@ -1,0 +1,172 @@
+"""A path that a client may use, and the errors that the client sees about it."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from teletensor_protocol import errors
+from teletensor_protocol.errors import AccessDeniedError, Error, FileMissingError, quote
+from teletensor_server.files import staging
+from teletensor_server.files.store import Entry, Parts, Stat, Store
+from teletensor_server.steps import Job
+
+_MAX_PATH_LENGTH = 4096
+_SCRATCH = re.compile(rf"/[^'\"]*{re.escape(staging.PREFIX)}\d+/\w+/new/")
+
+
+@dataclasses.dataclass(frozen=True)
+class Root:
+    name: str  # empty for the embedded server's, which is the whole disk
+    store: Store
+    is_writable: bool
+    hint: str  # how paths work on this server, for someone who has given a wrong one
+    folder: str = ""  # where it is on a local disk, which clients are not told
+
+
+def split(path: str, root_hint: str, *, is_confined: bool) -> Parts:
+    """The names in a path, less empty ones and dots."""
+
+    def refuse(what: str) -> Error:
+        return AccessDeniedError(f"{quote(path)}: {what} refused. {root_hint}".strip())
+
+    if "\0" in path or len(path) > _MAX_PATH_LENGTH:
+        raise errors.InvalidPathError(f"{quote(path)} is too long or has a null character")
+    parts = tuple(part for part in path.split("/") if part not in ("", "."))
+    if any(part.lower().startswith(staging.PREFIX) for part in parts):
+        raise refuse("the name of the server's folder for partial files is")
+    if is_confined:
+        if "://" in path or "::" in path:
+            raise refuse("URLs and '::' chains are")
+        if path.startswith("/"):
+            raise refuse("absolute paths are")
+        if ".." in parts:
+            raise refuse("'..' is")
+    return parts
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """Made by `Roots.locate`. What it names need not exist. Its methods raise `Error`s."""
+
+    root: Root
+    parts: Parts
+    shown: str  # the client's spelling
+
+    @property
+    def local_path(self) -> str | None:
+        """For a library to read, if the root is on a local disk. A FIFO or device is refused.
+
+        Below a folder, only `child` checks where links lead.
+        """
+        with self.reporting():
+            return self.root.store.local_path(self.parts)
+
+    def checked(self) -> "Location":
+        with self.reporting():
+            self.root.store.check(self.parts)
+        return self
+
+    def child(self, relative: str) -> "Location":
+        shown = f"{self.shown.rstrip('/')}/{relative}"
+        # An embedded server's user is free, but not a file that names other files.
+        parts = split(relative, "", is_confined=True)
+        return Location(self.root, self.parts + parts, shown).checked()
+
+    def stat(self) -> Stat:
+        with self.reporting():
+            return self.root.store.stat(self.parts)
+
+    def stat_if_exists(self) -> Stat | None:
+        try:
+            return self.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def exists(self) -> bool:
+        return self.stat_if_exists() is not None
+
+    def is_dir(self) -> bool:
+        found = self.stat_if_exists()
+        return found is not None and found.is_dir
+
+    def entries(self) -> list[Entry]:
+        with self.reporting():
+            found = self.root.store.entries(self.parts)
+        return sorted(entry for entry in found if not entry.name.startswith(staging.PREFIX))
+
+    def children(self) -> list[str]:
+        """The names in this folder, sorted."""
+        return [entry.name for entry in self.entries()]
+
+    def open(self) -> BinaryIO:
+        """A seekable reader, to be used inside `reporting`."""
+        with self.reporting():
+            return self.root.store.open(self.parts)
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        """Fewer bytes if the file ends before `stop`."""
+        if min(start, stop) < 0:
+            raise errors.InvalidValueError(f"{quote(self.shown)}: a range cannot be negative")
+        with self.reporting():
+            return self.root.store.read_range(self.parts, start, stop)
+
+    @contextlib.contextmanager
+    def replacing(self, job: Job | None = None) -> Iterator[str]:
+        """Yields a local path with this file's name, at which nothing exists yet.
+
+        What the block writes there replaces this file, unless it fails or `job` is cancelled.
+        """
+        self.check_writable()
+        with self.reporting(), self.root.store.replacing(self.parts, job) as path:
+            yield path
+
+    @contextlib.contextmanager
+    def replacing_folder(self, job: Job | None = None) -> Iterator[str]:
+        """Yields an empty local folder, which then replaces this one and all that is in it."""
+        self.check_removable()
+        with self.reporting(), self.root.store.replacing_folder(self.parts, job) as path:
+            yield path
+
+    def check_writable(self) -> None:
+        if not self.root.is_writable:
+            raise AccessDeniedError(
+                f"{quote(self.shown)}: the root {quote(self.root.name)} is read-only. The server's "
+                "operator can grant one with --writable-root"
+            )
+
+    def check_removable(self) -> None:
+        self.check_writable()
+        if not self.parts:
+            raise AccessDeniedError(f"{quote(self.shown)}: a root cannot be removed or replaced")
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Re-raises the block's OSErrors as `Error`s about `shown`.
+
+        Other exceptions pass, unless their text gives away where the root is.
+        """
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) and not isinstance(error, Error):
+                raise self._reworded(error) from None
+            if self._without_real_paths(str(error)) == str(error):
+                raise
+            translated = errors.translate(error)
+            raise type(translated)(self._without_real_paths(str(translated))) from None
+
+    def _reworded(self, error: OSError) -> Error:
+        translated = errors.translate(error)
+        text = f"{quote(self.shown)}: {self._without_real_paths(str(translated))}"
+        if isinstance(translated, FileMissingError):
+            text = f"{quote(self.shown)}: No such file or directory. {self.root.hint}".strip(". ")
+        return type(translated)(text)
+
+    def _without_real_paths(self, text: str) -> str:
+        text = _SCRATCH.sub("", text)
+        if folder := self.root.folder:
+            pattern = rf"(?<![\w.-]){re.escape(folder)}(?![\w.-])"  # "/data", but not "data/data"
+            text = re.sub(pattern, self.root.name, text)
+        return text

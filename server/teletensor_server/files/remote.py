@@ -1,0 +1,147 @@
+"""A root that fsspec reaches: a bucket, or whatever a plug-in adds."""
+
+import contextlib
+import errno
+import os
+import re
+import tempfile
+import urllib.parse
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+from teletensor_server.files import remote_staging, staging
+from teletensor_server.files.remote_reader import RemoteReader
+from teletensor_server.files.remote_system import RemoteSystem
+from teletensor_server.files.store import Entry, Parts, Stat, Store, os_error
+from teletensor_server.steps import Job
+
+# s3fs cuts a key at "?versionId=", and URL parsers drop control characters.
+_MISREAD = re.compile(r"[\x00-\x1f]|\?versionId=")
+_SEPARATOR = re.compile(r"[/\\?#;]")
+
+
+class RemoteStore:
+    def __init__(self, name: str, url: str) -> None:
+        self._system = RemoteSystem(name, url)
+
+    def check(self, parts: Parts) -> None:
+        for part in parts:
+            # A web server decodes "%2e%2e", and Windows splits at backslashes.
+            pieces = _SEPARATOR.split(urllib.parse.unquote(part))
+            if _MISREAD.search(part) or ".." in map(str.strip, pieces):
+                raise os_error(errno.EACCES, "the store could take this name for another")
+        if not self._system.is_bucket:
+            self._refuse_links(parts)
+
+    def _refuse_links(self, parts: Parts) -> None:
+        """fsspec cannot say where one leads."""
+        for depth, name in enumerate(parts):
+            try:
+                entries = self._system.list(parts[:depth])
+            except (FileNotFoundError, NotADirectoryError):
+                return
+            if any(entry.is_link and entry.name.lower() == name.lower() for entry in entries):
+                raise os_error(errno.EACCES, "symbolic links are not followed in this root")
+
+    def local_path(self, parts: Parts) -> None:
+        return None
+
+    def address(self, parts: Parts) -> str:
+        return self._system.url(parts)
+
+    def stat(self, parts: Parts) -> Stat:
+        return self._system.stat(parts)
+
+    def _find(self, parts: Parts) -> Stat | None:
+        try:
+            return self.stat(parts)
+        except FileNotFoundError:
+            return None
+
+    def _file_size(self, parts: Parts) -> int:
+        found = self.stat(parts)
+        if found.is_dir:
+            raise os_error(errno.EISDIR)
+        return found.size
+
+    def _check_folder(self, parts: Parts) -> None:
+        if not self.stat(parts).is_dir:
+            raise os_error(errno.ENOTDIR)
+
+    def _check_parent(self, parts: Parts) -> None:
+        """In a bucket a missing folder comes with the first file in it."""
+        for depth in reversed(range(len(parts))):
+            try:
+                return self._check_folder(parts[:depth])
+            except FileNotFoundError:
+                if not self._system.is_bucket:
+                    raise
+        return None
+
+    def _check_target(self, parts: Parts, *, is_dir: bool) -> None:
+        found = self._find(parts)
+        if found is None:
+            self._check_parent(parts)
+        elif found.is_dir != is_dir:
+            raise os_error(errno.EISDIR if found.is_dir else errno.ENOTDIR)
+
+    def entries(self, parts: Parts) -> list[Entry]:
+        self._check_folder(parts)
+        return self._system.list(parts)
+
+    def open(self, parts: Parts) -> BinaryIO:
+        size = self._file_size(parts)
+        fetch, release = self._system.open(parts)
+        return cast(BinaryIO, RemoteReader(fetch, size, release))
+
+    def read_range(self, parts: Parts, start: int, stop: int) -> bytes:
+        stop = min(stop, self._file_size(parts))
+        return self._system.read(parts, start, stop) if start < stop else b""
+
+    @contextlib.contextmanager
+    def replacing(self, parts: Parts, job: Job | None) -> Iterator[str]:
+        self._check_target(parts, is_dir=False)
+        with staging.scratch(tempfile.gettempdir()) as scratch:
+            new = f"{scratch}/new/{parts[-1]}"
+            yield new
+            remote_staging.replace_file(self._system, new, parts, os.path.basename(scratch), job)
+
+    @contextlib.contextmanager
+    def replacing_folder(self, parts: Parts, job: Job | None) -> Iterator[str]:
+        self._check_target(parts, is_dir=True)
+        with staging.scratch(tempfile.gettempdir()) as scratch:
+            new = f"{scratch}/new/{parts[-1]}"
+            os.mkdir(new)
+            yield new
+            remote_staging.replace_folder(self._system, new, parts, os.path.basename(scratch), job)
+
+    def make_folder(self, parts: Parts) -> None:
+        if self._find(parts) is not None:
+            raise os_error(errno.EEXIST)
+        self._check_folder(parts[:-1])
+        self._system.make_folder(parts)
+
+    def remove_file(self, parts: Parts) -> None:
+        self._file_size(parts)
+        self._system.remove_file(parts)
+
+    def remove_folder(self, parts: Parts) -> None:
+        self._check_folder(parts)
+        remote_staging.sweep(self._system, parts)
+        if self._system.list(parts):
+            raise os_error(errno.ENOTEMPTY)
+        self._system.remove_folder(parts)
+
+    def remove_tree(self, parts: Parts, job: Job) -> None:
+        self._check_folder(parts)
+        self._system.remove_tree(parts, job)
+
+    def copy_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
+        if store is not self or not self._system.is_bucket:
+            return False
+        self._check_target(target, is_dir=False)
+        self._system.copy(parts, target)
+        return True
+
+    def move_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
+        return False

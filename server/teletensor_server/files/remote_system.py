@@ -1,0 +1,234 @@
+"""fsspec's calls for one root, with errors that give nothing away.
+
+Only calls that take a path literally are used: `rm`, `copy`, `mv`, `put` and `cat` expand globs.
+"""
+
+import builtins
+import concurrent.futures
+import contextlib
+import datetime
+import errno
+import functools
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import fsspec
+
+from teletensor_protocol.errors import Error
+from teletensor_server.files.store import Entry, Parts, Stat, os_error, stop_if_cancelled
+from teletensor_server.steps import Job
+
+_log = logging.getLogger(__name__)
+# Here a file appears whole or not at all, and a folder is only the start of its files' names.
+_BUCKET_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # with the extra for each
+_CONCURRENT_CALLS = 16
+_UPLOAD_PART_BYTES = 16 << 20
+_ERRNOS = {
+    FileNotFoundError: errno.ENOENT,
+    FileExistsError: errno.EEXIST,
+    PermissionError: errno.EACCES,
+    IsADirectoryError: errno.EISDIR,
+    NotADirectoryError: errno.ENOTDIR,
+}
+
+
+class RemoteSystem:
+    def __init__(self, name: str, url: str) -> None:
+        """Connects at first use, so that a store that is down does not stop the server."""
+        self._name, self._url = name, url
+        self._connecting = threading.Lock()
+        schemes = [link.partition("://")[0] for link in url.split("::")]
+        for scheme in schemes:
+            _check_installed(name, scheme)
+        self.is_bucket = len(schemes) == 1 and schemes[0] in _BUCKET_SCHEMES
+        if self.is_bucket and not url.partition("://")[2].strip("/"):
+            raise ValueError(f"root {name!r}: the URL has to name a bucket")
+
+    @functools.cached_property
+    def _connection(self) -> tuple[Any, str]:
+        with self._connecting:
+            system, base = fsspec.core.url_to_fs(self._url, skip_instance_cache=True)
+        system.dircache.use_listings_cache = False  # others write to the store too
+        return system, base.rstrip("/")
+
+    def _path(self, parts: Parts) -> str:
+        system, base = self._connection
+        return "/".join((base, *parts)) if base else system.root_marker + "/".join(parts)
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[Any]:
+        """A library's message can hold the bucket, the endpoint or a signed URL."""
+        try:
+            yield self._connection[0]
+        except Error:
+            raise
+        except Exception as error:
+            number = next((n for kind, n in _ERRNOS.items() if isinstance(error, kind)), None)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOTEMPTY):
+                number = error.errno
+            if number in (None, errno.EACCES):
+                _log.warning("root %r: %r", self._name, error)
+            if number is None:
+                problem = f"the store failed with {type(error).__name__}; the server's log has more"
+                raise os_error(errno.EIO, problem) from None
+            raise os_error(number) from None
+
+    def url(self, parts: Parts) -> str:
+        with self._using() as system:
+            return str(system.unstrip_protocol(self._path(parts)))
+
+    def stat(self, parts: Parts) -> Stat:
+        with self._using() as system:
+            try:
+                info = system.info(self._path(parts))
+            except FileNotFoundError:
+                if parts or not self.is_bucket:
+                    raise
+                system.info(self._path(()).partition("/")[0])  # a prefix can be empty
+                info = {"type": "directory"}
+            if info["type"] == "directory" or not parts:
+                return Stat(0, None, is_dir=True, is_file=False)
+            return Stat(int(info["size"] or 0), _mtime(info), is_dir=False, is_file=True)
+
+    def list(self, parts: Parts) -> builtins.list[Entry]:
+        entries = {}
+        with self._using() as system:
+            path = self._path(parts)
+            try:
+                listing = system.ls(path, detail=True)
+            except FileNotFoundError:
+                if not self.is_bucket:
+                    raise
+                listing = []
+            for info in listing:
+                name = info["name"].rstrip("/").rpartition("/")[2]
+                if info["name"].strip("/") != path.strip("/") and name not in ("", ".", ".."):
+                    is_link = info["type"] == "link" or bool(info.get("islink"))
+                    entries[name] = Entry(
+                        name, info["type"] == "directory" and not is_link, is_link
+                    )
+        return [*entries.values()]
+
+    def walk(
+        self, top: Parts, job: Job | None
+    ) -> tuple[builtins.list[Parts], builtins.list[Parts]]:
+        """The folders, parents first, and the files. They are relative to `top`."""
+        folders: list[Parts] = [()]
+        files: list[Parts] = []
+        for folder in folders:
+            stop_if_cancelled(job)
+            for entry in self.list(top + folder):
+                (folders if entry.is_dir else files).append((*folder, entry.name))
+        return folders, files
+
+    def each(self, call: Callable[[Parts], None], paths: Iterable[Parts], job: Job | None) -> None:
+        """Overlaps the calls, where the plug-in is made for that."""
+
+        def call_unless_cancelled(parts: Parts) -> None:
+            stop_if_cancelled(job)
+            call(parts)
+
+        with self._using() as system:
+            threads = _CONCURRENT_CALLS if system.async_impl else 1
+        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            for _ in pool.map(call_unless_cancelled, paths):
+                pass
+
+    def open(self, parts: Parts) -> tuple[Callable[[int, int], bytes], Callable[[], None]]:
+        """Returns functions that read a range and that close the file."""
+        with self._using() as system:
+            file = system.open(self._path(parts), "rb", cache_type="none")
+
+        def fetch(start: int, stop: int) -> bytes:
+            with self._using():
+                file.seek(start)
+                return bytes(file.read(stop - start))
+
+        def release() -> None:
+            with self._using():
+                file.close()
+
+        return fetch, release
+
+    def read(self, parts: Parts, start: int, stop: int) -> bytes:
+        with self._using() as system:
+            return bytes(system.cat_file(self._path(parts), start=start, end=stop))
+
+    def upload(self, local_path: str, parts: Parts, job: Job | None) -> None:
+        class Progress(fsspec.Callback):  # type: ignore[misc]
+            def call(self, *args: Any, **kwargs: Any) -> None:
+                if self.value != self.size:  # after the last part it is too late
+                    stop_if_cancelled(job)
+
+        stop_if_cancelled(job)
+        with self._using() as system:
+            system.put_file(local_path, self._path(parts), callback=Progress())
+
+    def copy(self, source: Parts, target: Parts) -> None:
+        with self._using() as system:
+            try:
+                system.cp_file(self._path(source), self._path(target))
+            except NotImplementedError:
+                with (
+                    system.open(self._path(source), "rb") as reader,
+                    system.open(self._path(target), "wb") as writer,
+                ):
+                    while data := reader.read(_UPLOAD_PART_BYTES):
+                        writer.write(data)
+
+    def move(self, source: Parts, target: Parts) -> None:
+        with self._using() as system:
+            # A plug-in's own `mv` is a rename. The inherited one expands globs.
+            if type(system).mv is not fsspec.AbstractFileSystem.mv:
+                system.mv(self._path(source), self._path(target))
+                return
+        self.copy(source, target)
+        self.remove_file(source)
+
+    def make_folder(self, parts: Parts) -> None:
+        with self._using() as system:
+            if self.is_bucket:
+                system.pipe_file(f"{self._path(parts)}/", b"")  # as the stores' own consoles do
+            else:
+                system.makedirs(self._path(parts), exist_ok=True)
+
+    def remove_file(self, parts: Parts) -> None:
+        with self._using() as system:
+            system.rm_file(self._path(parts))
+
+    def remove_folder(self, parts: Parts) -> None:
+        with contextlib.suppress(FileNotFoundError), self._using() as system:
+            if self.is_bucket:
+                system.rm_file(f"{self._path(parts)}/")
+            else:
+                system.rmdir(self._path(parts))
+
+    def remove_tree(self, top: Parts, job: Job | None) -> None:
+        folders, files = self.walk(top, job)
+        self.each(lambda file: self.remove_file(top + file), files, job)
+        for folder in reversed(folders):
+            self.remove_folder(top + folder)
+
+
+def _check_installed(name: str, scheme: str) -> None:
+    try:
+        fsspec.get_filesystem_class(scheme)
+    except ValueError:
+        raise ValueError(f"root {name!r}: no fsspec plug-in has the scheme {scheme!r}") from None
+    except ImportError as error:
+        extra = _BUCKET_SCHEMES.get(scheme)
+        remedy = f"{scheme}:// needs pip install 'teletensor[{extra}]'" if extra else error
+        raise ValueError(f"root {name!r}: {remedy}") from None
+
+
+def _mtime(info: dict[str, Any]) -> float | None:
+    """Each plug-in has its own name and type for it."""
+    for key in ("mtime", "LastModified", "last_modified", "created"):
+        value = info.get(key)
+        if isinstance(value, datetime.datetime):
+            return value.timestamp()
+        if isinstance(value, int | float):
+            return float(value)
+    return None

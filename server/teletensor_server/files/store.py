@@ -1,0 +1,72 @@
+"""What a root is made of: a folder on a local disk, or something that fsspec reaches."""
+
+import os
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
+
+from teletensor_protocol.errors import CancelledError
+from teletensor_server.steps import Job
+
+# The names that lead from a root to a file.
+Parts: TypeAlias = tuple[str, ...]
+
+
+class Stat(NamedTuple):
+    size: int  # 0 for a folder
+    mtime: float | None  # seconds since the epoch; a bucket's folders have none
+    is_dir: bool
+    is_file: bool  # a FIFO or a device is neither
+
+
+class Entry(NamedTuple):
+    name: str
+    is_dir: bool  # false for a link, wherever it leads
+    is_link: bool
+
+
+class Store(Protocol):
+    """Every method keeps to the root. They raise OSErrors, which `Location` words for a client."""
+
+    def check(self, parts: Parts) -> None:
+        """Refuses a path that leads out of the root."""
+
+    def local_path(self, parts: Parts) -> str | None: ...
+
+    def address(self, parts: Parts) -> str:
+        """The same for two paths to one file, even through two roots. Not for clients."""
+
+    def stat(self, parts: Parts) -> Stat: ...
+
+    def entries(self, parts: Parts) -> list[Entry]: ...
+
+    def open(self, parts: Parts) -> BinaryIO: ...
+
+    def read_range(self, parts: Parts, start: int, stop: int) -> bytes: ...
+
+    def replacing(self, parts: Parts, job: Job | None) -> AbstractContextManager[str]: ...
+
+    def replacing_folder(self, parts: Parts, job: Job | None) -> AbstractContextManager[str]: ...
+
+    def make_folder(self, parts: Parts) -> None: ...
+
+    def remove_file(self, parts: Parts) -> None: ...
+
+    def remove_folder(self, parts: Parts) -> None:
+        """It has to be empty."""
+
+    def remove_tree(self, parts: Parts, job: Job) -> None: ...
+
+    def copy_directly(self, parts: Parts, store: "Store", target: Parts) -> bool:
+        """Returns False if the bytes have to pass through this process."""
+
+    def move_directly(self, parts: Parts, store: "Store", target: Parts) -> bool:
+        """Returns False if it takes a copy and a removal."""
+
+
+def os_error(number: int, text: str = "") -> OSError:
+    return OSError(number, text or os.strerror(number))
+
+
+def stop_if_cancelled(job: Job | None) -> None:
+    if job is not None and job.cancelled:
+        raise CancelledError("the call was cancelled")

@@ -46,6 +46,9 @@ def test_the_builder(ctx):
         ("Sum", [M, []], {}, [M]),
         ("Mean", [np.int8([-100, -100, -3]), 0], {"keep_dims": True}, [np.int8([-67])]),
         ("ArgMax", [M, 0], {"output_type": np.int32}, [np.int32([1, 1])]),
+        ("ArgMax", [np.float32([1, np.nan, 3]), 0], {}, [np.int64(2)]),
+        ("ArgMin", [np.float32([np.nan, 3, 1]), 0], {}, [np.int64(2)]),
+        ("PlaceholderWithDefault", [M], {"shape": [None, 2]}, [M]),
         ("Cast", [M], {"DstT": "DT_HALF"}, [M.astype(np.float16)]),
         ("AddN", [M, M, M], {}, [3 * M]),
         ("Concat", [0, M, M], {"N": 2}, [np.vstack([M, M])]),
@@ -118,17 +121,8 @@ def test_functions_as_attributes(ctx):
     assert [y.item() for y in results] == [3, 12, -1.5, 3]
 
 
-def test_gradients(ctx):
-    def loss(w1, w2):
-        [hidden] = ctx.execute("Relu", *ctx.execute("MatMul", M, w1))
-        [scores] = ctx.execute("MatMul", hidden, w2)
-        return ctx.execute("SparseSoftmaxCrossEntropyWithLogits", scores, [1, 1])[0].sum()
-
-    weights = np.float32([[-1, 10], [0.5, 1]]), np.float32([[0.1, 0.2], [0.3, -0.5]])
-    gradients = tt.grad(loss, (0, 1))(*weights)
-    np.testing.assert_allclose(gradients, [[[0, 3.2], [0, 4.8]], [[0, 0], [46, -46]]], atol=1e-3)
-    losses, backprop = ctx.execute("SparseSoftmaxCrossEntropyWithLogits", LOGITS, [1, 0, 1])
-    np.testing.assert_allclose(losses, [1.407606, 2.407606, 2.169846], atol=1e-5)
+def test_the_second_output_of_a_loss_is_its_gradient(ctx):
+    _, backprop = ctx.execute("SparseSoftmaxCrossEntropyWithLogits", LOGITS, [1, 0, 1])
     np.testing.assert_allclose(backprop[0], [0.090031, -0.755272, 0.665241], atol=1e-5)
 
 

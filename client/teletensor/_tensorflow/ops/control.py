@@ -13,6 +13,7 @@ import numpy as np
 import teletensor as tt
 from teletensor._tensorflow import values
 from teletensor._tensorflow.attributes import Callee, Callees
+from teletensor._tensorflow.data_types import ANY
 from teletensor._tensorflow.ops._op import Attrs, Register, Takes, op, passing
 from teletensor._tensorflow.signatures import check_types
 from teletensor._tensorflow.values import NeedsValues, Value, known_shape
@@ -22,6 +23,9 @@ _MAX_UNROLLED_ITERATIONS = 10_000
 _Branch = Callable[[], list[Value]]
 
 passing("Identity Snapshot", "input: T -> output: T")(lambda x: x)
+passing("PlaceholderWithDefault", "input: dtype -> output: dtype", ignored="shape", dtype=ANY)(
+    lambda x: x
+)
 op("IdentityN", "input: *T -> output: *T", takes=Takes.ANYTHING)(lambda inputs: inputs)
 op("NoOp", "->")(lambda: None)
 

@@ -61,16 +61,18 @@ _reduction("All", np.all, None)
 _reduction("Any", np.any, None)
 
 
-def _search(name: str, search: Callable[..., Any]) -> None:
+def _search(name: str, search: Callable[..., Any], without_nan: Callable[[Any], Any]) -> None:
+    """NumPy finds a NaN first, and TensorFlow passes over it."""
     signature = "input: T, $dimension: Tidx -> output: output_type"
 
     @op(name, signature, T=("bool", *REAL), output_type=INTEGER)
     def kernel(x: Value, dimension: Value, *, output_type: TypeName = "int64") -> Value:
+        x = without_nan(x) if x.dtype.kind == "f" else x
         return search(x, axis=shapes.axis_index(known_int(dimension), x.ndim))
 
 
-_search("ArgMax", np.argmax)
-_search("ArgMin", np.argmin)
+_search("ArgMax", np.argmax, lambda x: np.fmax(x, -np.inf))
+_search("ArgMin", np.argmin, lambda x: np.fmin(x, np.inf))
 
 
 def _scan(name: str, scan: Callable[..., Any], identity: int) -> None:

@@ -161,6 +161,14 @@ def test_ops_that_stop_gradients(ctx):
         gradient("PreventGradient")
 
 
+@pytest.mark.filterwarnings("error")
+def test_reading_a_bound_under_a_tape_is_silent(ctx):
+    limit = tt.asarray(2, tt.float32)
+    with tt.GradientTape() as tape:
+        tape.watch(limit)
+        assert_matches(*ctx.execute("Range", 0, limit, 1), np.float32([0, 1]))
+
+
 def test_results_share_nothing(ctx):
     results = {"x": "FLOAT", "a:output:0": "FLOAT", "c:output:0": "FLOAT"}
     nodes = node("a", "Identity", "x"), const("c", "FLOAT", [100_000], "float_val: [1, 2]")

@@ -123,7 +123,7 @@ def known(x: Value) -> Array:
             "function: call it outside, or pass the integers that decide it as local values",
             [x],
         )
-    return np.asarray(remote(x))
+    return remote(x).resolve()  # type: ignore[no-any-return]
 
 
 def known_int(x: Value) -> int:

@@ -1,11 +1,15 @@
 """The operation builder, with TensorFlow's names for ops and attributes."""
 
+import re
+from pathlib import Path
+
 import grpc
 import numpy as np
 import pytest
 
 import teletensor as tt
 from support import assert_matches
+from teletensor._tensorflow.ops import OPS
 from tensorflow_support import assert_close
 
 M = np.float32([[1, 2], [3, 4]])
@@ -178,3 +182,10 @@ def test_misuse_is_refused_at_the_call(ctx):
         with raises("INVALID_ARGUMENT", message):
             ctx.execute(*arguments, **attrs)
     ctx.sync()
+
+
+def test_the_manual_lists_every_op():
+    page = (Path(__file__).parent.parent / "docs/tensorflow.md").read_text(encoding="utf-8")
+    table = page.partition("| Kind | Ops |")[2].partition("\n\n")[0]
+    cells = re.findall(r"\| ([\w, ]+) \|$", table, re.MULTILINE)
+    assert sorted(", ".join(cells).split(", ")) == sorted(OPS)

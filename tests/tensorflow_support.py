@@ -13,7 +13,8 @@ FOLDER = Path(__file__).parent / "tf_functions"
 SIGNATURES = json.loads((FOLDER / "op_signatures.json").read_text(encoding="utf-8"))
 BASIC_CASES = sorted(path.stem for path in FOLDER.glob("*.pb"))
 with np.load(FOLDER / "more_exports.npz") as _archive:
-    MORE_CASES = sorted(_archive)
+    _PACKED = {name: _archive[name].tobytes() for name in _archive}
+MORE_CASES = sorted(_PACKED)
 
 
 class Case(NamedTuple):
@@ -29,8 +30,7 @@ def load_case(name):
         with np.load(FOLDER / f"{name}.npz") as archive:
             arrays, data = dict(archive), (FOLDER / f"{name}.pb").read_bytes()
     else:
-        with np.load(FOLDER / "more_exports.npz") as archive:
-            arrays = dict(np.load(io.BytesIO(archive[name].tobytes())))
+        arrays = dict(np.load(io.BytesIO(_PACKED[name])))
         data = arrays["library"].tobytes()
 
     def numbered(stem):

@@ -24,15 +24,22 @@ from tensorflow_support import (
 )
 
 
+@pytest.fixture(scope="module")
+def shared_ctx(server):
+    """Opening a context takes longer than most of these cases run."""
+    with tt.connect(server.url, new=True) as context:
+        yield context
+
+
 def loaded(name):
     case = load_case(name)
     return tt.from_tensorflow(case.data), case
 
 
 @pytest.mark.parametrize("name", BASIC_CASES + MORE_CASES)
-def test_results(ctx, name):
+def test_results(shared_ctx, name):
     check_case(load_case(name))
-    ctx.sync()
+    shared_ctx.sync()
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pbtxt")), ids=lambda path: path.stem)
@@ -41,7 +48,7 @@ def test_text(ctx, path):
 
 
 @pytest.mark.parametrize("name", BASIC_CASES)
-def test_any_node_order_with_defaults_stripped(ctx, name):
+def test_any_node_order_with_defaults_stripped(shared_ctx, name):
     case = load_case(name)
     message = pb.FunctionDefLibrary.FromString(case.data)
     for definition in message.function:
@@ -121,7 +128,7 @@ def test_a_shape_that_depends_on_data_is_worked_out_at_each_call(ctx):
         *("strided_traced", "unary_smooth", "while_rows", "batch_norm_y"),
     ],
 )
-def test_gradients_are_tensorflows(ctx, name):
+def test_gradients_are_tensorflows(shared_ctx, name):
     """NAME__grad holds TensorFlow's gradients of the same loss."""
     f, case = loaded(name)
     inputs = [tt.asarray(x) for x in case.inputs]

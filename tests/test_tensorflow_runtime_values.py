@@ -16,6 +16,13 @@ LOGITS = np.float32([[1, 2, 3], [-5, -4, -3], [2, 0, -1]])
 LOSS = "SparseSoftmaxCrossEntropyWithLogits"
 
 
+@pytest.fixture(scope="module")
+def ctx(server):
+    """Opening a context takes longer than most of these cases run."""
+    with tt.connect(server.url, new=True) as context:
+        yield context
+
+
 @pytest.fixture(params=["eager", "traced"])
 def wrap(request):
     return tt.function if request.param == "traced" else lambda f: f

@@ -3,8 +3,11 @@
 from typing import Any
 
 from teletensor import _dispatch
+from teletensor._array.creation import as_handle
+from teletensor._array.manipulation import concat, flat
 from teletensor._array.sorting import argsort
 from teletensor._gradients.registry import gradient, no_gradient, no_rule
+from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._positions import picked_in_lanes
 from teletensor._gradients.rules._shared import divided
 from teletensor._gradients.totals import Picked
@@ -14,7 +17,7 @@ from teletensor_protocol.ops import sorting as ops
 
 no_gradient(ops.argpartition, ops.argsort, ops.argwhere, ops.isin, ops.lexsort, ops.nonzero)
 no_gradient(ops.searchsorted)
-no_rule(ops.intersect1d, ops.setdiff1d, ops.setxor1d)
+no_rule(ops.intersect1d)  # each of its elements is a tie that any step breaks
 
 
 @gradient(ops.sort)
@@ -42,3 +45,16 @@ def _unique(
     if axis is not None:
         counts = counts[(..., *[None] * (x.ndim - 1 - axis % x.ndim))]
     return _dispatch.apply(selection.take, divided(g, counts), inverse, axis=axis)
+
+
+@composite_gradient(ops.setdiff1d)
+def _difference(x1: Any, x2: Any, *, assume_unique: bool = False) -> TensorHandle:
+    x = flat(as_handle(x1, x2))
+    x = x if assume_unique else _dispatch.apply(ops.unique, x)
+    return x[_dispatch.apply(ops.isin, x, x2, invert=True)]
+
+
+@composite_gradient(ops.setxor1d)
+def _symmetric_difference(x1: Any, x2: Any, **attrs: Any) -> TensorHandle:
+    parts = [_difference(x1, x2, **attrs), _difference(x2, x1, **attrs)]
+    return _dispatch.apply(ops.sort, concat(parts))

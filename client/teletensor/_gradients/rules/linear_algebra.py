@@ -8,9 +8,10 @@ import numpy as np
 
 from teletensor._array.creation import zeros_like
 from teletensor._array.linear_algebra import tensordot
-from teletensor._array.manipulation import concat, moveaxis, permute_dims, stack
+from teletensor._array.manipulation import moveaxis, permute_dims, stack
 from teletensor._dispatch import apply
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._lengths import length, resized
 from teletensor._gradients.shaping import conj, sum_like
 from teletensor._handle import TensorHandle
 from teletensor_protocol import layout, shapes
@@ -124,11 +125,6 @@ if hasattr(ops, "matvec"):  # since NumPy 2.2
     gradient(ops.vecmat, _vecmat)
 
 
-def _in_space(x: TensorHandle) -> TensorHandle:
-    """NumPy takes vectors of two elements to lie in a plane."""
-    return concat([x, zeros_like(x[..., :1])], -1) if x.shape[-1] == 2 else x
-
-
 @gradient(ops.cross)
 def _cross(
     g: TensorHandle,
@@ -145,8 +141,9 @@ def _cross(
     g = stack([*[zeros_like(g)] * 2, g], -1) if is_planar else moveaxis(g, axisc, -1)
 
     def crossed(u: TensorHandle, v: TensorHandle, x: TensorHandle, axis: int) -> TensorHandle:
-        whole = apply(ops.cross, _in_space(u), _in_space(v))
-        return _moved_back(whole[..., : x.shape[-1]], x, axis)
+        # NumPy takes vectors of two elements to lie in a plane.
+        whole = apply(ops.cross, resized(u, -1, 3), resized(v, -1, 3))
+        return _moved_back(resized(whole, -1, length(x, -1)), x, axis)
 
     return lambda: crossed(conj(b), g, a, axisa), lambda: crossed(g, conj(a), b, axisb)
 

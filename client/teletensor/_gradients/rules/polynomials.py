@@ -51,6 +51,8 @@ def _vander(g: TensorHandle, y: TensorHandle, x: Any, *, increasing: bool = Fals
 @gradient(ops.polymul)
 def _polymul(g: TensorHandle, y: TensorHandle, a: Any, b: Any) -> Any:
     a, b = flat(cast_like(a, y)), flat(cast_like(b, y))
+    if (0,) in (a._spec.shape, b._spec.shape):  # no coefficients stand for zero
+        return creation.zeros_like(a), creation.zeros_like(b)
     return of_full_convolution(_with_terms(g, length(a, 0) + length(b, 0) - 1), a, b)
 
 

@@ -111,6 +111,8 @@ def _reduceat(
     axis: int = 0,
     **_: Any,
 ) -> Any:
+    if starts._spec.shape == (0,):  # no segments, and nothing to take their members from
+        return creation.zeros_like(x)
     axis, starts = axis % x.ndim, starts.astype(int, copy=False)
     end = creation.full_like(starts[:1], count_of(places(x, axis), None))
     lengths = xp.maximum(manipulation.concat([starts[1:], end]) - starts, 1)

@@ -405,3 +405,104 @@ for version, added in SINCE.items():
 VERSION_DEPENDENT = {"np.histogram(c, 'sturges')", "a @ b.mT", "np.fft.rfftn(c)"}
 if np.__version__ < "2.4":
     ROWS["in1d"] = ["np.in1d(c, u)", "np.trapz(u)"]
+
+# ---- More rows for gradients alone: other domains, and inputs that are constants above.
+# There every float is finite and between 1 and 5, and no two are equal.
+GRADIENT_ROWS = {}
+
+
+def gradient_rows(names, *templates):
+    for name in names.split():
+        GRADIENT_ROWS.setdefault(name, []).extend(t.replace("@f", name) for t in templates)
+
+
+gradient_rows("acos asin atanh", "np.@f((u - 3) / 9)")
+gradient_rows("abs fabs asinh atan cbrt expm1 modf frexp sign", "np.@f(u - 3)")
+gradient_rows("acosh", "np.@f(-u)")
+gradient_rows("atan2 copysign divmod fmod hypot remainder", "np.@f(u - 3, v - 3)", "np.@f(-7.5, u)")
+gradient_rows("pow", "(-u) ** 3", "2 ** u", "u ** i", "i ** u", "u ** -1.5", "u ** 1j")
+gradient_rows("logaddexp logaddexp2 maximum fmin", "np.@f(u, 2)", "np.@f(i, u)")
+gradient_rows("ldexp", "np.@f(u, i - 2)")
+gradient_rows("heaviside", "np.@f(i - 2, u)")
+gradient_rows("sinc", "np.@f((u - 3) / 20)")
+gradient_rows("i0", "np.@f(u - 3)", "np.log(np.@f(u**3))")
+gradient_rows("clip", "np.@f(c, u, v)", "np.@f(2.5, u, 4)")
+gradient_rows("where", "np.@f(k, u, c)")
+gradient_rows("complex_if", "np.emath.sqrt(u.real - 3)")
+gradient_rows("reinterpret", "u[:6].real.copy().view('c16')")
+gradient_rows(
+    "nan_to_num",
+    "np.@f(u + [0, np.nan, np.inf, 0, -np.inf, np.nan, 0], nan=t[0], posinf=t[1], neginf=t[2])",
+)
+gradient_rows("full_like", "np.@f(c[k], u[0])")
+gradient_rows("linspace geomspace", "np.@f(u, c[0], 4, False, axis=-1)", "np.@f(u, v, 1)")
+
+HOLES = "np.where(k | (i == 4), c, np.nan)"
+gradient_rows("nansum nanprod nanmean nanvar nanstd nanmin nanmax", f"np.@f({HOLES}, 2)")
+gradient_rows("nanmedian nancumsum nancumprod", f"np.@f({HOLES}, 2)", f"np.@f({HOLES})")
+gradient_rows("nanquantile", *each(f"np.@f({HOLES}, t / 9, 2, method='$')", "hazen", "nearest"))
+gradient_rows("sum prod min max", "np.@f(c, (2, 0), initial=u[0], where=k)")
+gradient_rows("prod cumprod", "np.@f(u * (i != 1))", "np.@f(u[0])")
+gradient_rows("var std", "np.@f(c, 0, mean=b[:1], ddof=0.5)", "np.@f(c, (0, 2), where=k, ddof=1)")
+gradient_rows("average", "np.@f(c, (2, 0), b[:, 0].T, True)", "np.@f(c, 1, returned=True)")
+gradient_rows("cov", "np.@f(c[0], aweights=t)")
+gradient_rows("median", "np.@f(c, (2, 0))", "np.@f(u[0])")
+gradient_rows("percentile", "np.@f(c, t[:6].reshape(2, 3) * 15, (0, 2), keepdims=True)")
+gradient_rows(
+    "quantile",
+    *each(
+        "np.@f(c, t / 5.5, 1, method='$')",
+        *("weibull", "interpolated_inverted_cdf", "median_unbiased", "normal_unbiased"),
+        *("averaged_inverted_cdf", "closest_observation", "midpoint"),
+    ),
+    "np.@f(c, [0.2, 0.7], 2, method='inverted_cdf', weights=t)",
+)
+gradient_rows("histogram", "np.@f(c, 4, weights=b, density=True)", "np.@f(c, 3, t[2::4], True)")
+gradient_rows("histogramdd", "np.@f([u, v], (2, 3), t[[[0, 6], [1, 5]]], True, t)")
+
+gradient_rows("reduce", *each("np.$.@f(c, 1)", "multiply", "fmax", "divide", "remainder"))
+gradient_rows(
+    "reduce",
+    *each("np.$.@f(c, (0, 2), initial=u[0], where=k)", "logaddexp", "logaddexp2", "hypot"),
+    "np.subtract.@f(c, -1, initial=u[0], keepdims=True)",
+)
+gradient_rows("accumulate", *each("np.$.@f(c, 1)", "multiply", "subtract", "fmin", "floor_divide"))
+gradient_rows(
+    "reduceat",
+    *each("np.$.@f(c, i, -1)", "multiply", "fmin", "subtract", "divide", "logaddexp", "hypot"),
+)
+
+gradient_rows("partition", "np.@f(u, range(7))")
+gradient_rows("unique", "np.@f(c[0], axis=0)", "np.@f(u[i], return_counts=True)")
+gradient_rows("setdiff1d setxor1d", "np.@f(u[i], np.append(v, u[4]))", "np.@f(u, u[2::3], True)")
+gradient_rows("take", "np.@f(c, i * 3 - 4, -1, mode='clip')", "np.@f(u, i > 2)", "np.@f(u[0], 0)")
+gradient_rows("take_along_axis", "np.@f(c[:1], i[:, None] * k[:, :1, :1], -2)")
+gradient_rows("insert", "np.@f(c, [4, 1], u, 1)", "np.@f(c, 2, u[:2], 1)")
+gradient_rows("tile", "np.@f(c, 2)", "np.@f(u[0], (2, 3))")
+gradient_rows(
+    "pad",
+    *each("np.@f(c[0], [(11, 0), (3, 17)], '$', reflect_type='odd')", "reflect", "symmetric"),
+    "np.@f(c[:1, 0], 9, 'symmetric')",
+    "np.@f(c[0], (1, 2), constant_values=m[0, :2, :2])",
+    "np.@f(c[0], [(3, 0), (1, 2)], 'linear_ramp', end_values=u[:2])",
+    *each("np.@f(c[0], (1, 2), '$', stat_length=[(2, 9), (3, 4)])", "minimum", "median"),
+)
+
+gradient_rows("polyfit", "np.@f(t - 2, u, 3, w=t, cov=True)")
+# A vector's sign or phase can jump with the least step, but its magnitudes do not.
+gradient_rows("eig eigh", "[(e := np.linalg.@f(s))[0], abs(e[1])]")
+gradient_rows("svd", *each("[abs(x) for x in np.linalg.@f($, False)]", "c", "c.mT"))
+
+gradient_rows(
+    "random_sample",
+    *each("g.$(u, t, (2, 7))", "normal", "gumbel", "laplace", "logistic", "lognormal"),
+    *each("g.$(u)", "exponential", "rayleigh", "weibull", "power", "pareto"),
+    "g.uniform(u, v + 5)",
+    "g.triangular(-u, t, 9, (3, 7))",
+    "g.gamma(2.5, u)",
+    "g.vonmises(u / 9, 50)",
+    "g.multivariate_normal(u[:5], s[0] + s[0].T, (2, 3), method='cholesky')",
+)
+gradient_rows("random_permuted", "g.permuted(c)", "g.permuted(c.T)", "g.permuted(c[:, ::-2].mT)")
+gradient_rows("reshape_like", "execute('@f', c, b.T) or [c.reshape(7, 5, 2)]")
+gradient_rows("sum_like", "execute('@f', c, u) or [c.sum((0, 1))]")

@@ -36,8 +36,9 @@ def _adjugates_without_inverse(x: TensorHandle, diagonal: TensorHandle) -> Tenso
     second = 2 * step * u[..., -2:][..., :1] * vh[:, -2:][:, :1]
     moved = x + stack([first + second, first - second, second - first, -first - second])
     determinants = linalg.det(moved)
-    adjugates = per_matrix(determinants) * inverse_unless(moved, determinants == 0, diagonal)
-    return adjugates.mean(0)
+    inverses = inverse_unless(moved, determinants == 0, diagonal)
+    mean: TensorHandle = (per_matrix(determinants) * inverses).mean(0)
+    return mean
 
 
 @gradient(ops.det)

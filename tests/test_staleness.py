@@ -2,6 +2,7 @@
 
 import functools
 import random
+import sys
 import textwrap
 import types
 
@@ -30,6 +31,11 @@ CHANGES = [
     ("import array; k = array.array('i', [2])", "k[0]", "k[0] = 3"),
     ("from unittest import mock; k = mock.Mock(a=2)", "k.a", "k.a = 3"),
     ("c = tt.ones(1).device.target.context; k = 2", "getattr(c, 'backend') and k", "k = 3"),
+    ("import collections as c; k = c.UserDict(a=2)", "k['a']", "k['a'] = 3"),
+    ("import collections as c; j = {'a': 2}; k = c.ChainMap({}, j)", "k['a']", "j['a'] = 3"),
+    ("j = {'a': 2}; k = types.MappingProxyType(j)", "k['a']", "j['a'] = 3"),
+    ("j = {'a': 2}; k = j.values()", "sum(k)", "j['a'] = 3"),
+    ("k = 2", "globals()['k']", "k = 3"),
     ("k = {1, 2}", "len(k)", "k.add(0)"),
     ("k = types.SimpleNamespace(a=2)", "k.a", "k.a = 3"),
     ("k = types.SimpleNamespace(a=2)", "getattr(k, 'a')", "k.a = 3"),
@@ -123,3 +129,47 @@ def test_state_that_is_rebound_warns():
     model = types.SimpleNamespace(w=tt.ones(2))
     with pytest.warns(UserWarning, match=r"binds 'w' to a traced array.*tt\.Variable"):
         tt.function(lambda: setattr(model, "w", model.w - 1))()
+
+
+def test_a_module_that_is_imported_inside(monkeypatch):
+    settings = types.ModuleType("lab_settings")
+    monkeypatch.setitem(sys.modules, "lab_settings", settings)
+
+    @tt.function
+    def f(x):
+        import lab_settings
+
+        return x * lab_settings.k
+
+    for settings.k in (2, 3):
+        assert f(np.ones(())) == settings.k
+
+
+@pytest.mark.parametrize("t", ["t", "k.t", "d['t']"])
+def test_a_count_that_the_function_computes_with(t):
+    cells, run = notebook()
+    run("t = 0; k = types.SimpleNamespace(t=0); d = {'t': 0}")
+    run(f"@tt.function\ndef f(x):\n global t\n {t} += 1\n return x * {t}")
+    with pytest.warns(UserWarning, match=r"changes 't' and computes with it.*tt\.Variable"):
+        assert [float(cells["f"](np.ones(()))) for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_number_that_is_set_once_costs_one_more_trace():
+    layer = types.SimpleNamespace(width=0, traces=0)
+
+    @tt.function
+    def f(x):
+        layer.traces += 1
+        layer.width = layer.width or len(x)
+        return x / layer.width
+
+    assert [f(np.ones(2)).tolist() for _ in range(4)] == [[0.5, 0.5]] * 4
+    assert layer.traces == 2
+
+
+def test_local_random_numbers_in_a_loop_warn():
+    rng = np.random.default_rng(0)
+    for body in (lambda x: x + rng.random(), lambda x: x + np.random.rand()):
+        with pytest.warns(UserWarning, match="drawn once, for all turns"):
+            tt.while_loop(lambda x: x < 0, body, (tt.zeros(()),))

@@ -1,6 +1,7 @@
 """The tape, `grad`, custom gradients and the checker."""
 
 import collections
+import math
 
 import grpc
 import numpy as np
@@ -373,3 +374,44 @@ def test_the_checker(traced):
 def test_a_conversion_that_cuts_the_gradient_warns():
     with pytest.warns(UserWarning, match="no gradient passes through a local copy"):
         tt.grad(lambda x: np.array([x[0], x[1]]).sum())(X)
+    with pytest.warns(UserWarning, match="no gradient passes through a local copy"):
+        tt.grad(lambda x: x * math.exp(x))(1.0)
+    with pytest.warns(UserWarning, match="no gradient passes through it.*custom_gradient"):
+        tt.grad(lambda x: np.frompyfunc(math.exp, 1, 1)(x).sum())(X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_custom_gradient_may_compute_locally():
+    exp = tt.custom_gradient(lambda x: (np.exp(np.asarray(x)), lambda g: g * np.exp(x)))
+    assert tt.grad(exp)(0.0) == 1
+
+
+def test_iterating_over_a_watched_vector():
+    def product(pair):
+        a, b = pair
+        return a * b + sum(pair) + max(pair)
+
+    for pair in (np.array([2.0, 3.0]), tt.Variable([2.0, 3.0])):
+        assert tt.grad(product)(pair).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_indices_whose_dtype_depends_on_data(traced):
+    def spectrum(m):
+        w = np.linalg.eigvals(m)
+        return np.sort(w.real)[0], np.median(abs(w)), w[np.argsort(w)], w[w.real > 0]
+
+    tt.check_gradients(spectrum, np.array([[1.0, 2], [3, 4]]), traced=traced)
+
+
+def test_a_rule_for_a_tensorflow_op_is_refused():
+    with pytest.raises(ValueError, match="one of TensorFlow's ops"):
+        tt.register_gradient("Relu", lambda g, y, x: g)
+
+
+def test_a_new_rule_reaches_functions_that_were_traced_before(ctx):
+    ctx.register_function(tt.function(lambda x: 2 * x).trace(np.ones(())), "late rule")
+    f = tt.function(tt.grad(lambda x: ctx.execute("late rule", x)[0]))
+    assert f(np.ones(())) == 2
+    tt.register_gradient("late rule", lambda g, y, x: 5 * g)
+    assert f(np.ones(())) == 5

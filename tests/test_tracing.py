@@ -1,6 +1,7 @@
 """`tt.function`."""
 
 import collections
+import copy
 import dataclasses
 import gc
 import inspect
@@ -393,3 +394,55 @@ def test_python_floats_stay_weak_in_a_function(ctx, dtype):
         expected = program(local)
     for found, wanted in zip(tt.resolve(*tt.function(program)(local)), expected, strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.split(a, 3, axis=1) + np.array_split(a, 2, -1)",
+        "np.hsplit(a, 3) + np.vsplit(a, [1, 3])",
+        "[a.diagonal(k) for k in range(-5, 5)] + [np.diag(a @ a.T), np.trace(a @ a.T)]",
+        "[np.diagonal(a[..., None] * a[:, None], 1, 2, 0)]",
+        "[a / np.size(a), a * np.size(a, 0), a * np.size(a, -1)]",
+    ],
+)
+def test_splits_diagonals_and_sizes_of_open_shapes(ctx, expression):
+    def program(a):
+        return eval(expression, {"np": np, "a": a})
+
+    f = tt.function(program, input_signature=[tt.TensorSpec((None, 3), tt.float64)])
+    for rows in (0, 2, 5):
+        a = np.arange(3.0 * rows).reshape(rows, 3)
+        for found, wanted in zip(tt.resolve(*f(a)), program(a), strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_an_input_signature_drops_no_fraction(ctx):
+    f = tt.function(lambda a: a, input_signature=[tt.TensorSpec(None, tt.int32)])
+    assert f([1, 2]).dtype == f([]).dtype == np.int32
+    with pytest.raises(TypeError, match="float64"):
+        f([1.5])
+
+
+def test_a_deep_copy_of_a_model_has_its_own_traces(ctx):
+    class Model:
+        def __init__(self):
+            self.w, self.step = tt.Variable(0), tt.function(self.add)
+
+        def add(self):
+            self.w.assign_add(1)
+
+    first = Model()
+    first.step()
+    second = copy.deepcopy(first)
+    second.step()
+    assert (int(first.w), int(second.w)) == (1, 2)
+
+
+def test_recursion_in_a_branch_is_explained(ctx):
+    @tt.function
+    def factorial(n):
+        return tt.cond(n > 1, lambda: n * factorial(n - 1), lambda: n)
+
+    with pytest.raises(ValueError, match=r"cannot call itself.*while_loop"):
+        factorial(tt.asarray(3))

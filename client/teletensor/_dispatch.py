@@ -28,6 +28,9 @@ _NESTING = (list, tuple, collections.deque)
 class Observer(Protocol):
     """A tape. It sees each op after the target has, and runs nothing."""
 
+    # Whether it stands for a custom gradient, which answers for all that happens under it.
+    hides_outer_tapes: bool
+
     def tracks(self, x: Operand) -> bool: ...
 
     def observe(
@@ -120,6 +123,16 @@ def cell_in(target: Target, cell: Cell) -> Cell:
 def has_data(x: TensorHandle) -> bool:
     """False for any handle while a function is traced, since each call may find other values."""
     return x._cell.value.owner.has_data and active_trace.get() is None
+
+
+def is_watched(x: TensorHandle) -> bool:
+    """Whether a gradient could be lost if x's value were taken out of the handle."""
+    for tape in reversed(active_tapes.get()):
+        if tape.hides_outer_tapes:
+            break
+        if tape.tracks(x._cell.value):
+            return True
+    return False
 
 
 def read(handle: TensorHandle, target: Target) -> Value:

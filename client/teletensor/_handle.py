@@ -34,6 +34,7 @@ from teletensor_protocol.specs import Spec
 Axes = int | tuple[int, ...] | None
 ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
+_AT_RUN_TIME = "np.size(x, axis) gives it as a handle"
 
 
 class _DLPackDevice(enum.IntEnum):
@@ -103,7 +104,7 @@ class TensorHandle(Operators, Methods):
     def size(self) -> int:
         shape: Any = self.shape
         if shape is None or None in shape:
-            raise InvalidValueError(f"the size of shape {shape} is unknown")
+            raise InvalidValueError(f"the size of shape {shape} is unknown: {_AT_RUN_TIME}")
         return math.prod(shape)
 
     @property
@@ -147,7 +148,8 @@ class TensorHandle(Operators, Methods):
     def __len__(self) -> int:
         length: Any = self._spec.shape[0] if self.ndim else None
         if length is None and (not self.ndim or (length := self.shape[0]) is None):
-            raise InvalidTypeError(f"len() of an array of shape {self.shape}")
+            hint = f": {_AT_RUN_TIME}" if self.ndim else ""
+            raise InvalidTypeError(f"len() of an array of shape {self.shape}{hint}")
         return int(length)
 
     def __repr__(self) -> str:
@@ -192,15 +194,18 @@ class TensorHandle(Operators, Methods):
         _reading.attachment_of(self).recover(self._cell)
         return self
 
+    def _warn_if_watched(self, remedy: str) -> None:
+        if _dispatch.has_data(self) and _dispatch.is_watched(self):
+            warnings.warn(
+                f"no gradient passes through a local copy of a handle: use {remedy} if a constant "
+                "is what you want",
+                stacklevel=sites.level(),
+            )
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InvalidValueError("a remote array cannot become a local one without a copy")
-        if any(tape.tracks(self._cell.value) for tape in _dispatch.active_tapes.get()):
-            warnings.warn(
-                "no gradient passes through a local copy of a handle: use np.stack for a list of "
-                "handles, or resolve() if a constant is what you want",
-                stacklevel=sites.level(),
-            )
+        self._warn_if_watched("np.stack for a list of handles, or resolve()")
         if sys._getframe(1).f_code is _AS_STRIDED:
             return _conversions.resolve_in_place(self)
         is_one = self._spec.shape == ()  # `np.array([x, y])` goes on to call float() on each
@@ -246,9 +251,11 @@ class TensorHandle(Operators, Methods):
         return int(self._convert(int))
 
     def __float__(self) -> float:
+        self._warn_if_watched("NumPy's functions in place of math's, or item()")
         return float(self._convert(float))
 
     def __complex__(self) -> complex:
+        self._warn_if_watched("NumPy's functions in place of cmath's, or item()")
         return complex(self._convert(complex))
 
     def __index__(self) -> int:

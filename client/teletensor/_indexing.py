@@ -40,7 +40,11 @@ def _read_slice(term: slice) -> slice:
 
 def _read_term(term: Any, x: TensorHandle) -> Any:
     """An int, a slice, None, `...`, a NumPy array or a handle."""
-    if term is None or term is ... or type(term) is int or isinstance(term, TensorHandle):
+    if term is None or term is ... or type(term) is int:
+        return term
+    if isinstance(term, TensorHandle):
+        if term.dtype is None:  # a mask and positions give different shapes
+            raise InvalidIndexError("an index needs a known dtype: use astype() or a TensorSpec")
         return term
     if isinstance(term, slice):
         return _read_slice(term)

@@ -1,7 +1,7 @@
 """Iteration, which reads ahead in blocks so that no element costs a round trip of its own.
 
-A 1-D handle yields NumPy's scalars. Any other yields its rows as views, and fetches nothing until
-one of them is read.
+A 1-D handle yields NumPy's scalars, unless a tape watches it. Any other yields its rows as views,
+and fetches nothing until one of them is read.
 """
 
 import functools
@@ -67,7 +67,7 @@ class _Rows:
 
 def iterate(x: TensorHandle) -> Iterator[Any]:
     count = len(x)
-    if not _dispatch.has_data(x):
+    if not _dispatch.has_data(x) or (x.ndim == 1 and _dispatch.is_watched(x)):
         yield from map(x.__getitem__, range(count))
         return
     rows = _Rows(x if _views.settle(x) else x.copy())

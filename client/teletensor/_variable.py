@@ -11,6 +11,7 @@ from teletensor._array import creation
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Mark, VariableCell
 from teletensor_protocol import ops, specs
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Op
 
@@ -109,9 +110,7 @@ class Variable(TensorHandle):
         _updates.check_writable(self)
         if not (hasattr(value, "dtype") or _dispatch.is_remote(value)):
             with translating(action):
-                kind = np.asarray(value).dtype.kind
-                if _KINDS.get(kind, len(_KINDS)) <= _KINDS[self.dtype.kind]:
-                    value = np.asarray(value, self.dtype)
+                value = as_fitting(value, self.dtype)
         x = creation.as_handle(value, self)
         if action != "assign" and _dispatch.has_data(x):  # the op itself would broadcast
             x._cell.value.owner.settle(x._cell.value)
@@ -127,6 +126,16 @@ class Variable(TensorHandle):
 
     def _rebind(self, other: TensorHandle) -> NoReturn:
         raise InvalidTypeError("a variable's shape cannot change")
+
+
+def as_fitting(numbers: Any, dtype: DType | None) -> Array:
+    """Python's numbers as that dtype if their kind fits it, and else as their own."""
+    array = np.asarray(numbers)
+    if dtype is None or (
+        array.size and _KINDS.get(array.dtype.kind, len(_KINDS)) > _KINDS[dtype.kind]
+    ):
+        return array
+    return np.asarray(numbers, dtype)
 
 
 def _whole(x: TensorHandle) -> TensorHandle:

@@ -23,7 +23,10 @@ def _expect(value: Any, kinds: type | tuple[type, ...], description: str) -> Any
 
 def as_int(value: Any) -> int:
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise InvalidTypeError(f"expected an integer, not {quote(value)}")
+        hint = "; for an unknown dimension use -1, or a function such as zeros_like" * (
+            value is None
+        )
+        raise InvalidTypeError(f"expected an integer, not {quote(value)}{hint}")
     return operator.index(value)
 
 

@@ -19,7 +19,7 @@ from teletensor_protocol.v1 import data_pb2
 
 FORMAT_VERSION = 1
 _MAX_NAME_LENGTH = 256
-_MAX_CALL_DEPTH = 64
+MAX_CALL_DEPTH = 64
 _MAX_CACHED_SIGNATURES = 64
 
 
@@ -85,8 +85,8 @@ class Function(literals.Callee):
             self.results = [_read_ref(text) for text in definition.results]
             callees = [callee for node in self.nodes for callee in named_in(node.attrs)]
             self.depth: int = 1 + max((callee.depth for callee in callees), default=0)
-            if self.depth > _MAX_CALL_DEPTH:
-                raise LimitError(f"calls nest more than {_MAX_CALL_DEPTH} deep")
+            if self.depth > MAX_CALL_DEPTH:
+                raise LimitError(f"calls nest more than {MAX_CALL_DEPTH} deep")
         # Two definitions are equal only if what they call is equal too.
         parts = [self.serialized, *(callee.digest for callee in callees)]
         self.digest: bytes = hashlib.sha256(b"".join(parts)).digest()

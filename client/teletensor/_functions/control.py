@@ -1,6 +1,7 @@
 """`cond` and `while_loop`. Their functions are traced, and the server decides which runs."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,11 @@ from teletensor._functions import program
 from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
 from teletensor._functions.python import is_numeric, name_of, site_of
+from teletensor._functions.survey import named_by
+from teletensor._functions.watching import LocalDraws
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Target, Value
+from teletensor._wire import sites
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote, translating
 from teletensor_protocol.ops import Op
@@ -137,14 +141,22 @@ def while_loop(
     """
     _check_callable("while_loop", cond_fn, body_fn)
     condition, body = (_taking_nest(function, loop_vars) for function in (cond_fn, body_fn))
-    if maximum_iterations is not None:
-        return _loop(
+    draws = LocalDraws(named_by(body_fn))
+    if maximum_iterations is None:
+        result = _loop(condition, body, loop_vars, body_fn)
+    else:
+        result = _loop(
             lambda state: np.logical_and(state[0] < maximum_iterations, condition(state[1])),
             lambda state: (state[0] + 1, body(state[1])),
             (0, loop_vars),
             body_fn,
         )[1]
-    return _loop(condition, body, loop_vars, body_fn)
+    if draws.have_happened():
+        warnings.warn(
+            "while_loop: local random numbers are drawn once, for all turns: use tt.random",
+            stacklevel=sites.level(),
+        )
+    return result
 
 
 def _taking_nest(function: Callable[..., Any], example: Any) -> Callable[[Any], Any]:

@@ -21,7 +21,13 @@ from teletensor._wire import sites
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import functions, ops, tensors
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, StateError, quote
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    StateError,
+    quote,
+)
 from teletensor_protocol.functions import Function, Node, Ref
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
@@ -30,6 +36,11 @@ from teletensor_protocol.v1 import data_pb2
 T = TypeVar("T")
 
 _MAX_CONSTANT_BYTES = 4096  # a larger local array is uploaded, once for all functions
+_REMEDY = (
+    "Use tt.cond or tt.while_loop in place of if and while, and an index array in place of a slice "
+    "that moves. Make local arrays that it meets with tt.zeros, tt.asarray or np.stack"
+)
+_REMEDY_AFTERWARDS = "Return it from the function, or from its branch of tt.cond"
 
 
 class _Capture(NamedTuple):
@@ -56,6 +67,11 @@ class Graph:
         if isinstance(outer, Graph):
             self.attachment, self.reads = outer.attachment, outer.reads
             self._enclosing = [*outer._enclosing, outer]
+        if len(self._enclosing) > functions.MAX_CALL_DEPTH:
+            raise LimitError(
+                f"branches and loops nest more than {functions.MAX_CALL_DEPTH} deep. Both branches "
+                "of a cond are traced, so a function cannot call itself in one: use tt.while_loop"
+            )
         self._may_capture = may_capture
         self._parameters: list[Value] = []
         self._captures: dict[Cell, _Capture] = {}
@@ -94,10 +110,12 @@ class Graph:
 
     def explain(self, value: Value, problem: str) -> str:
         name = self._refs[value.id].name
+        remedy = _REMEDY if self.is_open else _REMEDY_AFTERWARDS
+        if self.is_open and name.startswith("input_") and value.spec.shape == ():
+            remedy += ". NumPy's scalars are traced too: pass a Python number to make one static"
         return (
             f"this handle {problem}. It was made at {sites.describe(self._sites[name])} "
-            f"({name}), while the function {quote(self.name)} was traced or built. Return it "
-            "from the function, or use tt.cond or tt.while_loop where Python would need its value"
+            f"({name}), while the function {quote(self.name)} was traced or built. {remedy}"
         )
 
     def check_usable(self, value: Value | None = None) -> None:

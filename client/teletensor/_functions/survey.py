@@ -7,26 +7,25 @@ containers, and the attributes whose names the code mentions.
 import array
 import collections
 import contextlib
-import dis
 import functools
 import operator
 import sys
 import types
-import weakref
 import zlib
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from teletensor._functions.bytecode import names_in
 from teletensor._handle import TensorHandle
 
 Look: TypeAlias = Callable[[], Any]
 
 MISSING = object()
 KEYS = object()  # names the look at which items or attributes a holder has
-_NUMBERS = (int, float, complex, np.generic)
-ATOMS = (type(None), str, bytes, range, np.dtype, *_NUMBERS)
+NUMBERS = (int, float, complex, np.generic)
+ATOMS = (type(None), str, bytes, range, np.dtype, *NUMBERS)
 _MAX_ITEMS_APART = 64  # a longer container is compared as a whole
 _OPAQUE = frozenset({"numpy", "teletensor", "teletensor_protocol", *sys.stdlib_module_names})
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
@@ -41,26 +40,17 @@ _WRAPPER_FIELDS = (
     "keywords",
 )
 _DESCRIPTORS = (property, classmethod, functools.cached_property)
+_MAPPINGS = (dict, collections.UserDict, collections.ChainMap, types.MappingProxyType)
+_COLLECTIONS = (
+    list,
+    set,
+    bytearray,
+    array.array,
+    collections.deque,
+    collections.UserList,
+    *(type(view) for view in ({}.keys(), {}.values(), {}.items())),
+)
 _NOT_OPERATORS = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__")
-
-
-class _Names(NamedTuple):
-    globals: frozenset[str]
-    attributes: frozenset[str]
-
-
-_names: weakref.WeakKeyDictionary[types.CodeType, _Names] = weakref.WeakKeyDictionary()
-
-
-def _names_in(code: types.CodeType) -> _Names:
-    if code not in _names:
-        used = [(x.opname, x.argval) for x in dis.get_instructions(code) if x.opcode in dis.hasname]
-        inner = [_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)]
-        reads = frozenset(name for op, name in used if op in ("LOAD_GLOBAL", "LOAD_NAME"))
-        others = (name for op, name in used if op not in ("LOAD_GLOBAL", "LOAD_NAME"))
-        attributes = frozenset(others).union(*(x.attributes for x in inner))
-        _names[code] = _Names(reads.union(*(x.globals for x in inner)), attributes)
-    return _names[code]
 
 
 def _package(module_name: Any) -> str:
@@ -74,7 +64,7 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    return repr(a) == repr(b) if isinstance(a, _NUMBERS) else isinstance(a, ATOMS) and a == b
+    return repr(a) == repr(b) if isinstance(a, NUMBERS) else isinstance(a, ATOMS) and a == b
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -103,12 +93,21 @@ def _is_frozen(x: Any) -> bool:
     return True
 
 
+def named_by(function: Any) -> list[Any]:
+    """The globals and closure values that a function itself names."""
+    if not isinstance(function, types.FunctionType):
+        return []
+    found = map(function.__globals__.get, names_in(function.__code__).globals)
+    return [*found, *map(_contents, function.__closure__ or ())]
+
+
 class Survey:
     """Everything that can be reached from the roots, and how to look at each place again."""
 
     def __init__(self, roots: list[Any]) -> None:
         self.looks: dict[tuple[int, Hashable], tuple[Look, Any]] = {}  # by holder and name
         self.reached: dict[int, Any] = {}
+        self.computed_with: set[str] = set()
         self._home = _package(getattr(roots[0], "__module__", "")) if roots else ""
         self._waiting = list(roots)
         self._attributes: set[str] = set()
@@ -165,7 +164,7 @@ class Survey:
         if _package(module) in _OPAQUE:  # it may wrap a function of the user's
             self._waiting += [_contents(cell) for _, cell in cells]
             return
-        names = _names_in(code)
+        names = names_in(code)
         self._attributes |= names.attributes
         self._holders.append((function, vars(function), True))
         for name, cell in cells:
@@ -174,7 +173,9 @@ class Survey:
             self._reflects |= not _REFLECTION.isdisjoint(names.attributes | names.globals)
             definition = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
             self._watch(function, "definition", functools.partial(definition, function))
-            for name in names.globals:
+            self.computed_with |= names.computed_with
+            self._waiting += map(sys.modules.get, names.modules)
+            for name in names.globals | (names.strings if "globals" in names.globals else set()):
                 look = functools.partial(function.__globals__.get, name, MISSING)
                 self._watch(function.__globals__, name, look)
 
@@ -189,9 +190,9 @@ class Survey:
             self._watch(x, KEYS, x.__len__)
             for index in range(len(x)):
                 self._watch(x, index, functools.partial(_item, x, index))
-        elif isinstance(x, dict):
+        elif isinstance(x, _MAPPINGS):
             self._watch(x, "items", lambda: (*x, *x.values()))
-        elif isinstance(x, list | set | bytearray | array.array | collections.deque):
+        elif isinstance(x, _COLLECTIONS):
             self._watch(x, "items", functools.partial(tuple, x))
 
     def _visit_object(self, x: Any) -> None:

@@ -18,6 +18,7 @@ from teletensor._functions.python import name_of
 from teletensor._functions.signature import InputSignature, is_known_by_identity, key_of
 from teletensor._functions.trace import Recording, Trace, is_parameter, is_scalar
 from teletensor._functions.watching import Watch
+from teletensor._gradients import registry
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell
 from teletensor._variable import snapshot
@@ -78,6 +79,9 @@ class TracedFunction:
         self._bound: tuple[Any, ...] = ()  # a method's object
         self._traces: _Cache = collections.OrderedDict()
         self._lock = threading.RLock()
+        self._spent: list[bool] = [
+            False
+        ]  # whether the last trace served one call; methods share it
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         abstract = None
@@ -115,7 +119,8 @@ class TracedFunction:
     def _trace_for(
         self, attachment: Attachment, leaves: list[Any], structure: _tree.Structure
     ) -> Trace:
-        key = (attachment.link.welcome.attachment, structure, *map(key_of, leaves))
+        rules = len(registry.REGISTERED)  # a gradient that is taken inside may come out otherwise
+        key = (attachment.link.welcome.attachment, rules, structure, *map(key_of, leaves))
         with self._lock:
             cached = self._traces.get(key)
             if cached is not None and cached.watch.holds() and cached.trace.is_current():
@@ -126,7 +131,9 @@ class TracedFunction:
             with Graph(self._name, attachment) as graph:
                 trace = Trace(Recording(graph, self._body, leaves, structure))
             self._traces.pop(key, None)
-            if watch.finish() and not trace.new_states:
+            is_reusable = watch.finish(was_spent=self._spent[0])
+            self._spent[0] = not is_reusable
+            if is_reusable and not trace.new_states:
                 anchors = [_anchor(x, self._traces, key) for x in static if is_known_by_identity(x)]
                 self._traces[key] = _Cached(trace, watch, anchors)
                 if len(self._traces) > _MAX_TRACES:
@@ -156,6 +163,14 @@ class TracedFunction:
         method = copy.copy(self)  # it shares the traces
         method._bound = (instance,)
         return method
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TracedFunction":
+        """A copy of a model traces its own variables."""
+        twin = memo[id(self)] = TracedFunction(self._body, watches=self._watches)
+        twin._body, twin._bound = copy.deepcopy((self._body, self._bound), memo)
+        twin._signature = self._signature
+        functools.update_wrapper(twin, twin._body, updated=())
+        return twin
 
     def __repr__(self) -> str:
         return f"<teletensor.function {self._name}>"

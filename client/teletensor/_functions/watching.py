@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._functions.survey import ATOMS, KEYS, Look, Survey, same
+from teletensor._functions.survey import ATOMS, KEYS, NUMBERS, Look, Survey, same
 from teletensor._handle import TensorHandle
 from teletensor._wire import sites
 
@@ -25,6 +25,16 @@ def _local_generators(objects: Collection[Any]) -> list[Look]:
     return looks
 
 
+class LocalDraws:
+    """Notices draws from the global generators, and from those among some objects."""
+
+    def __init__(self, objects: Collection[Any]) -> None:
+        self._states = [(look, look()) for look in _local_generators(objects)]
+
+    def have_happened(self) -> bool:
+        return any(look() != state for look, state in self._states)
+
+
 def _is_traced(x: Any) -> bool:
     return isinstance(x, TensorHandle) and not x._cell.value.owner.has_data
 
@@ -36,13 +46,13 @@ class Watch:
         self._name = name
         self._roots = roots
         self._before = Survey(roots)
-        generators = _local_generators(self._before.reached.values()) if roots else []
-        self._generators = [(look, look()) for look in generators]
+        self._draws = LocalDraws(self._before.reached.values())
         self._looks: list[tuple[Look, Any]] = []
 
-    def finish(self) -> bool:
-        """Returns whether the trace can be used again."""
-        before, after = self._before.looks, Survey(self._roots).looks
+    def finish(self, *, was_spent: bool) -> bool:
+        """Returns whether the trace can be used again. `was_spent` says that the last could not."""
+        survey = Survey(self._roots)
+        before, after = self._before.looks, survey.looks
         holders = {holder for holder, _ in before}
         changed = {
             key
@@ -61,11 +71,22 @@ class Watch:
             is_own = key in changed or key[0] in logs
             if not (is_own and (isinstance(seen, (tuple, *ATOMS)) or _is_traced(seen))):
                 self._looks.append((look, seen))
-        drew = any(look() != state for look, state in self._generators)
+        # One that it also computes with has to be traced again, as the Python would be run again.
+        used = [
+            key[1]
+            for key in changed & before.keys()
+            if key[1] in survey.computed_with and isinstance(after[key][1], NUMBERS)
+        ]
+        if used and was_spent:  # the first time, it may only have set itself up
+            self._warn(
+                f"changes {used[0]!r} and computes with it, so it is traced at each call: make it "
+                "a tt.Variable"
+            )
+        drew = bool(self._roots) and self._draws.have_happened()
         if drew:
             self._warn("draws local random numbers, so it is traced at each call: use tt.random")
-        del self._before, self._roots, self._generators  # they would keep a method's object alive
-        return not drew
+        del self._before, self._roots, self._draws  # they would keep a method's object alive
+        return not (drew or used)
 
     def _warn(self, problem: str) -> None:
         warnings.warn(f"the traced function {self._name} {problem}", stacklevel=sites.level())

@@ -21,6 +21,8 @@ from teletensor_protocol.ops import Attrs, Op
 class _Outsiders:
     """Finds the float arrays that a function uses without being given them."""
 
+    hides_outer_tapes = True
+
     def __init__(self, given: Sequence[Value]) -> None:
         self._inside = {(x.owner, x.id) for x in given}
         self.found: list[Value] = []

@@ -37,6 +37,7 @@ JointRule: TypeAlias = Callable[[Use], Sequence[Any]]
 # By the name of an op or a registered function. None says that the gradient stops there.
 _RULES: dict[str, JointRule | None] = {}
 WITHOUT_RULE: set[str] = set()
+REGISTERED: set[str] = set()  # by users
 
 
 @functools.cache
@@ -66,6 +67,14 @@ def _refuse_second(name: str) -> None:
     if name in _RULES:
         raise AlreadyExistsError(
             f"{name} already has a gradient rule; use tt.custom_gradient to give one call another"
+        )
+
+
+def _refuse_tensorflow_op(name: str) -> None:
+    if name[0].isupper() and name in importlib.import_module("teletensor._tensorflow.ops").OPS:
+        raise AlreadyExistsError(
+            f"{name} is one of TensorFlow's ops, and already has the gradient of the ops that it "
+            "is made of; use tt.custom_gradient to give one call another"
         )
 
 
@@ -143,9 +152,11 @@ def register_gradient(name: str, rule: Rule | None = None) -> Any:
     functions.check_name(name)
     rules()
     _refuse_second(name)
+    _refuse_tensorflow_op(name)
     if rule is None:
         return functools.partial(register_gradient, name)
     if not callable(rule):
         raise InvalidTypeError(f"a gradient rule is a function, not {quote(rule)}")
     _add(name, functools.partial(_apply, name, rule))
+    REGISTERED.add(name)
     return rule

@@ -29,6 +29,8 @@ LINEAR_UPDATES = ("", "add", "subtract")
 class Recorder:
     """What a tape shows to the dispatch point."""
 
+    hides_outer_tapes = False
+
     def __init__(self, *, watches_variables: bool) -> None:
         self.entries: list[Entry] = []
         self.tracked: set[Mark] = set()

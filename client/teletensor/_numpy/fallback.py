@@ -32,9 +32,10 @@ def run_locally(
         )
     if _find_handles(kwargs.get("out")):
         refuse_output(name)
-    warnings.warn(
-        f"{name} does not run on the server, so its inputs were fetched", stacklevel=sites.level()
-    )
+    message = f"{name} does not run on the server, so its inputs were fetched"
+    if any(map(_dispatch.is_watched, handles)):
+        message += ", and no gradient passes through it: give it one with tt.custom_gradient"
+    warnings.warn(message, stacklevel=sites.level())
     try:
         return run_on_copies(function, args, kwargs)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """NumPy's functions that give views, or facts about shapes and memory."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,11 @@ from numpy.lib import stride_tricks
 
 from teletensor import _views
 from teletensor._array import manipulation
-from teletensor._array.creation import Input, as_handle, as_handles, asarray
+from teletensor._array.creation import Input, as_handle, as_handles, asarray, ones_like
 from teletensor._handle import TensorHandle
 from teletensor._numpy.table import FUNCTIONS, implements, register
 from teletensor_protocol import attributes, shapes
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidValueError, quote, translating
 
 register("matrix_transpose", manipulation.matrix_transpose)
 register("broadcast_arrays", manipulation.broadcast_arrays)
@@ -33,12 +34,47 @@ def _local(x: Any) -> Any:
 def _split(
     function: Callable[..., Any], ary: Input, indices_or_sections: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    return _ask_numpy(function, "ary", ary, _local(indices_or_sections), *args, **kwargs)
+    ary, sections = asarray(ary), _local(indices_or_sections)
+    if not _is_open(ary):
+        return _views.views_like_numpy(function, ary, sections, *args, **kwargs)
+    axes = {np.hsplit: min(ary.ndim - 1, 1), np.vsplit: 0, np.dsplit: 2}
+    axis = shapes.axis_index(
+        axes.get(function, args[0] if args else kwargs.get("axis", 0)), ary.ndim
+    )
+    if np.ndim(sections):
+        bounds = [None, *sections, None]
+    elif (length := ary.shape[axis]) is None:
+        raise InvalidValueError(f"{function.__name__}: the length of axis {axis} is unknown")
+    else:
+        with translating(function.__name__):
+            split = np.array_split if function is np.array_split else np.split
+            bounds = [0, *itertools.accumulate(map(len, split(np.empty((length, 0)), sections)))]
+    return [ary[(*[slice(None)] * axis, slice(*ends))] for ends in itertools.pairwise(bounds)]
+
+
+def _is_open(x: TensorHandle) -> bool:
+    """Whether x's shape or dtype is unknown until its function is called."""
+    return not x._spec.is_known and _views.can_settle(x) and not _views.settle(x)
+
+
+def _ones_along(x: TensorHandle, axis: int) -> TensorHandle:
+    return ones_like(x.any(tuple(i for i in range(x.ndim) if i != axis)), np.int64)
+
+
+@implements
+def diagonal(a: Input, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    a = asarray(a)
+    if not _is_open(a):
+        return _views.views_like_numpy(np.diagonal, a, offset, axis1, axis2)
+    a = manipulation.moveaxis(a, (axis1, axis2), (-2, -1))
+    a = a[..., max(-offset, 0) :, max(offset, 0) :]
+    places = _ones_along(a, a.ndim - 2).cumsum() - 1
+    places = places[places < size(a, -1)]
+    return _views.read_only(a[..., places, places], "diagonal made it so")
 
 
 _function: Callable[..., Any]
 for _function, _first in (
-    (np.diagonal, "a"),
     (np.rollaxis, "a"),
     (np.rot90, "m"),
     (stride_tricks.sliding_window_view, "x"),
@@ -59,11 +95,11 @@ def ndim(a: Any) -> int:
 
 
 @implements
-def size(a: Input, axis: Any = None) -> int:
+def size(a: Input, axis: Any = None) -> Any:
+    """A handle, if a dimension is unknown until the function is called."""
     a = as_handle(a)
-    if axis is None:
-        return a.size
-    return math.prod(a.shape[i] for i in shapes.axis_indices(attributes.as_ints(axis), a.ndim))
+    axes = range(a.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), a.ndim)
+    return math.prod(_ones_along(a, i).sum() if a.shape[i] is None else a.shape[i] for i in axes)
 
 
 def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None = None) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from teletensor_protocol import attributes, dtypes, layout, specs
 from teletensor_protocol.errors import (
     Error,
+    InvalidIndexError,
     InvalidTypeError,
     InvalidValueError,
     quote,
@@ -179,10 +180,12 @@ class Op:
             guessed = [x._replace(dtype=guess) if x.dtype is None else x for x in inputs]
             try:
                 results = self._infer_shapes(guessed, attrs)
-            except InvalidTypeError as error:
+            except (InvalidTypeError, InvalidIndexError) as error:
                 refusal = error
             else:
-                return results if "dtype" in keywords else [x.of_any_dtype() for x in results]
+                # Bools and integers that come from floats are truths and indices, whatever goes in.
+                fixed = "biufc" if "dtype" in keywords else "bi" * (guess == dtypes.FLOAT64)
+                return [_keeping_dtype(x, fixed) for x in results]
         raise refusal
 
     def _infer_shapes(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
@@ -217,6 +220,10 @@ class Op:
 
 # A long function repeats a few signatures, and each end works through it more than once.
 _remembered = functools.lru_cache(maxsize=4096)(Op._infer)
+
+
+def _keeping_dtype(x: Spec, kinds: str) -> Spec:
+    return x if x.dtype is not None and x.dtype.kind in kinds else x.of_any_dtype()
 
 
 def _examples(inputs: Sequence[Spec]) -> Iterator[list[Spec]]:

@@ -6,13 +6,16 @@ GENERATOR := grpcio-tools==1.49.1
 STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
 
-.PHONY: demo test lint bench conformance coverage-table stubs clean
+.PHONY: demo test test-long lint bench conformance coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
 
 test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
+
+test-long: $(VENV)/installed-test
+	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q tests/test_gradient_rules.py
 
 lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

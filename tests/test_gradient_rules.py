@@ -38,10 +38,6 @@ UNCHECKABLE_IN = {
     REAL: r"in np.linalg.eig\(",  # LAPACK fixes a complex eigenvector's phase, but not a sign
     COMPLEX: r"histogram|period=",  # NumPy drops imaginary parts on the way
 }
-# These fail before any gradient: an array with an open length has no known memory order, and
-# `take` refuses an empty axis unless it knows that there are no indices.
-FAILS_WITH_OPEN_LENGTHS = r"copy\('A'\)|order='F'|astype\('c16', '[CF]'"
-FAILS_IF_EMPTY = r"np.compress|np.extract|np.place"
 
 
 @functools.cache
@@ -130,7 +126,7 @@ def through_a_function(row):
 
 def with_open_lengths(row):
     """The gradient is defined without the inputs' leading dimensions, if the row can be."""
-    if not row.is_traceable or re.search(FAILS_WITH_OPEN_LENGTHS, row.expression):
+    if not row.is_traceable:
         return
     specs = [tt.TensorSpec((None, *x.shape[1:]), x.dtype) for x in row.arrays]
     try:
@@ -181,7 +177,7 @@ def in_single_precision(row):
 
 def on_empty_arrays(row):
     arrays = [x[..., :0] if x.shape[-1] == 7 else x[:0] for x in row.arrays]
-    if row.in_numpy(arrays) and not re.search(FAILS_IF_EMPTY, row.expression):
+    if row.in_numpy(arrays):
         handles = [tt.asarray(x) for x in arrays]
         tape, targets = row.record(*handles)
         assert_shaped_like(tape.gradient(targets, handles), handles)

@@ -32,7 +32,8 @@ def asarray(
     wanted = None if dtype is None else dtypes.canonical(dtype)
     if isinstance(obj, TensorHandle):
         x = obj if device is None else obj.to_device(device)
-        if _views.is_scalar(x) or type(x) is not TensorHandle:  # of a variable, a snapshot
+        # A scalar becomes an array, and a variable a snapshot.
+        if (_views.is_scalar(x) or type(x) is not TensorHandle) and _views.settle(x):
             x = _views.view(x, x.shape, _views.window_of(x).spec.strides)
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
             return x.copy("K") if copy else x

@@ -12,7 +12,7 @@ import operator
 import sys
 import types
 import zlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, ItemsView, KeysView, Mapping, ValuesView
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,7 +48,9 @@ _COLLECTIONS = (
     array.array,
     collections.deque,
     collections.UserList,
-    *(type(view) for view in ({}.keys(), {}.values(), {}.items())),
+    KeysView,
+    ValuesView,
+    ItemsView,
 )
 _NOT_OPERATORS = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__")
 

@@ -79,9 +79,7 @@ class TracedFunction:
         self._bound: tuple[Any, ...] = ()  # a method's object
         self._traces: _Cache = collections.OrderedDict()
         self._lock = threading.RLock()
-        self._spent: list[bool] = [
-            False
-        ]  # whether the last trace served one call; methods share it
+        self._spent = [False]  # whether the last trace served one call only
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         abstract = None

@@ -88,9 +88,13 @@ def gather(x: Spec, *indices: Spec, index: Strings) -> Spec:
     return picked(x, index, indices)
 
 
-@mirrored(np.take, fill=np.zeros)
-def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> None:
+@ranked(np.take)
+def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> list[Spec]:
     """With no axis, the array is flattened first."""
+    if None in indices.shape and 0 in x.shape:  # no indices may come, which an empty axis allows
+        taken = range(len(x.shape)) if axis is None else [shapes.axis_index(axis, len(x.shape))]
+        x = specs.dense(tuple(1 if i in taken else n for i, n in enumerate(x.shape)), x.dtype)
+    return mirror(np.take, x, indices, fill=np.zeros, axis=axis, mode=mode)
 
 
 @mirrored(np.take_along_axis, fill=np.zeros)

@@ -98,6 +98,8 @@ class Interpreter:
 
     def _gather(self, sources: Sequence[int], words: list[int], tables: Sequence[Any]) -> list[Any]:
         entries = self._table.entries
+        if not any(sources) and all(tensors := list(map(entries.get, words))):
+            return tensors
         return [
             tables[source][word] if source else entries.get(word) or self._missing(word)
             for source, word in zip(sources, words, strict=True)

@@ -108,6 +108,8 @@ def _link(function: Function, inputs: Sequence[Spec]) -> Runner:
             slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
     results = [slots[ref] for ref in function.results]
     program = runs.merge(function.name, program, specs, scalars, results)
+    if len(program) == 1 and not program[0].name and program[0].outputs == results:
+        return functools.partial(_run_alone, function.name, program[0])
     last_user = {slot: x for x in program for slot in x.inputs + x.outputs}
     for slot in last_user.keys() - set(results):
         last_user[slot].last_uses.append(slot)
@@ -147,6 +149,17 @@ def _run_body(
     if job.cancelled:
         raise CancelledError(f"function {quote(function_name)} was cancelled")
     return _without_views(job, [frame[slot] for slot in results])
+
+
+def _run_alone(function_name: str, run: Instruction, job: Job, arguments: list[Any]) -> list[Value]:
+    """A body that is one run needs no frame."""
+    if job.cancelled:
+        raise CancelledError(f"function {quote(function_name)} was cancelled")
+    values = run.step.run(job, list(map(arguments.__getitem__, run.inputs)))
+    for value in values:
+        if value.base is not None:
+            return _without_views(job, values)
+    return values
 
 
 def _without_views(job: Job, values: list[Value]) -> list[Value]:

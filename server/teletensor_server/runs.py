@@ -5,6 +5,7 @@ beforehand how much memory is needed, and which temporary each ufunc can write i
 """
 
 import itertools
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _MAX_RUN_BYTES = 4 << 20
 _MAX_RUN_OPS = 256
 
 _UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
+_ARRAY_OF = operator.attrgetter("array")
 
 
 class Instruction(NamedTuple):
@@ -170,7 +172,7 @@ class _Run:
 
     def __call__(self, job: Job, values: list[Any]) -> list[Value]:
         account, count = job.account, len(values)
-        r = [value.array for value in values] + self._rest
+        r = [*map(_ARRAY_OF, values), *self._rest]
         x = self._code[0][-1]
         try:
             scratch = Value(account, specs.UNKNOWN, self._scratch_bytes)
@@ -192,8 +194,8 @@ class _Run:
             cause = steps.describe_failure(error, x.step.op)
             raise errors.in_node(cause, self._function_name, x.name) from None
         del scratch, values[:count]
-        for value, result in zip(values, self._results, strict=True):
-            value.array = r[result[0]]
+        for index, result in enumerate(self._results):
+            values[index].array = r[result[0]]
         return values
 
 

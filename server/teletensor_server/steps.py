@@ -46,7 +46,9 @@ class Step(NamedTuple):
 
 
 def specs_of(operands: Sequence[Any]) -> list[Spec]:
-    return [specs.SCALAR_SPECS.get(type(x)) or x.spec for x in operands]
+    return [
+        x.spec if type(x) is Value else specs.SCALAR_SPECS.get(type(x)) or x.spec for x in operands
+    ]
 
 
 def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:

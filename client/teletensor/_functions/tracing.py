@@ -47,6 +47,19 @@ def _upload(x: Any, attachment: Attachment) -> Any:
     return TensorHandle(Cell(value))
 
 
+def _flatten_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Any], _tree.Structure]:
+    if kwargs or not {TensorHandle}.issuperset(map(type, args)):
+        return _tree.flatten((args, kwargs))
+    return list(args), _positional(len(args))
+
+
+@functools.lru_cache
+def _positional(count: int) -> _tree.Structure:
+    return _tree.flatten(((0,) * count, {}))[1]
+
+
 def _anchor(x: Any, cache: _Cache, key: Hashable) -> Any:
     """Drops the trace when x goes, so that a method's trace does not outlive its object."""
     weak_cache = weakref.ref(cache)
@@ -85,7 +98,7 @@ class TracedFunction:
         abstract = None
         if self._signature is not None:
             args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
-        leaves, structure = _tree.flatten(((*self._bound, *args), kwargs))
+        leaves, structure = _flatten_call((*self._bound, *args), kwargs)
         target = _dispatch.find_target(leaves)
         if not isinstance(target, Attachment):  # called from another function: it is inlined
             return self._run_python((*self._bound, *args), kwargs)

@@ -1,9 +1,11 @@
 """Spells a user's path for the server."""
 
 import os
+import re
 from typing import TypeAlias
 
 from teletensor._attachment import Attachment
+from teletensor._files.channel import Channel
 from teletensor_protocol.errors import InvalidPathError, InvalidTypeError, quote
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -23,13 +25,26 @@ def as_text(path: PathLike) -> str:
 def server_path(attachment: Attachment, path: PathLike) -> str:
     """For the embedded server it is absolute, since only this process knows its working folder."""
     text = as_text(path)
+    Channel(attachment).send_leftovers()  # so that `tt.load` sees a file that was never closed
     if is_embedded(attachment) and text and "://" not in text:
         text = os.path.expanduser(text)
         text = text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
-    return checked(text)
+    return _checked(text)
 
 
-def checked(text: str) -> str:
+def server_pattern(attachment: Attachment, pattern: PathLike) -> tuple[str, str]:
+    """The pattern to send, and the prefix that its matches have but the user's would not."""
+    text, whole = as_text(pattern), server_path(attachment, pattern)
+    if whole == text:
+        return whole, ""
+    head, _, tail = text.partition("/")
+    is_home = os.path.expanduser(head) != head
+    folder = os.path.join(os.path.expanduser(head) if is_home else os.getcwd(), "")
+    escaped = re.sub(r"[*?[\\]", r"\\\g<0>", folder)
+    return (escaped + tail, "") if is_home else (escaped + text, folder)
+
+
+def _checked(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -13,15 +13,31 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"teletensor_protocol/v1/files.proto\x12\rteletensor.v1\"!\n\x0b\x46ileRequest\x12\x12\n\nattachment\x18\x01 \x01(\t\"\x0e\n\x0c\x46ileResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"teletensor_protocol/v1/files.proto\x12\rteletensor.v1\"\x84\x08\n\x0b\x46ileRequest\x12\x12\n\nattachment\x18\x01 \x01(\t\x12\x0e\n\x04list\x18\x02 \x01(\tH\x00\x12\x0e\n\x04glob\x18\x03 \x01(\tH\x00\x12\x0e\n\x04stat\x18\x04 \x01(\tH\x00\x12\x0e\n\x04\x66ind\x18\x05 \x01(\tH\x00\x12<\n\x0bmake_folder\x18\x06 \x01(\x0b\x32%.teletensor.v1.FileRequest.MakeFolderH\x00\x12\x15\n\x0bremove_file\x18\x07 \x01(\tH\x00\x12\x17\n\rremove_folder\x18\x08 \x01(\tH\x00\x12\x15\n\x0bremove_tree\x18\t \x01(\tH\x00\x12/\n\x04\x63opy\x18\n \x01(\x0b\x32\x1f.teletensor.v1.FileRequest.PairH\x00\x12\x31\n\x06rename\x18\x0b \x01(\x0b\x32\x1f.teletensor.v1.FileRequest.PairH\x00\x12/\n\x04read\x18\x0c \x01(\x0b\x32\x1f.teletensor.v1.FileRequest.ReadH\x00\x12/\n\x04open\x18\r \x01(\x0b\x32\x1f.teletensor.v1.FileRequest.OpenH\x00\x12\x31\n\x05write\x18\x0e \x01(\x0b\x32 .teletensor.v1.FileRequest.WriteH\x00\x12\x0f\n\x05\x63lose\x18\x0f \x01(\x04H\x00\x12\x11\n\x07\x64iscard\x18\x10 \x01(\x04H\x00\x1a=\n\nMakeFolder\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07parents\x18\x02 \x01(\x08\x12\x10\n\x08\x65xist_ok\x18\x03 \x01(\x08\x1a&\n\x04Pair\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x1aN\n\x04Read\x12\x0e\n\x04path\x18\x01 \x01(\tH\x00\x12\x10\n\x06handle\x18\x02 \x01(\x04H\x00\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\rB\x06\n\x04\x66ile\x1a\x9d\x01\n\x04Open\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x32\n\x04mode\x18\x03 \x01(\x0e\x32$.teletensor.v1.FileRequest.Open.Mode\"C\n\x04Mode\x12\x08\n\x04READ\x10\x00\x12\x0c\n\x08TRUNCATE\x10\x01\x12\n\n\x06\x41PPEND\x10\x02\x12\n\n\x06\x43REATE\x10\x03\x12\x0b\n\x07REPLACE\x10\x04\x1a\x9f\x01\n\x05Write\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x33\n\x04then\x18\x04 \x01(\x0e\x32%.teletensor.v1.FileRequest.Write.Then\"3\n\x04Then\x12\x0b\n\x07NOTHING\x10\x00\x12\t\n\x05\x46LUSH\x10\x01\x12\x08\n\x04SYNC\x10\x02\x12\t\n\x05\x43LOSE\x10\x03\x42\x06\n\x04\x63\x61ll\"W\n\x08\x46ileInfo\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x12\n\x05mtime\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06is_dir\x18\x03 \x01(\x08\x12\x0f\n\x07is_file\x18\x04 \x01(\x08\x42\x08\n\x06_mtime\"R\n\x0c\x46ileResponse\x12\r\n\x05names\x18\x01 \x03(\t\x12%\n\x04info\x18\x02 \x01(\x0b\x32\x17.teletensor.v1.FileInfo\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'teletensor_protocol.v1.files_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _FILEREQUEST._serialized_start=53
-  _FILEREQUEST._serialized_end=86
-  _FILERESPONSE._serialized_start=88
-  _FILERESPONSE._serialized_end=102
+  _FILEREQUEST._serialized_start=54
+  _FILEREQUEST._serialized_end=1082
+  _FILEREQUEST_MAKEFOLDER._serialized_start=571
+  _FILEREQUEST_MAKEFOLDER._serialized_end=632
+  _FILEREQUEST_PAIR._serialized_start=634
+  _FILEREQUEST_PAIR._serialized_end=672
+  _FILEREQUEST_READ._serialized_start=674
+  _FILEREQUEST_READ._serialized_end=752
+  _FILEREQUEST_OPEN._serialized_start=755
+  _FILEREQUEST_OPEN._serialized_end=912
+  _FILEREQUEST_OPEN_MODE._serialized_start=845
+  _FILEREQUEST_OPEN_MODE._serialized_end=912
+  _FILEREQUEST_WRITE._serialized_start=915
+  _FILEREQUEST_WRITE._serialized_end=1074
+  _FILEREQUEST_WRITE_THEN._serialized_start=1023
+  _FILEREQUEST_WRITE_THEN._serialized_end=1074
+  _FILEINFO._serialized_start=1084
+  _FILEINFO._serialized_end=1171
+  _FILERESPONSE._serialized_start=1173
+  _FILERESPONSE._serialized_end=1255
 # @@protoc_insertion_point(module_scope)

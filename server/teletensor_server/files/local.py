@@ -13,8 +13,15 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from teletensor_server.files import staging
-from teletensor_server.files.store import Entry, Parts, Stat, Store, os_error, stop_if_cancelled
-from teletensor_server.steps import Job
+from teletensor_server.files.store import (
+    Cancellable,
+    Entry,
+    Parts,
+    Stat,
+    Store,
+    os_error,
+    stop_if_cancelled,
+)
 
 
 class LocalStore:
@@ -68,7 +75,7 @@ class LocalStore:
             return file.read(max(stop - start, 0))
 
     @contextlib.contextmanager
-    def replacing(self, parts: Parts, job: Job | None) -> Iterator[str]:
+    def replacing(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
         target = self.local_path(parts)
         if os.path.isdir(target):
             raise os_error(errno.EISDIR)
@@ -84,7 +91,7 @@ class LocalStore:
         _sync_folder(folder)
 
     @contextlib.contextmanager
-    def replacing_folder(self, parts: Parts, job: Job | None) -> Iterator[str]:
+    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
         target = self.local_path(parts)
         if target == self._folder:
             raise os_error(errno.EACCES, "a root itself cannot be replaced")
@@ -120,7 +127,7 @@ class LocalStore:
         staging.sweep(self.address(parts))
         os.rmdir(self._entry_path(parts))
 
-    def remove_tree(self, parts: Parts, job: Job) -> None:
+    def remove_tree(self, parts: Parts, job: Cancellable) -> None:
         """Not `shutil.rmtree`, which cannot be cancelled."""
         top = self._entry_path(parts)
         if not stat.S_ISDIR(os.lstat(top).st_mode):
@@ -137,15 +144,20 @@ class LocalStore:
     def copy_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
         return False
 
-    def move_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
+    def check_movable(self, parts: Parts, job: Cancellable) -> None:
         source = self._entry_path(parts)
-        if self._is_confined and _has_links(source):
+        _check_writable(os.path.dirname(source))
+        if self._is_confined and _has_links(source, job):
             raise os_error(errno.EACCES, "symbolic links cannot be moved, nor folders with any")
+
+    def move_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
         if not isinstance(store, LocalStore):
             return False
-        store.local_path(target)  # a device is not to be replaced
+        existing = store.local_path(target)  # which refuses a device
+        if os.path.isdir(existing) and not self.stat(parts).is_dir:
+            raise os_error(errno.EISDIR)
         try:
-            os.replace(source, store._entry_path(target))
+            os.replace(self._entry_path(parts), store._entry_path(target))
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
@@ -204,7 +216,7 @@ def _sync_folder(path: str) -> None:
         _sync(path)
 
 
-def _descendants(top: str, job: Job | None) -> Iterator[os.DirEntry[str]]:
+def _descendants(top: str, job: Cancellable) -> Iterator[os.DirEntry[str]]:
     """A folder comes before what is in it. Links are not followed."""
     pending = [top]
     while pending:
@@ -217,7 +229,7 @@ def _descendants(top: str, job: Job | None) -> Iterator[os.DirEntry[str]]:
             yield entry
 
 
-def _has_links(path: str) -> bool:
+def _has_links(path: str, job: Cancellable) -> bool:
     if os.path.islink(path):
         return True
-    return os.path.isdir(path) and any(x.is_symlink() for x in _descendants(path, None))
+    return os.path.isdir(path) and any(x.is_symlink() for x in _descendants(path, job))

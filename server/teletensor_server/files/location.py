@@ -9,8 +9,7 @@ from typing import BinaryIO
 from teletensor_protocol import errors
 from teletensor_protocol.errors import AccessDeniedError, Error, FileMissingError, quote
 from teletensor_server.files import staging
-from teletensor_server.files.store import Entry, Parts, Stat, Store
-from teletensor_server.steps import Job
+from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store
 
 _MAX_PATH_LENGTH = 4096
 _SCRATCH = re.compile(rf"/[^'\"]*{re.escape(staging.PREFIX)}\d+/\w+/new/")
@@ -69,10 +68,16 @@ class Location:
         return self
 
     def child(self, relative: str) -> "Location":
-        shown = f"{self.shown.rstrip('/')}/{relative}"
         # An embedded server's user is free, but not a file that names other files.
         parts = split(relative, "", is_confined=True)
-        return Location(self.root, self.parts + parts, shown).checked()
+        return Location(self.root, self.parts + parts, self._shown_with(relative)).checked()
+
+    def listed(self, entry: Entry) -> "Location":
+        """The place of one of this folder's `entries`."""
+        return Location(self.root, (*self.parts, entry.name), self._shown_with(entry.name))
+
+    def _shown_with(self, relative: str) -> str:
+        return f"{self.shown.rstrip('/')}/{relative}"
 
     def stat(self) -> Stat:
         with self.reporting():
@@ -113,7 +118,7 @@ class Location:
             return self.root.store.read_range(self.parts, start, stop)
 
     @contextlib.contextmanager
-    def replacing(self, job: Job | None = None) -> Iterator[str]:
+    def replacing(self, job: Cancellable | None = None) -> Iterator[str]:
         """Yields a local path with this file's name, at which nothing exists yet.
 
         What the block writes there replaces this file, unless it fails or `job` is cancelled.
@@ -123,7 +128,7 @@ class Location:
             yield path
 
     @contextlib.contextmanager
-    def replacing_folder(self, job: Job | None = None) -> Iterator[str]:
+    def replacing_folder(self, job: Cancellable | None = None) -> Iterator[str]:
         """Yields an empty local folder, which then replaces this one and all that is in it."""
         self.check_removable()
         with self.reporting(), self.root.store.replacing_folder(self.parts, job) as path:

@@ -12,8 +12,7 @@ from typing import BinaryIO, cast
 from teletensor_server.files import remote_staging, staging
 from teletensor_server.files.remote_reader import RemoteReader
 from teletensor_server.files.remote_system import RemoteSystem
-from teletensor_server.files.store import Entry, Parts, Stat, Store, os_error
-from teletensor_server.steps import Job
+from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store, os_error
 
 # s3fs cuts a key at "?versionId=", and URL parsers drop control characters.
 _MISREAD = re.compile(r"[\x00-\x1f]|\?versionId=")
@@ -58,11 +57,11 @@ class RemoteStore:
         except FileNotFoundError:
             return None
 
-    def _file_size(self, parts: Parts) -> int:
+    def _stat_file(self, parts: Parts) -> Stat:
         found = self.stat(parts)
         if found.is_dir:
             raise os_error(errno.EISDIR)
-        return found.size
+        return found
 
     def _check_folder(self, parts: Parts) -> None:
         if not self.stat(parts).is_dir:
@@ -90,16 +89,22 @@ class RemoteStore:
         return self._system.list(parts)
 
     def open(self, parts: Parts) -> BinaryIO:
-        size = self._file_size(parts)
+        before = self._stat_file(parts)
         fetch, release = self._system.open(parts)
-        return cast(BinaryIO, RemoteReader(fetch, size, release))
+
+        def finish() -> None:
+            release()
+            if self._find(parts) != before:  # ranges may have come from two versions
+                raise os_error(errno.EIO, "the file changed while it was being read")
+
+        return cast(BinaryIO, RemoteReader(fetch, before.size, finish))
 
     def read_range(self, parts: Parts, start: int, stop: int) -> bytes:
-        stop = min(stop, self._file_size(parts))
+        stop = min(stop, self._stat_file(parts).size)
         return self._system.read(parts, start, stop) if start < stop else b""
 
     @contextlib.contextmanager
-    def replacing(self, parts: Parts, job: Job | None) -> Iterator[str]:
+    def replacing(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
         self._check_target(parts, is_dir=False)
         with staging.scratch(tempfile.gettempdir()) as scratch:
             new = f"{scratch}/new/{parts[-1]}"
@@ -107,7 +112,7 @@ class RemoteStore:
             remote_staging.replace_file(self._system, new, parts, os.path.basename(scratch), job)
 
     @contextlib.contextmanager
-    def replacing_folder(self, parts: Parts, job: Job | None) -> Iterator[str]:
+    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
         self._check_target(parts, is_dir=True)
         with staging.scratch(tempfile.gettempdir()) as scratch:
             new = f"{scratch}/new/{parts[-1]}"
@@ -122,7 +127,7 @@ class RemoteStore:
         self._system.make_folder(parts)
 
     def remove_file(self, parts: Parts) -> None:
-        self._file_size(parts)
+        self._stat_file(parts)
         self._system.remove_file(parts)
 
     def remove_folder(self, parts: Parts) -> None:
@@ -132,7 +137,7 @@ class RemoteStore:
             raise os_error(errno.ENOTEMPTY)
         self._system.remove_folder(parts)
 
-    def remove_tree(self, parts: Parts, job: Job) -> None:
+    def remove_tree(self, parts: Parts, job: Cancellable) -> None:
         self._check_folder(parts)
         self._system.remove_tree(parts, job)
 
@@ -142,6 +147,9 @@ class RemoteStore:
         self._check_target(target, is_dir=False)
         self._system.copy(parts, target)
         return True
+
+    def check_movable(self, parts: Parts, job: Cancellable) -> None:
+        """Only trying tells."""
 
     def move_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
         return False

@@ -54,9 +54,11 @@ class RemoteReader(io.BufferedIOBase):
 
     def peek(self, size: int = 0) -> bytes:
         """Without it, `readline` would read a byte at a time."""
-        data = self.read(max(size, 256))
-        self._position -= len(data)
-        return data
+        if self._position >= self._size:
+            return b""
+        piece = self._next_piece(max(size, 256))
+        self._position -= len(piece)
+        return bytes(piece)
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer)

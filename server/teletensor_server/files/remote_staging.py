@@ -20,15 +20,14 @@ from pathlib import Path
 
 from teletensor_server.files import staging
 from teletensor_server.files.remote_system import RemoteSystem
-from teletensor_server.files.store import Parts, stop_if_cancelled
-from teletensor_server.steps import Job
+from teletensor_server.files.store import Cancellable, Parts, stop_if_cancelled
 
 # They go first and come last, so that half a Zarr store does not open and read as zeros.
 _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 
 
 def replace_file(
-    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Job | None
+    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Cancellable | None
 ) -> None:
     if system.is_bucket:
         sweep(system, target[:-1])
@@ -42,7 +41,7 @@ def replace_file(
 
 
 def replace_folder(
-    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Job | None
+    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Cancellable | None
 ) -> None:
     found = (path for path in Path(local_path).rglob("*") if path.is_file())
     files = [path.relative_to(local_path).parts for path in found]
@@ -115,7 +114,9 @@ def _remove(system: RemoteSystem, folder: Parts) -> None:
         system.remove_tree(folder, None)
 
 
-def _copy_files(system: RemoteSystem, source: Parts, target: Parts, job: Job | None) -> None:
+def _copy_files(
+    system: RemoteSystem, source: Parts, target: Parts, job: Cancellable | None
+) -> None:
     files = _files(system, source)
     _fill(system, target, files, lambda file: system.copy(source + file, target + file), job)
 
@@ -125,7 +126,7 @@ def _fill(
     folder: Parts,
     files: list[Parts],
     write: Callable[[Parts], None],
-    job: Job | None,
+    job: Cancellable | None,
 ) -> None:
     if not system.is_bucket:
         for parent in sorted({file[:-1] for file in files}):

@@ -10,6 +10,7 @@ import datetime
 import errno
 import functools
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -17,14 +18,22 @@ from typing import Any
 import fsspec
 
 from teletensor_protocol.errors import Error
-from teletensor_server.files.store import Entry, Parts, Stat, os_error, stop_if_cancelled
-from teletensor_server.steps import Job
+from teletensor_server.files.store import (
+    Cancellable,
+    Entry,
+    Parts,
+    Stat,
+    os_error,
+    stop_if_cancelled,
+)
 
 _log = logging.getLogger(__name__)
 # Here a file appears whole or not at all, and a folder is only the start of its files' names.
 _BUCKET_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # with the extra for each
+# Some S3 servers answer for a folder as for an empty file of one of these types.
+_FOLDER_TYPES = {"httpd/unix-directory", "application/x-directory"}
 _CONCURRENT_CALLS = 16
-_UPLOAD_PART_BYTES = 16 << 20
+_PART_BYTES = 8 << 20
 _ERRNOS = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -76,6 +85,8 @@ class RemoteSystem:
             raise os_error(number) from None
 
     def url(self, parts: Parts) -> str:
+        if not self.is_bucket:  # other plug-ins' paths leave out the host
+            return "/".join((self._url.rstrip("/"), *parts))
         with self._using() as system:
             return str(system.unstrip_protocol(self._path(parts)))
 
@@ -88,7 +99,8 @@ class RemoteSystem:
                     raise
                 system.info(self._path(()).partition("/")[0])  # a prefix can be empty
                 info = {"type": "directory"}
-            if info["type"] == "directory" or not parts:
+            is_marker = info.get("ContentType") in _FOLDER_TYPES and not info["size"]
+            if info["type"] == "directory" or is_marker or not parts:
                 return Stat(0, None, is_dir=True, is_file=False)
             return Stat(int(info["size"] or 0), _mtime(info), is_dir=False, is_file=True)
 
@@ -112,7 +124,7 @@ class RemoteSystem:
         return [*entries.values()]
 
     def walk(
-        self, top: Parts, job: Job | None
+        self, top: Parts, job: Cancellable | None
     ) -> tuple[builtins.list[Parts], builtins.list[Parts]]:
         """The folders, parents first, and the files. They are relative to `top`."""
         folders: list[Parts] = [()]
@@ -123,7 +135,9 @@ class RemoteSystem:
                 (folders if entry.is_dir else files).append((*folder, entry.name))
         return folders, files
 
-    def each(self, call: Callable[[Parts], None], paths: Iterable[Parts], job: Job | None) -> None:
+    def each(
+        self, call: Callable[[Parts], None], paths: Iterable[Parts], job: Cancellable | None
+    ) -> None:
         """Overlaps the calls, where the plug-in is made for that."""
 
         def call_unless_cancelled(parts: Parts) -> None:
@@ -156,15 +170,18 @@ class RemoteSystem:
         with self._using() as system:
             return bytes(system.cat_file(self._path(parts), start=start, end=stop))
 
-    def upload(self, local_path: str, parts: Parts, job: Job | None) -> None:
+    def upload(self, local_path: str, parts: Parts, job: Cancellable | None) -> None:
         class Progress(fsspec.Callback):  # type: ignore[misc]
             def call(self, *args: Any, **kwargs: Any) -> None:
                 if self.value != self.size:  # after the last part it is too late
                     stop_if_cancelled(job)
 
         stop_if_cancelled(job)
+        # s3fs would hold ten parts of 50 MiB at once. S3 takes up to 10,000.
+        part_bytes = _PART_BYTES * (1 + os.path.getsize(local_path) // (9000 * _PART_BYTES))
+        options = {"chunksize": part_bytes} if self.is_bucket else {}
         with self._using() as system:
-            system.put_file(local_path, self._path(parts), callback=Progress())
+            system.put_file(local_path, self._path(parts), callback=Progress(), **options)
 
     def copy(self, source: Parts, target: Parts) -> None:
         with self._using() as system:
@@ -175,7 +192,7 @@ class RemoteSystem:
                     system.open(self._path(source), "rb") as reader,
                     system.open(self._path(target), "wb") as writer,
                 ):
-                    while data := reader.read(_UPLOAD_PART_BYTES):
+                    while data := reader.read(_PART_BYTES):
                         writer.write(data)
 
     def move(self, source: Parts, target: Parts) -> None:
@@ -205,7 +222,7 @@ class RemoteSystem:
             else:
                 system.rmdir(self._path(parts))
 
-    def remove_tree(self, top: Parts, job: Job | None) -> None:
+    def remove_tree(self, top: Parts, job: Cancellable | None) -> None:
         folders, files = self.walk(top, job)
         self.each(lambda file: self.remove_file(top + file), files, job)
         for folder in reversed(folders):

@@ -1,12 +1,14 @@
 """The roots that the operator has granted, and the way from a client's path to one of them."""
 
 import argparse
+import contextlib
 import os
 import re
 
 from teletensor_protocol.errors import FileMissingError, quote
 from teletensor_server.files.local import LocalStore
 from teletensor_server.files.location import Location, Root, split
+from teletensor_server.files.store import Parts
 
 _NAME = re.compile(r"\w[\w.-]*")
 _LOCAL_SCHEME = re.compile(r"(file|local):(//(localhost(?=/))?)?")
@@ -39,17 +41,26 @@ class Roots:
 
         The embedded server's client makes its paths absolute, since only it knows its folder.
         """
-        if "" in self._roots and path.startswith("/"):
-            location = Location(self._roots[""], split(path, "", is_confined=False), path)
-        else:
-            hint = _EMBEDDED_HINT if "" in self._roots else _hint(self.names)
-            name, *parts = split(path, hint, is_confined=True) or ("",)
-            if name not in self.names:
-                raise FileMissingError(f"{quote(path)}: No such file or directory. {hint}")
-            location = Location(self._roots[name], tuple(parts), path)
+        name, *parts = self._split(path)
+        location = Location(self._roots[name], tuple(parts), path)
         if write:
             location.check_writable()
         return location.checked()
+
+    def check_spelling(self, pattern: str) -> None:
+        """Refuses in a glob what `locate` would in a path."""
+        with contextlib.suppress(FileNotFoundError):  # a wildcard can stand for the root
+            self._split(pattern)
+
+    def _split(self, path: str) -> Parts:
+        """The root's name, and the names below it."""
+        if "" in self._roots and path.startswith("/"):
+            return ("", *split(path, "", is_confined=False))
+        hint = _EMBEDDED_HINT if "" in self._roots else _hint(self.names)
+        parts = split(path, hint, is_confined=True)
+        if not parts or parts[0] not in self._roots:
+            raise FileMissingError(f"{quote(path)}: No such file or directory. {hint}")
+        return parts
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

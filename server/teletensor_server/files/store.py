@@ -5,10 +5,14 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from teletensor_protocol.errors import CancelledError
-from teletensor_server.steps import Job
 
 # The names that lead from a root to a file.
 Parts: TypeAlias = tuple[str, ...]
+
+
+class Cancellable(Protocol):
+    @property
+    def cancelled(self) -> bool: ...
 
 
 class Stat(NamedTuple):
@@ -43,9 +47,11 @@ class Store(Protocol):
 
     def read_range(self, parts: Parts, start: int, stop: int) -> bytes: ...
 
-    def replacing(self, parts: Parts, job: Job | None) -> AbstractContextManager[str]: ...
+    def replacing(self, parts: Parts, job: Cancellable | None) -> AbstractContextManager[str]: ...
 
-    def replacing_folder(self, parts: Parts, job: Job | None) -> AbstractContextManager[str]: ...
+    def replacing_folder(
+        self, parts: Parts, job: Cancellable | None
+    ) -> AbstractContextManager[str]: ...
 
     def make_folder(self, parts: Parts) -> None: ...
 
@@ -54,10 +60,12 @@ class Store(Protocol):
     def remove_folder(self, parts: Parts) -> None:
         """It has to be empty."""
 
-    def remove_tree(self, parts: Parts, job: Job) -> None: ...
+    def remove_tree(self, parts: Parts, job: Cancellable) -> None: ...
 
     def copy_directly(self, parts: Parts, store: "Store", target: Parts) -> bool:
         """Returns False if the bytes have to pass through this process."""
+
+    def check_movable(self, parts: Parts, job: Cancellable) -> None: ...
 
     def move_directly(self, parts: Parts, store: "Store", target: Parts) -> bool:
         """Returns False if it takes a copy and a removal."""
@@ -67,6 +75,6 @@ def os_error(number: int, text: str = "") -> OSError:
     return OSError(number, text or os.strerror(number))
 
 
-def stop_if_cancelled(job: Job | None) -> None:
+def stop_if_cancelled(job: Cancellable | None) -> None:
     if job is not None and job.cancelled:
         raise CancelledError("the call was cancelled")

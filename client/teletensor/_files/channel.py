@@ -1,0 +1,94 @@
+"""Sends file requests, several at a time where that hides the link's delay."""
+
+import collections
+import contextlib
+import secrets
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from teletensor._attachment import Attachment
+from teletensor_protocol.errors import Error, StorageError, quote
+from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
+
+PIECE_BYTES = 1 << 20
+WINDOW = 16  # pieces on their way: 500 MB/s across a round trip of 30 ms
+
+Pending: TypeAlias = Callable[[], FileResponse]
+
+_leftovers: "weakref.WeakKeyDictionary[Attachment, collections.deque[dict[str, Any]]]"
+_leftovers = weakref.WeakKeyDictionary()
+
+
+class Channel:
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        # The last calls of files that were collected while open. Finalizers only append.
+        self.leftovers = _leftovers.setdefault(attachment, collections.deque())
+
+    def send_leftovers(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._attachment.post(file=FileRequest(**self.leftovers.popleft()))
+
+    def start(self, *, counted: bool = True, **call: Any) -> Pending:
+        """Of calls that overlap, one is `counted` as a round trip."""
+        wait = self._attachment.start(counted=counted, file=FileRequest(**call))
+        return lambda: wait().file
+
+    def call(self, **call: Any) -> FileResponse:
+        return self.start(**call)()
+
+    @contextlib.contextmanager
+    def discarding_on_failure(self, handle: int) -> Iterator[int]:
+        """If the block fails or is interrupted, the server lets go of the file."""
+        try:
+            yield handle
+        except BaseException:
+            self.leftovers.append({"discard": handle})
+            with contextlib.suppress(Error):  # a closed context has no handles
+                self.send_leftovers()
+            raise
+
+    def new_handle(self) -> contextlib.AbstractContextManager[int]:
+        return self.discarding_on_failure(secrets.randbits(63))
+
+    def pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
+        """The file has to reach `stop`."""
+        pending: collections.deque[tuple[Pending, int]] = collections.deque()
+        while start < stop or pending:
+            while start < stop and len(pending) < WINDOW:
+                size = min(stop - start, PIECE_BYTES)
+                read = FileRequest.Read(handle=handle, offset=start, size=size)
+                pending.append((self.start(read=read, counted=not pending), size))
+                start += size
+            wait, size = pending.popleft()
+            piece = wait().data
+            if len(piece) != size:
+                raise StorageError(f"{quote(path)}: the file changed while it was being read")
+            yield piece
+
+
+class Outflow:
+    """The writes to one handle. It waits only when `WINDOW` of them are unanswered."""
+
+    def __init__(self, channel: Channel, handle: int) -> None:
+        self._channel = channel
+        self._handle = handle
+        self._pending: collections.deque[Pending] = collections.deque()
+        self.sent = 0
+
+    def open(self, path: str, mode: FileRequest.Open.Mode) -> None:
+        request = FileRequest.Open(handle=self._handle, path=path, mode=mode)
+        self._pending.append(self._channel.start(open=request, counted=False))
+
+    def request(self, data: bytes, then: FileRequest.Write.Then) -> FileRequest.Write:
+        return FileRequest.Write(handle=self._handle, offset=self.sent, data=data, then=then)
+
+    def send(self, data: bytes, then: FileRequest.Write.Then = FileRequest.Write.NOTHING) -> None:
+        """With a `then`, it waits for every answer."""
+        request = self.request(data, then)
+        self.sent += len(data)  # first, so that the server notices a piece that Ctrl-C has lost
+        self._pending.append(self._channel.start(write=request, counted=bool(then)))
+        while len(self._pending) > (0 if then else WINDOW):
+            self._pending.popleft()()

@@ -13,6 +13,8 @@ ALLOWED = {
 }
 # Nothing that a client sends may become code.
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}
+# Extras, which the server imports when a file format is first used.
+ALLOWED["server"] |= {"h5py", "pyarrow", "safetensors", "zarr"}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:

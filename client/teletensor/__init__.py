@@ -170,6 +170,7 @@ from teletensor._array.statistical import (
     var,
 )
 from teletensor._context import Context
+from teletensor._formats import load, save
 from teletensor._functions.builder import FunctionBuilder
 from teletensor._functions.control import cond, while_loop
 from teletensor._functions.definition import FunctionDef, TensorSpec
@@ -293,6 +294,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -337,6 +339,7 @@ __all__ = [
     "result_type",
     "roll",
     "round",
+    "save",
     "searchsorted",
     "sign",
     "signbit",

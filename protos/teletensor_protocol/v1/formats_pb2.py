@@ -11,19 +11,26 @@ from google.protobuf import symbol_database as _symbol_database
 _sym_db = _symbol_database.Default()
 
 
+from teletensor_protocol.v1 import data_pb2 as teletensor__protocol_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$teletensor_protocol/v1/formats.proto\x12\rteletensor.v1\"!\n\x0bLoadRequest\x12\x12\n\nattachment\x18\x01 \x01(\t\"\x0e\n\x0cLoadResponse\"!\n\x0bSaveRequest\x12\x12\n\nattachment\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$teletensor_protocol/v1/formats.proto\x12\rteletensor.v1\x1a!teletensor_protocol/v1/data.proto\"\xec\x03\n\x0bLoadRequest\x12\x12\n\nattachment\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x0e\n\x06unpack\x18\x03 \x01(\x04\x12\x0c\n\x04path\x18\x04 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x05 \x01(\t\x12%\n\x03key\x18\x06 \x01(\x0b\x32\x18.teletensor.v1.Selection\x12\r\n\x05index\x18\x07 \x03(\t\x12)\n\x07\x63olumns\x18\x08 \x01(\x0b\x32\x18.teletensor.v1.Selection\x12\r\n\x05\x64type\x18\t \x01(\t\x12\'\n\x07missing\x18\n \x01(\x0b\x32\x16.teletensor.v1.Literal\x12\x16\n\tdelimiter\x18\x0b \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07\x64\x65\x63imal\x18\x0c \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06header\x18\r \x01(\x08H\x02\x88\x01\x01\x12\x15\n\x08\x63omments\x18\x0e \x01(\tH\x03\x88\x01\x01\x12\x15\n\x08\x65ncoding\x18\x0f \x01(\tH\x04\x88\x01\x01\x12\x15\n\x08skiprows\x18\x10 \x01(\x04H\x05\x88\x01\x01\x12\x15\n\x08max_rows\x18\x11 \x01(\x04H\x06\x88\x01\x01\x42\x0c\n\n_delimiterB\n\n\x08_decimalB\t\n\x07_headerB\x0b\n\t_commentsB\x0b\n\t_encodingB\x0b\n\t_skiprowsB\x0b\n\t_max_rows\"\x80\x01\n\tSelection\x12,\n\x05items\x18\x01 \x03(\x0b\x32\x1d.teletensor.v1.Selection.Item\x12\x11\n\tis_single\x18\x02 \x01(\x08\x1a\x32\n\x04Item\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x12\n\x08position\x18\x02 \x01(\x12H\x00\x42\x06\n\x04kind\"L\n\x0cLoadResponse\x12*\n\x06\x61rrays\x18\x01 \x03(\x0b\x32\x1a.teletensor.v1.LoadedArray\x12\x10\n\x08is_named\x18\x02 \x01(\x08\"N\n\x0bLoadedArray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12%\n\x06header\x18\x03 \x01(\x0b\x32\x15.teletensor.v1.Tensor\"\xa4\x01\n\x0bSaveRequest\x12\x12\n\nattachment\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\x0b\n\x03ids\x18\x04 \x03(\x04\x12\r\n\x05names\x18\x05 \x03(\t\x12\x0f\n\x07\x63olumns\x18\x06 \x03(\t\x12\x16\n\tdelimiter\x18\x07 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08\x63ompress\x18\x08 \x01(\x08\x42\x0c\n\n_delimiterb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'teletensor_protocol.v1.formats_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _LOADREQUEST._serialized_start=55
-  _LOADREQUEST._serialized_end=88
-  _LOADRESPONSE._serialized_start=90
-  _LOADRESPONSE._serialized_end=104
-  _SAVEREQUEST._serialized_start=106
-  _SAVEREQUEST._serialized_end=139
+  _LOADREQUEST._serialized_start=91
+  _LOADREQUEST._serialized_end=583
+  _SELECTION._serialized_start=586
+  _SELECTION._serialized_end=714
+  _SELECTION_ITEM._serialized_start=664
+  _SELECTION_ITEM._serialized_end=714
+  _LOADRESPONSE._serialized_start=716
+  _LOADRESPONSE._serialized_end=792
+  _LOADEDARRAY._serialized_start=794
+  _LOADEDARRAY._serialized_end=872
+  _SAVEREQUEST._serialized_start=875
+  _SAVEREQUEST._serialized_end=1039
 # @@protoc_insertion_point(module_scope)

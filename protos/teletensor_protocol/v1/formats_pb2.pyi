@@ -1,21 +1,98 @@
+from teletensor_protocol.v1 import data_pb2 as _data_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LoadRequest(_message.Message):
-    __slots__ = ["attachment"]
+    __slots__ = ["attachment", "columns", "comments", "decimal", "delimiter", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "skiprows", "unpack"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMMENTS_FIELD_NUMBER: _ClassVar[int]
+    DECIMAL_FIELD_NUMBER: _ClassVar[int]
+    DELIMITER_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SKIPROWS_FIELD_NUMBER: _ClassVar[int]
+    UNPACK_FIELD_NUMBER: _ClassVar[int]
     attachment: str
-    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+    columns: Selection
+    comments: str
+    decimal: str
+    delimiter: str
+    dtype: str
+    encoding: str
+    format: str
+    header: bool
+    id: int
+    index: _containers.RepeatedScalarFieldContainer[str]
+    key: Selection
+    max_rows: int
+    missing: _data_pb2.Literal
+    path: str
+    skiprows: int
+    unpack: int
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ...) -> None: ...
 
 class LoadResponse(_message.Message):
-    __slots__ = []
-    def __init__(self) -> None: ...
+    __slots__ = ["arrays", "is_named"]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    IS_NAMED_FIELD_NUMBER: _ClassVar[int]
+    arrays: _containers.RepeatedCompositeFieldContainer[LoadedArray]
+    is_named: bool
+    def __init__(self, arrays: _Optional[_Iterable[_Union[LoadedArray, _Mapping]]] = ..., is_named: bool = ...) -> None: ...
+
+class LoadedArray(_message.Message):
+    __slots__ = ["header", "id", "name"]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    header: _data_pb2.Tensor
+    id: int
+    name: str
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., header: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class SaveRequest(_message.Message):
-    __slots__ = ["attachment"]
+    __slots__ = ["attachment", "columns", "compress", "delimiter", "format", "ids", "names", "path"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COMPRESS_FIELD_NUMBER: _ClassVar[int]
+    DELIMITER_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
     attachment: str
-    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    compress: bool
+    delimiter: str
+    format: str
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    path: str
+    def __init__(self, attachment: _Optional[str] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., delimiter: _Optional[str] = ..., compress: bool = ...) -> None: ...
+
+class Selection(_message.Message):
+    __slots__ = ["is_single", "items"]
+    class Item(_message.Message):
+        __slots__ = ["name", "position"]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        position: int
+        def __init__(self, name: _Optional[str] = ..., position: _Optional[int] = ...) -> None: ...
+    IS_SINGLE_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    is_single: bool
+    items: _containers.RepeatedCompositeFieldContainer[Selection.Item]
+    def __init__(self, items: _Optional[_Iterable[_Union[Selection.Item, _Mapping]]] = ..., is_single: bool = ...) -> None: ...

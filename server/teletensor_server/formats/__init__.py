@@ -1,14 +1,6 @@
-from teletensor_protocol.v1 import formats_pb2
-from teletensor_server.files.roots import Roots
-from teletensor_server.steps import Job
-from teletensor_server.table import TensorTable
+"""Arrays to and from files. `catalogue` lists the formats, each of which has a module."""
 
+from teletensor_server.formats.loading import load
+from teletensor_server.formats.saving import save
 
-def load(
-    roots: Roots, table: TensorTable, request: formats_pb2.LoadRequest, job: Job
-) -> formats_pb2.LoadResponse:
-    raise NotImplementedError
-
-
-def save(roots: Roots, table: TensorTable, request: formats_pb2.SaveRequest, job: Job) -> None:
-    raise NotImplementedError
+__all__ = ["load", "save"]

@@ -1,0 +1,83 @@
+"""Cuts long reads and writes into blocks, between which a job can be cancelled."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from teletensor_protocol import specs
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import CancelledError
+from teletensor_protocol.layout import Ints
+from teletensor_server.formats.stored import Ranges
+from teletensor_server.memory import Value
+from teletensor_server.steps import Job
+
+BLOCK_BYTES = 4 << 20
+_MAX_CHUNKS_IN_BLOCK = 64  # libraries keep kilobytes of state for each
+
+Slices: TypeAlias = tuple[slice, ...]
+
+
+def check_cancelled(job: Job) -> None:
+    if job.cancelled:
+        raise CancelledError("the call was cancelled")
+
+
+def reserve(job: Job, nbytes: int) -> Value:
+    """Counts memory that a library is about to use, for as long as the result is held."""
+    return Value(job.account, specs.UNKNOWN, nbytes)
+
+
+def block_shape(shape: Ints, itemsize: int, chunk: Ints | None = None) -> Ints:
+    """Whole chunks that add up to about a block, longest in the last axes."""
+    unit = chunk or (1,) * len(shape)
+    count = max(BLOCK_BYTES // (itemsize * math.prod(unit)), 1)
+    if chunk:
+        count = min(count, _MAX_CHUNKS_IN_BLOCK)
+    lengths = []
+    for n, step in zip(reversed(shape), reversed(unit), strict=True):
+        repeats = max(min(-(-n // step), count), 1)
+        lengths.append(repeats * step)
+        count //= repeats
+    return tuple(reversed(lengths))
+
+
+def tiles(ranges: Ranges, tile: Ints, job: Job) -> Iterator[tuple[Slices, Slices]]:
+    """For each tile that has some of the ranges' elements: their place there, and in the result."""
+    for pieces in itertools.product(*map(_cut, ranges, tile)):
+        check_cancelled(job)
+        yield tuple(source for source, _ in pieces), tuple(target for _, target in pieces)
+
+
+def _cut(picked: range, length: int) -> Iterator[tuple[slice, slice]]:
+    done = 0
+    while done < len(picked):
+        start = picked[done]
+        source, target = overlap(picked, start, (start // length + 1) * length)
+        yield source, target
+        done = target.stop
+
+
+def overlap(picked: range, start: int, stop: int) -> tuple[slice, slice]:
+    """The picked indices from `start` to `stop`, and their positions among all that are picked."""
+    first, last = (
+        len(range(picked.start, min(n, picked.stop), picked.step)) for n in (start, stop)
+    )
+    part = picked[first:last]
+    return slice(part.start, part[-1] + 1 if part else part.start, part.step), slice(first, last)
+
+
+def fill_from(source: Any, chunk: Ints | None, job: Job, out: Array, ranges: Ranges) -> None:
+    """Reads an array of h5py's or zarr's, which decompress a whole chunk for any part of it."""
+    scratch = reserve(job, math.prod(chunk or ()) * out.itemsize)
+    for there, here in tiles(ranges, block_shape(source.shape, out.itemsize, chunk), job):
+        out[here] = source[there]
+    del scratch
+
+
+def split(array: Array, job: Job, chunk: Ints | None = None) -> Iterator[tuple[Slices, Array]]:
+    """The array's blocks and their places. Without a chunk, they come in row-major order."""
+    tile = block_shape(array.shape, array.itemsize, chunk)
+    for place, _ in tiles(tuple(map(range, array.shape)), tile, job):
+        yield place, array[place] if place else array

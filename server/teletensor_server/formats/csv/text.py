@@ -1,0 +1,122 @@
+"""A file's lines, and its rows of cells."""
+
+import csv
+import functools
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.formats import blocks
+from teletensor_server.formats.csv import numbers
+from teletensor_server.steps import Job
+
+_MAX_LINE_LENGTH = 1 << 26
+# Python imports a module for each encoding, so a client can only name these.
+_ENCODINGS = re.compile(
+    r"ascii|utf-8(-sig)?|utf-(16|32)(-le|-be)?|iso8859-([1-9]|1[013-6])|koi8-[ru]|mac-roman"
+    r"|cp(125[0-8]|437|85[02]|866|874|932|949|950)|shift_jis|euc_(jp|kr)|gb(k|2312|18030)|big5"
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def check_delimiter(delimiter: str) -> str:
+    if len(delimiter) != 1 or delimiter.isalnum() or delimiter in '"\r\n\0#.+-()':
+        raise InvalidValueError(f"{quote(delimiter)} cannot be the one character between numbers")
+    return delimiter
+
+
+def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+    if delimiter == " ":
+        lines = map(str.strip, lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+class Text:
+    """Each pass starts from the top, so only one can be under way."""
+
+    def __init__(self, file: BinaryIO, request: LoadRequest, job: Job) -> None:
+        self._encoding = request.encoding or "utf-8"
+        if not _ENCODINGS.fullmatch(self._encoding):
+            raise InvalidValueError(f"the encoding {quote(self._encoding)} is not supported")
+        codec = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        self._text = io.TextIOWrapper(file, codec)
+        self._job = job
+        self._has_own_comments = request.HasField("comments")
+        self.comments = request.comments if self._has_own_comments else "#"
+
+    def lines(self, first: int) -> Iterator[tuple[int, str]]:
+        self._text.seek(0)
+        number = 0
+        try:
+            read = functools.partial(self._text.readline, _MAX_LINE_LENGTH)
+            for number, line in enumerate(iter(read, ""), 1):
+                blocks.check_cancelled(self._job)
+                if len(line) == _MAX_LINE_LENGTH:
+                    raise InvalidValueError(f"line {number} has over {len(line):,} characters")
+                if number >= first:
+                    yield number, line
+        except UnicodeDecodeError as error:
+            number += error.object.count(b"\n", 0, error.start) + 1
+            raise InvalidValueError(
+                f"line {number} is not {self._encoding} text: pass encoding=, such as 'cp1252' "
+                "or 'utf-16'"
+            ) from None
+
+    def is_comment(self, line: str) -> bool:
+        is_marked = bool(self.comments) and line.lstrip(" ").startswith(self.comments)
+        return is_marked and not numbers.SPREADSHEET_ERROR.match(line.lstrip(" "))
+
+    def without_comment(self, line: str) -> str:
+        """Only a mark that the caller has named ends a line early: "#" is common in text."""
+        if self._has_own_comments and self.comments and self.comments in line:
+            before = line.partition(self.comments)[0]
+            is_cell = before.count('"') % 2 or numbers.SPREADSHEET_ERROR.match(line, len(before))
+            return line if is_cell else before
+        return line
+
+    def rows(self, first: int, delimiter: str, *, is_one_column: bool = False) -> Iterator[Row]:
+        """Those from line `first` that are neither comments nor empty.
+
+        In one column, a pair of quotes is how writers tell an empty cell from an empty row.
+        """
+        start = 0  # the line on which the present row began, since quotes can span lines
+        line = ""
+
+        def feed() -> Iterator[str]:
+            nonlocal start, line
+            for number, line in self.lines(first):
+                if start:
+                    yield line
+                elif self.comments not in line:
+                    start = number
+                    yield line
+                elif self.is_comment(line):
+                    self._check_is_no_row(number, line, delimiter)
+                else:
+                    start = number
+                    yield self.without_comment(line)
+
+        try:
+            for cells in split(feed(), delimiter, strict=True):
+                if any(map(str.strip, cells)) or (is_one_column and line.strip() == '""'):
+                    yield Row(start, cells)
+                start = 0
+        except csv.Error as error:
+            raise InvalidValueError(
+                f"line {start}: a quote is out of place, or this is not text ({error})"
+            ) from None
+
+    def _check_is_no_row(self, number: int, line: str, delimiter: str) -> None:
+        first, *rest = next(split([line], delimiter))
+        is_like_a_label = first.strip("# ") and " " not in first.strip()
+        if not self._has_own_comments and is_like_a_label and rest and numbers.is_value(rest[-1]):
+            raise InvalidValueError(
+                f"line {number} could be a comment or a row: pass comments='#' or comments=''"
+            )

@@ -1,0 +1,52 @@
+"""Writes each number with the digits that read back as exactly that number."""
+
+import csv
+import re
+
+from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.files.location import Location
+from teletensor_server.formats import blocks, catalogue, tables
+from teletensor_server.formats.csv import numbers
+from teletensor_server.formats.csv.layout import MATRIX_NOTE
+from teletensor_server.formats.csv.text import check_delimiter
+from teletensor_server.formats.stored import Arrays, by_name
+from teletensor_server.steps import Job
+
+_BLOCK_CELLS = 1 << 13
+_DELIMITERS = {"tsv": "\t", "tab": "\t", "txt": " "}
+
+
+def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
+    delimiter = _DELIMITERS.get(catalogue.suffix_of(request), ",")
+    if request.HasField("delimiter"):
+        delimiter = check_delimiter(request.delimiter)
+    _check_shapes(arrays)
+    named = tables.named_columns(arrays, request) or {}
+    for name in named:
+        if name != name.strip() or not name or numbers.is_value(name):
+            raise InvalidValueError(f"the name {quote(name)} would not read back as a column's")
+    with location.replacing(job) as path, open(path, "w", encoding="utf-8", newline="") as file:
+        if not isinstance(arrays, dict) and arrays.shape[1:] == (1,):
+            file.write(MATRIX_NOTE)
+        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+        if not re.fullmatch(r"\w*", "".join(named)):  # or "#id" would start a comment
+            csv.writer(file, writer.dialect, quoting=csv.QUOTE_ALL).writerow(named)
+        elif named:
+            writer.writerow(named)
+        parts = [x[:, None] if x.ndim == 1 else x for x in by_name(arrays).values()]
+        length = max(_BLOCK_CELLS // sum(part.shape[1] for part in parts), 1)
+        for start in range(0, len(parts[0]), length):
+            blocks.check_cancelled(job)
+            pieces = zip(*(part[start : start + length].tolist() for part in parts), strict=True)
+            writer.writerows([cell for piece in row for cell in piece] for row in pieces)
+
+
+def _check_shapes(arrays: Arrays) -> None:
+    for array in by_name(arrays).values():
+        if isinstance(arrays, dict) and array.ndim != 1:
+            raise InvalidValueError(f"a CSV column is 1-d, not of shape {array.shape}")
+        if array.ndim not in (1, 2) or not array.size:
+            raise InvalidValueError(
+                f"CSV holds a vector or matrix with elements, not shape {array.shape}: use .npy"
+            )

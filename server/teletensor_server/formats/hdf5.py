@@ -1,0 +1,79 @@
+"""HDF5, through h5py."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.files.location import Location
+from teletensor_server.formats import blocks, groups
+from teletensor_server.formats.stored import Arrays, Contents, Stored, by_name
+from teletensor_server.steps import Job
+
+_MAX_SOFT_LINKS = 16  # HDF5's own limit
+
+
+@contextlib.contextmanager
+def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
+    # Each chunk is read once, so a cache for each open dataset would only take memory.
+    with location.open() as file, h5py.File(file, "r", rdcc_nbytes=0) as root:
+        yield groups.choose(_group(root, job), request, job)
+
+
+def _group(group: Any, job: Job) -> groups.Group:
+    def member(name: str) -> Stored | groups.Group | None:
+        node = _follow(group, name)
+        if isinstance(node, h5py.Group):
+            return _group(node, job)
+        return _describe(node, job) if isinstance(node, h5py.Dataset) else None
+
+    return groups.Group(dict.fromkeys(group), member)
+
+
+def _follow(node: Any, name: str) -> Any:
+    """Takes one link at a time, because HDF5 would follow a soft link into an external one."""
+    pending, soft_links = [name], 0
+    while pending:
+        name = pending.pop()
+        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        if isinstance(link, h5py.HardLink):
+            node = node[name]
+        elif isinstance(link, h5py.ExternalLink):
+            raise InvalidValueError("it is an external link, and other files are never opened")
+        elif link is None or (soft_links := soft_links + 1) > _MAX_SOFT_LINKS:
+            raise InvalidValueError(f"it is a link that leads nowhere, at {quote(name)}")
+        else:
+            node = node.file if link.path.startswith("/") else node
+            pending += [part for part in reversed(link.path.split("/")) if part not in ("", ".")]
+    return node
+
+
+def _describe(dataset: Any, job: Job) -> Stored:
+    # Before its shape is asked for, which can open a virtual dataset's sources.
+    if dataset.is_virtual or dataset.external:
+        kind = "is a virtual dataset" if dataset.is_virtual else "has external storage"
+        raise InvalidValueError(f"it {kind}, and other files are never opened")
+    if dataset.shape is None:
+        raise InvalidValueError("it has a null dataspace, which is no array")
+    fill = functools.partial(blocks.fill_from, dataset, dataset.chunks, job)
+    return Stored(dataset.shape, dtypes.canonical(dataset.dtype), fill)
+
+
+def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
+    named = by_name(arrays)
+    groups.check_paths(named)
+    with (
+        location.replacing(job) as path,
+        open(path, "w+b") as file,  # so that a full disk is Python's own OSError
+        h5py.File(file, "w", track_order=True) as root,
+    ):
+        for name, array in named.items():
+            compression = "gzip" if request.compress and array.size > 1 else None
+            dataset = root.create_dataset(name, array.shape, array.dtype, compression=compression)
+            for place, block in blocks.split(array, job, dataset.chunks):
+                dataset[place] = block

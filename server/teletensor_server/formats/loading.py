@@ -1,0 +1,112 @@
+"""The Load call: reserves memory for what a format describes, then has it filled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from teletensor_protocol import errors, indexing, layout, shapes, specs, tensors
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import InvalidValueError, StateError, quote
+from teletensor_protocol.indexing import Term
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
+from teletensor_server.files.roots import Roots
+from teletensor_server.formats import blocks, catalogue, reporting
+from teletensor_server.formats.stored import Stored
+from teletensor_server.memory import Value
+from teletensor_server.steps import Job
+from teletensor_server.table import Failed, TensorTable
+
+
+class _Bundle(Failed):
+    """A load's arrays under one id, which a client can free before it knows how many they are."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, values: list[Value]) -> None:
+        super().__init__(errors.to_failure(StateError("the loaded arrays are not yet unpacked")))
+        self.values = values
+
+
+def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> LoadResponse:
+    if request.unpack:
+        _unpack(table, request.id, request.unpack)
+        return LoadResponse()
+    if request.id:
+        table.check_free([request.id])
+    names, values = _read(roots, request, job)
+    response = LoadResponse(is_named=names is not None)
+    for position, value in enumerate(values):
+        header = tensors.encode_header(value.array, value.spec.dtype)
+        loaded = response.arrays.add(name=names[position] if names else "", header=header)
+        if not request.id:
+            loaded.id = table.fresh_id()
+            table.entries[loaded.id] = value
+    if request.id:
+        table.entries[request.id] = _Bundle(values)
+    return response
+
+
+def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
+    """It runs even in a cancelled job, since the client already has handles on these ids."""
+    bundle = table.entry(bundle_id)
+    if not isinstance(bundle, _Bundle):
+        raise InvalidValueError(f"the id {bundle_id} holds no load's arrays")
+    table.check_free(range(first_id, first_id + len(bundle.values)))
+    table.entries.update(enumerate(bundle.values, first_id))
+    del table.entries[bundle_id]
+
+
+def _read(roots: Roots, request: LoadRequest, job: Job) -> tuple[list[str] | None, list[Value]]:
+    blocks.check_cancelled(job)
+    location = roots.locate(request.path)
+    codec, index = catalogue.codec_for(request), indexing.from_text(request.index)
+    values: list[Value] = []
+    try:
+        with (
+            reporting.about(location, "is damaged, or in another format"),
+            codec.read(location, request, job) as contents,
+        ):
+            named = contents if isinstance(contents, dict) else {"": contents}
+            for name, stored in named.items():
+                with reporting.naming(name and quote(name)):
+                    spec = _spec_of_part(stored, index)
+                    values.append(Value(job.account, spec, spec.nbytes))
+            for position, (name, stored) in enumerate(named.items()):
+                with reporting.naming(name and quote(name)):
+                    values[position].array = _read_part(stored, index, values[position].spec)
+    except BaseException:
+        values.clear()  # a library may keep the error, and with it this frame
+        raise
+    return list(named) if isinstance(contents, dict) else None, values
+
+
+def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
+    shapes.check(stored.shape)
+    with errors.translating("index="):
+        _, shape, _ = indexing.select(stored.shape, layout.dense_strides(stored.shape), index)
+    order = tuple(reversed(range(len(shape)))) if stored.is_column_major else None
+    return specs.dense(shape, stored.dtype, order)
+
+
+def _read_part(stored: Stored, index: Sequence[Term], spec: Spec) -> Array:
+    array = np.empty(spec.shape, spec.dtype, "F" if stored.is_column_major else "C")
+    if array.size:
+        picked = _ranges(stored.shape, index)
+        out = array.reshape([len(x) for x in picked], order="F" if stored.is_column_major else "C")
+        directions = [slice(None, None, 1 if x.step > 0 else -1) for x in picked]
+        ascending = tuple(x[direction] for x, direction in zip(picked, directions, strict=True))
+        stored.fill(out[tuple(directions)] if picked else out, ascending)
+    return array
+
+
+def _ranges(shape: Ints, index: Sequence[Term]) -> list[range]:
+    """What a valid index picks on each axis."""
+    terms = [term for term in index if term is not None]
+    gap = terms.index(...) if ... in terms else len(terms)
+    explicit = [term for term in terms if term is not ...]
+    explicit[gap:gap] = [slice(None)] * (len(shape) - len(explicit))
+    picked = (range(n)[term] for n, term in zip(shape, explicit, strict=True))
+    ranges = (x if isinstance(x, range) else range(x, x + 1) for x in picked)
+    return [x if len(x) > 1 else range(x.start, x.start + 1) for x in ranges]

@@ -1,0 +1,208 @@
+"""Parquet, through pyarrow. A column of lists, all of one length, has an axis for them."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.files.location import Location
+from teletensor_server.formats import blocks, tables
+from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored
+from teletensor_server.steps import Job
+
+_MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
+_COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each
+_BATCH_ELEMENTS = 1 << 16
+_ROW_GROUP_BYTES = 32 << 20
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in dtypes.NAMES if dtype.kind != "c"}
+_DTYPES[pa.null()] = dtypes.FLOAT64
+
+
+class _Column(NamedTuple):
+    name: str
+    dtype: DType
+    row_shape: Ints
+
+
+@contextlib.contextmanager
+def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
+    with location.open() as file:
+        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+        yield _Table(pq.ParquetFile(file, **options), request, job).contents()
+
+
+class _Table:
+    def __init__(self, file: Any, request: LoadRequest, job: Job) -> None:
+        self._file, self._request, self._job = file, request, job
+        self._schema, self._filler = file.schema_arrow, tables.filler(request)
+        self._names: list[str] = self._schema.names
+        groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+        self._group_lengths: list[int] = [group.num_rows for group in groups]
+        if any(group.column(i).file_path for group in groups for i in range(group.num_columns)):
+            raise InvalidValueError("its data is in other files, which are never opened")
+
+    def contents(self) -> Contents:
+        selection, names = tables.selection_of(self._request), self._names
+        if selection is None:
+            # What pandas calls an index that has no name.
+            keys = names = [name for name in names if not name.startswith("__index_level_")]
+            is_single = names == [UNNAMED]
+            is_matrix = _MATRIX_MARK.items() <= (self._schema.metadata or {}).items()
+        else:
+            found = tables.positions(selection, names, len(names))
+            keys, names = tables.keys(selection, names, found), [names[i] for i in found]
+            is_single, is_matrix = selection.is_single, self._request.HasField("columns")
+        columns = [self._column(name) for name in names]
+        if is_single:
+            return self._alone(columns[0])
+        if is_matrix:
+            return self._together(columns)
+        return dict(zip(keys, map(self._alone, columns), strict=True))
+
+    def _column(self, name: str) -> _Column:
+        if (position := self._schema.get_field_index(name)) < 0:
+            raise InvalidValueError(f"several columns have the name {quote(name)}")
+        element, lengths = self._schema.field(position).type, []
+        while isinstance(element, _LISTS):
+            lengths.append(getattr(element, "list_size", None))
+            element = element.value_type
+        if element not in _DTYPES:
+            raise UnsupportedDTypeError(
+                f"column {quote(name)} holds {element}, not numbers: choose others with key= "
+                "or columns="
+            )
+        if None in lengths:
+            batches = self._file.iter_batches(1, columns=[name], use_threads=False)
+            level = next((batch.column(name) for batch in batches), pa.array([]))
+            for axis, length in enumerate(lengths):
+                level = level[:1].flatten() if len(level) else level
+                lengths[axis] = len(level) if length is None else length
+        return _Column(name, _DTYPES[element], tuple(n or 0 for n in lengths))
+
+    def _dtype_of(self, columns: Sequence[_Column]) -> DType:
+        if self._request.dtype:
+            return dtypes.named(self._request.dtype)
+        dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
+        return dtype if self._filler is None else np.result_type(dtype, self._filler)
+
+    def _alone(self, column: _Column) -> Stored:
+        def fill(out: Array, ranges: Ranges) -> None:
+            self._fill([column], [out], ranges)
+
+        return Stored((sum(self._group_lengths), *column.row_shape), self._dtype_of([column]), fill)
+
+    def _together(self, columns: Sequence[_Column]) -> Stored:
+        if len({column.row_shape for column in columns}) > 1:
+            raise InvalidValueError("the columns' rows differ in shape: load them with key=")
+
+        def fill(out: Array, ranges: Ranges) -> None:
+            for start in range(0, len(ranges[1]), _COLUMNS_AT_ONCE):
+                some = [columns[i] for i in ranges[1][start : start + _COLUMNS_AT_ONCE]]
+                outs = [out[:, start + i] for i in range(len(some))]
+                self._fill(some, outs, (ranges[0], *ranges[2:]))
+
+        shape = (sum(self._group_lengths), len(columns), *columns[0].row_shape)
+        return Stored(shape, self._dtype_of(columns), fill)
+
+    def _fill(self, columns: Sequence[_Column], outs: Sequence[Array], ranges: Ranges) -> None:
+        rows, within_rows = (
+            ranges[0],
+            (slice(None), *(slice(x.start, x.stop, x.step) for x in ranges[1:])),
+        )
+        for start, batch in self._batches(columns, rows):
+            there, here = blocks.overlap(rows, start, start + len(batch))
+            if here.start == here.stop:
+                continue
+            for column, out in zip(columns, outs, strict=True):
+                cells = batch.column(column.name)[there.start - start : there.stop - start]
+                cells = cells[:: there.step] if there.step > 1 else cells
+                out[here] = self._convert(column, cells, out.dtype, rows[here])[within_rows]
+
+    def _batches(self, columns: Sequence[_Column], rows: range) -> Iterator[tuple[int, Any]]:
+        """Each with the number of its first row, from the row groups that have any of `rows`."""
+        names = list(dict.fromkeys(column.name for column in columns))
+        length = max(_BATCH_ELEMENTS // math.prod(columns[0].row_shape), 1)
+        stop = 0
+        for group, count in enumerate(self._group_lengths):
+            start, stop = stop, stop + count
+            wanted, _ = blocks.overlap(rows, start, stop)
+            if wanted.start == wanted.stop:
+                continue
+            for batch in self._file.iter_batches(length, [group], names, use_threads=False):
+                blocks.check_cancelled(self._job)
+                yield start, batch
+                if (start := start + len(batch)) >= wanted.stop:
+                    break
+            else:
+                raise InvalidValueError(f"row group {group} has fewer rows than it claims")
+
+    def _convert(self, column: _Column, cells: Any, dtype: DType, rows: range) -> Array:
+        def place(position: int) -> str:
+            return f"column {quote(column.name)}, row {rows[position * len(rows) // len(cells)]}"
+
+        for length in column.row_shape:
+            is_odd = cells.value_lengths().to_numpy(zero_copy_only=False) != length
+            if is_odd.any():
+                problem = f"the list is null, or its length is not the first row's {length}"
+                raise InvalidValueError(f"{place(int(is_odd.argmax()))}: {problem}")
+            cells = cells.flatten()
+        is_asked, nulls = bool(self._request.dtype), None
+        if cells.null_count:
+            nulls = cells.is_null().to_numpy(zero_copy_only=False)
+            values = np.zeros(len(cells), column.dtype)
+            values[~nulls] = cells.drop_null().to_numpy(zero_copy_only=False)
+        else:
+            values = cells.to_numpy(zero_copy_only=False)
+        values = tables.cast(values, dtype, is_asked, place)
+        if nulls is not None:
+            filler, first = (
+                np.array([np.nan if self._filler is None else self._filler]),
+                nulls.argmax(),
+            )
+            values[nulls] = tables.cast(filler, dtype, True, lambda _: place(int(first)))
+        return values.reshape(len(rows), *column.row_shape)
+
+
+def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
+    columns = tables.named_columns(arrays, request)
+    is_matrix = not isinstance(arrays, dict) and arrays.ndim == 2
+    if columns is None:
+        assert not isinstance(arrays, dict)
+        is_matrix = is_matrix and arrays.shape[1] > 0
+        columns = {str(i): x for i, x in enumerate(arrays.T)} if is_matrix else {UNNAMED: arrays}
+    for array in columns.values():
+        if array.dtype.kind == "c":
+            raise UnsupportedDTypeError(f"Parquet has no {array.dtype}: use .npy or .npz")
+        if array.ndim == 0 or 0 in array.shape[1:]:
+            raise InvalidValueError(f"a Parquet column cannot have the shape {array.shape}")
+    fields = [(name, _to_arrow(array[:0]).type) for name, array in columns.items()]
+    schema = pa.schema(fields, _MATRIX_MARK if is_matrix else None)
+    row_bytes = sum(array[:1].nbytes for array in columns.values())
+    rows = max(_ROW_GROUP_BYTES // max(row_bytes, 1), 1)
+    with (
+        location.replacing(job) as path,
+        open(path, "wb") as file,  # pyarrow would read a name as a URL
+        pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=False) as writer,
+    ):
+        for start in range(0, len(next(iter(columns.values()))), rows):
+            blocks.check_cancelled(job)
+            group = [_to_arrow(array[start : start + rows]) for array in columns.values()]
+            writer.write_table(pa.Table.from_arrays(group, schema=schema))
+
+
+def _to_arrow(array: Array) -> Any:
+    cells = pa.array(array.ravel())
+    for length in reversed(array.shape[1:]):
+        cells = pa.FixedSizeListArray.from_arrays(cells, length)
+    return cells

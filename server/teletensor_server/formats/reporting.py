@@ -1,0 +1,39 @@
+"""Turns what the formats' libraries raise into errors that name the file."""
+
+import contextlib
+from collections.abc import Iterator
+
+from teletensor_protocol.errors import Error, InvalidKeyError, InvalidValueError, quote, translate
+from teletensor_server.files.location import Location
+
+
+class MissingKeyError(InvalidKeyError):
+    __str__ = Exception.__str__  # a KeyError would quote its text again with each prefix
+
+
+@contextlib.contextmanager
+def about(location: Location, otherwise: str) -> Iterator[None]:
+    """`otherwise` says what an error of a library's own means."""
+    with location.reporting():
+        try:
+            yield
+        except Exception as error:
+            if _is_from_the_store(error):
+                raise
+            if isinstance(error, Error | MemoryError):
+                raise translate(error, quote(location.shown)) from None
+            cause = str(error) or type(error).__name__
+            raise InvalidValueError(f"{quote(location.shown)} {otherwise}: {cause}") from None
+
+
+def _is_from_the_store(error: Exception) -> bool:
+    """h5py and pyarrow also raise a bare OSError, without a number, for a damaged file."""
+    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
+
+
+@contextlib.contextmanager
+def naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise translate(error, subject) from None

@@ -1,0 +1,24 @@
+"""The Save call."""
+
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.files.roots import Roots
+from teletensor_server.formats import blocks, catalogue, reporting
+from teletensor_server.formats.stored import Arrays
+from teletensor_server.steps import Job
+from teletensor_server.table import TensorTable
+
+
+def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> None:
+    blocks.check_cancelled(job)
+    if len(request.ids) != (len(request.names) or 1):
+        raise InvalidValueError("a save takes one array, or a name for each of several")
+    if len(set(request.names)) < len(request.names):
+        raise InvalidValueError("two arrays have the same name")
+    location = roots.locate(request.path, write=True)
+    codec = catalogue.codec_for(request)
+    # A failed value raises here, before the file is touched.
+    found = [table.read(tensor_id).array for tensor_id in request.ids]
+    arrays: Arrays = dict(zip(request.names, found, strict=True)) if request.names else found[0]
+    with reporting.about(location, "could not be written"):
+        codec.write(location, arrays, request, job)

@@ -5,11 +5,12 @@ import os
 import random
 
 import fsspec
+import numpy as np
 import pytest
 
 import teletensor as tt
-from object_stores import BUCKET, s3_bucket  # noqa: F401
-from support import Server
+from object_stores import s3_bucket  # noqa: F401
+from support import Server, assert_matches
 from teletensor_server.files.remote_reader import RemoteReader
 from teletensor_server.files.roots import Roots
 
@@ -21,6 +22,29 @@ def context(s3_bucket):  # noqa: F811
     flags = ["--writable-root", f"lake={s3_bucket.url}", "--root", "gone=s3://no-such-bucket/x"]
     with Server(*flags, env=s3_bucket.env) as server, tt.connect(server.url, new=True) as context:
         yield context
+
+
+@pytest.mark.parametrize(
+    ("suffix", "library"),
+    [
+        ("npy", "numpy"),
+        ("npz", "numpy"),
+        ("safetensors", "safetensors"),
+        ("h5", "h5py"),
+        ("zarr", "zarr"),
+        ("parquet", "pyarrow"),
+        ("csv", "numpy"),
+    ],
+)
+def test_every_format(context, suffix, library):
+    pytest.importorskip(library)
+    path, array = f"lake/{suffix}/x.{suffix}", np.arange(12.0).reshape(4, 3) / 7
+    [device] = context.devices()
+    tt.save(path, tt.ones((2, 2), device=device))
+    tt.save(path, tt.asarray(array, device=device))
+    assert context.files.list(f"lake/{suffix}") == [f"x.{suffix}"]
+    assert_matches(tt.load(path, device=device), array)
+    assert_matches(tt.load(path, index=np.s_[1:3], device=device), array[1:3])
 
 
 def test_a_file_of_several_parts(context):

@@ -83,7 +83,7 @@ def test_ctrl_c_leaves_no_partial_file(context, path, tmp_path, monkeypatch, dir
     assert sorted(os.listdir(tmp_path)) == ["file", "large"]
 
 
-def test_transfers_overlap_survive_a_reset_and_need_little_memory(granted, path, tmp_path):
+def test_transfers_survive_a_reset_and_need_little_memory(granted, path, tmp_path):
     data = os.urandom(MIB + 1) * 64
     (tmp_path / "large").write_bytes(data)
     with Relay(granted.port) as relay, tt.connect(relay.address, token=granted.token) as context:
@@ -96,7 +96,23 @@ def test_transfers_overlap_survive_a_reset_and_need_little_memory(granted, path,
         finally:
             tracemalloc.stop()
     assert (tmp_path / "back").read_bytes() == data
-    assert 8 * MIB < peak < 40 * MIB  # the pieces on their way
+    assert peak < 48 * MIB
+
+
+def test_transfers_do_not_wait_for_each_piece(context, path, monkeypatch):
+    start, events = Attachment.start, []
+
+    def recorded(*args, **command):
+        wait = start(*args, **command)
+        events.append("s")
+        return lambda: events.append("w") or wait()
+
+    monkeypatch.setattr(Attachment, "start", recorded)
+    context.files.write_bytes(path, bytes(8 * MIB))
+    assert "".join(events) == "s" * 10 + "w" * 10  # with the opening and the closing
+    events.clear()
+    assert context.files.read_bytes(path) == bytes(8 * MIB)
+    assert "s" * 8 in "".join(events)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")

@@ -99,7 +99,7 @@ def test_a_malformed_path_is_an_error(files, path):
 
 def test_links_within_a_root_are_followed_but_not_moved(files, base):
     assert files.glob("data/*/*") == ["data/inside/file", "data/near/file"]
-    assert files.glob("data/**/secret") == files.glob("data/l[e]ak") == []
+    assert files.glob("data/**/secret") == files.glob("data/l[e]ak") == files.glob("") == []
     files.mkdir("data/tree")
     (base / "root/tree/up").symlink_to("../inside/file")
     (base / "root/tree/out").symlink_to(base / "root-private")

@@ -17,6 +17,8 @@ _SKIPPED = (FileNotFoundError, NotADirectoryError, PermissionError, ValueError)
 
 def matches(roots: Roots, pattern: str, job: Cancellable) -> Iterator[str]:
     """Whole paths, each once. `**` is any number of folders, and does not follow links."""
+    if not pattern:
+        return
     names = pattern.split("/")
     fixed = next((i for i, name in enumerate(names) if _has_wildcards(name)), len(names))
     start = "/".join(_ESCAPED.sub(r"\1", name) for name in names[:fixed])

@@ -32,6 +32,7 @@ _log = logging.getLogger(__name__)
 _BUCKET_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # with the extra for each
 # Some S3 servers answer for a folder as for an empty file of one of these types.
 _FOLDER_TYPES = {"httpd/unix-directory", "application/x-directory"}
+_FOLDER = Stat(0, None, is_dir=True, is_file=False)
 _CONCURRENT_CALLS = 16
 _PART_BYTES = 8 << 20
 _ERRNOS = {
@@ -52,6 +53,7 @@ class RemoteSystem:
         for scheme in schemes:
             _check_installed(name, scheme)
         self.is_bucket = len(schemes) == 1 and schemes[0] in _BUCKET_SCHEMES
+        self._is_s3 = self.is_bucket and _BUCKET_SCHEMES[schemes[0]] == "s3"
         if self.is_bucket and not url.partition("://")[2].strip("/"):
             raise ValueError(f"root {name!r}: the URL has to name a bucket")
 
@@ -97,11 +99,10 @@ class RemoteSystem:
             except FileNotFoundError:
                 if parts or not self.is_bucket:
                     raise
-                system.info(self._path(()).partition("/")[0])  # a prefix can be empty
-                info = {"type": "directory"}
-            is_marker = info.get("ContentType") in _FOLDER_TYPES and not info["size"]
-            if info["type"] == "directory" or is_marker or not parts:
-                return Stat(0, None, is_dir=True, is_file=False)
+                _check_bucket(system, self._path(()).partition("/")[0])
+                return _FOLDER  # a prefix can be empty
+            if not parts or _is_folder(info):
+                return _FOLDER
             return Stat(int(info["size"] or 0), _mtime(info), is_dir=False, is_file=True)
 
     def list(self, parts: Parts) -> builtins.list[Entry]:
@@ -204,10 +205,18 @@ class RemoteSystem:
         self.copy(source, target)
         self.remove_file(source)
 
+    def _s3_marker(self, parts: Parts) -> dict[str, str]:
+        """For S3's own calls, since older releases of s3fs drop the slash."""
+        bucket, _, key = self._path(parts).partition("/")
+        return {"Bucket": bucket, "Key": f"{key}/"}
+
     def make_folder(self, parts: Parts) -> None:
+        """In a bucket it is an empty object whose name ends in a slash, as consoles make."""
         with self._using() as system:
-            if self.is_bucket:
-                system.pipe_file(f"{self._path(parts)}/", b"")  # as the stores' own consoles do
+            if self._is_s3:
+                system.call_s3("put_object", **self._s3_marker(parts))
+            elif self.is_bucket:
+                system.pipe_file(f"{self._path(parts)}/", b"")
             else:
                 system.makedirs(self._path(parts), exist_ok=True)
 
@@ -217,7 +226,9 @@ class RemoteSystem:
 
     def remove_folder(self, parts: Parts) -> None:
         with contextlib.suppress(FileNotFoundError), self._using() as system:
-            if self.is_bucket:
+            if self._is_s3:
+                system.call_s3("delete_object", **self._s3_marker(parts))
+            elif self.is_bucket:
                 system.rm_file(f"{self._path(parts)}/")
             else:
                 system.rmdir(self._path(parts))
@@ -238,6 +249,19 @@ def _check_installed(name: str, scheme: str) -> None:
         extra = _BUCKET_SCHEMES.get(scheme)
         remedy = f"{scheme}:// needs pip install 'teletensor[{extra}]'" if extra else error
         raise ValueError(f"root {name!r}: {remedy}") from None
+
+
+def _check_bucket(system: Any, bucket: str) -> None:
+    with contextlib.suppress(PermissionError):  # the credentials may be for the prefix only
+        try:
+            system.info(bucket)
+        except FileNotFoundError:
+            system.ls(bucket)  # older releases of s3fs take an empty bucket for a missing one
+
+
+def _is_folder(info: dict[str, Any]) -> bool:
+    is_marker = info.get("ContentType") in _FOLDER_TYPES or info["name"].endswith("/")
+    return info["type"] == "directory" or (is_marker and not info["size"])
 
 
 def _mtime(info: dict[str, Any]) -> float | None:

@@ -214,6 +214,7 @@ def test_a_long_file_is_judged_by_all_of_it(load):
     expected = np.array([*([i, 1000] for i in range(10_000)), [0.5, nan]])
     assert_matches(load(f"{rows}0,5;\n"), expected)
     assert_matches(load(f"{rows}0,5;\n", index=np.s_[-2::-4100]), expected[-2::-4100])
+    assert_matches(load("0.5\n" * 10_000 + "2J\n", index=0), 0.5 + 0j)
     with pytest.raises(ValueError, match="line 10001, column 1: 'x'"):
         load(f"{rows}0,5;x\n")
 

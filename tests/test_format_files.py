@@ -214,6 +214,20 @@ def test_hdf5_links_and_types(folder, h5py):
             folder.load("x.h5", key)
 
 
+def test_hdf5_layouts(folder, h5py):
+    with h5py.File(folder / "x.h5", "w", userblock_size=512) as file:
+        file["plain"] = MATRIX
+        file.create_dataset("unwritten", (2,), "i2", fillvalue=7)
+        narrow = h5py.h5t.STD_I16LE.copy()
+        narrow.set_precision(12)
+        h5py.h5d.create(file.id, b"narrow", narrow, h5py.h5s.create_simple((2,)))
+        file["narrow"][...] = [-5, 5]
+    loaded = folder.load("x.h5")
+    assert_matches(loaded["plain"], MATRIX)
+    assert_matches(loaded["unwritten"], np.int16([7, 7]))
+    assert_matches(loaded["narrow"], np.int16([-5, 5]))
+
+
 @pytest.mark.parametrize("options", [{"zarr_format": 2, "order": "F"}, {"shards": (4, 4)}])
 def test_zarr_layouts_and_unwritten_chunks(folder, zarr, options):
     array = zarr.create_array(
@@ -324,6 +338,19 @@ def test_parquet_never_opens_another_file(folder, parquet):
     metadata.write_metadata_file(folder / "summary.parquet")
     with pytest.raises(ValueError, match="other files"):
         folder.load("summary.parquet")
+
+
+def test_damage_anywhere_in_a_parquet_footer_spares_the_server(folder, parquet):
+    parquet({"a": [[1.0, 2.0]]}, store_schema=False)
+    whole = (folder / "x.parquet").read_bytes()
+    refused = 0
+    for offset in range(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole)):
+        (folder / "x.parquet").write_bytes(whole[:offset] + b"\0" + whole[offset + 1 :])
+        try:
+            folder.load("x.parquet")
+        except (ValueError, TypeError) as error:
+            refused += "x.parquet" in str(error)
+    assert refused > 20
 
 
 def test_a_damaged_parquet_page_fails_its_checksum(folder, pa):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import h5py
 
@@ -11,7 +11,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups
+from teletensor_server.formats import blocks, groups, raw
 from teletensor_server.formats.stored import Arrays, Contents, Stored, by_name
 from teletensor_server.steps import Job
 
@@ -22,15 +22,15 @@ _MAX_SOFT_LINKS = 16  # HDF5's own limit
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
     # Each chunk is read once, so a cache for each open dataset would only take memory.
     with location.open() as file, h5py.File(file, "r", rdcc_nbytes=0) as root:
-        yield groups.choose(_group(root, job), request, job)
+        yield groups.choose(_group(file, root, job), request, job)
 
 
-def _group(group: Any, job: Job) -> groups.Group:
+def _group(file: IO[bytes], group: Any, job: Job) -> groups.Group:
     def member(name: str) -> Stored | groups.Group | None:
         node = _follow(group, name)
         if isinstance(node, h5py.Group):
-            return _group(node, job)
-        return _describe(node, job) if isinstance(node, h5py.Dataset) else None
+            return _group(file, node, job)
+        return _describe(file, node, job) if isinstance(node, h5py.Dataset) else None
 
     return groups.Group(dict.fromkeys(group), member)
 
@@ -53,15 +53,26 @@ def _follow(node: Any, name: str) -> Any:
     return node
 
 
-def _describe(dataset: Any, job: Job) -> Stored:
+def _describe(file: IO[bytes], dataset: Any, job: Job) -> Stored:
     # Before its shape is asked for, which can open a virtual dataset's sources.
     if dataset.is_virtual or dataset.external:
         kind = "is a virtual dataset" if dataset.is_virtual else "has external storage"
         raise InvalidValueError(f"it {kind}, and other files are never opened")
     if dataset.shape is None:
         raise InvalidValueError("it has a null dataspace, which is no array")
-    fill = functools.partial(blocks.fill_from, dataset, dataset.chunks, job)
-    return Stored(dataset.shape, dtypes.canonical(dataset.dtype), fill)
+    shape, dtype = dataset.shape, dtypes.canonical(dataset.dtype)
+    if (start := _start_if_plain(dataset)) is not None:
+        # HDF5 would call back into Python for each piece of a strided part.
+        return Stored(shape, dtype, raw.Reader(file, start, shape, dataset.dtype, job).fill)
+    return Stored(shape, dtype, functools.partial(blocks.fill_from, dataset, dataset.chunks, job))
+
+
+def _start_if_plain(dataset: Any) -> int | None:
+    """Where the elements are in the file, if they lie there as they would in memory."""
+    if dataset.chunks or dataset.id.get_storage_size() != dataset.nbytes:
+        return None
+    is_as_numpy = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+    return dataset.id.get_offset() if is_as_numpy and dataset.nbytes else None
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:

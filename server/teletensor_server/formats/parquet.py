@@ -42,14 +42,31 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         yield _Table(pq.ParquetFile(file, **options), request, job).contents()
 
 
+def _names_other_files(metadata: Any) -> bool:
+    """pyarrow ignores a column's `file_path`, and would read this file's bytes in its place.
+
+    Asking for a column's metadata aborts the process if that is damaged. So the paths are blanked
+    instead, which adds two bytes for each that is absent, and takes away any that is there.
+    """
+
+    def size() -> int:
+        counter = pa.MockOutputStream()
+        metadata.write_metadata_file(counter)
+        return int(counter.size())
+
+    before = size()
+    metadata.set_file_path("")
+    return size() - before not in (0, 2 * metadata.num_row_groups * metadata.num_columns)
+
+
 class _Table:
     def __init__(self, file: Any, request: LoadRequest, job: Job) -> None:
         self._file, self._request, self._job = file, request, job
         self._schema, self._filler = file.schema_arrow, tables.filler(request)
         self._names: list[str] = self._schema.names
-        groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
         self._group_lengths: list[int] = [group.num_rows for group in groups]
-        if any(group.column(i).file_path for group in groups for i in range(group.num_columns)):
+        if _names_other_files(file.metadata):
             raise InvalidValueError("its data is in other files, which are never opened")
 
     def contents(self) -> Contents:

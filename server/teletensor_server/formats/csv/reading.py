@@ -99,7 +99,9 @@ class _Table:
         for rows in self._blocks():
             length += len(rows)
             for columns, needed in zip(arrays, needs, strict=True):
-                needed.update(_group_by_dtype(self._parse(rows, columns)))
+                # Only a complex number can widen floats, and parsing is most of the cost.
+                if dtypes.FLOAT64 not in needed or "j" in "".join(_cells(rows, columns)).lower():
+                    needed.update(_group_by_dtype(self._parse(rows, columns)))
         return length, [_common_dtype(needed) for needed in needs]
 
     def _describe(self, columns: list[int], length: int, dtype: DType, is_vector: bool) -> Stored:
@@ -126,7 +128,7 @@ class _Table:
         raise StateError("the file changed while it was being read")
 
     def _parse(self, rows: list[Row], columns: list[int]) -> list[Any]:
-        cells = [row.cells[column] for row in rows for column in columns]
+        cells = _cells(rows, columns)
         try:
             values = numbers.parse(cells, self._decimal)
         except numbers.NotANumberError as error:
@@ -147,6 +149,10 @@ class _Table:
         row, column = rows[position // len(columns)], columns[position % len(columns)]
         name = self._layout.names[column] if self._layout.names else ""
         return f"line {row.line}, column {quote(name or column)}"
+
+
+def _cells(rows: list[Row], columns: list[int]) -> list[str]:
+    return [row.cells[column] for row in rows for column in columns]
 
 
 def _natural_dtype(value: Scalar) -> DType:

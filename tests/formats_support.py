@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from object_stores import started_once
 from support import Server
 
 LIBRARIES = {"safetensors": "safetensors", "h5": "h5py", "zarr": "zarr", "parquet": "pyarrow"}
@@ -20,16 +21,22 @@ def each_format(*suffixes):
     return pytest.mark.parametrize("suffix", cases)
 
 
-@pytest.fixture(scope="module")
+@started_once
 def root(tmp_path_factory):
-    return tmp_path_factory.mktemp("root")
+    yield tmp_path_factory.mktemp("root")
 
 
-@pytest.fixture(scope="module")
-def server(root):
+_servers = []
+
+
+@pytest.fixture
+def server(root, pytestconfig):
+    """One for all the modules that import this, so that it imports the libraries once."""
     roots = "--writable-root", f"data={root}", "--writable-root", "bucket=memory://"
-    with Server(*roots, "--root", f"fixed={root}", "--memory-limit", "1GiB") as running:
-        yield running
+    if not _servers:
+        _servers.append(Server(*roots, "--root", f"fixed={root}", "--memory-limit", "1GiB"))
+        pytestconfig.add_cleanup(_servers[0].__exit__)
+    return _servers[0]
 
 
 class Folder:

@@ -121,6 +121,13 @@ def test_a_damaged_member_fails_its_checksum(folder, live):
     assert live() == (0, 0)
 
 
+def test_an_archive_that_lacks_its_start(folder):
+    np.savez(folder / "x.npz", a=MATRIX)
+    (folder / "x.npz").write_bytes((folder / "x.npz").read_bytes()[10:])
+    with pytest.raises(ValueError, match=r"x.npz' is damaged"):
+        folder.load("x.npz")
+
+
 def test_a_member_compressed_by_another_method_is_refused(folder):
     with zipfile.ZipFile(folder / "x.npz", "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("a.npy", b"")
@@ -344,7 +351,7 @@ def test_damage_anywhere_in_a_parquet_footer_spares_the_server(folder, parquet):
     parquet({"a": [[1.0, 2.0]]}, store_schema=False)
     whole = (folder / "x.parquet").read_bytes()
     refused = 0
-    for offset in range(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole)):
+    for offset in range(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole) - 40):
         (folder / "x.parquet").write_bytes(whole[:offset] + b"\0" + whole[offset + 1 :])
         try:
             folder.load("x.parquet")

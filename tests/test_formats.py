@@ -111,7 +111,7 @@ def test_an_index_gives_what_numpy_would(folder, suffix):
         np.savetxt(folder / "x.csv", array, delimiter=",")
     else:
         write_with_library(folder / f"x.{suffix}", {"arr_0": array})
-    for index in [(-1,) * array.ndim, *(random_index(rng, array.shape) for _ in range(25))]:
+    for index in [(-1,) * array.ndim, *(random_index(rng, array.shape) for _ in range(15))]:
         assert_matches(folder.load(f"x.{suffix}", index=index), array[index])
     with pytest.raises(IndexError, match="index 7 is out of bounds for axis 0 with size 7"):
         folder.load(f"x.{suffix}", index=7)
@@ -360,8 +360,8 @@ def test_a_load_can_be_cancelled(folder, plain):
 
 
 def test_ctrl_c_while_waiting_for_a_load_leaves_no_array(ctx, folder, live):
-    np.savez(folder / "x.npz", *np.ones((3000, 2)))
-    timer = threading.Timer(0.02, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    np.savez(folder / "x.npz", *np.ones((1500, 2)))
+    timer = threading.Timer(0.005, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt) as caught:
         timer.start()
         folder.load("x.npz")

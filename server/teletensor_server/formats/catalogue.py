@@ -38,7 +38,7 @@ _FORMATS = (
     Format("npz", ["npz"], options=["key", "compress"]),
     Format("safetensors", ["safetensors", "sft"], "safetensors", ["key"]),
     Format("hdf5", ["hdf5", "h5", "hdf", "he5"], "h5py", ["key", "compress"]),
-    Format("zarr", ["zarr"], "zarr 3", ["key"]),
+    Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"]),
     Format("parquet", ["parquet", "pq", "parq"], "pyarrow", _TABLE_OPTIONS),
     Format("csv", ["csv", "tsv", "tab", "txt"], options=_TABLE_OPTIONS + _TEXT_OPTIONS),
 )

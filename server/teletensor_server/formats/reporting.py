@@ -1,6 +1,7 @@
 """Turns what the formats' libraries raise into errors that name the file."""
 
 import contextlib
+import errno
 from collections.abc import Iterator
 
 from teletensor_protocol.errors import Error, InvalidKeyError, InvalidValueError, quote, translate
@@ -27,8 +28,9 @@ def about(location: Location, otherwise: str) -> Iterator[None]:
 
 
 def _is_from_the_store(error: Exception) -> bool:
-    """h5py and pyarrow also raise a bare OSError, without a number, for a damaged file."""
-    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
+    """A damaged file gives an OSError too: a library's without a number, or a bad seek's."""
+    is_damage = type(error) is OSError and error.errno in (None, errno.EINVAL)
+    return isinstance(error, OSError) and not is_damage
 
 
 @contextlib.contextmanager

@@ -15,7 +15,8 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
 
 test-long: $(VENV)/installed-test
-	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q tests/test_gradient_rules.py
+	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q tests/test_gradient_rules.py \
+		tests/test_replay.py tests/test_outages.py tests/test_checkpoints.py
 
 lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

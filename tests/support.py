@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import textwrap
 import threading
 import time
+import traceback
 import urllib.parse
 import warnings
 from pathlib import Path
@@ -18,6 +20,8 @@ import pytest
 
 import teletensor as tt
 from teletensor_protocol import shapes
+
+EXHAUSTIVE = "TELETENSOR_TEST_EXHAUSTIVE" in os.environ  # `make test-long` sets it
 
 DTYPES = [
     np.dtype(name)
@@ -34,11 +38,11 @@ REPEATABLE_COMPLEX = np.__version__ >= "2.1"
 
 
 class Server:
-    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None, stderr=subprocess.DEVNULL):
         self.process = subprocess.Popen(
             [COMMAND, "serve", "--listen", listen, *flags],
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=stderr,
             text=True,
             env={**os.environ, **(env or {})},
         )
@@ -61,11 +65,17 @@ class Server:
 
 
 class Relay:
-    """Forwards loopback TCP to a port, and resets its connections on request."""
+    """Forwards loopback TCP to a port, and resets or silences its connections on request."""
 
-    def __init__(self, port):
+    def __init__(self, port, idle_limit=None):
         self._target = port
+        self._idle_limit = idle_limit  # in each direction, as a proxy has
         self._ends = []
+        self._silent = set()
+        self.is_down = False
+        self.connections = 0
+        self.silence_after_bytes = None
+        self.bytes_per_second = None
         self.cut_after_bytes = None
         self.carried = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -76,23 +86,45 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
+                if self.is_down:
+                    near.close()
+                    continue
                 far = socket.create_connection(("127.0.0.1", self._target))
-                self._ends += [near, far]
+                self.connections += 1
                 for route in ((near, far), (far, near)):
+                    route[0].settimeout(self._idle_limit)
                     route[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._carry, args=route, daemon=True).start()
+                    self._ends.append(route[0])
 
     def _carry(self, source, sink):
-        with contextlib.suppress(OSError), source:
+        with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                if source in self._silent:
+                    continue
                 self.carried += len(data)
+                if self.silence_after_bytes is not None and self.carried > self.silence_after_bytes:
+                    self.silence_after_bytes = None
+                    self.silence()
+                if self.bytes_per_second:
+                    time.sleep(len(data) / self.bytes_per_second)
                 if self.cut_after_bytes is not None and self.carried > self.cut_after_bytes:
                     self.cut_after_bytes = None
                     self.cut()
                 sink.sendall(data)
+        if source not in self._silent:
+            self._reset(source, sink)
+            source.close()
+
+    def silence(self):
+        """Nothing arrives on the present connections, and nothing closes them."""
+        self._silent.update(self._ends)
 
     def cut(self):
-        ends, self._ends = self._ends, []
+        while self._ends:
+            self._reset(self._ends.pop())
+
+    def _reset(self, *ends):
         for end in ends:
             with contextlib.suppress(OSError):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -105,6 +137,35 @@ class Relay:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.cut()
+
+
+def endless_loop(x):
+    """Work that only a cancellation ends. It gives x's shape and dtype."""
+    return tt.while_loop(lambda x: (x == x).all(), lambda x: x + 1, (x,))[0]
+
+
+@contextlib.contextmanager
+def interrupted_after(seconds):
+    """Expects Ctrl-C to end a wait in the block, and keeps its traceback as a notebook does."""
+    main = threading.get_ident()
+
+    def is_waiting():
+        frames = traceback.walk_stack(sys._current_frames()[main])
+        return any(frame.f_code.co_name == "wait_until" for frame, _ in frames)
+
+    def interrupt():
+        eventually(is_waiting)
+        signal.pthread_kill(main, signal.SIGINT)
+
+    timer = threading.Timer(seconds, interrupt)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            yield caught
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, handler)
 
 
 def run_python(code, *arguments, env=None, timeout=60, **options):

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import re
 
 import numpy as np
@@ -10,14 +9,12 @@ import pytest
 
 import teletensor as tt
 from op_samples import GRADIENT_ROWS, ROWS
-from support import flatten, on_the_server
+from support import EXHAUSTIVE, flatten, on_the_server
 from teletensor import _dispatch
 from teletensor._gradients import registry
 from teletensor_protocol import ops
 from test_samples import LAYOUTS, UNTRACEABLE, evaluate
 
-# Set this to check every row in every way, which takes minutes.
-EXHAUSTIVE = "TELETENSOR_TEST_EXHAUSTIVE" in os.environ
 ALWAYS_IN_EVERY_WAY = {"concat", "cross", "gather", "matmul", "mean", "polymul", "pow", "sort"}
 TABLE = {name: ROWS.get(name, []) + GRADIENT_ROWS.get(name, []) for name in ROWS | GRADIENT_ROWS}
 TESTED_ELSEWHERE = {

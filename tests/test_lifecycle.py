@@ -133,7 +133,7 @@ def test_interrupts_at_random_moments_leave_the_context_sound(server, work):
                     {work}
             except BaseException:
                 pass
-            before = x.resolve()
+            before = x.recover().resolve()  # the last update may have been cancelled
             assert ((x * 2.0).resolve() == before * 2).all()
             assert before[0] == before[1] == int(before[0])
         while gc.collect() or ctx.stats().live_tensors > 1:

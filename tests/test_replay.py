@@ -1,19 +1,17 @@
 """Batches are numbered, acknowledged and replayed, so each runs exactly once."""
 
-import asyncio
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Relay, Server, assert_equal_arrays, assert_matches
-from teletensor._wire import outbox as outbox_module
+from support import EXHAUSTIVE, Relay, assert_equal_arrays, assert_matches, eventually
 from teletensor._wire.outbox import Outbox
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.ledger import Ledger
-from teletensor_server.registry import LEASE_SECONDS, Registry
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -73,32 +71,40 @@ def test_transfers_go_on_from_where_they_were_cut(server):
         assert relay.carried < 3.3 * array.nbytes  # starting again would carry 3.8 times
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-auth"]])
-def test_a_dead_server_and_then_a_restarted_one_are_named(monkeypatch, flags):
-    with Server(*flags) as first, tt.connect(first.url) as ctx:
-        x = tt.ones(1)
-        ctx.sync()
-        first.kill()
-        with monkeypatch.context() as patch:
-            patch.setattr(outbox_module, "PATIENCE_SECONDS", 0.3)
-            with pytest.raises(ConnectionError, match="lost the connection"):
-                x.resolve()
-        monkeypatch.setattr(outbox_module, "PATIENCE_SECONDS", 60)
-        with Server(*flags, listen=first.address) as second:
-            with pytest.raises(ConnectionError, match="restarted"):
-                x.resolve()
-            with tt.connect(second.url):
-                assert_matches(tt.ones(1), [1.0])
+@pytest.mark.timeout(1800)
+def test_resets_at_random_moments(server):
+    resets, rng = 1000 if EXHAUSTIVE else 25, random.Random(0)
+    big = np.arange(400_000.0)
+    scale = tt.function(lambda x: x * 3)
 
+    def cut_often():
+        for _ in range(resets):
+            seen = relay.connections
+            time.sleep(rng.uniform(0, 0.06))
+            relay.cut()
+            eventually(lambda seen=seen: relay.connections > seen)
 
-def test_an_attachment_ends_with_its_lease():
-    async def scenario():
-        registry = Registry(0, None)
-        attachment = registry.attach("")
-        registry.end_leases(time.monotonic() + LEASE_SECONDS - 60)
-        assert registry.find(attachment.id) is attachment
-        registry.end_leases(time.monotonic() + LEASE_SECONDS + 60)
-        with pytest.raises(LookupError, match="lease"):
-            registry.find(attachment.id)
-
-    asyncio.run(scenario())
+    with Relay(server.port) as relay, ThreadPoolExecutor(1) as pool:
+        ctx = tt.connect(relay.address, token=server.token, name="resets", new=True)
+        x, draws, ctx["count"] = tt.zeros(50), tt.random.default_rng(1), tt.Variable(0)
+        count, expected, local_draws = ctx["count"], np.zeros(50), np.random.default_rng(1)
+        cutter, turns = pool.submit(cut_often), 0
+        while not cutter.done():
+            turns += 1
+            for i in range(50):
+                x[i] += draws.random()
+                expected[i] += local_draws.random()
+            count.assign_add(1)
+            moved = tt.asarray(big + turns)
+            moved += 1
+            ctx.register_function(scale.trace(moved), "scale")
+            [result] = ctx.execute("scale", moved)
+            ctx.remove_function("scale")
+            assert_equal_arrays(result.resolve(), (big + turns + 1) * 3)
+        cutter.result()
+        assert relay.connections > resets
+        assert_matches(x, expected)
+        assert ctx["count"] == turns
+        with pytest.raises(LookupError):  # no registration was counted twice
+            ctx.execute("scale", moved)
+        ctx.delete_context("resets")

@@ -105,7 +105,7 @@ class Attachment:
             outbox.locked(self._record_put, command, sites.caller(1))
             return value
         outbox.locked(self._make_room)
-        transfers.upload(self.link, value.id, array, dtype, keep=value)
+        transfers.upload(self.link, value.id, array, dtype)
         outbox.locked(self._take_credit, spec.nbytes)
         return value
 
@@ -149,6 +149,21 @@ class Attachment:
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value
+        if cell.shared_key:
+            self._note_lasting()
+
+    def _note_lasting(self) -> None:
+        """The caller holds the lock."""
+        if self.context.name is not None:
+            self._outbox.lasting = self._outbox.last_sequence
+
+    def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
+        """Runs `work` inside `together`, with no other client's update of these variables in it."""
+        try:
+            self.post(hold=pb.Hold(ids=[cell.value.id for cell in cells]))
+            return work()
+        finally:
+            self.post(hold=pb.Hold())
 
     def recover(self, cell: Cell) -> None:
         def last_good() -> Value:
@@ -189,10 +204,18 @@ class Attachment:
         failed = summary.HasField("failure")
         return summary.text, self._outbox.error_for(summary.failure) if failed else None
 
-    def post(self, **command: Any) -> None:
-        """Queues a `Command`, without waiting."""
-        message = pb.Command(**command)
-        self._outbox.locked(lambda: self._outbox.batch().add_command(message))
+    def post(self, *, lasting: bool = False, **command: Any) -> None:
+        """Queues a `Command`, without waiting. Closing the context waits for a `lasting` one."""
+        self._outbox.locked(self._queue_command, pb.Command(**command), lasting)
+
+    def _queue_command(self, command: pb.Command, is_lasting: bool) -> None:
+        self._outbox.batch().add_command(command)
+        if is_lasting:
+            self._note_lasting()
+
+    def flush(self) -> int:
+        """Sends all queued work, and gives the number of its last batch."""
+        return self._outbox.locked(self._send_reads, []).sequence
 
     def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
         """Sends a `Command` at once, behind all queued work, and waits for its result."""

@@ -1,5 +1,6 @@
 """A context: a client's arrays and functions on one server."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,13 @@ from teletensor._files import Files
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
+from teletensor._names import Names
 from teletensor._operation import Operation
+from teletensor._wire import patience
+from teletensor._wire.errands import Call
 from teletensor._wire.link import Link
+from teletensor_protocol import functions
+from teletensor_protocol.errors import NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 
 
@@ -32,8 +38,24 @@ class Context:
     __module__ = "teletensor"
 
     def __init__(self, link: Link, name: str | None) -> None:
+        self._name = name
         self._attachment = Attachment(link, self)
-        self._library = Library(self._attachment, is_shared=name is not None)
+        self._names = Names(self._attachment)
+        self._library = Library(self._attachment, self._names, is_shared=name is not None)
+
+    @property
+    def name(self) -> str | None:
+        """What was given to `tt.connect`."""
+        return self._name
+
+    @property
+    def patience(self) -> float:
+        """The seconds that a call waits for a server that cannot be reached. None is for ever."""
+        return self._attachment.link.outbox.patience
+
+    @patience.setter
+    def patience(self, seconds: float | None) -> None:
+        self._attachment.link.outbox.patience = patience.checked(seconds, "patience")
 
     @property
     def backend(self) -> str:
@@ -61,9 +83,78 @@ class Context:
         return Stats(*traffic, live.live_tensors, live.live_bytes)
 
     def close(self) -> None:
-        """Drops queued work and frees the context's arrays. Its handles raise from now on."""
+        """Frees this client's arrays, and its handles raise from now on.
+
+        Queued work is dropped, except what a name or a named variable is waiting for.
+        """
         _session.forget(self)
-        self._attachment.link.close()
+        try:
+            self._attachment.link.leave(self.patience)
+        finally:
+            self._attachment.link.close()
+
+    def __setitem__(self, name: str, x: Any) -> None:
+        """Keeps an array's present value, or a variable itself, without waiting."""
+        self._names.set(name, x)
+
+    def __getitem__(self, name: str) -> TensorHandle:
+        return self._names.get(name)
+
+    def __delitem__(self, name: str) -> None:
+        self._names.delete(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    def keys(self) -> list[str]:
+        """The names of arrays and variables, in the order in which they were first set."""
+        return self._names.list()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.keys()
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __bool__(self) -> bool:
+        return True  # without asking the server for a length
+
+    def checkpoint(self) -> None:
+        """Waits for queued work, and then until this context's named things are on disk."""
+        link = self._attachment.link
+        request = pb.CheckpointRequest(
+            attachment=link.welcome.attachment, after_sequence=self._attachment.flush()
+        )
+        Call(link, "Checkpoint", request).run()
+
+    def list_contexts(self) -> list[str]:
+        """The names of the server's named contexts."""
+        self._attachment.check_usable()
+        answer = Call(self._attachment.link, "ListContexts", pb.Empty()).run()
+        return list(pb.Names.FromString(answer).names)
+
+    def delete_context(self, name: str) -> None:
+        """Frees a named context and its checkpoint, and closes it for all of its clients."""
+        functions.check_name(name)
+        self._attachment.check_usable()
+        request = pb.DeleteContextRequest(
+            name=name, caller=self._attachment.link.welcome.attachment
+        )
+        call = Call(self._attachment.link, "DeleteContext", request)
+        try:
+            call.run()
+        except NotFoundError:
+            if not call.failures:  # else it was only the answer that was lost
+                raise
+        if name == self._name:
+            self._attachment.link.outbox.lasting = 0
+            self.close()
 
     def create_operation(self, name: str) -> Operation:
         """A builder for the op or, if no op has this name, the registered function.
@@ -101,4 +192,5 @@ class Context:
     def __repr__(self) -> str:
         link = self._attachment.link
         state = "" if link.outbox.error is None else ", closed"
-        return f"<teletensor.Context on {link.description}{state}>"
+        named = "" if self._name is None else f" {self._name!r}"
+        return f"<teletensor.Context{named} on {link.description}{state}>"

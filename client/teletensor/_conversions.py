@@ -19,7 +19,8 @@ def resolve_and_remember(x: TensorHandle) -> Array:
     cell, value_id = x._cell, x._cell.value.id
     is_local = x._ahead is not None and x._ahead() is not None
     array = x.resolve()
-    if not is_local and array.nbytes <= _MAX_BYTES and not isinstance(x._view, Pending):
+    may_change_unseen = cell.shared_key or isinstance(x._view, Pending)
+    if not (is_local or may_change_unseen) and array.nbytes <= _MAX_BYTES:
         copy = array.copy("K")
         if copy.ndim:
             _recent.append(copy)

@@ -137,9 +137,13 @@ def is_watched(x: TensorHandle) -> bool:
 
 def read(handle: TensorHandle, target: Target) -> Value:
     """The handle's present value. For a view that takes an op."""
-    value = handle._cell.value
+    cell = handle._cell
+    value = cell.value
     if value.owner is not target:
-        value = target.adopt(handle._cell).value
+        value = target.adopt(cell).value
+    elif cell.shared_key:  # a snapshot, which to a tape is the variable itself
+        [present] = target.submit(ops.control.identity, (), (value,))
+        present.spec, present.mark, value = value.spec, value.mark, present
     view = handle._view
     if view is None:
         return value

@@ -18,6 +18,8 @@ from teletensor_protocol.errors import StateError
 if TYPE_CHECKING:
     from teletensor._context import Context
 
+_EXIT_PATIENCE_SECONDS = 3
+
 _lock = threading.RLock()
 _by_arguments: weakref.WeakValueDictionary[object, Context] = weakref.WeakValueDictionary()
 _default: Context | None = None
@@ -41,7 +43,7 @@ def connect(
     `address` is `HOST:PORT`, `unix:PATH` or the URL that the server printed. Without one,
     `TELETENSOR_ADDRESS` is used, or else a private server is started as a child process.
     The token is `token`, the URL's, or `TELETENSOR_TOKEN`. Clients that give the same `name`
-    share their registered functions.
+    share named arrays, variables and functions, which outlive them.
 
     The same arguments return the same context while it is usable; `new=True` makes another.
     """
@@ -84,9 +86,13 @@ def forget(context: Context) -> None:
 
 @atexit.register
 def _close_all() -> None:
-    deadline = time.monotonic() + CLOSE_SECONDS
-    for link in list(open_links):
-        link.close(timeout=max(deadline - time.monotonic(), 0.01))
+    try:
+        for link in list(open_links):
+            link.leave(min(link.outbox.patience, _EXIT_PATIENCE_SECONDS))
+    finally:
+        deadline = time.monotonic() + CLOSE_SECONDS
+        for link in list(open_links):
+            link.close(timeout=deadline - time.monotonic())
 
 
 def _disown_all() -> None:

@@ -69,6 +69,7 @@ class Cell:
     """What views of the same data share. An update points it at a new value."""
 
     __slots__ = ("__weakref__", "readers", "value")
+    shared_key = b""
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -81,12 +82,16 @@ class Cell:
 
 
 class VariableCell(Cell):
-    """Each of its values has the spec and the mark of the first."""
+    """Each of its values has the spec and the mark of the first.
 
-    __slots__ = ("_value",)
+    With a `shared_key`, their ids stand for a variable on the server, which others can change.
+    """
 
-    def __init__(self, value: Value) -> None:
+    __slots__ = ("_value", "shared_key")
+
+    def __init__(self, value: Value, shared_key: bytes = b"") -> None:
         self._value = value
+        self.shared_key = shared_key
         self.readers = None
 
     @property

@@ -49,6 +49,13 @@ class Variable(TensorHandle):
         if (trace := _dispatch.active_trace.get()) is not None:
             trace.note_state(self)
 
+    @classmethod
+    def _on(cls, cell: Cell, name: str | None) -> "Variable":
+        variable = cls.__new__(cls)
+        TensorHandle.__init__(variable, cell)
+        variable.name = name
+        return variable
+
     @property
     def trainable(self) -> bool:
         return self._cell.value.marked().is_trainable
@@ -63,7 +70,10 @@ class Variable(TensorHandle):
         return _dispatch.apply(ops.control.identity, self)._cell
 
     def __getitem__(self, key: Any) -> TensorHandle:
-        return self.read_value()[key]
+        """A small part is copied, or `v[i] += x` would have to copy the whole to spare a view."""
+        part = self.read_value()[key]
+        is_small = part._spec.is_known and 2 * part._spec.nbytes <= self._spec.nbytes
+        return _whole(part) if is_small else part
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.read_value())

@@ -107,6 +107,19 @@ class Function(literals.Callee):
     def name(self) -> str:
         return self._name
 
+    def with_callees(self) -> list["Function"]:
+        """The registered functions that it depends on, each after its own, and last itself."""
+        found: dict[Function, None] = {}
+
+        def add(function: Function) -> None:
+            if function not in found:
+                for callee in function.registered_callees.values():
+                    add(callee)
+                found[function] = None
+
+        add(self)
+        return list(found)
+
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
         key = tuple(inputs)
         results = self._inferred.get(key)

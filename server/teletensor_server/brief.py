@@ -12,12 +12,12 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import shortcuts
 from teletensor_server.memory import Value
 from teletensor_server.numbered import INTEGERS, TINY_BYTES, NumberedOp
-from teletensor_server.table import Failed, TensorTable
+from teletensor_server.table import Entry, TensorTable
 
 _MAX_WORDS = 32
 
 
-def _is_tiny(entry: Value | Failed | None) -> TypeGuard[Value]:
+def _is_tiny(entry: Entry | None) -> TypeGuard[Value]:
     return type(entry) is Value and entry.base is None and entry.nbytes <= TINY_BYTES
 
 

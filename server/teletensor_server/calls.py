@@ -10,9 +10,10 @@ from teletensor_protocol.errors import CancelledError, InvalidValueError, LimitE
 from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import formats, kernels, programs, steps
+from teletensor_server.context import Context
 from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.roots import Roots
-from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.keeping import Keeping
 from teletensor_server.steps import Job
 from teletensor_server.summary import summarize
 from teletensor_server.table import FailedValueError, TensorTable
@@ -28,19 +29,23 @@ def place(device: str) -> str:
 class Calls:
     """These run on the attachment's queue, one at a time."""
 
-    def __init__(self, table: TensorTable, functions: FunctionLibrary, roots: Roots) -> None:
+    def __init__(self, table: TensorTable, context: Context, roots: Roots) -> None:
+        self.keeping = Keeping(table, context)
         self._table = table
         self._roots = roots
         self._files = FileCalls(roots, table)
-        self._functions = functions
+        self._context = context
+        self._functions = context.functions
         self._temporary: collections.Counter[str] = collections.Counter()  # registrations
 
     def close(self) -> None:
         self._table.entries.clear()
         self._files.close()
+        if self._context.is_deleted or not self._context.name:
+            self._context.clear()
         for name in self._temporary.elements():
             with contextlib.suppress(InvalidValueError):  # another attachment has removed it
-                self._functions.remove(name)
+                self._functions.remove(name, is_temporary=True)
 
     def execute(self, request: pb.ExecuteRequest, job: Job) -> pb.ExecuteResponse:
         if job.cancelled:
@@ -106,13 +111,16 @@ class Calls:
         return pb.Empty()
 
     def register_function(self, request: pb.RegisterFunctionRequest, job: Job) -> pb.Empty:
-        self._functions.register(request.function)
-        if request.ends_with_attachment:
+        captures, is_temporary = self.keeping.captures(request, job), request.ends_with_attachment
+        self._functions.register(
+            request.function, captures, request.updated[:], is_temporary=is_temporary
+        )
+        if is_temporary:
             self._temporary[request.function.name] += 1
         return pb.Empty()
 
     def remove_function(self, request: pb.FunctionRequest, job: Job) -> pb.Empty:
-        self._functions.remove(request.name)
+        self._functions.remove(request.name, is_temporary=request.name in self._temporary)
         self._temporary -= collections.Counter([request.name])
         return pb.Empty()
 
@@ -120,6 +128,8 @@ class Calls:
         return data_pb2.FunctionDef.FromString(self._functions.find(request.name).serialized)
 
     def sync(self, request: pb.SyncRequest, job: Job) -> pb.Empty:
+        if job.cancelled:  # its caller has left, and would never see the failure
+            raise CancelledError("the wait was cancelled")
         self._table.raise_unseen()
         return pb.Empty()
 

@@ -11,10 +11,13 @@ import secrets
 import sys
 import tempfile
 import urllib.parse
+from pathlib import Path
 
 from teletensor_protocol import DEFAULT_PORT
 from teletensor_server import daemon, kernels, listener, memory
+from teletensor_server.checkpoints.state import StateDirectory, StateDirectoryError
 from teletensor_server.files import roots
+from teletensor_server.registry import LEASE_SECONDS, Registry
 
 _log = logging.getLogger("teletensor")
 _MAX_SOCKET_DIRECTORY = 70  # a socket's whole path has about 100 bytes
@@ -27,6 +30,13 @@ def _size(text: str) -> int:
     number, prefix, binary = match.groups()
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
     return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def _duration(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", text, re.ASCII)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30s, 5m, 12h or 7d")
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -60,6 +70,23 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SIZE",
         help="the most that all arrays may take, such as 4GiB (default: the machine's memory)",
     )
+    serve.add_argument(
+        "--lease",
+        type=_duration,
+        default=LEASE_SECONDS,
+        metavar="TIME",
+        help="how long a client that is cut off keeps its unnamed arrays (default: 12h)",
+    )
+    serve.add_argument(
+        "--state-dir", type=Path, metavar="DIR", help="keep named contexts here, across restarts"
+    )
+    serve.add_argument(
+        "--checkpoint-interval",
+        type=_duration,
+        default="60s",
+        metavar="TIME",
+        help="how often what has changed is written to the state directory (default: %(default)s)",
+    )
     roots.add_flags(serve)
     # How `tt.connect()` starts its child: on a private socket, until stdin closes.
     serve.add_argument("--embedded", action="store_true", help=argparse.SUPPRESS)
@@ -73,7 +100,7 @@ def _private_socket(cleanup: contextlib.ExitStack) -> listener.Listener:
     return listener.UnixListener(os.path.join(folder, "socket"))
 
 
-def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
+def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     where = _private_socket(cleanup) if args.embedded else listener.parse(args.listen)
     if args.no_auth and not where.is_local:
         raise listener.ListenError(
@@ -90,12 +117,18 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
         _log.info("serving with the %s back end; pass this URL to tt.connect():", args.backend)
         print(url, flush=True)
 
-    asyncio.run(
+    budget = memory.Memory(args.memory_limit)
+    registry = Registry(budget, roots.Roots.from_flags(args), args.lease)
+    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
+    if state is not None:
+        registry.contexts = state.restore(budget)
+    return asyncio.run(
         daemon.serve(
             where,
+            registry,
             token=token,
-            memory_limit=args.memory_limit,
-            roots=roots.Roots.from_flags(args),
+            state=state,
+            checkpoint_seconds=args.checkpoint_interval,
             on_ready=announce,
             until_stdin_closes=args.embedded,
         )
@@ -108,9 +141,9 @@ def main() -> None:
     logging.basicConfig(level=level, format="teletensor: %(message)s")
     try:
         with contextlib.ExitStack() as cleanup:
-            _serve(args, cleanup)
-    except (listener.ListenError, ValueError) as error:
+            is_saved = _serve(args, cleanup)
+    except (listener.ListenError, StateDirectoryError, ValueError) as error:
         sys.exit(f"teletensor: {error}")
     # A kernel may still be running, and BLAS would wait for it at a normal exit.
     logging.shutdown()
-    os._exit(0)
+    os._exit(0 if is_saved else 1)

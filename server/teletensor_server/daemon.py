@@ -1,14 +1,13 @@
 """Starts the gRPC server, and stops it on a signal or when its parent goes."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -17,30 +16,37 @@ from grpc_reflection.v1alpha import reflection
 from teletensor_protocol import MAX_MESSAGE_BYTES
 from teletensor_server import service
 from teletensor_server.auth import TokenCheck
-from teletensor_server.files.roots import Roots
+from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.listener import Listener
 from teletensor_server.registry import Registry
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 0.5
-_LEASE_SWEEP_SECONDS = 60
+_WIND_DOWN_SECONDS = 2
+_MAX_LEASE_SWEEP_SECONDS = 60
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # else a second server shares the port without a word
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_channelz", 0),
+    # Closes the connections of clients that have vanished. Their attachments stay.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 
 
 async def serve(
     listener: Listener,
+    registry: Registry,
     *,
     token: str | None,
-    memory_limit: int,
-    roots: Roots,
+    state: StateDirectory | None,
+    checkpoint_seconds: float,
     on_ready: Callable[[str], None],
     until_stdin_closes: bool = False,
-) -> None:
-    """`on_ready` gets the URL, without the token."""
+) -> bool:
+    """`on_ready` gets the URL, without the token. Returns False if the last checkpoint failed."""
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -49,9 +55,8 @@ async def serve(
     if until_stdin_closes:
         loop.add_reader(sys.stdin, _stop_at_end_of_input, stopping)
 
-    registry = Registry(memory_limit, roots)
     server = grpc.aio.server(
-        handlers=[service.handlers(registry)],
+        handlers=[service.handlers(registry, state)],
         interceptors=[] if token is None else [TokenCheck(token)],
         options=_OPTIONS,
     )
@@ -64,14 +69,32 @@ async def serve(
     await server.start()
     on_ready(url)
 
-    while not stopping.is_set():
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(stopping.wait(), _LEASE_SWEEP_SECONDS)
+    async def end_leases() -> None:
         registry.end_leases(time.monotonic())
+
+    async def save() -> bool:
+        return state is None or await state.save_all(registry.contexts.values())
+
+    sweep_seconds = min(registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS)
+    chores = asyncio.gather(_every(sweep_seconds, end_leases), _every(checkpoint_seconds, save))
+    await stopping.wait()
     _log.info("stopping")
+    chores.cancel()
+    await asyncio.gather(chores, return_exceptions=True)
     await health_service.enter_graceful_shutdown()
-    registry.close()
+    attachments = registry.close()
     await server.stop(_GRACE_SECONDS)
+    # Cancelled batches still set their names, unless a long kernel is in their way.
+    deadline = time.monotonic() + _WIND_DOWN_SECONDS
+    while state and any(x.is_busy for x in attachments) and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+    return await save()
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await chore()
 
 
 def _stop_at_end_of_input(stopping: asyncio.Event) -> None:

@@ -1,52 +1,109 @@
 """A context's registered functions."""
 
-import collections
 import threading
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from teletensor_protocol import ops
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    NotFoundError,
+    StorageError,
+    quote,
+)
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_server import programs
+from teletensor_server.boxes import Box, Unloaded
+
+
+class Registration(NamedTuple):
+    function: Function
+    lasting: int = 0  # how many times it was registered to stay
+    temporary: int = 0  # and how many times to end with an attachment
+    captures: Sequence[Box] = ()  # for its last parameters
+    updated: Sequence[int] = ()  # indices into those
 
 
 class FunctionLibrary:
     """Registration is counted. Attachments share a library, each from its own thread."""
 
     def __init__(self) -> None:
-        self._functions: dict[str, Function] = {}
-        self._counts: collections.Counter[str] = collections.Counter()
+        self._entries: dict[str, Registration | Unloaded] = {}
         self._lock = threading.Lock()
         # Changes when a name is given up, after which it may come to mean another body.
         self.revision = 0
 
-    def find(self, name: Any) -> Function:
+    def registration(self, name: Any) -> Registration:
         if not isinstance(name, str):
             raise InvalidTypeError(f"expected the name of a function, not {quote(name)}")
-        function = self._functions.get(name)
-        if function is None:
+        entry = self._entries.get(name)
+        if entry is None:
             raise NotFoundError(f"no registered function is named {quote(name)}")
-        return function
+        if isinstance(entry, Unloaded):
+            raise StorageError(f"the function {quote(name)} was not restored: {entry.reason}")
+        return entry
 
-    def register(self, definition: FunctionDef) -> None:
+    def find(self, name: Any) -> Function:
+        return self.registration(name).function
+
+    def register(
+        self,
+        definition: FunctionDef,
+        captures: Sequence[Box] = (),
+        updated: Sequence[int] = (),
+        *,
+        is_temporary: bool = False,
+    ) -> None:
+        """The latest captures that were given are the ones kept."""
         function = Function(definition, self.find)
         parameters = list(function.parameters.values())
+        if len(captures) > len(parameters) or len(updated) > len(function.results):
+            raise InvalidValueError(f"the captures do not fit the function {quote(function.name)}")
         if all(spec.is_known for spec in parameters):
             programs.prepare(ops.control.call, (("function", function),), parameters)
         with self._lock:
-            if self._functions.setdefault(function.name, function).digest != function.digest:
+            entry = self._entries.get(function.name)
+            entry = entry if isinstance(entry, Registration) else Registration(function)
+            if entry.function.digest != function.digest:
                 raise InvalidValueError(
                     f"a different function named {quote(function.name)} is already registered; "
                     "remove it first, or choose another name"
                 )
-            self._counts[function.name] += 1
+            if captures:
+                entry = entry._replace(captures=captures, updated=updated)
+            self._entries[function.name] = _counted(entry, 1, is_temporary)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, *, is_temporary: bool = False) -> None:
         with self._lock:
-            if name not in self._functions:
+            entry = self._entries.get(name)
+            if entry is None:
                 raise InvalidValueError(f"no registered function is named {quote(name)}")
-            self._counts[name] -= 1
-            if not self._counts[name]:
-                del self._counts[name], self._functions[name]
+            if isinstance(entry, Registration) and entry.lasting + entry.temporary > 1:
+                is_temporary = bool(entry.temporary) and (is_temporary or not entry.lasting)
+                self._entries[name] = _counted(entry, -1, is_temporary)
+            else:
+                del self._entries[name]
                 self.revision += 1
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries = {}
+            self.revision += 1
+
+    def lasting(self) -> dict[str, Registration | Unloaded]:
+        """What a checkpoint holds."""
+        with self._lock:
+            entries = dict(self._entries)
+        return {name: x for name, x in entries.items() if isinstance(x, Unloaded) or x.lasting}
+
+    def restore(self, name: str, entry: Registration | Unloaded) -> None:
+        with self._lock:
+            self._entries[name] = entry
+
+
+def _counted(entry: Registration, change: int, is_temporary: bool) -> Registration:
+    if is_temporary:
+        return entry._replace(temporary=entry.temporary + change)
+    return entry._replace(lasting=entry.lasting + change)

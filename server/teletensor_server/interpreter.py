@@ -1,12 +1,13 @@
 """Runs the records of a batch. service.proto describes them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import shortcuts, steps
+from teletensor_server import boxes, shortcuts, steps, variables
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.memory import Value
@@ -32,6 +33,13 @@ class Interpreter:
             "describe": (calls.describe, "described"),
             "sync": (calls.sync, None),
             "get_stats": (calls.get_stats, "stats"),
+            "set_name": (calls.keeping.set_name_unawaited, None),
+            "get_name": (calls.keeping.get_name, "kept"),
+            "delete_name": (calls.keeping.delete_name, None),
+            "list_names": (calls.keeping.list_names, "names"),
+            "share": (calls.keeping.share, None),
+            "hold": (calls.keeping.hold, None),
+            "bind_function": (calls.keeping.bind_function, "bound"),
             "file": (calls.file, "file"),
             "load": (calls.load, "loaded"),
             "save": (calls.save, None),
@@ -47,6 +55,7 @@ class Interpreter:
         except Exception as error:
             malformed = InvalidValueError(f"malformed batch: {error}")
             reply.malformed.CopyFrom(errors.to_failure(malformed))
+        boxes.take_turns(job, ())
         try:
             self._calls.read(batch.reads[:], reply)
         except Exception as error:
@@ -112,9 +121,16 @@ class Interpreter:
         self, numbered: NumberedOp, output: int, operands: list[Any], job: Job, reply: pb.Reply
     ) -> None:
         inputs, step = steps.specs_of(operands), numbered.step
+        has_changed = inputs != numbered.inputs
+        if has_changed and None in inputs and any(map(variables.box_in, operands)):
+            run = functools.partial(self._run_op, numbered, output, operands, job, reply)
+            variables.run_on_values(
+                run, operands, numbered.written, self._table.entries, output, job
+            )
+            return
         try:
             is_stale = numbered.takes_function and numbered.revision != self._functions.revision
-            if is_stale or inputs != numbered.inputs:
+            if is_stale or has_changed:
                 step = None
                 if None in inputs:
                     raise StateError("an input has failed")
@@ -149,7 +165,7 @@ class Interpreter:
             failure = self._originate(error, output, reply)
         elif not failure.origin:  # an unknown id or an unfinished upload: it is this op's fault
             failure = self._originate(errors.of_kind(failure.kind, failure.message), output, reply)
-        olds = operands[count:] if op.replaces else operands[:1] if op.updates else []
+        olds = [operands[index] for index in op.written]
         for index in range(count):
             old = olds[index] if index < len(olds) else None
             old = old.last_good if isinstance(old, Failed) else old

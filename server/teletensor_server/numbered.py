@@ -36,8 +36,12 @@ class NumberedOp:
         self.arity = len(self.sources)
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
-        self.updates = op is not None and op.effect is ops.Effect.UPDATE
+        updates = op is not None and op.effect is ops.Effect.UPDATE and self.output_count == 1
         self.replaces = op is ops.control.replace and self.arity == 2 * self.output_count
+        # The inputs that the outputs take the place of.
+        self.written = range(min(updates, self.arity))
+        if self.replaces:
+            self.written = range(self.output_count, self.arity)
         self.takes_function = op is None or op.takes_function
         self.falls_back = op is ops.control.or_else and self.output_count == 1
         self.inputs: list[Spec] | None = None

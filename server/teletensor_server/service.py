@@ -14,6 +14,8 @@ from teletensor_protocol.v1 import files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import kernels, stream, transfers
 from teletensor_server.calls import Calls
+from teletensor_server.checkpoints.state import StateDirectory
+from teletensor_server.keeping import Keeping
 from teletensor_server.registry import Registry
 from teletensor_server.stream import Rpc
 from teletensor_server.table import failure_of
@@ -38,9 +40,15 @@ _QUEUED: dict[str, tuple[Any, Callable[..., Any]]] = {
     "Load": (formats_pb2.LoadRequest, Calls.load),
     "Save": (formats_pb2.SaveRequest, Calls.save),
 }
+_KEEPING: dict[str, tuple[Any, Callable[..., Any]]] = {
+    "SetName": (pb.SetNameRequest, Keeping.set_name),
+    "GetName": (pb.NameRequest, Keeping.get_name),
+    "DeleteName": (pb.NameRequest, Keeping.delete_name),
+    "ListNames": (pb.ListNamesRequest, Keeping.list_names),
+}
 
 
-def handlers(registry: Registry) -> grpc.GenericRpcHandler:
+def handlers(registry: Registry, state: StateDirectory | None) -> grpc.GenericRpcHandler:
     """Handlers take and give bytes, so that one that cannot be parsed is INVALID_ARGUMENT."""
 
     async def create_context(request: pb.CreateContextRequest) -> pb.CreateContextResponse:
@@ -49,6 +57,8 @@ def handlers(registry: Registry) -> grpc.GenericRpcHandler:
                 f"the client's protocol version {request.protocol_version} is too new: this "
                 f"server speaks up to {PROTOCOL_VERSION}. Upgrade teletensor on the server"
             )
+        if state is not None and request.name:
+            state.check_readable(request.name)
         attachment = registry.attach(request.name)
         return pb.CreateContextResponse(
             protocol_version=request.protocol_version or 1,
@@ -72,11 +82,43 @@ def handlers(registry: Registry) -> grpc.GenericRpcHandler:
         attachment = registry.find(request.attachment)
         return await attachment.call(functools.partial(method, attachment.calls), request)
 
+    async def keeping(method: Callable[..., Any], request: Any) -> Any:
+        attachment = registry.find(request.attachment)
+        return await attachment.call(functools.partial(method, attachment.calls.keeping), request)
+
+    async def list_contexts(request: pb.Empty) -> pb.Names:
+        return pb.Names(names=sorted(registry.contexts))
+
+    async def delete_context(request: pb.DeleteContextRequest) -> pb.Empty:
+        if state is not None:
+            state.check_readable(request.name)
+        registry.delete(request.name, request.caller)
+        if state is not None:
+            await state.delete(request.name)
+        return pb.Empty()
+
+    async def checkpoint(request: pb.CheckpointRequest) -> pb.Empty:
+        attachment = registry.find(request.attachment)
+        if state is None:
+            raise StateError("this server keeps no checkpoints: start it with --state-dir")
+        if not attachment.context.name:
+            raise StateError("only a named context has checkpoints: use tt.connect(..., name=...)")
+        await attachment.wait_for_batch(request.after_sequence)
+        await state.save(attachment.context)
+        return pb.Empty()
+
     async def download(serialized: bytes, rpc: Rpc) -> None:
         await transfers.download(registry, pb.DownloadRequest.FromString(serialized), rpc)
 
     methods = {
         **{name: _unary(kind, functools.partial(queued, m)) for name, (kind, m) in _QUEUED.items()},
+        **{
+            name: _unary(kind, functools.partial(keeping, m))
+            for name, (kind, m) in _KEEPING.items()
+        },
+        "ListContexts": _unary(pb.Empty, list_contexts),
+        "DeleteContext": _unary(pb.DeleteContextRequest, delete_context),
+        "Checkpoint": _unary(pb.CheckpointRequest, checkpoint),
         "CreateContext": _unary(pb.CreateContextRequest, create_context),
         "CloseContext": _unary(pb.CloseContextRequest, close_context),
         "Cancel": _unary(pb.CancelRequest, cancel),

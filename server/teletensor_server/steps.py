@@ -28,9 +28,11 @@ _SOLE_REFERENCE = _count_held_by_list()
 class Job:
     """A batch or a plain call, on its way through an attachment's queue."""
 
-    def __init__(self, account: Account, cancelled: bool) -> None:
+    def __init__(self, account: Account, cancelled: bool, sequence: int = 0) -> None:
         self.account = account
         self.cancelled = cancelled
+        self.sequence = sequence  # a batch's
+        self.turns: list[Any] = []  # the variables that only this job may update, for now
 
 
 # Takes Values and Python scalars. The caller keeps no other reference to an operand that

@@ -9,7 +9,7 @@ import grpc
 from teletensor_protocol.errors import AbortedError, InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.attachment import Attachment
-from teletensor_server.registry import Registry
+from teletensor_server.registry import RESTARTED, Registry
 
 Rpc = grpc.aio.ServicerContext[Any, Any]
 
@@ -22,10 +22,10 @@ async def attach(registry: Registry, rpc: Rpc) -> None:
     if not message.HasField("hello"):
         raise InvalidValueError("the stream's first message must have a hello")
     if message.hello.server_id not in ("", registry.server_id):
-        raise AbortedError("the server has restarted, and this context's arrays are gone")
+        raise AbortedError(RESTARTED)
     attachment = registry.find(message.hello.attachment)
     _accept(attachment, message, len(first))
-    outgoing = attachment.connect()
+    outgoing = attachment.connect(rpc.peer())
     # Reading is a task of its own, so that it goes on while a write is held up.
     reader = asyncio.create_task(_read(attachment, rpc, outgoing))
     try:
@@ -36,7 +36,7 @@ async def attach(registry: Registry, rpc: Rpc) -> None:
     finally:
         reader.cancel()
         if attachment.outgoing is outgoing:
-            attachment.outgoing = None
+            attachment.outgoing, attachment.last_used = None, time.monotonic()
 
 
 def _accept(attachment: Attachment, message: pb.ClientMessage, nbytes: int) -> None:

@@ -3,12 +3,14 @@
 import itertools
 import threading
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from teletensor_protocol import errors, tensors
 from teletensor_protocol.chunks import Assembly
 from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure
+from teletensor_server.boxes import Box
 from teletensor_server.memory import Account, Value
 
 _MAX_UNSEEN_FAILURES = 1000
@@ -20,7 +22,7 @@ class Failed:
     __slots__ = ("failure", "last_good")
     spec = None
 
-    def __init__(self, failure: Failure, last_good: Value | None = None) -> None:
+    def __init__(self, failure: Failure, last_good: Value | Box | None = None) -> None:
         self.failure = failure
         self.last_good = last_good
 
@@ -34,6 +36,9 @@ class Arriving(Failed):
         super().__init__(errors.to_failure(StateError("the tensor's upload is not finished")))
         self.value = value
         self.assembly = Assembly(value.spec)
+
+
+Entry: TypeAlias = Value | Box | Failed
 
 
 class FailedValueError(Exception):
@@ -54,7 +59,7 @@ def unknown_id(tensor_id: int) -> NotFoundError:
 class TensorTable:
     def __init__(self, account: Account) -> None:
         self.account = account
-        self.entries: dict[int, Value | Failed] = {}
+        self.entries: dict[int, Entry] = {}
         self._unseen: dict[int, Failure] = {}
         self._unseen_lock = threading.Lock()  # downloads read on the event loop
         self._fresh_ids = itertools.count(1)
@@ -68,7 +73,7 @@ class TensorTable:
             if not 0 < tensor_id < 2**63 or tensor_id in self.entries:
                 raise InvalidValueError(f"the tensor id {tensor_id} is invalid or already in use")
 
-    def entry(self, tensor_id: int) -> Value | Failed:
+    def entry(self, tensor_id: int) -> Entry:
         entry = self.entries.get(tensor_id)
         if entry is None:
             raise unknown_id(tensor_id)
@@ -80,6 +85,8 @@ class TensorTable:
         if isinstance(entry, Failed):
             self._mark_seen(entry.failure)
             raise FailedValueError(entry.failure)
+        if isinstance(entry, Box):  # reading it can wait, which a download must not
+            raise InvalidValueError(f"{tensor_id} is a variable: read the output of `identity`")
         return entry
 
     def load(self, tensor: Tensor) -> Value:
@@ -88,9 +95,9 @@ class TensorTable:
         value.array = tensors.decode(tensor)
         return value
 
-    def recover(self, tensor_id: int) -> Value | Failed:
+    def recover(self, tensor_id: int) -> Entry:
         entry = self.entry(tensor_id)
-        if isinstance(entry, Value):
+        if not isinstance(entry, Failed):
             return entry
         if entry.last_good is None:
             return Failed(entry.failure)

@@ -1,10 +1,13 @@
 """The Upload and Download RPCs, which move bulk data beside the stream."""
 
+import time
+
 import grpc
 
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server.attachment import Attachment
 from teletensor_server.memory import Value
 from teletensor_server.registry import Registry
 from teletensor_server.stream import Rpc
@@ -17,49 +20,62 @@ async def upload(registry: Registry, rpc: Rpc) -> bytes:
     if not isinstance(opening, pb.Chunk) or not opening.HasField("upload"):
         raise InvalidValueError("an upload starts with its header")
     header = opening.upload
-    table = registry.find(header.attachment).table
+    attachment = registry.find(header.attachment)
+    table = attachment.table
     tensor_id = header.id or table.fresh_id()
-    entry = _begin(table, tensor_id, header)
-    if isinstance(entry, Value):  # it had all arrived, and only the answer was lost
-        return pb.UploadResponse(id=tensor_id, received=entry.spec.nbytes).SerializeToString()
+    received, offset = _begin(table, tensor_id, header), header.offset
     try:
-        await _fill(entry.assembly, header.offset, rpc)
+        with attachment.transferring(rpc.peer()):
+            while (serialized := await rpc.read()) is not grpc.aio.EOF:
+                data = chunks.parse(serialized)
+                if not isinstance(data, memoryview):
+                    raise InvalidValueError("after its header, an upload holds only data")
+                received = _write(table, tensor_id, offset, data)
+                offset += len(data)
+                attachment.last_used = time.monotonic()
     except BaseException:
         if not header.id:  # the caller never learnt the id, so could not resume or release it
             table.entries.pop(tensor_id, None)
         raise
-    if entry.assembly.is_complete and table.entries.get(tensor_id) is entry:
-        entry.value.array = entry.assembly.array()
-        table.entries[tensor_id] = entry.value
-    return pb.UploadResponse(id=tensor_id, received=entry.assembly.received).SerializeToString()
+    return pb.UploadResponse(id=tensor_id, received=received).SerializeToString()
 
 
-def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> Value | Arriving:
+def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
+    """Returns how many bytes are here: all of them, if it was only the answer that was lost."""
     spec = tensors.decode_header(header.tensor)
     entry = table.entries.get(tensor_id)
-    if isinstance(entry, Arriving) and entry.value.spec == spec:
-        return entry
-    if isinstance(entry, Value) and entry.spec == spec:
-        return entry
-    table.check_free([tensor_id])
-    if header.offset:
-        raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
-    arriving = table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes))
-    return arriving
+    known = entry.value if isinstance(entry, Arriving) else entry
+    if not (isinstance(known, Value) and known.spec == spec):
+        table.check_free([tensor_id])
+        if header.offset:
+            raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
+        table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes))
+    return _write(table, tensor_id, 0, memoryview(b""))
 
 
-async def _fill(assembly: chunks.Assembly, offset: int, rpc: Rpc) -> None:
-    while (serialized := await rpc.read()) is not grpc.aio.EOF:
-        data = chunks.parse(serialized)
-        if not isinstance(data, memoryview):
-            raise InvalidValueError("after its header, an upload holds only data")
-        assembly.write(offset, data)
-        offset += len(data)
+def _write(table: TensorTable, tensor_id: int, offset: int, data: memoryview) -> int:
+    """The entry is looked up for each chunk, so that a free takes effect at once."""
+    entry = table.entry(tensor_id)
+    if isinstance(entry, Arriving):
+        entry.assembly.write(offset, data)
+        if entry.assembly.is_complete and table.entries.get(tensor_id) is entry:
+            entry.value.array = entry.assembly.array()
+            table.entries[tensor_id] = entry.value
+        return entry.assembly.received
+    nbytes = table.read(tensor_id).spec.nbytes
+    if offset + len(data) > nbytes:
+        raise InvalidValueError(f"the upload goes on past its {nbytes} bytes")
+    return nbytes
 
 
 async def download(registry: Registry, request: pb.DownloadRequest, rpc: Rpc) -> None:
     attachment = registry.find(request.attachment)
-    await attachment.wait_for_batch(request.after_sequence)
+    with attachment.transferring(rpc.peer()):
+        await attachment.wait_for_batch(request.after_sequence)
+        await _send(attachment, request, rpc)
+
+
+async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -> None:
     try:
         values = [attachment.table.read(tensor_id) for tensor_id in request.ids]
     except FailedValueError as failed:
@@ -74,4 +90,5 @@ async def download(registry: Registry, request: pb.DownloadRequest, rpc: Rpc) ->
         await rpc.write(pb.Chunk(tensor=header).SerializeToString())
         for chunk in chunks.split(array, array.dtype, offset):
             await rpc.write(chunk)
+            attachment.last_used = time.monotonic()
         offset = max(offset - array.nbytes, 0)

@@ -145,12 +145,15 @@ def while_loop(
     if maximum_iterations is None:
         result = _loop(condition, body, loop_vars, body_fn)
     else:
-        result = _loop(
-            lambda state: np.logical_and(state[0] < maximum_iterations, condition(state[1])),
-            lambda state: (state[0] + 1, body(state[1])),
-            (0, loop_vars),
-            body_fn,
-        )[1]
+        structure = _tree.flatten(loop_vars)[1]
+
+        def counted_body(state: Any) -> Any:
+            return state[0] + 1, _tree.unflatten(structure, _results(body(state[1]), structure))
+
+        def counted_condition(state: Any) -> Any:
+            return np.logical_and(state[0] < maximum_iterations, condition(state[1]))
+
+        result = _loop(counted_condition, counted_body, (0, loop_vars), body_fn)[1]
     if draws.have_happened():
         warnings.warn(
             "while_loop: local random numbers are drawn once, for all turns: use tt.random",

@@ -202,7 +202,13 @@ class Graph:
             if cell in graph._captures and graph._is_updated(cell):
                 value = graph._captures[cell].shadow.value
                 raise InvalidTypeError(graph.explain(value, "has no value to read"))
-        self.reads[cell] = cell.value.id
+        self.reads.setdefault(cell, cell.value.id)
+        if cell.shared_key:
+            self.note_volatile(cell)
+
+    def note_volatile(self, cell: Cell) -> None:
+        """Another client can change what the Python has seen, so the function holds only once."""
+        self.reads[cell] = 0  # no value has this id
 
     def note_state(self, state: TensorHandle) -> None:
         """A variable or a generator's state was made."""

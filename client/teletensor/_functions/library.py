@@ -6,9 +6,11 @@ import warnings
 from typing import Any
 
 from teletensor._attachment import Attachment
-from teletensor._functions.definition import FunctionDef
+from teletensor._functions.definition import FunctionDef, Origin
 from teletensor._functions.program import Program
-from teletensor_protocol import functions, ops
+from teletensor._names import Names
+from teletensor._values import Value
+from teletensor_protocol import MAX_CAPTURES, functions, ops, specs
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1 import data_pb2
@@ -24,7 +26,8 @@ def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
 
 
 class Library:
-    def __init__(self, attachment: Attachment, *, is_shared: bool) -> None:
+    def __init__(self, attachment: Attachment, names: Names, *, is_shared: bool) -> None:
+        self._names = names
         self._attachment = attachment
         self._is_shared = is_shared
         self._functions: dict[str, Program] = {}
@@ -40,8 +43,20 @@ class Library:
         if not self._is_shared:
             raise NotFoundError(f"no registered function is named {quote(name)}")
         # Another client's function can change at any time, so it is not kept.
-        message = self._attachment.request(get_function=pb.FunctionRequest(name=name)).function
-        return Program(FunctionDef(message), self.find)
+        return self._fetch(name)
+
+    def _fetch(self, name: str) -> Program:
+        attachment = self._attachment
+        request = pb.NameRequest(name=name, output=attachment.reserve_ids(MAX_CAPTURES))
+        bound = attachment.request(bind_function=request).bound
+        values = [Value(attachment, kept.id, specs.UNKNOWN) for kept in bound.captures]
+        captures = list(map(self._names.handle_on, values, bound.captures))
+        updated = [captures[index] for index in bound.updated]
+        callees: dict[str, Program] = {}
+        for message in bound.callees:
+            callees[message.name] = Program(FunctionDef(message), callees.__getitem__)
+        fdef = FunctionDef(bound.function, Origin(captures, updated, {}, {}))
+        return Program(fdef, callees.__getitem__)
 
     def register(self, fdef: FunctionDef, name: str | None) -> None:
         if not isinstance(fdef, FunctionDef):
@@ -60,6 +75,12 @@ class Library:
                     "it captures other handles"
                 )
             request = pb.RegisterFunctionRequest(function=fdef._message)
+            shared = function.captures if self._is_shared else ()
+            kept = [self._names.to_keep(x) for x in shared]
+            request.captures.extend(value.id for value in kept)
+            if shared:
+                cells = [x._cell for x in shared]
+                request.updated.extend(cells.index(x._cell) for x in function.updated)
             self._attachment.request(register_function=request)
             self._functions[fdef.name] = function
             self._counts[fdef.name] += 1
@@ -78,7 +99,7 @@ class Library:
             if name not in self._functions:
                 self._attachment.request(remove_function=request)  # the server says if it knows it
                 return
-            self._attachment.post(remove_function=request)
+            self._attachment.post(lasting=True, remove_function=request)
             self._counts[name] -= 1
             if not self._counts[name]:
                 del self._counts[name], self._functions[name]

@@ -1,11 +1,13 @@
 """A checked function on the client, and how an op that runs one is issued."""
 
+import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from teletensor import _dispatch, _updates
+from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef
 from teletensor._handle import TensorHandle
 from teletensor._values import Target
@@ -62,7 +64,7 @@ def run(
 ) -> list[TensorHandle]:
     """The op's last outputs become the values of the `updated` handles, and the rest are returned.
 
-    Reading those handles and replacing their values is one step for other threads.
+    Reading those handles and replacing their values is one step for other threads and clients.
     """
     if not updated:
         return _dispatch.apply_on(target, op, attrs, inputs)
@@ -84,4 +86,7 @@ def run(
                 x[...] = new
         return outputs[: -len(updated)]
 
+    shared = [x._cell for x in updated if x._cell.shared_key]
+    if shared and isinstance(target, Attachment):
+        return target.together(functools.partial(target.holding, shared, work))
     return target.together(work)

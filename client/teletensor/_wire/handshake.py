@@ -1,6 +1,7 @@
 """The first call to a server, and what a failed call means."""
 
 import socket
+import time
 
 import grpc
 
@@ -12,6 +13,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 SERVICE = "/teletensor.v1.Teletensor"
 _TIMEOUT_SECONDS = 4
 _PROBE_SECONDS = 1
+_PAUSES = (0.15, 0.25)  # seconds, before trying again: the link may only have been cut
 
 
 def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.CreateContextResponse:
@@ -21,10 +23,15 @@ def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.Cre
         pb.CreateContextResponse.FromString,
     )
     request = pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION, name=name)
-    try:
-        welcome: pb.CreateContextResponse = call(request, _TIMEOUT_SECONDS, address.metadata)
-    except grpc.RpcError as error:
-        raise verdict(error, address) or _diagnose(error, address) from None
+    for pause in (*_PAUSES, None):
+        try:
+            welcome: pb.CreateContextResponse = call(request, _TIMEOUT_SECONDS, address.metadata)
+            break
+        except grpc.RpcError as error:
+            refusal = verdict(error, address)
+            if refusal or pause is None or error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise refusal or _diagnose(error, address) from None
+            time.sleep(pause)
     if welcome.protocol_version > PROTOCOL_VERSION:
         raise StateError(
             f"the protocol version {welcome.protocol_version} of the server at {address} is too "

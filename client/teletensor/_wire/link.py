@@ -1,35 +1,42 @@
 """Carries an outbox's batches over gRPC, on a new stream whenever one drops."""
 
 import contextlib
+import logging
+import math
 import queue
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from teletensor._wire import handshake
+from teletensor._wire import handshake, patience
 from teletensor._wire.address import Address
 from teletensor._wire.embedded import EmbeddedServer
 from teletensor._wire.outbox import Outbox
+from teletensor._wire.watchdog import Watchdog
 from teletensor_protocol.errors import AbortedError, Error, StateError, UnavailableError, quote
 from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._wire.errands import Errand
 
 CLOSE_SECONDS = 1.0
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
-_HEARTBEAT_SECONDS = 10.0
-_RETRY_SECONDS = 0.1
+RETRY_SECONDS = 0.1
 _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
 
 open_links: set["Link"] = set()
+_log = logging.getLogger("teletensor")
 
 
 class Link:
     """Its threads hold no context or handle, so that those can be collected."""
 
     def __init__(self, address: Address | None, name: str) -> None:
+        patience.default()  # a bad setting is refused before the server holds anything
         with contextlib.ExitStack() as undo:
             self._server = None
             if address is None:
@@ -39,14 +46,21 @@ class Link:
             self.address = address
             self.channel = undo.enter_context(address.open_channel())
             self.welcome = handshake.create_context(self.channel, address, name)
+            self.outbox = Outbox(self.welcome.credit)
             undo.pop_all()
-        self.outbox = Outbox(self.welcome.credit)
         self.round_trips = 1
         self.bytes_sent = self.bytes_received = 0
+        self.chunks_taken = 0  # of uploads: flow control makes each a sign of life
+        self.errands: set[Errand[Any]] = set()
+        self.is_heartbeat_due = False
         self.is_abandoned = False  # set by a finalizer
-        self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
         open_links.add(self)
-        self._reader.start()
+        threading.Thread(target=self._read, name="teletensor-reader", daemon=True).start()
+        threading.Thread(target=Watchdog(self).run, name="teletensor-watchdog", daemon=True).start()
+
+    @property
+    def is_embedded(self) -> bool:
+        return self._server is not None
 
     @property
     def description(self) -> str:
@@ -60,21 +74,54 @@ class Link:
         """During an outage, waits a moment to learn whether the same server is back."""
         deadline = time.monotonic() + _SETTLE_SECONDS
         while self.outbox.outage and not self.outbox.error and time.monotonic() < deadline:
-            time.sleep(_RETRY_SECONDS / 2)
+            time.sleep(RETRY_SECONDS / 2)
         return self.is_up and (self._server is None or self._server.exit_status(0) is None)
+
+    def replace_channel(self) -> None:
+        """Ends all calls on the connection. Whoever made them goes on with a new one."""
+        silent, self.channel = self.channel, self.address.open_channel()
+        self._begin_outage("nothing arrives")
+        silent.close()
+        if self.outbox.error is not None:
+            self.channel.close()
+
+    def restart_error(self) -> Error:
+        return AbortedError(
+            f"{self.description} no longer accepts the token: it has probably restarted, and this "
+            "context's arrays are gone. Give tt.connect() the URL that it printed"
+        )
+
+    def leave(self, seconds: float) -> None:
+        """Waits for queued changes to what other clients will find, with this much patience."""
+        outbox = self.outbox
+        if outbox.error is None and outbox.replied < outbox.lasting and not self.is_embedded:
+            try:
+                outbox.locked(outbox.wait_for_lasting, seconds)
+            except Error as error:
+                reason = outbox.outage.reason if outbox.outage else error
+                _log.warning("teletensor: the last changes to names may be lost: %s", reason)
 
     def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
         if not self.outbox.fail(reason or StateError("the context is closed")):
             return
         open_links.discard(self)
-        if self._server is None and self.outbox.outage is None:
-            request = pb.CloseContextRequest(attachment=self.welcome.attachment)
-            call: Any = self.channel.unary_unary(f"{handshake.SERVICE}/CloseContext")
-            with contextlib.suppress(grpc.RpcError):  # then the lease will free it
-                call(request.SerializeToString(), timeout, self.address.metadata)
+        outage = self.outbox.outage
+        is_long_gone = outage is not None and time.monotonic() - outage.began > CLOSE_SECONDS
+        if not (self.is_embedded or is_long_gone):
+            self._say_goodbye(time.monotonic() + timeout)
         self.channel.close()
         if self._server is not None:
             self._server.stop()
+
+    def _say_goodbye(self, deadline: float) -> None:
+        """If this fails, the lease will free the arrays."""
+        request = pb.CloseContextRequest(attachment=self.welcome.attachment).SerializeToString()
+        for is_retry in (False, True):  # the first may find that the connection has just been cut
+            seconds = min(deadline - time.monotonic(), CLOSE_SECONDS / 2 if is_retry else math.inf)
+            with contextlib.suppress(grpc.RpcError, ValueError):
+                call: Any = self.channel.unary_unary(f"{handshake.SERVICE}/CloseContext")
+                call(request, max(seconds, 0.01), self.address.metadata, wait_for_ready=is_retry)
+                return
 
     def disown(self, reason: Error) -> None:
         """In a forked child: refuses all use, and touches nothing that the parent shares."""
@@ -84,19 +131,28 @@ class Link:
 
     def _read(self) -> None:
         try:
-            while self.outbox.error is None and not self.is_abandoned:
-                self._follow_stream()
+            while self._is_needed():
+                channel = self.channel
+                try:
+                    self._follow_stream(channel)
+                except ValueError:  # gRPC's word for a channel that is closed
+                    if channel is self.channel:
+                        raise
         except Error as error:
             self.close(error)
         except Exception as error:
             self.close(Error(f"the connection to {self.description} failed: {error!r}"))
         self.close()
 
-    def _follow_stream(self) -> None:
+    def _is_needed(self) -> bool:
+        outbox = self.outbox
+        return outbox.error is None and not (self.is_abandoned and outbox.replied >= outbox.lasting)
+
+    def _follow_stream(self, channel: grpc.Channel) -> None:
         outbox = self.outbox
         # A queue of its own, so that the last stream's sender cannot swallow a wake-up.
         outbox.wake = queue.SimpleQueue()
-        attach: Any = self.channel.stream_stream(f"{handshake.SERVICE}/Attach")
+        attach: Any = channel.stream_stream(f"{handshake.SERVICE}/Attach")
         try:
             for serialized in attach(self._messages(outbox.wake), metadata=self.address.metadata):
                 self.bytes_received += len(serialized)
@@ -110,25 +166,25 @@ class Link:
         except grpc.RpcError as error:
             if outbox.error is None:
                 self._note_outage(error)
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(RETRY_SECONDS)
 
     def _note_outage(self, error: grpc.RpcError) -> None:
         """Raises if there is no coming back from it."""
         if error.code() is grpc.StatusCode.UNAUTHENTICATED:
-            raise AbortedError(
-                f"{self.description} no longer accepts the token: it has probably restarted, "
-                "and this context's arrays are gone"
-            )
+            raise self.restart_error()
         if refusal := handshake.verdict(error, self.address):
             raise refusal
-        if self._server and (status := self._server.exit_status(_RETRY_SECONDS)) is not None:
+        if self._server and (status := self._server.exit_status(RETRY_SECONDS)) is not None:
             raise UnavailableError(
                 f"the embedded server exited with status {status}, and its arrays are gone; "
                 "tt.connect() starts another"
             )
+        self._begin_outage(quote(error.details()))
+
+    def _begin_outage(self, why: str) -> None:
         if self.outbox.outage is None:
-            why = f"lost the connection to {self.description} ({quote(error.details())})"
-            self.outbox.outage = time.monotonic(), why
+            reason = f"lost the connection to {self.description} ({why})"
+            self.outbox.outage = patience.Outage(reason)
 
     def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
         """Runs on a thread of gRPC's. It starts by replaying what has no reply yet."""
@@ -145,13 +201,13 @@ class Link:
         """Waits for a batch or a heartbeat to be due. No message means the stream is over."""
         outbox = self.outbox
         since, flush = time.monotonic(), False
-        while outbox.wake is wake and outbox.error is None and not self.is_abandoned:
-            if batch := outbox.take(sent, flush=flush):
+        while outbox.wake is wake and self._is_needed():
+            if not self.is_heartbeat_due and (batch := outbox.take(sent, flush=flush)):
                 return batch.serialized, batch.sequence
             quiet = time.monotonic() - since
-            owes_acknowledgement = outbox.acknowledged < outbox.replied
-            if quiet > (_DOZE_SECONDS if owes_acknowledgement else _HEARTBEAT_SECONDS):
-                outbox.acknowledged = outbox.replied
+            owes_acknowledgement = outbox.acknowledged < outbox.replied and quiet > _DOZE_SECONDS
+            if owes_acknowledgement or self.is_heartbeat_due:
+                self.is_heartbeat_due, outbox.acknowledged = False, outbox.replied
                 heartbeat = pb.ClientMessage(acknowledged=outbox.acknowledged, heartbeat=True)
                 return heartbeat.SerializeToString(), sent
             outbox.sender_is_dozing = False

@@ -3,19 +3,17 @@
 import collections
 import queue
 import threading
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from teletensor._wire import sites
+from teletensor._wire import patience, sites
+from teletensor._wire.patience import POLL_SECONDS, Outage, Wait
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
-from teletensor_protocol.errors import Error, LimitError, UnavailableError
+from teletensor_protocol.errors import Error, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.data_pb2 import Literal
 
-PATIENCE_SECONDS = 5.0
-_POLL_SECONDS = 0.25
 _LINGER_SECONDS = 0.002
 _MAX_LINGER_SECONDS = 0.03
 _BATCH_OPS = 1024
@@ -47,6 +45,11 @@ class Batch:
         self.reply: pb.Reply | None = None
         self.pending = threading.Lock()  # released with the reply; cheaper than an Event
         self.pending.acquire()
+
+    def await_reply(self) -> bool:
+        if self.reply is None:
+            self.pending.acquire(timeout=POLL_SECONDS)
+        return self.reply is not None
 
     def add_command(self, command: pb.Command) -> int:
         nbytes = command.ByteSize()
@@ -88,9 +91,12 @@ class Outbox:
         self.dropped: list[int] = []
         self.retired_functions: list[str] = []
         self.error: Error | None = None
-        self.outage: tuple[float, str] | None = None  # since when the link is down, and why
-        self.replied = self.acknowledged = 0
-        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.outage: Outage | None = None
+        self.patience = patience.default()
+        self.replied = self.acknowledged = self.cancelled_through = 0
+        self.lasting = 0  # the last batch whose effects outlive the attachment
+        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the sender
+        self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the watchdog
         self.sender_is_dozing = True
         self._room = threading.Condition(self.lock)
         self._open: Batch | None = None  # if there is one, it is the last of `_unsent`
@@ -143,13 +149,21 @@ class Outbox:
         self.raise_if_failed()
         if self._open is not None or self.sender_is_dozing:
             self.send_now()
-        while len(self._unsent) >= _MAX_UNSENT_BATCHES:
-            self._room.wait(_POLL_SECONDS)
-            self.raise_if_stuck()
+        if len(self._unsent) >= _MAX_UNSENT_BATCHES:
+            self._wait_for_room(lambda: len(self._unsent) < _MAX_UNSENT_BATCHES)
         return self._start_batch()
 
+    def _wait_for_room(self, has_room: Callable[[], bool], seconds: float | None = None) -> None:
+        self.wait_until(lambda: self._room.wait_for(has_room, POLL_SECONDS), seconds)
+        self.raise_if_failed()
+
+    @property
+    def last_sequence(self) -> int:
+        """The caller holds the lock."""
+        return self.replied + len(self._unreplied) + len(self._unsent)
+
     def _start_batch(self) -> Batch:
-        batch = Batch(self.replied + len(self._unreplied) + len(self._unsent) + 1)
+        batch = Batch(self.last_sequence + 1)
         self._open = None
         self._unsent.append(batch)
         self._open = batch
@@ -169,31 +183,46 @@ class Outbox:
         self._open = None
         self.wake.put(None)
 
+    def wait_until(self, is_done: Callable[[], object], seconds: float | None = None) -> None:
+        """Every wait is this one. `is_done` blocks for a moment; `seconds` is the patience."""
+        try:
+            wait = Wait(self.patience if seconds is None else seconds)
+            while not is_done():
+                self.raise_if_failed()
+                wait.check(self.outage)
+        except KeyboardInterrupt:
+            self.locked(self._cancel)
+            raise
+
+    def _cancel(self) -> None:
+        self.send_now()  # the next op starts a batch that is not cancelled
+        self.cancelled_through = self.last_sequence
+        self.alarm.put(None)
+
     def wait_for_reply(self, batch: Batch) -> pb.Reply:
-        while batch.reply is None:
-            if not batch.pending.acquire(timeout=_POLL_SECONDS) or batch.reply is None:
-                self.raise_if_stuck()
+        self.wait_until(batch.await_reply)
+        assert batch.reply is not None
         return batch.reply
+
+    def wait_for_lasting(self, seconds: float) -> None:
+        """The caller holds the lock."""
+        self.send_now()
+        self._wait_for_room(lambda: self.replied >= self.lasting, seconds)
 
     def wait_for_credit(self) -> None:
         """Holds back a large upload while earlier ones are still waiting to be used.
 
         The caller holds the lock.
         """
-        while self._bytes_in_flight + sum(b.nbytes for b in self._unsent) >= self._credit_bytes:
-            self.send_now()
-            self._room.wait(_POLL_SECONDS)
-            self.raise_if_stuck()
+
+        def has_room() -> bool:
+            return self._bytes_in_flight + sum(b.nbytes for b in self._unsent) < self._credit_bytes
+
+        self._wait_for_room(has_room)
 
     def raise_if_failed(self) -> None:
         if self.error is not None:
             raise errors.translate(self.error)
-
-    def raise_if_stuck(self) -> None:
-        self.raise_if_failed()
-        outage = self.outage
-        if outage is not None and time.monotonic() - outage[0] > PATIENCE_SECONDS:
-            raise UnavailableError(outage[1])
 
     def error_for(self, failure: pb.Failure) -> Error:
         site, bodies = self._failure_sites.get(failure.origin, ("", []))
@@ -264,7 +293,7 @@ class Outbox:
             batch.reply = reply
             if not had_credit:
                 self.wake.put(None)
-            if not had_credit or self._unsent:
+            if not had_credit or self._unsent or self.replied == self.lasting:
                 self._room.notify_all()
         batch.pending.release()
         return True
@@ -288,11 +317,12 @@ class Outbox:
             self._unsent.clear()
             self._room.notify_all()
             self.send_now()
+            self.alarm.put(None)
             return True
 
     def disown(self, error: Error) -> None:
         """For a forked child, where the lock may belong to a thread that no longer exists."""
         self.lock = threading.RLock()
         self._room = threading.Condition(self.lock)
-        self._open = None
+        self._open, self.lasting = None, 0
         self.error = error

@@ -28,14 +28,16 @@ class Batch(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BoundFunction(_message.Message):
-    __slots__ = ["captures", "function", "updated"]
+    __slots__ = ["callees", "captures", "function", "updated"]
+    CALLEES_FIELD_NUMBER: _ClassVar[int]
     CAPTURES_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     UPDATED_FIELD_NUMBER: _ClassVar[int]
+    callees: _containers.RepeatedCompositeFieldContainer[_data_pb2.FunctionDef]
     captures: _containers.RepeatedCompositeFieldContainer[Kept]
     function: _data_pb2.FunctionDef
     updated: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., captures: _Optional[_Iterable[_Union[Kept, _Mapping]]] = ..., updated: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., captures: _Optional[_Iterable[_Union[Kept, _Mapping]]] = ..., updated: _Optional[_Iterable[int]] = ..., callees: _Optional[_Iterable[_Union[_data_pb2.FunctionDef, _Mapping]]] = ...) -> None: ...
 
 class CancelRequest(_message.Message):
     __slots__ = ["attachment", "through_sequence"]
@@ -191,10 +193,12 @@ class Define(_message.Message):
     def __init__(self, number: _Optional[int] = ..., op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., inputs: _Optional[_Iterable[_Union[Define.Source, str]]] = ..., outputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class DeleteContextRequest(_message.Message):
-    __slots__ = ["name"]
+    __slots__ = ["caller", "name"]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    caller: str
     name: str
-    def __init__(self, name: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
     __slots__ = ["after_sequence", "attachment", "ids", "offset"]

@@ -1,0 +1,93 @@
+"""The values that a context keeps under names, and the variables that its clients share."""
+
+import secrets
+import weakref
+from typing import Any
+
+from teletensor import _dispatch
+from teletensor._attachment import Attachment
+from teletensor._handle import TensorHandle
+from teletensor._values import Cell, Mark, Value, VariableCell
+from teletensor._variable import Variable
+from teletensor_protocol import functions, specs, tensors
+from teletensor_protocol.errors import InvalidKeyError, StateError, quote, translating
+from teletensor_protocol.v1 import service_pb2 as pb
+
+
+class Names:
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        # By their keys. A trace can keep a variable's cell after the variable has gone.
+        self._variables: weakref.WeakValueDictionary[bytes, Variable]
+        self._variables = weakref.WeakValueDictionary()
+        self._cells: weakref.WeakValueDictionary[bytes, Cell] = weakref.WeakValueDictionary()
+
+    def set(self, name: str, x: Any) -> None:
+        functions.check_name(name)
+        if _dispatch.active_trace.get() is not None:
+            raise StateError(
+                f"a traced function cannot set the name {quote(name)}: return the value, or "
+                "update a named variable"
+            )
+        with translating(f"name {quote(name)}"):
+            value = self.to_keep(x)
+        self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
+
+    def to_keep(self, x: Any) -> Value:
+        """x's present value or, if it is a variable, what stands for that on the server."""
+        attachment = self._attachment
+        if not isinstance(x, TensorHandle) or type(x._cell) is not VariableCell:
+            return _dispatch.upload(x, attachment)
+        cell = _dispatch.cell_in(attachment, x._cell)
+        assert isinstance(cell, VariableCell)
+
+        def share() -> Value:
+            key, old = cell.shared_key or secrets.token_bytes(16), cell.value
+            new = Value(attachment, attachment.reserve_ids(1), old.spec)
+            info = pb.VariableInfo(key=key, trainable=old.marked().is_trainable)
+            attachment.post(share=pb.Share(id=old.id, output=new.id, variable=info))
+            cell.shared_key, cell.value, self._cells[key] = key, new, cell
+            if isinstance(x, Variable):
+                self._variables[key] = x
+            return new
+
+        return attachment.together(share)
+
+    def get(self, name: str) -> TensorHandle:
+        attachment = self._attachment
+        value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN)
+        request = pb.NameRequest(name=_existing(name), output=value.id)
+        x = self.handle_on(value, attachment.request(get_name=request).kept, name)
+        if (trace := _dispatch.active_trace.get()) is not None:
+            trace.note_volatile(x._cell)
+        return x
+
+    def handle_on(self, value: Value, kept: pb.Kept, name: str | None = None) -> TensorHandle:
+        """The same variable always gives the same object, so that tapes and traces know it."""
+        value.spec = tensors.decode_header(kept.tensor)
+        if not kept.HasField("variable"):
+            return TensorHandle(Cell(value))
+
+        def find() -> Variable:
+            key = kept.variable.key
+            cell = self._cells.get(key)
+            if cell is None:
+                value.mark = Mark(is_trainable=kept.variable.trainable)
+                cell = self._cells[key] = VariableCell(value, key)
+            else:
+                cell.value = value  # in case an update of its own had failed
+            return self._variables.setdefault(key, Variable._on(cell, name))
+
+        return self._attachment.together(find)
+
+    def delete(self, name: str) -> None:
+        self._attachment.request(delete_name=pb.NameRequest(name=_existing(name)))
+
+    def list(self) -> list[str]:
+        return list(self._attachment.request(list_names=pb.ListNamesRequest()).names.names)
+
+
+def _existing(name: Any) -> str:
+    if not (isinstance(name, str) and name.isprintable()):
+        raise InvalidKeyError(f"nothing is named {quote(name)}")
+    return name

@@ -1,0 +1,73 @@
+"""A link's third thread, which acts while the sender and the reader are both stuck."""
+
+import queue
+from typing import TYPE_CHECKING, Any
+
+from teletensor._wire import handshake
+from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._wire.link import Link
+
+# Time is counted in ticks, so that a pause of this process is not taken for the server's silence.
+TICK_SECONDS = 1.0
+_HEARTBEAT_TICKS = 3
+_SILENT_TICKS = 12
+_MAX_DOUBLINGS = 3
+
+
+class Watchdog:
+    """Asks for heartbeats, replaces a connection that has gone silent, and sends Cancel."""
+
+    def __init__(self, link: "Link") -> None:
+        self._link = link
+        self._ticks = self._silent_ticks = self._heard = self._stalls = 0
+        self._progress: int | None = None  # of the transfers, at the last silence
+        self._cancelling: tuple[int, Any] | None = None  # through which batch, and the call
+
+    def run(self) -> None:
+        outbox = self._link.outbox
+        while outbox.error is None:
+            try:
+                outbox.alarm.get(timeout=TICK_SECONDS)
+            except queue.Empty:
+                self._tick()
+            if outbox.replied < outbox.cancelled_through:
+                self._cancel(outbox.cancelled_through)
+
+    def _tick(self) -> None:
+        link = self._link
+        self._ticks += 1
+        if self._ticks % _HEARTBEAT_TICKS == 0:
+            link.is_heartbeat_due = True
+        heard = link.bytes_received + link.chunks_taken
+        self._silent_ticks = self._silent_ticks + 1 if heard == self._heard else 0
+        self._heard = heard
+        if not link.errands:
+            self._stalls, self._progress = 0, None
+        if self._silent_ticks >= _SILENT_TICKS << self._stalls and not link.is_embedded:
+            if link.is_up:
+                self._note_progress()
+            self._silent_ticks = 0
+            link.replace_channel()
+
+    def _note_progress(self) -> None:
+        """If a new connection did not help a transfer, one chunk takes longer than the limit."""
+        progress = sum(errand.progress for errand in list(self._link.errands))
+        if progress == self._progress:
+            self._stalls = min(self._stalls + 1, _MAX_DOUBLINGS)
+        self._progress = progress
+
+    def _cancel(self, through: int) -> None:
+        if self._cancelling is not None:
+            sent, call = self._cancelling
+            if sent == through and not (call.done() and (call.cancelled() or call.exception())):
+                return
+        link = self._link
+        request = pb.CancelRequest(attachment=link.welcome.attachment, through_sequence=through)
+        try:
+            method: Any = link.channel.unary_unary(f"{handshake.SERVICE}/Cancel")
+            options = {"metadata": link.address.metadata, "wait_for_ready": True}
+            self._cancelling = through, method.future(request.SerializeToString(), **options)
+        except ValueError:  # the context has just been closed, and its channel with it
+            pass

@@ -1,0 +1,1 @@
+"""Named contexts on disk. docs/surviving.md describes the format."""

@@ -1,0 +1,95 @@
+"""Reads a context back. Whatever cannot be read is reported, and the rest loads."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from teletensor_protocol import dtypes, specs, tensors
+from teletensor_protocol.functions import Function
+from teletensor_protocol.v1.data_pb2 import FunctionDef
+from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.boxes import Box, Unloaded
+from teletensor_server.checkpoints import disk
+from teletensor_server.checkpoints import folder as folders
+from teletensor_server.checkpoints.disk import DamageError
+from teletensor_server.checkpoints.folder import Folder
+from teletensor_server.context import Context
+from teletensor_server.function_library import Registration
+from teletensor_server.memory import Account, Value
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+
+def restore(folder: Folder, account: Account) -> Context:
+    """Raises a DamageError only for the manifest."""
+    contents, manifest = disk.read_manifest(folder.path), folder.path / disk.MANIFEST
+    try:
+        context = Context(contents["context"])
+        if folders.name_for(context.name) != folder.path.name:
+            raise DamageError(manifest, f"belongs in {folders.name_for(context.name)!r}")
+        folder.contents, folder.spared = contents, set(contents["damaged"])
+        reader = _Reader(folder, account, context)
+        for name, record in contents["names"].items():
+            context.set(name, reader.attempt(reader.array, name, record))
+        for name, record in contents["functions"].items():
+            context.functions.restore(name, reader.attempt(reader.registration, name, record))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise DamageError(manifest, "is damaged: it is not a whole manifest") from None
+    folder.sweep()
+    return context
+
+
+class _Reader:
+    def __init__(self, folder: Folder, account: Account, context: Context) -> None:
+        self._folder, self._account, self._context = folder, account, context
+        self._boxes: dict[str, Box] = {}  # by a variable's key, or else by file
+
+    def attempt(self, read: Callable[[Any], T], name: str, record: Any) -> T | Unloaded:
+        try:
+            return read(record)
+        except DamageError as damage:
+            _log.error(
+                "%r of the context %r was not restored: %s", name, self._context.name, damage
+            )
+            if not isinstance(damage.__cause__, MemoryError):
+                self._folder.spared.add(damage.path.name)
+            return Unloaded(str(damage), record)
+
+    def array(self, record: dict[str, Any]) -> Box:
+        identity = record["variable"]["key"] if "variable" in record else record["file"]
+        if identity not in self._boxes:
+            stored = disk.check(self._folder.path, record)
+            try:
+                Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
+                array = np.load(stored.path, allow_pickle=False)
+                spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
+                value = Value(self._account, spec, spec.nbytes)
+                value.array = array.astype(spec.dtype, copy=False)
+            except Exception as error:
+                raise DamageError(stored.path, f"cannot be loaded: {error}") from error
+            if info := record.get("variable"):
+                key = bytes.fromhex(info["key"])
+                box = Box(value, VariableInfo(key=key, trainable=info["trainable"]))
+            else:
+                box = self._context.box_for(value)
+            box.saved = box.version, stored
+            self._boxes[identity] = box
+        return self._boxes[identity]
+
+    def registration(self, record: dict[str, Any]) -> Registration:
+        built: list[Function] = []
+        for definition in record["definitions"]:
+            stored = disk.check(self._folder.path, definition)
+            callees = {name: built[index] for name, index in definition["callees"].items()}
+            try:
+                message = FunctionDef.FromString(stored.path.read_bytes())
+                built.append(Function(message, callees.__getitem__))
+            except Exception as error:
+                raise DamageError(stored.path, f"cannot be loaded: {error}") from error
+            self._folder.definitions[stored.sha256] = stored
+        captures = list(map(self.array, record["captures"]))
+        return Registration(built[-1], int(record["count"]), 0, captures, record["updated"])

@@ -1,0 +1,94 @@
+"""Writes a context's checkpoint, while its clients go on."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol.functions import Function
+from teletensor_server import boxes
+from teletensor_server.boxes import Box, Unloaded
+from teletensor_server.checkpoints import disk
+from teletensor_server.checkpoints.folder import Folder
+from teletensor_server.context import Context
+from teletensor_server.function_library import Registration
+
+
+def empty_contents(name: str) -> dict[str, Any]:
+    return {"context": name, "names": {}, "functions": {}, "damaged": []}
+
+
+def save(context: Context, folder: Folder) -> None:
+    """If it fails, the folder is as it was."""
+    try:
+        contents = _Snapshot(context, folder).write()
+        if contents != folder.contents or not (folder.manifest and folder.manifest.is_untouched()):
+            folder.manifest = disk.write_manifest(folder.path, contents)
+            folder.contents = contents
+    except BaseException:
+        folder.sweep()
+        raise
+    disk.sync_folder(folder.path)  # only then can the last checkpoint's files go
+    folder.sweep()
+
+
+class _Snapshot:
+    """It holds the values of one moment, so an update that comes later writes into a copy."""
+
+    def __init__(self, context: Context, folder: Folder) -> None:
+        self._name, self._folder = context.name, folder
+        self._names, self._functions = context.names(), context.functions.lasting()
+        kept = [x for x in self._names.values() if isinstance(x, Box)]
+        for entry in self._functions.values():
+            kept += entry.captures if isinstance(entry, Registration) else ()
+        with boxes.accessing(kept):
+            self._values = {box: (box.version, box.value) for box in kept}
+        self._records: dict[Box, dict[str, Any]] = {}
+
+    def write(self) -> dict[str, Any]:
+        contents = empty_contents(self._name)
+        for name, x in self._names.items():
+            contents["names"][name] = x.record if isinstance(x, Unloaded) else self._array(x, name)
+        for name, entry in self._functions.items():
+            record = entry.record if isinstance(entry, Unloaded) else self._registration(entry)
+            contents["functions"][name] = record
+        folder = self._folder
+        contents["damaged"] = sorted(x for x in folder.spared if (folder.path / x).exists())
+        return contents
+
+    def _array(self, box: Box, name: str) -> dict[str, Any]:
+        if box not in self._records:
+            version, value = self._values.pop(box)
+            if not (box.saved and box.saved[0] == version and box.saved[1].is_untouched()):
+                path = disk.new_path(self._folder.path, name, "npy")
+                stored = disk.write(path, lambda file: _write_array(file, value.array))
+                box.saved = version, stored
+            record = self._records[box] = box.saved[1].record
+            if (info := box.variable) is not None:
+                record["variable"] = {"key": info.key.hex(), "trainable": info.trainable}
+        return self._records[box]
+
+    def _registration(self, entry: Registration) -> dict[str, Any]:
+        """A function keeps its callees even if they are removed, so they are listed before it."""
+        positions = {function: i for i, function in enumerate(entry.function.with_callees())}
+        definitions = []
+        for function in positions:
+            callees = {name: positions[x] for name, x in function.registered_callees.items()}
+            definitions.append({**self._definition(function).record, "callees": callees})
+        return {
+            "count": entry.lasting,
+            "definitions": definitions,
+            "captures": [self._array(box, entry.function.name) for box in entry.captures],
+            "updated": list(entry.updated),
+        }
+
+    def _definition(self, function: Function) -> disk.StoredFile:
+        known, checksum = self._folder.definitions, hashlib.sha256(function.serialized).hexdigest()
+        if checksum not in known or not known[checksum].is_untouched():
+            path = disk.new_path(self._folder.path, function.name, "pb")
+            known[checksum] = disk.write(path, lambda file: file.write(function.serialized))
+        return known[checksum]
+
+
+def _write_array(file: Any, array: Any) -> None:
+    np.lib.format.write_array(file, array, allow_pickle=False)

@@ -96,6 +96,27 @@ def test_execute_resolve_summarize_and_release(client, m):
     assert client.call("GetStats") == pb.Stats(live_tensors=3, live_bytes=16)
 
 
+def test_names(client, m):
+    client.call("SetName", name="m", id=m)
+    client.call("Release", ids=[m])
+    assert client.call("ListNames").names == ["m"]
+    kept = client.call("GetName", name="m")
+    assert (kept.tensor.shape, client.floats(kept.id)) == ([2, 2], [1, 2, 3, 4])
+    client.call("DeleteName", name="m")
+    assert client.call("ListNames").names == []
+
+
+def test_a_late_cancel_spares_later_batches(client, m):
+    client.call("Cancel", through_sequence=1)
+    send, incoming = client.attach()
+    negative = {"define": {"number": 2, "op": "negative", "inputs": ["TENSOR"], "outputs": [{}]}}
+    send(batch={"sequence": 1, "commands": [negative], "code": [0, 0, 2, 10, m], "reads": [10]})
+    assert next(incoming).reply.read_failure.code == StatusCode.CANCELLED.value[0]
+    send(batch={"sequence": 2, "code": [w for i in range(11, 9999) for w in (2, i, m)]})
+    client.call("Cancel", through_sequence=1)
+    assert next(incoming).reply.failed == []
+
+
 def test_functions(client, m):
     client.register(
         f"""name: "twice" {X} results: "b"

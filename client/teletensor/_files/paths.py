@@ -11,10 +11,6 @@ from teletensor_protocol.errors import InvalidPathError, InvalidTypeError, quote
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-def is_embedded(attachment: Attachment) -> bool:
-    return attachment.link.description == "the embedded server"
-
-
 def as_text(path: PathLike) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"a path is a str or an os.PathLike, not {type(path).__name__}")
@@ -26,7 +22,7 @@ def server_path(attachment: Attachment, path: PathLike) -> str:
     """For the embedded server it is absolute, since only this process knows its working folder."""
     text = as_text(path)
     Channel(attachment).send_leftovers()  # so that `tt.load` sees a file that was never closed
-    if is_embedded(attachment) and text and "://" not in text:
+    if attachment.link.is_embedded and text and "://" not in text:
         text = os.path.expanduser(text)
         text = text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
     return _checked(text)

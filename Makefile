@@ -5,6 +5,8 @@ VENV ?= .venv
 GENERATOR := grpcio-tools==1.49.1
 STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
+# Many tests spend their time waiting for a server, so there are more workers than two cores.
+IN_PARALLEL ?= -n 3 --dist loadfile
 
 .PHONY: demo test test-long lint bench conformance coverage-table stubs clean
 
@@ -12,7 +14,7 @@ demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
 
 test: $(VENV)/installed-test $(VENV)/installed-test-libraries
-	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(PYTEST_ARGS)
 
 test-long: $(VENV)/installed-test
 	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q tests/test_gradient_rules.py \
@@ -24,10 +26,11 @@ lint: $(VENV)/installed-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python scripts/check_imports.py
 
-bench: $(VENV)/installed-demo
+bench: $(VENV)/installed-test-libraries
 	$(VENV)/bin/python benchmarks/speed.py
 	$(VENV)/bin/python benchmarks/memory.py
 	$(VENV)/bin/python benchmarks/functions.py
+	$(VENV)/bin/python benchmarks/files.py
 
 # SUITE is a checkout of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/installed-conformance

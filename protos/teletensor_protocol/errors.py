@@ -62,6 +62,7 @@ class InvalidAxisError(Error, np.exceptions.AxisError):
 class InvalidKeyError(Error, KeyError):
     kind = "key"
     code = StatusCode.INVALID_ARGUMENT
+    __str__ = Exception.__str__  # a KeyError would quote its text again at each hop
 
 
 class NumberOverflowError(Error, OverflowError):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.errors import InvalidKeyError, InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, Selection
 from teletensor_server.formats import blocks
-from teletensor_server.formats.reporting import MissingKeyError, naming
+from teletensor_server.formats.reporting import naming
 from teletensor_server.formats.stored import UNNAMED, Contents, Stored
 from teletensor_server.steps import Job
 
@@ -48,11 +48,11 @@ def _find(root: Group, key: str) -> Stored | Group:
     node: Stored | Group = root
     for name in [key] if key in root.names else filter(None, key.split("/")):
         if isinstance(node, Stored):
-            raise MissingKeyError(f"there is no {quote(key)}: only a group has members")
+            raise InvalidKeyError(f"there is no {quote(key)}: only a group has members")
         with naming(quote(key)):
             member = node.member(name) if name in node.names else None
         if member is None:
-            raise MissingKeyError(f"there is no {quote(key)}, only {listing(node.names)}")
+            raise InvalidKeyError(f"there is no {quote(key)}, only {listing(node.names)}")
         node = member
     return node
 

@@ -4,12 +4,8 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from teletensor_protocol.errors import Error, InvalidKeyError, InvalidValueError, quote, translate
+from teletensor_protocol.errors import Error, InvalidValueError, quote, translate
 from teletensor_server.files.location import Location
-
-
-class MissingKeyError(InvalidKeyError):
-    __str__ = Exception.__str__  # a KeyError would quote its text again with each prefix
 
 
 @contextlib.contextmanager

@@ -6,10 +6,9 @@ import numpy as np
 
 from teletensor_protocol import dtypes, literals
 from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
+from teletensor_protocol.errors import InvalidIndexError, InvalidKeyError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest, Selection
 from teletensor_server.formats.groups import listing
-from teletensor_server.formats.reporting import MissingKeyError
 from teletensor_server.formats.stored import Arrays
 
 
@@ -42,7 +41,7 @@ def positions(selection: Selection, names: Sequence[str], width: int) -> list[in
                 if names
                 else "and no header: choose by position, or pass header=True"
             )
-            raise MissingKeyError(f"there is no column {quote(item.name)}, {known}")
+            raise InvalidKeyError(f"there is no column {quote(item.name)}, {known}")
         if len(found) > 1:
             raise InvalidValueError(f"several columns have the name {quote(item.name)}")
         return found[0]

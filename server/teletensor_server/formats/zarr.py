@@ -10,11 +10,10 @@ import zarr
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote
+from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, UnsupportedError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups
-from teletensor_server.formats.reporting import MissingKeyError
 from teletensor_server.formats.stored import Arrays, Contents, Stored
 from teletensor_server.formats.zarr_store import ArrayStore
 from teletensor_server.steps import Job
@@ -39,7 +38,7 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     if root is None:
         raise InvalidValueError(f"a Zarr store is a folder with {' or '.join(_METADATA_FILES)}")
     if isinstance(root, Stored) and request.HasField("key"):
-        raise MissingKeyError("the store is one array, so it has no keys")
+        raise InvalidKeyError("the store is one array, so it has no keys")
     yield root if isinstance(root, Stored) else groups.choose(root, request, job)
 
 

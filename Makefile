@@ -7,6 +7,7 @@ STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
+LONG_TESTS ?= $(shell grep -l EXHAUSTIVE tests/test_*.py)
 
 .PHONY: demo test test-long lint bench conformance coverage-table stubs clean
 
@@ -17,8 +18,7 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(PYTEST_ARGS)
 
 test-long: $(VENV)/installed-test
-	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q tests/test_gradient_rules.py \
-		tests/test_replay.py tests/test_outages.py tests/test_checkpoints.py
+	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(LONG_TESTS)
 
 lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

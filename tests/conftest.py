@@ -6,8 +6,11 @@ import pytest
 import teletensor as tt
 from support import Server
 
-for variable in ("TELETENSOR_ADDRESS", "TELETENSOR_TOKEN"):
+for variable in ("TELETENSOR_ADDRESS", "TELETENSOR_TOKEN", "TELETENSOR_PATIENCE"):
     os.environ.pop(variable, None)
+# The tests start many processes, on few cores.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
 
 

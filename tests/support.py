@@ -198,6 +198,8 @@ def axis_order(shape, strides):
 def assert_equal_arrays(actual, expected, exact=True):
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.nbytes < 1 << 16 and actual.tobytes() == expected.tobytes():
+        return  # NumPy's assertions take longer than a round trip
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(actual, expected)
     elif exact and SAME_NUMPY and (expected.dtype.kind == "f" or REPEATABLE_COMPLEX):

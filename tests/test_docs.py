@@ -34,7 +34,7 @@ def test_python_examples(page):
 def test_the_convolutional_example_learns_without_waiting():
     pytest.importorskip("sklearn")
     code = (ROOT / "examples/train_convnet.py").read_text(encoding="utf-8")
-    result = run_python(code, env={"OPENBLAS_NUM_THREADS": "1"})
+    result = run_python(code)
     assert (result.returncode, result.stderr) == (0, "")
     figures = dict(re.findall(r"^(\w+).*: ([\d.]+)", result.stdout, re.MULTILINE))
     assert float(figures["accuracy"]) >= 97

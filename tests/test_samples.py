@@ -11,7 +11,7 @@ import pytest
 
 import teletensor as tt
 from op_samples import ROWS, VERSION_DEPENDENT
-from support import DTYPES, SAME_NUMPY, compare, flatten
+from support import DTYPES, EXHAUSTIVE, SAME_NUMPY, compare, flatten
 from teletensor import _dispatch, _numpy
 from teletensor_protocol import ops
 
@@ -102,9 +102,10 @@ def check_all(name, check):
 def test_row_matches_numpy(name):
     def check(expression):
         pairs = itertools.cycle(zip(LAYOUTS, [*LAYOUTS[2:], *LAYOUTS[:2]], strict=True))
-        for dtype, layouts in zip(
-            DTYPES if name != "random_sample" else DTYPES[:1], pairs, strict=False
-        ):
+        cases = list(zip(DTYPES if name != "random_sample" else DTYPES[:1], pairs, strict=False))
+        # The short run gives each row a third of the dtypes, and an op's rows take turns.
+        turn = ROWS[name].index(expression) + len(name)
+        for dtype, layouts in cases if EXHAUSTIVE else (cases[turn % 3 :: 3] or cases):
             compare(
                 lambda xp, dtype=dtype, layouts=layouts: evaluate(
                     expression, xp, inputs_of(expression, xp, dtype, layouts)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_equal_arrays, assert_matches
+from support import EXHAUSTIVE, Server, assert_equal_arrays, assert_matches
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -110,7 +110,7 @@ def random_step(rng, a):
     )
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 30))
 def test_random_programs_of_views_and_updates(seed, live):
     rng = random.Random(seed)
     start = np.arange(48).reshape(random_shape(rng, 48)).copy(rng.choice("CF"))

@@ -4,12 +4,12 @@ import functools
 import importlib.util
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import harness
+from harness import timed
 from memory import mebibytes
 
 # isort: split
@@ -35,12 +35,6 @@ FORMATS = {
 def server(folder: str) -> Any:
     flags = "--no-auth", "--listen", f"{harness.HOST}:0", "--writable-root", f"data={folder}"
     return harness.process("-m", "teletensor_server", "serve", *flags)
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
 
 
 def race(folder: str) -> None:

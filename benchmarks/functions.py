@@ -5,12 +5,11 @@ import re
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import harness
+from harness import timed
 
 # isort: split
 import teletensor as tt
@@ -23,12 +22,6 @@ def chain(x: Any, count: int) -> Any:
     for _ in range(count):
         x = x + 1.0
     return x.sum()
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
 
 
 def stages(ctx: tt.Context, nodes: int) -> list[float]:

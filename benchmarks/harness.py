@@ -5,8 +5,10 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # before NumPy loads
 
@@ -32,6 +34,12 @@ def process(*arguments: str) -> Iterator[tuple[int, str]]:
 
 def server() -> contextlib.AbstractContextManager[tuple[int, str]]:
     return process("-m", "teletensor_server", "serve", "--no-auth", "--listen", f"{HOST}:0")
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
 
 
 def split(array: np.ndarray) -> Iterator[bytes]:

@@ -334,6 +334,20 @@ def test_parquet_and_pandas(folder, pa):
     assert_matches(folder.load("x.parquet"), MATRIX)
     frame.iloc[[0, 1, 4]].to_parquet(folder / "y.parquet")
     assert list(folder.load("y.parquet")) == list("abcd")
+    assert_matches(folder.load("y.parquet", columns=-1), MATRIX[[0, 1, 4], -1])
+    assert list(folder.load("y.parquet", [-1, "__index_level_0__"])) == ["d", "__index_level_0__"]
+    with pytest.raises(IndexError, match="no column 4 among 4"):
+        folder.load("y.parquet", columns=4)
+    frame.iloc[[0, 1, 4]].rename_axis("id").to_parquet(folder / "y.parquet")
+    assert_matches(folder.load("y.parquet", columns=-1), MATRIX[[0, 1, 4], -1])
+    assert_matches(folder.load("y.parquet", "id"), [0, 1, 4])
+
+
+def test_steps_through_parquet_batches_of_nested_lists(folder, pa):
+    array = np.arange(9000 * 24.0).reshape(-1, 4, 3, 2)
+    tt.save(folder("x.parquet"), array)
+    for index in np.s_[1::2, 5::7, ::-1001]:
+        assert_matches(folder.load("x.parquet", index=index), array[index])
 
 
 def test_parquet_never_opens_another_file(folder, parquet):

@@ -117,6 +117,19 @@ def test_an_index_gives_what_numpy_would(folder, suffix):
         folder.load(f"x.{suffix}", index=7)
 
 
+@each_format(*ALL)
+@pytest.mark.parametrize("ndim", [1, 2, 3, 4])
+def test_random_indices_of_a_saved_array(folder, suffix, ndim):
+    if suffix == "csv" and ndim > 2:
+        pytest.skip("CSV holds up to two axes")
+    shape, rng = (5, 4, 3, 2)[:ndim], np.random.default_rng(ndim)
+    array = rng.random(shape)
+    tt.save(folder(f"x.{suffix}"), array)
+    steps = np.s_[1::2, 4:0:-3, ::-3, 2::2, 3::-2]
+    for index in [*steps, *(random_index(rng, shape) for _ in range(25))]:
+        assert_matches(folder.load(f"x.{suffix}", index=index), array[index])
+
+
 @each_format(*BINARY)
 def test_arrays_of_several_blocks(folder, suffix):
     array = np.arange(3 * 400_000.0).reshape(-1, 3)

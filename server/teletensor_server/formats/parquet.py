@@ -63,21 +63,28 @@ class _Table:
     def __init__(self, file: Any, request: LoadRequest, job: Job) -> None:
         self._file, self._request, self._job = file, request, job
         self._schema, self._filler = file.schema_arrow, tables.filler(request)
-        self._names: list[str] = self._schema.names
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         self._group_lengths: list[int] = [group.num_rows for group in groups]
         if _names_other_files(file.metadata):
             raise InvalidValueError("its data is in other files, which are never opened")
 
     def contents(self) -> Contents:
-        selection, names = tables.selection_of(self._request), self._names
+        selection = tables.selection_of(self._request)
+        # What pandas calls an index that has no name. Only that name chooses it.
+        hidden = [name for name in self._schema.names if name.startswith("__index_level_")]
+        names = [name for name in self._schema.names if name not in hidden]
         if selection is None:
-            # What pandas calls an index that has no name.
-            keys = names = [name for name in names if not name.startswith("__index_level_")]
+            keys = names
             is_single = names == [UNNAMED]
             is_matrix = _MATRIX_MARK.items() <= (self._schema.metadata or {}).items()
         else:
-            found = tables.positions(selection, names, len(names))
+            # Positions are those that pandas shows, where no index has one.
+            index = self._pandas_index()
+            width = sum(name not in index for name in names)
+            asked = {item.name for item in selection.items}
+            names.sort(key=index.__contains__)
+            names += [name for name in hidden if name in asked]
+            found = tables.positions(selection, names, width)
             keys, names = tables.keys(selection, names, found), [names[i] for i in found]
             is_single, is_matrix = selection.is_single, self._request.HasField("columns")
         columns = [self._column(name) for name in names]
@@ -86,6 +93,9 @@ class _Table:
         if is_matrix:
             return self._together(columns)
         return dict(zip(keys, map(self._alone, columns), strict=True))
+
+    def _pandas_index(self) -> list[Any]:
+        return list((self._schema.pandas_metadata or {}).get("index_columns", []))
 
     def _column(self, name: str) -> _Column:
         if (position := self._schema.get_field_index(name)) < 0:
@@ -143,7 +153,9 @@ class _Table:
                 continue
             for column, out in zip(columns, outs, strict=True):
                 cells = batch.column(column.name)[there.start - start : there.stop - start]
-                cells = cells[:: there.step] if there.step > 1 else cells
+                if there.step > 1:
+                    # Copied first: stepping through a slice of nested lists, pyarrow misreads it.
+                    cells = pa.concat_arrays([cells])[:: there.step]
                 out[here] = self._convert(column, cells, out.dtype, rows[here])[within_rows]
 
     def _batches(self, columns: Sequence[_Column], rows: range) -> Iterator[tuple[int, Any]]:

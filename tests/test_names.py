@@ -41,6 +41,8 @@ def test_names_are_a_mapping(ctx):
         ctx[3] = 1
     with pytest.raises(TypeError, match="name 'text'"):
         ctx["text"] = "words"
+    with pytest.raises(TypeError, match="register_function"):
+        ctx["f"] = tt.function(np.negative)
     with pytest.raises(RuntimeError, match="cannot set the name"):
         tt.function(lambda x: ctx.__setitem__("inside", x))(np.ones(1))
 
@@ -73,7 +75,7 @@ def test_a_name_holds_only_its_own_memory(ctx, live):
     assert live() == (0, 0)
 
 
-def test_naming_a_failed_value_keeps_what_was_there(ctx, failing):
+def test_naming_a_failed_value_keeps_what_was_there(ctx, failing, caplog):
     ctx["x"] = np.arange(3)
     bad = failing()
     assert not bad.status().ok
@@ -81,6 +83,7 @@ def test_naming_a_failed_value_keeps_what_was_there(ctx, failing):
     with pytest.raises(ValueError, match=r"'x' was not set.*negative.*conftest.py"):
         ctx.sync()
     assert_matches(ctx["x"], np.arange(3))
+    assert ["'x' was not set" in message for message in caplog.messages] == [True]
 
 
 def test_a_named_variable_is_the_same_for_every_client(pair):

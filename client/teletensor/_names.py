@@ -6,11 +6,18 @@ from typing import Any
 
 from teletensor import _dispatch
 from teletensor._attachment import Attachment
+from teletensor._functions.definition import FunctionDef
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Mark, Value, VariableCell
 from teletensor._variable import Variable
 from teletensor_protocol import functions, specs, tensors
-from teletensor_protocol.errors import InvalidKeyError, StateError, quote, translating
+from teletensor_protocol.errors import (
+    InvalidKeyError,
+    InvalidTypeError,
+    StateError,
+    quote,
+    translating,
+)
 from teletensor_protocol.v1 import service_pb2 as pb
 
 
@@ -28,6 +35,11 @@ class Names:
             raise StateError(
                 f"a traced function cannot set the name {quote(name)}: return the value, or "
                 "update a named variable"
+            )
+        if callable(x) or isinstance(x, FunctionDef):
+            raise InvalidTypeError(
+                f"a name holds an array or a variable. To keep a function, use "
+                f"ctx.register_function(f.trace(...), {quote(name)})"
             )
         with translating(f"name {quote(name)}"):
             value = self.to_keep(x)

@@ -57,6 +57,8 @@ class Context:
             return dict(self._names)
 
     def _missing(self, name: str) -> InvalidKeyError:
+        if name in self.functions.lasting():
+            return InvalidKeyError(f"{quote(name)} is a registered function: use ctx.execute")
         return InvalidKeyError(
             f"nothing is named {quote(name)}; there are {quote([*self.names()])}"
         )

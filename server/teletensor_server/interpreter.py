@@ -13,7 +13,7 @@ from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.memory import Value
 from teletensor_server.numbered import INTEGERS, NumberedOp
 from teletensor_server.steps import Job
-from teletensor_server.table import Failed, TensorTable, failure_of, unknown_id
+from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, unknown_id
 
 
 class Interpreter:
@@ -99,7 +99,8 @@ class Interpreter:
                     del value
                     continue
             outputs = range(output, output + numbered.output_count)
-            self._table.check_free(outputs)
+            if output <= 0 or outputs.stop > MAX_ID or not entries.keys().isdisjoint(outputs):
+                self._table.check_free(outputs)
             operands = self._gather(numbered.sources, code[start:position], tables)
             # The frees that follow an op come first, so that it can have their buffers.
             while code[position] < 0 and -code[position] not in outputs:

@@ -9,7 +9,7 @@ from teletensor_server import boxes, steps, variables
 from teletensor_server.boxes import Box
 from teletensor_server.context import Context
 from teletensor_server.steps import Job
-from teletensor_server.table import Failed, TensorTable, failure_of
+from teletensor_server.table import Failed, FailedValueError, TensorTable, failure_of
 
 
 class Keeping:
@@ -32,7 +32,7 @@ class Keeping:
         return pb.Empty()
 
     def set_name_unawaited(self, request: pb.SetNameRequest, job: Job) -> None:
-        """Nobody reads the answer, so a failure is left for `Sync`."""
+        """Nobody waits for the answer, so a failure is also left for `Sync`."""
         try:
             self.set_name(request, job)
         except Exception as error:
@@ -42,6 +42,7 @@ class Keeping:
             failure = errors.to_failure(refusal, cause.origin or request.id)
             failure.function, failure.node = cause.function, cause.node
             self._table.note_failure(failure)
+            raise FailedValueError(failure) from None
 
     def get_name(self, request: pb.NameRequest, job: Job) -> pb.Kept:
         return self._hand_over(self._context.get(request.name), request.output)

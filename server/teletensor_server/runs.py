@@ -54,7 +54,7 @@ def merge(
         else:
             kept = [s for x in stretch for s in x.outputs if last_reader.get(s, 0) > position]
             run = _Run(function_name, stretch, slot_specs, scalars, kept)
-            step = Step(ops.control.call, [slot_specs[slot] for slot in run.outputs], run)
+            step = Step(ops.control.call, [slot_specs[slot] for slot in run.outputs], run.run)
             merged.append(Instruction("", step, run.inputs, run.outputs, []))
     return merged
 
@@ -94,9 +94,17 @@ def _converted(scalar: Any, user: Instruction, slot_specs: Sequence[Spec]) -> An
     return scalar
 
 
-def _conforming(step: Step) -> Kernel:
+def _is_blas_matrix(x: Spec, dtype: Any) -> bool:
+    is_dense = x.nbytes and x == specs.compacted(x)
+    return bool(is_dense) and len(x.shape) == 2 and 1 not in x.shape and x.dtype == dtype
+
+
+def _conforming(step: Step, inputs: Sequence[Spec]) -> Kernel:
     kernel, [spec] = step.kernel, step.outputs
     assert kernel
+    is_product = kernel is np.matmul and spec.dtype.char in "fd"
+    if is_product and all(_is_blas_matrix(x, spec.dtype) for x in inputs):
+        return np.ndarray.dot  # the same call to BLAS, with less to do before it
     # The rule asked this very ufunc, and a transpose cannot surprise it.
     if (isinstance(kernel, np.ufunc) and spec.shape) or step.op is ops.manipulation.permute_dims:
         return kernel
@@ -161,7 +169,8 @@ class _Run:
                     self._rest.append(None)
                 register[slot] = free.pop()
             first, last = (reads, 0) if kind == _OTHER else (reads[0], reads[-1])
-            self._code.append((kind, _conforming(x.step), first, last, register[slot], x))
+            kernel = _conforming(x.step, [slot_specs[s] for s in x.inputs])
+            self._code.append((kind, kernel, first, last, register[slot], x))
         holders = [*self.inputs, *self.outputs]
         self._results = [
             (register[s], slot_specs[s], 0, holders.index(base[s]))
@@ -170,7 +179,7 @@ class _Run:
             for s in self.outputs
         ]
 
-    def __call__(self, job: Job, values: list[Any]) -> list[Value]:
+    def run(self, job: Job, values: list[Any]) -> list[Value]:
         account, count = job.account, len(values)
         r = [*map(_ARRAY_OF, values), *self._rest]
         x = self._code[0][-1]

@@ -13,6 +13,7 @@ from teletensor_protocol.v1.service_pb2 import Failure
 from teletensor_server.boxes import Box
 from teletensor_server.memory import Account, Value
 
+MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
 
 
@@ -70,7 +71,7 @@ class TensorTable:
 
     def check_free(self, ids: Iterable[int]) -> None:
         for tensor_id in ids:
-            if not 0 < tensor_id < 2**63 or tensor_id in self.entries:
+            if not 0 < tensor_id <= MAX_ID or tensor_id in self.entries:
                 raise InvalidValueError(f"the tensor id {tensor_id} is invalid or already in use")
 
     def entry(self, tensor_id: int) -> Entry:

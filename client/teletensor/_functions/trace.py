@@ -17,7 +17,7 @@ from teletensor._functions.python import ARRAYS, is_numeric, site_of
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Pending, Value, View
 from teletensor._variable import Variable, snapshot
-from teletensor_protocol import dtypes, layout, specs
+from teletensor_protocol import dtypes, layout, ops, specs
 from teletensor_protocol.errors import UnsupportedError, translating
 from teletensor_protocol.specs import Spec
 
@@ -149,6 +149,15 @@ class Trace:
         self._updated_captures = list(map(TensorHandle, graph.updated()))
         self._reads = list(graph.reads.items())
         self.function = graph.compile(values)
+        self._attrs = (("function", self.function),)
+        has_effects = self.updated or self._updated_captures or self.new_states
+        is_flat = self._structure == (tuple, None, None, (None,) * len(outputs))
+        # Most calls need none of what follows an op with effects or views.
+        self.is_plain = (
+            not (has_effects or self._depends_on_layout or self._fixed_specs)
+            and ((is_flat or self._structure is None) and len(outputs) == len(self._results))
+            and len(sources) == len(recording.parameters)
+        )
 
     def is_current(self) -> bool:
         """False if a handle whose value the Python fetched has changed."""
@@ -167,6 +176,12 @@ class Trace:
 
     def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*[arguments[index] for index in self.updated], *self._updated_captures]
+
+    def call_plainly(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
+        operands = [_dispatch.read(x, attachment) for x in arguments + self._captures]
+        values = _dispatch.dispatch(attachment, ops.control.call, self._attrs, operands)
+        results = tuple(map(TensorHandle, map(Cell, values)))
+        return results if self._structure else results[0]
 
     def call(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
         inputs = [*arguments, *self._captures]

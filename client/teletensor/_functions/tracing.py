@@ -26,6 +26,7 @@ from teletensor_protocol import specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
 _MAX_TRACES = 64
+_HANDLE = frozenset([TensorHandle])
 
 
 class _Cached(NamedTuple):
@@ -45,14 +46,6 @@ def _upload(x: Any, attachment: Attachment) -> Any:
     if is_scalar(x):
         value.spec = specs.computed((), value.spec.dtype)
     return TensorHandle(Cell(value))
-
-
-def _flatten_call(
-    args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[list[Any], _tree.Structure]:
-    if kwargs or not {TensorHandle}.issuperset(map(type, args)):
-        return _tree.flatten((args, kwargs))
-    return list(args), _positional(len(args))
 
 
 @functools.lru_cache
@@ -95,10 +88,19 @@ class TracedFunction:
         self._spent = [False]  # whether the last trace served one call only
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_simple = not (kwargs or self._signature or self._bound)
+        if is_simple and _HANDLE.issuperset(map(type, args)):  # then there is no nest to take apart
+            target = _dispatch.find_target(args)
+            if isinstance(target, Attachment):
+                leaves, structure = list(args), _positional(len(args))
+                trace = self._trace_for(target, leaves, structure)
+                if trace.is_plain:
+                    return trace.call_plainly(target, leaves)
+                return self._call(trace, target, leaves, structure)
         abstract = None
         if self._signature is not None:
             args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
-        leaves, structure = _flatten_call((*self._bound, *args), kwargs)
+        leaves, structure = _tree.flatten(((*self._bound, *args), kwargs))
         target = _dispatch.find_target(leaves)
         if not isinstance(target, Attachment):  # called from another function: it is inlined
             return self._run_python((*self._bound, *args), kwargs)
@@ -106,8 +108,11 @@ class TracedFunction:
         if TensorSpec in map(type, leaves):
             raise InvalidTypeError("a call takes arrays; give TensorSpecs to .trace()")
         traced = leaves if abstract is None else _tree.flatten((self._bound, abstract, kwargs))[0]
-        trace = self._trace_for(target, traced, structure)
+        return self._call(self._trace_for(target, traced, structure), target, leaves, structure)
 
+    def _call(
+        self, trace: Trace, target: Attachment, leaves: list[Any], structure: _tree.Structure
+    ) -> Any:
         arrays = [x for x in leaves if is_parameter(x)]
         for index in trace.updated:
             if not isinstance(arrays[index], TensorHandle):

@@ -24,7 +24,8 @@ class Errand(Generic[T]):
         self.link = link
         self.is_wanted = True
         self.progress = 0  # anything that grows as the errand gets on
-        self.failures = 0
+        self.failures = self.stalls = 0
+        self._progress_at_silence = -1
         self._outcome: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
 
     def attempt(self, channel: grpc.Channel) -> T:
@@ -32,6 +33,11 @@ class Errand(Generic[T]):
 
     def finish(self) -> None:
         """Runs on the errand's thread, whatever the outcome."""
+
+    def note_silence(self) -> None:
+        """If a new connection did not help, one chunk takes longer than the limit on silence."""
+        self.stalls += self.progress == self._progress_at_silence
+        self._progress_at_silence = self.progress
 
     def run(self) -> T:
         outcomes: list[T | Exception] = []

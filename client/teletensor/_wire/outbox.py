@@ -1,6 +1,7 @@
 """The client's half of exactly-once delivery: batches, credit and replay. It does no I/O."""
 
 import collections
+import logging
 import queue
 import threading
 from collections.abc import Callable
@@ -24,6 +25,8 @@ _MAX_FAILURE_SITES = 1 << 16
 
 T = TypeVar("T")
 
+_log = logging.getLogger("teletensor")
+
 
 class Batch:
     """A record joins `code` in one `extend`, after all that it refers to. So Ctrl-C at any
@@ -39,6 +42,7 @@ class Batch:
         self.sites: dict[int, Site] = {}  # by the id of an op's first output
         self.bodies: dict[int, list[BodySites]] = {}  # likewise, of the functions that it calls
         self.reads: list[int] = []
+        self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
         self.op_count = 0
         self.nbytes = 0
         self.serialized = b""
@@ -60,6 +64,8 @@ class Batch:
             )
         index = len(self.commands)
         self.commands.append(command)
+        if command.HasField("set_name"):
+            self.namings.append(index)
         self.op_count += 1
         self.nbytes += nbytes
         self.code.extend((0, index))
@@ -290,6 +296,9 @@ class Outbox:
             self._bytes_in_flight -= batch.nbytes
             for origin in reply.failed[:]:
                 self._remember_site(origin, batch)
+            for index in batch.namings:
+                if index in reply.results:
+                    _log.warning("teletensor: %s", self.error_for(reply.results[index].failure))
             batch.reply = reply
             if not had_credit:
                 self.wake.put(None)

@@ -21,8 +21,7 @@ class Watchdog:
 
     def __init__(self, link: "Link") -> None:
         self._link = link
-        self._ticks = self._silent_ticks = self._heard = self._stalls = 0
-        self._progress: int | None = None  # of the transfers, at the last silence
+        self._ticks = self._silent_ticks = self._heard = 0
         self._cancelling: tuple[int, Any] | None = None  # through which batch, and the call
 
     def run(self) -> None:
@@ -43,20 +42,14 @@ class Watchdog:
         heard = link.bytes_received + link.chunks_taken
         self._silent_ticks = self._silent_ticks + 1 if heard == self._heard else 0
         self._heard = heard
-        if not link.errands:
-            self._stalls, self._progress = 0, None
-        if self._silent_ticks >= _SILENT_TICKS << self._stalls and not link.is_embedded:
-            if link.is_up:
-                self._note_progress()
+        errands = list(link.errands)
+        stalls = max((errand.stalls for errand in errands), default=0)
+        if self._silent_ticks >= _SILENT_TICKS << min(stalls, _MAX_DOUBLINGS):
             self._silent_ticks = 0
-            link.replace_channel()
-
-    def _note_progress(self) -> None:
-        """If a new connection did not help a transfer, one chunk takes longer than the limit."""
-        progress = sum(errand.progress for errand in list(self._link.errands))
-        if progress == self._progress:
-            self._stalls = min(self._stalls + 1, _MAX_DOUBLINGS)
-        self._progress = progress
+            for errand in errands if link.is_up else ():
+                errand.note_silence()
+            if not link.is_embedded:
+                link.replace_channel()
 
     def _cancel(self, through: int) -> None:
         if self._cancelling is not None:

@@ -100,6 +100,15 @@ def test_spellings_of_one_table(load, spelling):
         (",x\n0,1.5\n", {"columns": "x"}, [1.5]),
         ("1,2 % one\n% two\n3,4\n", {"comments": "%"}, [[1, 2], [3, 4]]),
         ("a,b\n", {"header": True}, np.empty((0, 2))),
+        ("0\n0.5\n1\n", {}, [0, 0.5, 1]),
+        ("0\n0.1\n0.2\n0.3\n", {}, [0, 0.1, 0.2, 0.3]),
+        ("0\n", {}, [0]),
+        ("2theta,n\n1,2\n", {"columns": "2theta"}, [1]),
+        ("#####\n# Run 7\n#####\n1\n2\n", {}, [1, 2]),
+        ("1,2\n########\n3,4\n", {}, [[1, 2], [3, 4]]),
+        ("#X,Y\n1,2\n", {"columns": "Y"}, [2]),
+        ("t,v\ns,V\n1,2\n", {"skiprows": 2, "columns": "v"}, [2]),
+        ("t,v\ns,V\n1,2\n", {"skiprows": 1, "columns": ["v", "t"]}, [[2, 1]]),
     ],
 )
 def test_values(load, text, options, expected):
@@ -121,6 +130,20 @@ def test_values(load, text, options, expected):
         (",0,1\n0,7,8\n", "line 1 could be a header", {"header": True}, [[0, 7, 8]]),
         ("a,b\nm,s\n1,2\n", "lines 1 and 2.*skiprows=1", {"skiprows": 1}, [[1, 2]]),
         ("a,b\n1,5,2,5\n", "line 1 names 2 columns", {"skiprows": 1}, [[1, 5, 2, 5]]),
+        (",0\n0,1.5\n1,2.5\n", "line 1 could be a header", {"header": True}, [[0, 1.5], [1, 2.5]]),
+        (",7\n0,5\n1,6\n", "line 1 could be a header", {"header": True}, [[0, 5], [1, 6]]),
+        ("0\n1.5\n2.5\n", "line 1 could be a header", {"header": True}, [1.5, 2.5]),
+        ("0\n0.5\n1.0\n", "line 1 could be a header", {"header": True}, [0.5, 1]),
+        ("1,5E-03\n2,5E-03\n", "line 1: '1,5E-03' could", {"decimal": ","}, [1.5e-3, 2.5e-3]),
+        ("-0,5\n2,5\n", "line 1: '-0,5' could", {"decimal": ","}, [-0.5, 2.5]),
+        ("1.5x\n2\n3\n", "line 1 could be a header.*'1.5x'", {"header": True}, [2, 3]),
+        ("1 kg,\n2,3\n", "line 1 could be a header.*'1 kg'", {"skiprows": 1}, [[2, 3]]),
+        (
+            '"a" "b"\n"1" 1.5 2\n',
+            "line 1 names 2 columns.*row names.*header=True",
+            {"header": True, "columns": ["a", "b"]},
+            [[1.5, 2]],
+        ),
         ("1,2\n#3,4\n", "line 2 could be a comment", {"comments": "#"}, [[1, 2]]),
         ("a,b\n1,2\nAll,2\n", "line 3, column 'a': 'All'", {"max_rows": 1}, [[1, 2]]),
         ("```\na,b\n1,2\n```\n", "line 4 has 1 cells", {"max_rows": 1}, [[1, 2]]),
@@ -200,6 +223,30 @@ def test_refusals(load, text, options, message):
         load(text, **options)
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["#NV", "#N/D", "#¡VALOR!", "#¿NOMBRE?", "#ЗНАЧ!", "#\u041d/Д", "#GETTING_DATA", "########"],
+)
+def test_a_spreadsheets_error_is_no_comment(load, cell):
+    for text in ["a;b\n1;2\n@;@\n3;4", "a|b\n1|2\n@|\n", "a\n1\n@\n3", "a\n1\n@", "a\n\n@\n3"]:
+        with pytest.raises(ValueError, match="line 3"):
+            load(text.replace("@", cell))
+
+
+def test_names_below_a_preamble(load):
+    text = "Model,MSO54\nRecord Length,3\n\nTIME,CH1\n0,1\n"
+    with pytest.raises(KeyError, match=r"line 4.*skiprows=3"):
+        load(text, columns="CH1")
+    assert_matches(load(text, columns="CH1", skiprows=3), [1])
+
+
+@pytest.mark.parametrize("delimiter", ",;\t| ")
+def test_any_usual_delimiter_loads_back(folder, delimiter):
+    for x in ([[1.234, -5.678]], [[1.234, 5e-7]], [[1, 234], [5, 678]], [0.0, 1.234]):
+        tt.save(folder("x.csv"), np.array(x), delimiter=delimiter)
+        assert_matches(folder.load("x.csv"), x)
+
+
 def test_keys_give_columns_of_their_own_dtypes(folder):
     columns = {"#id": np.array([2**63 - 1, 1]), "x, y": np.array([0.1, 2]), "ok": [True, False]}
     tt.save(folder("x.csv"), columns)
@@ -259,6 +306,7 @@ def test_numpy_and_pandas_are_the_other_side(folder):
         (1.5, {}, r"not shape \(\)"),
         ({"a": TABLE}, {}, "column is 1-d"),
         ({"a": [1], "b": [1, 2]}, {}, "same length"),
+        ({"2x": [1]}, {}, "would not read back"),
         ({"2024": [1]}, {}, "would not read back"),
         (TABLE, {"columns": ["a", "b"]}, "name for each column"),
     ],

@@ -1,11 +1,13 @@
 """Works out from a file's first lines where its table starts, and what its columns are."""
 
 import collections
+import itertools
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.formats.csv import delimiters, numbers
 from teletensor_server.formats.csv.text import Row, Text, check_delimiter, split
@@ -18,6 +20,7 @@ _SAMPLE_COUNTS = range(5, 200)
 _SAMPLE_LENGTH = 1 << 16
 _EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 _INTEGER = re.compile(r" *[+-]?[0-9]{1,20} *")
+_SPLIT_NUMBER = re.compile(r"[+-]?\d+,\d+[eE]|-0,")
 _YEARS = range(1800, 2200)
 
 
@@ -54,12 +57,46 @@ def find(text: Text, request: LoadRequest) -> Layout:
     if header:
         first_line = header.line + 1 + "".join(header.cells).count("\n")
         names = [cell.strip() for cell in header.cells[: max(top.width, _length(header))]]
+        if len(names) == top.width - 1:  # R gives the column of row names no name
+            names.insert(0, "")
     else:
         if not request.HasField("delimiter") and not declared:
             top.check_is_not_one_column(first_line, delimiter)
         names = _names_in_comment(text, first, first_line, delimiter, top.width)
         first_line = first if first_line == rows[0].line else first_line  # with any empty cells
-    return Layout(delimiter, first_line, max(top.width, len(names)), names, opening == MATRIX_NOTE)
+    width = max(top.width, len(names))
+    asked = {x.name.casefold() for x in (*request.key.items, *request.columns.items) if x.name}
+    if not _has_names(names, asked):
+        names = _skipped_names(text, first, delimiter, width, asked) or names
+    if not _has_names(names, asked):
+        _check_names_are_not_below(rows, first_line, asked)
+    return Layout(delimiter, first_line, width, names, opening == MATRIX_NOTE)
+
+
+def _has_names(cells: list[str], asked: set[str]) -> bool:
+    return asked <= {cell.strip().casefold() for cell in cells}
+
+
+def _skipped_names(
+    text: Text, first: int, delimiter: str, width: int, asked: set[str]
+) -> list[str]:
+    """A header that skiprows= passed, along with the row of units under it."""
+    names: list[str] = []
+    for _, line in itertools.islice(text.lines(1), first - 1):
+        if len(line) < _SAMPLE_LENGTH:  # the csv module refuses a longer cell
+            row = Row(0, [cell.strip() for cell in next(split([line], delimiter), [])])
+            if _has_names(row.cells, asked) and _length(row) <= width <= len(row.cells):
+                names = row.cells[:width]
+    return names
+
+
+def _check_names_are_not_below(rows: list[Row], first_line: int, asked: set[str]) -> None:
+    for row in rows:
+        if row.line >= first_line and _is_wording(row) and _has_names(row.cells, asked):
+            raise InvalidKeyError(
+                f"there is no column of that name above line {row.line}, which has "
+                f"{quote(row.cells)}: pass skiprows={row.line - 1} if that is the header"
+            )
 
 
 def _sample(items: Iterable[T], length: Callable[[T], int]) -> list[T]:
@@ -93,6 +130,15 @@ def _is_wording(row: Row) -> bool:
     if any(numbers.is_value(x) or numbers.SPREADSHEET_ERROR.match(x) for x in row.cells):
         return False
     return any(map(str.isalpha, "".join(row.cells)))
+
+
+def _is_evenly_spaced_from_zero(cells: list[str]) -> bool:
+    try:
+        values = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    steps = (math.isclose(x, n * values[0], rel_tol=1e-3) for n, x in enumerate(values, 1))
+    return len(values) > 1 and all(steps)
 
 
 def _refuse_as_header_or_data(row: Row, reason: str) -> NoReturn:
@@ -140,9 +186,16 @@ class _Top:
             if row.line == header.line - 1 and _filled(row) >= _filled(header):
                 raise InvalidValueError(
                     f"lines {row.line} and {header.line} could both be the header, or the second "
-                    f"a damaged row: pass skiprows={row.line} to start at the second"
+                    f"a damaged row: pass skiprows={row.line} to start at the second, or "
+                    f"skiprows={header.line} to ignore it. columns= takes the names of either"
                 )
+        self._check_is_no_damaged_row(header)
         return header
+
+    def _check_is_no_damaged_row(self, row: Row) -> None:
+        cells = [row.cells[i].strip() for i in sorted(_filled(row) & self._numeric)]
+        if cells and all(map(numbers.DAMAGED_NUMBER.fullmatch, cells)):
+            _refuse_as_header_or_data(row, f"{quote(cells[0])} starts as a number does")
 
     def _could_be_header(self, row: Row) -> bool:
         filled = _filled(row)
@@ -157,18 +210,40 @@ class _Top:
                 return row.line
             if len(row.cells) >= self.width and not _filled(row) & self._numeric:
                 _refuse_as_header_or_data(row, "it is empty where the others have numbers")
+            if len(row.cells) >= self.width:
+                self._check_is_no_damaged_row(row)
         first = self._body[0]
         if self._above and len(_filled(last := self._above[-1])) > 1:
+            is_one_short = len(last.cells) == self.width - 1
+            advice = ". If the first column is row names, as R writes, pass header=True"
             raise InvalidValueError(
                 f"line {last.line} names {_length(last)} columns, and line {first.line} has "
                 f"{self.width}: check delimiter=, or pass skiprows={last.line} to ignore the names"
+                f"{advice if is_one_short else ''}"
             )
         for column in sorted(_filled(first) & self._numeric):
             if not numbers.is_value(cell := first.cells[column]):
                 _refuse_as_header_or_data(first, f"it has {quote(cell)} among numbers")
         if self._counts_its_columns(first):
             _refuse_as_header_or_data(first, "it counts up, unlike the others")
+        if self._is_pandas_header(first):
+            _refuse_as_header_or_data(first, "pandas writes such a header")
         return first.line
+
+    def _is_pandas_header(self, row: Row) -> bool:
+        """The "0" above a series, or any numbers above an index that counts the rows."""
+        first, *rest = map(str.strip, row.cells)
+        below = [x.cells[0].strip() for x in self._body[1:] if 0 in _filled(x)]
+        if not below:
+            return False
+        if rest:
+            counts = len(below) > 1 and below == [str(n) for n in range(len(self._body) - 1)]
+            return not first and (rest == ["0"] or counts)
+        if first != "0" or any(map(_INTEGER.fullmatch, below)):
+            return False
+        # Whatever writes 1 as "1.0" would not write a value of 0 as "0".
+        is_whole = (re.search(r"[.,]0+$", cell) for cell in below)
+        return any(is_whole) or not _is_evenly_spaced_from_zero(below)
 
     def _counts_its_columns(self, row: Row) -> bool:
         """As pandas numbers columns that have no names, and as tables of years do."""
@@ -185,12 +260,14 @@ class _Top:
         return is_label and not any(all(map(_INTEGER.fullmatch, cells)) for cells in below)
 
     def check_is_not_one_column(self, first_line: int, delimiter: str) -> None:
-        """Under one name, or with a cell such as "05", "1,5" may well be a single number."""
+        """Under one name, or with a cell such as "05" or "5E-03", "1,5" may be one number."""
         rows = [row for row in self._rows if row.line >= first_line]
         if self.width < 2 or not all(numbers.is_value(delimiter.join(x.cells)) for x in rows):
             return
         has_zeros = any(re.match(r"0\d", cell) for row in rows for cell in row.cells[1:])
-        if has_zeros or self._above or any(len(row.cells) < self.width for row in rows):
+        has_signs = any(_SPLIT_NUMBER.match(delimiter.join(row.cells)) for row in rows)
+        is_ragged = any(len(row.cells) < self.width for row in rows)
+        if has_zeros or has_signs or is_ragged or self._above:
             row = next(row for row in rows if len(row.cells) > 1)
             raise InvalidValueError(
                 f"line {row.line}: {quote(delimiter.join(row.cells))} could be one number or "

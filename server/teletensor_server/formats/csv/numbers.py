@@ -6,7 +6,16 @@ import re
 
 from teletensor_protocol.dtypes import Scalar
 
-SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)|#{5,}[,;\t]")
+# In any language, an error value is "#" and a word in capitals. Most forms cannot be a comment.
+_CAPITALS = r"[\u00a1\u00bf]?(?=[^\W\d_])[^\s,;|#a-z\u00e0-\u00ff\u03ac-\u03ce\u0430-\u045f]+"
+_CELL_END = r"(?=\s*$|[,;\t|]| +[-+\d#])"
+SPREADSHEET_ERROR = re.compile(
+    rf"#{_CAPITALS}[!?]|#(\w/\w(?<![a-z\d])|NV|YOK|HIÁNYZIK|NENÍ_K_DISPOZICI){_CELL_END}"
+    r"|#{5,}[,;\t]|Err:\d{3}"
+)
+POSSIBLE_ERROR = re.compile(rf"#{_CAPITALS}")
+OVERFLOW = re.compile(r"#{3,}")  # what a spreadsheet shows in a column that is too narrow
+DAMAGED_NUMBER = re.compile(r"[^\w\s]{0,2}\d[\d.,]*([^\s\d.,-]\S*| \S{1,3})")  # "1.5x", "2 kg"
 _WORDS: dict[str, Scalar | None] = {
     **dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "null", "none"]),
     **{word: word == "true" for word in ("true", "false")},

@@ -87,25 +87,30 @@ class Text:
         In one column, a pair of quotes is how writers tell an empty cell from an empty row.
         """
         start = 0  # the line on which the present row began, since quotes can span lines
-        line = ""
+        line, has_begun = "", False
 
         def feed() -> Iterator[str]:
             nonlocal start, line
+            hashes: int | None = 0  # where a run of comments began, while it is only "####"
             for number, line in self.lines(first):
                 if start:
                     yield line
-                elif self.comments not in line:
-                    start = number
-                    yield line
-                elif self.is_comment(line):
-                    self._check_is_no_row(number, line, delimiter)
+                elif self.comments in line and self.is_comment(line):
+                    self._check_is_no_row(number, line, delimiter, has_begun)
+                    is_bare = is_one_column and numbers.OVERFLOW.fullmatch(line.strip())
+                    hashes = (hashes or number) if is_bare and hashes is not None else None
                 else:
-                    start = number
+                    if hashes:
+                        self._refuse_as_comment_or_row(hashes)
+                    start, hashes = number, 0
                     yield self.without_comment(line)
+            if hashes:
+                self._refuse_as_comment_or_row(hashes)
 
         try:
             for cells in split(feed(), delimiter, strict=True):
                 if any(map(str.strip, cells)) or (is_one_column and line.strip() == '""'):
+                    has_begun = True
                     yield Row(start, cells)
                 start = 0
         except csv.Error as error:
@@ -113,10 +118,19 @@ class Text:
                 f"line {start}: a quote is out of place, or this is not text ({error})"
             ) from None
 
-    def _check_is_no_row(self, number: int, line: str, delimiter: str) -> None:
-        first, *rest = next(split([line], delimiter))
-        is_like_a_label = first.strip("# ") and " " not in first.strip()
-        if not self._has_own_comments and is_like_a_label and rest and numbers.is_value(rest[-1]):
+    def _check_is_no_row(self, number: int, line: str, delimiter: str, has_begun: bool) -> None:
+        first, *rest = map(str.strip, next(split([line], delimiter)))
+        if first.strip("#") and " " not in first and rest and numbers.is_value(rest[-1]):
+            self._refuse_as_comment_or_row(number)
+        is_error = has_begun and numbers.POSSIBLE_ERROR.fullmatch(first)
+        is_overflow = rest and numbers.OVERFLOW.fullmatch(first)
+        others = (x for x in rest if x and not x.startswith("#"))
+        if (is_error or is_overflow) and all(map(numbers.is_value, others)):
+            self._refuse_as_comment_or_row(number)
+
+    def _refuse_as_comment_or_row(self, number: int) -> None:
+        """Unless the caller has said what a comment is."""
+        if not self._has_own_comments:
             raise InvalidValueError(
                 f"line {number} could be a comment or a row: pass comments='#' or comments=''"
             )

@@ -14,6 +14,7 @@ from teletensor_server.formats.stored import Arrays, by_name
 from teletensor_server.steps import Job
 
 _BLOCK_CELLS = 1 << 13
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DELIMITERS = {"tsv": "\t", "tab": "\t", "txt": " "}
 
 
@@ -23,8 +24,10 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         delimiter = check_delimiter(request.delimiter)
     _check_shapes(arrays)
     named = tables.named_columns(arrays, request) or {}
+    is_like_a_row = all(map(numbers.DAMAGED_NUMBER.fullmatch, named))
     for name in named:
-        if name != name.strip() or not name or numbers.is_value(name):
+        is_cell = is_like_a_row or numbers.is_value(name) or numbers.SPREADSHEET_ERROR.match(name)
+        if name != name.strip() or not name or is_cell:
             raise InvalidValueError(f"the name {quote(name)} would not read back as a column's")
     with location.replacing(job) as path, open(path, "w", encoding="utf-8", newline="") as file:
         if not isinstance(arrays, dict) and arrays.shape[1:] == (1,):
@@ -39,7 +42,14 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         for start in range(0, len(parts[0]), length):
             blocks.check_cancelled(job)
             pieces = zip(*(part[start : start + length].tolist() for part in parts), strict=True)
-            writer.writerows([cell for piece in row for cell in piece] for row in pieces)
+            rows = ([cell for piece in row for cell in piece] for row in pieces)
+            writer.writerows((map(_unmistakable, x) for x in rows) if delimiter == ";" else rows)
+
+
+def _unmistakable(number: object) -> str:
+    """Among semicolons, "1.234" could be over a thousand. "1.2340" could not."""
+    text = str(number)
+    return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text
 
 
 def _check_shapes(arrays: Arrays) -> None:

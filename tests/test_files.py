@@ -16,7 +16,7 @@ import pytest
 
 import teletensor as tt
 from object_stores import Bucket, gcs_bucket, s3_bucket  # noqa: F401
-from support import Server
+from support import Server, eventually, run_python
 
 MIB = 1 << 20
 CODES = {
@@ -219,6 +219,51 @@ def test_a_file_that_is_never_closed_is_written_all_the_same(files, top):
     files.open(f"{top}/note", "w").write("text")
     gc.collect()
     assert files.open(f"{top}/note").read() == "text"
+
+
+@pytest.mark.parametrize("size", [2, MIB])
+def test_closing_the_context_flushes_its_writers(store, files, top, size):
+    with tt.connect(store.url, new=True) as context:
+        kept = context.files.open(f"{top}/kept", "w")
+        kept.write("k" * size)
+        context.files.open(f"{top}/dropped", "wb").write(b"d" * size)
+    assert files.read_bytes(f"{top}/kept") == b"k" * size
+    assert files.read_bytes(f"{top}/dropped") == b"d" * size
+
+
+@pytest.mark.parametrize("is_embedded", [False, True])
+def test_an_exit_flushes_writers(tmp_path, is_embedded):
+    code = """
+        import sys, teletensor as tt
+        files = tt.connect(*sys.argv[2:]).files
+        kept = files.open(f"{sys.argv[1]}/kept", "w")
+        kept.write("hi")
+        files.open(f"{sys.argv[1]}/dropped", "w").write("ho")
+    """
+    with Server("--writable-root", f"o={tmp_path}") as server:
+        done = run_python(code, *([tmp_path] if is_embedded else ["o", server.url]))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [(tmp_path / x).read_text() for x in ("kept", "dropped")] == ["hi", "ho"]
+
+
+def test_a_writer_that_is_dropped_with_its_context(tmp_path):
+    with Server("--writable-root", f"o={tmp_path}") as server:
+        tt.connect(server.url, new=True).files.open("o/x", "w").write("hi")
+        with tt.connect(server.url, new=True):  # the default in its place
+            gc.collect()
+            eventually(lambda: (tmp_path / "x").read_text() == "hi")
+
+
+def test_a_dead_server_does_not_hold_up_the_last_flush(tmp_path, caplog):
+    with Server("--writable-root", f"o={tmp_path}") as server:
+        context = tt.connect(server.url, new=True)
+        file = context.files.open("o/x", "w")
+        file.write("hi")
+        server.kill()
+        began = time.monotonic()
+        context.close()
+    assert time.monotonic() - began < 5
+    assert "the last writes to files may be lost" in caplog.text
 
 
 def test_a_reader_never_mixes_two_versions(files, top):

@@ -154,8 +154,8 @@ class Attachment:
 
     def _note_lasting(self) -> None:
         """The caller holds the lock."""
-        if self.context.name is not None:
-            self._outbox.lasting = self._outbox.last_sequence
+        if self.context.name is not None and not self.link.is_embedded:
+            self._outbox.lasting = self.link.last_naming = self._outbox.last_sequence
 
     def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
         """Runs `work` inside `together`, with no other client's update of these variables in it."""

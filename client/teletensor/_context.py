@@ -85,7 +85,7 @@ class Context:
     def close(self) -> None:
         """Frees this client's arrays, and its handles raise from now on.
 
-        Queued work is dropped, except what a name or a named variable is waiting for.
+        Queued work is dropped, except what a name, a named variable or a file is waiting for.
         """
         _session.forget(self)
         try:
@@ -153,7 +153,7 @@ class Context:
             if not call.failures:  # else it was only the answer that was lost
                 raise
         if name == self._name:
-            self._attachment.link.outbox.lasting = 0
+            self._attachment.link.outbox.lasting = self._attachment.link.last_naming = 0
             self.close()
 
     def create_operation(self, name: str) -> Operation:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import secrets
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -16,20 +15,11 @@ WINDOW = 16  # pieces on their way: 500 MB/s across a round trip of 30 ms
 
 Pending: TypeAlias = Callable[[], FileResponse]
 
-_leftovers: "weakref.WeakKeyDictionary[Attachment, collections.deque[dict[str, Any]]]"
-_leftovers = weakref.WeakKeyDictionary()
-
 
 class Channel:
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
-        # The last calls of files that were collected while open. Finalizers only append.
-        self.leftovers = _leftovers.setdefault(attachment, collections.deque())
-
-    def send_leftovers(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._attachment.post(file=FileRequest(**self.leftovers.popleft()))
+        self.link = attachment.link
 
     def start(self, *, counted: bool = True, **call: Any) -> Pending:
         """Of calls that overlap, one is `counted` as a round trip."""
@@ -45,9 +35,9 @@ class Channel:
         try:
             yield handle
         except BaseException:
-            self.leftovers.append({"discard": handle})
+            self.link.last_calls.append(FileRequest(discard=handle))
             with contextlib.suppress(Error):  # a closed context has no handles
-                self.send_leftovers()
+                self.link.send_last_calls()
             raise
 
     def new_handle(self) -> contextlib.AbstractContextManager[int]:

@@ -79,7 +79,7 @@ class RawReader(io.RawIOBase):
 
     def __del__(self) -> None:
         if not self.closed:
-            self._channel.leftovers.append({"discard": self._handle})
+            self._channel.link.last_calls.append(FileRequest(discard=self._handle))
 
 
 class Reader(io.BufferedReader):
@@ -98,7 +98,9 @@ class Writer(io.BufferedIOBase):
         self._outflow = Outflow(channel, handle)
         self._buffer = bytearray()
         self._is_closed = False
+        self._flushed = 0
         self._lock = threading.RLock()
+        channel.link.writers.add(self)
 
     @property
     def closed(self) -> bool:
@@ -128,6 +130,8 @@ class Writer(io.BufferedIOBase):
         with self._lock:
             data, self._buffer = bytes(self._buffer), bytearray()
             self._outflow.send(data, then)
+            if then:
+                self._flushed = self._outflow.sent
 
     def flush(self) -> None:
         """Waits until readers can see all that has been written."""
@@ -145,10 +149,18 @@ class Writer(io.BufferedIOBase):
             with self._channel.discarding_on_failure(self._handle):
                 self._send(Write.CLOSE)
 
+    def leave_last_call(self) -> None:
+        """For the link to send. A file that is flushed gives the context nothing to wait for."""
+        if self._is_closed:
+            return
+        if self._buffer or self._flushed < self._outflow.sent:
+            last = FileRequest(write=self._outflow.request(bytes(self._buffer), Write.CLOSE))
+        else:
+            last = FileRequest(discard=self._handle)
+        self._channel.link.last_calls.append(last)
+
     def __del__(self) -> None:
-        if not self._is_closed:
-            last = self._outflow.request(bytes(self._buffer), Write.CLOSE)
-            self._channel.leftovers.append({"write": last})
+        self.leave_last_call()
 
 
 class TextBuffer(Writer):

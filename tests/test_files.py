@@ -206,6 +206,26 @@ def test_whole_files_and_ranges(files, top, tmp_path):
         assert (file.read(2), file.tell(), file.read()) == (data[1:3], 3, data[3:])
 
 
+def test_a_trailing_slash_names_no_file(files, top):
+    files.write_bytes(f"{top}/x", b"x")
+    for path in (f"{top}/new/", f"{top}/new/.", f"{top}/x/"):
+        fails_with(errno.EISDIR, files.write_bytes, path, b"y")
+        fails_with(errno.EISDIR, files.open, path, "w")
+        fails_with(errno.EISDIR, files.copy, f"{top}/x", path)
+        fails_with(errno.EISDIR, files.rename, f"{top}/x", path)
+    assert (files.list(top), files.read_bytes(f"{top}/x")) == (["x"], b"x")
+
+
+def test_a_root_whose_own_folder_is_missing(tmp_path):
+    (tmp_path / "d").mkdir()
+    roots = "--writable-root", "m=memory://m", "--writable-root", f"d={tmp_path}/d"
+    with Server(*roots) as server, tt.connect(server.url, new=True):
+        (tmp_path / "d").rmdir()
+        for root in "md":
+            with pytest.raises(FileNotFoundError, match=f"the root '{root}' is itself missing"):
+                tt.save(f"{root}/x.npy", np.ones(2))
+
+
 def test_libraries_take_the_file_objects(files, top):
     with files.open(f"{top}/x.npz", "wb") as file:
         np.savez(file, x=np.arange(5))

@@ -48,6 +48,7 @@ def remove_tree(location: Location, job: Cancellable) -> None:
 def copy(source: Location, target: Location, job: Cancellable) -> None:
     if source.stat().is_dir:
         raise IsAFolderError(f"{quote(source.shown)} is a folder, and only files can be copied")
+    target.check_can_name_a_file()
     if _are_one_file(source, target):
         return
     with target.reporting():
@@ -68,6 +69,8 @@ def rename(source: Location, target: Location, job: Cancellable) -> None:
     source.check_removable()
     target.check_removable()
     is_dir = source.stat().is_dir
+    if not is_dir:
+        target.check_can_name_a_file()
     if _are_one_file(source, target):
         return
     with source.reporting():

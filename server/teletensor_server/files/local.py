@@ -29,6 +29,9 @@ class LocalStore:
         self._folder = os.path.realpath(folder)
         self._is_confined = is_confined
 
+    def is_missing(self) -> bool:
+        return not os.path.isdir(self._folder)
+
     def address(self, parts: Parts) -> str:
         """The path with every link followed."""
         path = os.path.realpath(os.path.join(self._folder, *parts))

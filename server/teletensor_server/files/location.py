@@ -124,6 +124,7 @@ class Location:
         What the block writes there replaces this file, unless it fails or `job` is cancelled.
         """
         self.check_writable()
+        self.check_can_name_a_file()
         with self.reporting(), self.root.store.replacing(self.parts, job) as path:
             yield path
 
@@ -140,6 +141,10 @@ class Location:
                 f"{quote(self.shown)}: the root {quote(self.root.name)} is read-only. The server's "
                 "operator can grant one with --writable-root"
             )
+
+    def check_can_name_a_file(self) -> None:
+        if self.shown.endswith(("/", "/.")):
+            raise errors.IsAFolderError(f"{quote(self.shown)}: a path that ends so names a folder")
 
     def check_removable(self) -> None:
         self.check_writable()
@@ -166,7 +171,10 @@ class Location:
         translated = errors.translate(error)
         text = f"{quote(self.shown)}: {self._without_real_paths(str(translated))}"
         if isinstance(translated, FileMissingError):
-            text = f"{quote(self.shown)}: No such file or directory. {self.root.hint}".strip(". ")
+            hint = self.root.hint
+            if self.root.store.is_missing():
+                hint = f"The folder of the root {quote(self.root.name)} is itself missing"
+            text = f"{quote(self.shown)}: No such file or directory. {hint}".strip(". ")
         return type(translated)(text)
 
     def _without_real_paths(self, text: str) -> str:

@@ -22,6 +22,17 @@ _SEPARATOR = re.compile(r"[/\\?#;]")
 class RemoteStore:
     def __init__(self, name: str, url: str) -> None:
         self._system = RemoteSystem(name, url)
+        self._was_found = False
+
+    def is_missing(self) -> bool:
+        """Once it is found, a missing file costs no second request."""
+        if not self._was_found:
+            try:
+                self.stat(())
+            except OSError as error:
+                return isinstance(error, FileNotFoundError)
+            self._was_found = True
+        return False
 
     def check(self, parts: Parts) -> None:
         for part in parts:

@@ -34,6 +34,9 @@ class Store(Protocol):
     def check(self, parts: Parts) -> None:
         """Refuses a path that leads out of the root."""
 
+    def is_missing(self) -> bool:
+        """Whether the root's own folder is known not to be there. It never raises."""
+
     def local_path(self, parts: Parts) -> str | None: ...
 
     def address(self, parts: Parts) -> str:

@@ -23,6 +23,7 @@ class Writer:
     def __init__(self, location: Location, mode: FileRequest.Open.Mode, job: Cancellable) -> None:
         if mode not in _MODES:
             raise errors.InvalidValueError(f"there is no mode {mode}")
+        location.check_can_name_a_file()
         self._location = location
         self._job = job
         self._written = 0

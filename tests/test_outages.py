@@ -112,6 +112,18 @@ def test_a_call_says_once_that_it_waits_and_gives_up(far, relay, wait, caplog, m
     assert eventually(lambda: far.stats().live_tensors == 1)
 
 
+def test_connecting_again_in_an_outage(far, relay, server):
+    far.sync()
+    relay.is_down = True
+    relay.cut()
+    assert eventually(lambda: not far._attachment.link.is_up)
+    with pytest.raises(ConnectionError, match="will work again"):
+        tt.connect(relay.address, token=server.token)
+    relay.is_down = False
+    far.sync()
+    assert tt.connect(relay.address, token=server.token) is far
+
+
 def test_the_patience_is_checked(server, ctx, monkeypatch):
     assert ctx.patience == 60
     for bad in (-1, "soon", float("nan")):

@@ -13,7 +13,7 @@ from teletensor._attachment import Attachment
 from teletensor._wire import address as addresses
 from teletensor._wire.link import CLOSE_SECONDS, Link, open_links
 from teletensor_protocol import functions
-from teletensor_protocol.errors import StateError
+from teletensor_protocol.errors import StateError, UnavailableError
 
 if TYPE_CHECKING:
     from teletensor._context import Context
@@ -28,6 +28,7 @@ _FORKED = (
     "teletensor cannot be used in a process that was forked after it connected, because gRPC "
     'does not survive a fork: use multiprocessing\'s "spawn" or "forkserver" start method'
 )
+_MAY_RETURN = "If only the link is down, the handles that you have will work again when it is back."
 _has_connected = _is_forked = False
 
 
@@ -62,7 +63,12 @@ def connect(
         context = None if new else _by_arguments.get((where, name))
         if context is None or not context._attachment.link.is_usable():
             _has_connected = True
-            context = Context(Link(where, name or ""), name)
+            try:
+                context = Context(Link(where, name or ""), name)
+            except UnavailableError as error:
+                if context is None or context._attachment.link.outbox.error is not None:
+                    raise
+                raise UnavailableError(f"{error} {_MAY_RETURN}") from None
             if not new:
                 _by_arguments[where, name] = context
         _returned.pop(context, None)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import assert_matches, eventually, here
+from support import assert_equal_arrays, assert_matches, eventually, here
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -393,7 +393,7 @@ def test_python_floats_stay_weak_in_a_function(ctx, dtype):
     with np.errstate(all="ignore"):
         expected = program(local)
     for found, wanted in zip(tt.resolve(*tt.function(program)(local)), expected, strict=True):
-        np.testing.assert_array_equal(found, wanted, strict=True)
+        assert_equal_arrays(found, wanted)
 
 
 @pytest.mark.parametrize(

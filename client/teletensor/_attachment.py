@@ -155,7 +155,7 @@ class Attachment:
     def _note_lasting(self) -> None:
         """The caller holds the lock."""
         if self.context.name is not None and not self.link.is_embedded:
-            self._outbox.lasting = self.link.last_naming = self._outbox.last_sequence
+            self.link.loose_ends.note_naming()
 
     def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
         """Runs `work` inside `together`, with no other client's update of these variables in it."""

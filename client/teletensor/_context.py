@@ -89,7 +89,7 @@ class Context:
         """
         _session.forget(self)
         try:
-            self._attachment.link.leave(self.patience)
+            self._attachment.link.loose_ends.tie_up(self.patience)
         finally:
             self._attachment.link.close()
 
@@ -153,7 +153,7 @@ class Context:
             if not call.failures:  # else it was only the answer that was lost
                 raise
         if name == self._name:
-            self._attachment.link.outbox.lasting = self._attachment.link.last_naming = 0
+            self._attachment.link.loose_ends.forget_names()
             self.close()
 
     def create_operation(self, name: str) -> Operation:

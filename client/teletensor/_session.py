@@ -94,7 +94,7 @@ def forget(context: Context) -> None:
 def _close_all() -> None:
     try:
         for link in list(open_links):
-            link.leave(min(link.outbox.patience, _EXIT_PATIENCE_SECONDS))
+            link.loose_ends.tie_up(min(link.outbox.patience, _EXIT_PATIENCE_SECONDS))
     finally:
         deadline = time.monotonic() + CLOSE_SECONDS
         for link in list(open_links):

@@ -35,9 +35,9 @@ class Channel:
         try:
             yield handle
         except BaseException:
-            self.link.last_calls.append(FileRequest(discard=handle))
+            self.link.loose_ends.last_calls.append(FileRequest(discard=handle))
             with contextlib.suppress(Error):  # a closed context has no handles
-                self.link.send_last_calls()
+                self.link.loose_ends.send_last_calls()
             raise
 
     def new_handle(self) -> contextlib.AbstractContextManager[int]:

@@ -20,7 +20,7 @@ def as_text(path: PathLike) -> str:
 def server_path(attachment: Attachment, path: PathLike) -> str:
     """For the embedded server it is absolute, since only this process knows its working folder."""
     text = as_text(path)
-    attachment.link.send_last_calls()  # so that `tt.load` sees a file that was never closed
+    attachment.link.loose_ends.send_last_calls()  # so that `tt.load` sees an unclosed file
     if attachment.link.is_embedded and text and "://" not in text:
         text = os.path.expanduser(text)
         text = text if os.path.isabs(text) else os.path.join(os.getcwd(), text)

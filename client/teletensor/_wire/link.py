@@ -1,13 +1,10 @@
 """Carries an outbox's batches over gRPC, on a new stream whenever one drops."""
 
-import collections
 import contextlib
-import logging
 import math
 import queue
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +13,11 @@ import grpc
 from teletensor._wire import handshake, patience
 from teletensor._wire.address import Address
 from teletensor._wire.embedded import EmbeddedServer
-from teletensor._wire.outbox import Batch, Outbox
+from teletensor._wire.loose_ends import LooseEnds
+from teletensor._wire.outbox import Outbox
 from teletensor._wire.watchdog import Watchdog
 from teletensor_protocol.errors import AbortedError, Error, StateError, UnavailableError, quote
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_protocol.v1.files_pb2 import FileRequest
 
 if TYPE_CHECKING:
     from teletensor._wire.errands import Errand
@@ -32,7 +29,6 @@ RETRY_SECONDS = 0.1
 _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
 
 open_links: set["Link"] = set()
-_log = logging.getLogger("teletensor")
 
 
 class Link:
@@ -57,11 +53,7 @@ class Link:
         self.errands: set[Errand[Any]] = set()
         self.is_heartbeat_due = False
         self.is_abandoned = False  # set by a finalizer
-        self.last_naming = 0  # the last batch that changes what a name holds
-        self.writers: weakref.WeakSet[Any] = weakref.WeakSet()  # each has `leave_last_call`
-        # The last calls of files that were never closed. Finalizers only append.
-        self.last_calls: collections.deque[FileRequest] = collections.deque()
-        self._last_writes: collections.deque[tuple[Batch, int]] = collections.deque(maxlen=64)
+        self.loose_ends = LooseEnds(self.outbox)
         open_links.add(self)
         threading.Thread(target=self._read, name="teletensor-reader", daemon=True).start()
         threading.Thread(target=Watchdog(self).run, name="teletensor-watchdog", daemon=True).start()
@@ -98,41 +90,6 @@ class Link:
             f"{self.description} no longer accepts the token: it has probably restarted, and this "
             "context's arrays are gone. Give tt.connect() the URL that it printed"
         )
-
-    def leave(self, seconds: float) -> None:
-        """Waits for queued changes to what other clients will find, with this much patience."""
-        outbox = self.outbox
-        if outbox.error is not None:
-            return
-        has_names = outbox.replied < self.last_naming
-        outbox.patience = seconds if has_names else min(seconds, CLOSE_SECONDS)
-        try:
-            for writer in list(self.writers):
-                writer.leave_last_call()
-            self.send_last_calls()
-            if outbox.replied < outbox.lasting:
-                outbox.locked(outbox.wait_for_lasting, outbox.patience)
-        except Error as error:
-            reason = outbox.outage.reason if outbox.outage else error
-            what = "changes to names" if has_names else "writes to files"
-            _log.warning("teletensor: the last %s may be lost: %s", what, reason)
-        for batch, index in list(self._last_writes):
-            if batch.reply is not None and batch.reply.results[index].HasField("failure"):
-                message = batch.reply.results[index].failure.message
-                _log.warning("teletensor: a file that was never closed is incomplete: %s", message)
-
-    def send_last_calls(self) -> None:
-        while self.last_calls:
-            self.outbox.locked(self._queue_last_call)
-
-    def _queue_last_call(self) -> None:
-        batch = self.outbox.batch()
-        if self.last_calls:  # another thread may have taken it
-            request = self.last_calls.popleft()
-            index = batch.add_command(pb.Command(file=request))
-            if request.HasField("write"):
-                self.outbox.lasting = batch.sequence
-                self._last_writes.append((batch, index))
 
     def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
         if not self.outbox.fail(reason or StateError("the context is closed")):
@@ -178,13 +135,7 @@ class Link:
         self.close()
 
     def _is_needed(self) -> bool:
-        outbox = self.outbox
-        if self.is_abandoned and self.last_calls and outbox.error is None:
-            with outbox.lock:
-                if outbox.replied == outbox.last_sequence:  # this thread must not wait for room
-                    self._queue_last_call()
-            return True
-        return outbox.error is None and not (self.is_abandoned and outbox.replied >= outbox.lasting)
+        return self.outbox.error is None and (not self.is_abandoned or self.loose_ends.advance())
 
     def _follow_stream(self, channel: grpc.Channel) -> None:
         outbox = self.outbox

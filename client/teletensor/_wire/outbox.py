@@ -159,8 +159,8 @@ class Outbox:
             self._wait_for_room(lambda: len(self._unsent) < _MAX_UNSENT_BATCHES)
         return self._start_batch()
 
-    def _wait_for_room(self, has_room: Callable[[], bool], seconds: float | None = None) -> None:
-        self.wait_until(lambda: self._room.wait_for(has_room, POLL_SECONDS), seconds)
+    def _wait_for_room(self, has_room: Callable[[], bool]) -> None:
+        self.wait_until(lambda: self._room.wait_for(has_room, POLL_SECONDS))
         self.raise_if_failed()
 
     @property
@@ -189,10 +189,10 @@ class Outbox:
         self._open = None
         self.wake.put(None)
 
-    def wait_until(self, is_done: Callable[[], object], seconds: float | None = None) -> None:
-        """Every wait is this one. `is_done` blocks for a moment; `seconds` is the patience."""
+    def wait_until(self, is_done: Callable[[], object]) -> None:
+        """Every wait is this one. `is_done` blocks for a moment."""
         try:
-            wait = Wait(self.patience if seconds is None else seconds)
+            wait = Wait(self.patience)
             while not is_done():
                 self.raise_if_failed()
                 wait.check(self.outage)
@@ -210,10 +210,10 @@ class Outbox:
         assert batch.reply is not None
         return batch.reply
 
-    def wait_for_lasting(self, seconds: float) -> None:
+    def wait_for_lasting(self) -> None:
         """The caller holds the lock."""
         self.send_now()
-        self._wait_for_room(lambda: self.replied >= self.lasting, seconds)
+        self._wait_for_room(lambda: self.replied >= self.lasting)
 
     def wait_for_credit(self) -> None:
         """Holds back a large upload while earlier ones are still waiting to be used.

@@ -1,6 +1,6 @@
 """The values that a context keeps under names, and the variables that its clients share."""
 
-import secrets
+import os
 import weakref
 from typing import Any
 
@@ -54,7 +54,7 @@ class Names:
         assert isinstance(cell, VariableCell)
 
         def share() -> Value:
-            key, old = cell.shared_key or secrets.token_bytes(16), cell.value
+            key, old = cell.shared_key or os.urandom(16), cell.value
             new = Value(attachment, attachment.reserve_ids(1), old.spec)
             info = pb.VariableInfo(key=key, trainable=old.marked().is_trainable)
             attachment.post(share=pb.Share(id=old.id, output=new.id, variable=info))

@@ -3,8 +3,6 @@
 import contextlib
 import errno
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -18,11 +16,11 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         raise OSError(errno.EINVAL, "A FIFO, socket or device cannot be replaced", path)
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
-    partial = os.path.join(os.path.dirname(target), f".teletensor-partial-{secrets.token_hex(8)}")
+    partial = os.path.join(os.path.dirname(target), f".teletensor-partial-{os.urandom(8).hex()}")
     try:
         with open(partial, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
+                os.chmod(partial, os.stat(target).st_mode & 0o7777)
             yield file
             file.flush()
             os.fsync(file.fileno())

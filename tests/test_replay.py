@@ -78,11 +78,14 @@ def test_resets_at_random_moments(server):
     scale = tt.function(lambda x: x * 3)
 
     def cut_often():
-        for _ in range(resets):
+        """A cut counts once the client has reconnected: one can also fall between connections."""
+        for _ in range(2 * resets):
             seen = relay.connections
+            if seen > resets:
+                break
             time.sleep(rng.uniform(0, 0.06))
             relay.cut()
-            eventually(lambda seen=seen: relay.connections > seen)
+            eventually(lambda seen=seen: relay.connections > seen, 2)
 
     with Relay(server.port) as relay, ThreadPoolExecutor(1) as pool:
         ctx = tt.connect(relay.address, token=server.token, name="resets", new=True)

@@ -207,3 +207,8 @@ def eye(
     """Ones on the k-th diagonal, and zeros elsewhere."""
     target = _dispatch.find_target((), device)
     return _create(ops.creation.eye, target, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
+
+
+def ones_along(x: TensorHandle, axis: int) -> TensorHandle:
+    """As many integer ones as x is long on that axis, which only the server may know."""
+    return ones_like(x.any(tuple(i for i in range(x.ndim) if i != axis % x.ndim)), np.int64)

@@ -11,7 +11,7 @@ from numpy.lib import stride_tricks
 
 from teletensor import _views
 from teletensor._array import manipulation
-from teletensor._array.creation import Input, as_handle, as_handles, asarray, ones_like
+from teletensor._array.creation import Input, as_handle, as_handles, asarray, ones_along
 from teletensor._handle import TensorHandle
 from teletensor._numpy.table import FUNCTIONS, implements, register
 from teletensor_protocol import attributes, shapes
@@ -57,10 +57,6 @@ def _is_open(x: TensorHandle) -> bool:
     return not x._spec.is_known and _views.can_settle(x) and not _views.settle(x)
 
 
-def _ones_along(x: TensorHandle, axis: int) -> TensorHandle:
-    return ones_like(x.any(tuple(i for i in range(x.ndim) if i != axis)), np.int64)
-
-
 @implements
 def diagonal(a: Input, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = asarray(a)
@@ -68,7 +64,7 @@ def diagonal(a: Input, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
         return _views.views_like_numpy(np.diagonal, a, offset, axis1, axis2)
     a = manipulation.moveaxis(a, (axis1, axis2), (-2, -1))
     a = a[..., max(-offset, 0) :, max(offset, 0) :]
-    places = _ones_along(a, a.ndim - 2).cumsum() - 1
+    places = ones_along(a, a.ndim - 2).cumsum() - 1
     places = places[places < size(a, -1)]
     return _views.read_only(a[..., places, places], "diagonal made it so")
 
@@ -99,7 +95,7 @@ def size(a: Input, axis: Any = None) -> Any:
     """A handle, if a dimension is unknown until the function is called."""
     a = as_handle(a)
     axes = range(a.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), a.ndim)
-    return math.prod(_ones_along(a, i).sum() if a.shape[i] is None else a.shape[i] for i in axes)
+    return math.prod(ones_along(a, i).sum() if a.shape[i] is None else a.shape[i] for i in axes)
 
 
 def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None = None) -> bool:

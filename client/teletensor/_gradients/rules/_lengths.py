@@ -14,10 +14,8 @@ Length: TypeAlias = Any  # an int, or else a handle that holds one
 
 
 def length(x: TensorHandle, axis: int) -> Length:
-    if (n := x.shape[axis]) is not None:
-        return n
-    others = tuple(i for i in range(x.ndim) if i != axis % x.ndim)
-    return creation.ones_like(apply(ops.statistical.any, x, axis=others), int).sum()
+    n = x.shape[axis]
+    return creation.ones_along(x, axis).sum() if n is None else n
 
 
 def are_known(*lengths: Length) -> bool:

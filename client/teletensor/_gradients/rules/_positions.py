@@ -24,7 +24,7 @@ def places(x: TensorHandle, axis: int, *, keepdims: bool = False) -> TensorHandl
     """`arange(x.shape[axis])`. With `keepdims` it lies along that axis."""
     others = other_axes(x, axis)
     if (length := x._spec.shape[axis]) is None:
-        indices = creation.ones_like(x.any(others), np.int64).cumsum() - 1
+        indices = creation.ones_along(x, axis).cumsum() - 1
     else:
         indices = creation.arange(length, device=x.device)
     return manipulation.expand_dims(indices, others) if keepdims else indices

@@ -15,7 +15,6 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import kernels, stream, transfers
 from teletensor_server.calls import Calls
 from teletensor_server.checkpoints.state import StateDirectory
-from teletensor_server.keeping import Keeping
 from teletensor_server.registry import Registry
 from teletensor_server.stream import Rpc
 from teletensor_server.table import failure_of
@@ -25,26 +24,25 @@ NAME: str = pb.DESCRIPTOR.services_by_name["Teletensor"].full_name
 _log = logging.getLogger(__name__)
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 _Handler = Callable[[Any, Rpc], Awaitable[bytes | None]]
+_Pick = Callable[[Calls], Callable[..., Any]]
 
-_QUEUED: dict[str, tuple[Any, Callable[..., Any]]] = {
-    "Execute": (pb.ExecuteRequest, Calls.execute),
-    "Resolve": (pb.ResolveRequest, Calls.resolve),
-    "Summarize": (pb.SummarizeRequest, Calls.summarize),
-    "Release": (pb.ReleaseRequest, Calls.release),
-    "RegisterFunction": (pb.RegisterFunctionRequest, Calls.register_function),
-    "RemoveFunction": (pb.FunctionRequest, Calls.remove_function),
-    "GetFunction": (pb.FunctionRequest, Calls.get_function),
-    "Sync": (pb.SyncRequest, Calls.sync),
-    "GetStats": (pb.StatsRequest, Calls.get_stats),
-    "File": (files_pb2.FileRequest, Calls.file),
-    "Load": (formats_pb2.LoadRequest, Calls.load),
-    "Save": (formats_pb2.SaveRequest, Calls.save),
-}
-_KEEPING: dict[str, tuple[Any, Callable[..., Any]]] = {
-    "SetName": (pb.SetNameRequest, Keeping.set_name),
-    "GetName": (pb.NameRequest, Keeping.get_name),
-    "DeleteName": (pb.NameRequest, Keeping.delete_name),
-    "ListNames": (pb.ListNamesRequest, Keeping.list_names),
+_QUEUED: dict[str, tuple[Any, _Pick]] = {
+    "Execute": (pb.ExecuteRequest, lambda calls: calls.execute),
+    "Resolve": (pb.ResolveRequest, lambda calls: calls.resolve),
+    "Summarize": (pb.SummarizeRequest, lambda calls: calls.summarize),
+    "Release": (pb.ReleaseRequest, lambda calls: calls.release),
+    "RegisterFunction": (pb.RegisterFunctionRequest, lambda calls: calls.register_function),
+    "RemoveFunction": (pb.FunctionRequest, lambda calls: calls.remove_function),
+    "GetFunction": (pb.FunctionRequest, lambda calls: calls.get_function),
+    "Sync": (pb.SyncRequest, lambda calls: calls.sync),
+    "GetStats": (pb.StatsRequest, lambda calls: calls.get_stats),
+    "File": (files_pb2.FileRequest, lambda calls: calls.file),
+    "Load": (formats_pb2.LoadRequest, lambda calls: calls.load),
+    "Save": (formats_pb2.SaveRequest, lambda calls: calls.save),
+    "SetName": (pb.SetNameRequest, lambda calls: calls.keeping.set_name),
+    "GetName": (pb.NameRequest, lambda calls: calls.keeping.get_name),
+    "DeleteName": (pb.NameRequest, lambda calls: calls.keeping.delete_name),
+    "ListNames": (pb.ListNamesRequest, lambda calls: calls.keeping.list_names),
 }
 
 
@@ -78,13 +76,9 @@ def handlers(registry: Registry, state: StateDirectory | None) -> grpc.GenericRp
         registry.find(request.attachment).cancel(request.through_sequence)
         return pb.Empty()
 
-    async def queued(method: Callable[..., Any], request: Any) -> Any:
+    async def queued(pick: _Pick, request: Any) -> Any:
         attachment = registry.find(request.attachment)
-        return await attachment.call(functools.partial(method, attachment.calls), request)
-
-    async def keeping(method: Callable[..., Any], request: Any) -> Any:
-        attachment = registry.find(request.attachment)
-        return await attachment.call(functools.partial(method, attachment.calls.keeping), request)
+        return await attachment.call(pick(attachment.calls), request)
 
     async def list_contexts(request: pb.Empty) -> pb.Names:
         return pb.Names(names=sorted(registry.contexts))
@@ -112,10 +106,6 @@ def handlers(registry: Registry, state: StateDirectory | None) -> grpc.GenericRp
 
     methods = {
         **{name: _unary(kind, functools.partial(queued, m)) for name, (kind, m) in _QUEUED.items()},
-        **{
-            name: _unary(kind, functools.partial(keeping, m))
-            for name, (kind, m) in _KEEPING.items()
-        },
         "ListContexts": _unary(pb.Empty, list_contexts),
         "DeleteContext": _unary(pb.DeleteContextRequest, delete_context),
         "Checkpoint": _unary(pb.CheckpointRequest, checkpoint),

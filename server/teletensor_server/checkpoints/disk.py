@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from teletensor_server.syncing import sync
+
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(npy|pb)", re.ASCII)
@@ -86,14 +88,6 @@ def check(folder: Path, record: dict[str, Any]) -> StoredFile:
     return StoredFile(path, record["sha256"], _stamp(path))
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _checksum(contents: Any) -> str:
     return hashlib.sha256(json.dumps(contents, separators=(",", ":")).encode()).hexdigest()
 
@@ -104,7 +98,7 @@ def write_manifest(folder: Path, contents: dict[str, Any]) -> StoredFile:
     draft = folder / f"{MANIFEST}.partial"
     try:
         stored = write(draft, lambda file: file.write(json.dumps(document, indent=1).encode()))
-        sync_folder(folder)  # the files that it names come first
+        sync(folder)  # the files that it names come first
         return stored._replace(path=draft.replace(folder / MANIFEST))
     finally:
         draft.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.folder import Folder
 from teletensor_server.context import Context
 from teletensor_server.function_library import Registration
+from teletensor_server.syncing import sync
 
 
 def empty_contents(name: str) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def save(context: Context, folder: Folder) -> None:
     except BaseException:
         folder.sweep()
         raise
-    disk.sync_folder(folder.path)  # only then can the last checkpoint's files go
+    sync(folder.path)  # only then can the last checkpoint's files go
     folder.sweep()
 
 

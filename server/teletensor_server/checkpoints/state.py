@@ -16,6 +16,7 @@ from teletensor_server.checkpoints import folder as folders
 from teletensor_server.checkpoints.folder import Folder
 from teletensor_server.context import Context
 from teletensor_server.memory import Account, Memory
+from teletensor_server.syncing import sync
 
 _log = logging.getLogger(__name__)
 _PASSING = ".passing-"  # starts the name of a folder that is being made or removed
@@ -33,8 +34,8 @@ class StateDirectory:
             self._lock = (path / "lock").open("a")  # the kernel unlocks it when this process ends
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._contexts.mkdir(0o700, exist_ok=True)
-            disk.sync_folder(path)
-            disk.sync_folder(path.absolute().parent)
+            sync(path)
+            sync(path.absolute().parent)
         except BlockingIOError:
             raise StateDirectoryError(
                 f"another server is using the state directory {str(path)!r}"
@@ -110,7 +111,7 @@ class StateDirectory:
         if folder is None or not folder.path.exists():
             folder = self._folders[context.name] = self._create(context.name)
         saving.save(context, folder)
-        disk.sync_folder(self._contexts)
+        sync(self._contexts)
 
     def _passing_path(self) -> Path:
         return self._contexts / f"{_PASSING}{secrets.token_hex(8)}"
@@ -121,7 +122,7 @@ class StateDirectory:
         try:
             draft.mkdir(0o700, parents=True)
             disk.write_manifest(draft, saving.empty_contents(name))
-            disk.sync_folder(draft)
+            sync(draft)
             draft.rename(folder.path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -131,5 +132,5 @@ class StateDirectory:
         folder = self._folders.pop(name, None)
         if folder is not None and folder.path.exists():
             removed = folder.path.rename(self._passing_path())
-            disk.sync_folder(self._contexts)
+            sync(self._contexts)
             shutil.rmtree(removed)

@@ -22,6 +22,7 @@ from teletensor_server.files.store import (
     os_error,
     stop_if_cancelled,
 )
+from teletensor_server.syncing import sync
 
 
 class LocalStore:
@@ -87,7 +88,7 @@ class LocalStore:
         with staging.scratch(folder) as scratch:
             new = f"{scratch}/new/{name}"
             yield new
-            _sync(new)
+            sync(new)
             _inherit_permissions(new, target)
             stop_if_cancelled(job)
             os.replace(new, target)
@@ -109,7 +110,7 @@ class LocalStore:
             for parent, _, files in os.walk(new):
                 for file in files:
                     stop_if_cancelled(job)
-                    _sync(os.path.join(parent, file))
+                    sync(os.path.join(parent, file))
                 _sync_folder(parent)
             _inherit_permissions(new, target)
             with contextlib.suppress(FileNotFoundError):
@@ -206,17 +207,9 @@ def _inherit_permissions(new: str, old: str) -> None:
         os.chmod(new, mode)
 
 
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _sync_folder(path: str) -> None:
     with contextlib.suppress(OSError):  # some network disks cannot
-        _sync(path)
+        sync(path)
 
 
 def _descendants(top: str, job: Cancellable) -> Iterator[os.DirEntry[str]]:

@@ -13,6 +13,8 @@ ALLOWED = {
 }
 # Nothing that a client sends may become code.
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}
+# Imported when they are first needed, so that an embedded server starts without them.
+ALLOWED["server"] |= {"cryptography", "prometheus_client", "tomli", "tomllib"}
 # Extras, which the server imports when a file format is first used.
 ALLOWED["server"] |= {"h5py", "pyarrow", "safetensors", "zarr"}
 

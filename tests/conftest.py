@@ -6,12 +6,19 @@ import pytest
 import teletensor as tt
 from support import Server
 
-for variable in ("TELETENSOR_ADDRESS", "TELETENSOR_TOKEN", "TELETENSOR_PATIENCE"):
-    os.environ.pop(variable, None)
+for variable in list(os.environ):
+    if variable.startswith("TELETENSOR_") and not variable.startswith("TELETENSOR_TEST_"):
+        del os.environ[variable]
 # The tests start many processes, on few cores.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """Keeps servers away from the tokens and the certificate of whoever runs the tests."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("settings"))
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ import pytest
 
 import teletensor as tt
 from teletensor_protocol import shapes
+from teletensor_server.access.token_file import TokenFile
 
 EXHAUSTIVE = "TELETENSOR_TEST_EXHAUSTIVE" in os.environ  # `make test-long` sets it
 
@@ -49,7 +50,7 @@ class Server:
         self.url = self.process.stdout.readline().strip()
         parts = urllib.parse.urlsplit(self.url)
         self.address, self.port = parts.netloc, parts.port
-        self.token = parts.query.removeprefix("token=")
+        self.token = urllib.parse.parse_qs(parts.query).get("token", [""])[0]
         self.metadata = [("authorization", f"Bearer {self.token}")]
 
     def kill(self):
@@ -62,6 +63,21 @@ class Server:
     def __exit__(self, *exception):
         self.kill()
         self.process.stdout.close()
+
+
+class Team(Server):
+    """A server with a token for each user. The one called "root" is an administrator."""
+
+    def __init__(self, folder, *flags, users=("alice", "bob", "root"), **options):
+        self.file = TokenFile(folder / "tokens.json")
+        self.tokens = {user: self.file.add(user, is_admin=user == "root") for user in users}
+        super().__init__("--token-file", str(self.file.path), *flags, **options)
+
+    def connect(self, user, name=None):
+        return tt.connect(self.url, token=self.tokens[user], name=name, new=True)
+
+    def metadata_of(self, user):
+        return [("authorization", f"Bearer {self.tokens[user]}")]
 
 
 class Relay:

@@ -10,9 +10,8 @@ import weakref
 from typing import TYPE_CHECKING
 
 from teletensor._attachment import Attachment
-from teletensor._wire import address as addresses
 from teletensor._wire.link import CLOSE_SECONDS, Link, open_links
-from teletensor_protocol import functions
+from teletensor_protocol import addresses, functions
 from teletensor_protocol.errors import StateError, UnavailableError
 
 if TYPE_CHECKING:

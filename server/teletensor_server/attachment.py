@@ -15,9 +15,9 @@ from teletensor_server.calls import Calls
 from teletensor_server.context import Context
 from teletensor_server.files.roots import Roots
 from teletensor_server.interpreter import Interpreter
+from teletensor_server.jobs import Job
 from teletensor_server.ledger import Ledger
 from teletensor_server.memory import Account, Memory
-from teletensor_server.steps import Job
 from teletensor_server.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.workers import Lane, Workers
 

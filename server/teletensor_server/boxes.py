@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job
 
 _POLL_SECONDS = 0.1
 

@@ -13,8 +13,8 @@ from teletensor_server import formats, kernels, programs, steps
 from teletensor_server.context import Context
 from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.roots import Roots
+from teletensor_server.jobs import Job
 from teletensor_server.keeping import Keeping
-from teletensor_server.steps import Job
 from teletensor_server.summary import summarize
 from teletensor_server.table import FailedValueError, TensorTable
 

@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from teletensor_protocol import MAX_MESSAGE_BYTES
 from teletensor_server import service
-from teletensor_server.auth import TokenCheck
+from teletensor_server.access.gate import TokenCheck
 from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.listener import Listener
 from teletensor_server.registry import Registry

@@ -10,9 +10,9 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import boxes, shortcuts, steps, variables
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
 from teletensor_server.numbered import INTEGERS, NumberedOp
-from teletensor_server.steps import Job
 from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, unknown_id
 
 

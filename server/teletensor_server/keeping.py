@@ -8,7 +8,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import boxes, steps, variables
 from teletensor_server.boxes import Box
 from teletensor_server.context import Context
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 from teletensor_server.table import Failed, FailedValueError, TensorTable, failure_of
 
 

@@ -1,17 +1,23 @@
 """Where the server listens, and the URL that reaches it there."""
 
+import argparse
 import contextlib
 import ipaddress
 import os
 import socket
 import stat
+import tempfile
 import urllib.parse
 from dataclasses import dataclass
 
 import grpc
 
+from teletensor_protocol import DEFAULT_PORT
 
-class ListenError(Exception):
+_MAX_SOCKET_DIRECTORY = 70  # a socket's whole path has about 100 bytes
+
+
+class ListenError(ValueError):
     pass
 
 
@@ -62,6 +68,31 @@ class TcpListener:
 
 
 Listener = UnixListener | TcpListener
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--listen",
+        default=f"127.0.0.1:{DEFAULT_PORT}",
+        metavar="ADDRESS",
+        help="HOST:PORT or unix:PATH; port 0 takes a free one (default: %(default)s)",
+    )
+
+
+def from_flags(args: argparse.Namespace) -> Listener:
+    where = parse(args.listen)
+    if args.no_auth and not where.is_local:
+        raise ListenError(
+            f"--no-auth is refused off loopback: anyone who reaches {args.listen} could use it"
+        )
+    return where
+
+
+def private(cleanup: contextlib.ExitStack) -> Listener:
+    parent = tempfile.gettempdir()
+    parent = parent if len(os.fsencode(parent)) <= _MAX_SOCKET_DIRECTORY else "/tmp"
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="teletensor-", dir=parent))
+    return UnixListener(os.path.join(folder, "socket"))
 
 
 def parse(address: str) -> Listener:

@@ -1,9 +1,5 @@
 """Values, and the one hook that every allocation passes."""
 
-import contextlib
-import os
-from pathlib import Path
-
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import Spec
@@ -57,11 +53,3 @@ class Value:
     def __del__(self) -> None:
         self.account.used -= self.nbytes
         self.account.memory.used -= self.nbytes
-
-
-def machine_memory() -> int:
-    """The machine's memory, or the container's if that is less."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with contextlib.suppress(OSError, ValueError):  # no cgroup, or it says "max"
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total

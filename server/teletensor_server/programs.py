@@ -13,9 +13,10 @@ from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_server import runs, steps
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
 from teletensor_server.runs import Instruction
-from teletensor_server.steps import Job, Runner, Step
+from teletensor_server.steps import Runner, Step
 
 _MAX_PREPARED_SIGNATURES = 64
 

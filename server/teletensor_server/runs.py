@@ -15,9 +15,10 @@ from teletensor_protocol import errors, ops, specs
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
 from teletensor_server import steps
+from teletensor_server.jobs import Job
 from teletensor_server.kernels import Kernel
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job, Step
+from teletensor_server.steps import Step
 
 # These keep a run short, since it cannot be cancelled and holds its inputs to the end.
 _MAX_ARRAY_BYTES = 1 << 20

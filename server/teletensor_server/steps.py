@@ -12,8 +12,9 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server import kernels
+from teletensor_server.jobs import Job
 from teletensor_server.kernels import Kernel
-from teletensor_server.memory import Account, Value
+from teletensor_server.memory import Value
 
 
 def _count_held_by_list() -> int:
@@ -23,16 +24,6 @@ def _count_held_by_list() -> int:
 
 
 _SOLE_REFERENCE = _count_held_by_list()
-
-
-class Job:
-    """A batch or a plain call, on its way through an attachment's queue."""
-
-    def __init__(self, account: Account, cancelled: bool, sequence: int = 0) -> None:
-        self.account = account
-        self.cancelled = cancelled
-        self.sequence = sequence  # a batch's
-        self.turns: list[Any] = []  # the variables that only this job may update, for now
 
 
 # Takes Values and Python scalars. The caller keeps no other reference to an operand that

@@ -5,8 +5,8 @@ from typing import Any
 
 from teletensor_server import boxes
 from teletensor_server.boxes import Box
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job
 from teletensor_server.table import Entry, Failed
 
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from teletensor._wire import address
+from teletensor_protocol import addresses
 from teletensor_protocol.errors import UnavailableError
 
 _STOP_SECONDS = 2
@@ -31,7 +31,7 @@ class EmbeddedServer:
                     f"the embedded server exited with status {self._process.wait()} as it "
                     "started; its standard error says why"
                 )
-            self.address = address.parse(url.decode(), None)
+            self.address = addresses.parse(url.decode(), None)
         except BaseException:
             self.stop()
             raise

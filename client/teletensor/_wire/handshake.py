@@ -5,8 +5,8 @@ import time
 
 import grpc
 
-from teletensor._wire.address import Address
 from teletensor_protocol import PROTOCOL_VERSION, errors
+from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import AuthenticationError, Error, StateError, UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
 

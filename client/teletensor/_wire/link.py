@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from teletensor._wire import handshake, patience
-from teletensor._wire.address import Address
 from teletensor._wire.embedded import EmbeddedServer
 from teletensor._wire.loose_ends import LooseEnds
 from teletensor._wire.outbox import Outbox
 from teletensor._wire.watchdog import Watchdog
+from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import AbortedError, Error, StateError, UnavailableError, quote
 from teletensor_protocol.v1 import service_pb2 as pb
 

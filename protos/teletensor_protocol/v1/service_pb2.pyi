@@ -1,3 +1,4 @@
+from teletensor_protocol.v1 import admin_pb2 as _admin_pb2
 from teletensor_protocol.v1 import data_pb2 as _data_pb2
 from teletensor_protocol.v1 import files_pb2 as _files_pb2
 from teletensor_protocol.v1 import formats_pb2 as _formats_pb2
@@ -86,7 +87,7 @@ class CloseContextRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_stats", "hold", "list_names", "load", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync"]
+    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_published", "get_stats", "hold", "list_names", "list_published", "load", "publish", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync"]
     BIND_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     DEFINE_FIELD_NUMBER: _ClassVar[int]
     DELETE_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -94,10 +95,13 @@ class Command(_message.Message):
     FILE_FIELD_NUMBER: _ClassVar[int]
     GET_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     GET_NAME_FIELD_NUMBER: _ClassVar[int]
+    GET_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     GET_STATS_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     LIST_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LIST_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
     RECOVER_FIELD_NUMBER: _ClassVar[int]
     REGISTER_FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -114,10 +118,13 @@ class Command(_message.Message):
     file: _files_pb2.FileRequest
     get_function: FunctionRequest
     get_name: NameRequest
+    get_published: NameRequest
     get_stats: StatsRequest
     hold: Hold
     list_names: ListNamesRequest
+    list_published: ListNamesRequest
     load: _formats_pb2.LoadRequest
+    publish: PublishRequest
     put: Put
     recover: Recover
     register_function: RegisterFunctionRequest
@@ -127,7 +134,7 @@ class Command(_message.Message):
     share: Share
     summarize: SummarizeRequest
     sync: SyncRequest
-    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ...) -> None: ...
 
 class CreateContextRequest(_message.Message):
     __slots__ = ["name", "protocol_version"]
@@ -138,22 +145,26 @@ class CreateContextRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CreateContextResponse(_message.Message):
-    __slots__ = ["attachment", "backend", "credit", "devices", "ops", "protocol_version", "server_id"]
+    __slots__ = ["attachment", "backend", "credit", "devices", "max_message_bytes", "ops", "protocol_version", "server_id", "user"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVER_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     backend: str
     credit: Credit
     devices: _containers.RepeatedScalarFieldContainer[str]
+    max_message_bytes: int
     ops: _containers.RepeatedScalarFieldContainer[str]
     protocol_version: int
     server_id: str
-    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+    user: str
+    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class Credit(_message.Message):
     __slots__ = ["bytes", "ops"]
@@ -330,6 +341,16 @@ class Output(_message.Message):
     id: int
     spec: _data_pb2.TensorSpec
     def __init__(self, id: _Optional[int] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
+
+class PublishRequest(_message.Message):
+    __slots__ = ["attachment", "name", "withdraw"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAW_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    name: str
+    withdraw: bool
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., withdraw: bool = ...) -> None: ...
 
 class Put(_message.Message):
     __slots__ = ["id", "tensor"]

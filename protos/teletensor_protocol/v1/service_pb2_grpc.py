@@ -2,6 +2,7 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from teletensor_protocol.v1 import admin_pb2 as teletensor__protocol_dot_v1_dot_admin__pb2
 from teletensor_protocol.v1 import data_pb2 as teletensor__protocol_dot_v1_dot_data__pb2
 from teletensor_protocol.v1 import files_pb2 as teletensor__protocol_dot_v1_dot_files__pb2
 from teletensor_protocol.v1 import formats_pb2 as teletensor__protocol_dot_v1_dot_formats__pb2
@@ -10,7 +11,8 @@ from teletensor_protocol.v1 import service_pb2 as teletensor__protocol_dot_v1_do
 
 class TeletensorStub(object):
     """Unless the server runs with --no-auth, every call needs the metadata
-    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND.
+    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND, and so
+    is another user's.
     """
 
     def __init__(self, channel):
@@ -94,6 +96,21 @@ class TeletensorStub(object):
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
                 )
+        self.Publish = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Publish',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.PublishRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.GetPublished = channel.unary_unary(
+                '/teletensor.v1.Teletensor/GetPublished',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Kept.FromString,
+                )
+        self.ListPublished = channel.unary_unary(
+                '/teletensor.v1.Teletensor/ListPublished',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+                )
         self.File = channel.unary_unary(
                 '/teletensor.v1.Teletensor/File',
                 request_serializer=teletensor__protocol_dot_v1_dot_files__pb2.FileRequest.SerializeToString,
@@ -139,6 +156,21 @@ class TeletensorStub(object):
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Chunk.FromString,
                 )
+        self.GetStatus = channel.unary_unary(
+                '/teletensor.v1.Teletensor/GetStatus',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_admin__pb2.ServerStatus.FromString,
+                )
+        self.CancelContext = channel.unary_unary(
+                '/teletensor.v1.Teletensor/CancelContext',
+                request_serializer=teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.EndContext = channel.unary_unary(
+                '/teletensor.v1.Teletensor/EndContext',
+                request_serializer=teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
         self.Attach = channel.stream_stream(
                 '/teletensor.v1.Teletensor/Attach',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.ClientMessage.SerializeToString,
@@ -148,7 +180,8 @@ class TeletensorStub(object):
 
 class TeletensorServicer(object):
     """Unless the server runs with --no-auth, every call needs the metadata
-    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND.
+    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND, and so
+    is another user's.
     """
 
     def CreateContext(self, request, context):
@@ -245,6 +278,25 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Publish(self, request, context):
+        """Lets every user read a name of this context, as "USER/NAME", or stops that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPublished(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPublished(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def File(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -298,6 +350,26 @@ class TeletensorServicer(object):
 
     def Download(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStatus(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelContext(self, request, context):
+        """Cancels all that the context's clients have queued.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EndContext(self, request, context):
+        """Ends all of the context's attachments.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -387,6 +459,21 @@ def add_TeletensorServicer_to_server(servicer, server):
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.SerializeToString,
             ),
+            'Publish': grpc.unary_unary_rpc_method_handler(
+                    servicer.Publish,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.PublishRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'GetPublished': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPublished,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Kept.SerializeToString,
+            ),
+            'ListPublished': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPublished,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.SerializeToString,
+            ),
             'File': grpc.unary_unary_rpc_method_handler(
                     servicer.File,
                     request_deserializer=teletensor__protocol_dot_v1_dot_files__pb2.FileRequest.FromString,
@@ -432,6 +519,21 @@ def add_TeletensorServicer_to_server(servicer, server):
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Chunk.SerializeToString,
             ),
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_admin__pb2.ServerStatus.SerializeToString,
+            ),
+            'CancelContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelContext,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'EndContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndContext,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.ClientMessage.FromString,
@@ -446,7 +548,8 @@ def add_TeletensorServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Teletensor(object):
     """Unless the server runs with --no-auth, every call needs the metadata
-    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND.
+    "authorization: Bearer TOKEN". An unknown attachment, tensor or op is NOT_FOUND, and so
+    is another user's.
     """
 
     @staticmethod
@@ -705,6 +808,57 @@ class Teletensor(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Publish(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Publish',
+            teletensor__protocol_dot_v1_dot_service__pb2.PublishRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetPublished(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetPublished',
+            teletensor__protocol_dot_v1_dot_service__pb2.NameRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Kept.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListPublished(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListPublished',
+            teletensor__protocol_dot_v1_dot_service__pb2.ListNamesRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def File(request,
             target,
             options=(),
@@ -854,6 +1008,57 @@ class Teletensor(object):
         return grpc.experimental.unary_stream(request, target, '/teletensor.v1.Teletensor/Download',
             teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Chunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetStatus',
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            teletensor__protocol_dot_v1_dot_admin__pb2.ServerStatus.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CancelContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/CancelContext',
+            teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def EndContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/EndContext',
+            teletensor__protocol_dot_v1_dot_admin__pb2.ContextRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

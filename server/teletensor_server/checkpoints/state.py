@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 _PASSING = ".passing-"  # starts the name of a folder that is being made or removed
 
 
-class StateDirectoryError(Exception):
+class StateDirectoryError(ValueError):
     pass
 
 

@@ -10,7 +10,7 @@ from teletensor_server.files.handles import Handles
 from teletensor_server.files.location import Location
 from teletensor_server.files.roots import Roots
 from teletensor_server.files.store import Stat, stop_if_cancelled
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 from teletensor_server.table import TensorTable
 
 _MAX_READ_BYTES = 16 << 20

@@ -10,8 +10,8 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
 from teletensor_server.formats.stored import Ranges
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job
 
 BLOCK_BYTES = 4 << 20
 _MAX_CHUNKS_IN_BLOCK = 64  # libraries keep kilobytes of state for each

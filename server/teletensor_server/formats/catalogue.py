@@ -9,7 +9,7 @@ from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quot
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats.stored import Arrays, Contents
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 
 class Codec(Protocol):

@@ -8,7 +8,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, Selection
 from teletensor_server.formats import blocks
 from teletensor_server.formats.reporting import naming
 from teletensor_server.formats.stored import UNNAMED, Contents, Stored
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _MAX_DEPTH = 32
 _MAX_LISTED = 20

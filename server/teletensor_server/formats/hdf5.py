@@ -13,7 +13,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, raw
 from teletensor_server.formats.stored import Arrays, Contents, Stored, by_name
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 

@@ -14,8 +14,8 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Stored
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
-from teletensor_server.steps import Job
 from teletensor_server.table import Failed, TensorTable
 
 

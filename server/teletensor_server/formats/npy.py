@@ -15,7 +15,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _MAX_HEADER_BYTES = 10_240  # NumPy refuses a longer one, but only after reading it
 _HEADER_READERS = {

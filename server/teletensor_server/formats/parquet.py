@@ -18,7 +18,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, tables
 from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
 _COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each

@@ -21,7 +21,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import groups, raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the library's limit

@@ -5,7 +5,7 @@ from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Arrays
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 from teletensor_server.table import TensorTable
 
 

@@ -16,7 +16,7 @@ from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups
 from teletensor_server.formats.stored import Arrays, Contents, Stored
 from teletensor_server.formats.zarr_store import ArrayStore
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20

@@ -20,7 +20,7 @@ from teletensor_server.formats import blocks, tables
 from teletensor_server.formats.csv import delimiters, layout, numbers
 from teletensor_server.formats.csv.text import Row, Text
 from teletensor_server.formats.stored import Contents, Ranges, Stored
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?", re.IGNORECASE)

@@ -11,7 +11,7 @@ from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.formats import blocks
 from teletensor_server.formats.csv import numbers
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _MAX_LINE_LENGTH = 1 << 26
 # Python imports a module for each encoding, so a client can only name these.

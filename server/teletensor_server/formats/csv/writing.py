@@ -11,7 +11,7 @@ from teletensor_server.formats.csv import numbers
 from teletensor_server.formats.csv.layout import MATRIX_NOTE
 from teletensor_server.formats.csv.text import check_delimiter
 from teletensor_server.formats.stored import Arrays, by_name
-from teletensor_server.steps import Job
+from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")

@@ -1,0 +1,108 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CallCount(_message.Message):
+    __slots__ = ["code", "count", "method"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    count: int
+    method: str
+    def __init__(self, method: _Optional[str] = ..., code: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class ContextRequest(_message.Message):
+    __slots__ = ["delete", "id"]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    delete: bool
+    id: str
+    def __init__(self, id: _Optional[str] = ..., delete: bool = ...) -> None: ...
+
+class ContextStatus(_message.Message):
+    __slots__ = ["busy_seconds", "clients", "connected", "handles", "id", "idle_seconds", "memory_used", "name", "names", "queued_ops"]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
+    busy_seconds: float
+    clients: int
+    connected: int
+    handles: int
+    id: str
+    idle_seconds: float
+    memory_used: int
+    name: str
+    names: int
+    queued_ops: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., clients: _Optional[int] = ..., connected: _Optional[int] = ..., memory_used: _Optional[int] = ..., handles: _Optional[int] = ..., names: _Optional[int] = ..., queued_ops: _Optional[int] = ..., busy_seconds: _Optional[float] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
+
+class ServerStatus(_message.Message):
+    __slots__ = ["backend", "busy_threads", "calls", "checkpoints", "failed_checkpoints", "failed_logins", "memory_limit", "memory_used", "state", "threads", "uptime_seconds", "users", "version"]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    BUSY_THREADS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_LOGINS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    backend: str
+    busy_threads: int
+    calls: _containers.RepeatedCompositeFieldContainer[CallCount]
+    checkpoints: int
+    failed_checkpoints: int
+    failed_logins: int
+    memory_limit: int
+    memory_used: int
+    state: str
+    threads: int
+    uptime_seconds: float
+    users: _containers.RepeatedCompositeFieldContainer[UserStatus]
+    version: str
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., state: _Optional[str] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., users: _Optional[_Iterable[_Union[UserStatus, _Mapping]]] = ..., threads: _Optional[int] = ..., busy_threads: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[CallCount, _Mapping]]] = ..., failed_logins: _Optional[int] = ..., checkpoints: _Optional[int] = ..., failed_checkpoints: _Optional[int] = ...) -> None: ...
+
+class UserStatus(_message.Message):
+    __slots__ = ["busy_seconds", "checkpoint_bytes", "contexts", "failed_ops", "functions", "handles", "is_admin", "memory_limit", "memory_used", "name", "ops", "queued_bytes", "queued_ops"]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CONTEXTS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_OPS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    IS_ADMIN_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
+    busy_seconds: float
+    checkpoint_bytes: int
+    contexts: _containers.RepeatedCompositeFieldContainer[ContextStatus]
+    failed_ops: int
+    functions: int
+    handles: int
+    is_admin: bool
+    memory_limit: int
+    memory_used: int
+    name: str
+    ops: int
+    queued_bytes: int
+    queued_ops: int
+    def __init__(self, name: _Optional[str] = ..., is_admin: bool = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., handles: _Optional[int] = ..., functions: _Optional[int] = ..., queued_ops: _Optional[int] = ..., queued_bytes: _Optional[int] = ..., checkpoint_bytes: _Optional[int] = ..., ops: _Optional[int] = ..., failed_ops: _Optional[int] = ..., busy_seconds: _Optional[float] = ..., contexts: _Optional[_Iterable[_Union[ContextStatus, _Mapping]]] = ...) -> None: ...

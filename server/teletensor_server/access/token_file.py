@@ -1,0 +1,163 @@
+"""The file of users' tokens. It holds only their hashes, and only its owner can read it."""
+
+import argparse
+import contextlib
+import datetime
+import fcntl
+import hashlib
+import json
+import os
+import re
+import secrets
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from teletensor_protocol.errors import quote
+from teletensor_server import home
+from teletensor_server.syncing import sync
+
+FORMAT_VERSION = 1
+# Whoever holds the server's own token, and everyone under --no-auth.
+DEFAULT_USER = "default"
+_USER = re.compile(r"\w[\w.@+-]{0,63}")
+
+
+class TokenFileError(ValueError):
+    pass
+
+
+class Grant(NamedTuple):
+    user: str
+    sha256: str
+    is_admin: bool
+    created: str = ""
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
+
+
+def digest(token: str) -> str:
+    """A token is 192 random bits, so a slow hash or a salt would add nothing."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--token-file",
+        type=Path,
+        metavar="FILE",
+        help="users' tokens (default: tokens.json in the state directory, or else in "
+        "~/.config/teletensor)",
+    )
+
+
+class TokenFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def from_flags(cls, args: argparse.Namespace) -> "TokenFile":
+        return cls((args.token_file or home.folder(args) / "tokens.json").expanduser())
+
+    def _error(self, problem: str) -> TokenFileError:
+        return TokenFileError(f"the token file {str(self.path)!r} {problem}")
+
+    def read(self) -> list[Grant]:
+        """A missing file has no tokens."""
+        try:
+            with self.path.open("rb") as file:
+                mode, text = os.fstat(file.fileno()).st_mode, file.read()
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise self._error(f"cannot be read: {error.strerror}") from None
+        if mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise self._error("is open to other accounts: run `chmod 600` on it")
+        try:
+            document = json.loads(text)
+            version = document["version"]
+            grants = None if version > FORMAT_VERSION else _grants(version, document["tokens"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise self._error("is damaged: it is not as `teletensor token` writes it") from None
+        if grants is None:
+            raise self._error(
+                f"has format version {version}, and this teletensor reads up to {FORMAT_VERSION}. "
+                "Upgrade it"
+            )
+        return grants
+
+    def add(self, user: str, *, is_admin: bool) -> str:
+        """Returns the token, which nothing can show again."""
+        if not _USER.fullmatch(user):
+            raise TokenFileError(
+                f"a user's name is up to 64 letters, digits and '_.@+-', not {quote(user)}"
+            )
+        token, now = new_token(), datetime.datetime.now(datetime.timezone.utc)
+        with self._editing() as grants:
+            if any(x.user == user for x in grants):
+                raise TokenFileError(f"{user!r} has a token already: revoke it first")
+            grants.append(Grant(user, digest(token), is_admin, now.isoformat(timespec="seconds")))
+        return token
+
+    def revoke(self, user: str) -> None:
+        if not any(x.user == user for x in self.read()):
+            raise self._error(f"has no token for {quote(user)}")
+        with self._editing() as grants:
+            grants[:] = [x for x in grants if x.user != user]
+
+    @contextlib.contextmanager
+    def _editing(self) -> Iterator[list[Grant]]:
+        """The folder's lock keeps two commands from losing each other's change."""
+        path = self.path.resolve()
+        try:
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                grants = self.read()
+                yield grants
+                _replace(path, grants)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise self._error(f"cannot be written: {error.strerror}") from None
+
+
+def _grants(version: int, records: list[dict[str, object]]) -> list[Grant]:
+    if version < 1 or not isinstance(records, list):
+        raise ValueError
+    grants = []
+    for record in records:
+        match record:
+            case {"user": str(user), "sha256": str(sha256), "admin": bool(admin)} if (
+                _USER.fullmatch(user) and re.fullmatch("[0-9a-f]{64}", sha256)
+            ):
+                grants.append(Grant(user, sha256, admin, str(record.get("created", ""))))
+            case _:
+                raise ValueError
+    return grants
+
+
+def _replace(path: Path, grants: list[Grant]) -> None:
+    records = [
+        {"user": x.user, "sha256": x.sha256, "admin": x.is_admin, "created": x.created}
+        for x in grants
+    ]
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            if os.geteuid() == 0:  # under sudo, the server's account must still be able to read it
+                owner = (path if path.exists() else path.parent).stat()
+                os.fchown(descriptor, owner.st_uid, owner.st_gid)
+            json.dump({"version": FORMAT_VERSION, "tokens": records}, file, indent=1)
+            file.write("\n")
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+        sync(path.parent)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The subcommands of `teletensor`. Each has `add_flags(parser)` and `run(args)`."""

@@ -3,27 +3,113 @@
 import argparse
 import importlib.metadata
 import logging
+import os
+import re
 import sys
+from typing import Any, NoReturn
 
-from teletensor_server.commands import serve
+from teletensor_server import logs, settings
+from teletensor_server.commands import cancel, close, health, serve, status, token
+from teletensor_server.escaping import printable
+
+_log = logging.getLogger(__name__)
+_COMMANDS = {
+    "serve": (serve, "run a server"),
+    "token": (token, "add, list and revoke users' tokens"),
+    "status": (status, "show a server's users, contexts, memory and queues"),
+    "cancel": (cancel, "cancel what a context has queued"),
+    "close": (close, "end a context's clients, or delete it"),
+    "health": (health, "exit with 0 if a server is serving"),
+}
+# These can be shortened, and stay so whatever flags join them. No other flag can.
+_ABBREVIABLE = [
+    *("--backend", "--checkpoint-interval", "--help", "--lease", "--listen", "--memory-limit"),
+    *("--no-auth", "--root", "--state-dir", "--version", "--writable-root"),
+]
+# An argument in the wrong place can be a token, or a URL with one.
+_TOKEN = re.compile(r"(?<=token=)[^\s&'\"]+|\b[0-9a-f]{48}\b")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="teletensor", description="NumPy on a machine that is somewhere else."
-    )
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        settings.add_flags(self)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {_clean(message)}. See `{self.prog} --help`\n")
+
+
+def _clean(message: str) -> str:
+    return printable(_TOKEN.sub("...", message))
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    """The whole command's, and that of `serve`."""
+    parser = _Parser(prog="teletensor", description="NumPy on a machine that is somewhere else.")
     version = importlib.metadata.version("teletensor")
     parser.add_argument("--version", action="version", version=f"teletensor {version}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    serve.add_flags(commands.add_parser("serve", help="run a server", description=serve.__doc__))
-    return parser
+    commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
+    for name, (module, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        if module is serve:
+            command.register("action", "store_true", settings.Switch)
+            command.epilog = settings.HELP
+        module.add_flags(command)
+    logs.add_flags(commands.choices["serve"])
+    return parser, commands.choices["serve"]
+
+
+def _expand(argument: str) -> str:
+    flag, equals, value = argument.partition("=")
+    matches = [x for x in _ABBREVIABLE if x.startswith(flag)]
+    return matches[0] + equals + value if len(matches) == 1 else argument
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    args, rest = parser.parse_known_args(arguments)
+    # Before Python 3.12, argparse misses an optional argument that a flag parts from the others.
+    if len(rest) == 1 and not rest[0].startswith("-") and getattr(args, "address", "") is None:
+        args.address = rest.pop()
+    if rest:
+        parser.prog += f" {args.command}"
+        flags = [x.partition("=")[0] for x in rest if x.startswith("-")]  # no value, no secret
+        parser.error(f"there is no flag {flags[0]}" if flags else "too many arguments")
+    return args
 
 
 def main() -> None:
-    args = _parser().parse_args()
-    level = logging.WARNING if args.embedded else logging.INFO
-    logging.basicConfig(level=level, format="teletensor: %(message)s")
+    # gRPC's core writes to standard error by itself, in a format of its own.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    parser, of_server = _parsers()
+    arguments = [_expand(x) for x in sys.argv[1:]]
+    args = _parse(parser, arguments)
+    sources = settings.Settings(of_server)
+    is_json = False
     try:
-        serve.run(args)
+        if getattr(args, "embedded", False):
+            logs.start("text", "warning")
+        else:
+            # Parsed again without defaults, the arguments show which flags were given.
+            defaults = vars(of_server.parse_args([]))
+            of_server.set_defaults(**dict.fromkeys(defaults))
+            parsed = vars(_parse(parser, arguments))
+            given = {dest: value for dest, value in parsed.items() if value is not None}
+            args = argparse.Namespace(**parsed | defaults | sources.beneath(given) | given)
+            if args.command == "serve":
+                logs.start(args.log_format, args.log_level)
+                is_json = args.log_format == "json"
+            else:
+                logging.basicConfig(format="teletensor: %(message)s")
+            for warning in sources.warnings():
+                _log.warning("%s", printable(warning))
+        _COMMANDS[args.command][0].run(args)
+        sys.stdout.flush()
     except ValueError as error:
-        sys.exit(f"teletensor: {error}")
+        problem = _clean(sources.blame(str(error)))
+        if is_json:
+            _log.error("%s", problem)
+        sys.exit(1 if is_json else f"teletensor: {problem}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as after `| head`; a normal exit would try the write again
+        os._exit(1)

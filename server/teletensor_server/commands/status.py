@@ -1,0 +1,96 @@
+"""Show a running server's users, contexts, memory and queues."""
+
+import argparse
+import json
+from typing import Any
+
+from google.protobuf.message import Message
+
+from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserStatus
+from teletensor_server.commands import _remote
+from teletensor_server.commands._terminal import show, show_table
+from teletensor_server.escaping import word
+from teletensor_server.units import show_duration, show_size
+
+_MAX_NAME = 40  # a longer one could wrap, and pass for a row
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    _remote.add_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print every field, as JSON")
+    parser.epilog = (
+        "The token comes from the URL or $TELETENSOR_TOKEN. Only an administrator's shows other "
+        "users."
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    with _remote.connect(args) as server:
+        status = server.status()
+    if args.json:
+        print(json.dumps(status, default=_plain, indent=2))
+        return
+    show(_summary(status))
+    users = sorted(status.users, key=lambda user: user.name)
+    for rows in (
+        [_user_row(user) for user in users],
+        [_context_row(user, context) for user in users for context in user.contexts],
+    ):
+        if rows:
+            show()
+            show_table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _plain(value: Any) -> Any:
+    """protobuf's own JSON would have 64-bit numbers as strings."""
+    if isinstance(value, Message):
+        return {field.name: getattr(value, field.name) for field in value.DESCRIPTOR.fields}
+    return list(value)
+
+
+def _summary(status: ServerStatus) -> str:
+    parts = [
+        f"teletensor {status.version} ({status.backend}): {status.state}",
+        f"up {show_duration(status.uptime_seconds)}",
+        f"memory {show_size(status.memory_used)} of {show_size(status.memory_limit)}",
+    ]
+    if status.threads:
+        parts.append(f"{status.busy_threads} of {status.threads} threads busy")
+    if status.failed_logins:
+        parts.append(f"failed log-ins: {status.failed_logins}")
+    if status.failed_checkpoints:
+        parts.append(f"failed checkpoints: {status.failed_checkpoints}")
+    return ", ".join(parts)
+
+
+def _user_row(user: UserStatus) -> dict[str, object]:
+    return {
+        "USER": word(user.name),
+        "ROLE": "admin" if user.is_admin else "user",
+        "MEMORY": show_size(user.memory_used),
+        "LIMIT": show_size(user.memory_limit),
+        "CONTEXTS": len(user.contexts),
+        "HANDLES": user.handles,
+        "QUEUED": user.queued_ops,
+        "OPS": user.ops,
+        "FAILED": user.failed_ops,
+        "WORKED": show_duration(user.busy_seconds),
+        "DISK": show_size(user.checkpoint_bytes),
+    }
+
+
+def _context_row(user: UserStatus, context: ContextStatus) -> dict[str, object]:
+    name = word(context.name) if context.name else "-"
+    return {
+        "ID": word(context.id),
+        "USER": word(user.name),
+        "CONNECTED": f"{context.connected}/{context.clients}",
+        "MEMORY": show_size(context.memory_used),
+        "HANDLES": context.handles,
+        "NAMES": context.names,
+        "QUEUED": context.queued_ops,
+        "BUSY": show_duration(context.busy_seconds) if context.busy_seconds else "-",
+        "IDLE": show_duration(context.idle_seconds),
+        # Last, since a right-to-left script would reorder the numbers after it.
+        "NAME": name if len(name) <= _MAX_NAME else f"{name[:_MAX_NAME]}...",
+    }

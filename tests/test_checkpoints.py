@@ -220,7 +220,7 @@ def test_a_damaged_file_is_named_and_left_alone(tmp_path, spoil):
 @pytest.mark.parametrize(
     ("edit", "problem"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "too new"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "too new"),
         (lambda text: text.replace('"frozen"', '"frozem"'), "checksum"),
         (lambda text: text[:100], "damaged"),
     ],

@@ -1,6 +1,6 @@
 """A context: a client's arrays and functions on one server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from teletensor._files import Files
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
-from teletensor._names import Names
+from teletensor._names import Names, Published
 from teletensor._operation import Operation
 from teletensor._wire import patience
 from teletensor._wire.errands import Call
@@ -47,6 +47,11 @@ class Context:
     def name(self) -> str | None:
         """What was given to `tt.connect`."""
         return self._name
+
+    @property
+    def user(self) -> str:
+        """Whose token this client gave."""
+        return self._attachment.link.welcome.user
 
     @property
     def patience(self) -> float:
@@ -125,6 +130,19 @@ class Context:
     def __bool__(self) -> bool:
         return True  # without asking the server for a length
 
+    def publish(self, name: str) -> None:
+        """Lets all of the server's users read what this name holds, as `published["USER/NAME"]`."""
+        self._names.publish(name)
+
+    def unpublish(self, name: str) -> None:
+        """Handles that readers already have stay valid."""
+        self._names.publish(name, withdraw=True)
+
+    @property
+    def published(self) -> Mapping[str, TensorHandle]:
+        """All users' published arrays by "USER/NAME". They are read-only, and are not copied."""
+        return Published(self._names)
+
     def checkpoint(self) -> None:
         """Waits for queued work, and then until this context's named things are on disk."""
         link = self._attachment.link
@@ -134,7 +152,7 @@ class Context:
         Call(link, "Checkpoint", request).run()
 
     def list_contexts(self) -> list[str]:
-        """The names of the server's named contexts."""
+        """The names of this user's named contexts."""
         self._attachment.check_usable()
         answer = Call(self._attachment.link, "ListContexts", pb.Empty()).run()
         return list(pb.Names.FromString(answer).names)

@@ -2,9 +2,10 @@
 
 import os
 import weakref
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from teletensor import _dispatch
+from teletensor import _dispatch, _views
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef
 from teletensor._handle import TensorHandle
@@ -66,10 +67,17 @@ class Names:
         return attachment.together(share)
 
     def get(self, name: str) -> TensorHandle:
+        return self._fetch("get_name", name)
+
+    def get_published(self, name: str) -> TensorHandle:
+        x = self._fetch("get_published", name)
+        return _views.read_only(x, "it is a published array. Write into a copy")
+
+    def _fetch(self, command: str, name: str) -> TensorHandle:
         attachment = self._attachment
         value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN)
         request = pb.NameRequest(name=_existing(name), output=value.id)
-        x = self.handle_on(value, attachment.request(get_name=request).kept, name)
+        x = self.handle_on(value, attachment.request(counted=True, **{command: request}).kept, name)
         if (trace := _dispatch.active_trace.get()) is not None:
             trace.note_volatile(x._cell)
         return x
@@ -95,8 +103,33 @@ class Names:
     def delete(self, name: str) -> None:
         self._attachment.request(delete_name=pb.NameRequest(name=_existing(name)))
 
+    def publish(self, name: str, *, withdraw: bool = False) -> None:
+        self._attachment.request(publish=pb.PublishRequest(name=_existing(name), withdraw=withdraw))
+
+    def list_published(self) -> list[str]:
+        return list(self._attachment.request(list_published=pb.ListNamesRequest()).names.names)
+
     def list(self) -> list[str]:
         return list(self._attachment.request(list_names=pb.ListNamesRequest()).names.names)
+
+
+class Published(Mapping[str, TensorHandle]):
+    """The arrays that users have published, as read-only handles, by "USER/NAME"."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+
+    def __getitem__(self, name: str) -> TensorHandle:
+        return self._names.get_published(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names.list_published())
+
+    def __len__(self) -> int:
+        return len(self._names.list_published())
+
+    def __repr__(self) -> str:
+        return "<teletensor published arrays>"  # a repr never waits for the server
 
 
 def _existing(name: Any) -> str:

@@ -15,10 +15,12 @@ from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.roots import Roots
 from teletensor_server.jobs import Job
 from teletensor_server.keeping import Keeping
+from teletensor_server.publications import Publications
 from teletensor_server.summary import summarize
 from teletensor_server.table import FailedValueError, TensorTable
 
 _MAX_RESOLVE_BYTES = 64 << 20
+_ALWAYS_READ_BYTES = 4096
 
 
 def place(device: str) -> str:
@@ -29,8 +31,10 @@ def place(device: str) -> str:
 class Calls:
     """These run on the attachment's queue, one at a time."""
 
-    def __init__(self, table: TensorTable, context: Context, roots: Roots) -> None:
-        self.keeping = Keeping(table, context)
+    def __init__(
+        self, table: TensorTable, context: Context, roots: Roots, publications: Publications
+    ) -> None:
+        self.keeping = Keeping(table, context, publications)
         self._table = table
         self._roots = roots
         self._files = FileCalls(roots, table)
@@ -40,6 +44,7 @@ class Calls:
 
     def close(self) -> None:
         self._table.entries.clear()
+        self._table.recount()
         self._files.close()
         if self._context.is_deleted or not self._context.name:
             self._context.clear()
@@ -56,6 +61,7 @@ class Calls:
         device = place(request.device)
         operands = [self._operand(x) for x in request.inputs]
         step = programs.prepare(op, attrs, steps.specs_of(operands))
+        self._table.check_room(step.outputs)
         try:
             values = step.run(job, operands)
         except Exception as error:
@@ -88,6 +94,8 @@ class Calls:
             raise LimitError(
                 f"Resolve returns up to {_MAX_RESOLVE_BYTES:,} bytes, not {total:,}: use Download"
             )
+        if total > _ALWAYS_READ_BYTES:
+            self._table.user.check_replies(total)
         for array in arrays:
             tensors.write(into.tensors.add(), array, array.dtype)
 

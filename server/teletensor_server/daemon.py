@@ -1,6 +1,7 @@
 """Starts the gRPC server, and stops it on a signal or when its parent goes."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -10,23 +11,23 @@ import warnings
 from collections.abc import Awaitable, Callable
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health_pb2_grpc
 
-from teletensor_protocol import MAX_MESSAGE_BYTES
 from teletensor_server import service
-from teletensor_server.access.gate import TokenCheck
-from teletensor_server.checkpoints.state import StateDirectory
+from teletensor_server.hosting import Host
 from teletensor_server.listener import Listener
-from teletensor_server.registry import Registry
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 0.5
 _WIND_DOWN_SECONDS = 2
+_QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
 _MAX_LEASE_SWEEP_SECONDS = 60
+_TOKEN_POLL_SECONDS = 0.25
+_BACK_END_POLL_SECONDS = 2
+# A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
+_SWITCH_SECONDS = 0.0005
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # else a second server shares the port without a word
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_channelz", 0),
     # Closes the connections of clients that have vanished. Their attachments stay.
     ("grpc.keepalive_time_ms", 60_000),
@@ -38,66 +39,95 @@ _OPTIONS = [
 
 async def serve(
     listener: Listener,
-    registry: Registry,
+    host: Host,
     *,
-    token: str | None,
-    state: StateDirectory | None,
     checkpoint_seconds: float,
+    drain_seconds: float,
     on_ready: Callable[[str], None],
-    until_stdin_closes: bool = False,
+    is_embedded: bool,
 ) -> bool:
     """`on_ready` gets the URL, without the token. Returns False if the last checkpoint failed."""
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
-    stopping = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stopping.set)
-    if until_stdin_closes:
-        loop.add_reader(sys.stdin, _stop_at_end_of_input, stopping)
-
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # a full collection stops every thread, and the modules are most of its work
+    signals = _listen_for_signals(is_embedded)
+    max_message_size = host.registry.users.limits.max_message_size
     server = grpc.aio.server(
-        handlers=[service.handlers(registry, state)],
-        interceptors=[] if token is None else [TokenCheck(token)],
-        options=_OPTIONS,
+        handlers=[service.Service(host)],
+        options=[*_OPTIONS, ("grpc.max_receive_message_length", max_message_size)],
     )
-    health_service = health.aio.HealthServicer()
-    await health_service.set(service.NAME, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    names = [service.NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
+    await host.health.start(service.NAME)
+    health_pb2_grpc.add_HealthServicer_to_server(host.health.servicer, server)
     url = listener.bind(server)
     await server.start()
     on_ready(url)
+    chores = asyncio.gather(*([] if is_embedded else _chores(host, checkpoint_seconds)))
 
-    async def end_leases() -> None:
-        registry.end_leases(time.monotonic())
-
-    async def save() -> bool:
-        return state is None or await state.save_all(registry.contexts.values())
-
-    sweep_seconds = min(registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS)
-    chores = asyncio.gather(_every(sweep_seconds, end_leases), _every(checkpoint_seconds, save))
-    await stopping.wait()
+    should_drain = await signals.get() == signal.SIGTERM
     _log.info("stopping")
+    await host.health.fail("draining")
+    if should_drain:
+        await _drain(host, drain_seconds, signals)
     chores.cancel()
     await asyncio.gather(chores, return_exceptions=True)
-    await health_service.enter_graceful_shutdown()
-    attachments = registry.close()
+    attachments = host.registry.close()
     await server.stop(_GRACE_SECONDS)
     # Cancelled batches still set their names, unless a long kernel is in their way.
     deadline = time.monotonic() + _WIND_DOWN_SECONDS
-    while state and any(x.is_busy for x in attachments) and time.monotonic() < deadline:
+    while host.state and any(x.is_busy for x in attachments) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
-    return await save()
+    return await host.save()
+
+
+def _listen_for_signals(is_embedded: bool) -> asyncio.Queue[int]:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+
+    def stop_at_end_of_input() -> None:
+        if not os.read(sys.stdin.fileno(), 4096):
+            loop.remove_reader(sys.stdin)
+            signals.put_nowait(signal.SIGINT)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    if is_embedded:
+        loop.add_reader(sys.stdin, stop_at_end_of_input)
+    return signals
+
+
+def _chores(host: Host, checkpoint_seconds: float) -> list[Awaitable[None]]:
+    async def end_leases() -> None:
+        host.registry.end_leases(time.monotonic())
+
+    async def follow_tokens() -> None:
+        host.gate.refresh()
+
+    return [
+        _every(min(host.registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), end_leases),
+        _every(checkpoint_seconds, host.save),
+        _every(_TOKEN_POLL_SECONDS, follow_tokens),
+        _every(_BACK_END_POLL_SECONDS, host.health.try_back_end),
+    ]
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
     while True:
         await asyncio.sleep(seconds)
-        await chore()
+        try:
+            await chore()
+        except Exception:
+            _log.exception("a periodic task failed")
 
 
-def _stop_at_end_of_input(stopping: asyncio.Event) -> None:
-    if not os.read(sys.stdin.fileno(), 4096):
-        asyncio.get_running_loop().remove_reader(sys.stdin)
-        stopping.set()
+async def _drain(host: Host, seconds: float, signals: asyncio.Queue[int]) -> None:
+    """The clients that are here go on until all are quiet, time is up, or another signal comes."""
+    deadline = time.monotonic() + seconds
+    while signals.empty():
+        now = time.monotonic()
+        attachments = host.registry.attachments.values()
+        if not any(x.has_worked_since(now - _QUIET_SECONDS) for x in attachments):
+            return
+        if now > deadline:
+            _log.warning("work that is still running is cancelled (--drain-time)")
+            return
+        await asyncio.sleep(0.02)

@@ -15,6 +15,7 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_server import programs
+from teletensor_server.access.users import User
 from teletensor_server.boxes import Box, Unloaded
 
 
@@ -29,7 +30,8 @@ class Registration(NamedTuple):
 class FunctionLibrary:
     """Registration is counted. Attachments share a library, each from its own thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, user: User) -> None:
+        self._user = user
         self._entries: dict[str, Registration | Unloaded] = {}
         self._lock = threading.Lock()
         # Changes when a name is given up, after which it may come to mean another body.
@@ -57,7 +59,15 @@ class FunctionLibrary:
         is_temporary: bool = False,
     ) -> None:
         """The latest captures that were given are the ones kept."""
+        user, nodes, reservation = self._user, _count_nodes(definition), None
+        if isinstance(self._entries.get(definition.name), Registration):
+            user.limits.check("max_function_nodes", nodes, "nodes in functions")
+        else:
+            user.check_function(nodes)
+            reservation = user.reserve_definition(definition.ByteSize())
         function = Function(definition, self.find)
+        user.count_function(function, nodes, reservation)
+        user.limits.check("max_call_depth", function.depth, "levels of calls")
         parameters = list(function.parameters.values())
         if len(captures) > len(parameters) or len(updated) > len(function.results):
             raise InvalidValueError(f"the captures do not fit the function {quote(function.name)}")
@@ -101,6 +111,12 @@ class FunctionLibrary:
     def restore(self, name: str, entry: Registration | Unloaded) -> None:
         with self._lock:
             self._entries[name] = entry
+
+
+def _count_nodes(definition: FunctionDef) -> int:
+    """Parameters and helpers take memory as nodes do."""
+    helpers = sum(1 + _count_nodes(helper) for helper in definition.helpers)
+    return len(definition.nodes) + len(definition.parameters) + helpers
 
 
 def _counted(entry: Registration, change: int, is_temporary: bool) -> Registration:

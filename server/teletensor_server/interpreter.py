@@ -12,8 +12,10 @@ from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
-from teletensor_server.numbered import INTEGERS, NumberedOp
+from teletensor_server.numbered import INTEGERS, TINY_BYTES, NumberedOp
 from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, unknown_id
+
+_OPS_PER_COMMAND = 10  # roughly, in time
 
 
 class Interpreter:
@@ -24,6 +26,7 @@ class Interpreter:
         self._functions = functions
         self._calls = calls
         self.numbered: dict[int, NumberedOp] = {}
+        self._answered_bytes = 0  # in the present batch
         # Each command's handler, and the field of `Result` for its answer.
         self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
             "summarize": (calls.summarize, "summary"),
@@ -37,6 +40,9 @@ class Interpreter:
             "get_name": (calls.keeping.get_name, "kept"),
             "delete_name": (calls.keeping.delete_name, None),
             "list_names": (calls.keeping.list_names, "names"),
+            "publish": (calls.keeping.publish, None),
+            "get_published": (calls.keeping.get_published, "kept"),
+            "list_published": (calls.keeping.list_published, "names"),
             "share": (calls.keeping.share, None),
             "hold": (calls.keeping.hold, None),
             "bind_function": (calls.keeping.bind_function, "bound"),
@@ -49,7 +55,7 @@ class Interpreter:
         """Returns the serialized `ServerMessage` with the batch's reply."""
         message = pb.ServerMessage()
         reply = message.reply
-        reply.sequence = batch.sequence
+        reply.sequence, self._answered_bytes = batch.sequence, 0
         try:
             self._run_records(batch, job, reply)
         except Exception as error:
@@ -60,11 +66,13 @@ class Interpreter:
             self._calls.read(batch.reads[:], reply)
         except Exception as error:
             reply.read_failure.CopyFrom(failure_of(error))
+        self._table.user.failed_ops += len(reply.failed)
         return message.SerializeToString()
 
     def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
         """The hot loop. No local outlives a record holding a Value: that would force a copy."""
         entries, numbered_ops, account = self._table.entries, self.numbered, job.account
+        capacity = self._table.capacity
         # Slices, because iterating over a repeated field ends in a costly IndexError.
         code, scalars = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
         tables = (entries, INTEGERS, batch.floats[:], scalars)  # by `Define.Source`
@@ -87,7 +95,9 @@ class Interpreter:
                 self._run_command(batch, code[start - 1], job, reply)
                 continue
             output, shortcut = code[start - 1], numbered.shortcut
-            if shortcut and output > 0 and output not in entries and not job.cancelled:
+            if job.is_alerted and job.heed():
+                shortcut = None
+            if shortcut and output > 0 and output not in entries and len(entries) < capacity:
                 try:
                     value = shortcut(account, tables, code, start)
                 except Exception as error:
@@ -138,6 +148,7 @@ class Interpreter:
                 step = numbered.prepare(inputs, self._functions)
             if job.cancelled:
                 raise CancelledError("the op was cancelled")
+            self._table.check_count(numbered.output_count)
             self._table.entries.update(enumerate(step.run(job, operands), output))
         except Exception as error:
             cause = (
@@ -153,13 +164,14 @@ class Interpreter:
     ) -> None:
         """Fails the op's outputs: with the first failure among its inputs, if there is one."""
         if op.falls_back and (good := [x for x in operands if isinstance(x, Value)]):
-            self._table.entries[output] = good[0]
+            self._table.keep_regardless(output, good[0])
             return
         count = op.output_count
         new = [x for x in operands[:count] if isinstance(x, Value)]
         has_failed_old = op.replaces and any(isinstance(x, Failed) for x in operands[count:])
         if has_failed_old and op.promises(steps.specs_of(new)):  # nothing of the old is needed
-            self._table.entries.update(enumerate(new, output))
+            for tensor_id, value in enumerate(new, output):
+                self._table.keep_regardless(tensor_id, value)
             return
         failure = next((x.failure for x in operands if isinstance(x, Failed)), None)
         if failure is None:
@@ -171,7 +183,7 @@ class Interpreter:
             old = olds[index] if index < len(olds) else None
             old = old.last_good if isinstance(old, Failed) else old
             last_good = old if isinstance(old, Value) else None
-            self._table.entries[output + index] = Failed(failure, last_good)
+            self._table.keep_regardless(output + index, Failed(failure, last_good))
 
     def _originate(self, error: Exception, origin: int, reply: pb.Reply) -> pb.Failure:
         failure = errors.to_failure(error, origin)
@@ -185,17 +197,23 @@ class Interpreter:
             raise InvalidValueError(f"there is no command {index}")
         command = batch.commands[index]
         kind = command.WhichOneof("kind")
+        if job.is_alerted:
+            job.heed(_OPS_PER_COMMAND)
         if kind == "define":
             self._define(command.define)
         elif kind == "put":
             self._put(command.put, reply)
         elif kind == "recover":
             self._table.check_free([command.recover.output])
-            self._table.entries[command.recover.output] = self._table.recover(command.recover.id)
+            recovered = self._table.recover(command.recover.id)
+            self._table.keep_regardless(command.recover.output, recovered)
         elif kind in self._requests:
             handler, field = self._requests[kind]
             try:
                 answer = handler(command.ListFields()[0][1], job)
+                if field and (nbytes := answer.ByteSize()) > TINY_BYTES:
+                    self._table.user.check_replies(self._answered_bytes + nbytes)
+                    self._answered_bytes += nbytes
             except Exception as error:
                 answer, field = failure_of(error), "failure"
             if field:
@@ -210,7 +228,7 @@ class Interpreter:
             raise InvalidValueError(f"op numbers run from 1 to {MAX_OP_NUMBER}")
         if not set(define.inputs) <= set(pb.Define.Source.values()):
             raise InvalidValueError("an input has an unknown source")
-        self.numbered[define.number] = NumberedOp(define)
+        self.numbered[define.number] = NumberedOp(define, self._table)
 
     def _put(self, put: pb.Put, reply: pb.Reply) -> None:
         self._table.check_free([put.id])
@@ -218,7 +236,7 @@ class Interpreter:
             self._table.entries[put.id] = self._table.load(put.tensor)
         except Exception as error:
             cause = errors.translate(error, "upload")
-            self._table.entries[put.id] = Failed(self._originate(cause, put.id, reply))
+            self._table.keep_regardless(put.id, Failed(self._originate(cause, put.id, reply)))
 
     def _forget_steps(self) -> None:
         """A step would keep a removed function's constants in memory."""

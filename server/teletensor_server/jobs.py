@@ -1,13 +1,38 @@
 """A batch or a plain call, on its way through an attachment's queue."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 from teletensor_server.memory import Account
 
+# A job that gets through this many within one of the pacer's slices is running small ops.
+_SMALL_OPS = 100
+
 
 class Job:
-    def __init__(self, account: Account, cancelled: bool, sequence: int = 0) -> None:
+    """Between ops it looks at `is_alerted`, and calls `heed` only if that is set."""
+
+    def __init__(self, account: Account, cancelled: bool, sequence: int = 0, ops: int = 1) -> None:
         self.account = account
-        self.cancelled = cancelled
+        self.cancelled = self.is_alerted = cancelled
         self.sequence = sequence  # a batch's
+        self.ops = ops
+        self.queued_at = time.monotonic()
         self.turns: list[Any] = []  # the variables that only this job may update, for now
+        self._ops_left = 0
+        self._give_way: Callable[[Job], None] | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = self.is_alerted = True
+
+    def ask_to_give_way(self, give_way: Callable[["Job"], None]) -> None:
+        self._give_way, self._ops_left, self.is_alerted = give_way, _SMALL_OPS, True
+
+    def heed(self, ops: int = 1) -> bool:
+        """May wait for other jobs. Returns whether this one is cancelled."""
+        self._ops_left -= ops
+        if self._ops_left <= 0 and self._give_way and not self.cancelled:
+            self._give_way(self)
+            self.is_alerted = self.cancelled
+        return self.cancelled

@@ -9,14 +9,17 @@ from teletensor_server import boxes, steps, variables
 from teletensor_server.boxes import Box
 from teletensor_server.context import Context
 from teletensor_server.jobs import Job
+from teletensor_server.memory import Value
+from teletensor_server.publications import Publications
 from teletensor_server.table import Failed, FailedValueError, TensorTable, failure_of
 
 
 class Keeping:
     """These run on the attachment's queue, one at a time."""
 
-    def __init__(self, table: TensorTable, context: Context) -> None:
+    def __init__(self, table: TensorTable, context: Context, publications: Publications) -> None:
         self._table = table
+        self._publications = publications
         self._context = context
 
     def _box(self, tensor_id: int, job: Job) -> Box:
@@ -28,6 +31,8 @@ class Keeping:
         return self._context.box_for(value if value.base is None else steps.copy(job, value))
 
     def set_name(self, request: pb.SetNameRequest, job: Job) -> pb.Empty:
+        if not self._context.has(request.name):
+            self._table.check_count(1)
         self._context.set(request.name, self._box(request.id, job))
         return pb.Empty()
 
@@ -50,6 +55,7 @@ class Keeping:
     def _hand_over(self, box: Box, output: int) -> pb.Kept:
         tensor_id, value = output or self._table.fresh_id(), box.read()
         self._table.check_free([tensor_id])
+        self._table.check_count(1)
         self._table.entries[tensor_id] = box if output and box.variable is not None else value
         header = tensors.encode_header(value.array, value.array.dtype)
         return pb.Kept(id=tensor_id, tensor=header, variable=box.variable)
@@ -61,6 +67,22 @@ class Keeping:
     def list_names(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
         return pb.Names(names=self._context.names())
 
+    def publish(self, request: pb.PublishRequest, job: Job) -> pb.Empty:
+        if request.withdraw:
+            self._context.withdraw(request.name)
+        else:
+            self._publications.publish(self._context, request.name)
+        return pb.Empty()
+
+    def get_published(self, request: pb.NameRequest, job: Job) -> pb.Kept:
+        base = self._publications.borrow(request.name, self._context.user)
+        view = Value(job.account, base.spec, 0, base)
+        view.array = base.array
+        return self._hand_over(Box(view), request.output)
+
+    def list_published(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
+        return pb.Names(names=self._publications.names())
+
     def share(self, request: pb.Share, job: Job) -> None:
         self._table.check_free([request.output])
         entry = self._table.entry(request.id)
@@ -68,7 +90,7 @@ class Keeping:
         info = pb.VariableInfo(key=request.variable.key[:64], trainable=request.variable.trainable)
         if not isinstance(entry, Failed | Box):
             entry = Box(entry, info)
-        self._table.entries[request.output] = entry
+        self._table.keep_regardless(request.output, entry)
 
     def hold(self, request: pb.Hold, job: Job) -> None:
         held = (variables.box_in(self._table.entries.get(i)) for i in request.ids)
@@ -88,6 +110,7 @@ class Keeping:
 
     def bind_function(self, request: pb.NameRequest, job: Job) -> pb.BoundFunction:
         entry = self._context.functions.registration(request.name)
+        self._table.check_count(len(entry.captures))
         bound = pb.BoundFunction(updated=entry.updated)
         bound.function.ParseFromString(entry.function.serialized)
         for callee in entry.function.with_callees()[:-1]:

@@ -6,6 +6,11 @@ from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1.service_pb2 import Credit
 
 
+def weight(reply: bytes) -> int:
+    """The memory that keeping it takes."""
+    return len(reply) + 200
+
+
 class Ledger:
     """A batch holds credit from its arrival until the client acknowledges its reply."""
 
@@ -35,11 +40,14 @@ class Ledger:
         self.executed += 1
         self.replies.append(reply)
 
-    def acknowledge(self, sequence: int) -> None:
+    def acknowledge(self, sequence: int) -> int:
+        """Returns the bytes of the replies that it can now forget."""
         if sequence > self.executed:
             raise InvalidValueError(f"reply {sequence} was acknowledged before it was sent")
+        forgotten = 0
         while len(self.replies) > self.executed - sequence:
-            self.replies.popleft()
+            forgotten += weight(self.replies.popleft())
             ops, nbytes = self._costs.popleft()
             self._ops_left += ops
             self._bytes_left += nbytes
+        return forgotten

@@ -1,28 +1,45 @@
 """Values, and the one hook that every allocation passes."""
 
+import sys
+
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import Spec
 
 
-class Memory:
-    """The server's budget for arrays."""
+class Budget:
+    """The memory of the whole server, or of one user."""
 
-    def __init__(self, limit: int) -> None:
+    __slots__ = ("limit", "used")
+
+    def __init__(self, limit: int = sys.maxsize) -> None:
         self.limit = limit
         self.used = 0
 
 
 class Account:
-    """One attachment's share of the budget.
+    """What one attachment has taken from the server's budget and from its user's.
 
     A finalizer releases memory and may take no lock. The counters stay exact because
     the GIL is not handed over inside `+=` on an integer attribute.
     """
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    __slots__ = ("__weakref__", "server", "used", "user")
+
+    def __init__(self, server: Budget, user: Budget) -> None:
+        self.server = server
+        self.user = user
         self.used = 0
+
+    def refusal(self, nbytes: int) -> OutOfMemoryError:
+        user, server = self.user, self.server
+        if user.limit < server.limit and nbytes > user.limit - user.used:
+            state = f"a user's limit is {user.limit:,} (--user-memory-limit), and you hold"
+            return OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {state} {user.used:,}")
+        return OutOfMemoryError(
+            f"cannot allocate {nbytes:,} bytes: the server's limit is {server.limit:,} "
+            f"(--memory-limit), and {max(server.used, user.used):,} are in use"
+        )
 
 
 class Value:
@@ -32,24 +49,33 @@ class Value:
     with one reference is one that nobody else can see.
     """
 
-    __slots__ = ("account", "array", "base", "nbytes", "spec")
+    __slots__ = ("__weakref__", "account", "array", "base", "nbytes", "spec")
     array: Array
 
     def __init__(self, account: Account, spec: Spec, nbytes: int, base: "Value | None" = None):
         self.account = account
-        memory = account.memory
-        if nbytes > memory.limit - memory.used:
-            self.nbytes = 0
-            raise OutOfMemoryError(
-                f"cannot allocate {nbytes:,} bytes: the server's limit is {memory.limit:,}, "
-                f"and {memory.used:,} are in use"
-            )
-        memory.used += nbytes
-        account.used += nbytes
+        if nbytes:
+            server, user = account.server, account.user
+            if server.used + nbytes > server.limit or user.used + nbytes > user.limit:
+                self.nbytes = 0
+                raise account.refusal(nbytes)
+            server.used += nbytes
+            user.used += nbytes
+            account.used += nbytes
         self.nbytes = nbytes
         self.spec = spec
         self.base = base
 
+    def charge(self, nbytes: int) -> None:
+        """Takes over memory that is already allocated, so no limit can refuse it."""
+        self.nbytes += nbytes
+        self.account.used += nbytes
+        self.account.user.used += nbytes
+        self.account.server.used += nbytes
+
     def __del__(self) -> None:
-        self.account.used -= self.nbytes
-        self.account.memory.used -= self.nbytes
+        if nbytes := self.nbytes:
+            account = self.account
+            account.used -= nbytes
+            account.user.used -= nbytes
+            account.server.used -= nbytes

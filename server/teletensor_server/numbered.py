@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import literals, ops, shapes, tensors
-from teletensor_protocol.errors import StateError
+from teletensor_protocol.errors import OutOfMemoryError, StateError, translate
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import programs, shortcuts
 from teletensor_server.calls import place
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.steps import Step
+from teletensor_server.table import TensorTable
 
 TINY_BYTES = 4096
 
@@ -29,9 +30,16 @@ INTEGERS = _Itself()
 class NumberedOp:
     """A definition, and the step that was prepared for the inputs that it last had."""
 
-    def __init__(self, define: pb.Define) -> None:
-        # A copy, since a field keeps its whole batch in memory.
-        self.define = pb.Define.FromString(define.SerializeToString())
+    def __init__(self, define: pb.Define, table: TensorTable) -> None:
+        serialized = define.SerializeToString()
+        self._table = table
+        self._refusal: OutOfMemoryError | None = None
+        try:
+            self._reservation = table.user.reserve_definition(len(serialized))
+            # A copy, since a field keeps its whole batch in memory.
+            self.define = pb.Define.FromString(serialized)
+        except OutOfMemoryError as error:
+            self._refusal, self.define = OutOfMemoryError(str(error)), pb.Define()
         self.sources = list(define.inputs)
         self.arity = len(self.sources)
         self.output_count = len(define.outputs)
@@ -59,6 +67,8 @@ class NumberedOp:
         self.inputs = self.step = self.shortcut = None
 
     def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
+        if self._refusal is not None:
+            raise translate(self._refusal)
         define, revision = self.define, functions.revision
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
         if define.device:
@@ -70,6 +80,7 @@ class NumberedOp:
                 f"{op.name}: the client expected {[x.describe() for x in expected]}, "
                 f"and the server would give {[x.describe() for x in step.outputs]}"
             )
+        self._table.check_ranks(step.outputs)
         self.step, self.inputs, self.revision = step, inputs, revision
         self.shortcut = shortcuts.find(step, inputs, self.sources)
         self.is_brief = isinstance(step.kernel, np.ufunc) and all(

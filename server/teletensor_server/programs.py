@@ -129,7 +129,7 @@ def _run_body(
     frame = arguments + rest_of_frame
     arguments.clear()  # so that a loop's updates are made in place
     for name, step, inputs, outputs, last_uses in program:
-        if job.cancelled:
+        if job.is_alerted and job.heed():
             break
         operands = []
         for slot in inputs:  # before Python 3.12, a comprehension costs a call
@@ -147,14 +147,14 @@ def _run_body(
             if slot not in last_uses:
                 frame[slot] = values[index]
         del operands, values
-    if job.cancelled:
+    if job.is_alerted and job.heed():
         raise CancelledError(f"function {quote(function_name)} was cancelled")
     return _without_views(job, [frame[slot] for slot in results])
 
 
 def _run_alone(function_name: str, run: Instruction, job: Job, arguments: list[Any]) -> list[Value]:
     """A body that is one run needs no frame."""
-    if job.cancelled:
+    if job.is_alerted and job.heed():
         raise CancelledError(f"function {quote(function_name)} was cancelled")
     values = run.step.run(job, list(map(arguments.__getitem__, run.inputs)))
     for value in values:

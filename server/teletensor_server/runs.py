@@ -24,6 +24,7 @@ from teletensor_server.steps import Step
 _MAX_ARRAY_BYTES = 1 << 20
 _MAX_RUN_BYTES = 4 << 20
 _MAX_RUN_OPS = 256
+_SMALL_OP_BYTES = 64 << 10  # a larger op spends most of its time without the GIL
 
 _UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
 _ARRAY_OF = operator.attrgetter("array")
@@ -172,6 +173,7 @@ class _Run:
             first, last = (reads, 0) if kind == _OTHER else (reads[0], reads[-1])
             kernel = _conforming(x.step, [slot_specs[s] for s in x.inputs])
             self._code.append((kind, kernel, first, last, register[slot], x))
+        self._small_ops = sum(x.step.outputs[0].nbytes < _SMALL_OP_BYTES for x in stretch)
         holders = [*self.inputs, *self.outputs]
         self._results = [
             (register[s], slot_specs[s], 0, holders.index(base[s]))
@@ -181,6 +183,8 @@ class _Run:
         ]
 
     def run(self, job: Job, values: list[Any]) -> list[Value]:
+        if job.is_alerted:
+            job.heed(self._small_ops)
         account, count = job.account, len(values)
         r = [*map(_ARRAY_OF, values), *self._rest]
         x = self._code[0][-1]

@@ -2,30 +2,28 @@
 
 import asyncio
 import time
-from typing import Any
-
-import grpc
 
 from teletensor_protocol.errors import AbortedError, InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.attachment import Attachment
-from teletensor_server.registry import RESTARTED, Registry
+from teletensor_server.registry import RESTARTED
+from teletensor_server.rpc import Rpc
 
-Rpc = grpc.aio.ServicerContext[Any, Any]
+_MAX_UNSENT_HEARTBEATS = 2
 
 
-async def attach(registry: Registry, rpc: Rpc) -> None:
+async def attach(rpc: Rpc) -> None:
     first = await rpc.read()
-    if first is grpc.aio.EOF:
+    if first is None:
         return
     message = pb.ClientMessage.FromString(first)
     if not message.HasField("hello"):
         raise InvalidValueError("the stream's first message must have a hello")
-    if message.hello.server_id not in ("", registry.server_id):
+    if message.hello.server_id not in ("", rpc.host.registry.server_id):
         raise AbortedError(RESTARTED)
-    attachment = registry.find(message.hello.attachment)
+    attachment = rpc.attachment(message.hello.attachment)
     _accept(attachment, message, len(first))
-    outgoing = attachment.connect(rpc.peer())
+    outgoing = attachment.connect(rpc.peer)
     # Reading is a task of its own, so that it goes on while a write is held up.
     reader = asyncio.create_task(_read(attachment, rpc, outgoing))
     try:
@@ -41,7 +39,7 @@ async def attach(registry: Registry, rpc: Rpc) -> None:
 
 def _accept(attachment: Attachment, message: pb.ClientMessage, nbytes: int) -> None:
     attachment.last_used = time.monotonic()
-    attachment.ledger.acknowledge(message.acknowledged)
+    attachment.acknowledge(message.acknowledged)
     if message.HasField("batch"):
         attachment.receive(message.batch, nbytes)
 
@@ -50,9 +48,11 @@ async def _read(
     attachment: Attachment, rpc: Rpc, outgoing: "asyncio.Queue[bytes | Exception | None]"
 ) -> None:
     try:
-        while (serialized := await rpc.read()) is not grpc.aio.EOF:
+        while (serialized := await rpc.read()) is not None:
             message = pb.ClientMessage.FromString(serialized)
             _accept(attachment, message, len(serialized))
+            if outgoing.qsize() > len(attachment.ledger.replies) + _MAX_UNSENT_HEARTBEATS:
+                raise InvalidValueError("replies were acknowledged before they were sent")
             # Anything already on its way is answer enough.
             if message.heartbeat and outgoing.empty():
                 answer = pb.ServerMessage(credit=attachment.ledger.credit)

@@ -2,19 +2,22 @@
 
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from teletensor_protocol import errors, tensors
 from teletensor_protocol.chunks import Assembly
 from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
+from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure
+from teletensor_server.access.users import User
 from teletensor_server.boxes import Box
 from teletensor_server.memory import Account, Value
 
 MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
+_MAX_FAILURES_OVER_LIMIT = 100_000
 
 
 class Failed:
@@ -58,12 +61,43 @@ def unknown_id(tensor_id: int) -> NotFoundError:
 
 
 class TensorTable:
-    def __init__(self, account: Account) -> None:
+    def __init__(self, user: User, account: Account) -> None:
+        self.user = user
         self.account = account
+        self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
         self._unseen: dict[int, Failure] = {}
         self._unseen_lock = threading.Lock()  # downloads read on the event loop
         self._fresh_ids = itertools.count(1)
+
+    def recount(self) -> None:
+        """After each piece of work, so that no op has to count."""
+        count = len(self.entries)
+        self.user.handles += count - self._counted
+        self._counted = count
+
+    @property
+    def capacity(self) -> int:
+        """How many entries it may have, beside what the user holds elsewhere."""
+        return self.user.limits.max_handles - self.user.handles + self._counted
+
+    def check_count(self, count: int) -> None:
+        if count and (excess := len(self.entries) + count - self.capacity) > 0:
+            limits = self.user.limits
+            raise limits.refusal("max_handles", limits.max_handles + excess, "handles")
+
+    def check_room(self, specs: Sequence[Spec]) -> None:
+        self.check_count(len(specs))
+        self.check_ranks(specs)
+
+    def check_ranks(self, specs: Sequence[Spec]) -> None:
+        for spec in specs:
+            self.user.limits.check("max_rank", len(spec.shape or ()), "dimensions")
+
+    def keep_regardless(self, tensor_id: int, entry: Entry) -> None:
+        """For a failure or a second id. Far over the limit it is left out: the id stays unknown."""
+        if len(self.entries) < max(self.capacity + _MAX_FAILURES_OVER_LIMIT, self._counted):
+            self.entries[tensor_id] = entry
 
     def fresh_id(self) -> int:
         """For callers that leave the choice to the server."""
@@ -92,6 +126,7 @@ class TensorTable:
 
     def load(self, tensor: Tensor) -> Value:
         spec = tensors.decode_header(tensor)
+        self.check_room([spec])
         value = Value(self.account, spec, spec.nbytes)
         value.array = tensors.decode(tensor)
         return value

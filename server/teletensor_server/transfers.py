@@ -2,31 +2,28 @@
 
 import time
 
-import grpc
-
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.attachment import Attachment
 from teletensor_server.memory import Value
-from teletensor_server.registry import Registry
-from teletensor_server.stream import Rpc
+from teletensor_server.rpc import Rpc
 from teletensor_server.table import Arriving, FailedValueError, TensorTable
 
 
-async def upload(registry: Registry, rpc: Rpc) -> bytes:
+async def upload(rpc: Rpc) -> None:
     first = await rpc.read()
-    opening = None if first is grpc.aio.EOF else chunks.parse(first)
+    opening = None if first is None else chunks.parse(first)
     if not isinstance(opening, pb.Chunk) or not opening.HasField("upload"):
         raise InvalidValueError("an upload starts with its header")
     header = opening.upload
-    attachment = registry.find(header.attachment)
+    attachment = rpc.attachment(header.attachment)
     table = attachment.table
     tensor_id = header.id or table.fresh_id()
     received, offset = _begin(table, tensor_id, header), header.offset
     try:
-        with attachment.transferring(rpc.peer()):
-            while (serialized := await rpc.read()) is not grpc.aio.EOF:
+        with attachment.transferring(rpc.peer):
+            while (serialized := await rpc.read()) is not None:
                 data = chunks.parse(serialized)
                 if not isinstance(data, memoryview):
                     raise InvalidValueError("after its header, an upload holds only data")
@@ -36,8 +33,9 @@ async def upload(registry: Registry, rpc: Rpc) -> bytes:
     except BaseException:
         if not header.id:  # the caller never learnt the id, so could not resume or release it
             table.entries.pop(tensor_id, None)
+            table.recount()
         raise
-    return pb.UploadResponse(id=tensor_id, received=received).SerializeToString()
+    await rpc.write(pb.UploadResponse(id=tensor_id, received=received).SerializeToString())
 
 
 def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
@@ -49,7 +47,9 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
         table.check_free([tensor_id])
         if header.offset:
             raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
+        table.check_room([spec])
         table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes))
+        table.recount()
     return _write(table, tensor_id, 0, memoryview(b""))
 
 
@@ -68,9 +68,10 @@ def _write(table: TensorTable, tensor_id: int, offset: int, data: memoryview) ->
     return nbytes
 
 
-async def download(registry: Registry, request: pb.DownloadRequest, rpc: Rpc) -> None:
-    attachment = registry.find(request.attachment)
-    with attachment.transferring(rpc.peer()):
+async def download(rpc: Rpc) -> None:
+    request = pb.DownloadRequest.FromString(await rpc.request())
+    attachment = rpc.attachment(request.attachment)
+    with attachment.transferring(rpc.peer):
         await attachment.wait_for_batch(request.after_sequence)
         await _send(attachment, request, rpc)
 

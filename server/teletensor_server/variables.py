@@ -43,7 +43,8 @@ def run_on_values(
         with boxes.accessing(targets.values()):
             _run_in_place(run, operands, lender)
             for index, box in targets.items():
-                entries[output + index] = _stored(entries[output + index], box)
+                if result := entries.get(output + index):
+                    entries[output + index] = _stored(result, box)
     finally:
         if not has_turns:
             boxes.take_turns(job, ())

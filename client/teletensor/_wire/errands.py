@@ -100,7 +100,7 @@ class Errand(Generic[T]):
         self.link.outbox.raise_if_failed()
         refusal = handshake.verdict(error, self.link.address)
         if isinstance(refusal, AuthenticationError):
-            raise self.link.restart_error() from None
+            raise self.link.token_error(error) from None
         if refusal:
             raise refusal from None
         return quote(error.details())

@@ -16,7 +16,15 @@ from teletensor._wire.loose_ends import LooseEnds
 from teletensor._wire.outbox import Outbox
 from teletensor._wire.watchdog import Watchdog
 from teletensor_protocol.addresses import Address
-from teletensor_protocol.errors import AbortedError, Error, StateError, UnavailableError, quote
+from teletensor_protocol.errors import (
+    KIND_METADATA_KEY,
+    AbortedError,
+    AuthenticationError,
+    Error,
+    StateError,
+    UnavailableError,
+    quote,
+)
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
@@ -45,7 +53,7 @@ class Link:
             self.address = address
             self.channel = undo.enter_context(address.open_channel())
             self.welcome = handshake.create_context(self.channel, address, name)
-            self.outbox = Outbox(self.welcome.credit)
+            self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
             undo.pop_all()
         self.round_trips = 1
         self.bytes_sent = self.bytes_received = 0
@@ -85,7 +93,13 @@ class Link:
         if self.outbox.error is not None:
             self.channel.close()
 
-    def restart_error(self) -> Error:
+    def token_error(self, refusal: grpc.RpcError) -> Error:
+        """The server names a kind of error only for a token that it has known."""
+        if any(x.key == KIND_METADATA_KEY for x in refusal.trailing_metadata() or ()):
+            return AuthenticationError(
+                f"{self.description} has ended this context: {refusal.details()}. Named contexts "
+                "are kept for a new token"
+            )
         return AbortedError(
             f"{self.description} no longer accepts the token: it has probably restarted, and this "
             "context's arrays are gone. Give tt.connect() the URL that it printed"
@@ -160,7 +174,7 @@ class Link:
     def _note_outage(self, error: grpc.RpcError) -> None:
         """Raises if there is no coming back from it."""
         if error.code() is grpc.StatusCode.UNAUTHENTICATED:
-            raise self.restart_error()
+            raise self.token_error(error)
         if refusal := handshake.verdict(error, self.address):
             raise refusal
         if self._server and (status := self._server.exit_status(RETRY_SECONDS)) is not None:

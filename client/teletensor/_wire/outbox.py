@@ -19,7 +19,7 @@ _LINGER_SECONDS = 0.002
 _MAX_LINGER_SECONDS = 0.03
 _BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
-_MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES // 2
+_FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16
 _MAX_FAILURE_SITES = 1 << 16
 
@@ -33,8 +33,9 @@ class Batch:
     point leaves a batch that is whole.
     """
 
-    def __init__(self, sequence: int) -> None:
+    def __init__(self, sequence: int, max_command_bytes: int) -> None:
         self.sequence = sequence
+        self._max_command_bytes = max_command_bytes
         self.code: list[int] = []
         self.floats: list[float] = []
         self.scalars: list[Literal] = []
@@ -57,10 +58,10 @@ class Batch:
 
     def add_command(self, command: pb.Command) -> int:
         nbytes = command.ByteSize()
-        if nbytes > _MAX_COMMAND_BYTES:
+        if nbytes > self._max_command_bytes:
             raise LimitError(
-                f"a function or attribute takes at most {_MAX_COMMAND_BYTES:,} bytes, not "
-                f"{nbytes:,}: pass large arrays as inputs"
+                f"a function or attribute takes at most {self._max_command_bytes:,} bytes (half of "
+                f"the server's --max-message-size), not {nbytes:,}: pass large arrays as inputs"
             )
         index = len(self.commands)
         self.commands.append(command)
@@ -90,8 +91,10 @@ class Batch:
 class Outbox:
     """Users' threads fill batches, a sender takes them, and a reader settles them."""
 
-    def __init__(self, credit: pb.Credit) -> None:
+    def __init__(self, credit: pb.Credit, max_message_bytes: int = 0) -> None:
         self.grant(credit)
+        self._max_message_bytes = max_message_bytes or MAX_MESSAGE_BYTES
+        self._max_frees = self._max_message_bytes // 64  # at a time, so that a batch always fits
         self.lock = threading.RLock()
         # Finalizers append to these two, and do nothing else.
         self.dropped: list[int] = []
@@ -169,7 +172,7 @@ class Outbox:
         return self.replied + len(self._unreplied) + len(self._unsent)
 
     def _start_batch(self) -> Batch:
-        batch = Batch(self.last_sequence + 1)
+        batch = Batch(self.last_sequence + 1, self._max_message_bytes // 2)
         self._open = None
         self._unsent.append(batch)
         self._open = batch
@@ -181,8 +184,9 @@ class Outbox:
     def add_frees(self) -> None:
         """Puts the frees right behind the last record, in the same batch."""
         if self._open is not None:
-            frees = self.dropped[:]
+            frees = self.dropped[: self._max_frees]
             self._open.code += frees
+            self._open.nbytes += _FREE_BYTES * len(frees)
             del self.dropped[: len(frees)]  # last, since a free that is sent twice does no harm
 
     def send_now(self) -> None:

@@ -1,31 +1,145 @@
-"""The token check in front of every RPC but health."""
+"""The token check in front of every RPC but health. It is used on the event loop only."""
 
-import hmac
-from collections.abc import Awaitable, Callable
+import asyncio
+import collections
+import contextlib
+import logging
+import os
+import time
+import urllib.parse
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import grpc
+from teletensor_protocol.errors import AuthenticationError, LimitError
+from teletensor_server.access.token_file import (
+    DEFAULT_USER,
+    Grant,
+    TokenFile,
+    TokenFileError,
+    digest,
+)
 
-_HEALTH = "/grpc.health.v1.Health/"
+REVOKED = "the token was revoked"
+_WINDOW_SECONDS = 60
+_UNGUESSABLE_LENGTH = 32
+_ANYONE = Grant(DEFAULT_USER, "", is_admin=True)
+
+_log = logging.getLogger(__name__)
 
 
-async def _refuse(requests: Any, rpc: grpc.aio.ServicerContext[Any, Any]) -> None:
-    await rpc.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
+class UnknownTokenError(AuthenticationError):
+    """Unlike a revoked one, it may only mean that the server has restarted."""
 
 
-class TokenCheck(grpc.aio.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._expected = f"Bearer {token}".encode()
+class Gate:
+    """With neither a token of the server's own nor a file, it lets everyone in."""
 
-    async def intercept_service(
-        self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        details: grpc.HandlerCallDetails,
-    ) -> Any:
-        given = str(dict(details.invocation_metadata or ()).get("authorization", ""))
-        if details.method.startswith(_HEALTH) or hmac.compare_digest(
-            given.encode(errors="replace"), self._expected
-        ):
-            return await continuation(details)
-        # A streaming handler answers a call of any kind, and reads none of its messages.
-        return grpc.stream_stream_rpc_method_handler(_refuse)
+    def __init__(self, own_token: str | None, file: TokenFile | None, max_failures: int) -> None:
+        self.failed_logins = 0
+        self.on_revoked: Callable[[Grant], None] = lambda grant: None
+        self._own = [Grant(DEFAULT_USER, digest(own_token), is_admin=True)] if own_token else []
+        self._guessable = self._own if len(own_token or "") < _UNGUESSABLE_LENGTH else []
+        self._file = file
+        self._stamp = self._stamp_of_file()
+        self._grants = {x.sha256: x for x in (*self._own, *(file.read() if file else ()))}
+        self._revoked: set[str] = set()
+        self._calls: dict[asyncio.Task[Any], Grant] = {}
+        self._max_failures = max_failures
+        self._failures: collections.Counter[str] = collections.Counter()  # by address
+        self._window_end = 0.0
+        self._proven: set[str] = set()  # the addresses that have given the guessable token
+
+    @property
+    def grants(self) -> list[Grant]:
+        return list(self._grants.values()) if self._own or self._file else [_ANYONE]
+
+    def admit(self, authorization: str, peer: str) -> Grant:
+        if not (self._own or self._file):
+            return _ANYONE
+        if not authorization:  # it guesses nothing
+            raise UnknownTokenError("the token is missing")
+        self.refresh()
+        scheme, _, token = authorization.partition(" ")
+        sha256 = digest(token) if scheme.lower() == "bearer" else ""
+        if sha256 in self._revoked:
+            raise AuthenticationError(REVOKED)
+        grant = self._grants.get(sha256)  # the time that this takes tells nothing of a token
+        if grant is None or grant in self._guessable:
+            return self._judge(grant, address_of(peer))
+        return grant
+
+    def _judge(self, grant: Grant | None, address: str) -> Grant:
+        """An unguessable token is never locked out, since all share an address behind a proxy."""
+        if (now := time.monotonic()) > self._window_end:
+            self._failures, self._window_end = collections.Counter(), now + _WINDOW_SECONDS
+        is_locked_out = self._failures[address] >= self._max_failures
+        if grant is not None and (address in self._proven or not is_locked_out):
+            self._proven.add(address)
+            return grant
+        self.failed_logins += 1
+        if is_locked_out:
+            raise LimitError(
+                f"this address has given {self._max_failures:,} wrong tokens within a minute, "
+                "which is the limit (--max-failed-logins)"
+            )
+        self._failures[address] += 1
+        _log.warning("a token was wrong", extra={"peer": address})
+        raise UnknownTokenError("the token is wrong")
+
+    def check(self, grant: Grant) -> None:
+        """For each message of a stream, so that none is taken after `token revoke` returns."""
+        if grant is not _ANYONE and grant not in self._own:
+            self.refresh()
+            if grant.sha256 not in self._grants:
+                raise AuthenticationError(REVOKED)
+
+    @contextlib.contextmanager
+    def watching(self, grant: Grant) -> Iterator[None]:
+        """Ends the block, wherever it waits, if the token is revoked."""
+        task = asyncio.current_task()
+        assert task
+        self._calls[task] = grant
+        try:
+            yield
+        except asyncio.CancelledError:
+            if grant.sha256 in self._revoked:
+                raise AuthenticationError(REVOKED) from None
+            raise
+        finally:
+            del self._calls[task]
+
+    def refresh(self) -> None:
+        """A damaged file changes nothing, so that a slip does not end everyone's work."""
+        stamp = self._stamp_of_file()
+        if self._file is None or stamp == self._stamp:
+            return
+        self._stamp = stamp
+        try:
+            grants = {x.sha256: x for x in (*self._own, *self._file.read())}
+        except TokenFileError as error:
+            _log.error("the tokens stay as they were: %s", error)
+            return
+        gone = [x for x in self._grants.values() if x.sha256 not in grants]
+        self._grants = grants
+        self._revoked = {*self._revoked, *(x.sha256 for x in gone)} - grants.keys()
+        for task, grant in self._calls.items():
+            if grant in gone and task is not asyncio.current_task():
+                task.cancel()
+        for grant in gone:
+            _log.info("a token was revoked", extra={"user": grant.user})
+            self.on_revoked(grant)
+
+    def _stamp_of_file(self) -> tuple[int, ...]:
+        if self._file is None:
+            return ()
+        try:
+            found = os.stat(self._file.path)
+        except OSError:
+            return ()
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def address_of(peer: str) -> str:
+    """gRPC's name for a connection, less its port."""
+    kind, _, place = urllib.parse.unquote(peer).partition(":")
+    return place.rpartition(":")[0] if kind.startswith("ipv") else kind

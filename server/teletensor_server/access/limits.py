@@ -40,7 +40,7 @@ class Limits:
     max_message_size: int = _limit(units.size, "one gRPC message", MAX_MESSAGE_BYTES, "128MiB")
     max_queued_ops: int = _limit(units.count, "a user's ops that wait to run", 1_000_000)
     max_queued_bytes: int = _limit(units.size, "a user's requests that wait to run", "1GiB")
-    max_failed_logins: int = _limit(units.count, "wrong tokens a minute, from one address", 20)
+    max_failed_logins: int = _limit(units.count, "wrong tokens a minute, from one address", 100)
     max_threads: int = _limit(
         units.count,
         "threads that run work, of which a user gets a quarter",

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from teletensor_server.access.token_file import DEFAULT_USER
 from teletensor_server.syncing import sync
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(npy|pb)", re.ASCII)
 _BLOCK_BYTES = 1 << 20
+_FROM_VERSION_1 = {"owner": DEFAULT_USER, "published": []}
 
 
 class DamageError(Exception):
@@ -116,7 +118,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             )
         if document["version"] < 1 or _checksum(document["contents"]) != document["sha256"]:
             raise DamageError(path, "is damaged: its checksum is wrong")
-        return dict(document["contents"])
+        return {**_FROM_VERSION_1, **document["contents"]}
     except OSError as error:
         raise DamageError(path, f"cannot be read: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, RecursionError):

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from teletensor_server.access.token_file import DEFAULT_USER
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.disk import StoredFile
 
 
-def name_for(context_name: str) -> str:
-    return f"{disk.slug(context_name)}-{hashlib.sha256(context_name.encode()).hexdigest()[:16]}"
+def name_for(owner: str, name: str) -> str:
+    """A slug has no dot, so no two owners' folders can meet, whatever they call their contexts."""
+    folder = f"{disk.slug(name)}-{_short_hash(name)}"
+    return folder if owner == DEFAULT_USER else f"{disk.slug(owner)}-{_short_hash(owner)}.{folder}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _files_in(part: Any) -> Iterator[str]:
@@ -28,6 +35,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.contents: dict[str, Any] = {}  # of the manifest on disk
+        self.nbytes = 0  # of the arrays and functions in it, as counted for its owner
         self.manifest: StoredFile | None = None
         self.definitions: dict[str, StoredFile] = {}  # functions' files, by their checksums
         self.spared: set[str] = set()  # damaged files, which are the operator's to remove

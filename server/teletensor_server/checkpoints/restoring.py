@@ -10,6 +10,7 @@ from teletensor_protocol import dtypes, specs, tensors
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.access.users import Users
 from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints import folder as folders
@@ -24,19 +25,22 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-def restore(folder: Folder, account: Account) -> Context:
+def restore(folder: Folder, users: Users) -> Context:
     """Raises a DamageError only for the manifest."""
     contents, manifest = disk.read_manifest(folder.path), folder.path / disk.MANIFEST
     try:
-        context = Context(contents["context"])
-        if folders.name_for(context.name) != folder.path.name:
-            raise DamageError(manifest, f"belongs in {folders.name_for(context.name)!r}")
+        owner, name = contents["owner"], contents["context"]
+        if folders.name_for(owner, name) != folder.path.name:
+            raise DamageError(manifest, f"belongs in {folders.name_for(owner, name)!r}")
+        context = Context(users[owner], name)
         folder.contents, folder.spared = contents, set(contents["damaged"])
-        reader = _Reader(folder, account, context)
+        reader = _Reader(folder, context.new_account(), context)
         for name, record in contents["names"].items():
             context.set(name, reader.attempt(reader.array, name, record))
         for name, record in contents["functions"].items():
             context.functions.restore(name, reader.attempt(reader.registration, name, record))
+        for name in contents["published"]:
+            context.publish(name)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise DamageError(manifest, "is damaged: it is not a whole manifest") from None
     folder.sweep()
@@ -52,9 +56,7 @@ class _Reader:
         try:
             return read(record)
         except DamageError as damage:
-            _log.error(
-                "%r of the context %r was not restored: %s", name, self._context.name, damage
-            )
+            _log.error("%r was not restored: %s", name, damage, extra=self._context.log_fields)
             if not isinstance(damage.__cause__, MemoryError):
                 self._folder.spared.add(damage.path.name)
             return Unloaded(str(damage), record)
@@ -88,6 +90,7 @@ class _Reader:
             try:
                 message = FunctionDef.FromString(stored.path.read_bytes())
                 built.append(Function(message, callees.__getitem__))
+                self._context.user.count_function(built[-1], len(built[-1].nodes), None)
             except Exception as error:
                 raise DamageError(stored.path, f"cannot be loaded: {error}") from error
             self._folder.definitions[stored.sha256] = stored

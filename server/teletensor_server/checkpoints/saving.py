@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from teletensor_protocol.errors import DiskFullError
 from teletensor_protocol.functions import Function
 from teletensor_server import boxes
+from teletensor_server.access.users import User
 from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.folder import Folder
@@ -15,20 +17,42 @@ from teletensor_server.function_library import Registration
 from teletensor_server.syncing import sync
 
 
-def empty_contents(name: str) -> dict[str, Any]:
-    return {"context": name, "names": {}, "functions": {}, "damaged": []}
+def empty_contents(context: Context) -> dict[str, Any]:
+    empty: dict[str, Any] = {"names": {}, "functions": {}, "published": [], "damaged": []}
+    return {"owner": context.user.name, "context": context.name, **empty}
+
+
+def count_space(context: Context, folder: Folder, nbytes: int) -> None:
+    context.user.checkpoint_bytes += nbytes - folder.nbytes
+    folder.nbytes = nbytes
+
+
+def space_needed(context: Context, folder: Folder) -> int:
+    return _Snapshot(context, folder).nbytes
+
+
+def _check_space(user: User, growth: int) -> None:
+    need, limit = user.checkpoint_bytes + growth, user.limits.checkpoint_limit
+    if growth > 0 and need > limit:
+        raise DiskFullError(
+            f"your checkpoints would take {need:,} bytes, and the limit is {limit:,} "
+            "(--checkpoint-limit)"
+        )
 
 
 def save(context: Context, folder: Folder) -> None:
     """If it fails, the folder is as it was."""
     try:
-        contents = _Snapshot(context, folder).write()
+        snapshot = _Snapshot(context, folder)
+        _check_space(context.user, snapshot.nbytes - folder.nbytes)
+        contents = snapshot.write()
         if contents != folder.contents or not (folder.manifest and folder.manifest.is_untouched()):
             folder.manifest = disk.write_manifest(folder.path, contents)
             folder.contents = contents
     except BaseException:
         folder.sweep()
         raise
+    count_space(context, folder, snapshot.nbytes)
     sync(folder.path)  # only then can the last checkpoint's files go
     folder.sweep()
 
@@ -37,17 +61,23 @@ class _Snapshot:
     """It holds the values of one moment, so an update that comes later writes into a copy."""
 
     def __init__(self, context: Context, folder: Folder) -> None:
-        self._name, self._folder = context.name, folder
+        self._context, self._folder = context, folder
+        published = context.published()
         self._names, self._functions = context.names(), context.functions.lasting()
+        self._published = [name for name in published if name in self._names]
+        registrations = [x for x in self._functions.values() if isinstance(x, Registration)]
         kept = [x for x in self._names.values() if isinstance(x, Box)]
-        for entry in self._functions.values():
-            kept += entry.captures if isinstance(entry, Registration) else ()
+        kept += [box for x in registrations for box in x.captures]
         with boxes.accessing(kept):
             self._values = {box: (box.version, box.value) for box in kept}
         self._records: dict[Box, dict[str, Any]] = {}
+        definitions = {f.serialized for x in registrations for f in x.function.with_callees()}
+        self.nbytes = sum(map(len, definitions))
+        self.nbytes += sum(value.array.nbytes for _, value in self._values.values())
 
     def write(self) -> dict[str, Any]:
-        contents = empty_contents(self._name)
+        contents = empty_contents(self._context)
+        contents["published"] = self._published
         for name, x in self._names.items():
             contents["names"][name] = x.record if isinstance(x, Unloaded) else self._array(x, name)
         for name, entry in self._functions.items():

@@ -7,10 +7,14 @@ import logging
 import os
 import urllib.parse
 
-from teletensor_server import daemon, home, kernels, listener, memory, monitoring, units
+from teletensor_protocol.v1.admin_pb2 import ServerStatus
+from teletensor_server import administration, daemon, home, kernels, listener, monitoring, units
 from teletensor_server.access import limits, token_file
+from teletensor_server.access.gate import Gate
+from teletensor_server.access.users import Users
 from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.files import roots
+from teletensor_server.hosting import Host
 from teletensor_server.registry import LEASE_SECONDS, Registry
 
 _log = logging.getLogger(__name__)
@@ -64,29 +68,50 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
+    if args.no_auth and args.token_file:
+        raise ValueError("--no-auth would ignore the tokens of --token-file: give one of the two")
     where = listener.private(cleanup) if args.embedded else listener.from_flags(args)
+    tokens = None if args.no_auth or args.embedded else token_file.TokenFile.from_flags(args)
+    is_team = tokens is not None and bool(args.token_file or tokens.path.exists())
     configured = "" if args.embedded else os.environ.get("TELETENSOR_TOKEN", "").strip()
-    token = None if args.no_auth else configured or token_file.new_token()
+    # Only a token that ends with this process is printed.
+    generated = "" if args.no_auth or configured or is_team else token_file.new_token()
+    host = _assemble(args, tokens, None if args.no_auth else configured or generated, is_team)
 
     def announce(url: str) -> None:
-        if token and not configured:  # a token that outlives this process stays out of logs
-            url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': token})}"
+        loop = asyncio.get_running_loop()
+        monitoring.start(args, lambda: asyncio.run_coroutine_threadsafe(status(), loop).result())
+        if tokens and is_team:
+            count = len(host.gate.grants)
+            _log.info("taking users' tokens", extra={"file": str(tokens.path), "tokens": count})
+        if generated:
+            url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': generated})}"
         _log.info("serving with the %s back end; pass this URL to tt.connect():", args.backend)
         print(url, flush=True)
 
-    budget = memory.Memory(limits.Limits.from_flags(args, is_team=False).memory_limit)
-    registry = Registry(budget, roots.Roots.from_flags(args), args.lease)
-    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
-    if state is not None:
-        registry.contexts = state.restore(budget)
+    async def status() -> ServerStatus:
+        return administration.status(host)
+
     return asyncio.run(
         daemon.serve(
             where,
-            registry,
-            token=token,
-            state=state,
+            host,
             checkpoint_seconds=args.checkpoint_interval,
+            drain_seconds=args.drain_time,
             on_ready=announce,
-            until_stdin_closes=args.embedded,
+            is_embedded=args.embedded,
         )
     )
+
+
+def _assemble(
+    args: argparse.Namespace, tokens: token_file.TokenFile | None, own: str | None, is_team: bool
+) -> Host:
+    users = Users(limits.Limits.from_flags(args, is_team=is_team))
+    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
+    gate = Gate(own, tokens, users.limits.max_failed_logins)
+    registry = Registry(users, roots.Roots.from_flags(args), args.lease)
+    gate.on_revoked = registry.revoke
+    for context in state.restore(users) if state else ():
+        registry.add(context)
+    return Host(gate, registry, state)

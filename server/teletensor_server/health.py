@@ -1,0 +1,45 @@
+"""gRPC's health check, which fails while the server drains and once the back end is broken."""
+
+import asyncio
+import logging
+
+import numpy as np
+from grpc_health.v1 import health, health_pb2
+
+from teletensor_protocol import ops
+from teletensor_server import kernels
+
+_log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self) -> None:
+        self.servicer = health.aio.HealthServicer()
+        self.state = "serving"
+
+    async def start(self, service: str) -> None:
+        await self.servicer.set(service, health_pb2.HealthCheckResponse.SERVING)
+
+    async def fail(self, state: str) -> None:
+        """For good: only a restart makes it pass again."""
+        self.state = state
+        await self.servicer.enter_graceful_shutdown()
+
+    async def try_back_end(self) -> None:
+        """An op's error cannot tell bad input from a broken back end, but known input can."""
+        if self.state != "serving":
+            return
+        try:
+            await asyncio.to_thread(_multiply_known_matrices)
+        except MemoryError:
+            pass  # it passes when someone frees an array
+        except Exception:
+            _log.critical("the back end has failed: restart the server", exc_info=True)
+            await self.fail("faulty")
+
+
+def _multiply_known_matrices() -> None:
+    matrix = np.array([[1.0, 2.0], [3.0, 4.0]])
+    product = kernels.bind(ops.linear_algebra.matmul, ())(matrix, matrix).tolist()
+    if product != [[7.0, 10.0], [15.0, 22.0]]:
+        raise ArithmeticError(f"a known product came out as {product}")

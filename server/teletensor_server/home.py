@@ -16,5 +16,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def folder(args: argparse.Namespace) -> Path:
     """It may not exist yet."""
-    settings = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
-    return Path(args.state_dir or settings / "teletensor").expanduser()
+    if args.state_dir:
+        return Path(os.path.expanduser(args.state_dir))
+    # A container's account may have no home, and must not get a folder called "~" where it runs.
+    default = Path("/", os.path.expanduser("~/.config"))
+    return Path(os.path.expanduser(os.environ.get("XDG_CONFIG_HOME") or default), "teletensor")

@@ -65,22 +65,15 @@ class Settings:
             for flag in parser._actions
             if argparse.SUPPRESS not in (flag.help, flag.default)
         }
-        self._rivals = [group._group_actions for group in parser._mutually_exclusive_groups]
         self._variables = {_PREFIX + key.upper().replace("-", "_"): key for key in self._flags}
         self._used: list[Setting] = []
 
     def beneath(self, given: dict[str, Any]) -> dict[str, Any]:
         """The values that the environment and the file add to the flags given, by `dest`."""
         config = given.get("config", os.environ.get("TELETENSOR_CONFIG"))
-        layers = [list(self._from_environment()), list(self._from_file(config)) if config else []]
-        values = dict(given)
-        for layer in layers:
-            fresh = [x for x in layer if not self._is_overridden(self._flags[x.key], values)]
-            for rivals in self._rivals:
-                if len(both := [x for x in fresh if x.value and self._flags[x.key] in rivals]) > 1:
-                    raise SettingsError(f"{both[0].origin} does not go with {both[1].origin}")
-            values |= {self._flags[x.key].dest: x.value for x in fresh}
-            self._used += fresh
+        found = [*(self._from_file(config) if config else ()), *self._from_environment()]
+        latest = {x.key: x for x in found}
+        self._used = [x for x in latest.values() if self._flags[x.key].dest not in given]
         return {self._flags[x.key].dest: x.value for x in self._used}
 
     def warnings(self) -> Iterator[str]:
@@ -101,10 +94,6 @@ class Settings:
             if re.search(rf"--{key}(?![\w-])", problem) or any(x in problem for x in quoted):
                 origins.append(origin)
         return f"{problem} (see {' and '.join(origins)})" if origins else problem
-
-    def _is_overridden(self, flag: argparse.Action, values: dict[str, Any]) -> bool:
-        rivals = [x for group in self._rivals if flag in group for x in group]
-        return flag.dest in values or any(values.get(x.dest) for x in rivals)
 
     def _from_environment(self) -> Iterator[Setting]:
         for name, key in self._variables.items():

@@ -11,6 +11,7 @@ import re
 import secrets
 import stat
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 # Whoever holds the server's own token, and everyone under --no-auth.
 DEFAULT_USER = "default"
 _USER = re.compile(r"\w[\w.@+-]{0,63}")
+_USER_RULE = "up to 64 letters, digits and '_.@+-'"
 
 
 class TokenFileError(ValueError):
@@ -61,13 +63,13 @@ class TokenFile:
 
     @classmethod
     def from_flags(cls, args: argparse.Namespace) -> "TokenFile":
-        return cls((args.token_file or home.folder(args) / "tokens.json").expanduser())
+        return cls(Path(os.path.expanduser(args.token_file or home.folder(args) / "tokens.json")))
 
     def _error(self, problem: str) -> TokenFileError:
         return TokenFileError(f"the token file {str(self.path)!r} {problem}")
 
     def read(self) -> list[Grant]:
-        """A missing file has no tokens."""
+        """A missing or empty file has no tokens."""
         try:
             with self.path.open("rb") as file:
                 mode, text = os.fstat(file.fileno()).st_mode, file.read()
@@ -78,24 +80,35 @@ class TokenFile:
         if mode & (stat.S_IRWXG | stat.S_IRWXO):
             raise self._error("is open to other accounts: run `chmod 600` on it")
         try:
-            document = json.loads(text)
-            version = document["version"]
-            grants = None if version > FORMAT_VERSION else _grants(version, document["tokens"])
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise self._error("is damaged: it is not as `teletensor token` writes it") from None
-        if grants is None:
-            raise self._error(
-                f"has format version {version}, and this teletensor reads up to {FORMAT_VERSION}. "
-                "Upgrade it"
-            )
-        return grants
+            document = json.loads(text) if text.strip() else {"version": 1, "tokens": []}
+        except (ValueError, RecursionError) as error:
+            raise self._error(f"is damaged: it is not JSON ({error})") from None
+        match document:
+            case {"version": int(version)} if version > FORMAT_VERSION:
+                raise self._error(
+                    f"has format version {version}, and this teletensor reads up to "
+                    f"{FORMAT_VERSION}. Upgrade it"
+                )
+            case {"version": 1, "tokens": list(records)}:
+                return [self._grant(record, n) for n, record in enumerate(records, 1)]
+        raise self._error('is damaged: it needs a "version" such as 1, and a list of "tokens"')
+
+    def _grant(self, record: object, number: int) -> Grant:
+        match record:
+            case {"user": str(user), "sha256": str(sha256), "admin": bool(admin), **rest} if (
+                _USER.fullmatch(_composed(user)) and re.fullmatch("[0-9a-f]{64}", sha256)
+            ):
+                return Grant(_composed(user), sha256, admin, str(rest.get("created", "")))
+        raise self._error(
+            f'is damaged: token {number} needs a "user" ({_USER_RULE}), a "sha256" of 64 '
+            'hexadecimal digits, and an "admin" that is true or false'
+        )
 
     def add(self, user: str, *, is_admin: bool) -> str:
         """Returns the token, which nothing can show again."""
+        user = _composed(user)
         if not _USER.fullmatch(user):
-            raise TokenFileError(
-                f"a user's name is up to 64 letters, digits and '_.@+-', not {quote(user)}"
-            )
+            raise TokenFileError(f"a user's name is {_USER_RULE}, not {quote(user)}")
         token, now = new_token(), datetime.datetime.now(datetime.timezone.utc)
         with self._editing() as grants:
             if any(x.user == user for x in grants):
@@ -104,6 +117,7 @@ class TokenFile:
         return token
 
     def revoke(self, user: str) -> None:
+        user = _composed(user)
         if not any(x.user == user for x in self.read()):
             raise self._error(f"has no token for {quote(user)}")
         with self._editing() as grants:
@@ -127,19 +141,9 @@ class TokenFile:
             raise self._error(f"cannot be written: {error.strerror}") from None
 
 
-def _grants(version: int, records: list[dict[str, object]]) -> list[Grant]:
-    if version < 1 or not isinstance(records, list):
-        raise ValueError
-    grants = []
-    for record in records:
-        match record:
-            case {"user": str(user), "sha256": str(sha256), "admin": bool(admin)} if (
-                _USER.fullmatch(user) and re.fullmatch("[0-9a-f]{64}", sha256)
-            ):
-                grants.append(Grant(user, sha256, admin, str(record.get("created", ""))))
-            case _:
-                raise ValueError
-    return grants
+def _composed(user: str) -> str:
+    """Some systems type an accent as a character of its own."""
+    return unicodedata.normalize("NFC", user)
 
 
 def _replace(path: Path, grants: list[Grant]) -> None:

@@ -7,7 +7,6 @@ from teletensor_server import home
 from teletensor_server.access import token_file
 from teletensor_server.access.token_file import TokenFile
 from teletensor_server.commands._terminal import show_table
-from teletensor_server.escaping import word
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -48,10 +47,7 @@ def _add(file: TokenFile, args: argparse.Namespace) -> None:
 
 
 def _list(file: TokenFile, args: argparse.Namespace) -> None:
-    rows = [
-        (x.user, "admin" if x.is_admin else "user", word(x.created) if x.created else "-")
-        for x in file.read()
-    ]
+    rows = [(x.user, "admin" if x.is_admin else "user", x.created) for x in file.read()]
     if rows:
         show_table(["USER", "ROLE", "CREATED"], sorted(rows))
     else:

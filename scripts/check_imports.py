@@ -15,6 +15,8 @@ ALLOWED = {
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}
 # Imported when they are first needed, so that an embedded server starts without them.
 ALLOWED["server"] |= {"cryptography", "prometheus_client", "tomli", "tomllib"}
+# Imported when a client first uses TLS.
+ALLOWED["protos"] = COMMON | {"cryptography"}
 # Extras, which the server imports when a file format is first used.
 ALLOWED["server"] |= {"h5py", "pyarrow", "safetensors", "zarr"}
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from teletensor._attachment import Attachment
 from teletensor._wire.link import CLOSE_SECONDS, Link, open_links
 from teletensor_protocol import addresses, functions
-from teletensor_protocol.errors import StateError, UnavailableError
+from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
 
 if TYPE_CHECKING:
     from teletensor._context import Context
@@ -37,6 +37,12 @@ def connect(
     token: str | None = None,
     name: str | None = None,
     new: bool = False,
+    fingerprint: str | None = None,
+    tls: bool = False,
+    ca: str | os.PathLike[str] | None = None,
+    cert: str | os.PathLike[str] | None = None,
+    key: str | os.PathLike[str] | None = None,
+    plaintext: bool = False,
 ) -> Context:
     """Connects to a server, and makes the context the default for the whole process.
 
@@ -44,6 +50,11 @@ def connect(
     `TELETENSOR_ADDRESS` is used, or else a private server is started as a child process.
     The token is `token`, the URL's, or `TELETENSOR_TOKEN`. Clients that give the same `name`
     share named arrays, variables and functions, which outlive them.
+
+    Off loopback the connection is TLS, unless `plaintext=True`. The server's certificate must have
+    the `fingerprint`, or come from an authority in the file `ca`, or else from one of the system's.
+    `cert` and `key` are the files of a client certificate. On loopback any of these, or
+    `tls=True`, asks for TLS. Each can be a parameter of the URL instead.
 
     The same arguments return the same context while it is usable; `new=True` makes another.
     """
@@ -57,7 +68,12 @@ def connect(
     if address is None:
         address = os.environ.get("TELETENSOR_ADDRESS") or None
     fallback_token = os.environ.get("TELETENSOR_TOKEN")
-    where = None if address is None else addresses.parse(address, token, fallback_token)
+    security = {"fingerprint": fingerprint, "tls": tls, "ca": ca, "cert": cert, "key": key}
+    where = None
+    if address is not None:
+        where = addresses.parse(address, token, fallback_token, plaintext=plaintext, **security)
+    elif any(security.values()):
+        raise InvalidValueError("TLS options need an address: give one, or set TELETENSOR_ADDRESS")
     with _lock:
         context = None if new else _by_arguments.get((where, name))
         if context is None or not context._attachment.link.is_usable():

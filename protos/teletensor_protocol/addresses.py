@@ -1,22 +1,47 @@
 """Reads a server's address, and opens a channel to it."""
 
+import functools
 import ipaddress
+import os
+import re
 import urllib.parse
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import grpc
 
-from teletensor_protocol import DEFAULT_PORT
+from teletensor_protocol import DEFAULT_PORT, dialing
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+
+if TYPE_CHECKING:
+    from teletensor_protocol.trust import Credentials
+
+CONNECT_SECONDS = 4
+CONNECT_PAUSES = (0.15, 0.25)  # seconds, before trying again: the link may only have been cut
+_SWITCHES = ("tls", "plaintext")
+_FILES = ("ca", "cert", "key")
+_PARAMETERS = ("token", "fingerprint", *_SWITCHES, *_FILES)
+_MAX_SHOWN_NAME = 16  # a longer one may be a token that lost its "token="
+
+
+@dataclass(frozen=True)
+class Tls:
+    """With neither `fingerprint` nor `ca`, the system's authorities are trusted."""
+
+    fingerprint: str | None = None
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
 
 
 @dataclass(frozen=True)
 class Address:
-    """With no port, `host` is the path of a Unix socket."""
+    """With no port, `host` is the path of a Unix socket. With no `tls`, it is plain text."""
 
     host: str
     port: int | None
     token: str | None = field(repr=False)
+    tls: Tls | None = None
 
     def __str__(self) -> str:
         if self.port is None:
@@ -35,42 +60,135 @@ class Address:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
     def open_channel(self) -> grpc.Channel:
-        options = {
+        """Only the first call reads files, fetches a pinned certificate, or raises an `Error`."""
+        options: dict[str, int | str] = {
             "grpc.max_receive_message_length": -1,
             "grpc.use_local_subchannel_pool": 1,  # contexts share no connection, and no back-off
             "grpc.initial_reconnect_backoff_ms": 100,
             "grpc.max_reconnect_backoff_ms": 1000,
             "grpc.enable_retries": 0,  # batches are replayed here, and gRPC need keep no copies
             "grpc.enable_channelz": 0,
-            "grpc.enable_http_proxy": int(not self.is_local),
+            "grpc.enable_http_proxy": int(dialing.proxy_for(self) is not None),
         }
         target = str(self) if self.port is None else f"dns:///{self}"
-        return grpc.insecure_channel(target, list(options.items()))
+        if self._credentials is None:
+            return grpc.insecure_channel(target, list(options.items()))
+        if self._credentials.server_name:
+            options["grpc.ssl_target_name_override"] = self._credentials.server_name
+        return grpc.secure_channel(target, self._credentials.for_grpc, list(options.items()))
+
+    @functools.cached_property
+    def _credentials(self) -> "Credentials | None":
+        if self.tls is None:
+            return None
+        from teletensor_protocol import trust  # slow to import
+
+        return trust.credentials(self, self.tls)
 
 
-def parse(text: str, token: str | None, fallback_token: str | None = None) -> Address:
-    """`token` wins over one in the URL, and that over `fallback_token`."""
+def parse(
+    text: str, token: str | None, fallback_token: str | None = None, **keywords: object
+) -> Address:
+    """`token` wins over one in the URL, and that over `fallback_token`.
+
+    `keywords` are the TLS options of `tt.connect`, and win over the URL's of the same name.
+    """
     if not isinstance(text, str) or not isinstance(token, str | None):
         raise InvalidTypeError("an address and a token are strings")
     location, _, query = text.strip().partition("?")
-    token = token or urllib.parse.parse_qs(query).get("token", [fallback_token or ""])[0]
-    token = token.strip()
+    host, port = _read_location(location)
+    options = _read_query(query) | _read_keywords(keywords)
+    token = (token or options.get("token") or fallback_token or "").strip()
     if not (token.isascii() and token.isprintable()):
         raise InvalidValueError("a token holds only printable ASCII characters")
+    address = Address(host, port, token or None)
+    return replace(address, tls=_choose_tls(address, options))
+
+
+def _read_location(location: str) -> tuple[str, int | None]:
     if location.startswith("unix:"):
         path = urllib.parse.unquote(location.removeprefix("unix:").removeprefix("//"))
         if not path:
             raise InvalidValueError("cannot read the address: unix: needs the path of a socket")
-        return Address(path, None, token or None)
+        return path, None
+    # Parameters that lost their "?" must be neither ignored nor shown.
+    shown = re.sub(r"([&#;=]).*", r"\1...", location, flags=re.DOTALL)
     try:
         url = urllib.parse.urlsplit(location if "://" in location else f"teletensor://{location}")
-        if url.scheme == "teletensor" and url.hostname and url.path in ("", "/"):
-            return Address(
-                url.hostname, DEFAULT_PORT if url.port is None else url.port, token or None
-            )
+        is_bare = shown == location and url.path in ("", "/")
+        if url.scheme == "teletensor" and url.hostname and is_bare:
+            return url.hostname, DEFAULT_PORT if url.port is None else url.port
     except ValueError:
         pass
     raise InvalidValueError(
-        f"cannot read the address {quote(location)}: give HOST:PORT, unix:PATH, or the "
+        f"cannot read the address {quote(shown)}: give HOST:PORT, unix:PATH, or the "
         "teletensor:// URL that the server printed"
     )
+
+
+def _read_query(query: str) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for entry in filter(None, query.split("&")):
+        name, equals, value = entry.partition("=")
+        if name not in _PARAMETERS:
+            shown = f" {quote(name)}" if equals and len(name) <= _MAX_SHOWN_NAME else ""
+            raise InvalidValueError(
+                f"the address has an unknown parameter{shown}: it may have {', '.join(_PARAMETERS)}"
+            )
+        if name in options:
+            raise InvalidValueError(f"the address has the parameter {name} twice")
+        if re.search(rf"\W({'|'.join(_PARAMETERS)})=", value):
+            raise InvalidValueError(f"the address needs a & between {name} and the next parameter")
+        if name in _SWITCHES and value.lower() not in ("1", "true"):
+            raise InvalidValueError(f"write {name}=1 in the address, or leave it out")
+        decode = urllib.parse.unquote_plus if name == "token" else urllib.parse.unquote
+        options[name] = decode(value)
+    return options
+
+
+def _read_keywords(keywords: dict[str, object]) -> dict[str, str]:
+    """As a URL would have them."""
+    options: dict[str, str] = {}
+    for name, value in keywords.items():
+        if name in _SWITCHES and not isinstance(value, bool):
+            raise InvalidTypeError(f"{name} is True or False, not {quote(value)}")
+        if name in _SWITCHES:
+            options |= {name: "1"} if value else {}
+        elif isinstance(value, str) or (name in _FILES and isinstance(value, os.PathLike)):
+            options[name] = os.fsdecode(value)
+        elif value is not None:
+            wanted = "the path of a file" if name in _FILES else "a string"
+            raise InvalidTypeError(f"{name} is {wanted}, not a {type(value).__name__}")
+    return options
+
+
+def _choose_tls(address: Address, options: dict[str, str]) -> Tls | None:
+    asking = next((name for name in options if name not in ("token", "plaintext")), None)
+    if asking is None:
+        return None if address.is_local or "plaintext" in options else Tls()
+    if "plaintext" in options:
+        raise InvalidValueError(f"plaintext contradicts {asking}, which asks for TLS: drop one")
+    if address.port is None:
+        raise InvalidValueError(f"{asking} asks for TLS, which a Unix socket does not have")
+    if "key" in options and "cert" not in options:
+        raise InvalidValueError("key needs cert, the client certificate that it belongs to")
+    files = {name: _read_path(name, options[name]) for name in _FILES if name in options}
+    pin = _read_fingerprint(options["fingerprint"]) if "fingerprint" in options else None
+    return Tls(pin, **files)
+
+
+def _read_path(name: str, text: str) -> str:
+    if not text or "\0" in text or "-----" in text:  # which must not be shown, if it is a key
+        raise InvalidValueError(f"{name} must be the path of a PEM file")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _read_fingerprint(text: str) -> str:
+    digits = text.strip().replace(":", "").lower()  # openssl writes AB:CD:...
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        fault = f"has {len(digits)} characters" if len(digits) != 64 else "has other characters"
+        raise InvalidValueError(
+            f"a fingerprint is 64 hexadecimal digits, and this one {fault}: copy the whole URL "
+            "that the server printed"
+        )
+    return digits

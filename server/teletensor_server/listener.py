@@ -3,17 +3,26 @@
 import argparse
 import contextlib
 import ipaddress
+import logging
 import os
 import socket
 import stat
 import tempfile
 import urllib.parse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from teletensor_protocol import DEFAULT_PORT
+from teletensor_server import home
 
+if TYPE_CHECKING:
+    from teletensor_server.tls import ServerTls
+
+_log = logging.getLogger(__name__)
+_TLS_FLAGS = ("--tls", "--tls-cert", "--tls-key", "--tls-client-ca")
 _MAX_SOCKET_DIRECTORY = 70  # a socket's whole path has about 100 bytes
 
 
@@ -25,6 +34,10 @@ class ListenError(ValueError):
 class UnixListener:
     path: str
     is_local = True
+
+    @property
+    def secret_files(self) -> tuple[Path, ...]:
+        return ()
 
     def bind(self, server: grpc.aio.Server) -> str:
         """Returns the URL."""
@@ -50,21 +63,35 @@ class UnixListener:
 class TcpListener:
     ip: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
+    tls: "ServerTls | None" = None
 
     @property
     def is_local(self) -> bool:
         return self.ip.is_loopback
 
+    @property
+    def secret_files(self) -> tuple[Path, ...]:
+        return (self.tls.key_file,) if self.tls else ()
+
     def bind(self, server: grpc.aio.Server) -> str:
         """Returns the URL."""
-        host = f"[{self.ip}]" if self.ip.version == 6 else str(self.ip)
-        address = f"{host}:{self.port}"
+        address = _join(str(self.ip), self.port)
         try:
-            port = server.add_insecure_port(address)
+            if self.tls:
+                port = server.add_secure_port(address, self.tls.credentials())
+            else:
+                port = server.add_insecure_port(address)
         except RuntimeError:
             family = socket.AF_INET6 if self.ip.version == 6 else socket.AF_INET
             raise ListenError(_why_not(family, (str(self.ip), self.port), address)) from None
-        return f"teletensor://{socket.gethostname() if self.ip.is_unspecified else host}:{port}"
+        host = socket.gethostname() if self.ip.is_unspecified else str(self.ip)
+        if self.tls:
+            return f"teletensor://{_join(self.tls.host_for_url(host), port)}?{self.tls.query}"
+        if not self.is_local:
+            _log.warning(
+                "tokens and data cross the network unencrypted; clients must give plaintext=True"
+            )
+        return f"teletensor://{_join(host, port)}"
 
 
 Listener = UnixListener | TcpListener
@@ -77,6 +104,28 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help="HOST:PORT or unix:PATH; port 0 takes a free one (default: %(default)s)",
     )
+    parser.add_argument("--tls", action="store_true", help="speak TLS on loopback too")
+    parser.add_argument(
+        "--tls-cert",
+        type=Path,
+        metavar="FILE",
+        help="your own certificate, then its chain, in PEM (default: one that the server makes)",
+    )
+    parser.add_argument(
+        "--tls-key",
+        type=Path,
+        metavar="FILE",
+        help="the key of --tls-cert (default: in the same file)",
+    )
+    parser.add_argument(
+        "--tls-client-ca",
+        type=Path,
+        metavar="FILE",
+        help="admit only clients with a certificate from an authority in this file",
+    )
+    parser.add_argument(
+        "--plaintext", action="store_true", help="no TLS off loopback; clients must ask for it too"
+    )
 
 
 def from_flags(args: argparse.Namespace) -> Listener:
@@ -85,7 +134,28 @@ def from_flags(args: argparse.Namespace) -> Listener:
         raise ListenError(
             f"--no-auth is refused off loopback: anyone who reaches {args.listen} could use it"
         )
+    asking = next((x for x in _TLS_FLAGS if getattr(args, x[2:].replace("-", "_"))), None)
+    if asking and args.plaintext:
+        raise ListenError(f"--plaintext contradicts {asking}: drop one")
+    if isinstance(where, UnixListener):
+        if asking:
+            raise ListenError(f"{asking} needs --listen HOST:PORT: a Unix socket has no TLS")
+        return where
+    if asking or not (where.is_local or args.plaintext):
+        return replace(where, tls=_tls_from_flags(args))
     return where
+
+
+def _tls_from_flags(args: argparse.Namespace) -> "ServerTls":
+    from teletensor_server import own_certificate, tls  # slow to import
+
+    if args.tls_cert:
+        files = args.tls_cert.expanduser(), (args.tls_key or args.tls_cert).expanduser()
+    elif args.tls_key:
+        raise ListenError("--tls-key needs --tls-cert, the certificate that it belongs to")
+    else:
+        files = own_certificate.files_in(home.folder(args))
+    return tls.ServerTls(*files, args.tls_client_ca and args.tls_client_ca.expanduser())
 
 
 def private(cleanup: contextlib.ExitStack) -> Listener:
@@ -108,6 +178,10 @@ def parse(address: str) -> Listener:
     # One address only: given a name with two, gRPC reports success if either is free.
     ips = [ipaddress.ip_address(entry[4][0]) for entry in found]
     return TcpListener(min(ips, key=lambda ip: ip.version), int(port))
+
+
+def _join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _why_not(family: socket.AddressFamily, address: str | tuple[str, int], shown: str) -> str:

@@ -97,6 +97,12 @@ def test_roots(read, text):
     assert read(text, ROOT="c=/my data, 2,d=d e=e").root == ["c=/my data, 2", "d=d", "e=e"]
 
 
+def test_the_example_in_the_manual(read):
+    manual = (Path(__file__).parent.parent / "docs/server.md").read_text(encoding="utf-8")
+    args = read(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    assert (args.memory_limit, args.root[0]) == (64 << 30, "data=/srv/data")
+
+
 def test_paths_start_from_the_file(read, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/alice")
     text = """

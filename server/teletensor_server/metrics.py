@@ -20,7 +20,7 @@ _OF_SERVER = [
     ("memory_limit_bytes", "memory_limit", "The most memory that they may hold"),
     ("threads", "threads", "Threads that run work"),
     ("busy_threads", "busy_threads", "Threads that are running work now"),
-    ("failed_logins_total", "failed_logins", "Calls with a missing or wrong token"),
+    ("failed_logins_total", "failed_logins", "Calls with a wrong token"),
     ("checkpoints_total", "checkpoints", "Checkpoints written"),
     ("failed_checkpoints_total", "failed_checkpoints", "Checkpoints that could not be written"),
 ]

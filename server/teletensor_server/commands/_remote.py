@@ -1,19 +1,19 @@
-"""Finds a running server, calls it, and says in one line why a call failed."""
+"""Calls a running server, and says in one line why a call failed."""
 
 import argparse
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import grpc
 
-from teletensor_protocol import addresses, errors
+from teletensor_protocol import diagnosis, errors
 from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server import listener, units
+from teletensor_server import units
+from teletensor_server.commands import _whereabouts
 
 SERVICE = "teletensor.v1.Teletensor"
 
@@ -23,13 +23,7 @@ class CallError(ValueError):
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "address",
-        nargs="?",
-        metavar="ADDRESS",
-        help="HOST:PORT, unix:PATH or the server's URL (default: $TELETENSOR_ADDRESS, or else "
-        "where the settings make a server on this machine listen)",
-    )
+    _whereabouts.add_flags(parser)
     parser.add_argument(
         "--timeout",
         type=units.duration,
@@ -64,7 +58,10 @@ class Remote:
         try:
             return call(request, self._timeout, metadata)
         except grpc.RpcError as error:
-            raise CallError(self._explain(error)) from None
+            problem, token = self._explain(error), self.address.token
+            if token and token in (error.details() or ""):  # a proxy may repeat what it was sent
+                problem = problem.replace(token, "...")
+            raise CallError(problem) from None
 
     def status(self) -> ServerStatus:
         status: ServerStatus = self.call("GetStatus", Empty(), ServerStatus)
@@ -84,9 +81,7 @@ class Remote:
         )
 
     def _explain(self, error: grpc.RpcError) -> str:
-        server, details = f"the server at {self.address}", error.details() or ""
-        if self.address.token:
-            details = details.replace(self.address.token, "...")
+        server = f"the server at {self.address}"
         is_its_own = any(x.key == errors.KIND_METADATA_KEY for x in error.trailing_metadata() or ())
         match error.code():
             case grpc.StatusCode.UNAUTHENTICATED if self.address.token:
@@ -98,24 +93,16 @@ class Remote:
             case grpc.StatusCode.DEADLINE_EXCEEDED:
                 return f"{server} did not answer within {self._timeout:g} s (--timeout)"
             case grpc.StatusCode.UNAVAILABLE if not is_its_own:
-                return f"cannot reach a teletensor server at {self.address}: {details}"
-        return f"{server} answered {error.code().name}: {details}"
+                return str(diagnosis.explain(error, self.address))
+        return f"{server} answered {error.code().name}: {error.details()}"
 
 
 @contextlib.contextmanager
 def connect(args: argparse.Namespace) -> Iterator[Remote]:
-    text = args.address or os.environ.get("TELETENSOR_ADDRESS", "").strip() or _own_url(args)
-    address = addresses.parse(text, None, os.environ.get("TELETENSOR_TOKEN"))
-    with address.open_channel() as channel:
+    try:
+        address = _whereabouts.find(args)
+        channel = address.open_channel()
+    except errors.Error as error:
+        raise CallError(str(error)) from None
+    with channel:
         yield Remote(address, channel, args.timeout)
-
-
-def _own_url(args: argparse.Namespace) -> str:
-    """Where a server with these settings is, seen from its own machine."""
-    where = listener.parse(args.listen)
-    if isinstance(where, listener.UnixListener):
-        return str(Address(where.path, None, None))
-    if not where.port:
-        raise CallError(f"the server listens on {args.listen!r}, a free port: give its address")
-    loopback = "::1" if where.ip.version == 6 else "127.0.0.1"
-    return str(Address(loopback if where.ip.is_unspecified else str(where.ip), where.port, None))

@@ -15,6 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import teletensor as tt
+from certificates import Issued
 from command_support import HOSTILE, teletensor
 from support import COMMAND, Server, Team, assert_matches, endless_loop, eventually
 from teletensor_protocol.v1.admin_pb2 import ServerStatus, UserStatus
@@ -150,6 +151,18 @@ def test_on_its_own_machine_a_server_needs_no_fingerprint(team, tmp_path):
     assert teletensor("health", team.address, STATE_DIR=own).status == 0
     complaint = teletensor("health", team.address, STATE_DIR=own, TLS="true").complaint()
     assert "does not speak TLS" in complaint
+
+
+def test_a_probe_of_a_server_that_wants_client_certificates(tmp_path):
+    root = Issued(tmp_path, "root")
+    Issued(tmp_path, "server", root, hosts=["localhost"])
+    probe = Issued(tmp_path, "probe", root, hosts=["probe"])
+    config = tmp_path / "server.toml"
+    config.write_text("tls-cert = 'server.pem'\ntls-key = 'server.key'\ntls-client-ca = 'root.pem'")
+    with Server("--config", config) as server:
+        health = "health", server.address, "--config", config
+        assert "needs a client certificate" in teletensor(*health).complaint()
+        assert teletensor(*health, "--cert", probe.cert, "--key", probe.key).status == 0
 
 
 def test_a_failure_is_one_line_without_the_token(team):

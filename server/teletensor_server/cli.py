@@ -9,17 +9,16 @@ import sys
 from typing import Any, NoReturn
 
 from teletensor_server import logs, settings
-from teletensor_server.commands import cancel, close, health, serve, status, token
 from teletensor_server.escaping import printable
 
 _log = logging.getLogger(__name__)
 _COMMANDS = {
-    "serve": (serve, "run a server"),
-    "token": (token, "add, list and revoke users' tokens"),
-    "status": (status, "show a server's users, contexts, memory and queues"),
-    "cancel": (cancel, "cancel what a context has queued"),
-    "close": (close, "end a context's clients, or delete it"),
-    "health": (health, "exit with 0 if a server is serving"),
+    "serve": "run a server",
+    "token": "add, list and revoke users' tokens",
+    "status": "show a server's users, contexts, memory and queues",
+    "cancel": "cancel what a context has queued",
+    "close": "end a context's clients, or delete it",
+    "health": "exit with 0 if a server is serving",
 }
 # These can be shortened, and stay so whatever flags join them. No other flag can.
 _ABBREVIABLE = [
@@ -43,15 +42,18 @@ def _clean(message: str) -> str:
     return printable(_TOKEN.sub("...", message))
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+def _parsers(arguments: list[str]) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     """The whole command's, and that of `serve`."""
     parser = _Parser(prog="teletensor", description="NumPy on a machine that is somewhere else.")
     version = importlib.metadata.version("teletensor")
     parser.add_argument("--version", action="version", version=f"teletensor {version}")
     commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
-    for name, (module, summary) in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=module.__doc__)
-        if module is serve:
+    # A server, which may be an embedded one that a user waits for, loads no other command.
+    for name in ["serve"] if arguments[:1] == ["serve"] else _COMMANDS:
+        module = importlib.import_module(f"teletensor_server.commands.{name}")
+        command = commands.add_parser(name, help=_COMMANDS[name], description=module.__doc__)
+        command.set_defaults(run=module.run)
+        if name == "serve":
             command.register("action", "store_true", settings.Switch)
             command.epilog = settings.HELP
         module.add_flags(command)
@@ -80,8 +82,8 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 def main() -> None:
     # gRPC's core writes to standard error by itself, in a format of its own.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    parser, of_server = _parsers()
     arguments = [_expand(x) for x in sys.argv[1:]]
+    parser, of_server = _parsers(arguments)
     args = _parse(parser, arguments)
     sources = settings.Settings(of_server)
     is_json = False
@@ -102,7 +104,7 @@ def main() -> None:
                 logging.basicConfig(format="teletensor: %(message)s")
             for warning in sources.warnings():
                 _log.warning("%s", printable(warning))
-        _COMMANDS[args.command][0].run(args)
+        args.run(args)
         sys.stdout.flush()
     except ValueError as error:
         problem = _clean(sources.blame(str(error)))

@@ -416,6 +416,16 @@ def test_one_file_from_windows_can_hold_the_key_and_the_chain(leaf, tmp_path):
     assert listener_for("--tls-cert", both).secret_files == (both,)
 
 
+def test_a_bundle_of_authorities_is_read_whole_or_refused(root, leaf, tmp_path):
+    text, bundle = f"{leaf.cert.read_text()}# Racine \xe9\n{root.cert.read_text()}", tmp_path / "ca"
+    bundle.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    expected = leaf.cert.read_bytes() + root.cert.read_bytes()
+    assert pem.read_authorities(bundle).split() == expected.split()
+    bundle.write_text(text[:-100], encoding="utf-8")
+    with pytest.raises(ValueError, match="cannot read a certificate"):
+        pem.read_authorities(bundle)
+
+
 def test_bad_tls_flags(root, tmp_path):
     def issue(name, **options):
         return Issued(tmp_path, name, root, **{"hosts": HERE, **options})

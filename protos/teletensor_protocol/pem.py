@@ -3,6 +3,8 @@
 import datetime
 import hashlib
 import ipaddress
+import re
+import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from teletensor_protocol.errors import InvalidValueError
 
+_CERTIFICATE_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*(?:-----END CERTIFICATE-----)?")
 _CURVES = ("secp256r1", "secp384r1")  # gRPC loads other keys, and then fails every handshake
 # Besides ValueError, what `cryptography` raises for bytes that it cannot make sense of.
 UNREADABLE = (
@@ -50,7 +53,13 @@ def read_identity(certificate_file: Path, key_file: Path) -> Identity:
 
 
 def read_authorities(path: Path) -> bytes:
-    return encode(*_read_certificates(path))
+    """OpenSSL checks them: `cryptography` objects to old roots that systems' bundles still have."""
+    bundle = b"".join(block + b"\n" for block in _CERTIFICATE_BLOCK.findall(_read(path)))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=bundle.decode("ascii"))
+    except (ValueError, ssl.SSLError):
+        raise _no_certificate_in(path) from None
+    return bundle
 
 
 def encode(*certificates: x509.Certificate) -> bytes:
@@ -113,10 +122,14 @@ def _read_certificates(path: Path) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(data)
     except UNREADABLE:
-        raise InvalidValueError(
-            f"cannot read a certificate from {str(path)!r}: it must be PEM, in ASCII or UTF-8, "
-            "from a line -----BEGIN CERTIFICATE----- to a line -----END CERTIFICATE-----"
-        ) from None
+        raise _no_certificate_in(path) from None
+
+
+def _no_certificate_in(path: Path) -> InvalidValueError:
+    return InvalidValueError(
+        f"cannot read a certificate from {str(path)!r}: it must be PEM, in ASCII or UTF-8, "
+        "from a line -----BEGIN CERTIFICATE----- to a line -----END CERTIFICATE-----"
+    )
 
 
 def _read_key(path: Path) -> PrivateKeyTypes:

@@ -1,5 +1,6 @@
 """The certificate that a server makes for itself, and keeps so that its URL stays good."""
 
+import contextlib
 import datetime
 import errno
 import logging
@@ -10,6 +11,7 @@ from pathlib import Path
 from cryptography import exceptions, x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from teletensor_protocol import pem
@@ -50,10 +52,12 @@ def files_in(home: Path) -> tuple[Path, Path]:
 
 def _check(certificate_file: Path, key_file: Path) -> None:
     certificate = pem.read_identity(certificate_file, key_file).certificate
-    try:
+    with contextlib.suppress(*pem.UNREADABLE, TypeError, exceptions.InvalidSignature):
         certificate.verify_directly_issued_by(certificate)
-    except (*pem.UNREADABLE, TypeError, exceptions.InvalidSignature):
-        raise ValueError(f"the signature in {str(certificate_file)!r} is wrong") from None
+        # That overlooks the byte before the signature, which would still change the fingerprint.
+        if certificate.public_bytes(Encoding.DER).endswith(b"\0" + certificate.signature):
+            return
+    raise ValueError(f"the signature in {str(certificate_file)!r} is wrong")
 
 
 def _create(folder: Path) -> None:

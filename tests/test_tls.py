@@ -519,11 +519,11 @@ def test_a_pinned_connection_goes_through_an_http_proxy(own, monkeypatch):
     monkeypatch.setattr(addresses.Address, "is_local", False)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("grpc_proxy", f"http://alice:p%40ss@127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("grpc_proxy", f"http://alice:p%21ss@127.0.0.1:{proxy.server_port}")
         monkeypatch.setenv("no_grpc_proxy", "example.org")
         assert_works(local_url(own))
         proxy.shutdown()
-    login = f"Basic {base64.b64encode(b'alice:p@ss').decode()}"
+    login = f"Basic {base64.b64encode(b'alice:p!ss').decode()}"
     assert asked == [(f"127.0.0.1:{own.port}", login)] * 2  # for the certificate, then for gRPC
     assert carried
     assert own.token.encode() not in carried

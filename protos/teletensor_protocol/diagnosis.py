@@ -58,5 +58,5 @@ def _check_tls(address: Address) -> None:
         raise trust.CertificateError(
             f"the server at {address} speaks TLS, and this client spoke plain text: use the URL "
             "that the server printed, with its fingerprint, or give tls=True (tls=1 in a URL) if "
-            "its certificate comes from an authority"
+            "its certificate comes from an authority. Leave plaintext out"
         )

@@ -24,11 +24,13 @@ class ServerTls:
     @property
     def query(self) -> str:
         """Where an authority vouches for the certificate, the URL outlives a renewal."""
-        return f"fingerprint={pem.fingerprint_of(self._certificate)}" if self._is_own else "tls=1"
+        if self._is_self_signed:
+            return f"fingerprint={pem.fingerprint_of(self._certificate)}"
+        return "tls=1"
 
     def host_for_url(self, host: str) -> str:
         """`host`, unless clients would find that the certificate is for another."""
-        if self._is_own or pem.covers(self._certificate, host):
+        if self._is_self_signed or pem.covers(self._certificate, host):
             return host
         return next((x for x in pem.names_in(self._certificate) if "*" not in x), host)
 
@@ -40,7 +42,7 @@ class ServerTls:
         )
 
     @property
-    def _is_own(self) -> bool:
+    def _is_self_signed(self) -> bool:
         return self._certificate.issuer == self._certificate.subject
 
     def _load(self) -> None:
@@ -74,5 +76,5 @@ class ServerTls:
         except pem.UNREADABLE as error:
             _log.warning("the TLS files have changed, but the old ones stay in use: %s", error)
             return None
-        _log.info("the TLS files have changed, and new connections use them")
+        _log.info("the TLS files have changed, and new connections use them (%s)", self.query)
         return self._configuration

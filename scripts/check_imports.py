@@ -14,7 +14,7 @@ ALLOWED = {
 # Nothing that a client sends may become code.
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}
 # Imported when they are first needed, so that an embedded server starts without them.
-ALLOWED["server"] |= {"cryptography", "prometheus_client", "tomli", "tomllib"}
+ALLOWED["server"] |= {"cryptography", "prometheus_client", "psutil", "tomli", "tomllib"}
 # Imported when a client first uses TLS.
 ALLOWED["protos"] = COMMON | {"cryptography"}
 # Extras, which the server imports when a file format is first used.

@@ -1,6 +1,7 @@
 """This client's place in a server's context: the target that really runs ops."""
 
 import collections
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,6 +26,14 @@ T = TypeVar("T")
 
 # Up to this size an array travels on the stream; a larger one goes in chunks beside it.
 INLINE_BYTES = 1 << 20
+
+
+def _undeclare(
+    declared: "weakref.WeakSet[Function]", removal: "weakref.finalize[Any, Function]"
+) -> None:
+    """A limit refused the function, so its next call tries again."""
+    if pending := removal.detach():
+        declared.discard(pending[0])
 
 
 class Attachment:
@@ -77,9 +86,10 @@ class Attachment:
             if body.is_private and body not in self._declared:
                 request = pb.RegisterFunctionRequest(ends_with_attachment=True)
                 request.function.ParseFromString(body.serialized)
-                batch.add_command(pb.Command(register_function=request))
+                index = batch.add_command(pb.Command(register_function=request))
                 self._declared.add(body)
-                weakref.finalize(body, self._outbox.retired_functions.append, body.name)
+                removal = weakref.finalize(body, self._outbox.retired_functions.append, body.name)
+                batch.on_failure[index] = functools.partial(_undeclare, self._declared, removal)
 
     def _new_value(self, spec: Spec) -> Value:
         """The caller holds the lock."""

@@ -5,8 +5,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from teletensor_protocol import devices, literals, ops, tensors
-from teletensor_protocol.errors import CancelledError, InvalidValueError, LimitError
+from teletensor_protocol import devices, functions, literals, ops, tensors
+from teletensor_protocol.errors import (
+    CancelledError,
+    InvalidValueError,
+    LimitError,
+    OutOfMemoryError,
+)
 from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import formats, kernels, programs, steps
@@ -119,10 +124,16 @@ class Calls:
         return pb.Empty()
 
     def register_function(self, request: pb.RegisterFunctionRequest, job: Job) -> pb.Empty:
+        functions.check_name(request.function.name)
         captures, is_temporary = self.keeping.captures(request, job), request.ends_with_attachment
-        self._functions.register(
-            request.function, captures, request.updated[:], is_temporary=is_temporary
-        )
+        try:
+            self._functions.register(
+                request.function, captures, request.updated[:], is_temporary=is_temporary
+            )
+        except (LimitError, OutOfMemoryError) as error:
+            if is_temporary:
+                self._functions.note_refusal(request.function.name, error)
+            raise
         if is_temporary:
             self._temporary[request.function.name] += 1
         return pb.Empty()

@@ -24,6 +24,7 @@ _QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
 _MAX_LEASE_SWEEP_SECONDS = 60
 _TOKEN_POLL_SECONDS = 0.25
 _BACK_END_POLL_SECONDS = 2
+_TRIM_DELAY_SECONDS = 0.5  # workers free an attachment's arrays after it has ended
 # A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
 _SWITCH_SECONDS = 0.0005
 _OPTIONS = [
@@ -102,12 +103,27 @@ def _chores(host: Host, checkpoint_seconds: float) -> list[Awaitable[None]]:
     async def follow_tokens() -> None:
         host.gate.refresh()
 
+    async def give_back_memory() -> None:
+        if host.registry.has_garbage:
+            host.registry.has_garbage = False
+            await asyncio.sleep(_TRIM_DELAY_SECONDS)
+            await asyncio.to_thread(_trim_heap)
+
     return [
+        _every(_TRIM_DELAY_SECONDS, give_back_memory),
         _every(min(host.registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), end_leases),
         _every(checkpoint_seconds, host.save),
         _every(_TOKEN_POLL_SECONDS, follow_tokens),
         _every(_BACK_END_POLL_SECONDS, host.health.try_back_end),
     ]
+
+
+def _trim_heap() -> None:
+    """glibc keeps what arrays of up to 32 MiB have freed. Other allocators need no telling."""
+    import psutil
+
+    if hasattr(psutil, "heap_trim"):
+        psutil.heap_trim()
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:

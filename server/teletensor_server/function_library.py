@@ -6,17 +6,21 @@ from typing import Any, NamedTuple
 
 from teletensor_protocol import ops
 from teletensor_protocol.errors import (
+    Error,
     InvalidTypeError,
     InvalidValueError,
     NotFoundError,
     StorageError,
     quote,
+    translate,
 )
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_server import programs
 from teletensor_server.access.users import User
 from teletensor_server.boxes import Box, Unloaded
+
+_MAX_REFUSALS = 64
 
 
 class Registration(NamedTuple):
@@ -33,6 +37,7 @@ class FunctionLibrary:
     def __init__(self, user: User) -> None:
         self._user = user
         self._entries: dict[str, Registration | Unloaded] = {}
+        self._refusals: dict[str, Error] = {}
         self._lock = threading.Lock()
         # Changes when a name is given up, after which it may come to mean another body.
         self.revision = 0
@@ -41,6 +46,8 @@ class FunctionLibrary:
         if not isinstance(name, str):
             raise InvalidTypeError(f"expected the name of a function, not {quote(name)}")
         entry = self._entries.get(name)
+        if entry is None and name in self._refusals:
+            raise translate(self._refusals[name], f"the function {quote(name)} was not registered")
         if entry is None:
             raise NotFoundError(f"no registered function is named {quote(name)}")
         if isinstance(entry, Unloaded):
@@ -84,6 +91,14 @@ class FunctionLibrary:
             if captures:
                 entry = entry._replace(captures=captures, updated=updated)
             self._entries[function.name] = _counted(entry, 1, is_temporary)
+            self._refusals.pop(function.name, None)
+
+    def note_refusal(self, name: str, error: Exception) -> None:
+        """Nobody waits for a traced function's registration, so its calls report the cause."""
+        with self._lock:
+            self._refusals[name] = translate(error)
+            if len(self._refusals) > _MAX_REFUSALS:
+                del self._refusals[next(iter(self._refusals))]
 
     def remove(self, name: str, *, is_temporary: bool = False) -> None:
         with self._lock:

@@ -46,6 +46,7 @@ class Registry:
         self.contexts: dict[tuple[str, str], Context] = {}  # the named ones, by owner and name
         self.attachments: dict[str, Attachment] = {}
         self.workers = Workers(users.limits.max_threads)
+        self.has_garbage = False  # something has ended since memory was last given back
         self._roots = roots
         self._publications = Publications()
         # What to tell a client that comes back to an attachment that was ended without it.
@@ -96,6 +97,7 @@ class Registry:
 
     def _remove(self, attachment: Attachment, reason: Error) -> None:
         del self.attachments[attachment.id]
+        self.has_garbage = True
         attachment.context.user.clients -= 1
         attachment.close(reason)
         _log.info("a client has left", extra={**attachment.context.log_fields, "why": str(reason)})
@@ -115,7 +117,7 @@ class Registry:
         if context is None:
             raise NotFoundError(f"no context is named {quote(name)}")
         context.user.named_contexts -= 1
-        context.is_deleted = True
+        context.is_deleted = self.has_garbage = True
         context.clear()
         for attachment in self.attached_to(context):
             if attachment.id != spared:

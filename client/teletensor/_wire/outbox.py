@@ -44,6 +44,7 @@ class Batch:
         self.bodies: dict[int, list[BodySites]] = {}  # likewise, of the functions that it calls
         self.reads: list[int] = []
         self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
+        self.on_failure: dict[int, Callable[[], None]] = {}  # by a command's index
         self.op_count = 0
         self.nbytes = 0
         self.serialized = b""
@@ -303,6 +304,9 @@ class Outbox:
             for index in batch.namings:
                 if index in reply.results:
                     _log.warning("teletensor: %s", self.error_for(reply.results[index].failure))
+            for index, undo in batch.on_failure.items():
+                if index in reply.results:
+                    undo()
             batch.reply = reply
             if not had_credit:
                 self.wake.put(None)

@@ -5,7 +5,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import resource
 import urllib.parse
+from collections.abc import Iterable
+from pathlib import Path
 
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server import administration, daemon, home, kernels, listener, monitoring, units
@@ -60,6 +63,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """A ValueError stops the command."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most != resource.RLIM_INFINITY:  # each client takes a descriptor, and 1,024 are usual
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as cleanup:
         is_saved = _serve(args, cleanup)
     # A kernel may still be running, and BLAS would wait for it at a normal exit.
@@ -76,7 +82,8 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     configured = "" if args.embedded else os.environ.get("TELETENSOR_TOKEN", "").strip()
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
-    host = _assemble(args, tokens, None if args.no_auth else configured or generated, is_team)
+    own = None if args.no_auth else configured or generated
+    host = _assemble(args, tokens, own, where.secret_files, is_team=is_team)
 
     def announce(url: str) -> None:
         loop = asyncio.get_running_loop()
@@ -105,12 +112,20 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
 
 
 def _assemble(
-    args: argparse.Namespace, tokens: token_file.TokenFile | None, own: str | None, is_team: bool
+    args: argparse.Namespace,
+    tokens: token_file.TokenFile | None,
+    own: str | None,
+    keys: Iterable[Path],
+    *,
+    is_team: bool,
 ) -> Host:
+    granted = roots.Roots.from_flags(args)
+    for secret in filter(None, [args.state_dir, tokens.path if tokens else None, *keys]):
+        granted.check_hidden(secret.expanduser())
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
     gate = Gate(own, tokens, users.limits.max_failed_logins)
-    registry = Registry(users, roots.Roots.from_flags(args), args.lease)
+    registry = Registry(users, granted, args.lease)
     gate.on_revoked = registry.revoke
     for context in state.restore(users) if state else ():
         registry.add(context)

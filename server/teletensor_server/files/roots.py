@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import re
+from pathlib import Path
 
 from teletensor_protocol.errors import FileMissingError, quote
 from teletensor_server.files.local import LocalStore
@@ -35,6 +36,18 @@ class Roots:
     @property
     def names(self) -> list[str]:
         return sorted(filter(None, self._roots))
+
+    def check_hidden(self, secret: Path) -> None:
+        """A ValueError if a root on this machine holds the path, or lies in it."""
+        real = secret.resolve()
+        for root in self._roots.values():
+            if root.name and isinstance(root.store, LocalStore):
+                folder = Path(root.folder or "/")
+                if real.is_relative_to(folder) or folder.is_relative_to(real / "contexts"):
+                    raise ValueError(
+                        f"the root {root.name!r} would let every user read {str(secret)!r}: keep "
+                        "the server's state, tokens and key outside its roots"
+                    )
 
     def locate(self, path: str, *, write: bool = False) -> Location:
         """Refuses a path that leads out of the roots, or with `write` into a read-only one.

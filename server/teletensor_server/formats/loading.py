@@ -36,6 +36,7 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
     if request.id:
         table.check_free([request.id])
     names, values = _read(roots, request, job)
+    table.check_room([value.spec for value in values])
     response = LoadResponse(is_named=names is not None)
     for position, value in enumerate(values):
         header = tensors.encode_header(value.array, value.spec.dtype)

@@ -7,9 +7,10 @@ STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
-LONG_TESTS ?= $(shell grep -l EXHAUSTIVE tests/test_*.py)
+LOAD_TESTS := tests/test_crowds.py tests/test_malformed.py
+LONG_TESTS ?= $(filter-out $(LOAD_TESTS),$(shell grep -l EXHAUSTIVE tests/test_*.py))
 
-.PHONY: demo test test-long lint bench conformance coverage-table stubs clean
+.PHONY: demo test test-long test-load lint bench conformance coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
@@ -19,6 +20,10 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 
 test-long: $(VENV)/installed-test
 	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(LONG_TESTS)
+
+test-load: $(VENV)/installed-test
+	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(LOAD_TESTS)
+	$(VENV)/bin/python benchmarks/sharing.py
 
 lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

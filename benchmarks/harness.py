@@ -16,6 +16,7 @@ import grpc
 import numpy as np
 
 HOST = "127.0.0.1"
+SERVE = ("-m", "teletensor_server", "serve", "--listen", f"{HOST}:0")
 BULK_BYTES = 256 << 20
 CHUNK_BYTES = 1 << 20
 
@@ -33,7 +34,7 @@ def process(*arguments: str) -> Iterator[tuple[int, str]]:
 
 
 def server() -> contextlib.AbstractContextManager[tuple[int, str]]:
-    return process("-m", "teletensor_server", "serve", "--no-auth", "--listen", f"{HOST}:0")
+    return process(*SERVE, "--no-auth")
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -15,11 +15,13 @@ import urllib.parse
 import warnings
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
 import teletensor as tt
 from teletensor_protocol import shapes
+from teletensor_protocol.v1 import service_pb2, service_pb2_grpc
 from teletensor_server.access.token_file import TokenFile
 
 EXHAUSTIVE = "TELETENSOR_TEST_EXHAUSTIVE" in os.environ  # `make test-long` sets it
@@ -72,12 +74,30 @@ class Team(Server):
         self.file = TokenFile(folder / "tokens.json")
         self.tokens = {user: self.file.add(user, is_admin=user == "root") for user in users}
         super().__init__("--token-file", str(self.file.path), *flags, **options)
+        unlimited = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        self.channel = grpc.insecure_channel(self.address, unlimited)
+        self.stub = service_pb2_grpc.TeletensorStub(self.channel)
 
     def connect(self, user, name=None):
         return tt.connect(self.url, token=self.tokens[user], name=name, new=True)
 
     def metadata_of(self, user):
         return [("authorization", f"Bearer {self.tokens[user]}")]
+
+    def call(self, user, method, request):
+        return getattr(self.stub, method)(request, 60, self.metadata_of(user))
+
+    def status_of(self, user):
+        users = self.call("root", "GetStatus", service_pb2.Empty()).users
+        return next(x for x in users if x.name == user)
+
+    def __exit__(self, *exception):
+        self.channel.close()
+        super().__exit__(*exception)
+
+
+def fails(code, text=""):
+    return pytest.raises(grpc.RpcError, check=lambda e: e.code() is code and text in e.details())
 
 
 class Relay:

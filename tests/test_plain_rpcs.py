@@ -11,6 +11,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
+from support import fails
 from teletensor_protocol.v1 import data_pb2, service_pb2_grpc
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -70,10 +71,6 @@ def client(server):
 @pytest.fixture
 def m(client):
     return client.execute("identity", {"tensor_value": M})[0]
-
-
-def fails(code, text=""):
-    return pytest.raises(grpc.RpcError, check=lambda e: e.code() is code and text in e.details())
 
 
 def test_the_handshake(client):

@@ -1,7 +1,6 @@
 """Starts the gRPC server, and stops it on a signal or when its parent goes."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -13,7 +12,7 @@ from collections.abc import Awaitable, Callable
 import grpc
 from grpc_health.v1 import health_pb2_grpc
 
-from teletensor_server import service
+from teletensor_server import garbage, service
 from teletensor_server.hosting import Host
 from teletensor_server.listener import Listener
 
@@ -24,7 +23,6 @@ _QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
 _MAX_LEASE_SWEEP_SECONDS = 60
 _TOKEN_POLL_SECONDS = 0.25
 _BACK_END_POLL_SECONDS = 2
-_TRIM_DELAY_SECONDS = 0.5  # workers free an attachment's arrays after it has ended
 # A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
 _SWITCH_SECONDS = 0.0005
 _OPTIONS = [
@@ -50,7 +48,6 @@ async def serve(
     """`on_ready` gets the URL, without the token. Returns False if the last checkpoint failed."""
     warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # a full collection stops every thread, and the modules are most of its work
     signals = _listen_for_signals(is_embedded)
     max_message_size = host.registry.users.limits.max_message_size
     server = grpc.aio.server(
@@ -103,27 +100,13 @@ def _chores(host: Host, checkpoint_seconds: float) -> list[Awaitable[None]]:
     async def follow_tokens() -> None:
         host.gate.refresh()
 
-    async def give_back_memory() -> None:
-        if host.registry.has_garbage:
-            host.registry.has_garbage = False
-            await asyncio.sleep(_TRIM_DELAY_SECONDS)
-            await asyncio.to_thread(_trim_heap)
-
     return [
-        _every(_TRIM_DELAY_SECONDS, give_back_memory),
+        garbage.collect(host.registry),
         _every(min(host.registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), end_leases),
         _every(checkpoint_seconds, host.save),
         _every(_TOKEN_POLL_SECONDS, follow_tokens),
         _every(_BACK_END_POLL_SECONDS, host.health.try_back_end),
     ]
-
-
-def _trim_heap() -> None:
-    """glibc keeps what arrays of up to 32 MiB have freed. Other allocators need no telling."""
-    import psutil
-
-    if hasattr(psutil, "heap_trim"):
-        psutil.heap_trim()
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:

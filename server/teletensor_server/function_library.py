@@ -1,5 +1,6 @@
 """A context's registered functions."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from teletensor_server.access.users import User
 from teletensor_server.boxes import Box, Unloaded
 
 _MAX_REFUSALS = 64
+_SHORT_NODES = 100
 
 
 class Registration(NamedTuple):
@@ -66,20 +68,11 @@ class FunctionLibrary:
         is_temporary: bool = False,
     ) -> None:
         """The latest captures that were given are the ones kept."""
-        user, nodes, reservation = self._user, _count_nodes(definition), None
-        if isinstance(self._entries.get(definition.name), Registration):
-            user.limits.check("max_function_nodes", nodes, "nodes in functions")
-        else:
-            user.check_function(nodes)
-            reservation = user.reserve_definition(definition.ByteSize())
-        function = Function(definition, self.find)
-        user.count_function(function, nodes, reservation)
-        user.limits.check("max_call_depth", function.depth, "levels of calls")
-        parameters = list(function.parameters.values())
-        if len(captures) > len(parameters) or len(updated) > len(function.results):
+        nodes = _count_nodes(definition)
+        with self._user.checking_function if nodes > _SHORT_NODES else contextlib.nullcontext():
+            function = self._checked(definition, nodes)
+        if len(captures) > len(function.parameters) or len(updated) > len(function.results):
             raise InvalidValueError(f"the captures do not fit the function {quote(function.name)}")
-        if all(spec.is_known for spec in parameters):
-            programs.prepare(ops.control.call, (("function", function),), parameters)
         with self._lock:
             entry = self._entries.get(function.name)
             entry = entry if isinstance(entry, Registration) else Registration(function)
@@ -92,6 +85,21 @@ class FunctionLibrary:
                 entry = entry._replace(captures=captures, updated=updated)
             self._entries[function.name] = _counted(entry, 1, is_temporary)
             self._refusals.pop(function.name, None)
+
+    def _checked(self, definition: FunctionDef, nodes: int) -> Function:
+        user, reservation = self._user, None
+        if isinstance(self._entries.get(definition.name), Registration):  # nothing new is kept
+            user.limits.check("max_function_nodes", nodes, "nodes in functions")
+        else:
+            user.check_function(nodes)
+            reservation = user.reserve_definition(definition.ByteSize())
+        function = Function(definition, self.find)
+        user.count_function(function, nodes, reservation)
+        user.limits.check("max_call_depth", function.depth, "levels of calls")
+        parameters = list(function.parameters.values())
+        if all(spec.is_known for spec in parameters):
+            programs.prepare(ops.control.call, (("function", function),), parameters)
+        return function
 
     def note_refusal(self, name: str, error: Exception) -> None:
         """Nobody waits for a traced function's registration, so its calls report the cause."""

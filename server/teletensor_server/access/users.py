@@ -1,5 +1,6 @@
 """What each user holds, counted against the limits."""
 
+import threading
 import weakref
 
 import grpc
@@ -41,6 +42,8 @@ class User:
         self.queued_ops = self.queued_bytes = self.reply_bytes = 0
         self.ops = self.failed_ops = 0
         self.busy_seconds = 0.0
+        # Checking a long function cannot give way to others, so a user checks one at a time.
+        self.checking_function = threading.Lock()
         self._max_reply_bytes = max(limits.max_queued_bytes, _MIN_REPLY_BYTES)
 
     def new_account(self) -> Account:

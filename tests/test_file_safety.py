@@ -162,7 +162,7 @@ def test_a_long_copy_can_be_cancelled(url, path, tmp_path):
     (tmp_path / "large").write_bytes(bytes(5 * MIB))
     request = FileRequest(copy=FileRequest.Pair(source="w/large", target="w/file"))
     with pytest.raises(RuntimeError, match="cancelled"):
-        FileCalls(writable(url), None).run(request, Job())
+        FileCalls(writable(url), "alice").run(request, Job())
     assert (tmp_path / "file").read_bytes() == b"old"
     assert sorted(os.listdir(tmp_path)) == ["file", "large"]
 

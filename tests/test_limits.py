@@ -4,6 +4,7 @@ import contextlib
 import gc
 import queue
 import re
+import resource
 import subprocess
 from pathlib import Path
 
@@ -294,6 +295,21 @@ def test_replies_that_are_never_acknowledged_are_bounded(tmp_path):
         outgoing.put(pb.ClientMessage(batch={"sequence": 7, "reads": [output.id]}, acknowledged=6))
         assert next(stream).reply.tensors
         outgoing.put(None)
+
+
+def test_a_user_leaves_others_some_open_files(team, alice):
+    usual = resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE, (200, usual[1]))
+    try:
+        with contextlib.ExitStack() as stack, team.connect("bob") as bob:
+            for _ in range(25):
+                stack.enter_context(alice.files.open("r/deep.npy", "rb")).read(1)
+            with pytest.raises(OSError, match="a user can have 25 files open"):
+                alice.files.open("r/deep.npy")
+            with bob.files.open("r/deep.npy", "rb") as file:
+                assert file.read(6) == b"\x93NUMPY"
+    finally:
+        resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE, usual)
 
 
 def test_checkpoint_space(team):

@@ -237,6 +237,9 @@ def test_no_token_goes_to_a_server_that_takes_over_the_port(own, tmp_path, has_t
         with pytest.raises(ConnectionError, match=message):
             (x + 1).resolve()
         assert heard == []
+        relay._target = own.port
+        assert eventually(lambda: ctx._attachment.link.is_up)
+        assert_matches(x + 1, [2.0] * 3)
 
 
 def test_a_pin_admits_no_other_certificate_from_the_same_authority(operators, root, leaf, tmp_path):

@@ -331,10 +331,21 @@ def test_the_first_token_added_to_a_running_server_works(tmp_path):
             assert (alice.user, own.user) == ("alice", "default")
 
 
-@pytest.mark.parametrize("flag", ["--state-dir", "--token-file"])
-def test_a_root_may_not_hold_the_servers_secrets(tmp_path, flag):
-    (tmp_path / "link").symlink_to(tmp_path)
-    flags = ["--listen", "127.0.0.1:0", "--root", f"all={tmp_path}/link", flag, tmp_path / "kept"]
+def test_a_server_whose_root_holds_its_state_stays_one_users(tmp_path):
+    with Server("--state-dir", str(tmp_path), "--root", f"all={tmp_path}") as server:
+        token = TokenFile(tmp_path / "tokens.json").add("alice", is_admin=False)
+        with pytest.raises(PermissionError):
+            tt.connect(server.address, token=token)
+        tt.connect(server.url).close()
+
+
+@pytest.mark.parametrize("exposed", ["--state-dir", "--token-file"])
+def test_a_teams_root_may_not_hold_the_servers_secrets(tmp_path, exposed):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "root")
+    flags = ["--listen", "127.0.0.1:0", "--root", f"all={tmp_path}/link"]
+    for flag in ("--state-dir", "--token-file"):
+        flags += [flag, tmp_path / ("root/kept" if flag == exposed else "elsewhere")]
     result = subprocess.run([COMMAND, "serve", *flags], capture_output=True, text=True, timeout=30)
     assert result.returncode == 1 and "the root 'all' would let every user read" in result.stderr
 

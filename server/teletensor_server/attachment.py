@@ -103,7 +103,8 @@ class Attachment:
         def task() -> None:
             outcome = work(job)
             self.table.recount()
-            self._loop.call_soon_threadsafe(finish, outcome)
+            with contextlib.suppress(RuntimeError):  # the server has stopped, and its loop with it
+                self._loop.call_soon_threadsafe(finish, outcome)
 
         self._jobs.append(job)
         count(+1)

@@ -42,7 +42,7 @@ class Calls:
         self.keeping = Keeping(table, context, publications)
         self._table = table
         self._roots = roots
-        self._files = FileCalls(roots, table)
+        self._files = FileCalls(roots, context.user.name)
         self._context = context
         self._functions = context.functions
         self._temporary: collections.Counter[str] = collections.Counter()  # registrations

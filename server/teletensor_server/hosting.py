@@ -20,6 +20,11 @@ class Host:
     # How many have ended, by method and status code.
     calls: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
 
+    def __post_init__(self) -> None:
+        self.gate.on_revoked = self.registry.revoke
+        for context in self.state.restore(self.registry.users) if self.state else ():
+            self.registry.add(context)
+
     async def delete_context(self, user: str, name: str, spared: str = "") -> None:
         if self.state is not None:
             self.state.check_readable(user, name)

@@ -40,13 +40,16 @@ def verdict(error: grpc.RpcError, address: Address) -> Error | None:
     """Either end's refusal, or None if the transport failed and a retry might work."""
     if error.code() is grpc.StatusCode.UNAUTHENTICATED:
         problem = "refused the token" if address.token else "needs a token"
-        return AuthenticationError(
-            f"the server at {address} {problem}: use the URL that it printed when it last started"
+        advice = refusal_in(error) or (
+            "use the one from its operator, or the URL that it printed when it last started"
         )
+        return AuthenticationError(f"the server at {address} {problem}: {advice}")
+    return refusal_in(error) or diagnosis.distrust(error, address)
+
+
+def refusal_in(error: grpc.RpcError) -> Error | None:
     metadata = error.trailing_metadata() or ()
     kind = next((str(x.value) for x in metadata if x.key == errors.KIND_METADATA_KEY), None)
-    if kind is None:
-        return diagnosis.distrust(error, address)
-    if kind == UnavailableError.kind:
+    if kind is None or kind == UnavailableError.kind:
         return None
     return errors.of_kind(kind, error.details() or "")

@@ -15,6 +15,7 @@ from teletensor._wire.embedded import EmbeddedServer
 from teletensor._wire.loose_ends import LooseEnds
 from teletensor._wire.outbox import Outbox
 from teletensor._wire.watchdog import Watchdog
+from teletensor_protocol import diagnosis
 from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import (
     KIND_METADATA_KEY,
@@ -34,6 +35,7 @@ CLOSE_SECONDS = 1.0
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 RETRY_SECONDS = 0.1
+_IMPOSTOR_POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
 
 open_links: set["Link"] = set()
@@ -175,7 +177,8 @@ class Link:
         """Raises if there is no coming back from it."""
         if error.code() is grpc.StatusCode.UNAUTHENTICATED:
             raise self.token_error(error)
-        if refusal := handshake.verdict(error, self.address):
+        self._sit_out_impostor(error)
+        if refusal := handshake.refusal_in(error):
             raise refusal
         if self._server and (status := self._server.exit_status(RETRY_SECONDS)) is not None:
             raise UnavailableError(
@@ -183,6 +186,16 @@ class Link:
                 "tt.connect() starts another"
             )
         self._begin_outage(quote(error.details()))
+
+    def _sit_out_impostor(self, error: grpc.RpcError) -> None:
+        """Calls fail meanwhile, but the handles are kept: a Wi-Fi's log-in page goes away."""
+        while self._is_needed() and (distrust := diagnosis.distrust(error, self.address)):
+            if not (self.outbox.outage and self.outbox.outage.distrust):
+                self.replace_channel()  # the old one would log each handshake that it fails
+                self.outbox.outage = patience.Outage(str(distrust), distrust)
+            time.sleep(_IMPOSTOR_POLL_SECONDS)
+        if self.outbox.outage:
+            self.outbox.outage.distrust = None
 
     def _begin_outage(self, why: str) -> None:
         if self.outbox.outage is None:

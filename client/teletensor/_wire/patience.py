@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from teletensor_protocol.errors import InvalidValueError, UnavailableError, quote
+from teletensor_protocol.errors import Error, InvalidValueError, UnavailableError, quote, translate
 
 POLL_SECONDS = 0.25
 _DEFAULT_SECONDS = 60
@@ -34,8 +34,9 @@ def default() -> float:
 class Outage:
     """Lasts from a lost connection to the next one that the server answers."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, distrust: Error | None = None) -> None:
         self.reason = reason
+        self.distrust = distrust  # set while another server answers in its place
         self.began = time.monotonic()
 
 
@@ -50,6 +51,8 @@ class Wait:
     def check(self, outage: Outage | None) -> None:
         if outage is None:
             return
+        if distrust := outage.distrust:
+            raise translate(distrust)
         waited = time.monotonic() - max(outage.began, self._began)
         if waited >= self._patience:
             raise UnavailableError(

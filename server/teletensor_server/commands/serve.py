@@ -7,7 +7,6 @@ import logging
 import os
 import resource
 import urllib.parse
-from collections.abc import Iterable
 from pathlib import Path
 
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
@@ -77,13 +76,23 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     if args.no_auth and args.token_file:
         raise ValueError("--no-auth would ignore the tokens of --token-file: give one of the two")
     where = listener.private(cleanup) if args.embedded else listener.from_flags(args)
+    granted = roots.Roots.from_flags(args)
     tokens = None if args.no_auth or args.embedded else token_file.TokenFile.from_flags(args)
     is_team = tokens is not None and bool(args.token_file or tokens.path.exists())
+    if tokens and (leak := _leak(granted, [tokens.path, *where.secret_files], args.state_dir)):
+        if is_team:
+            raise ValueError(f"{leak}: keep the server's state, tokens and key outside its roots")
+        _log.info("this server will take no users' tokens: %s", leak)
+        tokens = None
     configured = "" if args.embedded else os.environ.get("TELETENSOR_TOKEN", "").strip()
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
-    own = None if args.no_auth else configured or generated
-    host = _assemble(args, tokens, own, where.secret_files, is_team=is_team)
+
+    users = Users(limits.Limits.from_flags(args, is_team=is_team))
+    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
+    own_token = None if args.no_auth else configured or generated
+    gate = Gate(own_token, tokens, users.limits.max_failed_logins)
+    host = Host(gate, Registry(users, granted, args.lease), state)
 
     def announce(url: str) -> None:
         loop = asyncio.get_running_loop()
@@ -111,22 +120,8 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     )
 
 
-def _assemble(
-    args: argparse.Namespace,
-    tokens: token_file.TokenFile | None,
-    own: str | None,
-    keys: Iterable[Path],
-    *,
-    is_team: bool,
-) -> Host:
-    granted = roots.Roots.from_flags(args)
-    for secret in filter(None, [args.state_dir, tokens.path if tokens else None, *keys]):
-        granted.check_hidden(secret.expanduser())
-    users = Users(limits.Limits.from_flags(args, is_team=is_team))
-    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
-    gate = Gate(own, tokens, users.limits.max_failed_logins)
-    registry = Registry(users, granted, args.lease)
-    gate.on_revoked = registry.revoke
-    for context in state.restore(users) if state else ():
-        registry.add(context)
-    return Host(gate, registry, state)
+def _leak(granted: roots.Roots, files: list[Path], state_dir: Path | None) -> str | None:
+    for secret in [*files, *([state_dir / "contexts"] if state_dir else [])]:
+        if (root := granted.holding(secret)) is not None:
+            return f"the root {root!r} would let every user read {str(secret)!r}"
+    return None

@@ -11,7 +11,6 @@ from teletensor_server.files.location import Location
 from teletensor_server.files.roots import Roots
 from teletensor_server.files.store import Stat, stop_if_cancelled
 from teletensor_server.jobs import Job
-from teletensor_server.table import TensorTable
 
 _MAX_READ_BYTES = 16 << 20
 _MAX_NAMES_BYTES = MAX_MESSAGE_BYTES // 2
@@ -20,9 +19,9 @@ _MAX_NAMES_BYTES = MAX_MESSAGE_BYTES // 2
 class FileCalls:
     """One attachment's. These run on its queue, one at a time."""
 
-    def __init__(self, roots: Roots, table: TensorTable) -> None:
+    def __init__(self, roots: Roots, user: str) -> None:
         self._roots = roots
-        self._handles = Handles()
+        self._handles = Handles(user)
 
     def run(self, request: FileRequest, job: Job) -> FileResponse:
         call = request.WhichOneof("call")

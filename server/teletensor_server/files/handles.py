@@ -1,5 +1,6 @@
 """An attachment's open files."""
 
+import collections
 import contextlib
 import os
 import resource
@@ -12,9 +13,26 @@ from teletensor_server.files.store import Cancellable
 from teletensor_server.files.writers import Writer
 
 MAX_OPEN_FILES = 64
-_DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # negative if there is no limit
-# All clients together leave half of them for connections. A writer can hold two.
-_SLOTS = threading.BoundedSemaphore(_DESCRIPTORS // 4 if _DESCRIPTORS > 0 else 1 << 16)
+
+_open_by_user: collections.Counter[str] = collections.Counter()
+_lock = threading.Lock()
+
+
+def _take_slot(user: str) -> None:
+    """All users leave half of the descriptors for connections. A writer can hold two."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # negative if there is no limit
+    slots = descriptors // 4 if descriptors > 0 else 1 << 16
+    with _lock:
+        if _open_by_user.total() >= slots:
+            raise TooManyFilesError("the server's clients have too many files open")
+        if _open_by_user[user] >= slots // 2:
+            raise TooManyFilesError(f"a user can have {slots // 2:,} files open: close some")
+        _open_by_user[user] += 1
+
+
+def _return_slot(user: str) -> None:
+    with _lock:
+        _open_by_user[user] -= 1
 
 
 class Reader:
@@ -40,7 +58,8 @@ class Reader:
 
 
 class Handles:
-    def __init__(self) -> None:
+    def __init__(self, user: str) -> None:
+        self._user = user
         self._open: dict[int, Reader | Writer] = {}
 
     def open(self, request: FileRequest.Open, location: Location, job: Cancellable) -> int:
@@ -49,13 +68,12 @@ class Handles:
             raise InvalidValueError(f"file handle {request.handle} is in use")
         if len(self._open) >= MAX_OPEN_FILES:
             raise TooManyFilesError(f"a client can have {MAX_OPEN_FILES} files open: close some")
-        if not _SLOTS.acquire(blocking=False):
-            raise TooManyFilesError("the server's clients have too many files open")
+        _take_slot(self._user)
         try:
             is_reader = request.mode == FileRequest.Open.READ
             file = Reader(location) if is_reader else Writer(location, request.mode, job)
         except BaseException:
-            _SLOTS.release()
+            _return_slot(self._user)
             raise
         self._open[request.handle] = file
         return file.initial_size
@@ -72,7 +90,7 @@ class Handles:
 
     def discard(self, handle: int) -> None:
         if file := self._open.pop(handle, None):
-            _SLOTS.release()
+            _return_slot(self._user)
             file.discard()
 
     def discard_all(self) -> None:

@@ -37,17 +37,13 @@ class Roots:
     def names(self) -> list[str]:
         return sorted(filter(None, self._roots))
 
-    def check_hidden(self, secret: Path) -> None:
-        """A ValueError if a root on this machine holds the path, or lies in it."""
-        real = secret.resolve()
+    def holding(self, path: Path) -> str | None:
+        """The name of a root on this machine through which clients would reach the path."""
+        real = path.expanduser().resolve()
         for root in self._roots.values():
-            if root.name and isinstance(root.store, LocalStore):
-                folder = Path(root.folder or "/")
-                if real.is_relative_to(folder) or folder.is_relative_to(real / "contexts"):
-                    raise ValueError(
-                        f"the root {root.name!r} would let every user read {str(secret)!r}: keep "
-                        "the server's state, tokens and key outside its roots"
-                    )
+            if isinstance(root.store, LocalStore) and real.is_relative_to(root.folder or "/"):
+                return root.name
+        return None
 
     def locate(self, path: str, *, write: bool = False) -> Location:
         """Refuses a path that leads out of the roots, or with `write` into a read-only one.

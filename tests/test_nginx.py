@@ -158,7 +158,7 @@ def test_a_client_waits_out_bad_gateways_while_the_server_restarts(tmp_path):
         ctx.patience = 0.2
         with pytest.raises(ConnectionError):
             (x + 1).resolve()
-        with pytest.raises(ConnectionError, match="502"):
+        with pytest.raises(ConnectionError, match=r"proxy .* cannot reach its server .*502"):
             nginx.connect("kept")
         ctx.patience = 60
         with Server(*flags, listen=first.address, env=env):

@@ -137,6 +137,14 @@ def test_revoking_ends_a_stream_that_says_nothing(team):
     outgoing.put(None)
 
 
+def test_removing_the_token_file_revokes_everyone(tmp_path):
+    with Team(tmp_path) as team, team.connect("alice"):
+        looping = endless_loop(tt.ones(1))
+        team.file.path.unlink()
+        with pytest.raises(PermissionError, match="revoked"):
+            looping.resolve()
+
+
 def test_a_damaged_token_file_changes_nothing_for_a_running_server(team):
     good = team.file.path.read_bytes()
     with team.connect("alice"):

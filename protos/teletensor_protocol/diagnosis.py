@@ -35,6 +35,11 @@ def explain(error: grpc.RpcError, address: Address) -> Error:
             _check_tls(address)
     except Error as problem:
         return problem
+    if status := re.search(r"status: (50[234])", error.details() or ""):
+        return UnavailableError(
+            f"the proxy at {address} cannot reach its server (HTTP {status[1]}). Is "
+            "`teletensor serve` running behind it?"
+        )
     hint = ""
     if address.tls and "status: 400" in (error.details() or ""):  # as nginx answers
         hint = ". A proxy there may need a client certificate that it trusts (cert= and key=)"

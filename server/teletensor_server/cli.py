@@ -5,6 +5,7 @@ import importlib.metadata
 import logging
 import os
 import re
+import signal
 import sys
 from typing import Any, NoReturn
 
@@ -80,6 +81,8 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 
 
 def main() -> None:
+    # Process 1 of a container would not even die of it. A server that has started drains instead.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     # gRPC's core writes to standard error by itself, in a format of its own.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     arguments = [_expand(x) for x in sys.argv[1:]]

@@ -21,6 +21,7 @@ from teletensor_server.access.token_file import (
 
 REVOKED = "the token was revoked"
 _WINDOW_SECONDS = 60
+_EDIT_SECONDS = 1
 _UNGUESSABLE_LENGTH = 32
 _ANYONE = Grant(DEFAULT_USER, "", is_admin=True)
 
@@ -41,6 +42,7 @@ class Gate:
         self._guessable = self._own if len(own_token or "") < _UNGUESSABLE_LENGTH else []
         self._file = file
         self._stamp = self._stamp_of_file()
+        self._gone_since = 0.0
         self._grants = {x.sha256: x for x in (*self._own, *(file.read() if file else ()))}
         self._revoked: set[str] = set()
         self._calls: dict[asyncio.Task[Any], Grant] = {}
@@ -113,7 +115,11 @@ class Gate:
         stamp = self._stamp_of_file()
         if self._file is None or stamp == self._stamp:
             return
-        self._stamp = stamp
+        if not stamp:  # an editor leaves it missing or empty for a moment
+            self._gone_since = self._gone_since or time.monotonic()
+            if time.monotonic() < self._gone_since + _EDIT_SECONDS:
+                return
+        self._stamp, self._gone_since = stamp, 0.0
         try:
             grants = {x.sha256: x for x in (*self._own, *self._file.read())}
         except TokenFileError as error:
@@ -136,7 +142,7 @@ class Gate:
             found = os.stat(self._file.path)
         except OSError:
             return ()
-        return found.st_ino, found.st_size, found.st_ctime_ns
+        return (found.st_ino, found.st_size, found.st_ctime_ns) if found.st_size else ()
 
 
 def address_of(peer: str) -> str:

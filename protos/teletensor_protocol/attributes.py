@@ -8,11 +8,13 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidTypeError, quote
+from teletensor_protocol.errors import InvalidTypeError, NumberOverflowError, quote
 from teletensor_protocol.layout import Ints
 
 Strings: TypeAlias = tuple[str, ...]
 NormOrder: TypeAlias = float | str
+
+_MAX_INTEGER_BITS = 1024  # `matrix_power` takes a step for each, and no float has more
 
 
 def _expect(value: Any, kinds: type | tuple[type, ...], description: str) -> Any:
@@ -27,7 +29,10 @@ def as_int(value: Any) -> int:
             value is None
         )
         raise InvalidTypeError(f"expected an integer, not {quote(value)}{hint}")
-    return operator.index(value)
+    number = operator.index(value)
+    if number.bit_length() > _MAX_INTEGER_BITS:
+        raise NumberOverflowError(f"an integer of {number.bit_length():,} bits is too large")
+    return number
 
 
 def as_ints(value: Any) -> Ints:
@@ -39,7 +44,7 @@ def as_ints(value: Any) -> Ints:
 
 def _plain(value: Any) -> Any:
     """A 0-d array, local or remote, as a Python number."""
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
 
 
 def _as_bool(value: Any) -> bool:
@@ -64,6 +69,9 @@ def _as_strings(value: Any) -> Strings:
 
 def _as_tensor(value: Any) -> Array:
     _expect(value, (np.ndarray, np.generic, list, int, float, complex), "a local array")
+    # NumPy would make every item as long as the longest.
+    if isinstance(value, list) and any(isinstance(item, str | bytes) for item in value):
+        raise InvalidTypeError("expected numbers, not text")
     array = np.asarray(value)
     snapshot = array.astype(dtypes.canonical(array.dtype))
     snapshot.flags.writeable = False

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 
+_MAX_NAME_LENGTH = 1024
 _WORD = "[A-Za-z][A-Za-z0-9_]*"
 _NUMBER = "[0-9]{1,9}"
 _SHORT = re.compile(rf"(?P<type>{_WORD})(?::(?P<number>{_NUMBER}))?")
@@ -43,6 +44,8 @@ class DeviceName(NamedTuple):
 def parse(name: str) -> DeviceName:
     if not isinstance(name, str):
         raise InvalidTypeError(f"a device name is a string, not {quote(name)}")
+    if len(name) > _MAX_NAME_LENGTH:
+        raise InvalidValueError(f"the device name {quote(name)} is too long")
     if short := _SHORT.fullmatch(name):
         return DeviceName(**_fields(short), is_short=True)._replace(type=short["type"].upper())
     fields: dict[str, Any] = {}

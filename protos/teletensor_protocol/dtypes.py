@@ -1,5 +1,6 @@
 """The element types, which are NumPy's own dtype objects."""
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,9 +29,16 @@ INT64 = _BY_NAME["int64"]
 FLOAT64 = _BY_NAME["float64"]
 COMPLEX128 = _BY_NAME["complex128"]
 
+_PLAIN_NAME = re.compile(r"[<>=|]?[\w?]{0,20}", re.ASCII)
+
 
 def canonical(dtype_like: Any) -> DType:
     """The supported dtype, in native byte order, that a caller's argument stands for."""
+    if isinstance(dtype_like, str | bytes):
+        # Any other text is a record or a date, and NumPy's parser crashes on some of those.
+        text = dtype_like if isinstance(dtype_like, str) else dtype_like.decode("latin-1")
+        if not _PLAIN_NAME.fullmatch(text):
+            raise _unsupported(text)
     try:
         dtype = np.dtype(dtype_like)
     except (TypeError, ValueError, SyntaxError):

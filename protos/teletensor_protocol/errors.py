@@ -2,8 +2,9 @@
 
 import contextlib
 import errno
+import reprlib
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from grpc import StatusCode
@@ -280,7 +281,25 @@ def to_failure(error: Exception, origin: int = 0) -> Failure:
     return failure
 
 
+class _Abridged(reprlib.Repr):
+    """Does not write out the whole of a large value only for its start to be shown."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlist = self.maxtuple = self.maxdict = self.maxset = _MAX_QUOTE // 3
+        self.maxstring = self.maxlong = self.maxother = 3 * _MAX_QUOTE
+
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        return repr(array) if array.size <= _MAX_QUOTE else f"an array of shape {array.shape}"
+
+    def repr_int(self, x: int, level: int) -> str:
+        return repr(x) if x.bit_length() <= 1024 else f"an integer of {x.bit_length():,} bits"
+
+
+_abridged = _Abridged().repr
+
+
 def quote(value: object) -> str:
     """Someone's text, escaped and short enough for a message."""
-    text = repr(value)
+    text = repr(value[:_MAX_QUOTE]) if type(value) is str else _abridged(value)
     return text if len(text) <= _MAX_QUOTE else f"{text[:_MAX_QUOTE]}..."

@@ -1,5 +1,7 @@
 """Validates a `FunctionDef` and works out what it returns."""
 
+import contextlib
+import contextvars
 import hashlib
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +23,11 @@ FORMAT_VERSION = 1
 _MAX_NAME_LENGTH = 256
 MAX_CALL_DEPTH = 64
 _MAX_CACHED_SIGNATURES = 64
+# What one check may cost: these, and so much more for each node of the functions that it meets.
+_BASE_SIGNATURES = 4096
+_BASE_OUTPUTS = 1 << 20
+_PER_NODE = 16
+_BASE_HELPER_BYTES = 256 << 20
 
 
 class Ref(NamedTuple):
@@ -59,6 +66,54 @@ def check_name(name: str) -> None:
         )
 
 
+class _Effort:
+    """Bounds one check, with those of the callees, by the size of their definitions.
+
+    Sixty short functions, each calling the next with two new shapes, would take 2**60 steps.
+    """
+
+    def __init__(self) -> None:
+        self._met: set[Function] = set()
+        self._signatures, self._outputs = _BASE_SIGNATURES, _BASE_OUTPUTS
+        self._bytes: int | None = None
+
+    def spend_on_definition(self, nbytes: int) -> None:
+        """A helper's bytes are kept once more for each function that it lies in."""
+        self._bytes = (
+            _BASE_HELPER_BYTES + 4 * nbytes if self._bytes is None else self._bytes - nbytes
+        )
+        if self._bytes < 0:
+            raise LimitError("its helpers are too large to nest so deep")
+
+    def spend_on_signature(self, function: "Function") -> None:
+        if function not in self._met:
+            self._met.add(function)
+            self._signatures += _PER_NODE * len(function.nodes) + 1
+            self._outputs += _PER_NODE * len(function.nodes)
+        self._signatures -= 1
+        if self._signatures < 0:
+            raise LimitError("functions call each other with too many different shapes")
+
+    def spend_on_node(self, outputs: Sequence[Spec]) -> None:
+        self._outputs -= len(outputs) or 1
+        if self._outputs < 0:
+            raise LimitError("the nodes, with those of all their calls, have too many outputs")
+
+
+_effort: contextvars.ContextVar[_Effort] = contextvars.ContextVar("effort")
+
+
+@contextlib.contextmanager
+def _checking() -> Iterator[_Effort]:
+    """The effort of the outermost check. It passes through the rules of the ops that call."""
+    effort = _effort.get(None) or _Effort()
+    token = _effort.set(effort)
+    try:
+        yield effort
+    finally:
+        _effort.reset(token)
+
+
 class Function(literals.Callee):
     """A checked definition. It keeps the callees that it was checked against."""
 
@@ -76,6 +131,12 @@ class Function(literals.Callee):
         self._inferred: dict[tuple[Spec, ...], list[Spec]] = {}
         check_version(definition)
         check_name(self.name)
+        with _checking() as effort:
+            effort.spend_on_definition(len(self.serialized))
+            self._read(definition, lookup)
+            self.infer(list(self.parameters.values()))
+
+    def _read(self, definition: data_pb2.FunctionDef, lookup: Callable[[Any], "Function"]) -> None:
         with translating(f"function {quote(self.name)}"):
             _check_names([*definition.parameters, *definition.nodes])
             literals.decode_attrs(definition.attrs)
@@ -90,7 +151,6 @@ class Function(literals.Callee):
         # Two definitions are equal only if what they call is equal too.
         parts = [self.serialized, *(callee.digest for callee in callees)]
         self.digest: bytes = hashlib.sha256(b"".join(parts)).digest()
-        self.infer(list(self.parameters.values()))
 
     def _with_helpers(
         self, definitions: Sequence[data_pb2.FunctionDef], lookup: Callable[[Any], "Function"]
@@ -124,14 +184,15 @@ class Function(literals.Callee):
         key = tuple(inputs)
         results = self._inferred.get(key)
         if results is None:
-            with translating(f"function {quote(self.name)}"):
-                results = self._infer(key)
+            with translating(f"function {quote(self.name)}"), _checking() as effort:
+                results = self._infer(key, effort)
             if len(self._inferred) >= _MAX_CACHED_SIGNATURES:
                 self._inferred.clear()
             self._inferred[key] = results
         return results
 
-    def _infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+    def _infer(self, inputs: Sequence[Spec], effort: _Effort) -> list[Spec]:
+        effort.spend_on_signature(self)
         self._check_arguments(inputs)
         known = {Ref(name, 0): x for name, x in zip(self.parameters, inputs, strict=True)}
         for node in self.nodes:
@@ -140,6 +201,7 @@ class Function(literals.Callee):
                 if any(type(x) is int for x in node.inputs):
                     operands = [known[x] if isinstance(x, Ref) else x for x in node.inputs]
                     node.op.check_scalars(operands, node.attrs)
+            effort.spend_on_node(outputs)
             known.update((Ref(node.name, i), spec) for i, spec in enumerate(outputs))
         return [specs.compacted(_find(ref, known)) for ref in self.results]
 

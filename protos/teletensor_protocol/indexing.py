@@ -12,6 +12,7 @@ from teletensor_protocol.shapes import Dims
 
 Term: TypeAlias = int | slice | EllipsisType | None
 ARRAY_TERM = "@"
+_MAX_TERM_LENGTH = 1024  # terms are remembered
 
 
 def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims, Ints]:
@@ -81,6 +82,8 @@ def with_inputs(terms: Sequence[Any]) -> tuple[tuple[str, ...], tuple[Any, ...]]
 
 @functools.lru_cache(maxsize=1024)
 def _read(text: str) -> Term:
+    if len(text) > _MAX_TERM_LENGTH:
+        raise InvalidIndexError(f"the index {quote(text)} is too long")
     if text in ("None", "..."):
         return None if text == "None" else ...
     try:

@@ -12,6 +12,8 @@ from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quot
 from teletensor_protocol.v1.data_pb2 import Complex, Literal, LiteralList, TensorSpec
 
 INT64_RANGE = range(-(2**63), 2**63)
+# Past every dtype's range. NumPy may compute with such an operand as a Python object.
+_MAX_OPERAND = 2**2048
 
 
 class FunctionName(str):
@@ -107,7 +109,7 @@ def decode_scalar(message: Literal) -> Scalar:
     value: Scalar = decode(message)
     if type(value) not in specs.SCALAR_SPECS:
         raise InvalidTypeError(f"expected a bool, int, float or complex, not {quote(value)}")
-    return value
+    return max(-_MAX_OPERAND, min(value, _MAX_OPERAND)) if type(value) is int else value
 
 
 def encode_attrs(attrs: Iterable[tuple[str, Any]]) -> dict[str, Literal]:

@@ -11,6 +11,8 @@ Dims: TypeAlias = tuple[int | None, ...]
 
 MAX_RANK = 64
 _MAX_BYTES = 2**63 - 1
+# An empty array takes no memory, yet NumPy may loop over its other dimensions.
+_MAX_EMPTY_EXTENT = 2**32
 
 
 def known(shape: Dims | None) -> Ints | None:
@@ -23,7 +25,8 @@ def check(shape: Dims, itemsize: int = 1) -> None:
         raise InvalidValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
     if any(n is not None and n < 0 for n in shape):
         raise InvalidValueError(f"negative dimensions are not allowed: {quote(shape)}")
-    if math.prod(n for n in shape if n) * itemsize > _MAX_BYTES:
+    extent = math.prod(n for n in shape if n)
+    if extent * itemsize > _MAX_BYTES or (extent > _MAX_EMPTY_EXTENT and 0 in shape):
         raise InvalidValueError(f"an array of shape {quote(shape)} is too big")
 
 

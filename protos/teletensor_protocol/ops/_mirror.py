@@ -5,19 +5,20 @@ smaller or larger wherever the real ones are. So NumPy makes its own checks, and
 its result that came from an input can be read back.
 """
 
+import contextlib
 import functools
 import math
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import dtypes, layout, specs, tensors
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import LimitError
+from teletensor_protocol.errors import InvalidAxisError, InvalidTypeError, LimitError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._op import Needs, Op, Rule, op
 from teletensor_protocol.shapes import Dims
@@ -26,8 +27,42 @@ from teletensor_protocol.specs import Spec
 Fill: TypeAlias = Callable[[Ints, DType], Array]
 
 _LARGEST_KEPT = 3  # up to here a size can have a meaning of its own, as in a cross product
-_MAX_ELEMENTS = 1 << 22
-_filters_lock = threading.RLock()  # `catch_warnings` is not safe between threads
+_MAX_ELEMENTS = 1 << 23  # no memory is reserved for a rule
+_FLATTENING_AXIS = -(2**31)  # NumPy's C code takes it for None
+
+
+class _Quiet:
+    """Ignores warnings while any thread is inside.
+
+    `catch_warnings` is not safe between threads, and under a lock one slow rule would stop all.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._inside = 0
+        self._restoring = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._restoring.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("ignore")
+            self._inside += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._restoring.close()
+
+
+_quiet = _Quiet()
+
+
+def check_small(*shapes: Iterable[int]) -> None:
+    """That a rule can afford arrays of these shapes. An empty one costs NumPy time too."""
+    if sum(math.prod(filter(None, shape)) for shape in shapes) > _MAX_ELEMENTS:
+        raise LimitError("its inputs and results have too many dimensions")
 
 
 def identities(shape: Ints, dtype: DType) -> Array:
@@ -38,8 +73,6 @@ def identities(shape: Ints, dtype: DType) -> Array:
 
 
 def _miniature(x: Spec, shape: Ints, fill: Fill) -> Any:
-    if math.prod(shape) > _MAX_ELEMENTS:
-        raise LimitError(f"an input of shape {x.shape} has too many dimensions for this op")
     values = fill(shape, x.dtype)
     if x.form != specs.ARRAY:
         return values.item() if x.form == specs.PYTHON_SCALAR else values[()]
@@ -61,12 +94,14 @@ def mirror(
     shapes: Sequence[Dims] | None = None,
     fill: Fill = np.ones,
     limit: int | None = None,
+    rank: int | None = None,
     **keywords: Any,
 ) -> list[Spec]:
     """The specs of `function(*inputs, **keywords)`, where any argument can be a spec.
 
     Give `shapes` if the results have dimensions that no input has. If the caller has also
-    checked the inputs' dimensions, `limit` can cut them all down to it.
+    checked the inputs' dimensions, `limit` can cut them all down to it. Give `rank` if a result
+    can have more of the inputs' dimensions than any one input.
     """
     given = [x for x in (*inputs, *keywords.values()) if isinstance(x, Spec)]
     large = {n for x in given for n in x.shape if n is None or n > _LARGEST_KEPT}
@@ -74,16 +109,26 @@ def mirror(
     small = {n: size for size, n in enumerate(ranked, _LARGEST_KEPT + 1)}
     real = {size: n for n, size in small.items()}
 
-    def shrink(x: Any) -> Any:
-        if not isinstance(x, Spec):
-            return x
+    def shrunk(x: Spec) -> Ints:
         shape = [small.get(n, n) for n in x.shape]
-        return _miniature(x, tuple(min(n, limit or n) for n in shape), fill)
+        return tuple(min(n, limit or n) for n in shape)
+
+    def shrink(x: Any) -> Any:
+        return _miniature(x, shrunk(x), fill) if isinstance(x, Spec) else x
+
+    miniatures = list(map(shrunk, given))
+    check_small(*miniatures)
+    # However the inputs are broadcast, a result is no larger than their largest dimensions make.
+    sizes = [n for shape in (set(miniatures) if rank is None else miniatures) for n in shape]
+    check_small(sorted(sizes, reverse=True)[: rank or max(map(len, miniatures), default=0)])
+    if keywords.get("axis") in (_FLATTENING_AXIS, (_FLATTENING_AXIS,)):
+        raise InvalidAxisError(f"axis {_FLATTENING_AXIS} is out of bounds")
 
     try:
-        with _filters_lock, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _quiet:
             results = function(*map(shrink, inputs), **{k: shrink(x) for k, x in keywords.items()})
+    except AttributeError as error:  # some of NumPy's functions take a number for an array
+        raise InvalidTypeError(f"cannot take these arguments: {error}") from None
     except (ValueError, IndexError) as error:
         quoted = map(int, re.findall(r"\d+", str(error)))
         if isinstance(error, np.exceptions.AxisError) or all(real.get(n, n) == n for n in quoted):

@@ -30,6 +30,8 @@ CATALOGUE: dict[str, "Op"] = {}
 NAMED_INPUTS = "named_inputs"
 _OPTIONAL_INPUT = Spec | None
 _LARGE_DIMENSION = 1 << 20
+_MAX_EXAMPLE_SIZES = 32
+_MAX_REMEMBERED_SIZE = 256  # in numbers: the cache outlives its clients, and nobody is charged
 
 
 class Body(Protocol):
@@ -161,9 +163,12 @@ class Op:
 
     def infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         """The specs of the results, or NumPy's error."""
-        if self.is_cacheable and not self.takes_function:
+        if not self.is_cacheable or self.takes_function:
+            return self._infer(inputs, attrs)
+        try:
             return list(_remembered(self, tuple(inputs), attrs))
-        return self._infer(inputs, attrs)
+        except _TooLargeToRemember as unremembered:
+            return unremembered.results
 
     def _infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         positional, keywords = self.arguments(inputs, attrs)
@@ -218,8 +223,27 @@ class Op:
                 self.probe(*stand_ins, **dict(attrs))
 
 
+class _TooLargeToRemember(Exception):
+    """Carries results past `lru_cache`, so that only a miss pays for measuring them."""
+
+    def __init__(self, results: list[Spec]) -> None:
+        self.results = results
+
+
 # A long function repeats a few signatures, and each end works through it more than once.
-_remembered = functools.lru_cache(maxsize=4096)(Op._infer)
+@functools.lru_cache(maxsize=4096)
+def _remembered(op: Op, inputs: tuple[Spec, ...], attrs: Attrs) -> list[Spec]:
+    results = op._infer(inputs, attrs)
+    sizes = [len(x.shape or ()) + 1 for x in (*inputs, *results)]
+    if sum(sizes) + sum(_size(value) for _, value in attrs) > _MAX_REMEMBERED_SIZE:
+        raise _TooLargeToRemember(results)
+    return results
+
+
+def _size(attribute: Any) -> int:
+    if isinstance(attribute, tuple):
+        return sum(map(_size, attribute))
+    return 1 + len(attribute) // 8 if isinstance(attribute, str) else 1
 
 
 def _keeping_dtype(x: Spec, kinds: str) -> Spec:
@@ -230,7 +254,7 @@ def _examples(inputs: Sequence[Spec]) -> Iterator[list[Spec]]:
     """The inputs with whole shapes that they might turn out to have."""
     sizes = {n for x in inputs for n in x.shape or () if n} | {1, 3, _LARGE_DIMENSION}
     for rank in (1, 2, 3, 0) if any(x.shape is None for x in inputs) else (0,):
-        for size in sorted(sizes):
+        for size in sorted(sizes)[:_MAX_EXAMPLE_SIZES]:
             yield [_example(x, rank, size) if x.strides is None else x for x in inputs]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from teletensor_protocol.attributes import NormOrder
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._guards import check_decomposable
 from teletensor_protocol.ops._mirror import identities, mirror, mirrored, ranked, sized
 from teletensor_protocol.ops._op import Needs
 from teletensor_protocol.specs import Spec
@@ -21,7 +22,13 @@ def qr(x: Spec, *, mode: str = "reduced") -> None:
     """Q and R, or what `mode` asks for."""
 
 
-@mirrored(np.linalg.svd, needs=Needs.SHAPES)
+def _svd(x: Any, **options: Any) -> Any:
+    if options.get("compute_uv", True) and not options.get("hermitian"):
+        check_decomposable(x)
+    return np.linalg.svd(x, **options)
+
+
+@mirrored(_svd, needs=Needs.SHAPES)
 def svd(
     x: Spec, *, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> None:
@@ -68,7 +75,13 @@ def inv(x: Spec) -> None:
     """Fails if x is singular."""
 
 
-@mirrored(np.linalg.pinv)
+def _pinv(x: Any, *, hermitian: bool = False, **options: Any) -> Any:
+    if not hermitian:
+        check_decomposable(x)
+    return np.linalg.pinv(x, hermitian=hermitian, **options)
+
+
+@mirrored(_pinv)
 def pinv(x: Spec, *, rcond: Spec | None = None, hermitian: bool = False) -> None:
     """The pseudo-inverse."""
 
@@ -78,7 +91,12 @@ def solve(x1: Spec, x2: Spec) -> None:
     """Fails if x1 is singular."""
 
 
-@sized(np.linalg.lstsq)
+def _lstsq(x1: Any, x2: Any, **options: Any) -> Any:
+    check_decomposable(x1)
+    return np.linalg.lstsq(x1, x2, **options)
+
+
+@sized(_lstsq)
 def lstsq(x1: Spec, x2: Spec, *, rcond: float | None = None) -> list[Spec]:
     """The solution, the residuals (none unless x1 has full rank), the rank and singular values."""
     solution, residuals, *rest = mirror(np.linalg.lstsq, x1, x2)

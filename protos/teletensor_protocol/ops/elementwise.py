@@ -7,13 +7,14 @@ import numpy as np
 
 from teletensor_protocol import dtypes, layout, shapes, specs
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, NumberOverflowError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirrored, ranked, sized
 from teletensor_protocol.ops._op import Op, op
 from teletensor_protocol.specs import Spec
 
 BY_UFUNC: dict[np.ufunc, Op] = {}
+_MAX_DECIMALS = 100_000  # NumPy multiplies by ten that many times, and is at infinity after 308
 
 
 def _broadcast(function: Callable[..., Any], *inputs: Spec) -> list[Spec]:
@@ -150,6 +151,8 @@ def isclose(
 
 @op()
 def round(x: Spec, *, decimals: int = 0) -> Spec:
+    if not -_MAX_DECIMALS <= decimals <= _MAX_DECIMALS:
+        raise NumberOverflowError(f"cannot round to {decimals} decimals")
     dtype = np.round(x.stand_in(), decimals).dtype
     return specs.computed(x.shape, dtype, _rounded_order(x, decimals))
 

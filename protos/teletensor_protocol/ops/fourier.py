@@ -8,7 +8,7 @@ import numpy as np
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops._mirror import mirror, sized
+from teletensor_protocol.ops._mirror import check_small, mirror, sized
 from teletensor_protocol.ops._op import Op
 from teletensor_protocol.specs import Spec
 
@@ -19,10 +19,18 @@ _FROM_HALF = (np.fft.irfft, np.fft.hfft, np.fft.irfftn)
 def _shape(function: Callable[..., Any], x: Spec, lengths: Ints | None, axes: Ints) -> Ints:
     if lengths is not None and len(lengths) != len(axes):
         raise InvalidValueError("the shape and the axes have different lengths")
+    indices = [shapes.axis_index(axis, len(x.shape)) for axis in axes]
+    if lengths and function in _TO_HALF:  # versions of NumPy differ in which length wins
+        resized = set(zip(indices[:-1], lengths, strict=False))
+        if len(resized) > len(set(indices[:-1])):
+            raise InvalidValueError("a repeated axis has two lengths")
+    if len(axes) > shapes.MAX_RANK:
+        raise InvalidValueError(f"takes at most {shapes.MAX_RANK} axes, not {len(axes):,}")
     shape = list(x.shape)
-    for position, axis in reversed(list(enumerate(axes))):
+    transforms = list(enumerate(indices))
+    for position, axis in transforms if function in _FROM_HALF else reversed(transforms):
         is_last = position == len(axes) - 1
-        n = x.shape[shapes.axis_index(axis, len(shape))]
+        n = x.shape[axis]
         if lengths is not None:
             n = lengths[position]
         elif is_last and function in _FROM_HALF:
@@ -50,7 +58,9 @@ def _along_many_axes(function: Callable[..., Any]) -> Op:
             whole = (x.shape[shapes.axis_index(axis, len(x.shape))] for axis in axes)
             s = tuple(m if n == -1 else n for n, m in zip(s, whole, strict=True))
         shape = _shape(function, x, s, axes)
-        return mirror(function, x, (2,) * len(axes), axes, norm, shapes=[shape], limit=2)
+        lengths = [min(shape[axis], 2) for axis in axes]
+        check_small(min(n, 2) for n in shape)
+        return mirror(function, x, lengths, axes, norm, shapes=[shape], limit=2)
 
     return sized(function, function.__name__)(rule)
 

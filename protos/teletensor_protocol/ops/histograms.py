@@ -8,6 +8,7 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._guards import check_length
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.specs import Spec
 
@@ -97,7 +98,13 @@ def histogramdd(
     return [specs.dense(shape, dtype), *axes]
 
 
-@ranked(np.bincount)
+def _bincount(x: Array, **options: Any) -> Any:
+    if np.result_type(x).itemsize == 8:
+        check_length(np.asarray(x).max(initial=0))
+    return np.bincount(x, **options)
+
+
+@ranked(_bincount)
 def bincount(x: Spec, *, weights: Spec | None = None, minlength: int = 0) -> list[Spec]:
     return mirror(np.bincount, x, weights=weights, minlength=min(minlength, 1), shapes=[(None,)])
 

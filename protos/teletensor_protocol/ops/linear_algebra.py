@@ -1,13 +1,13 @@
 """Products of matrices and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, LimitError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.ops._op import Op, op
@@ -16,6 +16,8 @@ from teletensor_protocol.specs import Spec
 
 Label: TypeAlias = str | int
 _MAX_MIRRORED_LABELS = 14
+_MAX_FACTORS = 128  # NumPy's search for a good order takes cubic time
+_MAX_OPTIMAL_FACTORS = 7  # and for the best, factorial time
 
 
 def _transposed(shape: Dims, transpose: bool) -> Dims:
@@ -41,14 +43,21 @@ def matmul(x1: Spec, x2: Spec, *, transpose_a: bool = False, transpose_b: bool =
     return specs.computed(shape, dtype, order)
 
 
-@mirrored(np.dot)
-def dot(x1: Spec, x2: Spec) -> None:
+def _contracted(function: Callable[..., Any], x1: Spec, x2: Spec) -> list[Spec]:
+    ranks = len(x1.shape), len(x2.shape)
+    return mirror(function, x1, x2, rank=sum(ranks) - 2 * all(ranks))
+
+
+@ranked(np.dot)
+def dot(x1: Spec, x2: Spec) -> list[Spec]:
     """Sums over the last axis of x1 and the last but one of x2."""
+    return _contracted(np.dot, x1, x2)
 
 
-@mirrored(np.inner)
-def inner_product(x1: Spec, x2: Spec) -> None:
+@ranked(np.inner)
+def inner_product(x1: Spec, x2: Spec) -> list[Spec]:
     """Sums over the last axis of both."""
+    return _contracted(np.inner, x1, x2)
 
 
 def _vecdot(x1: Any, x2: Any, **options: Any) -> Any:
@@ -79,9 +88,20 @@ def cross(x1: Spec, x2: Spec, *, axisa: int = -1, axisb: int = -1, axisc: int = 
     """The cross product of the vectors along those axes."""
 
 
-@mirrored(lambda *arrays: np.linalg.multi_dot(arrays))
-def multi_dot(*arrays: Spec) -> None:
+def _check_factors(factors: Sequence[Spec]) -> None:
+    if len(factors) > _MAX_FACTORS:
+        raise LimitError(f"takes at most {_MAX_FACTORS} inputs, not {len(factors):,}")
+
+
+def _multi_dot(*arrays: Any) -> Any:
+    return np.linalg.multi_dot(arrays)
+
+
+@ranked(_multi_dot)
+def multi_dot(*arrays: Spec) -> list[Spec]:
     """Their product, taken in the cheapest order."""
+    _check_factors(arrays)
+    return _contracted(_multi_dot, *arrays) if len(arrays) == 2 else mirror(_multi_dot, *arrays)
 
 
 @ranked(lambda x1, x2, axes1, axes2: np.tensordot(x1, x2, (axes1, axes2)))
@@ -97,6 +117,8 @@ def tensordot(x1: Spec, x2: Spec, *, axes1: Ints, axes2: Ints) -> Spec:
 
 
 def _einsum(*operands: Any, subscripts: str, optimize: str | None = None, **options: Any) -> Any:
+    if optimize == "optimal" and len(operands) > _MAX_OPTIMAL_FACTORS:
+        optimize = "greedy"
     return np.einsum(subscripts, *operands, optimize=optimize or False, **options)
 
 
@@ -108,6 +130,9 @@ def einsum(
     dtype: DType | None = None,
     casting: str = "safe",
 ) -> list[Spec]:
+    _check_factors(operands)
+    if optimize not in (None, "greedy", "optimal"):
+        raise InvalidValueError(f"optimize must be 'greedy' or 'optimal', not {quote(optimize)}")
     options: dict[str, Any] = {"subscripts": subscripts, "optimize": optimize}
     options |= {"dtype": dtype, "casting": casting}
     mirror(_einsum, *operands, shapes=[()], limit=1, **options)  # NumPy checks the subscripts

@@ -14,6 +14,7 @@ from teletensor_protocol import shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops._guards import check_decomposable
 from teletensor_protocol.ops._mirror import identities, mirror, ranked
 from teletensor_protocol.specs import Spec
 
@@ -64,6 +65,8 @@ def _with_state(state: Spec, sample: Spec) -> list[Spec]:
 
 
 def _sample(rng: Any, *parameters: Any, distribution: str, **options: Any) -> Any:
+    if distribution == "multivariate_normal":
+        check_decomposable(parameters[1])
     return _methods()[distribution](rng, *parameters, **options)
 
 
@@ -114,6 +117,7 @@ def random_choice(
     shuffle: bool = True,
 ) -> list[Spec]:
     """Positions in a population."""
+    shapes.check(size or ())
     count = math.prod(size or ())
     if population <= 0 < count:
         raise InvalidValueError("cannot take a sample from an empty population")

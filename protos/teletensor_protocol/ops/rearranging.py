@@ -9,7 +9,8 @@ from teletensor_protocol import shapes, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops._mirror import mirror, mirrored, ranked, sized
+from teletensor_protocol.ops._guards import check_length
+from teletensor_protocol.ops._mirror import check_small, mirror, mirrored, ranked, sized
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
@@ -45,6 +46,8 @@ def delete(x: Spec, positions: Spec, *, axis: int) -> list[Spec]:
 
 
 def _repeat(x: Array, *, axis: int, count: int = 1, counts: Array | None = None) -> Array:
+    if counts is not None:
+        check_length(float(np.asarray(counts).max(initial=0)) * np.shape(x)[axis])
     return np.repeat(x, count if counts is None else counts, axis)
 
 
@@ -120,6 +123,8 @@ def pad(
     pairs = zip(x.shape, widths[::2], widths[1::2], strict=True)
     shape = tuple(None if n is None else n + before + after for n, before, after in pairs)
     narrow = tuple(min(width, 1) for width in widths)
+    kept = (2 if n is None else min(n, 2) for n in x.shape)
+    check_small(map(sum, zip(kept, narrow[::2], narrow[1::2], strict=True)))
     options: dict[str, Any] = {"stat_length": stat_length, "reflect_type": reflect_type}
     options |= {"mode": mode, "widths": narrow, "values": values and 0}
     return mirror(_pad, x, shapes=[shape], limit=2, **options)[0]

@@ -4,6 +4,7 @@ In an `index` attribute, "@" stands for the next of the index inputs. Other term
 in Python: "1::2", "None" or "...".
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
+from teletensor_protocol.ops._mirror import check_small, mirror, mirrored, ranked
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
@@ -88,13 +89,30 @@ def gather(x: Spec, *indices: Spec, index: Strings) -> Spec:
     return picked(x, index, indices)
 
 
-@ranked(np.take)
+def _wrapped(indices: Any, length: int, mode: str) -> Any:
+    """NumPy wraps an index round by subtracting the length, however many times that takes."""
+    is_refused = isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu"
+    if mode != "wrap" or not length or is_refused:
+        return indices
+    wrapped = np.array(indices, np.intp)
+    wrapped %= length
+    return wrapped
+
+
+def _take(x: Array, indices: Any, *, axis: int | None = None, mode: str = "raise") -> Any:
+    shape = np.shape(x) or (1,)
+    length = math.prod(shape) if axis is None else shape[shapes.axis_index(axis, len(shape))]
+    return np.take(x, _wrapped(indices, length, mode), axis, mode=mode)  # type: ignore[call-overload]
+
+
+@ranked(_take)
 def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> list[Spec]:
     """With no axis, the array is flattened first."""
     if None in indices.shape and 0 in x.shape:  # no indices may come, which an empty axis allows
         taken = range(len(x.shape)) if axis is None else [shapes.axis_index(axis, len(x.shape))]
         x = specs.dense(tuple(1 if i in taken else n for i, n in enumerate(x.shape)), x.dtype)
-    return mirror(np.take, x, indices, fill=np.zeros, axis=axis, mode=mode)
+    rank = len(x.shape + indices.shape) - 1
+    return mirror(_take, x, indices, fill=np.zeros, rank=max(rank, 0), axis=axis, mode=mode)
 
 
 @mirrored(np.take_along_axis, fill=np.zeros)
@@ -102,14 +120,22 @@ def take_along_axis(x: Spec, indices: Spec, *, axis: int) -> None:
     """Picks from each lane of x by the matching lane of `indices`."""
 
 
-@mirrored(lambda which, *choices, mode="raise": np.choose(which, choices, mode=mode), fill=np.zeros)
+def _choose(which: Any, *choices: Any, mode: str = "raise") -> Any:
+    return np.choose(_wrapped(which, len(choices), mode), choices, mode=mode)  # type: ignore[call-overload]
+
+
+@mirrored(_choose, fill=np.zeros)
 def choose(which: Spec, *choices: Spec, mode: str = "raise") -> None:
     """Each element from the choice that `which` names."""
 
 
 @ranked(np.unravel_index)
 def unravel_index(indices: Spec, *, shape: Ints, order: str = "C") -> list[Spec]:
-    return mirror(lambda x: np.unravel_index(x, shape, order), indices, fill=np.zeros)  # type: ignore[call-overload]
+    def unravel(miniature: Any) -> Any:
+        check_small((*np.shape(miniature), len(shape)))
+        return np.unravel_index(miniature, shape, order)  # type: ignore[call-overload]
+
+    return mirror(unravel, indices, fill=np.zeros)
 
 
 @mirrored(lambda *indices, **options: np.ravel_multi_index(indices, **options), fill=np.zeros)

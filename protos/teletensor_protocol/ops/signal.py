@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked, sized
 from teletensor_protocol.ops._op import Op
 from teletensor_protocol.shapes import Dims
@@ -61,7 +61,18 @@ def polyval(coefficients: Spec, x: Spec) -> None:
     """The highest power comes first."""
 
 
-@ranked(np.polyfit)
+def _polyfit(x: Any, y: Any, **options: Any) -> Any:
+    """NumPy divides the powers of x by their norms, and LAPACK may never return if that fails."""
+    try:
+        with np.errstate(divide="raise", invalid="raise"):
+            return np.polyfit(x, y, **options)
+    except FloatingPointError:
+        raise LinearAlgebraError(
+            "SVD did not converge: the points or weights are out of range"
+        ) from None
+
+
+@ranked(_polyfit)
 def polyfit(
     x: Spec,
     y: Spec,
@@ -105,6 +116,8 @@ def polymul(x1: Spec, x2: Spec) -> list[Spec]:
 
 @ranked(np.polydiv)
 def polydiv(x1: Spec, x2: Spec) -> list[Spec]:
+    if len(x1.shape) > 1 or len(x2.shape) > 1:
+        raise InvalidValueError("the coefficients must be 1-D")
     return mirror(np.polydiv, x1, x2, shapes=[(None,), (None,)])
 
 

@@ -182,7 +182,8 @@ def _quantile(function: _Function) -> Op:
         keepdims: bool = False,
         weights: Spec | None = None,
     ) -> list[Spec]:
-        return mirror(function, x, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
+        options: dict[str, Any] = {"method": method, "keepdims": keepdims, "weights": weights}
+        return mirror(function, x, q, axis=axis, rank=len(x.shape + q.shape), **options)
 
     return ranked(function, function.__name__)(rule)
 

@@ -5,19 +5,22 @@ is an input and not an attribute, so that a loop over `x[i]` is one numbered op.
 with no `order`, `shape` and `strides` works on all of `base`, whose shape may be unknown.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from teletensor_protocol import shapes, specs
 from teletensor_protocol.attributes import Strings
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, LimitError, quote
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import elementwise, linear_algebra, selection
 from teletensor_protocol.ops._op import Effect, accept_scalars, op
 from teletensor_protocol.specs import Spec
 
+# Writing through a window that overlaps itself takes time, but no memory.
+_MAX_OVERLAPPING = 1 << 26
 # What an update can combine the old and new elements with.
 COMBINERS = {
     **{op.name: op for ufunc, op in elementwise.BY_UFUNC.items() if ufunc.nout == 1},
@@ -33,6 +36,8 @@ def _window(
     strides: Ints | None,
     part: str = "",
 ) -> Spec:
+    if base.form == specs.PYTHON_SCALAR:
+        raise InvalidTypeError("the base must be a tensor")
     if offset != specs.SCALAR_SPECS[int]:
         raise InvalidTypeError("the offset must be a bare integer")
     if part and (part not in ("real", "imag") or base.dtype.kind != "c"):
@@ -48,7 +53,10 @@ def _window(
     return Spec(shape, dtype, strides)
 
 
-def _updated(base: Spec, order: Ints | None) -> Spec:
+def _updated(base: Spec, order: Ints | None, window: Spec) -> Spec:
+    whole, part = shapes.known(base.shape), shapes.known(window.shape)
+    if part and whole is not None and math.prod(part) > max(math.prod(whole), _MAX_OVERLAPPING):
+        raise LimitError(f"a window of shape {part} overlaps itself too often to be written")
     if base.shape is None or order is None:
         return specs.compacted(base)
     updated = specs.dense(base.shape, base.dtype, shapes.permutation(order, len(base.shape)))
@@ -90,7 +98,7 @@ def strided_update(
     window = _window(base, offset, order, shape, strides, part)
     if not combine:
         shapes.check_assignable(operand.shape, window.shape)
-        return _updated(base, order)
+        return _updated(base, order, window)
     result = _combined(combine, window, operand)
     if not np.can_cast(result.dtype, window.dtype, "same_kind"):
         raise InvalidTypeError(
@@ -101,7 +109,7 @@ def strided_update(
         raise InvalidValueError(
             f"the output of {combine} has shape {result.shape}, which does not fit {window.shape}"
         )
-    return _updated(base, order)
+    return _updated(base, order, window)
 
 
 @op(effect=Effect.UPDATE, probe=accept_scalars)
@@ -132,4 +140,4 @@ def scatter(
         if is_whole_mask and len(operand.shape or ()) > 1:
             raise InvalidTypeError("assignment through a mask takes a 0-d or 1-D value")
         shapes.check_assignable(operand.shape, covered.shape)
-    return _updated(base, order)
+    return _updated(base, order, window)

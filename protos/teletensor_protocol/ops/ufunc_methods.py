@@ -20,7 +20,13 @@ def ufunc_named(name: str) -> Any:
     return _UFUNCS[name]
 
 
-@mirrored(lambda x, combine, axis=None, **options: ufunc_named(combine).reduce(x, axis, **options))
+def _reduce(x: Any, *, combine: str, axis: Ints | None = None, **options: Any) -> Any:
+    if type(x) is int:  # as a Python object, a power of it could take for ever
+        x = np.int64(x)
+    return ufunc_named(combine).reduce(x, axis, **options)
+
+
+@mirrored(_reduce)
 def reduce(
     x: Spec,
     *,

@@ -31,7 +31,7 @@ def matches(roots: Roots, pattern: str, job: Cancellable) -> Iterator[str]:
     elif rest[0] == "**":
         pending = [(roots.locate(name), 0) for name in roots.names]
     else:
-        matching = fnmatch.filter(roots.names, _for_fnmatch(rest[0]))
+        matching = filter(_compiled(rest[0]).match, roots.names)
         pending = [(roots.locate(name), 1) for name in matching]
     seen = set()  # "**/**/**" reaches a folder in many ways
     while pending:
@@ -56,7 +56,7 @@ def _step(folder: Location, names: list[str], depth: int) -> Iterator[tuple[Loca
         yield folder, depth + 1
         steps = [(x, depth if x.is_dir else depth + 1) for x in entries if x.is_dir or is_last]
     else:
-        match = re.compile(fnmatch.translate(_for_fnmatch(names[depth]))).match
+        match = _compiled(names[depth]).match
         candidates = (x for x in entries if is_last or x.is_dir or x.is_link)
         steps = [(entry, depth + 1) for entry in candidates if match(entry.name)]
     for entry, next_depth in steps:
@@ -74,6 +74,11 @@ def _child(folder: Location, entry: Entry) -> Location | None:
 
 def _has_wildcards(name: str) -> bool:
     return any(character in "*?[" for character in _ESCAPED.sub("", name))
+
+
+def _compiled(name: str) -> re.Pattern[str]:
+    """Not `fnmatch.filter`, which keeps up to 32,768 patterns."""
+    return re.compile(fnmatch.translate(_for_fnmatch(name)))
 
 
 def _for_fnmatch(name: str) -> str:

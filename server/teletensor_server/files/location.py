@@ -12,6 +12,7 @@ from teletensor_server.files import staging
 from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store
 
 _MAX_PATH_LENGTH = 4096
+_MAX_PATH_DEPTH = 256  # making a folder with its parents takes the square of this in time
 _SCRATCH = re.compile(rf"/[^'\"]*{re.escape(staging.PREFIX)}\d+/\w+/new/")
 
 
@@ -33,6 +34,8 @@ def split(path: str, root_hint: str, *, is_confined: bool) -> Parts:
     if "\0" in path or len(path) > _MAX_PATH_LENGTH:
         raise errors.InvalidPathError(f"{quote(path)} is too long or has a null character")
     parts = tuple(part for part in path.split("/") if part not in ("", "."))
+    if len(parts) > _MAX_PATH_DEPTH:
+        raise errors.InvalidPathError(f"{quote(path)} is over {_MAX_PATH_DEPTH} folders deep")
     if any(part.lower().startswith(staging.PREFIX) for part in parts):
         raise refuse("the name of the server's folder for partial files is")
     if is_confined:

@@ -75,6 +75,8 @@ class Writer:
 
     def _write(self, request: FileRequest.Write) -> None:
         stop_if_cancelled(self)
+        if request.then not in Write.Then.values():
+            raise errors.InvalidValueError(f"a write cannot be followed by {request.then}")
         if request.offset != self._written:
             raise StateError(
                 f"{quote(self._location.shown)}: a write starts at byte {request.offset:,}, but "

@@ -200,3 +200,19 @@ def test_outputs_and_helpers_are_bounded_by_the_definition(monkeypatch):
 def test_a_path_has_a_bounded_depth():
     with pytest.raises(OSError, match="folders deep"):
         location.split("out/" + "a/" * 1000, "", is_confined=True)
+
+
+def test_kernels_make_no_python_objects_of_huge_integers(ctx):
+    x = tt.asarray([2, 3])
+    with pytest.raises(OverflowError):
+        run(ctx, "scatter", x, 0, 2**64, [0], index=["@"], combine="pow")
+    for name, *inputs in [("sinc", 2**64), ("polydiv", 2**64, 2**64)]:
+        with pytest.raises(OverflowError):
+            run(ctx, name, *inputs)
+
+
+def test_complaints_from_lapack_do_not_fill_the_servers_output(ctx):
+    x = tt.asarray(INFINITE)
+    for _ in range(1500):
+        norm = np.linalg.norm(x, 2)
+    assert np.isnan(norm.resolve())

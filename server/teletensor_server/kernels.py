@@ -32,6 +32,10 @@ def _kernel(function: Kernel) -> Kernel:
     return function
 
 
+def _is_oversized(operand: Any) -> bool:
+    return type(operand) is int and not -(2**63) <= operand < 2**64
+
+
 def _allocate(make: Kernel, shape: Ints, dtype: DType, order: Ints | None) -> Array:
     array: Array = make([shape[axis] for axis in order] if order else shape, dtype)
     return array.transpose(layout.inverse([a % len(shape) for a in order])) if order else array
@@ -194,6 +198,8 @@ def _scatter(
         target[key] = operand
         return
     ufunc = ufunc_named(combine)
+    if _is_oversized(operand):  # `at` would compute with Python objects, perhaps for ever
+        operand = np.asarray(operand, np.result_type(target, np.int8))
     scratch = target.copy() if ufunc is np.power and target.dtype.kind in "biu" else target
     ufunc.at(scratch, key, *[operand][: ufunc.nin - 1])
     if scratch is not target:
@@ -218,7 +224,13 @@ def _owning(reference: Kernel) -> Kernel:
         return result.copy("K") if is_borrowed else result
 
     def kernel(*arrays: Any, **keywords: Any) -> Any:
-        results, inputs = reference(*arrays, **keywords), (*arrays, *keywords.values())
+        inputs = (*arrays, *keywords.values())
+        try:
+            results = reference(*arrays, **keywords)
+        except AttributeError:  # NumPy made a Python object of it, and took that for an array
+            if any(map(_is_oversized, inputs)):
+                raise OverflowError("an integer does not fit in 64 bits") from None
+            raise
         if isinstance(results, tuple | list):
             owned = [own(result, inputs) for result in results]
             return owned[0] if len(owned) == 1 else owned

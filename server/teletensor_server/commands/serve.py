@@ -104,6 +104,9 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': generated})}"
         _log.info("serving with the %s back end; pass this URL to tt.connect():", args.backend)
         print(url, flush=True)
+        # LAPACK complains there about clients' data, and would wait on a pipe that nobody reads.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
 
     async def status() -> ServerStatus:
         return administration.status(host)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -42,6 +43,7 @@ def describe(opened: Opener, size: int, job: Job) -> Stored:
     version = np.lib.format.read_magic(head)
     if version not in _HEADER_READERS:
         raise InvalidValueError(f"version {version} of the .npy format is unknown")
+    _check_no_unit(head.getvalue()[head.tell() :], 2 if version == (1, 0) else 4)
     shape, is_column_major, dtype = _HEADER_READERS[version](head)
     if dtype.hasobject:
         raise UnsupportedDTypeError("it holds Python objects, and nothing is unpickled")
@@ -58,6 +60,13 @@ def describe(opened: Opener, size: int, job: Job) -> Stored:
                 raw.Reader(file, start, shape, dtype, job).fill(out, ranges)
 
     return Stored(shape, dtypes.canonical(dtype), fill, is_column_major)
+
+
+def _check_no_unit(header: bytes, length_bytes: int) -> None:
+    """NumPy's parser crashes on "M8[s/0]". A backslash could spell the slash."""
+    length = int.from_bytes(header[:length_bytes], "little")
+    if re.search(rb"[/\\]", header[length_bytes:][:length]):
+        raise UnsupportedDTypeError("its dtype is one of dates or records")
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:

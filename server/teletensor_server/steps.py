@@ -11,7 +11,7 @@ from teletensor_protocol.errors import Error, translate
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels
+from teletensor_server import kernels, scratch
 from teletensor_server.jobs import Job
 from teletensor_server.kernels import Kernel
 from teletensor_server.memory import Value
@@ -51,17 +51,30 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
     if op.effect is Effect.FORWARD:
         return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
     kernel = kernels.bind(op, attrs)
-    if op.effect is Effect.UPDATE:
-        return Step(op, outputs, _updating(kernel, options.get("order")))
-    if op.effect is Effect.NEW:
-        if not all(x.is_known for x in outputs):
-            return Step(op, outputs, _allocating_late(kernel, outputs))
-        if len(outputs) == 1 and len(inputs) in (1, 2):
-            return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]), kernel)
-        return Step(op, outputs, _allocating(kernel, outputs), kernel)
+    if op.effect in (Effect.NEW, Effect.UPDATE):
+        step = _computing(op, kernel, inputs, outputs, options.get("order"))
+        peak = scratch.Peak(op, attrs, inputs, outputs)
+        if not peak.may_be_large():
+            return step
+        # Without its kernel, so that no shortcut or run goes round the reservation.
+        if op.effect is Effect.NEW and step.kernel is None:
+            return Step(op, outputs, _allocating_late(kernel, outputs, peak))
+        return Step(op, outputs, _with_scratch(step.run, peak))
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
     return Step(op, outputs, _viewing(kernel, outputs, order), kernel)
+
+
+def _computing(
+    op: Op, kernel: Kernel, inputs: Sequence[Spec], outputs: list[Spec], order: Ints | None
+) -> Step:
+    if op.effect is Effect.UPDATE:
+        return Step(op, outputs, _updating(kernel, order))
+    if not all(x.is_known for x in outputs):
+        return Step(op, outputs, _allocating_late(kernel, outputs))
+    if len(outputs) == 1 and len(inputs) in (1, 2):
+        return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]), kernel)
+    return Step(op, outputs, _allocating(kernel, outputs), kernel)
 
 
 def describe_failure(error: Exception, op: Op) -> Error:
@@ -88,11 +101,33 @@ def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
     return run
 
 
-def _allocating_late(kernel: Kernel, outputs: list[Spec]) -> Runner:
-    """For results whose size depends on data. Their memory can only be counted afterwards."""
+def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        nbytes = peak.nbytes(job.account, [x.array if type(x) is Value else x for x in operands])
+        if nbytes == peak.result_bytes:
+            return runner(job, operands)
+        Value(job.account, specs.UNKNOWN, nbytes)  # so that a refusal names the whole need
+        reserved = Value(job.account, specs.UNKNOWN, nbytes - peak.result_bytes)
+        try:
+            return runner(job, operands)
+        finally:
+            del reserved  # an error keeps this frame
+
+    return run
+
+
+def _allocating_late(
+    kernel: Kernel, outputs: list[Spec], peak: scratch.Peak | None = None
+) -> Runner:
+    """For results whose size depends on data. Their true size takes the place of the estimate."""
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
-        results = kernel(*[x.array if type(x) is Value else x for x in operands])
+        arrays = [x.array if type(x) is Value else x for x in operands]
+        reserved = peak and Value(job.account, specs.UNKNOWN, peak.nbytes(job.account, arrays))
+        try:
+            results = kernel(*arrays)
+        finally:
+            del reserved  # an error keeps this frame
         values = []
         for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):
             array = np.asarray(result, vague.dtype)

@@ -14,7 +14,7 @@ from teletensor_server.nn_kernels.precision import sum_dtype
 from teletensor_server.nn_kernels.windows import blocks, part, taps_inside
 
 # Elements of scratch for a tile: few enough for the cache, and enough to keep BLAS busy.
-_TILE = 1 << 19
+TILE = 1 << 19
 # With fewer channels in a group, NumPy's loops are quicker along rows than along channels.
 _THIN = 8
 
@@ -37,7 +37,7 @@ class _Convolution:
 
     def tiles(self, cost: int) -> tuple[list[slice], list[tuple[slice, slice]]]:
         """Runs of images, and areas of the output, if each position takes `cost` of scratch."""
-        room = _TILE // max(cost, self.outputs)
+        room = TILE // max(cost, self.outputs)
         height, width = self.rows.positions, self.columns.positions
         areas = itertools.product(blocks(height, room // width), blocks(width, room))
         return blocks(self.batch, room // (height * width)), list(areas)

@@ -16,7 +16,7 @@ from teletensor_protocol.ops.neural import Slide, Sliding
 from teletensor_server.nn_kernels.precision import float_dtype, sum_dtype
 from teletensor_server.nn_kernels.windows import blocks, taps_inside
 
-_BLOCK = 1 << 17  # elements of whole images that are pooled at once, to stay in cache
+BLOCK = 1 << 17  # elements of whole images that are pooled at once, to stay in cache
 
 _Key = tuple[slice, ...]
 
@@ -109,7 +109,7 @@ class _Pooling:
     def blocks(self, *arrays: Array) -> Iterator[list[Array]]:
         """Views of a few images of each array at a time, with their channels last."""
         largest = max(x.size for x in arrays)
-        for images in blocks(self._batch, _BLOCK * self._batch // largest) if largest else ():
+        for images in blocks(self._batch, BLOCK * self._batch // largest) if largest else ():
             yield [x.transpose(self._axes)[images] for x in arrays]
 
 

@@ -1,0 +1,63 @@
+"""How much memory each NumPy kernel takes at its peak, with a module for each family of ops.
+
+An estimate is asked once when a step is prepared, and assumes the worst layout and values. Only if
+that comes to much is it asked again, with the arrays, before each run. benchmarks/scratch.py
+measures the kernels against their estimates.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.specs import Spec
+from teletensor_server.memory import Account
+from teletensor_server.scratch import (  # noqa: F401 (each adds its estimates)
+    decompositions,
+    elementwise,
+    fourier,
+    histograms,
+    neural,
+    products,
+    random,
+    rearranging,
+    selection,
+    signal,
+    sorting,
+    statistical,
+)
+from teletensor_server.scratch.model import ESTIMATES, Call, Operand, only_results
+
+# Less scratch space than this is not counted, so that small ops pay nothing.
+NEGLIGIBLE_BYTES = 1 << 20
+
+
+class Peak:
+    """Of one op, on inputs of known specs."""
+
+    def __init__(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> None:
+        self._op, self._attrs, self._inputs, self._outputs = op, attrs, inputs, outputs
+        known = [x for x in outputs if x.is_known and op.effect is Effect.NEW]
+        self.result_bytes = sum(x.nbytes for x in known)
+        self._last: tuple[list[Any], int] | None = None  # strides, and what they came to
+
+    def may_be_large(self) -> bool:
+        if ESTIMATES[self._op.name] is only_results:
+            return False
+        worst, _ = self._estimate(None, [None] * len(self._inputs))
+        return worst - self.result_bytes >= NEGLIGIBLE_BYTES
+
+    def nbytes(self, account: Account, arrays: Sequence[Any]) -> int:
+        """With the results. A look at the values that needs memory takes it from the account."""
+        layouts = [(x.strides, x.flags.num) for x in arrays if hasattr(x, "flags")]
+        if (last := self._last) and last[0] == layouts:
+            return last[1]
+        nbytes, has_looked = self._estimate(account, arrays)
+        self._last = None if has_looked else (layouts, nbytes)
+        return nbytes
+
+    def _estimate(self, account: Account | None, arrays: Sequence[Any]) -> tuple[int, bool]:
+        operands = list(map(Operand, self._inputs, arrays))
+        positional, keywords = self._op.arguments(operands, self._attrs)
+        call = Call(self._op.name, self._outputs, self.result_bytes, account)
+        nbytes = int(ESTIMATES[self._op.name](call, *positional, **keywords))
+        return max(nbytes, self.result_bytes), any(x.was_read for x in operands)

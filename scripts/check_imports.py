@@ -18,7 +18,7 @@ ALLOWED["server"] |= {"cryptography", "prometheus_client", "psutil", "tomli", "t
 # Imported when a client first uses TLS.
 ALLOWED["protos"] = COMMON | {"cryptography"}
 # Extras, which the server imports when a file format is first used.
-ALLOWED["server"] |= {"h5py", "pyarrow", "safetensors", "zarr"}
+ALLOWED["server"] |= {"h5py", "numcodecs", "pyarrow", "safetensors", "zarr"}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:

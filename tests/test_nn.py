@@ -423,7 +423,7 @@ def run_kernel(op, *arrays, padding, channels_first, **attrs):
 
 @pytest.mark.parametrize("tile", [1, 150, 1 << 19])
 def test_convolution_kernels_in_every_geometry(monkeypatch, tile):
-    monkeypatch.setattr(convolution, "_TILE", tile)
+    monkeypatch.setattr(convolution, "TILE", tile)
     for rng, size, window, strides, padding, dilations in random_geometries(40):
         (groups, outputs), inputs = rng.integers(1, 3, 2), rng.choice([1, 1, 2, 8])
         if isinstance(padding, list):
@@ -442,7 +442,7 @@ def test_convolution_kernels_in_every_geometry(monkeypatch, tile):
 
 @pytest.mark.parametrize("block", [1, 1 << 17])
 def test_pooling_kernels_in_every_geometry(monkeypatch, block):
-    monkeypatch.setattr(pooling, "_BLOCK", block)
+    monkeypatch.setattr(pooling, "BLOCK", block)
     for rng, size, *geometry, _ in random_geometries(40):
         attrs = dict(zip(("window", "strides", "padding"), geometry, strict=True))
         attrs["channels_first"] = rng.random() < 0.5

@@ -218,8 +218,12 @@ def _owning(reference: Kernel) -> Kernel:
         if holder is None:
             is_borrowed = any(result is x for x in inputs)
         else:
-            is_borrowed = getattr(holder, "nbytes", None) != result.nbytes or any(
-                np.may_share_memory(result, x) for x in inputs if isinstance(x, np.ndarray)
+            # A dtype of records, as `unique` makes, can be larger than the array.
+            is_whole = isinstance(holder, np.ndarray) and holder.nbytes == result.nbytes
+            is_borrowed = (
+                not is_whole
+                or holder.dtype.kind == "V"
+                or any(np.may_share_memory(result, x) for x in inputs if isinstance(x, np.ndarray))
             )
         return result.copy("K") if is_borrowed else result
 
@@ -245,6 +249,10 @@ KERNELS: dict[Op, Kernel] = {
     for name, op in CATALOGUE.items()
     if op.effect not in (Effect.FORWARD, Effect.CALL)
 }
+
+
+# Asked to pad an empty input with zeros, NumPy pads it with whatever was in memory.
+PADDING_WITH_OLD_BYTES = ("hfft", "irfft", "irfftn", "unpackbits")
 
 
 def bind(op: Op, attrs: Attrs) -> Kernel:

@@ -51,6 +51,8 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
     if op.effect is Effect.FORWARD:
         return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
     kernel = kernels.bind(op, attrs)
+    if op.name in kernels.PADDING_WITH_OLD_BYTES and not inputs[0].nbytes:
+        return Step(op, outputs, _allocating(lambda x: np.zeros(*outputs[0][:2]), outputs))
     if op.effect in (Effect.NEW, Effect.UPDATE):
         step = _computing(op, kernel, inputs, outputs, options.get("order"))
         peak = scratch.Peak(op, attrs, inputs, outputs)
@@ -107,11 +109,8 @@ def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
         if nbytes == peak.result_bytes:
             return runner(job, operands)
         Value(job.account, specs.UNKNOWN, nbytes)  # so that a refusal names the whole need
-        reserved = Value(job.account, specs.UNKNOWN, nbytes - peak.result_bytes)
-        try:
+        with scratch.reserving(job.account, nbytes - peak.result_bytes):
             return runner(job, operands)
-        finally:
-            del reserved  # an error keeps this frame
 
     return run
 
@@ -123,11 +122,11 @@ def _allocating_late(
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         arrays = [x.array if type(x) is Value else x for x in operands]
-        reserved = peak and Value(job.account, specs.UNKNOWN, peak.nbytes(job.account, arrays))
-        try:
+        if peak is None:
             results = kernel(*arrays)
-        finally:
-            del reserved  # an error keeps this frame
+        else:
+            with scratch.reserving(job.account, peak.nbytes(job.account, arrays)):
+                results = kernel(*arrays)
         values = []
         for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):
             array = np.asarray(result, vague.dtype)

@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from contextlib import AbstractContextManager
+from typing import TypeAlias
 
-from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
+from teletensor_server import scratch
 from teletensor_server.formats.stored import Ranges
 from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
 
 BLOCK_BYTES = 4 << 20
+BYTES_FOR_METADATA = 40  # for each of its bytes, once it has been parsed
 _MAX_CHUNKS_IN_BLOCK = 64  # libraries keep kilobytes of state for each
 
 Slices: TypeAlias = tuple[slice, ...]
@@ -24,9 +25,9 @@ def check_cancelled(job: Job) -> None:
         raise CancelledError("the call was cancelled")
 
 
-def reserve(job: Job, nbytes: int) -> Value:
-    """Counts memory that a library is about to use, for as long as the result is held."""
-    return Value(job.account, specs.UNKNOWN, nbytes)
+def reserving(job: Job, nbytes: int) -> AbstractContextManager[None]:
+    """Counts memory that a library is about to use."""
+    return scratch.reserving(job.account, nbytes)
 
 
 def block_shape(shape: Ints, itemsize: int, chunk: Ints | None = None) -> Ints:
@@ -68,12 +69,8 @@ def overlap(picked: range, start: int, stop: int) -> tuple[slice, slice]:
     return slice(part.start, part[-1] + 1 if part else part.start, part.step), slice(first, last)
 
 
-def fill_from(source: Any, chunk: Ints | None, job: Job, out: Array, ranges: Ranges) -> None:
-    """Reads an array of h5py's or zarr's, which decompress a whole chunk for any part of it."""
-    scratch = reserve(job, math.prod(chunk or ()) * out.itemsize)
-    for there, here in tiles(ranges, block_shape(source.shape, out.itemsize, chunk), job):
-        out[here] = source[there]
-    del scratch
+def block_bytes(array: Array, chunk: Ints | None = None) -> int:
+    return math.prod(block_shape(array.shape, array.itemsize, chunk)) * array.itemsize
 
 
 def split(array: Array, job: Job, chunk: Ints | None = None) -> Iterator[tuple[Slices, Array]]:

@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import IO, Any
 
 import h5py
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups, raw
-from teletensor_server.formats.stored import Arrays, Contents, Stored, by_name
+from teletensor_server.formats import blocks, groups, hdf5_chunks, raw
+from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
 from teletensor_server.jobs import Job
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
@@ -64,15 +66,29 @@ def _describe(file: IO[bytes], dataset: Any, job: Job) -> Stored:
     if (start := _start_if_plain(dataset)) is not None:
         # HDF5 would call back into Python for each piece of a strided part.
         return Stored(shape, dtype, raw.Reader(file, start, shape, dataset.dtype, job).fill)
-    return Stored(shape, dtype, functools.partial(blocks.fill_from, dataset, dataset.chunks, job))
+    if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
+        reader = hdf5_chunks.Reader(dataset, job, is_as_numpy=_is_as_numpy(dataset))
+        return Stored(shape, dtype, reader.fill)
+    return Stored(shape, dtype, functools.partial(_fill, dataset, job))
+
+
+def _fill(dataset: Any, job: Job, out: Array, ranges: Ranges) -> None:
+    """With no filter, HDF5 reads just the part of a chunk that is asked for."""
+    tile = blocks.block_shape(dataset.shape, out.itemsize, dataset.chunks)
+    with blocks.reserving(job, math.prod(map(min, tile, out.shape)) * out.itemsize):
+        for there, here in blocks.tiles(ranges, tile, job):
+            out[here] = dataset[there]
+
+
+def _is_as_numpy(dataset: Any) -> bool:
+    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True))
 
 
 def _start_if_plain(dataset: Any) -> int | None:
     """Where the elements are in the file, if they lie there as they would in memory."""
     if dataset.chunks or dataset.id.get_storage_size() != dataset.nbytes:
         return None
-    is_as_numpy = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-    return dataset.id.get_offset() if is_as_numpy and dataset.nbytes else None
+    return dataset.id.get_offset() if _is_as_numpy(dataset) and dataset.nbytes else None
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
@@ -86,5 +102,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         for name, array in named.items():
             compression = "gzip" if request.compress and array.size > 1 else None
             dataset = root.create_dataset(name, array.shape, array.dtype, compression=compression)
-            for place, block in blocks.split(array, job, dataset.chunks):
-                dataset[place] = block
+            copies = (not array.flags.c_contiguous) + 2 * bool(compression)
+            with blocks.reserving(job, copies * blocks.block_bytes(array, dataset.chunks)):
+                for place, block in blocks.split(array, job, dataset.chunks):
+                    dataset[place] = block

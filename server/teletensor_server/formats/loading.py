@@ -92,7 +92,8 @@ def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
 
 
 def _read_part(stored: Stored, index: Sequence[Term], spec: Spec) -> Array:
-    array = np.empty(spec.shape, spec.dtype, "F" if stored.is_column_major else "C")
+    # Zeros, in case a library leaves part of a damaged file's array unwritten.
+    array = np.zeros(spec.shape, spec.dtype, "F" if stored.is_column_major else "C")
     if array.size:
         picked = _ranges(stored.shape, index)
         out = array.reshape([len(x) for x in picked], order="F" if stored.is_column_major else "C")

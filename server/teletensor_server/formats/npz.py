@@ -15,6 +15,8 @@ from teletensor_server.jobs import Job
 
 # Of a member's local header, only the lengths of the two fields that follow it.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_PIECE_BYTES = 256 << 10
+_BUFFERS = 4  # of a piece, which zipfile reads, inflates and copies
 
 
 class _Window:
@@ -36,10 +38,13 @@ class _Stream:
 
     def __init__(self, member: Any, job: Job) -> None:
         self._member, self._job = member, job
-        self.read, self.readinto = member.read, member.readinto
+        self.read = member.read
+
+    def readinto(self, buffer: memoryview) -> int:
+        return int(self._member.readinto(buffer[:_PIECE_BYTES]))
 
     def seek(self, offset: int) -> None:
-        while self._member.read(min(offset - self._member.tell(), blocks.BLOCK_BYTES)):
+        while self._member.read(min(offset - self._member.tell(), _PIECE_BYTES)):
             blocks.check_cancelled(self._job)
 
 
@@ -60,8 +65,9 @@ def _describe(
 
     @contextlib.contextmanager
     def opened(is_whole: bool) -> Iterator[_Window | _Stream]:
-        with archive.open(member) as stream:
-            is_seekable = member.compress_type == zipfile.ZIP_STORED and not is_whole
+        is_seekable = member.compress_type == zipfile.ZIP_STORED and not is_whole
+        buffers = _BUFFERS * min(member.file_size, _PIECE_BYTES) * (not is_seekable)
+        with blocks.reserving(job, buffers), archive.open(member) as stream:
             yield _Window(file, member) if is_seekable else _Stream(stream, job)
 
     return npy.describe(opened, member.file_size, job)
@@ -73,5 +79,8 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         for name, array in by_name(arrays).items():
             if "\0" in name:
                 raise InvalidValueError("a name in a zip archive cannot hold a null character")
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            with (
+                blocks.reserving(job, 2 * blocks.block_bytes(array) * request.compress),
+                archive.open(f"{name}.npy", "w", force_zip64=True) as member,
+            ):
                 npy.write_array(member, array, job)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,17 @@ from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError,
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, tables
-from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored
+from teletensor_server.formats import blocks, parquet_pages, tables
+from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored, by_name
 from teletensor_server.jobs import Job
 
 _MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
 _COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each
 _BATCH_ELEMENTS = 1 << 16
+_BYTES_IN_BATCH = 64  # for each element: its levels, its value, and the copies that convert it
 _ROW_GROUP_BYTES = 32 << 20
+_BYTES_FOR_COLUMN = 4096  # in each row group that is written: its objects and its metadata
+_PAGE_BYTES = 1 << 20  # pyarrow's default
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in dtypes.NAMES if dtype.kind != "c"}
 _DTYPES[pa.null()] = dtypes.FLOAT64
@@ -37,9 +40,13 @@ class _Column(NamedTuple):
 
 @contextlib.contextmanager
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
-    with location.open() as file:
-        options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
-        yield _Table(pq.ParquetFile(file, **options), request, job).contents()
+    options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+    with (
+        location.open() as file,
+        blocks.reserving(job, blocks.BYTES_FOR_METADATA * parquet_pages.footer_length(file)),
+    ):
+        parquet = pq.ParquetFile(file, **options)
+        yield _Table(parquet, parquet_pages.Pages(file, job), request, job).contents()
 
 
 def _names_other_files(metadata: Any) -> bool:
@@ -60,8 +67,10 @@ def _names_other_files(metadata: Any) -> bool:
 
 
 class _Table:
-    def __init__(self, file: Any, request: LoadRequest, job: Job) -> None:
-        self._file, self._request, self._job = file, request, job
+    def __init__(
+        self, file: Any, pages: parquet_pages.Pages, request: LoadRequest, job: Job
+    ) -> None:
+        self._file, self._pages, self._request, self._job = file, pages, request, job
         self._schema, self._filler = file.schema_arrow, tables.filler(request)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         self._group_lengths: list[int] = [group.num_rows for group in groups]
@@ -109,13 +118,26 @@ class _Table:
                 f"column {quote(name)} holds {element}, not numbers: choose others with key= "
                 "or columns="
             )
-        if None in lengths:
-            batches = self._file.iter_batches(1, columns=[name], use_threads=False)
-            level = next((batch.column(name) for batch in batches), pa.array([]))
-            for axis, length in enumerate(lengths):
-                level = level[:1].flatten() if len(level) else level
-                lengths[axis] = len(level) if length is None else length
+        group = next((i for i, count in enumerate(self._group_lengths) if count), None)
+        if None in lengths and group is not None:
+            with self._reserving(group, [name], 1):
+                batches = self._file.iter_batches(1, [group], [name], use_threads=False)
+                level = next((batch.column(name) for batch in batches), pa.array([]))
+                for axis, length in enumerate(lengths):
+                    level = level[:1].flatten() if len(level) else level
+                    lengths[axis] = len(level) if length is None else length
         return _Column(name, _DTYPES[element], tuple(n or 0 for n in lengths))
+
+    def _reserving(
+        self, group: int, names: Sequence[str], rows: int, row_size: int | None = None
+    ) -> contextlib.AbstractContextManager[None]:
+        """For batches of so many rows. Lists that are longer than they should be can be in any."""
+        count, nbytes = self._group_lengths[group], 0
+        for chunk in self._pages.chunks(group, names):
+            size = chunk.values // count if row_size is None else row_size
+            batch = min(rows, count) * size + max(chunk.values - count * size, 0)
+            nbytes += chunk.held_bytes + _BYTES_IN_BATCH * min(batch, chunk.values)
+        return blocks.reserving(self._job, nbytes)
 
     def _dtype_of(self, columns: Sequence[_Column]) -> DType:
         if self._request.dtype:
@@ -147,34 +169,39 @@ class _Table:
             ranges[0],
             (slice(None), *(slice(x.start, x.stop, x.step) for x in ranges[1:])),
         )
-        for start, batch in self._batches(columns, rows):
-            there, here = blocks.overlap(rows, start, start + len(batch))
-            if here.start == here.stop:
-                continue
-            for column, out in zip(columns, outs, strict=True):
-                cells = batch.column(column.name)[there.start - start : there.stop - start]
-                if there.step > 1:
-                    # Copied first: stepping through a slice of nested lists, pyarrow misreads it.
-                    cells = pa.concat_arrays([cells])[:: there.step]
-                out[here] = self._convert(column, cells, out.dtype, rows[here])[within_rows]
+        with contextlib.closing(self._batches(columns, rows)) as batches:
+            for start, batch in batches:
+                there, here = blocks.overlap(rows, start, start + len(batch))
+                if here.start == here.stop:
+                    continue
+                for column, out in zip(columns, outs, strict=True):
+                    cells = batch.column(column.name)[there.start - start : there.stop - start]
+                    if there.step > 1:
+                        # Copied first: pyarrow misreads steps through a slice of nested lists.
+                        cells = pa.concat_arrays([cells])[:: there.step]
+                    out[here] = self._convert(column, cells, out.dtype, rows[here])[within_rows]
 
-    def _batches(self, columns: Sequence[_Column], rows: range) -> Iterator[tuple[int, Any]]:
+    def _batches(
+        self, columns: Sequence[_Column], rows: range
+    ) -> Generator[tuple[int, Any], None, None]:
         """Each with the number of its first row, from the row groups that have any of `rows`."""
         names = list(dict.fromkeys(column.name for column in columns))
-        length = max(_BATCH_ELEMENTS // math.prod(columns[0].row_shape), 1)
+        row_size = math.prod(columns[0].row_shape)
+        length = max(_BATCH_ELEMENTS // (row_size * len(names)), 1)
         stop = 0
         for group, count in enumerate(self._group_lengths):
             start, stop = stop, stop + count
             wanted, _ = blocks.overlap(rows, start, stop)
             if wanted.start == wanted.stop:
                 continue
-            for batch in self._file.iter_batches(length, [group], names, use_threads=False):
-                blocks.check_cancelled(self._job)
-                yield start, batch
-                if (start := start + len(batch)) >= wanted.stop:
-                    break
-            else:
-                raise InvalidValueError(f"row group {group} has fewer rows than it claims")
+            with self._reserving(group, names, length, row_size):
+                for batch in self._file.iter_batches(length, [group], names, use_threads=False):
+                    blocks.check_cancelled(self._job)
+                    yield start, batch
+                    if (start := start + len(batch)) >= wanted.stop:
+                        break
+                else:
+                    raise InvalidValueError(f"row group {group} has fewer rows than it claims")
 
     def _convert(self, column: _Column, cells: Any, dtype: DType, rows: range) -> Array:
         def place(position: int) -> str:
@@ -204,6 +231,27 @@ class _Table:
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
+    is_matrix = not isinstance(arrays, dict) and arrays.ndim == 2
+    named = list(by_name(arrays).values())
+    width = named[0].shape[1] if is_matrix else len(named)
+    row_bytes = sum(array[:1].nbytes for array in named if array.ndim)
+    rows = max(_ROW_GROUP_BYTES // max(row_bytes, 1), 1)
+    groups = sum(named[0].shape[:1]) // rows + 1
+    cells = sum(_bytes_to_write(array[:rows], is_matrix) for array in named if array.ndim)
+    pages = 4 * min(_PAGE_BYTES, sum(array.nbytes for array in named))
+    with blocks.reserving(job, _BYTES_FOR_COLUMN * width * groups + cells + pages):
+        _write(location, arrays, request, rows, job)
+
+
+def _bytes_to_write(group: Array, is_matrix: bool) -> int:
+    """Its copy, unless each column is in one piece; and for lists, their levels and page."""
+    is_in_one_piece = group[:, :1].flags.c_contiguous if is_matrix else group.flags.c_contiguous
+    is_nested = group.ndim > 1 and not is_matrix
+    nested = 8 * group.size + 4 * group[:1].nbytes if is_nested else 0
+    return group.nbytes * (not is_in_one_piece) + group.size // 8 + nested
+
+
+def _write(location: Location, arrays: Arrays, request: SaveRequest, rows: int, job: Job) -> None:
     columns = tables.named_columns(arrays, request)
     is_matrix = not isinstance(arrays, dict) and arrays.ndim == 2
     if columns is None:
@@ -217,8 +265,6 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
             raise InvalidValueError(f"a Parquet column cannot have the shape {array.shape}")
     fields = [(name, _to_arrow(array[:0]).type) for name, array in columns.items()]
     schema = pa.schema(fields, _MATRIX_MARK if is_matrix else None)
-    row_bytes = sum(array[:1].nbytes for array in columns.values())
-    rows = max(_ROW_GROUP_BYTES // max(row_bytes, 1), 1)
     with (
         location.replacing(job) as path,
         open(path, "wb") as file,  # pyarrow would read a name as a URL
@@ -228,6 +274,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
             blocks.check_cancelled(job)
             group = [_to_arrow(array[start : start + rows]) for array in columns.values()]
             writer.write_table(pa.Table.from_arrays(group, schema=schema))
+            del group
 
 
 def _to_arrow(array: Array) -> Any:

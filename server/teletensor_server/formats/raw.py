@@ -37,9 +37,10 @@ class Reader:
         inner = (layout.reach(out.shape[i + 1 :], steps[i + 1 :])[1] for i in range(out.ndim))
         gap = max((step - reach for step, reach in zip(steps, inner, strict=True)), default=0)
         if span <= blocks.BLOCK_BYTES and gap <= _MAX_GAP_BYTES:
-            scratch = np.empty(span, np.uint8)
-            self._read_into(scratch, offset)
-            out[...] = np.ndarray(out.shape, self._dtype, scratch, strides=steps)
+            with blocks.reserving(self._job, span):
+                scratch = np.empty(span, np.uint8)
+                self._read_into(scratch, offset)
+                out[...] = np.ndarray(out.shape, self._dtype, scratch, strides=steps)
             return
         rows = blocks.BLOCK_BYTES // steps[0] if steps[0] and gap <= _MAX_GAP_BYTES else 0
         for row in range(0, len(out), rows or 1):
@@ -61,5 +62,7 @@ class Reader:
 
 def write(file: IO[bytes], array: Array, dtype: DType, job: Job) -> None:
     """In row-major order."""
-    for _, block in blocks.split(array, job):
-        file.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)
+    is_copied = not array.flags.c_contiguous or array.dtype != dtype
+    with blocks.reserving(job, blocks.block_bytes(array) * is_copied):
+        for _, block in blocks.split(array, job):
+            file.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)

@@ -19,7 +19,7 @@ from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
-from teletensor_server.formats import groups, raw
+from teletensor_server.formats import blocks, groups, raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
 from teletensor_server.jobs import Job
 
@@ -36,8 +36,7 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 @contextlib.contextmanager
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
-    with location.open() as file:
-        head = _read_head(file)
+    with location.open() as file, _reading_head(file, job) as head:
         if location.local_path is None:
             _check_remote(head, file.seek(0, io.SEEK_END))
         else:
@@ -48,10 +47,15 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         yield groups.choose(group, request, job)
 
 
-def _read_head(file: IO[bytes]) -> bytes:
+@contextlib.contextmanager
+def _reading_head(file: IO[bytes], job: Job) -> Iterator[bytes]:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
     prefix = file.read(_LENGTH_BYTES)
     length = int.from_bytes(prefix, "little")
-    return prefix + file.read(length) if length <= _MAX_HEADER_BYTES else prefix
+    length = min(length, size) if length <= _MAX_HEADER_BYTES else 0
+    with blocks.reserving(job, blocks.BYTES_FOR_METADATA * length):
+        yield prefix + file.read(length)
 
 
 def _check(path: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +14,16 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, UnsupportedError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups
-from teletensor_server.formats.stored import Arrays, Contents, Stored
+from teletensor_server.formats import blocks, groups, zarr_guard
+from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored
 from teletensor_server.formats.zarr_store import ArrayStore
 from teletensor_server.jobs import Job
 
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20
+_MAX_ITEM_BYTES = 16
+# With these, what is decompressed can be larger than the elements that it stands for.
+_WIDENING = {"astype", "delta", "fixedscaleoffset", "quantize"}
 # Those that only turn bytes into numbers. A file could otherwise name pickle, or any plug-in.
 _CODECS = frozenset(
     (
@@ -42,10 +46,11 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     yield root if isinstance(root, Stored) else groups.choose(root, request, job)
 
 
-def _find_metadata(folder: Location) -> tuple[str, bytes] | None:
+def _find_metadata(folder: Location) -> tuple[str, int] | None:
+    """Its name and size."""
     for name in _METADATA_FILES if folder.is_dir() else ():
         with contextlib.suppress(FileNotFoundError):
-            return name, folder.child(name).read_range(0, _MAX_METADATA_BYTES)
+            return name, min(folder.child(name).stat().size, _MAX_METADATA_BYTES)
     return None
 
 
@@ -53,31 +58,61 @@ def _node(folder: Location, job: Job) -> Stored | groups.Group | None:
     """Walks the folders itself: consolidated metadata can be stale, and can name any path."""
     if (found := _find_metadata(folder)) is None:
         return None
-    name, text = found
-    metadata = json.loads(text)
-    if name == ".zgroup" or metadata.get("node_type") == "group":
-        members = sorted(set(folder.children()) - {*_METADATA_FILES, ".zattrs", ".zmetadata"})
-        return groups.Group(members, lambda member: _node(folder.child(member), job))
-    _check_codecs([metadata.get(field) for field in ("codecs", "compressor", "filters")])
-    store = ArrayStore(folder, {name: text, ".zattrs": b"{}"})
-    array = zarr.open_array(store, mode="r", zarr_format=2 if name == ".zarray" else 3)
-    fill = functools.partial(blocks.fill_from, array, array.chunks, job)
-    return Stored(array.shape, dtypes.canonical(array.dtype), fill)
+    name, size = found
+    with blocks.reserving(job, blocks.BYTES_FOR_METADATA * size):
+        metadata = json.loads(folder.child(name).read_range(0, size))
+        if name != ".zgroup" and metadata.get("node_type") != "group":
+            metadata.pop("attributes", None)
+            return _describe(folder, name, metadata, job)
+    members = sorted(set(folder.children()) - {*_METADATA_FILES, ".zattrs", ".zmetadata"})
+    return groups.Group(members, lambda member: _node(folder.child(member), job))
 
 
-def _check_codecs(codecs: Any) -> None:
+def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -> Stored:
+    def opened(metadata: dict[str, Any]) -> Any:
+        store = ArrayStore(folder, {name: json.dumps(metadata).encode(), ".zattrs": b"{}"}, job)
+        return zarr.open_array(store, mode="r", zarr_format=2 if name == ".zarray" else 3)
+
+    codecs = list(_codec_names([metadata.get(key) for key in ("codecs", "compressor", "filters")]))
+    array = opened(metadata)
+    dtype = dtypes.canonical(array.dtype)
+    width = _MAX_ITEM_BYTES if _WIDENING.intersection(codecs) else dtype.itemsize
+    if codecs.count("sharding_indexed") > (array.shards is not None):
+        width += _MAX_ITEM_BYTES  # shards that are decoded whole, with their indices
+    limit = math.prod(array.chunks) * width * 33 // 32 + 1024  # with checksums and headers
+    fill = functools.partial(_fill, opened(zarr_guard.guarded(metadata, limit)), limit, job)
+    return Stored(array.shape, dtype, fill)
+
+
+def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) -> None:
+    """Zarr decodes a whole chunk for any part of it, and a block's chunks at the same time."""
+    tile = blocks.block_shape(array.shape, out.itemsize, array.chunks)
+    count = math.prod(
+        min(t // c, len(x)) for t, c, x in zip(tile, array.chunks, ranges, strict=True)
+    )
+    part = math.prod(map(min, tile, out.shape)) * out.itemsize
+    with blocks.reserving(job, 2 * (count * chunk_bytes + part)):
+        for there, here in blocks.tiles(ranges, tile, job):
+            with array.store.reservations:
+                out[here] = array[there]
+
+
+def _codec_names(codecs: Any) -> Iterator[str]:
+    """At any depth. It refuses those that are not known to be safe."""
     if isinstance(codecs, list):
         for codec in codecs:
-            _check_codecs(codec)
+            yield from _codec_names(codec)
     elif isinstance(codecs, dict):
         settings = codecs.get("configuration") or {}
-        _check_codecs([codecs.get("id"), codecs.get("name"), settings.get("id")])
-        _check_codecs([settings.get("codecs"), settings.get("index_codecs")])
-    elif codecs is not None and str(codecs).removeprefix("numcodecs.") not in _CODECS:
-        raise UnsupportedError(
-            f"its codec {quote(codecs)} is refused: only numbers are decoded, and nothing is "
-            "unpickled"
-        )
+        yield from _codec_names([codecs.get("id"), codecs.get("name"), settings.get("id")])
+        yield from _codec_names([settings.get("codecs"), settings.get("index_codecs")])
+    elif codecs is not None:
+        if (name := str(codecs).removeprefix("numcodecs.")) not in _CODECS:
+            raise UnsupportedError(
+                f"its codec {quote(codecs)} is refused: only numbers are decoded, and nothing is "
+                "unpickled"
+            )
+        yield name
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
@@ -102,5 +137,6 @@ def _write_array(store: Any, name: str, array: Array, job: Job) -> None:
     target = zarr.create_array(
         store, name=name, shape=array.shape, dtype=array.dtype, chunks=chunk, config=config
     )
-    for place, block in blocks.split(array, job):
-        target[place] = block
+    with blocks.reserving(job, 3 * blocks.block_bytes(array)):  # gathered, as bytes, compressed
+        for place, block in blocks.split(array, job):
+            target[place] = block

@@ -2,12 +2,25 @@
 
 import asyncio
 import builtins
+import contextlib
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
 from teletensor_server.files.location import Location
+from teletensor_server.formats import blocks
+from teletensor_server.jobs import Job
+
+
+def _span(chunk: Location, byte_range: Any) -> tuple[int, int]:
+    if isinstance(byte_range, RangeByteRequest):
+        return byte_range.start, byte_range.end
+    size = chunk.stat().size
+    if byte_range is None:
+        return 0, size
+    is_offset = isinstance(byte_range, OffsetByteRequest)
+    return byte_range.offset if is_offset else max(size - byte_range.suffix, 0), size
 
 
 class ArrayStore(Store):  # type: ignore[misc]
@@ -15,9 +28,10 @@ class ArrayStore(Store):  # type: ignore[misc]
 
     supports_writes = supports_deletes = supports_partial_writes = supports_listing = False
 
-    def __init__(self, folder: Location, metadata: dict[str, bytes]) -> None:
+    def __init__(self, folder: Location, metadata: dict[str, bytes], job: Job) -> None:
         super().__init__(read_only=True)
-        self._folder, self._metadata = folder, metadata
+        self._folder, self._metadata, self._job = folder, metadata, job
+        self.reservations = contextlib.ExitStack()  # for what has been read, until it is closed
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -27,16 +41,11 @@ class ArrayStore(Store):  # type: ignore[misc]
             return self._metadata[key]
         chunk = self._folder.child(key)
         try:
-            if isinstance(byte_range, RangeByteRequest):
-                return chunk.read_range(byte_range.start, byte_range.end)
-            size = chunk.stat().size
+            start, stop = _span(chunk, byte_range)
+            self.reservations.enter_context(blocks.reserving(self._job, max(int(stop - start), 0)))
+            return chunk.read_range(start, stop)
         except FileNotFoundError:  # which is how Zarr stores a chunk of fill values
             return None
-        if byte_range is None:
-            return chunk.read_range(0, size)
-        is_offset = isinstance(byte_range, OffsetByteRequest)
-        start = byte_range.offset if is_offset else max(size - byte_range.suffix, 0)
-        return chunk.read_range(start, size)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         data = await asyncio.to_thread(self._read, key, byte_range)

@@ -25,7 +25,9 @@ from teletensor_server.scratch import (  # noqa: F401 (each adds its estimates)
     sorting,
     statistical,
 )
-from teletensor_server.scratch.model import ESTIMATES, Call, Operand, only_results
+from teletensor_server.scratch.model import ESTIMATES, Call, Operand, only_results, reserving
+
+__all__ = ["Peak", "reserving"]
 
 # Less scratch space than this is not counted, so that small ops pay nothing.
 NEGLIGIBLE_BYTES = 1 << 20

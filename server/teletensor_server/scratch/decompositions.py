@@ -6,7 +6,7 @@ from typing import Any
 from teletensor_protocol.dtypes import COMPLEX128
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_server.scratch.model import Call, Operand, double, estimates, inexact
+from teletensor_server.scratch.model import INDEX, Call, Operand, double, estimates, inexact
 from teletensor_server.scratch.products import for_matmul
 
 _PANEL = 80  # columns of workspace that the blocked routines ask for, with the pivots
@@ -69,8 +69,10 @@ def _eig(call: Call, x: Operand) -> float:
 def _qr(call: Call, x: Operand, *, mode: str = "reduced") -> float:
     m, n = x.shape[-2:]
     q = 0 if mode in ("r", "raw") else m * (m if mode == "complete" else min(m, n))
-    work = (m * n + q + _PANEL * n + (_PANEL * m if mode == "complete" else 0)) * double(x).itemsize
-    return _widened(call, x) - x.cast(double(x)) + x.copy_as(double(x)) + work + m * n
+    panel = min(_PANEL, m, n) * (n + m * (mode == "complete"))
+    scales = math.prod(x.shape[:-2]) * min(m, n)
+    work = (x.size + m * n + q + panel + scales) * double(x).itemsize
+    return _widened(call, x) - x.cast(double(x)) + work + m * n + INDEX * (m + n)
 
 
 def _svd_panels(m: int, n: int) -> int:
@@ -81,7 +83,7 @@ def _svd_panels(m: int, n: int) -> int:
 def _singular_values(x: Operand) -> float:
     m, n = x.shape[-2:]
     count = math.prod(x.shape[:-2]) * min(m, n)
-    return x.cast(double(x)) + (m * n + _svd_panels(m, n) + 4 * count) * double(x).itemsize
+    return x.cast(double(x)) + (m * n + _svd_panels(m, n)) * double(x).itemsize + 2 * 8 * count
 
 
 def svd_work(x: Operand, *, is_full: bool) -> float:
@@ -103,7 +105,7 @@ def _svd(
     hermitian: bool = False,
 ) -> float:
     if not compute_uv:
-        return call.out + _singular_values(x)
+        return _singular_values(x) + 2 * call.out * hermitian
     if hermitian:
         return _widened(call, x) + max(_squares(x, 3), call.out)
     return _widened(call, x) + svd_work(x, is_full=full_matrices)
@@ -158,9 +160,7 @@ def _condition_number(call: Call, x: Operand, *, p: Any = None) -> float:
 
 
 @estimates("norm")
-def _norm(
-    call: Call, x: Operand, *, ord: Any = None, axis: Ints | None = None, **_: Any
-) -> float:
+def _norm(call: Call, x: Operand, *, ord: Any = None, axis: Ints | None = None, **_: Any) -> float:
     dtype, rank = inexact(x), len(x.shape)
     if axis is None and (ord is None or (ord, rank) in (("fro", 2), ("f", 2), (2, 1))):
         return x.cast(dtype) or (0 if x.is_gapless else x.nbytes)
@@ -188,4 +188,4 @@ def _vector_norm(
 def _magnitudes(x: Operand, ord: Any) -> int:
     dtype = inexact(x)
     copies = 2 if dtype.kind == "c" and ord in (None, 2, "fro", "f") else 1
-    return x.cast(dtype) + copies * x.copy_as(dtype) + x.size * (ord == 0)
+    return x.cast(dtype) + copies * x.copy_as(dtype) + (x.size if ord == 0 else 0)

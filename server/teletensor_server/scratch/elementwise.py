@@ -55,7 +55,9 @@ def _real_if_close(call: Call, x: Operand, **_: Any) -> float:
 
 @estimates("complex_if")
 def _complex_if(call: Call, x: Operand, condition: Operand) -> float:
-    return x.copy_as(np.result_type(x.dtype, np.complex64) if condition.count_nonzero() else x.dtype)
+    return x.copy_as(
+        np.result_type(x.dtype, np.complex64) if condition.count_nonzero() else x.dtype
+    )
 
 
 @estimates("linspace geomspace")

@@ -10,7 +10,7 @@ from teletensor_server.scratch.model import Call, Operand, estimates
 _TO_HALF = ("rfft", "ihfft", "rfftn")
 _FROM_HALF = ("irfft", "hfft", "irfftn")
 _LARGEST_FACTOR_TRIED = 500
-_LANES_AT_ONCE = 4  # as many as fit a vector register
+_LANES_AT_ONCE = 2  # as many doubles as fit a vector register
 
 
 def _is_smooth(n: int) -> bool:
@@ -37,7 +37,7 @@ def _along_one_axis(
     call: Call, x: Operand, *, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> float:
     conjugate = x.nbytes if call.name == "hfft" else 0
-    return conjugate + _along_axes(call, x, s=None if n is None else (n,), axes=(axis,))
+    return conjugate + _along_axes(call, x, s=None if n is None else (n,), axes=(axis,), norm=norm)
 
 
 @estimates("fftn ifftn rfftn irfftn")
@@ -46,8 +46,10 @@ def _along_axes(
 ) -> float:
     last = len(axes) - 1
     is_to_half, is_from_half = call.name in _TO_HALF, call.name in _FROM_HALF
-    # Whether single precision goes through doubles depends on the version and on `norm`.
+    # Where nothing is scaled, NumPy's factor of 1 selects the loop for doubles.
+    is_scaled = norm == "ortho" or (norm == "forward") != call.name.startswith("i")
     is_single = x.dtype.char in "efF"
+    width = 8 if is_single and is_scaled else 16  # of a complex number, in the loop
     turns = list(range(last, -1, -1))
     orders = [turns[::-1]] if is_from_half else [turns, [last, *range(last)]][: 1 + is_to_half]
     peak = 0.0
@@ -58,12 +60,12 @@ def _along_axes(
             n = x.shape[axis] if s is None or s[turn] == -1 else s[turn]
             if s is None and is_real and is_from_half:
                 n = 2 * (n - 1)
-            taken = np.dtype(float if is_real and is_to_half else complex)
+            taken = np.dtype(f"f{width // 2}" if is_real and is_to_half else f"c{width}")
             cast = 0 if dtype == taken else math.prod(shape) * taken.itemsize
             shape[axis] = n // 2 + 1 if is_real and is_to_half else n
-            wide = math.prod(shape) * (8 if is_real and is_from_half else 16)
-            made = wide // 2 if is_single else wide
+            computed = math.prod(shape) * width // (2 if is_real and is_from_half else 1)
+            narrowed = computed // 2 if is_single and not is_scaled else 0
             work = 16 * _work(n, max(math.prod(shape) // shape[axis], 1), is_real=is_real)
-            peak = max(peak, held + cast + made + wide * is_single + work)
-            dtype, held = np.dtype(np.complex64 if is_single else complex), made
+            peak = max(peak, held + cast + computed + narrowed + work)
+            dtype, held = np.dtype(np.complex64 if is_single else complex), narrowed or computed
     return peak

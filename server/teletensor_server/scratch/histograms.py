@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import specs
 from teletensor_protocol.dtypes import FLOAT64, INT64, Array
 from teletensor_protocol.layout import Ints
-from teletensor_server.memory import Value
-from teletensor_server.scratch.model import INDEX, UNBOUNDED, Call, Operand, double, estimates
+from teletensor_server.scratch.model import (
+    INDEX,
+    UNBOUNDED,
+    Call,
+    Operand,
+    double,
+    estimates,
+    reserving,
+)
 
 _BLOCK = 1 << 16  # NumPy counts so many values at a time
 _BYTES_IN_BLOCK = 64  # for each of them
@@ -20,10 +26,7 @@ def _bincount(
     call: Call, x: Operand, *, weights: Operand | None = None, minlength: int = 0
 ) -> float:
     count = max(x.extremes()[1] + 1, minlength)
-    copies = x.packed(INT64) if x.is_writable else x.copy_as(INT64)
-    if weights:
-        copies += weights.packed(FLOAT64) if weights.is_writable else weights.copy_as(FLOAT64)
-    return count * INDEX + copies
+    return count * INDEX + x.for_c(INT64) + (weights.for_c(FLOAT64) if weights else 0)
 
 
 @estimates("histogram")
@@ -47,21 +50,17 @@ def _histogram(
         choosing = (x.nbytes + 2 * x.size) * bool(low) + max(copies, x.nbytes)
         bins = UNBOUNDED
         if call.account:
-            looking = Value(call.account, specs.UNKNOWN, flat + choosing)
-            try:
+            with reserving(call.account, flat + choosing):
                 bins = _most_bins(x, estimator, low, high)
-            finally:
-                del looking
     width = double(x, weights or x).itemsize
-    counting = min(x.size, _BLOCK) * _BYTES_IN_BLOCK + bins * width * (3 + density + bool(edges))
+    counting = min(x.size, _BLOCK) * _BYTES_IN_BLOCK + bins * width * (4 + density)
     return flat + choosing + counting
 
 
 def _most_bins(x: Operand, estimator: str, low: Operand | None, high: Operand | None) -> float:
     """An estimator takes a bin's width from the values, and the range can be far wider."""
     values: Any = x.values()
-    if x.dtype.kind == "c":  # NumPy orders these by their real parts
-        values = values.real
+    values = values.real  # by which NumPy orders complex numbers
     values = values.view(np.uint8) if x.dtype.kind == "b" else values
     ends: list[Any] = [end.values() for end in (low, high) if end]
     if ends:
@@ -71,26 +70,27 @@ def _most_bins(x: Operand, estimator: str, low: Operand | None, high: Operand | 
     least, most = float(values.min()), float(values.max())
     span = float(ends[1].real) - float(ends[0].real) if ends else most - least
     width = _least_width(values, estimator, most - least)
-    if x.dtype.kind in "biu" and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
-        width = max(width, 1)
+    if x.dtype.kind in "biu" and np.lib.NumpyVersion(np.__version__) >= "2.2.0":
+        width = width and max(width, 1)
     # NumPy refuses a range that is not finite.
     return min(span / width, UNBOUNDED) + 2 if width > 0 and math.isfinite(span) else 1
 
 
 def _least_width(values: Array, estimator: str, spread: float) -> float:
     n = values.size
-    if estimator == "scott":  # the deviation is least if only two values are off the mean
-        return float(spread / n ** (5 / 6))
-    by_count = spread / max(130, math.sqrt(n) + 1)
+    if estimator == "scott":
+        return float(3.4 * values.std(dtype=float) / n ** (1 / 3))
+    by_count = {"sqrt": math.sqrt(n), "rice": 2 * n ** (1 / 3), "stone": max(100, math.sqrt(n))}
+    width = spread / by_count.get(estimator, math.log2(n + 1) * (1 + (estimator == "doane")) + 2)
     if estimator not in ("fd", "auto"):
-        return by_count
-    upper, lower = np.percentile(values, [75, 25])
+        return float(width)
+    upper, lower = map(float, np.percentile(values, [75, 25]))
     by_quartiles = float(2 * (upper - lower) / n ** (1 / 3))
     if estimator == "fd":
         return by_quartiles
     if np.lib.NumpyVersion(np.__version__) >= "2.3.0":
-        return by_count / 2
-    return min(by_quartiles or by_count, by_count)
+        by_quartiles = max(by_quartiles, spread / math.sqrt(n) / 2)
+    return float(min(by_quartiles or width, width))
 
 
 @estimates("histogramdd")
@@ -108,4 +108,4 @@ def _histogramdd(
 def _digitize(call: Call, x: Operand, bins: Operand, **_: Any) -> float:
     """With falling bins, the positions are subtracted from their number."""
     dtype = np.result_type(x.dtype, bins.dtype)
-    return call.out + max(x.packed(dtype), call.out) + 2 * bins.copy_as(FLOAT64)
+    return call.out + max(x.packed(dtype), call.out) + bins.for_c(FLOAT64) + bins.cast(dtype)

@@ -1,16 +1,17 @@
 """What estimates are written with."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from teletensor_protocol import layout
+from teletensor_protocol import layout, specs
 from teletensor_protocol.dtypes import INT64, Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_server.memory import Account
+from teletensor_server.memory import Account, Value
 
 INDEX = INT64.itemsize
 UNBOUNDED = 1 << 62
@@ -29,6 +30,15 @@ def estimates(names: str) -> Callable[[E], E]:
         return estimate
 
     return add
+
+
+@contextlib.contextmanager
+def reserving(account: Account, nbytes: int) -> Iterator[None]:
+    reserved = Value(account, specs.UNKNOWN, nbytes)
+    try:
+        yield
+    finally:
+        del reserved  # an error can keep this frame
 
 
 class Call(NamedTuple):
@@ -62,9 +72,9 @@ class Operand:
     def __init__(self, spec: Spec, array: Any = None) -> None:
         self.shape: Ints = spec.shape
         self.dtype: DType = spec.dtype
-        self.size = math.prod(self.shape)
-        self.itemsize = self.dtype.itemsize
-        self.nbytes = self.size * self.itemsize
+        self.size: int = math.prod(self.shape)
+        self.itemsize: int = self.dtype.itemsize
+        self.nbytes: int = self.size * self.itemsize
         self.was_read = False
         self._array: Array | None = None if array is None else np.asarray(array)
 
@@ -89,10 +99,6 @@ class Operand:
         return self._array is not None and self._array.flags.c_contiguous
 
     @property
-    def is_writable(self) -> bool:
-        return self._array is not None and self._array.flags.writeable
-
-    @property
     def is_gapless(self) -> bool:
         """In any order of its axes."""
         strides = self.strides
@@ -111,6 +117,11 @@ class Operand:
         """The copy that is made unless it is row-major, and of this dtype."""
         dtype = self.dtype if dtype is None else dtype
         return self.cast(dtype) if self.is_row_major else self.copy_as(dtype)
+
+    def for_c(self, dtype: DType) -> int:
+        """As `packed`, for the C functions that also copy an array that is read-only."""
+        is_writable = self._array is not None and self._array.flags.writeable
+        return self.packed(dtype) if is_writable else self.copy_as(dtype)
 
     def reshaped(self, shape: Ints) -> int:
         """The copy that is made unless a view can have this shape."""

@@ -74,6 +74,8 @@ def _standardize(call: Call, x: Operand, **_: Any) -> float:
 @estimates("nn_conv2d nn_conv2d_input_gradient nn_conv2d_filter_gradient")
 def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs: Any) -> float:
     """The next tile is made while the last is still held."""
+    if not (x.size and filters.size and call.size and all(y.size for y in g)):
+        return call.out * 3  # of zeros, in float32 and then in its own dtype
     sliding = Sliding(**attrs)
     batch, height, width, channels = (x.shape[axis] for axis in sliding.axes)
     down = sliding.slide(0, height, filters.shape[0])
@@ -84,8 +86,12 @@ def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs:
     cost = channels * (min(taps, 4) if is_backward else taps)
     room = max(convolution.TILE // max(cost, outputs), 1)
     positions = min(room, batch * down.positions * across.positions)
-    rows, columns = min(max(room // across.positions, 1), down.positions), min(room, across.positions)
-    tiles = -(-down.positions // rows) * -(-across.positions // columns) + batch
+    rows, columns = (
+        min(max(room // across.positions, 1), down.positions),
+        min(room, across.positions),
+    )
+    tiles = -(-down.positions // rows) * -(-across.positions // columns)
+    tiles += batch // max(room // (down.positions * across.positions), 1)
     if is_backward:
         tile = max(min(positions * taps * channels, convolution.TILE), taps * channels)
         elements, indices = 3 * tile + 2 * positions * outputs, down.taps + across.taps

@@ -18,12 +18,14 @@ def for_matmul(x: Operand, dtype: DType) -> int:
     (rows, columns), size = x.shape[-2:], x.itemsize
     down, across = (x.strides or (0, 0))[-2:]
     suits = (across == size and down >= columns * size) or (down == size and across >= rows * size)
-    is_repacked = x.dtype != dtype and len(x.shape) == 2
+    is_repacked = x.dtype != dtype and len(x.shape) == 2 and x.is_gapless
     return x.cast(dtype) + (0 if suits or is_repacked else rows * columns * dtype.itemsize)
 
 
 @estimates("matmul")
 def _matmul(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+    if min(len(x1.shape), len(x2.shape)) == 1:
+        return _with_vectors(call, x1, x2)
     return call.out + for_matmul(x1, call.dtype) + for_matmul(x2, call.dtype)
 
 
@@ -38,6 +40,8 @@ def _for_dot(x: Operand, dtype: DType) -> int:
 
 @estimates("dot inner_product")
 def _dot(call: Call, x1: Operand, x2: Operand) -> float:
+    if max(len(x1.shape), len(x2.shape)) > 2:  # it goes lane by lane, and not through BLAS
+        return _with_vectors(call, x1, x2)
     return call.out + _for_dot(x1, call.dtype) + _for_dot(x2, call.dtype)
 
 
@@ -87,7 +91,7 @@ def _einsum(
     ]
     stand_ins = [np.broadcast_to(0, x.shape) for x in operands]
     peak = 0
-    for step in np.einsum_path(subscripts, *stand_ins, optimize=optimize)[0][1:]:  # type: ignore[call-overload]
+    for step in np.einsum_path(subscripts, *stand_ins, optimize=optimize)[0][1:]:
         held = sum(nbytes for _, nbytes, _ in pending)
         taken = [pending.pop(position) for position in sorted(step, reverse=True)]
         needed = set(output).union(*(labels for labels, _, _ in pending))

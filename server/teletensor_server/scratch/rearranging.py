@@ -27,7 +27,9 @@ def _reshape_like(call: Call, x: Operand, like: Operand) -> float:
 
 @estimates("sum_like")
 def _sum_like(call: Call, x: Operand, like: Operand) -> float:
-    return call.out + min(like.size, broadcast_size(x, like)) * np.result_type(x.dtype, "f").itemsize
+    return (
+        call.out + min(like.size, broadcast_size(x, like)) * np.result_type(x.dtype, "f").itemsize
+    )
 
 
 @estimates("insert")
@@ -42,8 +44,11 @@ def _insert(call: Call, x: Operand, positions: Operand, values: Operand, *, axis
 def _delete(call: Call, x: Operand, positions: Operand, *, axis: int) -> float:
     if call.outputs[0].is_known:
         return call.out
-    indices = INDEX * (len(x.shape) > 1)
-    return x.nbytes + x.length(axis) * (1 + indices) + positions.cast(INT64) * (positions.dtype != bool)
+    length, is_mask = x.length(axis), positions.dtype.kind == "b"
+    is_counted = is_mask and positions.values() is not None
+    kept = max(length - (positions.count_nonzero() if is_counted else 0), 0)
+    slab = x.nbytes // max(length, 1) + INDEX * (len(x.shape) > 1)
+    return kept * slab + length + (0 if is_mask else positions.cast(INT64))
 
 
 @estimates("repeat")
@@ -52,7 +57,7 @@ def _repeat(call: Call, x: Operand, *, axis: int, counts: Operand | None = None,
         return call.out + x.packed()
     length = counts.total() * (x.length(axis) if counts.size == 1 else 1)
     slab = math.prod(x.with_last(axis).shape[:-1]) * x.itemsize
-    return max(length, 0) * slab + x.packed() + counts.copy_as(INT64)
+    return max(length, 0) * slab + x.packed() + counts.for_c(INT64)
 
 
 @estimates("tile")
@@ -72,7 +77,7 @@ def _roll(call: Call, x: Operand, *, axis: Ints | None = None, **_: Any) -> floa
 
 @estimates("tril triu")
 def _triangle(call: Call, x: Operand, **_: Any) -> float:
-    rows, columns = call.outputs[0].shape[-2:]
+    rows, columns = (x.shape * 2)[-2:]  # a vector is repeated down a square
     return call.out + rows * columns + INDEX * (rows + columns)
 
 
@@ -82,13 +87,16 @@ def _pad(call: Call, x: Operand, *, mode: str = "constant", **options: Any) -> f
     border = call.size - x.size
     if mode in ("constant", "empty"):
         return call.out
+    face = max((call.size // max(n, 1) for n in call.outputs[0].shape), default=0)
     if mode == "linear_ramp":
-        faces = max((call.size // max(n, 1) for n in call.outputs[0].shape), default=0)
-        return call.out + (2 * border + 4 * faces) * double(x).itemsize
-    if mode in ("maximum", "minimum", "mean", "median"):
-        faces = max((call.size // max(n, 1) for n in call.outputs[0].shape), default=0)
-        return call.out * (3 if mode == "median" else 1) + 4 * faces * double(x).itemsize
-    return call.out + border * x.itemsize * (3 if options.get("reflect_type") == "odd" else 1)
+        return call.out + (2 * border + 4 * face) * double(x).itemsize
+    if mode in ("maximum", "minimum"):
+        return call.out + 2 * face * x.itemsize
+    if mode in ("mean", "median"):
+        return call.out * (3 if mode == "median" else 1) + 4 * face * double(x).itemsize
+    if options.get("reflect_type") == "odd":
+        return call.out + 3 * border * (INDEX if x.dtype.kind == "b" else x.itemsize)
+    return call.out + border * x.itemsize
 
 
 @estimates("packbits unpackbits")

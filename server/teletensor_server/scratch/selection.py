@@ -29,7 +29,7 @@ def _positions(rank: int, index: Strings, indices: Sequence[Operand]) -> tuple[i
 @estimates("gather")
 def _gather(call: Call, x: Operand, *indices: Operand, index: Strings) -> float:
     count, positions = _positions(len(x.shape), index, indices)
-    size = math.prod(count if n is None else n for n in call.outputs[0].shape)
+    size: int = math.prod(count if n is None else n for n in call.outputs[0].shape)
     return positions + size * x.itemsize
 
 
@@ -47,7 +47,7 @@ def _scatter(
     **_: Any,
 ) -> float:
     shape = base.shape if shape is None else shape
-    _, positions = _positions(-1 if combine else len(shape), index, indices)
+    positions = _positions(-1 if combine else len(shape), index, indices)[1]
     if not combine:
         return positions + operand.cast(np.empty(0, base.dtype).real.dtype if part else base.dtype)
     is_copied = combine == "pow" and base.dtype.kind in "biu"
@@ -93,8 +93,7 @@ def _strided_update(
 
 @estimates("take")
 def _take(call: Call, x: Operand, indices: Operand, **_: Any) -> float:
-    positions = indices.packed(INT64) if indices.is_writable else indices.copy_as(INT64)
-    return call.out + x.packed() + positions
+    return call.out + x.packed() + indices.for_c(INT64)
 
 
 @estimates("take_along_axis")
@@ -104,8 +103,7 @@ def _take_along_axis(call: Call, x: Operand, indices: Operand, *, axis: int) -> 
 
 @estimates("choose")
 def _choose(call: Call, which: Operand, *choices: Operand, **_: Any) -> float:
-    copies = (x.packed(call.dtype) if x.is_writable else x.copy_as(call.dtype) for x in choices)
-    return call.out + which.cast(INT64) + sum(copies)
+    return call.out + which.cast(INT64) + sum(x.for_c(call.dtype) for x in choices)
 
 
 @estimates("unravel_index")

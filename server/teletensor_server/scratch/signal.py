@@ -21,7 +21,9 @@ def _gradient(call: Call, x: Operand, *spacing: Operand, **_: Any) -> float:
     coordinates = [step for step in spacing if step.shape]
     dtype = inexact(x, *coordinates)
     terms = (3 if coordinates else 2) * x.copy_as(dtype)
-    return call.out + x.cast(inexact(x)) + terms + sum(8 * c.copy_as(double(c)) for c in coordinates)
+    return (
+        call.out + x.cast(inexact(x)) + terms + sum(8 * c.copy_as(double(c)) for c in coordinates)
+    )
 
 
 @estimates("trapezoid")
@@ -39,21 +41,27 @@ def _trapezoid(
 def _interp(
     call: Call, x: Operand, xp: Operand, fp: Operand, *, period: Operand | None = None, **_: Any
 ) -> float:
-    table = xp.copy_as(FLOAT64) + 2 * fp.copy_as(call.dtype)
     if period:
-        return call.out + 2 * x.copy_as(FLOAT64) + 3 * table
-    return call.out + (x.packed(FLOAT64) if x.is_writable else x.copy_as(FLOAT64)) + table
+        return (
+            call.out + 2 * x.copy_as(FLOAT64) + 3 * xp.copy_as(FLOAT64) + 4 * fp.copy_as(call.dtype)
+        )
+    slopes = fp.copy_as(call.dtype) * (fp.size <= x.size)
+    return call.out + x.for_c(FLOAT64) + xp.for_c(FLOAT64) + fp.for_c(call.dtype) + slopes
 
 
 @estimates("unwrap")
 def _unwrap(call: Call, x: Operand, **options: Any) -> float:
     size = broadcast_size(x, options.get("discont"), options.get("period"))
-    return size * (6 * max(call.dtype.itemsize, x.itemsize) + 2)
+    return size * (6 * max(call.dtype.itemsize, inexact(x).itemsize) + 2)
 
 
 @estimates("convolve correlate")
 def _sliding(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
-    return call.out + x1.copy_as(call.dtype) + 2 * x2.copy_as(call.dtype)
+    """Convolving reverses the shorter one, and correlating conjugates the second."""
+    turned = (
+        min(x1.size, x2.size) if call.name == "convolve" else x2.size * (call.dtype.kind == "c")
+    )
+    return call.out + x1.for_c(call.dtype) + x2.for_c(call.dtype) + turned * call.dtype.itemsize
 
 
 @estimates("polyval")

@@ -12,10 +12,12 @@ from teletensor_server.scratch.model import INDEX, Call, Operand, estimates
 # Since 2.3, NumPy finds distinct integers with a hash table, and since 2.4 complex numbers too.
 _HASHED_KINDS = "".join(
     kinds
-    for kinds, since in (("biu", "2.3.0"), ("c", "2.4.0"))
+    for kinds, since in (("iu", "2.3.0"), ("c", "2.4.0"))
     if np.lib.NumpyVersion(np.__version__) >= since
 )
 _HASH_ENTRY = 64  # a node, and buckets while they grow
+_FIELD = 1400  # of a dtype of records, and of its copies
+_ITERATOR = 3000
 
 
 def _is_merged(kind: str | None) -> bool:
@@ -33,12 +35,16 @@ def _sort(call: Call, x: Operand, *, axis: int = -1, kind: str | None = None, **
 def _argsort(call: Call, x: Operand, *, axis: int = -1, kind: str | None = None, **_: Any) -> float:
     is_apart = math.prod(x.shape[axis:][1:]) > 1
     values = 0 if x.with_last(axis).is_row_major else x.itemsize
-    return call.out + x.length(axis) * (values + INDEX * (is_apart + _is_merged(kind))) * bool(x.size)
+    return call.out + x.length(axis) * (values + INDEX * (is_apart + _is_merged(kind))) * bool(
+        x.size
+    )
 
 
 @estimates("lexsort")
 def _lexsort(call: Call, *keys: Operand, axis: int = -1) -> float:
-    return call.out + keys[0].length(axis) * (2 * INDEX + max(x.itemsize for x in keys))
+    is_buffered = math.prod(keys[0].shape[axis:][1:]) > 1 or not all(x.is_row_major for x in keys)
+    buffers = (INDEX + max(x.itemsize for x in keys)) * is_buffered
+    return call.out + keys[0].length(axis) * (INDEX + buffers) + _ITERATOR * len(keys)
 
 
 @estimates("searchsorted")
@@ -87,7 +93,7 @@ def _unique(
     else:  # each slice becomes a record, with a named field for each element
         fields = math.prod(x.with_last(axis).shape[:-1])
         size = count = x.length(axis)
-        itemsize, records = fields * x.itemsize, 2 * x.nbytes + 600 * fields
+        itemsize, records = fields * x.itemsize, 2 * x.nbytes + _FIELD * fields
     counts = 3 * INDEX * count * return_counts
     if return_index or return_inverse:
         return records + counts + _with_positions(size, itemsize, count, has_inverse=return_inverse)
@@ -120,7 +126,9 @@ def _membership(x: Operand, members: Operand, kind: str | None, *, is_unique: bo
         return flat + merging
     of_x = _with_positions(x.size, x.itemsize, x.size, has_inverse=True)
     held = x.nbytes + x.size * INDEX
-    return flat + max(of_x, held + _distinct(members, members.size), held + members.nbytes + merging)
+    return flat + max(
+        of_x, held + _distinct(members, members.size), held + members.nbytes + merging
+    )
 
 
 @estimates("isin")
@@ -138,7 +146,12 @@ def _isin(
 
 @estimates("intersect1d setdiff1d setxor1d")
 def _of_sets(
-    call: Call, x1: Operand, x2: Operand, *, assume_unique: bool = False, return_indices: bool = False
+    call: Call,
+    x1: Operand,
+    x2: Operand,
+    *,
+    assume_unique: bool = False,
+    return_indices: bool = False,
 ) -> float:
     sets, held, peak = [], 0, 0
     for x in (x1, x2):
@@ -150,6 +163,8 @@ def _of_sets(
         held += x.packed() if assume_unique else count * (x.itemsize + INDEX * return_indices)
         sets.append(Operand(Spec((count,), x.dtype, None)))
     if call.name == "setdiff1d":
-        return max(peak, held + sets[0].nbytes + _membership(*sets, None, is_unique=True))  # type: ignore[call-arg]
+        return max(
+            peak, held + sets[0].nbytes + _membership(sets[0], sets[1], None, is_unique=True)
+        )
     each = (2 + return_indices) * call.dtype.itemsize + 3 + 3 * INDEX * return_indices
     return max(peak, held + each * sum(x.size for x in sets))

@@ -19,6 +19,7 @@ from teletensor_server.scratch.model import (
 
 estimates("sum prod min max all any reduce")(only_results)
 
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 _SHORT_LANE = 600  # below this, `nanmedian` works on masked arrays
 
 
@@ -48,13 +49,17 @@ def _mean(call: Call, x: Operand, *, where: Operand | None = None, **_: Any) -> 
 @estimates("var std nanvar nanstd")
 def _spread(call: Call, x: Operand, *, dtype: DType | None = None, **options: Any) -> float:
     """The deviations are an array like x."""
-    wide = np.result_type(inexact(x, options.get("mean", x)), call.dtype if dtype is None else dtype)
+    wide = np.result_type(
+        inexact(x, options.get("mean", x)), call.dtype if dtype is None else dtype
+    )
     skipping = _without_nans(call, x)
     counts = 3 * INDEX * bool(skipping or "where" in options)
     lanes = call.out + call.size * (wide.itemsize + counts)
     if skipping:
         return lanes + skipping + max(x.size, x.nbytes * (x.dtype.kind == "c"))
-    return lanes + x.copy_as(wide) * (2 if x.dtype.kind != wide.kind == "c" or x.dtype == bool else 1)
+    return lanes + x.copy_as(wide) * (
+        2 if x.dtype.kind != wide.kind == "c" or x.dtype == bool else 1
+    )
 
 
 @estimates("argmin argmax nanargmin nanargmax")
@@ -62,7 +67,7 @@ def _position(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> f
     """NumPy searches along the last axis of a writable, row-major array."""
     moved = x if axis is None else x.with_last(axis)
     skipping = _without_nans(call, x)
-    return call.out + skipping + (moved.packed() if x.is_writable else x.nbytes) + call.size
+    return call.out + skipping + moved.for_c(x.dtype) + call.size
 
 
 @estimates("count_nonzero")
@@ -80,7 +85,7 @@ def _running(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> fl
 
 @estimates("accumulate reduceat")
 def _in_segments(call: Call, x: Operand, *starts: Operand, **_: Any) -> float:
-    return call.out + x.cast(call.dtype) + sum(s.copy_as(INT64) for s in starts)
+    return call.out + x.cast(call.dtype) + sum(s.for_c(INT64) for s in starts)
 
 
 def _lanes(x: Operand, axis: Ints | None) -> tuple[int, int, int]:
@@ -92,15 +97,22 @@ def _lanes(x: Operand, axis: Ints | None) -> tuple[int, int, int]:
     return count, length, x.nbytes if axis is not None and len(axes) > 1 else 0
 
 
+def _skipping_in_lane(x: Operand) -> int:
+    """For each element: its copy, and what moves the NaNs to the end."""
+    return 2 * x.itemsize + (INDEX + 2) * (x.dtype.kind in "fc") + 1
+
+
 @estimates("median nanmedian")
 def _median(call: Call, x: Operand, *, axis: Ints | None = None, **_: Any) -> float:
     count, length, merged = _lanes(x, axis)
-    results = 4 * count * double(x).itemsize
+    results = count * (3 * call.dtype.itemsize + 6)
     if call.name == "median":
-        return merged + x.nbytes + length * x.itemsize * (count > 1) + results
+        # Its search for NaNs makes the partitioned copy row-major.
+        searched = x.packed() if x.dtype.kind in "fc" and axis is not None else 0
+        return merged + x.nbytes + max(searched, length * x.itemsize * (count > 1)) + results
     if length < _SHORT_LANE and axis is not None:
-        return merged + x.size * (2 * x.itemsize + 2 * INDEX + 4) + 4 * results
-    return merged + length * (2 * x.itemsize + INDEX + 2) + results
+        return merged + x.size * (2 * x.itemsize + 2 * INDEX + 4) + 16 * INDEX * count
+    return merged + length * _skipping_in_lane(x) + results
 
 
 @estimates("quantile percentile nanquantile nanpercentile")
@@ -110,17 +122,21 @@ def _quantile(
     q: Operand,
     *,
     axis: Ints | None = None,
+    method: str = "linear",
     weights: Operand | None = None,
     **_: Any,
 ) -> float:
     count, length, merged = _lanes(x, axis)
-    results = (5 * count + 10) * q.size * double(x).itemsize
+    positions = 10 * INDEX * q.size
     if call.name.startswith("nan"):  # one lane at a time
-        each = 2 * x.itemsize + INDEX + 2 + (6 * INDEX if weights else 0)
-        return merged * (1 + bool(weights)) + length * each + results
+        each = _skipping_in_lane(x) + (6 * INDEX if weights else 0)
+        return merged * (1 + bool(weights)) + length * each + 2 * call.out + positions
     if weights:
-        return merged + x.size * (2 * x.itemsize + 5 * INDEX) + results
-    return merged + x.nbytes + length * x.itemsize * (count > 1) + results
+        return merged + x.size * (2 * x.itemsize + 5 * INDEX) + 2 * call.out + positions
+    held = merged + x.nbytes + positions + length * x.itemsize * (count > 1) + 2 * count
+    if method in _PICKING or q.dtype.kind != "f":  # `take` wants the lanes' axis first
+        return held + x.nbytes * (count > 1) + 2 * call.out
+    return held + 5 * call.size * double(x).itemsize
 
 
 @estimates("average")

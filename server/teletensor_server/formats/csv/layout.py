@@ -45,7 +45,7 @@ def find(text: Text, request: LoadRequest) -> Layout:
         )
         sample = _sample((x for x in lines if x[1].strip()), lambda x: len(x[1]))
         delimiter = delimiters.find_delimiter(sample, request.decimal)
-    rows = _sample(text.rows(first, check_delimiter(delimiter)), lambda x: sum(map(len, x.cells)))
+    rows = _sample(text.rows(first, check_delimiter(delimiter)), _characters)
     if not rows:
         raise InvalidValueError("it has no rows")
     top = _Top(rows)
@@ -97,6 +97,10 @@ def _check_names_are_not_below(rows: list[Row], first_line: int, asked: set[str]
                 f"there is no column of that name above line {row.line}, which has "
                 f"{quote(row.cells)}: pass skiprows={row.line - 1} if that is the header"
             )
+
+
+def _characters(row: Row) -> int:
+    return sum(map(len, row.cells)) + len(row.cells)
 
 
 def _sample(items: Iterable[T], length: Callable[[T], int]) -> list[T]:

@@ -23,6 +23,7 @@ from teletensor_server.formats.stored import Contents, Ranges, Stored
 from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
+_BLOCK_CHARACTERS = 1 << 18
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?", re.IGNORECASE)
 _UINT64 = np.dtype(np.uint64)
 _NATURAL_DTYPES = {bool: dtypes.BOOL, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
@@ -33,7 +34,9 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     if request.HasField("decimal") and request.decimal not in (".", ","):
         raise InvalidValueError(f"decimal= is '.' or ',', not {quote(request.decimal)}")
     with location.open() as file:
-        yield _Table(Text(file, request, job), request).contents()
+        text = Text(file, request, job)
+        with text.reservations:
+            yield _Table(text, request).contents()
 
 
 class _Table:
@@ -88,8 +91,15 @@ class _Table:
             )
 
     def _blocks(self) -> Iterator[list[Row]]:
-        rows, length = self._rows(), max(_BLOCK_CELLS // self._layout.width, 1)
-        return iter(lambda: list(itertools.islice(rows, length)), [])
+        text, length = self._text, max(_BLOCK_CELLS // self._layout.width, 1)
+        block, end = [], text.characters_read + _BLOCK_CHARACTERS
+        for row in self._rows():
+            block.append(row)
+            if len(block) == length or text.characters_read > end:
+                yield block
+                block, end = [], text.characters_read + _BLOCK_CHARACTERS
+        if block:
+            yield block
 
     def _survey(self, arrays: Sequence[list[int]]) -> tuple[int, list[DType]]:
         """The number of rows, and a dtype for each list of columns."""

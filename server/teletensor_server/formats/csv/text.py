@@ -1,5 +1,6 @@
 """A file's lines, and its rows of cells."""
 
+import contextlib
 import csv
 import functools
 import io
@@ -14,6 +15,10 @@ from teletensor_server.formats.csv import numbers
 from teletensor_server.jobs import Job
 
 _MAX_LINE_LENGTH = 1 << 26
+_PIECE_LENGTH = 1 << 12  # a longer row has its memory reserved, a piece at a time
+_ROWS_HELD = 7  # at most, of those that long: a sample, and the next
+_BYTES_FOR_CELL = 200  # as a string and as a number, in several lists
+_BYTES_FOR_CHARACTER = 4  # in copies of its line, if that is ASCII
 # Python imports a module for each encoding, so a client can only name these.
 _ENCODINGS = re.compile(
     r"ascii|utf-8(-sig)?|utf-(16|32)(-le|-be)?|iso8859-([1-9]|1[013-6])|koi8-[ru]|mac-roman"
@@ -42,6 +47,10 @@ class Text:
     """Each pass starts from the top, so only one can be under way."""
 
     def __init__(self, file: BinaryIO, request: LoadRequest, job: Job) -> None:
+        self.reservations = contextlib.ExitStack()
+        self.characters_read = 0
+        self._reserved = self._costliest = self._total_cost = 0
+        self._separators = {*",;\t| ", request.delimiter or ","}
         self._encoding = request.encoding or "utf-8"
         if not _ENCODINGS.fullmatch(self._encoding):
             raise InvalidValueError(f"the encoding {quote(self._encoding)} is not supported")
@@ -53,13 +62,14 @@ class Text:
 
     def lines(self, first: int) -> Iterator[tuple[int, str]]:
         self._text.seek(0)
-        number = 0
+        number = self._total_cost = 0
         try:
-            read = functools.partial(self._text.readline, _MAX_LINE_LENGTH)
+            read = functools.partial(self._text.readline, _PIECE_LENGTH)
             for number, line in enumerate(iter(read, ""), 1):
                 blocks.check_cancelled(self._job)
-                if len(line) == _MAX_LINE_LENGTH:
-                    raise InvalidValueError(f"line {number} has over {len(line):,} characters")
+                if len(line) == _PIECE_LENGTH:
+                    line = self._whole_line(number, line)
+                self.characters_read += len(line)
                 if number >= first:
                     yield number, line
         except UnicodeDecodeError as error:
@@ -68,6 +78,29 @@ class Text:
                 f"line {number} is not {self._encoding} text: pass encoding=, such as 'cp1252' "
                 "or 'utf-16'"
             ) from None
+
+    def _whole_line(self, number: int, start: str) -> str:
+        pieces, cost = [start], 0
+        while len(pieces) * _PIECE_LENGTH <= _MAX_LINE_LENGTH:
+            cost = self._reserve(cost, pieces[-1])
+            if len(pieces[-1]) < _PIECE_LENGTH or pieces[-1].endswith("\n"):
+                return "".join(pieces)
+            pieces.append(self._text.readline(_PIECE_LENGTH))
+        raise InvalidValueError(f"line {number} has over {_MAX_LINE_LENGTH:,} characters")
+
+    def _reserve(self, row_cost: int, piece: str) -> int:
+        """For one more piece of a row. Gives what the row costs with it."""
+        cost = len(piece) * _BYTES_FOR_CHARACTER * (1 if piece.isascii() else 4)
+        cost += sum(map(piece.count, self._separators)) * _BYTES_FOR_CELL
+        self._costliest = max(self._costliest, row_cost + cost)
+        self._total_cost += cost
+        # A pass can begin while rows of the last are still held.
+        needed = min(2 * self._total_cost, _ROWS_HELD * self._costliest)
+        if needed > self._reserved:
+            more = max(needed - self._reserved, 1 << 16)
+            self.reservations.enter_context(blocks.reserving(self._job, more))
+            self._reserved += more
+        return row_cost + cost
 
     def is_comment(self, line: str) -> bool:
         is_marked = bool(self.comments) and line.lstrip(" ").startswith(self.comments)
@@ -92,8 +125,10 @@ class Text:
         def feed() -> Iterator[str]:
             nonlocal start, line
             hashes: int | None = 0  # where a run of comments began, while it is only "####"
+            cost = 0  # of the row's further lines
             for number, line in self.lines(first):
                 if start:
+                    cost = self._reserve(cost, line)
                     yield line
                 elif self.comments in line and self.is_comment(line):
                     self._check_is_no_row(number, line, delimiter, has_begun)
@@ -102,7 +137,7 @@ class Text:
                 else:
                     if hashes:
                         self._refuse_as_comment_or_row(hashes)
-                    start, hashes = number, 0
+                    start, hashes, cost = number, 0, 0
                     yield self.without_comment(line)
             if hashes:
                 self._refuse_as_comment_or_row(hashes)

@@ -14,6 +14,7 @@ from teletensor_server.formats.stored import Arrays, by_name
 from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
+_BYTES_FOR_CELL = 200  # as an object, in lists, and as text
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DELIMITERS = {"tsv": "\t", "tab": "\t", "txt": " "}
 
@@ -29,7 +30,14 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         is_cell = is_like_a_row or numbers.is_value(name) or numbers.SPREADSHEET_ERROR.match(name)
         if name != name.strip() or not name or is_cell:
             raise InvalidValueError(f"the name {quote(name)} would not read back as a column's")
-    with location.replacing(job) as path, open(path, "w", encoding="utf-8", newline="") as file:
+    parts = [x[:, None] if x.ndim == 1 else x for x in by_name(arrays).values()]
+    width = sum(part.shape[1] for part in parts)
+    length = max(_BLOCK_CELLS // width, 1)
+    with (
+        blocks.reserving(job, min(length, len(parts[0])) * width * _BYTES_FOR_CELL),
+        location.replacing(job) as path,
+        open(path, "w", encoding="utf-8", newline="") as file,
+    ):
         if not isinstance(arrays, dict) and arrays.shape[1:] == (1,):
             file.write(MATRIX_NOTE)
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
@@ -37,8 +45,6 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
             csv.writer(file, writer.dialect, quoting=csv.QUOTE_ALL).writerow(named)
         elif named:
             writer.writerow(named)
-        parts = [x[:, None] if x.ndim == 1 else x for x in by_name(arrays).values()]
-        length = max(_BLOCK_CELLS // sum(part.shape[1] for part in parts), 1)
         for start in range(0, len(parts[0]), length):
             blocks.check_cancelled(job)
             pieces = zip(*(part[start : start + length].tolist() for part in parts), strict=True)

@@ -1,0 +1,195 @@
+"""Measures each kernel's peak memory against what the server reserves for it. Linux only.
+
+The samples of tests/op_samples.py, and more, run on large arrays of several shapes, dtypes and
+layouts. The peak is the greater of tracemalloc's and of the resident set's, which also sees LAPACK,
+pocketfft and the buffers of sorts. It fails if a kernel takes more than was reserved.
+"""
+
+import argparse
+import collections
+import contextlib
+import ctypes
+import itertools
+import json
+import os
+import re
+import sys
+import tempfile
+import tracemalloc
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+import teletensor as tt
+from teletensor_protocol import ops
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+from op_samples import GRADIENT_ROWS, ROWS  # type: ignore[import-not-found]
+from scratch_samples import LAYOUTS, MORE_ROWS, arrays_for, evaluate  # type: ignore[import-not-found]
+
+MIB = 1 << 20
+SLACK = MIB  # NumPy's buffers of a fixed size, and the resident set's rounding
+LARGE = 4 * MIB  # ratios are reported from here on
+# With each shape, the samples that would take minutes.
+SHAPES = {
+    (2, 500, 540): r"apply_along|piecewise",
+    (2, 2, 300_007): r"apply_along|convolve\(u|correlate\(u,|poly(val\(u,|mul\(u|div|int|der|\()|"
+    r"roots|reduceat\([uc]|tolist|split|insert\(c|range\(|(quantile|percentile).*t / |kron|"
+    r"j / j.size|:, i|i\[:, None\]|ix_|histogram\w*\(.*\bt\b.*\bt\b|unique\(c\[0\],",
+    (70_000, 3, 4): r"apply_along|nan(quantile|percentile)|weights=t\)|inverted_cdf|tolist|"
+    r"unstack|split|place|concatenate\(a\)|cov|(dot|inner)\(c, c",
+}
+CASES = [
+    ("f8", "dense"),
+    ("f8", "transposed"),
+    ("f4", "strided"),
+    ("c16", "dense"),
+    ("c8", "broadcast"),
+    ("i8", "dense"),
+    ("i2", "transposed"),
+    ("f2", "dense"),
+    ("?", "strided"),
+]
+
+
+def resident() -> dict[str, int]:
+    lines = (line.split() for line in Path("/proc/self/status").read_text().splitlines())
+    return {line[0][:-1]: int(line[1]) << 10 for line in lines if line[-1] == "kB"}
+
+
+def serve_measuring(log_path: str) -> None:
+    """The real server, which logs the peak and the reservation of each step."""
+    from teletensor_server import cli, memory, scratch, steps
+    from teletensor_server.nn_kernels import erf
+
+    prepare, initialize, most = steps.prepare, memory.Value.__init__, [0]
+
+    libc = ctypes.CDLL(None)
+
+    def noting(value: Any, account: Any, *arguments: Any) -> None:
+        initialize(value, account, *arguments)
+        most[0] = max(most[0], account.used)
+
+    def measuring(op: Any, attrs: Any, inputs: Any) -> steps.Step:
+        step = prepare(op, attrs, inputs)
+        is_view = op.effect is ops.Effect.DENSE_VIEW  # it can replace its input's array
+
+        def run(job: Any, operands: list[Any]) -> Any:
+            most[0] = used = job.account.used
+            libc.malloc_trim(0)  # or freed pages could be used again without showing
+            tracemalloc.start()
+            Path("/proc/self/clear_refs").write_text("5")
+            before = resident()
+            try:
+                results = step.run(job, operands)
+                kept, traced = tracemalloc.get_traced_memory()
+            finally:
+                tracemalloc.stop()
+            after = resident()
+            code = after["RssFile"] - before["RssFile"]
+            record = {
+                "op": op.name,
+                "peak": max(traced, after["VmHWM"] - before["VmRSS"] - code),
+                "reserved": most[0] - used,
+                "uncounted": 0 if is_view else kept - (job.account.used - used),
+            }
+            with open(log_path, "a") as log:
+                print(json.dumps(record), file=log)
+            if op.name in ("zeros", "eye"):  # else an update would be the first to touch its pages
+                results[0].array *= True
+            return results
+
+        return steps.Step(op, step.outputs, run)
+
+    for dtype in "fdFD":  # BLAS keeps the buffers that it has touched
+        np.linalg.inv(np.ones((1200, 1200), dtype) @ np.eye(1200, dtype=dtype) + np.eye(1200))
+    for function in (erf.erf, erf.erfc, np.median, np.unique):  # tables, and imports
+        function(np.ones(2))
+    vars(scratch)["NEGLIGIBLE_BYTES"], vars(steps)["prepare"] = 0, measuring
+    memory.Value.__init__ = noting  # type: ignore[method-assign, assignment]
+    listen = f"{harness.HOST}:0"
+    sys.argv[1:] = ["serve", "--no-auth", "--listen", listen, "--memory-limit", "1GiB"]
+    cli.main()
+
+
+def sweep(expressions: list[str], cases: list[Any], every: int) -> Iterator[dict[str, Any]]:
+    # So that what is freed leaves the resident set, and what is not touched never enters it.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_="32768", MALLOC_TRIM_THRESHOLD_="32768")
+    os.environ.update(NUMPY_MADVISE_HUGEPAGE="0")
+    warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", ".* does not run on the server")
+    with (
+        tempfile.NamedTemporaryFile("r") as log,
+        harness.process(__file__, "--serve", log.name) as (_, address),
+        tt.connect(address) as context,
+    ):
+        for turn, (shape, (dtype, layout)) in enumerate(cases):
+            sources = {name: tt.asarray(x) for name, x in arrays_for(shape, dtype).items()}
+            context.sync()
+            for expression in expressions[turn % every :: every]:
+                if re.search(SHAPES[shape], expression):
+                    continue
+                # Many samples do not fit a shape or dtype, or the limit.
+                with contextlib.suppress(Exception):
+                    evaluate(expression, sources, layout)
+                for _ in range(100):
+                    with contextlib.suppress(tt.Error):
+                        context.sync()
+                        break
+                where = f"{expression} on {shape} {np.dtype(dtype)} {layout}"
+                yield from ({**json.loads(line), "where": where} for line in log.readlines())
+
+
+def report(records: list[dict[str, Any]]) -> bool:
+    """Prints each op's worst cases, and says whether every peak was covered."""
+    short, ratios = collections.defaultdict(list), collections.defaultdict(list)
+    for x in records:
+        if max(x["peak"] - x["reserved"], x["uncounted"]) > SLACK:
+            short[x["op"]].append(x)
+        if x["reserved"] >= LARGE:
+            ratios[x["op"]].append((x["reserved"] / max(x["peak"], MIB), x["where"]))
+    for op, found in sorted(short.items()):
+        for x in sorted(found, key=lambda x: x["reserved"] / x["peak"])[:3]:
+            sizes = (f"{key} {x[key] / MIB:.1f}" for key in ("peak", "reserved", "uncounted"))
+            print(f"SHORT {op} ({len(found)}): {', '.join(sizes)} MiB: {x['where']}")
+    for op, pairs in sorted(ratios.items()):
+        if max(pairs)[0] > 2.2:
+            middle, (ratio, where) = sorted(pairs)[len(pairs) // 2][0], max(pairs)
+            print(f"loose {op}: median {middle:.1f}, worst {ratio:.1f}: {where}")
+    every = np.array([ratio for pairs in ratios.values() for ratio, _ in pairs] or [1])
+    print(
+        f"NumPy {np.__version__}: {len(records):,} runs of {len({x['op'] for x in records})} ops, "
+        f"{sum(map(len, short.values()))} short. Of {len(every):,} large ones, reserved / peak has "
+        f"median {np.median(every):.2f}, and is at most 2 in {np.mean(every <= 2.05):.1%}"
+    )
+    return not short
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the samples that match it")
+    parser.add_argument("--all", action="store_true", help="each dtype in each layout")
+    parser.add_argument("--every", type=int, default=1, help="samples take turns: 1 in so many")
+    parser.add_argument("--records", type=Path, help="write every measurement here")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        return serve_measuring(args.serve)
+    rows = itertools.chain(*ROWS.values(), *GRADIENT_ROWS.values(), MORE_ROWS)
+    expressions = [row for row in dict.fromkeys(rows) if re.search(args.pattern, row)]
+    kinds = list(itertools.product(dict(CASES), LAYOUTS)) if args.all else CASES
+    cases, records = [(shape, kind) for kind in kinds for shape in SHAPES], []
+    with open(args.records or os.devnull, "w", buffering=1) as file:
+        for record in sweep(expressions, cases, args.every):
+            records.append(record)
+            print(json.dumps(record), file=file)
+    sys.exit(not report(records))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """Files that expand, lie about their size, or leave parts of an array unwritten."""
 
 import io
+import json
 import zipfile
 import zlib
 
@@ -140,6 +141,24 @@ def test_a_zarr_chunk_that_expands_too_far_is_refused(folder, zarr, name):
     assert_matches(tt.load("data/x.zarr"), x)
     (folder / "x.zarr/0").write_bytes(codec.encode(ZEROS[:MIB]))
     with pytest.raises(ValueError, match="expands to over"):
+        tt.load("data/x.zarr")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"dtype": "M8[s/0]"},
+        {"dtype": [["a", "M8[s/0]"]]},
+        {"filters": [{"id": "delta", "dtype": "M8[s/0]"}]},
+        {"filters": [{"id": "delta", "dtype": "<f8", "astype": "m8[s/0]"}]},
+        {"compressor": {"id": "astype", "encode_dtype": "M8[s/0]", "decode_dtype": "<f8"}},
+    ],
+)
+def test_a_zarr_dtype_that_would_crash_numpy_is_refused(folder, zarr, change):
+    zarr.create_array(folder / "x.zarr", data=np.ones(9), zarr_format=2, overwrite=True)
+    metadata = folder / "x.zarr/.zarray"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | change))
+    with pytest.raises(TypeError, match="not one of numbers"):
         tt.load("data/x.zarr")
 
 

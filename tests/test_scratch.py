@@ -50,7 +50,7 @@ TOO_MUCH = [
     "np.linalg.inv(x.reshape(-1, 1536)[:1536])",
     "np.linalg.svdvals(huge(5000, 5000))",
     "np.linalg.eig(x.reshape(-1, 1536)[:1536])",
-    "np.roots(x[:9000])",
+    "tt.roots(x[:9000])",
     "np.polyfit(x[:9000], x[:9000], 5000)",
     "np.fft.fft(x[:4], 1_000_003)",
     "np.fft.fftn(x[:4].reshape(2, 2), (1, 2_000_000), (0, 1))",

@@ -29,6 +29,8 @@ class Reader:
         self._chunk: Ints = dataset.chunks
         self._nbytes: int = math.prod(self._chunk) * dataset.id.get_type().get_size()
         self._most = self._nbytes + self._nbytes // 8 + 1024  # compressing noise adds to it
+        # Asked for a chunk of a dataset that has none, HDF5 makes up a size.
+        self._has_chunks = bool(dataset.id.get_storage_size())
 
     def fill(self, out: Array, ranges: Ranges) -> None:
         with blocks.reserving(self._job, _COPIES * self._most):
@@ -45,6 +47,8 @@ class Reader:
 
     def _read(self, origin: Ints, buffer: Array) -> Array | None:
         """Gives None, once it has checked what it can, if HDF5 has to do the reading."""
+        if not self._has_chunks:
+            return None
         try:
             skipped, data = self._dataset.id.read_direct_chunk(origin, out=buffer)
         except RuntimeError:  # it was never written

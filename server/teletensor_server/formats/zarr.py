@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,13 @@ import zarr
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, UnsupportedError, quote
+from teletensor_protocol.errors import (
+    InvalidKeyError,
+    InvalidValueError,
+    UnsupportedDTypeError,
+    UnsupportedError,
+    quote,
+)
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, zarr_guard
@@ -22,6 +29,7 @@ from teletensor_server.jobs import Job
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20
 _MAX_ITEM_BYTES = 16
+_NUMERIC = re.compile(r"[<>|=]?[?a-zA-Z]+\d*")  # what is left, `canonical` refuses
 # With these, what is decompressed can be larger than the elements that it stands for.
 _WIDENING = {"astype", "delta", "fixedscaleoffset", "quantize"}
 # Those that only turn bytes into numbers. A file could otherwise name pickle, or any plug-in.
@@ -74,6 +82,7 @@ def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -
         return zarr.open_array(store, mode="r", zarr_format=2 if name == ".zarray" else 3)
 
     codecs = list(_codec_names([metadata.get(key) for key in ("codecs", "compressor", "filters")]))
+    _check_dtypes(metadata)
     array = opened(metadata)
     dtype = dtypes.canonical(array.dtype)
     width = _MAX_ITEM_BYTES if _WIDENING.intersection(codecs) else dtype.itemsize
@@ -91,7 +100,7 @@ def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) ->
         min(t // c, len(x)) for t, c, x in zip(tile, array.chunks, ranges, strict=True)
     )
     part = math.prod(map(min, tile, out.shape)) * out.itemsize
-    with blocks.reserving(job, 2 * (count * chunk_bytes + part)):
+    with blocks.reserving(job, 2 * count * chunk_bytes + part):
         for there, here in blocks.tiles(ranges, tile, job):
             with array.store.reservations:
                 out[here] = array[there]
@@ -113,6 +122,18 @@ def _codec_names(codecs: Any) -> Iterator[str]:
                 "unpickled"
             )
         yield name
+
+
+def _check_dtypes(node: Any, is_dtype: bool = False) -> None:
+    """Those of the codecs too. NumPy's parser crashes on some others, such as "M8[s/0]"."""
+    if is_dtype and node is not None and not _NUMERIC.fullmatch(str(node)):
+        raise UnsupportedDTypeError(f"its dtype {quote(str(node))} is not one of numbers")
+    if isinstance(node, dict):
+        for key, value in node.items():
+            _check_dtypes(value, key.endswith("type") and key != "node_type")
+    elif isinstance(node, list):
+        for value in node:
+            _check_dtypes(value)
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:

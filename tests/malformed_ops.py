@@ -136,7 +136,7 @@ def _attribute(r, op, name, old):
 def _with_outlier(r, old):
     new = old.copy()
     if new.size:
-        new.flat[r.choice([0, r.randrange(new.size)])] = values.array(r, (), old.dtype)
+        new.reshape(-1)[r.choice([0, r.randrange(new.size)])] = values.array(r, (), old.dtype)
     return new
 
 
@@ -172,7 +172,7 @@ def extreme(r, use):
             attrs[name] = _attribute(r, op, name, attrs.get(name))
         elif how < 0.55 and op.optional_inputs and ops.NAMED_INPUTS not in attrs:
             attrs[ops.NAMED_INPUTS] = [r.choice(op.optional_inputs)]
-            inputs.append(_operand(r, inputs[0]))
+            inputs.append(_operand(r, r.choice(inputs)))
         elif how < 0.8 and inputs:
             at = r.randrange(len(inputs))
             inputs[at] = _operand(r, inputs[at])

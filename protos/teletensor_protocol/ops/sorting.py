@@ -60,7 +60,13 @@ def argwhere(x: Spec) -> Spec:
     return specs.dense((None, len(x.shape)), dtypes.INT64)
 
 
+_EXTRA_RESULTS = ("return_index", "return_inverse", "return_counts")
+
+
 def _unique(x: Array, *, axis: int | None = None, **options: Any) -> Any:
+    if np.result_type(x).kind in "iuc" and not any(options.get(key) for key in _EXTRA_RESULTS):
+        # Without counts NumPy would use a hash table, which is slower, and holds the GIL.
+        return np.unique(x, axis=axis, **{**options, "return_counts": True})[0]
     results = np.unique(x, axis=axis, **options)
     if options.get("return_inverse"):  # its shape has changed between versions of NumPy
         results, at = list(results), 1 + options.get("return_index", False)

@@ -94,6 +94,7 @@ def _unique(
         fields = math.prod(x.with_last(axis).shape[:-1])
         size = count = x.length(axis)
         itemsize, records = fields * x.itemsize, 2 * x.nbytes + _FIELD * fields
+    return_counts |= x.dtype.kind in "iuc" and not (return_index or return_inverse)
     counts = 3 * INDEX * count * return_counts
     if return_index or return_inverse:
         return records + counts + _with_positions(size, itemsize, count, has_inverse=return_inverse)

@@ -75,8 +75,8 @@ def serve_measuring(log_path: str) -> None:
         initialize(value, account, *arguments)
         most[0] = max(most[0], account.used)
 
-    def measuring(op: Any, attrs: Any, inputs: Any) -> steps.Step:
-        step = prepare(op, attrs, inputs)
+    def measuring(op: Any, attrs: Any, *specs: Any) -> steps.Step:
+        step = prepare(op, attrs, *specs)
         is_view = op.effect is ops.Effect.DENSE_VIEW  # it can replace its input's array
 
         def run(job: Any, operands: list[Any]) -> Any:

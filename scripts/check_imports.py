@@ -19,6 +19,8 @@ ALLOWED["server"] |= {"cryptography", "prometheus_client", "psutil", "tomli", "t
 ALLOWED["protos"] = COMMON | {"cryptography"}
 # Extras, which the server imports when a file format is first used.
 ALLOWED["server"] |= {"h5py", "numcodecs", "pyarrow", "safetensors", "zarr"}
+# Extras, imported when their back end is chosen.
+ALLOWED["server"] |= {"array_api_compat", "dask", "distributed", "jax", "torch"}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:

@@ -8,7 +8,8 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches, flatten
 from teletensor_protocol import ops, tensors
-from teletensor_server import scratch, steps
+from teletensor_server import programs, scratch, steps
+from teletensor_server.backends.device import HOST
 from teletensor_server.memory import Account, Budget, Value
 from teletensor_server.scratch.model import ESTIMATES
 
@@ -140,7 +141,7 @@ def run_step(name, attrs, arrays, job):
     operands = [Value(unlimited, tensors.spec_of(x, x.dtype), 0) for x in arrays]
     for value, array in zip(operands, arrays, strict=True):
         value.array = array
-    return steps.prepare(op, op.bind(attrs), steps.specs_of(operands)).run(job, operands)
+    return programs.prepare(op, op.bind(attrs), steps.specs_of(operands), HOST).run(job, operands)
 
 
 NOISE = np.random.default_rng(0).random((600, 600))
@@ -180,7 +181,7 @@ def test_what_is_reserved_is_between_the_peak_and_twice_that(name, attrs, arrays
 def test_small_ops_keep_their_shortcuts():
     small = tensors.spec_of(np.ones((64, 64)), np.dtype(float))
     for name, count in (("matmul", 2), ("sort", 1), ("var", 1), ("nn_softmax", 1)):
-        assert steps.prepare(ops.CATALOGUE[name], (), [small] * count).kernel is not None
+        assert programs.prepare(ops.CATALOGUE[name], (), [small] * count, HOST).kernel is not None
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ class Spec(NamedTuple):
     dtype: Any  # DType, or None
     strides: Any  # Ints, or None unless the shape and dtype are known
     form: str = ARRAY
+    device: Any = None  # only the server sets it, and no rule sees it
 
     @property
     def nbytes(self) -> int:

@@ -36,6 +36,11 @@ def encode_header(array: Array, dtype: DType) -> Tensor:
     return Tensor(dtype=dtypes.NAMES[dtype], shape=array.shape, order=order_of(array))
 
 
+def header_of(spec: Spec) -> Tensor:
+    order = None if spec.order == tuple(range(len(spec.shape))) else spec.order
+    return Tensor(dtype=dtypes.NAMES[spec.dtype], shape=spec.shape, order=order)
+
+
 def decode_header(message: Tensor) -> Spec:
     shape = tuple(message.shape)
     order = shapes.permutation(message.order, len(shape)) if message.order else None

@@ -7,7 +7,7 @@ import time
 from teletensor_protocol.errors import AbortedError, NotFoundError, quote
 from teletensor_protocol.v1 import admin_pb2 as admin
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server import kernels
+from teletensor_server import backends
 from teletensor_server.access.users import User
 from teletensor_server.attachment import Attachment
 from teletensor_server.context import Context
@@ -23,7 +23,7 @@ def status(host: Host, only_user: str | None = None) -> admin.ServerStatus:
     registry, users = host.registry, host.registry.users
     whole = admin.ServerStatus(
         version=_VERSION,
-        backend=kernels.NAME,
+        backend=backends.active.name,
         uptime_seconds=time.monotonic() - host.started,
         state=host.health.state,
         memory_used=users.memory.used,
@@ -38,6 +38,7 @@ def status(host: Host, only_user: str | None = None) -> admin.ServerStatus:
     whole.users.extend(rows.values())
     if only_user is None:
         whole.threads, whole.busy_threads = registry.workers.started, registry.workers.busy
+        whole.numpy_fallbacks.update(backends.active.fallbacks())
         whole.failed_logins = host.gate.failed_logins
         if host.state is not None:
             whole.checkpoints, whole.failed_checkpoints = host.state.saved, host.state.failed

@@ -18,7 +18,9 @@ _MAX_WORDS = 32
 
 
 def _is_tiny(entry: Entry | None) -> TypeGuard[Value]:
-    return type(entry) is Value and entry.base is None and entry.nbytes <= TINY_BYTES
+    if type(entry) is not Value or entry.spec.device is not None:
+        return False
+    return entry.base is None and entry.nbytes <= TINY_BYTES
 
 
 def run(

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from teletensor_protocol import devices, functions, literals, ops, tensors
+from teletensor_protocol import functions, literals, ops, tensors
 from teletensor_protocol.errors import (
     CancelledError,
     InvalidValueError,
@@ -14,23 +14,19 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import formats, kernels, programs, steps
+from teletensor_server import backends, formats, programs, steps
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device
 from teletensor_server.context import Context
 from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.roots import Roots
 from teletensor_server.jobs import Job
 from teletensor_server.keeping import Keeping
 from teletensor_server.publications import Publications
-from teletensor_server.summary import summarize
 from teletensor_server.table import FailedValueError, TensorTable
 
 _MAX_RESOLVE_BYTES = 64 << 20
 _ALWAYS_READ_BYTES = 4096
-
-
-def place(device: str) -> str:
-    """The short name of the device that a request asks for."""
-    return str(devices.place(devices.parse(device), kernels.DEVICES)._replace(is_short=True))
 
 
 class Calls:
@@ -63,9 +59,9 @@ class Calls:
         op, attrs = ops.resolve(
             request.op, literals.decode_attrs(request.attrs), self._functions.find
         )
-        device = place(request.device)
-        operands = [self._operand(x) for x in request.inputs]
-        step = programs.prepare(op, attrs, steps.specs_of(operands))
+        device = self._device_for(request)
+        operands = [self._operand(x, device) for x in request.inputs]
+        step = programs.prepare(op, attrs, steps.specs_of(operands), device)
         self._table.check_room(step.outputs)
         try:
             values = step.run(job, operands)
@@ -75,14 +71,22 @@ class Calls:
         for value in values:
             tensor_id = self._table.fresh_id()
             self._table.entries[tensor_id] = value
-            response.outputs.add(id=tensor_id, spec=tensors.encode_spec(value.spec), device=device)
+            response.outputs.add(
+                id=tensor_id, spec=tensors.encode_spec(value.spec), device=device.name
+            )
         return response
 
-    def _operand(self, operand: pb.Input) -> Any:
+    def _device_for(self, request: pb.ExecuteRequest) -> Device:
+        ids = [x.id for x in request.inputs if not x.HasField("literal")]
+        if request.device or not ids:
+            return backends.active.find(request.device)
+        return backends.active.holding(self._table.read(ids[0]))
+
+    def _operand(self, operand: pb.Input, device: Device) -> Any:
         if not operand.HasField("literal"):
             return self._table.read(operand.id)
         if operand.literal.HasField("tensor_value"):
-            return self._table.load(operand.literal.tensor_value)
+            return self._table.load(operand.literal.tensor_value, device)
         return literals.decode_scalar(operand.literal)
 
     def resolve(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
@@ -91,30 +95,30 @@ class Calls:
         return response
 
     def read(self, ids: Sequence[int], into: pb.ResolveResponse | pb.Reply) -> None:
-        arrays, total = [], 0
+        values, total = [], 0
         for tensor_id in ids:
-            arrays.append(self._table.read(tensor_id).array)
-            total += arrays[-1].nbytes
+            values.append(self._table.read(tensor_id))
+            total += values[-1].spec.nbytes
         if total > _MAX_RESOLVE_BYTES:
             raise LimitError(
                 f"Resolve returns up to {_MAX_RESOLVE_BYTES:,} bytes, not {total:,}: use Download"
             )
         if total > _ALWAYS_READ_BYTES:
             self._table.user.check_replies(total)
-        for array in arrays:
-            tensors.write(into.tensors.add(), array, array.dtype)
+        for value in [moving.on_host(x, self._table.account) for x in values]:
+            tensors.write(into.tensors.add(), value.array, value.spec.dtype)
 
     def describe(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
-        arrays = [self._table.read(tensor_id).array for tensor_id in request.ids]
-        return pb.ResolveResponse(tensors=[tensors.encode_header(x, x.dtype) for x in arrays])
+        values = [self._table.read(tensor_id) for tensor_id in request.ids]
+        return pb.ResolveResponse(tensors=list(map(moving.header, values)))
 
     def summarize(self, request: pb.SummarizeRequest, job: Job) -> pb.Summary:
         try:
             value = self._table.read(request.id)
         except FailedValueError as failed:
             return pb.Summary(failure=failed.failure)
-        spec = tensors.encode_spec(value.spec)
-        return pb.Summary(spec=spec, device=place(""), text=summarize(value.array))
+        spec, device = tensors.encode_spec(value.spec), backends.active.holding(value)
+        return pb.Summary(spec=spec, device=device.name, text=moving.summary(value))
 
     def release(self, request: pb.ReleaseRequest, job: Job) -> pb.Empty:
         for tensor_id in request.ids:
@@ -149,6 +153,7 @@ class Calls:
     def sync(self, request: pb.SyncRequest, job: Job) -> pb.Empty:
         if job.cancelled:  # its caller has left, and would never see the failure
             raise CancelledError("the wait was cancelled")
+        backends.active.wait()
         self._table.raise_unseen()
         return pb.Empty()
 

@@ -17,7 +17,7 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
-from teletensor_server import programs
+from teletensor_server import backends, programs
 from teletensor_server.access.users import User
 from teletensor_server.boxes import Box, Unloaded
 
@@ -98,7 +98,9 @@ class FunctionLibrary:
         user.limits.check("max_call_depth", function.depth, "levels of calls")
         parameters = list(function.parameters.values())
         if all(spec.is_known for spec in parameters):
-            programs.prepare(ops.control.call, (("function", function),), parameters)
+            device = backends.active.first
+            placed = list(map(device.placed, parameters))
+            programs.prepare(ops.control.call, (("function", function),), placed, device)
         return function
 
     def note_refusal(self, name: str, error: Exception) -> None:

@@ -3,11 +3,9 @@
 import asyncio
 import logging
 
-import numpy as np
 from grpc_health.v1 import health, health_pb2
 
-from teletensor_protocol import ops
-from teletensor_server import kernels
+from teletensor_server import backends
 
 _log = logging.getLogger(__name__)
 
@@ -30,16 +28,9 @@ class Health:
         if self.state != "serving":
             return
         try:
-            await asyncio.to_thread(_multiply_known_matrices)
+            await asyncio.to_thread(backends.active.try_out)
         except MemoryError:
             pass  # it passes when someone frees an array
         except Exception:
             _log.critical("the back end has failed: restart the server", exc_info=True)
             await self.fail("faulty")
-
-
-def _multiply_known_matrices() -> None:
-    matrix = np.array([[1.0, 2.0], [3.0, 4.0]])
-    product = kernels.bind(ops.linear_algebra.matmul, ())(matrix, matrix).tolist()
-    if product != [[7.0, 10.0], [15.0, 22.0]]:
-        raise ArithmeticError(f"a known product came out as {product}")

@@ -7,7 +7,7 @@ from typing import Any
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import boxes, shortcuts, steps, variables
+from teletensor_server import backends, boxes, shortcuts, steps, variables
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.jobs import Job
@@ -233,7 +233,9 @@ class Interpreter:
     def _put(self, put: pb.Put, reply: pb.Reply) -> None:
         self._table.check_free([put.id])
         try:
-            self._table.entries[put.id] = self._table.load(put.tensor)
+            self._table.entries[put.id] = self._table.load(
+                put.tensor, backends.active.find(put.device)
+            )
         except Exception as error:
             cause = errors.translate(error, "upload")
             self._table.keep_regardless(put.id, Failed(self._originate(cause, put.id, reply)))

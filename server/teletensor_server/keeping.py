@@ -2,10 +2,11 @@
 
 import secrets
 
-from teletensor_protocol import MAX_CAPTURES, errors, tensors
+from teletensor_protocol import MAX_CAPTURES, errors
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import boxes, steps, variables
+from teletensor_server import backends, boxes, steps, variables
+from teletensor_server.backends import moving
 from teletensor_server.boxes import Box
 from teletensor_server.context import Context
 from teletensor_server.jobs import Job
@@ -57,8 +58,8 @@ class Keeping:
         self._table.check_free([tensor_id])
         self._table.check_count(1)
         self._table.entries[tensor_id] = box if output and box.variable is not None else value
-        header = tensors.encode_header(value.array, value.array.dtype)
-        return pb.Kept(id=tensor_id, tensor=header, variable=box.variable)
+        header, device = moving.header(value), backends.active.holding(value)
+        return pb.Kept(id=tensor_id, tensor=header, variable=box.variable, device=device.name)
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:
         self._context.delete(request.name)

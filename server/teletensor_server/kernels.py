@@ -20,9 +20,6 @@ from teletensor_protocol.ops.ufunc_methods import ufunc_named
 from teletensor_server import nn_kernels
 from teletensor_server.summary import summarize
 
-NAME = "numpy"
-DEVICES = ("cpu:0",)
-
 Kernel: TypeAlias = Callable[..., Any]
 _DEVIATIONS: dict[str, Kernel] = {op.name: kernel for op, kernel in nn_kernels.KERNELS.items()}
 

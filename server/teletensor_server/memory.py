@@ -1,8 +1,8 @@
 """Values, and the one hook that every allocation passes."""
 
 import sys
+from typing import Any
 
-from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import Spec
 
@@ -42,15 +42,20 @@ class Account:
         )
 
 
+def counted_bytes(spec: Spec) -> int:
+    return spec.nbytes if spec.device is None or spec.device.is_counted else 0
+
+
 class Value:
     """An immutable array. Making one is the hook that reserves memory; `array` is set after it.
 
     Whoever uses the array must hold the Value, and a view holds its `base`. So a Value
-    with one reference is one that nobody else can see.
+    with one reference is one that nobody else can see. The array is of the library of
+    `spec.device`, and NumPy's if that is None.
     """
 
     __slots__ = ("__weakref__", "account", "array", "base", "nbytes", "spec")
-    array: Array
+    array: Any
 
     def __init__(self, account: Account, spec: Spec, nbytes: int, base: "Value | None" = None):
         self.account = account

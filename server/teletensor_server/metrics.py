@@ -67,6 +67,8 @@ class _StatusCollector(Collector):
             yield _family(name, meaning, [], {(): getattr(status, field)})
         calls = {(x.method, x.code): x.count for x in status.calls}
         yield _family("calls_total", "Calls that have ended", ["method", "code"], calls)
+        left = {(op,): count for op, count in status.numpy_fallbacks.items()}
+        yield _family("numpy_fallbacks_total", "Ops that the back end left to NumPy", ["op"], left)
         for name, field, meaning in _OF_USER:
             yield _family(name, meaning, ["user"], {(x.name,): getattr(x, field) for x in users})
         contexts = {(x.name,): len(x.contexts) for x in users}

@@ -9,8 +9,7 @@ from teletensor_protocol import literals, ops, shapes, tensors
 from teletensor_protocol.errors import OutOfMemoryError, StateError, translate
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import programs, shortcuts
-from teletensor_server.calls import place
+from teletensor_server import backends, programs, shortcuts
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.steps import Step
 from teletensor_server.table import TensorTable
@@ -71,9 +70,7 @@ class NumberedOp:
             raise translate(self._refusal)
         define, revision = self.define, functions.revision
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
-        if define.device:
-            place(define.device)
-        step = programs.prepare(op, attrs, inputs)
+        step = programs.prepare(op, attrs, inputs, backends.active.find(define.device))
         if not self.promises(step.outputs):
             expected = map(tensors.decode_spec, define.outputs)
             raise StateError(

@@ -4,6 +4,7 @@ import threading
 import weakref
 
 from teletensor_protocol.errors import AlreadyExistsError, InvalidKeyError, quote
+from teletensor_server import backends
 from teletensor_server.access.users import User
 from teletensor_server.context import Context
 from teletensor_server.memory import Account, Budget, Value
@@ -63,7 +64,7 @@ class _Loan:
     """
 
     def __init__(self, value: Value) -> None:
-        value.array.flags.writeable = False  # no update may take the buffer over now
+        backends.active.holding(value).freeze(value)  # no update may take the buffer over now
         self._on_server = Value(Account(value.account.server, Budget()), value.spec, 0)
         self._on_server.array = value.array
         self._by_reader: weakref.WeakValueDictionary[User, Value] = weakref.WeakValueDictionary()

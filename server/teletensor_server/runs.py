@@ -97,7 +97,7 @@ def _converted(scalar: Any, user: Instruction, slot_specs: Sequence[Spec]) -> An
 
 
 def _is_blas_matrix(x: Spec, dtype: Any) -> bool:
-    is_dense = x.nbytes and x == specs.compacted(x)
+    is_dense = x.nbytes and x.strides == specs.compacted(x).strides
     return bool(is_dense) and len(x.shape) == 2 and 1 not in x.shape and x.dtype == dtype
 
 

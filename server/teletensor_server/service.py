@@ -12,7 +12,7 @@ from teletensor_protocol import PROTOCOL_VERSION, ops
 from teletensor_protocol.errors import StateError, UnavailableError, UnsupportedError
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import administration, kernels, stream, transfers
+from teletensor_server import administration, backends, stream, transfers
 from teletensor_server.access.gate import address_of
 from teletensor_server.calls import Calls
 from teletensor_server.hosting import Host
@@ -41,8 +41,8 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         protocol_version=request.protocol_version or 1,
         server_id=host.registry.server_id,
         attachment=attachment.id,
-        backend=kernels.NAME,
-        devices=kernels.DEVICES,
+        backend=backends.active.name,
+        devices=backends.active.names,
         ops=sorted(ops.CATALOGUE),
         credit=attachment.ledger.credit,
         max_message_bytes=host.registry.users.limits.max_message_size,

@@ -14,7 +14,7 @@ from teletensor_protocol.specs import Spec
 from teletensor_server import kernels, scratch
 from teletensor_server.jobs import Job
 from teletensor_server.kernels import Kernel
-from teletensor_server.memory import Value
+from teletensor_server.memory import Value, counted_bytes
 
 
 def _count_held_by_list() -> int:
@@ -23,7 +23,7 @@ def _count_held_by_list() -> int:
     return getrefcount(operands[0])
 
 
-_SOLE_REFERENCE = _count_held_by_list()
+SOLE_REFERENCE = _count_held_by_list()
 
 
 # Takes Values and Python scalars. The caller keeps no other reference to an operand that
@@ -44,12 +44,9 @@ def specs_of(operands: Sequence[Any]) -> list[Spec]:
     ]
 
 
-def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Step:
-    """For known inputs, and an op that calls no function. `programs.prepare` takes any."""
+def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
+    """With NumPy, for known inputs and an op that has a kernel. `programs.prepare` takes any."""
     options = dict(attrs)
-    outputs = op.infer(inputs, attrs)
-    if op.effect is Effect.FORWARD:
-        return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
     kernel = kernels.bind(op, attrs)
     if op.name in kernels.PADDING_WITH_OLD_BYTES and not inputs[0].nbytes:
         return Step(op, outputs, _allocating(lambda x: np.zeros(*outputs[0][:2]), outputs))
@@ -132,7 +129,8 @@ def _allocating_late(
             array = np.asarray(result, vague.dtype)
             if not shapes.compatible(array.shape, vague.shape):
                 raise Error(f"the kernel gave shape {array.shape}, and the rule {vague.shape}")
-            spec = tensors.spec_of(array, dtypes.canonical(array.dtype))._replace(form=vague.form)
+            spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
+            spec = spec._replace(form=vague.form, device=vague.device)
             values.append(Value(job.account, spec, spec.nbytes))
             values[-1].array = array
         return values
@@ -158,7 +156,7 @@ def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runne
         x = operands[0].array if is_array[0] else operands[0]
         y = None if is_unary else operands[1].array if is_array[1] else operands[1]
         for i in candidates:
-            if getrefcount(operands[i]) == _SOLE_REFERENCE:
+            if getrefcount(operands[i]) == SOLE_REFERENCE:
                 value = operands[i]
                 if value.base is None and value.array.flags.writeable:
                     kernel(x, value.array) if is_unary else kernel(x, y, out=value.array)
@@ -177,7 +175,7 @@ def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
         source = operands[0]
         if order is not None and not _is_dense(source, order):
             dense = copy(job, source, order)
-            if source.base is None and getrefcount(source.array) == _SOLE_REFERENCE:
+            if source.base is None and getrefcount(source.array) == SOLE_REFERENCE:
                 source.array = dense.array  # or every view of it would cost a copy
             else:
                 source = dense
@@ -197,7 +195,7 @@ def _updating(kernel: Kernel, order: Ints | None) -> Runner:
         for i in range(2, len(operands)):
             if type(operands[i]) is Value and operands[i].base is operands[0]:
                 operands[i] = copy(job, operands[i])  # else `x[i] = x[j]` would copy all of x
-        is_alone = getrefcount(operands[0]) == _SOLE_REFERENCE
+        is_alone = getrefcount(operands[0]) == SOLE_REFERENCE
         target, *rest = operands
         owns_buffer = target.base is None and target.array.flags.writeable
         if not (is_alone and owns_buffer and (order is None or _is_dense(target, order))):
@@ -213,6 +211,9 @@ def _is_dense(value: Value, order: Ints | None) -> bool:
 
 
 def copy(job: Job, source: Value, order: Ints | None = None) -> Value:
-    value = Value(job.account, source.spec, source.array.nbytes)
-    value.array = kernels.copy(source.array, order=order)
+    value = Value(job.account, source.spec, counted_bytes(source.spec))
+    device = source.spec.device
+    value.array = (
+        device.copy(source.array, order) if device else kernels.copy(source.array, order=order)
+    )
     return value

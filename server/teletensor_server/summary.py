@@ -1,21 +1,39 @@
 """A short text for an array of any size."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.layout import Ints
 
 _THRESHOLD = 1000  # NumPy's: a larger array shows only its edges
 _EDGE = 3
 _MAX_SHOWN = 1296  # the edges of four long axes
 
 
+def summarize_far(shape: Ints, take: Callable[[Sequence[Array]], Array]) -> str:
+    """The same text for a device's array. `take` indexes it with an array for each axis."""
+    size = math.prod(shape)
+    if size <= _THRESHOLD:
+        return summarize(take(np.ix_(*map(np.arange, shape))) if size else np.empty(shape))
+    if math.prod(min(n, 2 * _EDGE) for n in shape) > _MAX_SHOWN:
+        ends = take(np.unravel_index(_edges(size), shape))
+    else:
+        ends = take(np.ix_(*map(_edges, shape)))
+    return np.array2string(ends, threshold=0, edgeitems=_EDGE)
+
+
+def _edges(length: int) -> list[int]:
+    """With one more than is shown, so that NumPy leaves a gap."""
+    return sorted({*range(length)[: _EDGE + 1], *range(length)[-_EDGE:]})
+
+
 def summarize(array: Array) -> str:
     """As `print` shows it. If even its edges are too many, the ends of the flattened array."""
     if math.prod(min(n, 2 * _EDGE) for n in array.shape) > _MAX_SHOWN:
-        picks = [*range(_EDGE + 1), *range(array.size - _EDGE, array.size)]
-        ends = array[np.unravel_index(picks, array.shape)]
+        ends = array[np.unravel_index(_edges(array.size), array.shape)]
         return np.array2string(ends, threshold=0, edgeitems=_EDGE)
     if array.ndim == 0:
         return str(array)

@@ -12,6 +12,8 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure
 from teletensor_server.access.users import User
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device
 from teletensor_server.boxes import Box
 from teletensor_server.memory import Account, Value
 
@@ -34,11 +36,11 @@ class Failed:
 class Arriving(Failed):
     """An upload that still lacks some of its bytes."""
 
-    __slots__ = ("assembly", "value")
+    __slots__ = ("assembly", "device", "value")
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, device: Device) -> None:
         super().__init__(errors.to_failure(StateError("the tensor's upload is not finished")))
-        self.value = value
+        self.value, self.device = value, device
         self.assembly = Assembly(value.spec)
 
 
@@ -124,12 +126,12 @@ class TensorTable:
             raise InvalidValueError(f"{tensor_id} is a variable: read the output of `identity`")
         return entry
 
-    def load(self, tensor: Tensor) -> Value:
+    def load(self, tensor: Tensor, device: Device) -> Value:
         spec = tensors.decode_header(tensor)
         self.check_room([spec])
         value = Value(self.account, spec, spec.nbytes)
         value.array = tensors.decode(tensor)
-        return value
+        return moving.settle(value, device)
 
     def recover(self, tensor_id: int) -> Entry:
         entry = self.entry(tensor_id)

@@ -1,11 +1,15 @@
 """The Upload and Download RPCs, which move bulk data beside the stream."""
 
+import asyncio
 import time
 
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import backends
 from teletensor_server.attachment import Attachment
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import unplaced
 from teletensor_server.memory import Value
 from teletensor_server.rpc import Rpc
 from teletensor_server.table import Arriving, FailedValueError, TensorTable
@@ -30,6 +34,7 @@ async def upload(rpc: Rpc) -> None:
                 received = _write(table, tensor_id, offset, data)
                 offset += len(data)
                 attachment.last_used = time.monotonic()
+            await _finish(table, tensor_id)
     except BaseException:
         if not header.id:  # the caller never learnt the id, so could not resume or release it
             table.entries.pop(tensor_id, None)
@@ -43,12 +48,13 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
     spec = tensors.decode_header(header.tensor)
     entry = table.entries.get(tensor_id)
     known = entry.value if isinstance(entry, Arriving) else entry
-    if not (isinstance(known, Value) and known.spec == spec):
+    if not (isinstance(known, Value) and unplaced(known.spec) == spec):
         table.check_free([tensor_id])
         if header.offset:
             raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
         table.check_room([spec])
-        table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes))
+        device = backends.active.find(header.device)
+        table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes), device)
         table.recount()
     return _write(table, tensor_id, 0, memoryview(b""))
 
@@ -58,14 +64,27 @@ def _write(table: TensorTable, tensor_id: int, offset: int, data: memoryview) ->
     entry = table.entry(tensor_id)
     if isinstance(entry, Arriving):
         entry.assembly.write(offset, data)
-        if entry.assembly.is_complete and table.entries.get(tensor_id) is entry:
-            entry.value.array = entry.assembly.array()
-            table.entries[tensor_id] = entry.value
         return entry.assembly.received
     nbytes = table.read(tensor_id).spec.nbytes
     if offset + len(data) > nbytes:
         raise InvalidValueError(f"the upload goes on past its {nbytes} bytes")
     return nbytes
+
+
+async def _finish(table: TensorTable, tensor_id: int) -> None:
+    entry = table.entries.get(tensor_id)
+    if not (isinstance(entry, Arriving) and entry.assembly.is_complete):
+        return
+    value = entry.value
+    if entry.device.is_numpy:
+        value.array = entry.assembly.array()
+        moving.settle(value, entry.device)
+    else:  # a resumed upload may get here while the first is still in its thread
+        array = await asyncio.to_thread(entry.device.from_numpy, entry.assembly.array())
+        if table.entries.get(tensor_id) is entry:
+            moving.replace_array(value, array, entry.device)
+    if table.entries.get(tensor_id) is entry:
+        table.entries[tensor_id] = value
 
 
 async def download(rpc: Rpc) -> None:
@@ -83,9 +102,11 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
         await rpc.write(pb.Chunk(failure=failed.failure).SerializeToString())
         return
     offset = request.offset
-    if offset > sum(value.array.nbytes for value in values):
+    if offset > sum(value.spec.nbytes for value in values):
         raise InvalidValueError(f"the offset {offset} is past the end of the data")
     for value in values:
+        if not moving.is_on_host(value):
+            value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
         array = value.array
         header = tensors.encode_header(array, array.dtype)
         await rpc.write(pb.Chunk(tensor=header).SerializeToString())

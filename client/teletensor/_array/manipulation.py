@@ -92,7 +92,7 @@ def matrix_transpose(x: Input, /) -> TensorHandle:
     x = as_handle(x)
     if x.ndim < 2:
         raise InvalidValueError(f"matrix_transpose: needs 2 dimensions or more, not {x.ndim}")
-    shape, _, strides, _ = x._spec
+    shape, _, strides, *_ = x._spec
     if not _views.is_placed(x):
         return swapaxes(x, -1, -2)
     return _views.view(x, (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], *strides[:-3:-1]))

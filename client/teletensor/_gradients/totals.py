@@ -97,7 +97,7 @@ class Total:
 
     def of_view(self, view: View, order: Ints) -> TensorHandle | None:
         """The part that lies under a view of the value, whose axes are stored in `order`."""
-        shape, _, strides, _ = view.spec
+        shape, _, strides, *_ = view.spec
         wanted = Window(self._like, view.offset, order, shape, strides)
         windows = [part for part in self._parts if isinstance(part, Window)]
         is_sparse = self._dense is None and len(windows) == len(self._parts)

@@ -48,7 +48,14 @@ class ContextStatus(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., clients: _Optional[int] = ..., connected: _Optional[int] = ..., memory_used: _Optional[int] = ..., handles: _Optional[int] = ..., names: _Optional[int] = ..., queued_ops: _Optional[int] = ..., busy_seconds: _Optional[float] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
 
 class ServerStatus(_message.Message):
-    __slots__ = ["backend", "busy_threads", "calls", "checkpoints", "failed_checkpoints", "failed_logins", "memory_limit", "memory_used", "state", "threads", "uptime_seconds", "users", "version"]
+    __slots__ = ["backend", "busy_threads", "calls", "checkpoints", "failed_checkpoints", "failed_logins", "memory_limit", "memory_used", "numpy_fallbacks", "state", "threads", "uptime_seconds", "users", "version"]
+    class NumpyFallbacksEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     BUSY_THREADS_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +64,7 @@ class ServerStatus(_message.Message):
     FAILED_LOGINS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    NUMPY_FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -70,12 +78,13 @@ class ServerStatus(_message.Message):
     failed_logins: int
     memory_limit: int
     memory_used: int
+    numpy_fallbacks: _containers.ScalarMap[str, int]
     state: str
     threads: int
     uptime_seconds: float
     users: _containers.RepeatedCompositeFieldContainer[UserStatus]
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., state: _Optional[str] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., users: _Optional[_Iterable[_Union[UserStatus, _Mapping]]] = ..., threads: _Optional[int] = ..., busy_threads: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[CallCount, _Mapping]]] = ..., failed_logins: _Optional[int] = ..., checkpoints: _Optional[int] = ..., failed_checkpoints: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., state: _Optional[str] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., users: _Optional[_Iterable[_Union[UserStatus, _Mapping]]] = ..., threads: _Optional[int] = ..., busy_threads: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[CallCount, _Mapping]]] = ..., failed_logins: _Optional[int] = ..., checkpoints: _Optional[int] = ..., failed_checkpoints: _Optional[int] = ..., numpy_fallbacks: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class UserStatus(_message.Message):
     __slots__ = ["busy_seconds", "checkpoint_bytes", "contexts", "failed_ops", "functions", "handles", "is_admin", "memory_limit", "memory_used", "name", "ops", "queued_bytes", "queued_ops"]

@@ -7,12 +7,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LoadRequest(_message.Message):
-    __slots__ = ["attachment", "columns", "comments", "decimal", "delimiter", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "skiprows", "unpack"]
+    __slots__ = ["attachment", "columns", "comments", "decimal", "delimiter", "device", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "skiprows", "unpack"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMMENTS_FIELD_NUMBER: _ClassVar[int]
     DECIMAL_FIELD_NUMBER: _ClassVar[int]
     DELIMITER_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +31,7 @@ class LoadRequest(_message.Message):
     comments: str
     decimal: str
     delimiter: str
+    device: str
     dtype: str
     encoding: str
     format: str
@@ -42,7 +44,7 @@ class LoadRequest(_message.Message):
     path: str
     skiprows: int
     unpack: int
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ...) -> None: ...
 
 class LoadResponse(_message.Message):
     __slots__ = ["arrays", "is_named"]

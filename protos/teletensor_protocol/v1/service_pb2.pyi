@@ -87,7 +87,7 @@ class CloseContextRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_published", "get_stats", "hold", "list_names", "list_published", "load", "publish", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync"]
+    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_published", "get_stats", "hold", "list_names", "list_published", "load", "lower", "publish", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync", "together"]
     BIND_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     DEFINE_FIELD_NUMBER: _ClassVar[int]
     DELETE_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +101,7 @@ class Command(_message.Message):
     LIST_NAMES_FIELD_NUMBER: _ClassVar[int]
     LIST_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
+    LOWER_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
     RECOVER_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +112,7 @@ class Command(_message.Message):
     SHARE_FIELD_NUMBER: _ClassVar[int]
     SUMMARIZE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
+    TOGETHER_FIELD_NUMBER: _ClassVar[int]
     bind_function: NameRequest
     define: Define
     delete_name: NameRequest
@@ -124,6 +126,7 @@ class Command(_message.Message):
     list_names: ListNamesRequest
     list_published: ListNamesRequest
     load: _formats_pb2.LoadRequest
+    lower: LowerRequest
     publish: PublishRequest
     put: Put
     recover: Recover
@@ -134,7 +137,8 @@ class Command(_message.Message):
     share: Share
     summarize: SummarizeRequest
     sync: SyncRequest
-    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ...) -> None: ...
+    together: Together
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., together: _Optional[_Union[Together, _Mapping]] = ..., lower: _Optional[_Union[LowerRequest, _Mapping]] = ...) -> None: ...
 
 class CreateContextRequest(_message.Message):
     __slots__ = ["name", "protocol_version"]
@@ -301,20 +305,36 @@ class Input(_message.Message):
     def __init__(self, id: _Optional[int] = ..., literal: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
 
 class Kept(_message.Message):
-    __slots__ = ["id", "tensor", "variable"]
+    __slots__ = ["device", "id", "tensor", "variable"]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    device: str
     id: int
     tensor: _data_pb2.Tensor
     variable: VariableInfo
-    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class ListNamesRequest(_message.Message):
     __slots__ = ["attachment"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class LowerRequest(_message.Message):
+    __slots__ = ["inputs", "name"]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[_data_pb2.TensorSpec]
+    name: str
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
+
+class Lowered(_message.Message):
+    __slots__ = ["stablehlo"]
+    STABLEHLO_FIELD_NUMBER: _ClassVar[int]
+    stablehlo: str
+    def __init__(self, stablehlo: _Optional[str] = ...) -> None: ...
 
 class NameRequest(_message.Message):
     __slots__ = ["attachment", "name", "output"]
@@ -353,12 +373,14 @@ class PublishRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., withdraw: bool = ...) -> None: ...
 
 class Put(_message.Message):
-    __slots__ = ["id", "tensor"]
+    __slots__ = ["device", "id", "tensor"]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    device: str
     id: int
     tensor: _data_pb2.Tensor
-    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Recover(_message.Message):
     __slots__ = ["id", "output"]
@@ -428,7 +450,7 @@ class ResolveResponse(_message.Message):
     def __init__(self, tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["bound", "described", "failure", "file", "function", "kept", "loaded", "names", "stats", "summary"]
+    __slots__ = ["bound", "described", "failure", "file", "function", "kept", "loaded", "lowered", "names", "stats", "summary"]
     BOUND_FIELD_NUMBER: _ClassVar[int]
     DESCRIBED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
@@ -436,6 +458,7 @@ class Result(_message.Message):
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
+    LOWERED_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -446,10 +469,11 @@ class Result(_message.Message):
     function: _data_pb2.FunctionDef
     kept: Kept
     loaded: _formats_pb2.LoadResponse
+    lowered: Lowered
     names: Names
     stats: Stats
     summary: Summary
-    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ...) -> None: ...
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ..., lowered: _Optional[_Union[Lowered, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
     __slots__ = ["credit", "reply"]
@@ -519,17 +543,25 @@ class SyncRequest(_message.Message):
     attachment: str
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
+class Together(_message.Message):
+    __slots__ = ["count"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
 class UploadHeader(_message.Message):
-    __slots__ = ["attachment", "id", "offset", "tensor"]
+    __slots__ = ["attachment", "device", "id", "offset", "tensor"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     attachment: str
+    device: str
     id: int
     offset: int
     tensor: _data_pb2.Tensor
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., offset: _Optional[int] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., offset: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
 
 class UploadResponse(_message.Message):
     __slots__ = ["id", "received"]

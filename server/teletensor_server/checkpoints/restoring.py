@@ -10,7 +10,9 @@ from teletensor_protocol import dtypes, specs, tensors
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server import backends
 from teletensor_server.access.users import Users
+from teletensor_server.backends import moving
 from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints import folder as folders
@@ -71,6 +73,7 @@ class _Reader:
                 spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
                 value = Value(self._account, spec, spec.nbytes)
                 value.array = array.astype(spec.dtype, copy=False)
+                moving.settle(value, backends.active.first)
             except Exception as error:
                 raise DamageError(stored.path, f"cannot be loaded: {error}") from error
             if info := record.get("variable"):

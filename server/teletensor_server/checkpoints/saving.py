@@ -9,11 +9,13 @@ from teletensor_protocol.errors import DiskFullError
 from teletensor_protocol.functions import Function
 from teletensor_server import boxes
 from teletensor_server.access.users import User
+from teletensor_server.backends import moving
 from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.folder import Folder
 from teletensor_server.context import Context
 from teletensor_server.function_library import Registration
+from teletensor_server.memory import Account, Budget, Value
 from teletensor_server.syncing import sync
 
 
@@ -73,7 +75,7 @@ class _Snapshot:
         self._records: dict[Box, dict[str, Any]] = {}
         definitions = {f.serialized for x in registrations for f in x.function.with_callees()}
         self.nbytes = sum(map(len, definitions))
-        self.nbytes += sum(value.array.nbytes for _, value in self._values.values())
+        self.nbytes += sum(value.spec.nbytes for _, value in self._values.values())
 
     def write(self) -> dict[str, Any]:
         contents = empty_contents(self._context)
@@ -92,7 +94,7 @@ class _Snapshot:
             version, value = self._values.pop(box)
             if not (box.saved and box.saved[0] == version and box.saved[1].is_untouched()):
                 path = disk.new_path(self._folder.path, name, "npy")
-                stored = disk.write(path, lambda file: _write_array(file, value.array))
+                stored = disk.write(path, lambda file: _write_array(file, value))
                 box.saved = version, stored
             record = self._records[box] = box.saved[1].record
             if (info := box.variable) is not None:
@@ -121,5 +123,7 @@ class _Snapshot:
         return known[checksum]
 
 
-def _write_array(file: Any, array: Any) -> None:
-    np.lib.format.write_array(file, array, allow_pickle=False)
+def _write_array(file: Any, value: Value) -> None:
+    # Not counted, or a user whose memory is full could not be saved.
+    copy = moving.on_host(value, Account(Budget(), Budget()))
+    np.lib.format.write_array(file, copy.array, allow_pickle=False)

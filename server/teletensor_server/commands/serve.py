@@ -10,10 +10,11 @@ import urllib.parse
 from pathlib import Path
 
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
-from teletensor_server import administration, daemon, home, kernels, listener, monitoring, units
+from teletensor_server import administration, backends, daemon, home, listener, monitoring, units
 from teletensor_server.access import limits, token_file
 from teletensor_server.access.gate import Gate
 from teletensor_server.access.users import Users
+from teletensor_server.backends import choosing
 from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.files import roots
 from teletensor_server.hosting import Host
@@ -28,9 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--no-auth", action="store_true", help="ask for no token; refused off loopback"
     )
     token_file.add_flags(parser)
-    parser.add_argument(
-        "--backend", choices=[kernels.NAME], default=kernels.NAME, help="what computes the ops"
-    )
+    choosing.add_flags(parser)
     parser.add_argument(
         "--lease",
         type=units.duration,
@@ -88,6 +87,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
 
+    backends.active = choosing.from_flags(args, cleanup)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
     own_token = None if args.no_auth else configured or generated
@@ -102,7 +102,10 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             _log.info("taking users' tokens", extra={"file": str(tokens.path), "tokens": count})
         if generated:
             url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': generated})}"
-        _log.info("serving with the %s back end; pass this URL to tt.connect():", args.backend)
+        name, devices = backends.active.name, ", ".join(backends.active.names)
+        _log.info(
+            "serving with the %s back end on %s; pass this URL to tt.connect():", name, devices
+        )
         print(url, flush=True)
         # LAPACK complains there about clients' data, and would wait on a pipe that nobody reads.
         with open(os.devnull, "w") as nowhere:

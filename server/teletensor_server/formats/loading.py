@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from teletensor_protocol import errors, indexing, layout, shapes, specs, tensors
+from teletensor_protocol import errors, indexing, layout, shapes, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, StateError, quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
+from teletensor_server import backends
+from teletensor_server.backends import moving
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Stored
@@ -35,11 +37,13 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
         return LoadResponse()
     if request.id:
         table.check_free([request.id])
+    device = backends.active.find(request.device)
     names, values = _read(roots, request, job)
+    values = [moving.settle(value, device) for value in values]
     table.check_room([value.spec for value in values])
     response = LoadResponse(is_named=names is not None)
     for position, value in enumerate(values):
-        header = tensors.encode_header(value.array, value.spec.dtype)
+        header = moving.header(value)
         loaded = response.arrays.add(name=names[position] if names else "", header=header)
         if not request.id:
             loaded.id = table.fresh_id()

@@ -2,6 +2,7 @@
 
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.backends import moving
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Arrays
@@ -18,7 +19,8 @@ def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> No
     location = roots.locate(request.path, write=True)
     codec = catalogue.codec_for(request)
     # A failed value raises here, before the file is touched.
-    found = [table.read(tensor_id).array for tensor_id in request.ids]
+    values = [moving.on_host(table.read(tensor_id), job.account) for tensor_id in request.ids]
+    found = [value.array for value in values]
     arrays: Arrays = dict(zip(request.names, found, strict=True)) if request.names else found[0]
     with reporting.about(location, "could not be written"):
         codec.write(location, arrays, request, job)

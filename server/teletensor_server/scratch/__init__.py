@@ -43,10 +43,12 @@ class Peak:
         self._last: tuple[list[Any], int] | None = None  # strides, and what they came to
 
     def may_be_large(self) -> bool:
+        return self.worst_bytes() - self.result_bytes >= NEGLIGIBLE_BYTES
+
+    def worst_bytes(self) -> int:
         if ESTIMATES[self._op.name] is only_results:
-            return False
-        worst, _ = self._estimate(None, [None] * len(self._inputs))
-        return worst - self.result_bytes >= NEGLIGIBLE_BYTES
+            return self.result_bytes
+        return self._estimate(None, [None] * len(self._inputs))[0]
 
     def nbytes(self, account: Account, arrays: Sequence[Any]) -> int:
         """With the results. A look at the values that needs memory takes it from the account."""

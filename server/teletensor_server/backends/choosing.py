@@ -1,0 +1,85 @@
+"""The flags that choose a back end and its devices."""
+
+import argparse
+import contextlib
+import importlib.util
+import logging
+import re
+from pathlib import Path
+
+from teletensor_server import units
+from teletensor_server.backends import Backend
+from teletensor_server.backends.device import Device
+
+MAX_CPU_DEVICES = 256
+_DRIVER = Path("/dev")
+
+_log = logging.getLogger(__name__)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend",
+        choices=["numpy", "torch", "jax"],
+        help="what computes the ops (default: one that is installed and has a GPU, else numpy)",
+    )
+    parser.add_argument(
+        "--cpu-devices",
+        type=units.count,
+        default=1,
+        metavar="N",
+        help="how many devices to make of the CPU (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--tf32", action="store_true", help="let a GPU round float32 products to 10 bits"
+    )
+
+
+def from_flags(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Backend:
+    if args.cpu_devices > MAX_CPU_DEVICES:
+        raise ValueError(f"--cpu-devices is at most {MAX_CPU_DEVICES}")
+    name, members = _asked_for(args) if args.backend else _best(args)
+    return Backend(name, members)
+
+
+def _asked_for(args: argparse.Namespace) -> tuple[str, list[Device]]:
+    try:
+        return args.backend, _devices(args.backend, args)
+    except ImportError as error:
+        raise ValueError(
+            f"--backend {args.backend} needs pip install 'teletensor[{args.backend}]': {error}"
+        ) from None
+
+
+def _best(args: argparse.Namespace) -> tuple[str, list[Device]]:
+    """Importing a library takes seconds, so that is left until a GPU has been seen."""
+    for name in ("torch", "jax") if has_gpu(_DRIVER) else ():
+        if importlib.util.find_spec(name) is None:
+            continue
+        try:
+            members = _devices(name, args)
+        except Exception as error:
+            _log.warning("%s is installed, but cannot be used: %s", name, error)
+            continue
+        if members[0].name.startswith("gpu"):
+            return name, members
+        _log.info("%s is installed, but does not find the GPU", name)
+    return "numpy", _devices("numpy", args)
+
+
+def has_gpu(folder: Path) -> bool:
+    """NVIDIA's driver makes a file for each GPU; under Windows there is `dxg` for all."""
+    return any(re.fullmatch(r"nvidia\d+|dxg", path.name) for path in folder.glob("*"))
+
+
+def _devices(name: str, args: argparse.Namespace) -> list[Device]:
+    """The GPUs come first."""
+    if name == "torch":
+        from teletensor_server.backends import on_torch
+
+        return on_torch.start(args.cpu_devices, allows_tf32=args.tf32)
+    if name == "jax":
+        from teletensor_server.backends import on_jax
+
+        return on_jax.start(args.cpu_devices, allows_tf32=args.tf32)
+    return [Device(f"cpu:{i}", is_plain=not i) for i in range(args.cpu_devices)]

@@ -1,0 +1,88 @@
+"""A place where arrays live and ops run."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import ops, specs
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
+from teletensor_server import kernels, steps
+from teletensor_server.memory import Value
+from teletensor_server.steps import Step
+from teletensor_server.summary import summarize
+
+KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
+
+
+def unplaced(spec: Spec) -> Spec:
+    return spec if spec.device is None else spec._replace(device=None)
+
+
+class Device:
+    """One that holds NumPy's arrays. `ResidentDevice` is the base of the others.
+
+    A value's device is part of its spec, so whatever is cached by specs tells devices apart.
+    The specs of a plain device name none, and pass through the rules as they are.
+    """
+
+    is_numpy = True
+    is_in_host_memory = True  # `to_numpy` then copies nothing
+    is_counted = True  # against the limits on memory
+    is_true: Callable[[Any], bool] = staticmethod(bool)
+
+    def __init__(self, name: str, *, is_plain: bool = False) -> None:
+        self.name = name
+        self.fallbacks: collections.Counter[str] = collections.Counter()  # by op
+        self._tag = None if is_plain else self
+
+    def placed(self, spec: Spec) -> Spec:
+        if spec.device is self._tag or spec.form == specs.PYTHON_SCALAR:
+            return spec
+        return spec._replace(device=self._tag)
+
+    def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
+        """For inputs that are here and of known specs, and an op that has a kernel."""
+        return steps.prepare(op, attrs, inputs, outputs)
+
+    def from_numpy(self, array: Array) -> Any:
+        """It may keep the buffer, and write into it later if that is writable."""
+        return array
+
+    def to_numpy(self, array: Any) -> Array:
+        """It may give the same buffer."""
+        return np.asarray(array)
+
+    def receive(self, array: Any, source: "Device") -> Any:
+        """A copy of another device's array."""
+        local = source.to_numpy(array)
+        return self.from_numpy(local.copy("K") if source.is_in_host_memory else local)
+
+    def copy(self, array: Any, order: Ints | None) -> Any:
+        return kernels.copy(array, order=order)
+
+    def freeze(self, value: Value) -> None:
+        """From now on, nothing writes into its buffer."""
+        value.array.flags.writeable = False
+
+    def summarize(self, array: Any) -> str:
+        return summarize(array)
+
+    def wait(self) -> None:
+        """Until the kernels that were started have ended."""
+
+    def try_out(self) -> None:
+        """An op's error cannot tell bad input from a broken device, but known input can."""
+        matrix = np.array(KNOWN_MATRIX)
+        self._check_product(kernels.bind(ops.linear_algebra.matmul, ())(matrix, matrix))
+
+    def _check_product(self, product: Array) -> None:
+        if product.tolist() != [[7.0, 10.0], [15.0, 22.0]]:
+            raise ArithmeticError(f"on {self.name}, a known product came out as {product.tolist()}")
+
+
+HOST = Device("the host", is_plain=True)

@@ -51,7 +51,7 @@ class _Rows:
 
     def forget(self, written: View | None) -> None:
         start, _, holds = self._block
-        offset, (shape, _, strides, _), *_ = self._window
+        offset, (shape, _, strides, *_), _ = self._window
         if written is None or not strides[0]:
             holds[:] = False
             return

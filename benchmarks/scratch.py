@@ -40,6 +40,7 @@ SHAPES = {
     (2, 500, 540): r"apply_along|piecewise",
     (2, 2, 300_007): r"apply_along|convolve\(u|correlate\(u,|poly(val\(u,|mul\(u|div|int|der|\()|"
     r"roots|reduceat\([uc]|tolist|split|insert\(c|range\(|(quantile|percentile).*t / |kron|"
+    r"nan(quantile|percentile)|"
     r"j / j.size|:, i|i\[:, None\]|ix_|histogram\w*\(.*\bt\b.*\bt\b|unique\(c\[0\],",
     (70_000, 3, 4): r"apply_along|nan(quantile|percentile)|weights=t\)|inverted_cdf|tolist|"
     r"unstack|split|place|concatenate\(a\)|cov|(dot|inner)\(c, c",

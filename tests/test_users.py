@@ -363,3 +363,15 @@ def test_an_unknown_method_needs_the_token_too(team):
     for metadata, code in (([], "UNAUTHENTICATED"), (team.metadata_of("bob"), "UNIMPLEMENTED")):
         with fails(grpc.StatusCode[code]):
             call(b"", metadata=metadata, timeout=30)
+
+
+def test_a_users_token_in_the_servers_environment_is_still_revoked(tmp_path):
+    file = TokenFile(tmp_path / "tokens.json")
+    token = file.add("bob", is_admin=False)
+    file.add("alice", is_admin=False)
+    with Server("--token-file", str(file.path), env={"TELETENSOR_TOKEN": token}) as server:
+        with tt.connect(server.url, token=token, new=True) as context:
+            assert context.user == "bob"
+        file.revoke("bob")
+        with pytest.raises(tt.Error, match="revoked"):
+            tt.connect(server.url, token=token, new=True)

@@ -20,7 +20,6 @@ from teletensor_protocol.errors import Error, InvalidValueError, UnavailableErro
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 # What OpenSSL makes of an answer in plain text, from release to release.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
-_SHOWN_DIGITS = 16
 
 
 class CertificateError(Error, ConnectionError):
@@ -58,7 +57,7 @@ def check_server(address: Address, tls: Tls, seconds: float) -> x509.Certificate
     if tls.fingerprint and fingerprint != tls.fingerprint:
         raise CertificateError(
             f"the certificate of {address} does not match the fingerprint (it has "
-            f"{fingerprint[:_SHOWN_DIGITS]}..., not {tls.fingerprint[:_SHOWN_DIGITS]}...), so it "
+            f"{fingerprint}, not {tls.fingerprint}), so it "
             "was sent no token. Another server answers there, or this one has a new certificate: "
             "get the URL that it printed from whoever runs it"
         )

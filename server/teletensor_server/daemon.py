@@ -62,7 +62,7 @@ async def serve(
     chores = asyncio.gather(*([] if is_embedded else _chores(host, checkpoint_seconds)))
 
     should_drain = await signals.get() == signal.SIGTERM
-    _log.info("stopping")
+    _log.info("stopping", extra={"drain_seconds": drain_seconds if should_drain else 0})
     await host.health.fail("draining")
     if should_drain:
         await _drain(host, drain_seconds, signals)

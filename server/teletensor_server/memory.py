@@ -31,13 +31,13 @@ class Account:
         self.user = user
         self.used = 0
 
-    def refusal(self, nbytes: int) -> OutOfMemoryError:
-        user, server = self.user, self.server
+    def refusal(self, nbytes: int, purpose: str = "") -> OutOfMemoryError:
+        user, server, need = self.user, self.server, f"cannot allocate {nbytes:,} bytes{purpose}"
         if user.limit < server.limit and nbytes > user.limit - user.used:
             state = f"a user's limit is {user.limit:,} (--user-memory-limit), and you hold"
-            return OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {state} {user.used:,}")
+            return OutOfMemoryError(f"{need}: {state} {user.used:,}")
         return OutOfMemoryError(
-            f"cannot allocate {nbytes:,} bytes: the server's limit is {server.limit:,} "
+            f"{need}: the server's limit is {server.limit:,} "
             f"(--memory-limit), and {max(server.used, user.used):,} are in use"
         )
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs, tensors
-from teletensor_protocol.errors import Error, translate
+from teletensor_protocol.errors import Error, OutOfMemoryError, translate
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
@@ -103,12 +103,19 @@ def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
     return run
 
 
+def _check_room(job: Job, nbytes: int) -> None:
+    try:
+        Value(job.account, specs.UNKNOWN, nbytes)
+    except OutOfMemoryError:
+        raise job.account.refusal(nbytes, " for its results and scratch space") from None
+
+
 def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
         nbytes = peak.nbytes(job.account, [x.array if type(x) is Value else x for x in operands])
         if nbytes == peak.result_bytes:
             return runner(job, operands)
-        Value(job.account, specs.UNKNOWN, nbytes)  # so that a refusal names the whole need
+        _check_room(job, nbytes)  # so that a refusal names the whole need
         with scratch.reserving(job.account, nbytes - peak.result_bytes):
             return runner(job, operands)
 
@@ -125,7 +132,8 @@ def _allocating_late(
         if peak is None:
             results = kernel(*arrays)
         else:
-            with scratch.reserving(job.account, peak.nbytes(job.account, arrays)):
+            _check_room(job, nbytes := peak.nbytes(job.account, arrays))
+            with scratch.reserving(job.account, nbytes):
                 results = kernel(*arrays)
         values = []
         for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):

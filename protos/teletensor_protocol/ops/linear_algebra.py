@@ -72,13 +72,15 @@ def vecdot(x1: Spec, x2: Spec, *, axis: int = -1) -> None:
 BY_UFUNC: dict[np.ufunc, Op] = {np.matmul: matmul, np.vecdot: vecdot}
 if hasattr(np, "matvec"):  # since NumPy 2.2
 
-    @mirrored(np.matvec)
-    def matvec(x1: Spec, x2: Spec) -> None:
+    @ranked(np.matvec)
+    def matvec(x1: Spec, x2: Spec) -> list[Spec]:
         """Each matrix times its vector."""
+        return mirror(np.matvec, x1, x2, rank=max(len(x1.shape) - 1, len(x2.shape)))
 
-    @mirrored(np.vecmat)
-    def vecmat(x1: Spec, x2: Spec) -> None:
+    @ranked(np.vecmat)
+    def vecmat(x1: Spec, x2: Spec) -> list[Spec]:
         """Each vector, conjugated, times its matrix."""
+        return mirror(np.vecmat, x1, x2, rank=max(len(x1.shape), len(x2.shape) - 1))
 
     BY_UFUNC |= {np.matvec: matvec, np.vecmat: vecmat}
 

@@ -12,6 +12,9 @@ from teletensor_server import machine, units
 
 _TEAM_SHARE = 0.9  # of the server's memory, so that one user cannot leave the others none
 _MIN_MESSAGE_BYTES = 4 << 20  # the SDK's batches can reach 2 MiB
+_WAYS_OUT = {
+    "max_contexts": ". Those left behind count too: see `teletensor status` and `teletensor close`"
+}
 
 
 def _limit(parse: Callable[[str], int], meaning: str, default: Any, shown: str = "") -> Any:
@@ -60,6 +63,10 @@ class Limits:
         if given["checkpoint_limit"] is None:
             given["checkpoint_limit"] = 2 * given["user_memory_limit"]
         limits = cls(**given)
+        if limits.user_memory_limit > limits.memory_limit:
+            raise ValueError(
+                f"--user-memory-limit is over --memory-limit, of {limits.memory_limit:,} bytes"
+            )
         if limits.max_call_depth > functions.MAX_CALL_DEPTH:
             raise ValueError(f"--max-call-depth is at most {functions.MAX_CALL_DEPTH}")
         if limits.max_rank > shapes.MAX_RANK:
@@ -75,7 +82,8 @@ class Limits:
 
     def refusal(self, name: str, need: int, what: str) -> LimitError:
         limit = getattr(self, name)
-        return LimitError(f"that needs {need:,} {what}, and the limit is {limit:,} ({_flag(name)})")
+        text = f"that needs {need:,} {what}, and the limit is {limit:,} ({_flag(name)})"
+        return LimitError(text + _WAYS_OUT.get(name, ""))
 
 
 def _flag(name: str) -> str:

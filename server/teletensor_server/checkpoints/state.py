@@ -60,6 +60,7 @@ class StateDirectory:
                     _log.error("a context was not restored: %s", damage)
                     self._unreadable[path.name] = str(damage)
                 else:
+                    _log.info("a context was restored", extra=context.log_fields)
                     self._folders[context] = folder
                     saving.count_space(context, folder, saving.space_needed(context, folder))
         return list(self._folders)

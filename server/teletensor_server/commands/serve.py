@@ -84,7 +84,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             raise ValueError(f"{leak}: keep the server's state, tokens and key outside its roots")
         _log.info("this server will take no users' tokens: %s", leak)
         tokens = None
-    configured = "" if args.embedded else os.environ.get("TELETENSOR_TOKEN", "").strip()
+    configured = "" if args.embedded else _configured_token(tokens if is_team else None)
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
 
@@ -99,7 +99,12 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         monitoring.start(args, lambda: asyncio.run_coroutine_threadsafe(status(), loop).result())
         if tokens and is_team:
             count = len(host.gate.grants)
-            _log.info("taking users' tokens", extra={"file": str(tokens.path), "tokens": count})
+            level = logging.INFO if count else logging.WARNING
+            fields = {"file": str(tokens.path), "tokens": count}
+            _log.log(level, "taking users' tokens", extra=fields)
+        if not args.embedded:
+            most = users.limits.memory_limit, users.limits.user_memory_limit
+            _log.info("arrays may take %s, and a user's %s", *map(units.show_size, most))
         if generated:
             url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': generated})}"
         _log.info("serving with the %s back end; pass this URL to tt.connect():", args.backend)
@@ -121,6 +126,16 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             is_embedded=args.embedded,
         )
     )
+
+
+def _configured_token(tokens: token_file.TokenFile | None) -> str:
+    """The other commands read the same variable, so it may well hold a user's token."""
+    token = os.environ.get("TELETENSOR_TOKEN", "").strip()
+    if token and tokens:
+        if token_file.digest(token) in {grant.sha256 for grant in tokens.read()}:
+            return ""
+        _log.warning("TELETENSOR_TOKEN is an administrator's token, and only a restart revokes it")
+    return token
 
 
 def _leak(granted: roots.Roots, files: list[Path], state_dir: Path | None) -> str | None:

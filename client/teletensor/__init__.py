@@ -170,6 +170,7 @@ from teletensor._array.statistical import (
     var,
 )
 from teletensor._context import Context
+from teletensor._device import device
 from teletensor._formats import load, save
 from teletensor._functions.builder import FunctionBuilder
 from teletensor._functions.control import cond, while_loop
@@ -249,6 +250,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_gradient",
+    "device",
     "diff",
     "divide",
     "divmod",

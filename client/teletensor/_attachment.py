@@ -1,12 +1,13 @@
 """This client's place in a server's context: the target that really runs ops."""
 
-import collections
 import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from teletensor._device_table import DeviceTable
 from teletensor._numbering import Numbering
+from teletensor._place import Place, Pull
 from teletensor._values import Cell, Operand, Value
 from teletensor._wire import sites, transfers
 from teletensor._wire.link import Link
@@ -36,22 +37,26 @@ def _undeclare(
         declared.discard(pending[0])
 
 
-class Attachment:
-    has_data = True
+class Attachment(Place):
+    """It stands for the server's first device, and has a `_Sibling` for each of the others."""
+
+    wire_name = ""  # of its device
 
     def __init__(self, link: Link, context: "Context") -> None:
+        first, *others = link.welcome.devices
+        self._join(link, context, first, self)
+        self._numbering = Numbering(link.welcome.ops)
+        self._next_id = 1
+        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
+        self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
+        weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
+
+    def _join(self, link: Link, context: "Context", name: str, home: "Attachment") -> None:
+        super().__init__(name, home, Pull.CLUSTER if name.startswith("cluster:") else Pull.PLAIN)
         self.link = link
         self.context = context  # while a handle lives, `connect` must find its context again
         self.dropped = link.outbox.dropped
         self._outbox = link.outbox
-        self._numbering = Numbering(link.welcome.ops)
-        self._next_id = 1
-        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
-        # So that `cond` in a Python loop registers its branches once.
-        self.recent_functions: collections.deque[Function] = collections.deque(maxlen=64)
-        # The local arrays that functions have captured, by their contents.
-        self.constants: weakref.WeakValueDictionary[object, Cell] = weakref.WeakValueDictionary()
-        weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def check_usable(self, value: Value | None = None) -> None:
         self._outbox.raise_if_failed()
@@ -110,12 +115,12 @@ class Attachment:
         spec = tensors.spec_of(array, dtype)
         value = outbox.locked(self._new_value, spec)
         if spec.nbytes <= INLINE_BYTES:
-            command = pb.Command(put=pb.Put(id=value.id))
+            command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
             tensors.write(command.put.tensor, array, dtype)
             outbox.locked(self._record_put, command, sites.caller(1))
             return value
         outbox.locked(self._make_room)
-        transfers.upload(self.link, value.id, array, dtype)
+        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
         outbox.locked(self._take_credit, spec.nbytes)
         return value
 
@@ -139,19 +144,17 @@ class Attachment:
             [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
             value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
 
-    def adopt(self, cell: Cell) -> Cell:
-        owner = cell.value.owner
-        owner.check_usable(cell.value)
-        if not owner.has_data:
-            problem = "cannot be mixed with a context's handles: pass those as parameters"
-            raise InvalidValueError(owner.explain(cell.value, problem))
-        raise InvalidValueError(
-            "the handles belong to different contexts; copy one across with "
-            "tt.asarray(x.resolve(), device=y.device)"
-        )
+    def _take(self, value: Value, owner: Place) -> Value:
+        return owner.hand_over(value, self)
 
-    def explain(self, value: Value, problem: str) -> str:
-        return f"a context's handle {problem}"
+    def hand_over(self, value: Value, taker: "Attachment") -> Value:
+        """The server itself copies an input that is on another of its devices."""
+        if taker.home is not self.home:
+            raise InvalidValueError(
+                "the handles belong to different contexts; copy one across with "
+                "tt.asarray(x.resolve(), device=y.device)"
+            )
+        return value
 
     def together(self, work: Callable[[], T]) -> T:
         result: T = self._outbox.locked(self._outbox.in_one_batch, work)
@@ -250,3 +253,21 @@ class Attachment:
         index = batch.add_command(command)
         self._outbox.send_now()
         return batch, index
+
+
+class _Sibling(Attachment):
+    """Another device of the same attachment. Its ops join the same queue, and take the same ids."""
+
+    def __init__(self, home: Attachment, name: str) -> None:
+        self._join(home.link, home.context, name, home)
+        self.wire_name = name
+        self._numbering = home._numbering.for_device(name)
+        self._declared = home._declared
+
+    @property
+    def _next_id(self) -> int:
+        return self.home._next_id
+
+    @_next_id.setter
+    def _next_id(self, value_id: int) -> None:
+        self.home._next_id = value_id

@@ -6,7 +6,7 @@ from typing import Any
 
 from teletensor import _session
 from teletensor._attachment import Attachment
-from teletensor._device import Device
+from teletensor._device import Device, device_of
 from teletensor._files import Files
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
@@ -73,8 +73,8 @@ class Context:
         return Files(self._attachment)
 
     def devices(self) -> list[Device]:
-        """The server's devices. Each is a string, and as `device=` it selects this context."""
-        return [Device(name, self._attachment) for name in self._attachment.link.welcome.devices]
+        """The server's devices. Each is a string, and as `device=` it selects this context too."""
+        return list(map(device_of, self._attachment.devices.served))
 
     def sync(self) -> None:
         """Waits for all queued work, and raises the first failure that nobody has seen."""

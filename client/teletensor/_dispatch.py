@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from teletensor import _session
-from teletensor._device import Device, check_exists
+from teletensor._device import Device, active_device, target_of
 from teletensor._handle import TensorHandle
+from teletensor._place import Place, Pull
 from teletensor._values import Cell, Operand, Pending, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import UnsupportedError, translating
+from teletensor_protocol.errors import InvalidValueError, UnsupportedError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 if TYPE_CHECKING:
+    from teletensor._attachment import Attachment
     from teletensor._functions.graph import Graph
 
 _NESTING = (list, tuple, collections.deque)
@@ -83,30 +85,105 @@ def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> lis
 
 
 def find_target(inputs: Sequence[Any], device: str | None = None) -> Target:
-    """The active trace; else the device's context, the first handle's, or the default one."""
+    """The active trace; else the device that is given or in scope; else where the inputs are."""
     target: Target | None = active_trace.get()
-    if target is None and isinstance(device, Device):
-        target = device.target
-    if target is None:
-        for x in inputs:
-            if isinstance(x, TensorHandle):
+    if target is not None or device is not None or active_device.get() is not None:
+        return _chosen_target(inputs, device)
+    for x in inputs:
+        if isinstance(x, TensorHandle):
+            if target is None:
                 target = x._cell.value.owner
                 if not target.has_data:
                     target.check_usable(x._cell.value)
-                break
-        else:
-            nested = (y._cell.value.owner for x in inputs for y in handles_in(x))
-            target = next(nested, None) or _session.default_attachment()
-    if device is not None:
-        check_exists(device, target)
+            elif x._cell.value.owner is not target:
+                return _strongest(target, inputs)
+    if target is None:
+        nested = [y for x in inputs for y in handles_in(x)]
+        return find_target(nested) if nested else _session.default_attachment()
     return target
+
+
+def _chosen_target(inputs: Sequence[Any], device: str | None) -> Target:
+    if (trace := active_trace.get()) is not None:
+        if device is not None:
+            target_of(device, trace)
+        return trace
+    name = active_device.get() if device is None else device
+    if isinstance(device, Device):
+        return device.target
+    handles = handles_in(list(inputs))
+    near = home_of(handles[0]) if handles else None
+    if near is not None and not near.has_data:  # a FunctionBuilder's
+        return near if device is None else target_of(device, near)
+    if isinstance(name, Device):
+        return name.target
+    assert name is not None
+    return target_of(name, near or _session.default_attachment())
+
+
+def _strongest(first: Target, inputs: Sequence[Any]) -> Target:
+    """The rule for inputs that are on different devices."""
+    target = first
+    for owner in [x._cell.value.owner for x in inputs if isinstance(x, TensorHandle)]:
+        if owner.pull > target.pull and first.has_data:
+            target = owner
+        elif owner.pull == target.pull == Pull.CUSTOM and owner is not target:
+            assert isinstance(owner, Place) and isinstance(target, Place)
+            raise InvalidValueError(
+                f"the inputs are on two custom devices, {target.name} and {owner.name}: "
+                "move one of them, or choose a device with tt.device"
+            )
+    return target
+
+
+def target_in(home: "Attachment", inputs: Sequence[Any], device: str = "") -> Place:
+    """As `find_target`, for work that is given to one context. It takes no notice of a trace."""
+    handles = [x for x in handles_in(list(inputs)) if x._cell.value.owner.has_data]
+    name = device or active_device.get()
+    near: Any = handles[0]._cell.value.owner if handles else home
+    if isinstance(name, Device) and isinstance(name.target, Place):
+        near, name = name.target, None
+    elif not name:
+        near = _strongest(near, handles)
+    if near.home is not home and near.pull != Pull.CUSTOM:
+        near = home
+    return home.devices.find(name or "", near)
+
+
+def home_of(x: TensorHandle) -> Target:
+    """The active trace, or else x's own device whatever the scope. Updates of x run there."""
+    target = active_trace.get() or x._cell.value.owner
+    if not target.has_data and target is x._cell.value.owner:
+        target.check_usable(x._cell.value)
+    return target
+
+
+def yield_to_updated(target: Target, updated: Sequence[TensorHandle]) -> Target:
+    """An op that updates an array on a custom device runs there, whatever else was chosen."""
+    for x in updated:
+        if x._cell.value.owner.pull == Pull.CUSTOM and target.has_data:
+            return x._cell.value.owner
+    return target
+
+
+def move(x: TensorHandle, target: Target) -> TensorHandle:
+    """x if it is there already, and else a copy there, through which gradients pass."""
+    if x._cell.value.owner is target or active_trace.get() is not None:
+        return x
+    value = read(x, target)
+    if value.owner is not target:
+        [value] = dispatch(target, ops.control.identity, (), [value])
+    return as_whole(value)
 
 
 def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
     operands: list[Operand] = []
     for x in inputs:
         if isinstance(x, TensorHandle):
-            operands.append(read(x, target))
+            cell = x._cell
+            value = cell.value
+            is_at_hand = value.owner is target and x._view is None and not cell.shared_key
+            operands.append(value if is_at_hand else read(x, target))
         elif type(x) in SCALAR_SPECS and op.probe is not None:
             operands.append(x)
         else:
@@ -140,6 +217,9 @@ def read(handle: TensorHandle, target: Target) -> Value:
     cell = handle._cell
     value = cell.value
     if value.owner is not target:
+        if isinstance(target, Place) and value.owner.has_data:
+            # A view is cut out where its base is, so that only its own elements move.
+            return target.receive(read(handle, value.owner))
         value = target.adopt(cell).value
     elif cell.shared_key:  # a snapshot, which to a tape is the variable itself
         [present] = target.submit(ops.control.identity, (), (value,))

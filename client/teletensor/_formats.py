@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _dispatch
+from teletensor import _dispatch, _tree
 from teletensor._array.creation import Input
 from teletensor._attachment import Attachment
 from teletensor._files.paths import PathLike, server_path
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Cell, Value
 from teletensor_protocol import dtypes, indexing, literals, specs, tensors
 from teletensor_protocol.errors import (
@@ -58,7 +59,8 @@ def load(
     the `decimal` mark, whether there is a `header`, what starts `comments`, the `encoding`
     (UTF-8 by default), the lines to skip at the top, and the most rows to read.
     """
-    attachment = _attachment_for("load", [], device)
+    place = _place_for("load", [], device)
+    attachment = place if isinstance(place, Attachment) else place.home
     with translating("load"):
         request = LoadRequest(
             path=server_path(attachment, path),
@@ -75,8 +77,9 @@ def load(
             encoding=_canonical_encoding(_option("encoding", encoding, str)),
             skiprows=_count("skiprows", skiprows),
             max_rows=_count("max_rows", max_rows),
+            device=attachment.wire_name,
         )
-    return _run_load(attachment, request)
+    return _tree.map_leaves(lambda x: _dispatch.move(x, place), _run_load(attachment, request))
 
 
 def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
@@ -113,7 +116,7 @@ def save(
     and `compress` for .npz and HDF5.
     """
     arrays = list(x.values()) if isinstance(x, Mapping) else [x]
-    attachment = _attachment_for("save", arrays, device)
+    attachment = _place_for("save", arrays, device).home
     with translating("save"):
         names = list(x) if isinstance(x, Mapping) else []
         if not arrays:
@@ -138,9 +141,9 @@ def save(
         held.clear()
 
 
-def _attachment_for(action: str, inputs: Sequence[Any], device: str | None) -> Attachment:
+def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> Place:
     target = _dispatch.find_target(inputs, device)
-    if not isinstance(target, Attachment):
+    if not isinstance(target, Place):
         raise UnsupportedError(
             f"a function cannot {action} a file, since its Python runs only when it is traced: "
             f"call tt.{action} outside it"

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor._device import Device, check_exists, device_of
+from teletensor._device import Device, device_of, target_of
 from teletensor._methods import Methods
 from teletensor._operators import Operators, is_operand
 from teletensor._values import Cell, Pending, View
@@ -138,12 +138,9 @@ class TensorHandle(Operators, Methods):
 
     def to_device(self, device: str, /, *, stream: None = None) -> TensorHandle:
         """The array on another device of the same context, or itself if it is already there."""
-        owner = self._cell.value.owner
-        is_elsewhere = isinstance(device, Device) and device.target is not owner
-        if is_elsewhere and _dispatch.active_trace.get() is None:
-            device.target.adopt(self._cell)  # type: ignore[attr-defined]  # it raises
-        check_exists(device, owner)
-        return self
+        if stream is not None:
+            raise InvalidValueError("to_device: a device has no streams to choose from")
+        return _dispatch.move(self, target_of(device, _dispatch.home_of(self)))
 
     def __len__(self) -> int:
         length: Any = self._spec.shape[0] if self.ndim else None
@@ -168,7 +165,7 @@ class TensorHandle(Operators, Methods):
 
     def resolve(self) -> Array:
         """Copies the value back, as a writable NumPy array of the caller's own."""
-        attachment = _reading.attachment_of(self)
+        attachment = _reading.place_of(self).home
         if self._ahead is not None and (local := self._ahead()) is not None:
             attachment.check_usable()
             return np.array(local)
@@ -191,7 +188,7 @@ class TensorHandle(Operators, Methods):
 
     def recover(self) -> TensorHandle:
         """After a failed update, gives this handle and its views their last good value back."""
-        _reading.attachment_of(self).recover(self._cell)
+        _reading.place_of(self).recover(self._cell)
         return self
 
     def _warn_if_watched(self, remedy: str) -> None:
@@ -233,7 +230,7 @@ class TensorHandle(Operators, Methods):
         return _DLPackDevice.CPU, 0
 
     def _convert(self, convert: Callable[[Array], Any], *, any_rank: bool = False) -> Any:
-        _reading.attachment_of(self)
+        _reading.place_of(self)
         if (self.ndim and not any_rank) or self.size != 1:  # refused before anything moves
             error = InvalidValueError if any_rank else InvalidTypeError
             raise error(

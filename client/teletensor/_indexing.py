@@ -8,6 +8,7 @@ import numpy as np
 
 from teletensor import _dispatch, _iteration, _updates, _views
 from teletensor._handle import TensorHandle
+from teletensor._place import Pull
 from teletensor._values import Cell, Pending, Value, View
 from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
@@ -51,7 +52,9 @@ def _read_term(term: Any, x: TensorHandle) -> Any:
     if hasattr(term, "__index__") and not isinstance(term, bool | np.bool_ | np.ndarray):
         return operator.index(term)
     if _dispatch.handles_in(term):
-        return TensorHandle(Cell(_dispatch.upload(term, _dispatch.find_target([x]))))
+        return TensorHandle(
+            Cell(_dispatch.upload(term, _dispatch.find_target([x, *_dispatch.handles_in(term)])))
+        )
     with translating("index"):
         array = np.asarray(term)
     if array.size == 0 and not isinstance(term, np.ndarray):
@@ -160,7 +163,10 @@ def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
 def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
     index, inputs = indexing.with_inputs(terms)
     op, attrs = ops.selection.gather, (("index", index),)
-    if all(type(term) is int or _is_integer(term) for term in inputs):
+    target = _dispatch.find_target([x, *inputs])
+    # A custom device's index may stand for several positions, which no one view could.
+    can_view = target.pull != Pull.CUSTOM or target is x._cell.value.owner
+    if can_view and all(type(term) is int or _is_integer(term) for term in inputs):
         stand_ins = [0 if _is_integer(term) else term for term in terms]
         basic = (("index", indexing.to_text(stand_ins)),)
         spec = _views.result_of(ops.manipulation.getitem, x._spec, basic)
@@ -168,7 +174,7 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
             locate = (lambda: _locate(x, terms)) if _views.can_settle(x) else None
             return _views.pending(x, Pending(spec, op, attrs, (x, *inputs), locate, tuple(terms)))
     _check_bounds(x._spec.shape, terms)
-    [result] = _dispatch.apply_on(_dispatch.find_target([x]), op, attrs, [x, *inputs])
+    [result] = _dispatch.apply_on(target, op, attrs, [x, *inputs])
     result._cell.value.spec = _counting_masks(x, terms) or result._spec
     return result
 
@@ -197,7 +203,7 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
     _updates.check_writable(window)
     if _is_same_window(source, window):
         return  # the second half of `x[a:b] += y`
-    target = _dispatch.find_target([x])
+    target = _dispatch.home_of(x)
     is_element = window._spec.shape == () and ... not in terms
     operands = [_updates.assignable(source, window, target, is_element=is_element)]
     _updates.update(window, target, operands)
@@ -220,7 +226,7 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     index, inputs = indexing.with_inputs(terms)
     _updates.check_writable(x)
     _check_bounds(x._spec.shape, terms)
-    target = _dispatch.find_target([x])
+    target = _dispatch.home_of(x)
     op = ops.strided.scatter
     if combine:
         operands = _dispatch.to_operands(op, [source], target)

@@ -9,6 +9,7 @@ from teletensor import _dispatch, _views
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef
 from teletensor._handle import TensorHandle
+from teletensor._place import Pull
 from teletensor._values import Cell, Mark, Value, VariableCell
 from teletensor._variable import Variable
 from teletensor_protocol import functions, specs, tensors
@@ -16,6 +17,7 @@ from teletensor_protocol.errors import (
     InvalidKeyError,
     InvalidTypeError,
     StateError,
+    UnsupportedError,
     quote,
     translating,
 )
@@ -49,14 +51,20 @@ class Names:
     def to_keep(self, x: Any) -> Value:
         """x's present value or, if it is a variable, what stands for that on the server."""
         attachment = self._attachment
-        if not isinstance(x, TensorHandle) or type(x._cell) is not VariableCell:
-            return _dispatch.upload(x, attachment)
+        if not isinstance(x, TensorHandle):
+            return attachment.receive(_dispatch.upload(x, _dispatch.target_in(attachment, [x])))
+        if type(x._cell) is not VariableCell:
+            return _dispatch.read(x, attachment)
+        if x._cell.value.owner.pull == Pull.CUSTOM:
+            raise UnsupportedError(
+                f"a variable on {x.device} exists only in this client, so the server cannot keep it"
+            )
         cell = _dispatch.cell_in(attachment, x._cell)
         assert isinstance(cell, VariableCell)
 
         def share() -> Value:
             key, old = cell.shared_key or os.urandom(16), cell.value
-            new = Value(attachment, attachment.reserve_ids(1), old.spec)
+            new = Value(old.owner, attachment.reserve_ids(1), old.spec)
             info = pb.VariableInfo(key=key, trainable=old.marked().is_trainable)
             attachment.post(share=pb.Share(id=old.id, output=new.id, variable=info))
             cell.shared_key, cell.value, self._cells[key] = key, new, cell
@@ -85,6 +93,7 @@ class Names:
     def handle_on(self, value: Value, kept: pb.Kept, name: str | None = None) -> TensorHandle:
         """The same variable always gives the same object, so that tapes and traces know it."""
         value.spec = tensors.decode_header(kept.tensor)
+        value.owner = self._attachment.devices.find(kept.device)
         if not kept.HasField("variable"):
             return TensorHandle(Cell(value))
 

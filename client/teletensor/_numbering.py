@@ -38,11 +38,20 @@ def _without_functions(attrs: Attrs) -> Attrs:
 
 
 class Numbering:
-    """Its caller holds the outbox's lock."""
+    """One device's part of the table. Its caller holds the outbox's lock."""
 
-    def __init__(self, server_ops: Collection[str]) -> None:
+    def __init__(self, server_ops: Collection[str], device: str = "") -> None:
         self._server_ops = frozenset(server_ops)
+        self._device = device
         self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._parts = [self._plans]  # of all the devices, which draw on the same numbers
+        self._last_number = [_SCRATCH_NUMBER]
+
+    def for_device(self, device: str) -> "Numbering":
+        part = Numbering(self._server_ops, device)
+        part._parts, part._last_number = self._parts, self._last_number
+        self._parts.append(part._plans)
+        return part
 
     def encode(
         self, batch: Batch, op: Op, attrs: Attrs, operands: Sequence[Any]
@@ -84,15 +93,19 @@ class Numbering:
         if op.name not in self._server_ops:
             raise UnsupportedError(f"{op.name}: the server does not have this op; upgrade it")
         outputs = op.infer(specs_of(operands), attrs)
-        if _SCRATCH_NUMBER + len(self._plans) == MAX_OP_NUMBER:
-            self._plans.clear()
-        number = _SCRATCH_NUMBER + (len(self._plans) + 1 if op.is_cacheable else 0)
+        if self._last_number[0] == MAX_OP_NUMBER:
+            for part in self._parts:
+                part.clear()
+            self._last_number[0] = _SCRATCH_NUMBER
+        self._last_number[0] += op.is_cacheable
+        number = self._last_number[0] if op.is_cacheable else _SCRATCH_NUMBER
         define = pb.Define(
             number=number,
             op=op.name,
             attrs=literals.encode_attrs(attrs),
             inputs=[_SOURCES.get(kind, pb.Define.TENSOR) for kind in kinds],
             outputs=[tensors.encode_spec(spec) for spec in outputs],
+            device=self._device,
         )
         batch.add_command(pb.Command(define=define))
         plan = _Plan(number, outputs, operands)

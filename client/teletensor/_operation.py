@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from teletensor import _dispatch
+from teletensor import _device, _dispatch
 from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Target
 from teletensor_protocol import devices, ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
@@ -55,6 +56,7 @@ class Operation:
             self._op, self._is_function = op, name not in ops.CATALOGUE
             self._attrs: dict[str, Any] = dict(attrs)
         self._name, self._device, self._tensorflow = name, device, tensorflow
+        self._constraint = device_name or ""
         self._inputs: list[Any] = []
 
     def _find_in_tensorflow(self, name: str) -> "TensorFlowOperation | None":
@@ -67,17 +69,21 @@ class Operation:
 
     def _caller_of(self, function: Any) -> Callable[..., list[TensorHandle]]:
         attrs = (("function", self._library.find(function)),)
-        return lambda *inputs: self._run(ops.control.call, attrs, inputs)
+        return lambda *inputs: self._run(ops.control.call, attrs, inputs)[1]
 
     def set_device_name(self, name: str | None) -> None:
         """Replaces the constraint on where the op runs. Only its syntax is checked here."""
         self._device = devices.parse("" if name is None else name)
+        self._constraint = name or ""
 
     def can_run_on(self, device: str) -> bool:
         """Whether the server has the op and a matching device, such as "cpu" or "gpu:0"."""
-        welcome = self._attachment.link.welcome
-        found = devices.find(devices.parse(device), welcome.devices)
-        return found is not None and (bool(self._tensorflow) or self._op.name in welcome.ops)
+        home = self._attachment
+        if isinstance(device, _device.Device) and isinstance(place := device.target, Place):
+            exists = place.home is home or not isinstance(place, Attachment)
+        else:
+            exists = bool(home.devices.matching(device))
+        return exists and (bool(self._tensorflow) or self._op.name in home.link.welcome.ops)
 
     def add_input(self, x: Any) -> None:
         """Adds a handle, a local array (copied) or a scalar, or one member of a list input."""
@@ -134,23 +140,31 @@ class Operation:
 
     def execute(self) -> list[TensorHandle]:
         """Queues the op and returns its outputs, without waiting."""
-        device = devices.place(self._device, self._attachment.link.welcome.devices)
         if self._tensorflow:
-            outputs = self._tensorflow.execute(self._target(self._inputs), self._inputs)
+            target = self._target(self._inputs)
+            with _device.device(_device.device_of(target) if target.has_data else None):
+                outputs = self._tensorflow.execute(target, self._inputs)
         else:
             attrs = self._op.bind(self._attrs, lambda function: function)
-            outputs = self._run(self._op, attrs, self._inputs)
-        self._device = device
+            target, outputs = self._run(self._op, attrs, self._inputs)
+        if isinstance(target, Place):
+            full = self._attachment.devices.full_name(target)
+            is_short = self._device.is_short or self._device == devices.DeviceName()
+            self._device = full._replace(is_short=is_short and full.job in (None, "localhost"))
         return outputs
 
-    def _run(self, op: ops.Op, attrs: ops.Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
+    def _run(
+        self, op: ops.Op, attrs: ops.Attrs, inputs: Sequence[Any]
+    ) -> tuple[Target, list[TensorHandle]]:
         updated: Sequence[TensorHandle] = ()
         function = dict(attrs).get("function")
         if isinstance(function, program.Program) and len(inputs) < len(function.parameters):
             inputs, updated = [*inputs, *function.captures], function.updated
-        return program.run(self._target(inputs), op, attrs, inputs, updated)
+        target = _dispatch.yield_to_updated(self._target(inputs), updated)
+        return target, program.run(target, op, attrs, inputs, updated)
 
     def _target(self, inputs: Sequence[Any]) -> Target:
         owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
-        builder = next((owner for owner in owners if not isinstance(owner, Attachment)), None)
-        return _dispatch.active_trace.get() or builder or self._attachment
+        builder = next((owner for owner in owners if not owner.has_data), None)
+        place = _dispatch.target_in(self._attachment, inputs, self._constraint)
+        return _dispatch.active_trace.get() or builder or place

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import grpc
 
 from teletensor import _dispatch
-from teletensor._attachment import Attachment
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Pending
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
@@ -39,31 +39,31 @@ class Status:
         return "OK" if self.ok else f"{self.code.name}: {self.message}"
 
 
-def attachment_of(x: TensorHandle) -> Attachment:
+def place_of(x: TensorHandle) -> Place:
     if not isinstance(x, TensorHandle):
         raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
     owner = x._cell.value.owner
-    if not isinstance(owner, Attachment):
+    if not isinstance(owner, Place):
         raise InvalidTypeError(owner.explain(x._cell.value, "has no value to read"))
     if (trace := _dispatch.active_trace.get()) is not None:
         trace.note_read(x._cell)
         for part in x._view.inputs if isinstance(x._view, Pending) else ():
             if isinstance(part, TensorHandle):
-                attachment_of(part)
+                place_of(part)
     return owner
 
 
 def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
     """Copies the handles' values back in one round trip, as NumPy arrays of the caller's own."""
-    attachments = [attachment_of(x) for x in handles]
+    attachments = [place_of(x).home for x in handles]
     if not attachments:
         return ()
     return tuple(attachments[0].resolve([_dispatch.read(x, attachments[0]) for x in handles]))
 
 
 def summarize(x: TensorHandle) -> tuple[str, Error | None]:
-    attachment = attachment_of(x)
-    return attachment.summarize(_dispatch.read(x, attachment))
+    place = place_of(x)
+    return place.summarize(_dispatch.read(x, place))
 
 
 def debug_string(x: TensorHandle) -> str:

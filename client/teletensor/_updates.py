@@ -7,6 +7,7 @@ import numpy as np
 
 from teletensor import _dispatch, _views
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Cell, Operand, Pending, StateCell, Target, Value, VariableCell, View
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
@@ -60,20 +61,34 @@ def update(
 
 
 def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
-    """Gives whole cells new values, without copying. The caller is in `target.together`."""
-    groups: dict[type[Cell], dict[Cell, Value]] = {}
+    """Gives whole cells new values, without copying. The caller is in `target.together`.
+
+    Each cell stays on its device.
+    """
+    groups: dict[tuple[type[Cell], Target], dict[Cell, Value]] = {}
     for cell, value in zip(cells, values, strict=True):
-        groups.setdefault(type(cell), {})[_dispatch.cell_in(target, cell)] = value
-    for cell, value in groups.pop(StateCell, {}).items():
-        [cell.value] = _dispatch.dispatch(target, ops.control.or_else, (), [value, cell.value])
-    for kind, group in groups.items():
+        kind, home = type(cell), cell.value.owner
+        if home is target:
+            pass
+        elif isinstance(target, Place) and isinstance(home, Place):
+            value = home.receive(target.one_part(value) if kind is StateCell else value)
+        else:
+            cell, home = target.adopt(cell), target
+        groups.setdefault((kind, home), {})[cell] = value
+    for (kind, home), group in groups.items():
+        if kind is StateCell:
+            for cell, value in group.items():
+                [cell.value] = _dispatch.dispatch(
+                    home, ops.control.or_else, (), [value, cell.value]
+                )
+            continue
         inputs = [*group.values(), *[cell.value for cell in group]]
         attrs = OF_VARIABLE if kind is VariableCell else ()
-        outputs = _dispatch.dispatch(target, ops.control.replace, attrs, inputs)
+        outputs = _dispatch.dispatch(home, ops.control.replace, attrs, inputs)
         for cell, value in zip(group, outputs, strict=True):
             for reader in cell.readers or ():
                 reader.forget(None)
-            target.rebind(cell, value)
+            home.rebind(cell, value)
 
 
 def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
@@ -104,7 +119,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
         x[...] = result
         return x
     check_writable(x)
-    target = _dispatch.find_target([x])
+    target = _dispatch.home_of(x)
     update(x, target, _dispatch.to_operands(op, [other], target), op.name)
     return x
 
@@ -112,11 +127,12 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
 def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
     result = _dispatch.apply(op, *(x, other)[: len(op.inputs)])
-    if result._spec != x._spec or not result._cell.value.owner.has_data:
+    owner = result._cell.value.owner
+    if result._spec != x._spec or not owner.has_data or owner is not x._cell.value.owner:
         return result
     # Made as an update, so that it can be recovered if it fails.
     updated = TensorHandle(Cell(x._cell.value))
-    update(updated, result._cell.value.owner, [result._cell.value])
+    update(updated, owner, [result._cell.value])
     return updated
 
 

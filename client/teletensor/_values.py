@@ -1,7 +1,7 @@
 """What a handle is made of, and what an op can be handed to."""
 
 import weakref
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -139,11 +139,18 @@ def check_scalars(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> None:
     op.check_scalars([x.spec if isinstance(x, Value) else x for x in operands], attrs)
 
 
+class Frees(Protocol):
+    def append(self, negated_id: int, /) -> object: ...
+
+
 class Target(Protocol):
-    """Runs ops (an attachment) or records them (a graph)."""
+    """Runs ops (a `Place`) or records them (a graph)."""
 
     @property
-    def dropped(self) -> MutableSequence[int]: ...
+    def dropped(self) -> Frees: ...
+
+    @property
+    def pull(self) -> int: ...
 
     @property
     def has_data(self) -> bool: ...

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _dispatch, _updates
+from teletensor import _device, _dispatch, _updates
 from teletensor._array import creation
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Mark, VariableCell
@@ -41,7 +41,8 @@ class Variable(TensorHandle):
         x._cell.value.owner.settle(x._cell.value)
         if not x._spec.is_known:
             raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
-        value = _dispatch.apply(ops.control.stop_gradient, x)._cell.value
+        target = _dispatch.find_target([x], device)
+        value = _dispatch.apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
         value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
         value.mark = Mark(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
@@ -67,7 +68,10 @@ class Variable(TensorHandle):
         return TensorHandle(self._viewed_cell())
 
     def _viewed_cell(self) -> Cell:
-        return _dispatch.apply(ops.control.identity, self)._cell
+        home = _dispatch.home_of(self)
+        return Cell(
+            _dispatch.dispatch(home, ops.control.identity, (), [_dispatch.read(self, home)])[0]
+        )
 
     def __getitem__(self, key: Any) -> TensorHandle:
         """A small part is copied, or `v[i] += x` would have to copy the whole to spare a view."""
@@ -96,7 +100,7 @@ class Variable(TensorHandle):
     def assign(self, value: creation.Input) -> "Variable":
         """Replaces the value with one of the same shape and dtype. Returns the variable."""
         new = _whole(self._matching("assign", value))
-        target = _dispatch.find_target([self])
+        target = _dispatch.home_of(self)
         values = [_dispatch.read(new, target)]
         target.together(lambda: _updates.replace([self._cell], values, target))
         return self
@@ -150,7 +154,10 @@ def as_fitting(numbers: Any, dtype: DType | None) -> Array:
 
 def _whole(x: TensorHandle) -> TensorHandle:
     """A view would keep all of its base alive."""
-    return x if x._view is None else x.copy("K")
+    if x._view is None:
+        return x
+    with _device.device(None):
+        return x.copy("K")
 
 
 def snapshot(x: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
+from teletensor._device import overrides_scope
 from teletensor._dispatch import apply
 from teletensor._handle import TensorHandle
 from teletensor._numpy import table
@@ -90,12 +91,14 @@ def _frequencies(cycles: TensorHandle, n: int, d: Any, dtype: Any) -> TensorHand
     return multiply(cycles, 1.0 / (n * d)).astype(float if dtype is None else dtype, copy=False)
 
 
+@overrides_scope
 def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> TensorHandle:
     """The frequencies of `fft`'s results, for n samples that are d apart."""
     n = attributes.as_int(n)
     return _frequencies(ifftshift(arange(-(n // 2), (n + 1) // 2, device=device)), n, d, dtype)
 
 
+@overrides_scope
 def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: str | None = None) -> TensorHandle:
     """The frequencies of `rfft`'s results, for n samples that are d apart."""
     n = attributes.as_int(n)

@@ -12,8 +12,10 @@ import numpy as np
 
 from teletensor import _dispatch, _session, _updates
 from teletensor._array.creation import Input, arange, as_handle
+from teletensor._device import device_of, target_of
 from teletensor._handle import TensorHandle
 from teletensor._numpy.table import into
+from teletensor._place import Place
 from teletensor._values import Cell, StateCell, Target
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import (
@@ -54,11 +56,15 @@ def _distribution(name: str, /, **parameters: float | None) -> Callable[..., Ten
 class Generator:
     """Made by `default_rng`. Its methods are those of NumPy's Generator, and never wait.
 
-    Parameters can be handles. Its arrays are in the context of its first draw.
+    Parameters can be handles. Its arrays are in the context of its first draw, unless it was given
+    a device.
     """
 
-    def __init__(self, bits: "np.random.PCG64", *, is_seeded: bool = True) -> None:
+    def __init__(
+        self, bits: "np.random.PCG64", *, is_seeded: bool = True, device: str | None = None
+    ) -> None:
         self._bits = bits
+        self._device = device
         self._state: TensorHandle | None = None
         self._checker = np.random.default_rng(0)
         # One that a function seeds starts anew at each call. Any other lives outside functions.
@@ -72,6 +78,10 @@ class Generator:
         home = self._trace if self._trace is not None and self._trace.is_open else None
         if home is None and (trace := _dispatch.active_trace.get()) is not None:
             target = trace.attachment or _session.default_attachment()
+        if home is None and self._device is not None:
+            target = target_of(self._device, target)
+        elif isinstance(target, Place):  # where one draw runs says nothing about the next
+            target = target.home
         packed = ops.random.pack_state(self._bits.state)
         state = TensorHandle(StateCell((home or target).put(packed, packed.dtype)))
         if home is not None:
@@ -83,7 +93,9 @@ class Generator:
         with self._lock:
             if self._state is None:
                 self._state = self._first_state(_dispatch.find_target(inputs))
-        cell, target = self._state._cell, _dispatch.find_target([self._state])
+        cell, state = self._state._cell, [self._state]
+        target = _dispatch.find_target([*inputs, *state], self._device and self._state.device)
+        target = _dispatch.yield_to_updated(target, state)
         operands, attrs = _dispatch.to_operands(op, inputs, target), op.bind(keywords)
 
         def draw() -> TensorHandle:
@@ -211,7 +223,7 @@ class Generator:
     def permutation(self, x: Any, axis: int = 0) -> TensorHandle:
         """x's slices along an axis in a random order or, if x is an integer, `range(x)`."""
         if not isinstance(x, list | tuple) and np.ndim(x) == 0:
-            device = None if self._state is None else self._state.device
+            device = self._device if self._state is None else self._state.device
             return self.permuted(arange(attributes.as_int(x), device=device))  # type: ignore[no-any-return]
         members = as_handle(x, self._state)
         length = members.shape[shapes.axis_index(axis, members.ndim)]
@@ -227,13 +239,21 @@ class Generator:
     def spawn(self, n_children: int) -> list["Generator"]:
         """Generators that are independent of this one and of each other."""
         children = self._bits.spawn(n_children)
-        return [Generator(bits, is_seeded=self._trace is not None) for bits in children]
+        return [
+            Generator(bits, is_seeded=self._trace is not None, device=self._device)
+            for bits in children
+        ]
 
 
-def default_rng(seed: Any = None) -> Generator:
-    """A generator. The seed is what NumPy takes: an integer, several, a SeedSequence or None."""
+def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
+    """A generator. The seed is what NumPy takes: an integer, several, a SeedSequence or None.
+
+    With a `device` it draws there. Without one, a draw is placed as any op is.
+    """
     if isinstance(seed, Generator):
         return seed
     with translating("default_rng"):
         bits = np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed)
-    return Generator(bits, is_seeded=seed is not None)
+    if device is not None and _dispatch.active_trace.get() is None:
+        device = device_of(_dispatch.find_target((), device))
+    return Generator(bits, is_seeded=seed is not None, device=device)

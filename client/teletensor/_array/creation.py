@@ -1,4 +1,4 @@
-"""Functions that make arrays. `device` picks the context; the default is the last connected."""
+"""Functions that make arrays. A `device` from `ctx.devices()` picks the context too."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from teletensor import _dispatch, _views
+from teletensor import _device, _dispatch, _views
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Target
 from teletensor_protocol import dtypes, ops
@@ -27,16 +27,21 @@ def asarray(
 ) -> TensorHandle:
     """Uploads a snapshot of anything that `np.asarray` takes.
 
-    A handle is returned as it is, unless `dtype` or `copy` calls for a new array.
+    A handle is returned as it is, unless `dtype`, `device` or `copy` calls for a new array.
     """
     wanted = None if dtype is None else dtypes.canonical(dtype)
     if isinstance(obj, TensorHandle):
+        if device is not None and _device.active_device.get() is not None:
+            with _device.device(None):
+                return asarray(obj, dtype, device=device, copy=copy)
         x = obj if device is None else obj.to_device(device)
+        if (is_moved := x is not obj) and copy is False:
+            raise InvalidValueError(f"asarray: an array cannot move to {x.device} without a copy")
         # A scalar becomes an array, and a variable a snapshot.
         if (_views.is_scalar(x) or type(x) is not TensorHandle) and _views.settle(x):
             x = _views.view(x, x.shape, _views.window_of(x).spec.strides)
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
-            return x.copy("K") if copy else x
+            return x.copy("K") if copy and not is_moved else x
         if copy is False:
             raise InvalidValueError(f"asarray: {x.dtype} cannot become {wanted} without a copy")
         return x.astype(wanted)
@@ -48,7 +53,7 @@ def asarray(
 
 
 def as_handle(x: Input, *beside: Any) -> TensorHandle:
-    """x if it is a handle; else its upload, to the context of any handle beside it."""
+    """x if it is a handle; else its upload, to the device of any handle beside it."""
     if isinstance(x, TensorHandle):
         return x
     return asarray(x, device=next((y.device for y in beside if isinstance(y, TensorHandle)), None))

@@ -7,6 +7,7 @@ import numpy as np
 from teletensor import _dispatch
 from teletensor._device import Device, device_of
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor_protocol import dtypes, shapes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import translating
@@ -79,7 +80,10 @@ class NamespaceInfo:
         return device_of(_dispatch.find_target(()))
 
     def devices(self) -> tuple[Device, ...]:
-        return (self.default_device(),)
+        target = _dispatch.find_target(())
+        return tuple(
+            map(device_of, target.home.devices.served if isinstance(target, Place) else [target])
+        )
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         return {

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from teletensor import _views
 from teletensor._array.creation import Input, as_handle
+from teletensor._device import overrides_scope
 from teletensor._dispatch import apply, apply_on, find_target
 from teletensor._handle import TensorHandle
 from teletensor_protocol import dtypes
@@ -399,6 +400,7 @@ def imag(x: Input, /) -> TensorHandle:
     return _views.part_of(ops.imag, x)
 
 
+@overrides_scope
 def astype(
     x: Input, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
 ) -> TensorHandle:

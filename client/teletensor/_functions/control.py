@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from teletensor import _dispatch, _tree
-from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
@@ -16,6 +15,7 @@ from teletensor._functions.python import is_numeric, name_of, site_of
 from teletensor._functions.survey import named_by
 from teletensor._functions.watching import LocalDraws
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Cell, Target, Value
 from teletensor._wire import sites
 from teletensor_protocol import ops, specs
@@ -42,9 +42,10 @@ def _run(
     captured: Sequence[Cell],
     updated: Sequence[Cell],
 ) -> list[TensorHandle]:
-    if isinstance(target, Attachment):
-        target.recent_functions.extend(bodies.values())
     inputs = [*inputs, *map(TensorHandle, captured)]
+    if isinstance(target, Place):
+        target.recent_functions.extend(bodies.values())
+        target = _dispatch.find_target(inputs) if inputs else target  # captures have a say too
     return program.run(target, op, tuple(bodies.items()), inputs, [*map(TensorHandle, updated)])
 
 
@@ -65,7 +66,7 @@ def _snapshots(results: Any) -> Any:
     def snapshot(x: Any) -> Any:
         if not isinstance(x, TensorHandle):
             return x
-        return _dispatch.as_whole(_dispatch.read(x, _dispatch.find_target([x])))
+        return _dispatch.as_whole(_dispatch.read(x, _dispatch.home_of(x)))
 
     return _tree.map_leaves(snapshot, results)
 

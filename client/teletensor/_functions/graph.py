@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from teletensor import _dispatch
-from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.definition import FunctionDef, Origin
 from teletensor._functions.program import Program
 from teletensor._handle import TensorHandle
+from teletensor._place import Place, Pull
 from teletensor._values import Cell, Operand, Target, Value, check_scalars, specs_of
 from teletensor._wire import sites
 from teletensor._wire.sites import BodySites, Site
@@ -52,6 +52,7 @@ class Graph:
     """As a context manager it is closed at the end of the block, finished or not."""
 
     has_data = False
+    pull = Pull.PLAIN
 
     def __init__(self, name: str, outer: Target | None = None, *, may_capture: bool = True) -> None:
         """`outer` is where the function will be called, if that is known."""
@@ -60,7 +61,7 @@ class Graph:
         self.dropped: collections.deque[int] = collections.deque(maxlen=0)  # nothing to free
         self.is_open = True
         self.has_updates = False  # of arrays that can have views
-        self.attachment: Attachment | None = outer if isinstance(outer, Attachment) else None
+        self.attachment: Place | None = outer if isinstance(outer, Place) else None
         self._enclosing: list[Graph] = []
         # The id of each value that was fetched while tracing, by its cell.
         self.reads: dict[Cell, int] = {}
@@ -80,6 +81,10 @@ class Graph:
         self._nodes: list[Node] = []
         self._refs: list[Ref] = []  # by a value's id
         self._sites: dict[str, Site] = {}  # by the name of a node or parameter
+
+    @property
+    def device_name(self) -> str:
+        return "cpu:0" if self.attachment is None else self.attachment.name
 
     def __enter__(self) -> "Graph":
         return self

@@ -10,6 +10,7 @@ from teletensor import _dispatch, _updates
 from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef
 from teletensor._handle import TensorHandle
+from teletensor._place import Pull
 from teletensor._values import Target
 from teletensor_protocol import ops
 from teletensor_protocol.functions import Function
@@ -59,6 +60,11 @@ def call(
     return run(target, ops.control.call, (("function", function),), inputs, updated)
 
 
+def _is_foreign(x: TensorHandle, target: Target) -> bool:
+    owner = x._cell.value.owner
+    return owner is not target and owner.pull == Pull.CUSTOM and isinstance(target, Attachment)
+
+
 def run(
     target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any], updated: Sequence[TensorHandle]
 ) -> list[TensorHandle]:
@@ -68,11 +74,14 @@ def run(
     """
     if not updated:
         return _dispatch.apply_on(target, op, attrs, inputs)
+    target = _dispatch.yield_to_updated(target, updated)
     for x in updated:
         _updates.check_writable(x)
-    # An upload can wait.
+    # An upload can wait, and so can a custom device.
     remote = [
-        x if isinstance(x, TensorHandle) else _dispatch.as_whole(_dispatch.upload(x, target))
+        x
+        if isinstance(x, TensorHandle) and not _is_foreign(x, target)
+        else _dispatch.as_whole(_dispatch.upload(x, target))
         for x in inputs
     ]
 

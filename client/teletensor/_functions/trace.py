@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from teletensor import _dispatch, _tree, _views
-from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import ARRAYS, is_numeric, site_of
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Cell, Pending, Value, View
 from teletensor._variable import Variable, snapshot
 from teletensor_protocol import dtypes, layout, ops, specs
@@ -147,6 +147,7 @@ class Trace:
         values = recording.values([*outputs, *self.new_states])
         self._captures = list(map(TensorHandle, graph.captured()))
         self._updated_captures = list(map(TensorHandle, graph.updated()))
+        self._has_strays = any(x._cell.value.owner is not graph.attachment for x in self._captures)
         self._reads = list(graph.reads.items())
         self.function = graph.compile(values)
         self._attrs = (("function", self.function),)
@@ -177,15 +178,18 @@ class Trace:
     def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*[arguments[index] for index in self.updated], *self._updated_captures]
 
-    def call_plainly(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
-        operands = [_dispatch.read(x, attachment) for x in arguments + self._captures]
-        values = _dispatch.dispatch(attachment, ops.control.call, self._attrs, operands)
+    def call_plainly(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
+        inputs = arguments + self._captures
+        target = _dispatch.find_target(inputs) if self._has_strays else attachment
+        operands = [_dispatch.read(x, target) for x in inputs]
+        values = _dispatch.dispatch(target, ops.control.call, self._attrs, operands)
         results = tuple(map(TensorHandle, map(Cell, values)))
         return results if self._structure else results[0]
 
-    def call(self, attachment: Attachment, arguments: list[TensorHandle]) -> Any:
+    def call(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
         inputs = [*arguments, *self._captures]
-        outputs = program.call(attachment, self.function, inputs, self._updated_by(arguments))
+        target = _dispatch.find_target(inputs) if self._has_strays else attachment
+        outputs = program.call(target, self.function, inputs, self._updated_by(arguments))
         for state in reversed(self.new_states):
             state._cell.value = outputs.pop()._cell.value
         for index, spec in self._fixed_specs:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from teletensor import _dispatch, _tree
-from teletensor._attachment import Attachment
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import name_of
@@ -20,6 +19,7 @@ from teletensor._functions.trace import Recording, Trace, is_parameter, is_scala
 from teletensor._functions.watching import Watch
 from teletensor._gradients import registry
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Cell
 from teletensor._variable import snapshot
 from teletensor_protocol import specs
@@ -38,7 +38,7 @@ class _Cached(NamedTuple):
 _Cache = collections.OrderedDict[Hashable, _Cached]
 
 
-def _upload(x: Any, attachment: Attachment) -> Any:
+def _upload(x: Any, attachment: Place) -> Any:
     if not isinstance(x, np.ndarray | np.generic):
         return x
     with translating("a function's argument"):
@@ -91,7 +91,7 @@ class TracedFunction:
         is_simple = not (kwargs or self._signature or self._bound)
         if is_simple and _HANDLE.issuperset(map(type, args)):  # then there is no nest to take apart
             target = _dispatch.find_target(args)
-            if isinstance(target, Attachment):
+            if isinstance(target, Place):
                 leaves, structure = list(args), _positional(len(args))
                 trace = self._trace_for(target, leaves, structure)
                 if trace.is_plain:
@@ -102,7 +102,7 @@ class TracedFunction:
             args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
         leaves, structure = _tree.flatten(((*self._bound, *args), kwargs))
         target = _dispatch.find_target(leaves)
-        if not isinstance(target, Attachment):  # called from another function: it is inlined
+        if not isinstance(target, Place):  # called from another function: it is inlined
             return self._run_python((*self._bound, *args), kwargs)
         target.check_usable()
         if TensorSpec in map(type, leaves):
@@ -111,7 +111,7 @@ class TracedFunction:
         return self._call(self._trace_for(target, traced, structure), target, leaves, structure)
 
     def _call(
-        self, trace: Trace, target: Attachment, leaves: list[Any], structure: _tree.Structure
+        self, trace: Trace, target: Place, leaves: list[Any], structure: _tree.Structure
     ) -> Any:
         arrays = [x for x in leaves if is_parameter(x)]
         for index in trace.updated:
@@ -132,11 +132,9 @@ class TracedFunction:
     def _run_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _tree.map_leaves(snapshot, self._body(*args, **kwargs))
 
-    def _trace_for(
-        self, attachment: Attachment, leaves: list[Any], structure: _tree.Structure
-    ) -> Trace:
+    def _trace_for(self, attachment: Place, leaves: list[Any], structure: _tree.Structure) -> Trace:
         rules = len(registry.REGISTERED)  # a gradient that is taken inside may come out otherwise
-        key = (attachment.link.welcome.attachment, rules, structure, *map(key_of, leaves))
+        key = (attachment.key, rules, structure, *map(key_of, leaves))
         with self._lock:
             cached = self._traces.get(key)
             if cached is not None and cached.watch.holds() and cached.trace.is_current():

@@ -75,7 +75,7 @@ def _step_back(
 
 def _fitted(g: Any, x: Any, op: Op) -> Any:
     if isinstance(g, Window | Picked):
-        return g
+        return g._replace(g=_dispatch.move(g.g, x._cell.value.owner))
     g = as_handle(g, x)
     try:
         shapes.broadcast(g._spec.shape, x._spec.shape)
@@ -84,4 +84,4 @@ def _fitted(g: Any, x: Any, op: Op) -> Any:
             f"the gradient rule of {op.name} gave shape {g._spec.shape} for an input of shape "
             f"{x._spec.shape}"
         ) from None
-    return shaping.sum_like(g, x)
+    return _dispatch.move(shaping.sum_like(g, x), x._cell.value.owner)

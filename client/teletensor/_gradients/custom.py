@@ -12,7 +12,7 @@ from teletensor._functions.python import ARRAYS, name_of
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use
 from teletensor._handle import TensorHandle
-from teletensor._values import Operand, Value
+from teletensor._values import Operand, Target, Value
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
@@ -132,7 +132,7 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
                 raise InvalidTypeError(f"{name} must return its result and a gradient function")
             leaves, structure = _tree.flatten(returned[0])
-            results = [_dispatch.upload(y, target) for y in leaves if isinstance(y, ARRAYS)]
+            results = [_result(y, target) for y in leaves if isinstance(y, ARRAYS)]
             outsiders.note(results)
         finally:
             _dispatch.active_tapes.reset(token)
@@ -152,6 +152,12 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
         return _tree.unflatten(structure, _with_values(leaves, outputs))
 
     return with_rule
+
+
+def _result(y: Any, target: Target) -> Value:
+    """It stays on the device where the function left it."""
+    stays = isinstance(y, TensorHandle) and target.has_data and _dispatch.has_data(y)
+    return _dispatch.upload(y, _dispatch.home_of(y) if stays else target)
 
 
 def _with_values(leaves: Sequence[Any], values: Sequence[Value]) -> list[Any]:

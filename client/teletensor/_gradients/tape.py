@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from teletensor import _dispatch, _tree, _views
+from teletensor import _device, _dispatch, _tree, _views
 from teletensor._array import creation
 from teletensor._gradients import shaping
 from teletensor._gradients.backward import Entry, backpropagate
@@ -80,7 +80,7 @@ def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]
 
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
-    return _dispatch.read(TensorHandle(x._cell), _dispatch.find_target([x]))
+    return _dispatch.read(TensorHandle(x._cell), _dispatch.home_of(x))
 
 
 class GradientTape:
@@ -138,8 +138,11 @@ class GradientTape:
         """The gradients of the target's sum, in a nest like that of `sources`.
 
         A source that the target does not depend on gets None. `output_gradients`, in a nest like
-        the target's, weights the target's elements.
+        the target's, weights the target's elements. Each gradient is on its source's device.
         """
+        if _device.active_device.get() is not None:  # an op's gradient runs where the op did
+            with _device.device(None):
+                return self.gradient(target, sources, output_gradients)
         if self._is_spent:
             raise StateError(
                 "this tape has given its gradients: ask for all at once, or make it with "
@@ -152,7 +155,7 @@ class GradientTape:
             with translating("output_gradients"):
                 seeds = _tree.leaves_like(target_structure, output_gradients)
         with self._recording(True):  # reading a view is an op
-            values = [_dispatch.read(y, _dispatch.find_target([y])) for y in targets]
+            values = [_dispatch.read(y, _dispatch.home_of(y)) for y in targets]
         # Each seed is checked before the tape is spent.
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
         totals: dict[Mark, Total] = {}
@@ -181,7 +184,7 @@ def _seed(given: Any, value: Value) -> TensorHandle:
     seed = creation.as_handle(given, y)
     with translating("output_gradients"):
         shapes.check_broadcast_to(seed._spec.shape, y._spec.shape)
-    return shaping.sum_like(seed, y)
+    return _dispatch.move(shaping.sum_like(seed, y), value.owner)
 
 
 def _gradient_of(x: TensorHandle, total: Total) -> TensorHandle | None:
@@ -205,4 +208,4 @@ def own(g: TensorHandle) -> TensorHandle:
     """A writable handle that shares its data with no other."""
     if g._view is not None:
         return g.copy()
-    return _dispatch.as_whole(_dispatch.read(snapshot(g), _dispatch.find_target([g])))
+    return _dispatch.as_whole(_dispatch.read(snapshot(g), _dispatch.home_of(g)))

@@ -40,7 +40,7 @@ def _as_source(x: Any, beside: Sequence[Any]) -> TensorHandle | None:
             f"a gradient needs a float or complex argument, not {x.dtype}: cast it, or leave it "
             "out of argnums"
         )
-    return _dispatch.apply_all(ops.control.identity, x)[0]
+    return _dispatch.apply_on(_dispatch.home_of(x), ops.control.identity, (), [x])[0]
 
 
 def _as_objective(result: Any, beside: Sequence[Any]) -> TensorHandle:
@@ -85,7 +85,7 @@ def value_and_grad(
                 raise InvalidTypeError("with has_aux=True the function must return a pair")
             y = _as_objective(result[0] if has_aux else result, sources)
         found = zip(sources, tape.gradient(y, sources), strict=True)
-        gradients = (creation.zeros_like(x) if g is None else g for x, g in found)
+        gradients = (creation.zeros_like(x, device=x.device) if g is None else g for x, g in found)
         filled = [None if x is None else next(gradients) for x in leaves]
         return (y, result[1]) if has_aux else y, _tree.unflatten(structure, filled)
 

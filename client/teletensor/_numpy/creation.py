@@ -7,6 +7,7 @@ import numpy as np
 from teletensor import _dispatch, _views
 from teletensor._array import creation, data_types, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
+from teletensor._device import overrides_scope
 from teletensor._handle import TensorHandle
 from teletensor._numpy.table import creates, implements, register
 from teletensor_protocol import ops
@@ -125,6 +126,7 @@ def fromfunction(
 
 
 @implements
+@overrides_scope
 def full_like(
     a: Input,
     fill_value: Any,

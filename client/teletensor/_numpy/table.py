@@ -10,6 +10,7 @@ import numpy as np
 
 from teletensor import _dispatch
 from teletensor._array.statistical import lenient
+from teletensor._device import overrides_scope
 from teletensor._handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
@@ -45,7 +46,8 @@ def implements(implementation: F) -> F:
 
 def creates(implementation: F) -> F:
     CREATORS.add(getattr(np, implementation.__name__))
-    return implements(implementation)
+    implements(overrides_scope(implementation))
+    return implementation
 
 
 def writes(implementation: F) -> F:

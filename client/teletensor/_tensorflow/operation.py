@@ -7,8 +7,8 @@ import numpy as np
 
 import teletensor as tt
 from teletensor._attachment import Attachment
-from teletensor._device import device_of
 from teletensor._handle import TensorHandle
+from teletensor._place import Pull
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.attributes import Callee
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE
@@ -78,8 +78,9 @@ class TensorFlowOperation:
     def execute(self, target: Target, given: Sequence[Any]) -> list[TensorHandle]:
         target.check_usable()
         for x in given:
-            if isinstance(x, TensorHandle) and isinstance(target, Attachment):
-                x.to_device(device_of(target))  # refuses a handle of another context
+            is_served = isinstance(x, TensorHandle) and x._cell.value.owner.pull != Pull.CUSTOM
+            if is_served and isinstance(target, Attachment):
+                target.receive(x._cell.value)  # refuses a handle of another context
         with translating(self._op.name), values.placed_on(target):
             inputs, types = self._converted(given)
             call = Call(self._op, self._lengths | self._attrs, types, self._kept)

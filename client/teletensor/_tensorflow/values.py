@@ -15,9 +15,9 @@ import numpy as np
 
 import teletensor as tt
 from teletensor import _dispatch
-from teletensor._attachment import Attachment
 from teletensor._device import Device, device_of
 from teletensor._handle import TensorHandle
+from teletensor._place import Place
 from teletensor._values import Target
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import Array
@@ -167,22 +167,25 @@ class Kept:
     """What one node keeps from call to call, in each context."""
 
     def __init__(self) -> None:
-        self._made: dict[Attachment, Any] = {}
+        self._made: dict[Place, Any] = {}
         self._lock = threading.Lock()
 
     def get(self, make: Callable[[], T]) -> T:
         """Makes it on first use, outside any trace."""
         target = _target.get()
-        attachment = target if isinstance(target, Attachment) else target.attachment  # type: ignore[attr-defined]
+        attachment = target if isinstance(target, Place) else target.attachment  # type: ignore[attr-defined]
         if attachment is None:  # a definition that belongs to no context
             return make()
+        attachment = attachment.home
         with self._lock:
             if attachment not in self._made:
-                self._made = {a: x for a, x in self._made.items() if a.link.outbox.error is None}
+                self._made = {
+                    a: x for a, x in self._made.items() if a.home.link.outbox.error is None
+                }
                 self._made[attachment] = contextvars.Context().run(_make_on, attachment, make)
             return self._made[attachment]  # type: ignore[no-any-return]
 
 
-def _make_on(attachment: Attachment, make: Callable[[], T]) -> T:
+def _make_on(attachment: Place, make: Callable[[], T]) -> T:
     with placed_on(attachment):
         return make()

@@ -17,10 +17,10 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.data_pb2 import Tensor
 
 
-def upload(link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
+def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str = "") -> None:
     """If it raises, whatever has arrived is freed, though a traceback may keep its Value."""
     try:
-        _Upload(link, tensor_id, array, dtype).run()
+        _Upload(link, tensor_id, array, dtype, device).run()
     except BaseException:
         link.outbox.dropped.append(-tensor_id)
         raise
@@ -36,9 +36,9 @@ def download(link: Link, ids: Sequence[int], after: Batch, keep: object) -> list
 
 
 class _Upload(Errand[None]):
-    def __init__(self, link: Link, tensor_id: int, array: Array, dtype: DType) -> None:
+    def __init__(self, link: Link, tensor_id: int, array: Array, dtype: DType, device: str) -> None:
         super().__init__(link)
-        self._id, self._array, self._dtype = tensor_id, array, dtype
+        self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
 
     def attempt(self, channel: grpc.Channel) -> None:
         if self.failures:
@@ -57,7 +57,11 @@ class _Upload(Errand[None]):
     def _messages(self, offset: int, data: Iterable[bytes]) -> Iterator[bytes]:
         link, tensor = self.link, tensors.encode_header(self._array, self._dtype)
         header = pb.UploadHeader(
-            attachment=link.welcome.attachment, id=self._id, tensor=tensor, offset=offset
+            attachment=link.welcome.attachment,
+            id=self._id,
+            tensor=tensor,
+            offset=offset,
+            device=self._device,
         )
         yield pb.Chunk(upload=header).SerializeToString()
         for chunk in itertools.takewhile(lambda _: self.is_wanted, data):

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from teletensor_protocol import errors
 from teletensor_protocol.errors import AbortedError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import brief
+from teletensor_server import brief, jobs
 from teletensor_server.access.token_file import Grant
 from teletensor_server.calls import Calls
 from teletensor_server.context import Context
@@ -101,7 +101,10 @@ class Attachment:
             done(outcome)
 
         def task() -> None:
+            jobs.current.set(job)
             outcome = work(job)
+            job.end()
+            jobs.current.set(None)
             self.table.recount()
             with contextlib.suppress(RuntimeError):  # the server has stopped, and its loop with it
                 self._loop.call_soon_threadsafe(finish, outcome)

@@ -8,6 +8,7 @@ from typing import Any
 from teletensor_protocol import functions, literals, ops, tensors
 from teletensor_protocol.errors import (
     CancelledError,
+    Error,
     InvalidValueError,
     LimitError,
     OutOfMemoryError,
@@ -23,7 +24,7 @@ from teletensor_server.files.roots import Roots
 from teletensor_server.jobs import Job
 from teletensor_server.keeping import Keeping
 from teletensor_server.publications import Publications
-from teletensor_server.table import FailedValueError, TensorTable
+from teletensor_server.table import FailedValueError, TensorTable, failure_of
 
 _MAX_RESOLVE_BYTES = 64 << 20
 _ALWAYS_READ_BYTES = 4096
@@ -115,10 +116,13 @@ class Calls:
     def summarize(self, request: pb.SummarizeRequest, job: Job) -> pb.Summary:
         try:
             value = self._table.read(request.id)
-        except FailedValueError as failed:
-            return pb.Summary(failure=failed.failure)
+            text = moving.summary(value)  # a device may only now find that it has failed
+        except (FailedValueError, Error) as error:
+            if request.id not in self._table.entries or job.cancelled:
+                raise
+            return pb.Summary(failure=failure_of(error))
         spec, device = tensors.encode_spec(value.spec), backends.active.holding(value)
-        return pb.Summary(spec=spec, device=device.name, text=moving.summary(value))
+        return pb.Summary(spec=spec, device=device.name, text=text)
 
     def release(self, request: pb.ReleaseRequest, job: Job) -> pb.Empty:
         for tensor_id in request.ids:

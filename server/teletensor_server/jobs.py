@@ -1,5 +1,6 @@
 """A batch or a plain call, on its way through an attachment's queue."""
 
+import contextvars
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ class Job:
         self.ops = ops
         self.queued_at = time.monotonic()
         self.turns: list[Any] = []  # the variables that only this job may update, for now
+        self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
         self._ops_left = 0
         self._give_way: Callable[[Job], None] | None = None
 
@@ -36,3 +38,11 @@ class Job:
             self._give_way(self)
             self.is_alerted = self.cancelled
         return self.cancelled
+
+    def end(self) -> None:
+        while self.at_end:
+            self.at_end.popitem()[1]()
+
+
+# The job that this thread is running, for a device that has to wait on its behalf.
+current: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)

@@ -36,6 +36,8 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Ste
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         for i in strays:
+            if op is not ops.control.identity and (source := operands[i].spec.device):
+                source.check_leaving(operands[i].spec)  # `to_device` is an identity
             operands[i] = moving.copy_to(device, operands[i], job)
         return step.run(job, operands)
 

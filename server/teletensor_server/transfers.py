@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from teletensor_protocol import chunks, tensors
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import Error, InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.attachment import Attachment
@@ -12,7 +12,7 @@ from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
 from teletensor_server.memory import Value
 from teletensor_server.rpc import Rpc
-from teletensor_server.table import Arriving, FailedValueError, TensorTable
+from teletensor_server.table import Arriving, FailedValueError, TensorTable, failure_of
 
 
 async def upload(rpc: Rpc) -> None:
@@ -106,7 +106,12 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
         raise InvalidValueError(f"the offset {offset} is past the end of the data")
     for value in values:
         if not moving.is_on_host(value):
-            value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
+            try:
+                await value.spec.device.finish(value.array)
+                value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
+            except Error as error:
+                await rpc.write(pb.Chunk(failure=failure_of(error)).SerializeToString())
+                return
         array = value.array
         header = tensors.encode_header(array, array.dtype)
         await rpc.write(pb.Chunk(tensor=header).SerializeToString())

@@ -75,6 +75,12 @@ class Device:
     def wait(self) -> None:
         """Until the kernels that were started have ended."""
 
+    async def finish(self, array: Any) -> None:
+        """Until `to_numpy` would not hold a thread for long."""
+
+    def check_leaving(self, spec: Spec) -> None:
+        """Raises if such an array is not to be copied to another device unasked."""
+
     def try_out(self) -> None:
         """An op's error cannot tell bad input from a broken device, but known input can."""
         matrix = np.array(KNOWN_MATRIX)

@@ -33,13 +33,40 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tf32", action="store_true", help="let a GPU round float32 products to 10 bits"
     )
+    parser.add_argument(
+        "--cluster", metavar="ADDRESS", help="a Dask scheduler, whose workers become cluster:0"
+    )
+    parser.add_argument(
+        "--cluster-chunk-size",
+        type=units.size,
+        default="64MiB",
+        metavar="SIZE",
+        help="about how large the chunks of the cluster's arrays are (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--cluster-gather-limit",
+        type=units.size,
+        default="256MiB",
+        metavar="SIZE",
+        help="the largest array that the server fetches from it unasked (default: %(default)s)",
+    )
 
 
 def from_flags(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Backend:
     if args.cpu_devices > MAX_CPU_DEVICES:
         raise ValueError(f"--cpu-devices is at most {MAX_CPU_DEVICES}")
     name, members = _asked_for(args) if args.backend else _best(args)
-    return Backend(name, members)
+    return Backend(name, [*members, _cluster(args)] if args.cluster else members)
+
+
+def _cluster(args: argparse.Namespace) -> Device:
+    if not args.cluster_chunk_size:
+        raise ValueError("--cluster-chunk-size cannot be 0")
+    try:
+        from teletensor_server.backends.cluster.device import ClusterDevice
+    except ImportError as error:
+        raise ValueError(f"--cluster needs pip install 'teletensor[cluster]': {error}") from None
+    return ClusterDevice(args.cluster, args.cluster_chunk_size, args.cluster_gather_limit)
 
 
 def _asked_for(args: argparse.Namespace) -> tuple[str, list[Device]]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from teletensor_protocol import dtypes, specs, tensors
+from teletensor_protocol.errors import StateError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
@@ -59,7 +60,7 @@ class _Reader:
             return read(record)
         except DamageError as damage:
             _log.error("%r was not restored: %s", name, damage, extra=self._context.log_fields)
-            if not isinstance(damage.__cause__, MemoryError):
+            if not isinstance(damage.__cause__, MemoryError | StateError):  # no fault of the file
                 self._folder.spared.add(damage.path.name)
             return Unloaded(str(damage), record)
 
@@ -68,12 +69,7 @@ class _Reader:
         if identity not in self._boxes:
             stored = disk.check(self._folder.path, record)
             try:
-                Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
-                array = np.load(stored.path, allow_pickle=False)
-                spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
-                value = Value(self._account, spec, spec.nbytes)
-                value.array = array.astype(spec.dtype, copy=False)
-                moving.settle(value, backends.active.first)
+                value = self._value(stored, record.get("device"))
             except Exception as error:
                 raise DamageError(stored.path, f"cannot be loaded: {error}") from error
             if info := record.get("variable"):
@@ -84,6 +80,17 @@ class _Reader:
             box.saved = box.version, stored
             self._boxes[identity] = box
         return self._boxes[identity]
+
+    def _value(self, stored: disk.StoredFile, device_name: str | None) -> Value:
+        """A cluster's array goes back there a chunk at a time, if the server still has one."""
+        is_spread = device_name in backends.active.names
+        if not is_spread:
+            Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
+        array = np.load(stored.path, "r" if is_spread else None, allow_pickle=False)
+        spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
+        value = Value(self._account, spec, 0 if is_spread else spec.nbytes)
+        value.array = array.astype(spec.dtype, copy=False)
+        return moving.settle(value, backends.active.find((is_spread and device_name) or ""))
 
     def registration(self, record: dict[str, Any]) -> Registration:
         built: list[Function] = []

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.errors import DiskFullError
+from teletensor_protocol.errors import DiskFullError, Error, quote, translate
 from teletensor_protocol.functions import Function
 from teletensor_server import boxes
 from teletensor_server.access.users import User
 from teletensor_server.backends import moving
+from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
 from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.folder import Folder
 from teletensor_server.context import Context
+from teletensor_server.formats import npy
 from teletensor_server.function_library import Registration
+from teletensor_server.jobs import Job
 from teletensor_server.memory import Account, Budget, Value
 from teletensor_server.syncing import sync
 
@@ -43,7 +46,7 @@ def _check_space(user: User, growth: int) -> None:
 
 
 def save(context: Context, folder: Folder) -> None:
-    """If it fails, the folder is as it was."""
+    """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else."""
     try:
         snapshot = _Snapshot(context, folder)
         _check_space(context.user, snapshot.nbytes - folder.nbytes)
@@ -57,6 +60,8 @@ def save(context: Context, folder: Folder) -> None:
     count_space(context, folder, snapshot.nbytes)
     sync(folder.path)  # only then can the last checkpoint's files go
     folder.sweep()
+    if snapshot.left_out:
+        raise snapshot.left_out
 
 
 class _Snapshot:
@@ -72,6 +77,7 @@ class _Snapshot:
         kept += [box for x in registrations for box in x.captures]
         with boxes.accessing(kept):
             self._values = {box: (box.version, box.value) for box in kept}
+        self.left_out: Error | None = None
         self._records: dict[Box, dict[str, Any]] = {}
         definitions = {f.serialized for x in registrations for f in x.function.with_callees()}
         self.nbytes = sum(map(len, definitions))
@@ -79,15 +85,29 @@ class _Snapshot:
 
     def write(self) -> dict[str, Any]:
         contents = empty_contents(self._context)
-        contents["published"] = self._published
         for name, x in self._names.items():
-            contents["names"][name] = x.record if isinstance(x, Unloaded) else self._array(x, name)
+            if record := x.record if isinstance(x, Unloaded) else self._named_array(x, name):
+                contents["names"][name] = record
+        contents["published"] = [name for name in self._published if name in contents["names"]]
         for name, entry in self._functions.items():
             record = entry.record if isinstance(entry, Unloaded) else self._registration(entry)
             contents["functions"][name] = record
         folder = self._folder
         contents["damaged"] = sorted(x for x in folder.spared if (folder.path / x).exists())
         return contents
+
+    def _named_array(self, box: Box, name: str) -> dict[str, Any] | None:
+        """As when a failed value is named, what was there stays."""
+        held = self._values.get(box)
+        try:
+            return self._array(box, name)
+        except Error as error:
+            if not (held and isinstance(held[1].spec.device, SpreadDevice)):
+                raise
+            self._values[box] = held  # it may have another name
+            self.left_out = translate(error, f"all was saved but {quote(name)}")
+        earlier: dict[str, Any] | None = self._folder.contents.get("names", {}).get(name)
+        return earlier
 
     def _array(self, box: Box, name: str) -> dict[str, Any]:
         if box not in self._records:
@@ -97,6 +117,8 @@ class _Snapshot:
                 stored = disk.write(path, lambda file: _write_array(file, value))
                 box.saved = version, stored
             record = self._records[box] = box.saved[1].record
+            if isinstance(value.spec.device, SpreadDevice):
+                record["device"] = value.spec.device.name
             if (info := box.variable) is not None:
                 record["variable"] = {"key": info.key.hex(), "trainable": info.trainable}
         return self._records[box]
@@ -125,5 +147,10 @@ class _Snapshot:
 
 def _write_array(file: Any, value: Value) -> None:
     # Not counted, or a user whose memory is full could not be saved.
-    copy = moving.on_host(value, Account(Budget(), Budget()))
-    np.lib.format.write_array(file, copy.array, allow_pickle=False)
+    account = Account(Budget(), Budget())
+    if Streamed.suits(value):
+        streamed: Any = Streamed(value, Slab(account))
+        npy.write_array(file, streamed, Job(account, cancelled=False))
+    else:
+        copy = moving.on_host(value, account)
+        np.lib.format.write_array(file, copy.array, allow_pickle=False)

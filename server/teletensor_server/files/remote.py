@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import tempfile
@@ -23,6 +24,11 @@ class RemoteStore:
     def __init__(self, name: str, url: str) -> None:
         self._system = RemoteSystem(name, url)
         self._was_found = False
+        self._arguments = name, url
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A cluster's worker opens the root for itself, with its own credentials."""
+        return _reopened, self._arguments
 
     def is_missing(self) -> bool:
         """Once it is found, a missing file costs no second request."""
@@ -164,3 +170,8 @@ class RemoteStore:
 
     def move_directly(self, parts: Parts, store: Store, target: Parts) -> bool:
         return False
+
+
+@functools.cache
+def _reopened(name: str, url: str) -> RemoteStore:
+    return RemoteStore(name, url)

@@ -28,6 +28,8 @@ class Format(NamedTuple):
     suffixes: Collection[str]
     library: str = ""
     options: Collection[str] = ()
+    is_read_in_parts: bool = True  # a part costs about its share of the time
+    is_written_in_blocks: bool = True  # all that it asks of an array is in `spread.Streamed`
 
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
@@ -35,12 +37,20 @@ _TEXT_OPTIONS = ("delimiter", "decimal", "header", "comments", "encoding", "skip
 _COMMON_FIELDS = ("attachment", "path", "format", "id", "index", "ids", "names", "device")
 _FORMATS = (
     Format("npy", ["npy"]),
-    Format("npz", ["npz"], options=["key", "compress"]),
+    Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False),
     Format("safetensors", ["safetensors", "sft"], "safetensors", ["key"]),
     Format("hdf5", ["hdf5", "h5", "hdf", "he5"], "h5py", ["key", "compress"]),
     Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"]),
-    Format("parquet", ["parquet", "pq", "parq"], "pyarrow", _TABLE_OPTIONS),
-    Format("csv", ["csv", "tsv", "tab", "txt"], options=_TABLE_OPTIONS + _TEXT_OPTIONS),
+    Format(
+        "parquet", ["parquet", "pq", "parq"], "pyarrow", _TABLE_OPTIONS, is_written_in_blocks=False
+    ),
+    Format(
+        "csv",
+        ["csv", "tsv", "tab", "txt"],
+        options=_TABLE_OPTIONS + _TEXT_OPTIONS,
+        is_read_in_parts=False,
+        is_written_in_blocks=False,
+    ),
 )
 
 
@@ -51,7 +61,7 @@ def suffix_of(request: LoadRequest | SaveRequest) -> str:
 
 
 def codec_for(request: LoadRequest | SaveRequest) -> Codec:
-    found = _format_of(request)
+    found = format_of(request)
     for field, _ in request.ListFields():
         if field.name not in (*_COMMON_FIELDS, *found.options):
             raise InvalidValueError(f"{field.name}= does not apply to the format {found.name}")
@@ -64,7 +74,7 @@ def codec_for(request: LoadRequest | SaveRequest) -> Codec:
         ) from None
 
 
-def _format_of(request: LoadRequest | SaveRequest) -> Format:
+def format_of(request: LoadRequest | SaveRequest) -> Format:
     suffix = suffix_of(request)
     for candidate in _FORMATS:
         if suffix in candidate.suffixes:

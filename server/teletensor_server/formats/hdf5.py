@@ -68,7 +68,7 @@ def _describe(file: IO[bytes], dataset: Any, job: Job) -> Stored:
         return Stored(shape, dtype, raw.Reader(file, start, shape, dataset.dtype, job).fill)
     if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
         reader = hdf5_chunks.Reader(dataset, job, is_as_numpy=_is_as_numpy(dataset))
-        return Stored(shape, dtype, reader.fill)
+        return Stored(shape, dtype, reader.fill, chunk=dataset.chunks)
     return Stored(shape, dtype, functools.partial(_fill, dataset, job))
 
 

@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from teletensor_protocol import errors, indexing, layout, shapes, specs
-from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, StateError, quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
@@ -13,8 +10,11 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
 from teletensor_server import backends
 from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device
+from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.files.roots import Roots
-from teletensor_server.formats import blocks, catalogue, reporting
+from teletensor_server.formats import blocks, catalogue, parts, reporting
+from teletensor_server.formats.parts import Part
 from teletensor_server.formats.stored import Stored
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
@@ -38,7 +38,7 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
     if request.id:
         table.check_free([request.id])
     device = backends.active.find(request.device)
-    names, values = _read(roots, request, job)
+    names, values = _read(roots, request, device, job)
     values = [moving.settle(value, device) for value in values]
     table.check_room([value.spec for value in values])
     response = LoadResponse(is_named=names is not None)
@@ -63,11 +63,16 @@ def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
     del table.entries[bundle_id]
 
 
-def _read(roots: Roots, request: LoadRequest, job: Job) -> tuple[list[str] | None, list[Value]]:
+def _read(
+    roots: Roots, request: LoadRequest, device: Device, job: Job
+) -> tuple[list[str] | None, list[Value]]:
     blocks.check_cancelled(job)
     location = roots.locate(request.path)
     codec, index = catalogue.codec_for(request), indexing.from_text(request.index)
+    is_spread = isinstance(device, SpreadDevice) and catalogue.format_of(request).is_read_in_parts
+    stat = location.stat() if is_spread else None
     values: list[Value] = []
+    far: list[tuple[int, Part, Ints | None]] = []
     try:
         with (
             reporting.about(location, "is damaged, or in another format"),
@@ -77,14 +82,33 @@ def _read(roots: Roots, request: LoadRequest, job: Job) -> tuple[list[str] | Non
             for name, stored in named.items():
                 with reporting.naming(name and quote(name)):
                     spec = _spec_of_part(stored, index)
-                    values.append(Value(job.account, spec, spec.nbytes))
+                    values.append(Value(job.account, spec, 0 if is_spread else spec.nbytes))
             for position, (name, stored) in enumerate(named.items()):
+                spec = values[position].spec
+                picked = _ranges(stored.shape, index) if spec.nbytes else []
+                if stat and spec.nbytes:
+                    part = Part(
+                        location, stat, request.SerializeToString(), name, picked, spec.shape
+                    )
+                    far.append((position, part, stored.chunk))
+                    continue
                 with reporting.naming(name and quote(name)):
-                    values[position].array = _read_part(stored, index, values[position].spec)
+                    values[position].array = parts.read(stored, picked, spec.shape)
+        for position, part, chunk in far:
+            _read_far(values[position], part, chunk, device)
     except BaseException:
         values.clear()  # a library may keep the error, and with it this frame
         raise
     return list(named) if isinstance(contents, dict) else None, values
+
+
+def _read_far(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:
+    assert isinstance(device, SpreadDevice)
+    unit = [1] * len(part.shape)
+    if chunk:
+        for own, axis in part.long_axes().items():
+            unit[own] = max(chunk[axis] // abs(part.picked[axis].step), 1)
+    moving.replace_array(value, device.load(value.spec, tuple(unit), part), device)
 
 
 def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
@@ -95,18 +119,6 @@ def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
     return specs.dense(shape, stored.dtype, order)
 
 
-def _read_part(stored: Stored, index: Sequence[Term], spec: Spec) -> Array:
-    # Zeros, in case a library leaves part of a damaged file's array unwritten.
-    array = np.zeros(spec.shape, spec.dtype, "F" if stored.is_column_major else "C")
-    if array.size:
-        picked = _ranges(stored.shape, index)
-        out = array.reshape([len(x) for x in picked], order="F" if stored.is_column_major else "C")
-        directions = [slice(None, None, 1 if x.step > 0 else -1) for x in picked]
-        ascending = tuple(x[direction] for x, direction in zip(picked, directions, strict=True))
-        stored.fill(out[tuple(directions)] if picked else out, ascending)
-    return array
-
-
 def _ranges(shape: Ints, index: Sequence[Term]) -> list[range]:
     """What a valid index picks on each axis."""
     terms = [term for term in index if term is not None]
@@ -114,5 +126,4 @@ def _ranges(shape: Ints, index: Sequence[Term]) -> list[range]:
     explicit = [term for term in terms if term is not ...]
     explicit[gap:gap] = [slice(None)] * (len(shape) - len(explicit))
     picked = (range(n)[term] for n, term in zip(shape, explicit, strict=True))
-    ranges = (x if isinstance(x, range) else range(x, x + 1) for x in picked)
-    return [x if len(x) > 1 else range(x.start, x.start + 1) for x in ranges]
+    return [x if isinstance(x, range) else range(x, x + 1) for x in picked]

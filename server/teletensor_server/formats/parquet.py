@@ -149,7 +149,9 @@ class _Table:
         def fill(out: Array, ranges: Ranges) -> None:
             self._fill([column], [out], ranges)
 
-        return Stored((sum(self._group_lengths), *column.row_shape), self._dtype_of([column]), fill)
+        shape = (sum(self._group_lengths), *column.row_shape)
+        chunk = (max(self._group_lengths, default=0), *column.row_shape)
+        return Stored(shape, self._dtype_of([column]), fill, chunk=chunk)
 
     def _together(self, columns: Sequence[_Column]) -> Stored:
         if len({column.row_shape for column in columns}) > 1:
@@ -162,7 +164,8 @@ class _Table:
                 self._fill(some, outs, (ranges[0], *ranges[2:]))
 
         shape = (sum(self._group_lengths), len(columns), *columns[0].row_shape)
-        return Stored(shape, self._dtype_of(columns), fill)
+        chunk = (max(self._group_lengths, default=0), 1, *columns[0].row_shape)
+        return Stored(shape, self._dtype_of(columns), fill, chunk=chunk)
 
     def _fill(self, columns: Sequence[_Column], outs: Sequence[Array], ranges: Ranges) -> None:
         rows, within_rows = (

@@ -1,8 +1,11 @@
 """The Save call."""
 
+from typing import Any
+
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.backends import moving
+from teletensor_server.backends.spread import Slab, Streamed
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Arrays
@@ -19,8 +22,15 @@ def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> No
     location = roots.locate(request.path, write=True)
     codec = catalogue.codec_for(request)
     # A failed value raises here, before the file is touched.
-    values = [moving.on_host(table.read(tensor_id), job.account) for tensor_id in request.ids]
-    found = [value.array for value in values]
+    values = [table.read(tensor_id) for tensor_id in request.ids]
+    found: list[Any] = []
+    slab = Slab(job.account)
+    for position, value in enumerate(values):
+        if catalogue.format_of(request).is_written_in_blocks and Streamed.suits(value):
+            found.append(Streamed(value, slab))
+        else:
+            values[position] = moving.on_host(value, job.account)
+            found.append(values[position].array)
     arrays: Arrays = dict(zip(request.names, found, strict=True)) if request.names else found[0]
     with reporting.about(location, "could not be written"):
         codec.write(location, arrays, request, job)

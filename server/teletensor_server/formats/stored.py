@@ -19,6 +19,7 @@ class Stored(NamedTuple):
     # Writes the ranges' elements into an array that has the ranges' lengths, none of them 0.
     fill: Callable[[Array, Ranges], None]
     is_column_major: bool = False
+    chunk: Ints | None = None  # the shape that is decoded whole, for any part of it
 
 
 Contents: TypeAlias = Stored | dict[str, Stored]

@@ -90,7 +90,7 @@ def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -
         width += _MAX_ITEM_BYTES  # shards that are decoded whole, with their indices
     limit = math.prod(array.chunks) * width * 33 // 32 + 1024  # with checksums and headers
     fill = functools.partial(_fill, opened(zarr_guard.guarded(metadata, limit)), limit, job)
-    return Stored(array.shape, dtype, fill)
+    return Stored(array.shape, dtype, fill, chunk=array.chunks)
 
 
 def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) -> None:

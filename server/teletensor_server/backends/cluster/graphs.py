@@ -1,0 +1,102 @@
+"""Builds Dask arrays out of tasks. Names are random, so no two ops or users share a task."""
+
+import functools
+import itertools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Ints
+from teletensor_server.backends.cluster import tasks
+
+DaskArray: TypeAlias = Any
+Chunks: TypeAlias = tuple[Ints, ...]  # the blocks' lengths along each axis
+
+_MARK = "tt_"
+_FAN_IN = 4  # partial results can be as large as chunks
+
+
+def new_name(purpose: str) -> str:
+    return f"{_MARK}{purpose}-{uuid.uuid4().hex}"
+
+
+def has_own_name(x: DaskArray) -> bool:
+    """Dask's functions name a result after their arguments."""
+    return bool(x.name.startswith(_MARK))
+
+
+def array(name: str, layer: Any, chunks: Chunks, dtype: DType, *inputs: DaskArray) -> DaskArray:
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def spans(lengths: Ints) -> list[range]:
+    ends = itertools.accumulate(lengths, initial=0)
+    return list(itertools.starmap(range, itertools.pairwise(ends)))
+
+
+def blocks(chunks: Chunks) -> Iterator[tuple[Ints, tuple[range, ...]]]:
+    """Each block's index and its elements' places, in row-major order."""
+    return zip(np.ndindex(*map(len, chunks)), itertools.product(*map(spans, chunks)), strict=True)
+
+
+def slices(ranges: Sequence[range]) -> tuple[slice, ...]:
+    return tuple(slice(x.start, x.stop, x.step) for x in ranges)
+
+
+def generated(purpose: str, make: Callable[..., Any], chunks: Chunks, dtype: DType) -> DaskArray:
+    """`make` takes a block's ranges."""
+    name = new_name(purpose)
+    layer = {(name, *at): (functools.partial(make, ranges),) for at, ranges in blocks(chunks)}
+    return array(name, layer, chunks, dtype)
+
+
+def without_axes(x: DaskArray, axes: Sequence[int]) -> DaskArray:
+    return with_ones(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+
+
+def with_ones(x: DaskArray, shape: Ints) -> DaskArray:
+    """A reshape that only adds and removes axes of length 1."""
+    if shape == x.shape:
+        return x
+    long = (lengths for lengths in x.chunks if lengths != (1,))
+    return relaid(x, tuple((1,) if n == 1 else next(long) for n in shape))
+
+
+def relaid(x: DaskArray, chunks: Chunks) -> DaskArray:
+    """The same blocks in the same order, each reshaped."""
+    name = new_name("reshape")
+    layer = {
+        (name, *at): (functools.partial(tasks.reshaped, tuple(map(len, ranges))), (x.name, *old))
+        for (at, ranges), old in zip(blocks(chunks), np.ndindex(*x.numblocks), strict=True)
+    }
+    return array(name, layer, chunks, x.dtype, x)
+
+
+def folded(parts: DaskArray, axes: Sequence[int], combine: np.ufunc) -> DaskArray:
+    """Combines the blocks along axes on which each has length 1, by a tree. The axes stay."""
+    if all(parts.numblocks[axis] == 1 for axis in axes):
+        return parts
+    name, fold = new_name("fold"), functools.partial(tasks.folded, combine)
+    groups: dict[Ints, list[Any]] = {}
+    for at in np.ndindex(*parts.numblocks):
+        target = tuple(0 if axis in axes else i for axis, i in enumerate(at))
+        groups.setdefault(target, []).append((parts.name, *at))
+    layer: dict[Any, Any] = {}
+    inner = new_name("partial")
+    for target, keys in groups.items():
+        while len(keys) > _FAN_IN:
+            level = {
+                (inner, len(layer) + i): (fold, *keys[start : start + _FAN_IN])
+                for i, start in enumerate(range(0, len(keys), _FAN_IN))
+            }
+            layer.update(level)
+            keys = list(level)
+        layer[(name, *target)] = (fold, *keys)
+    chunks = tuple((1,) if axis in axes else x for axis, x in enumerate(parts.chunks))
+    return array(name, layer, chunks, parts.dtype, parts)

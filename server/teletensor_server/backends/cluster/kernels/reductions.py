@@ -1,0 +1,225 @@
+"""Ops along axes. Where those are in one chunk, NumPy's own kernel runs on each block."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import shapes
+from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType
+from teletensor_protocol.layout import Ints
+from teletensor_server.backends.cluster import graphs, tasks
+from teletensor_server.backends.cluster.chunking import is_array, trailing
+from teletensor_server.backends.cluster.graphs import DaskArray
+from teletensor_server.backends.cluster.kernels import views
+from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
+
+_LANES = "along axes that fit in one chunk"
+_PLAIN = f"without where=, initial=, mean= or an unusual dtype=, or else {_LANES}"
+# What reduces a block, and what combines two results.
+_FOLDS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
+    "sum": (np.sum, np.add),
+    "nansum": (np.nansum, np.add),
+    "prod": (np.prod, np.multiply),
+    "nanprod": (np.nanprod, np.multiply),
+    "min": (np.min, np.minimum),
+    "nanmin": (np.fmin.reduce, np.fmin),
+    "max": (np.max, np.maximum),
+    "nanmax": (np.fmax.reduce, np.fmax),
+    "all": (np.all, np.logical_and),
+    "any": (np.any, np.logical_or),
+    "count_nonzero": (np.count_nonzero, np.add),
+}
+
+
+def _axes(call: Call, x: Any, default: int | None = None) -> Ints:
+    require(is_array(x))
+    axis = call.options.get("axis", default)
+    if axis is None or not x.ndim:
+        return tuple(range(x.ndim))
+    return tuple(shapes.axis_indices(axis if isinstance(axis, tuple) else (axis,), x.ndim))
+
+
+def _is_cut(x: DaskArray, axes: Ints) -> bool:
+    return any(x.numblocks[axis] > 1 for axis in axes)
+
+
+def _wide(dtype: DType) -> DType:
+    """Partial sums would overflow float16 long before a mean does."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _by_lanes(call: Call, operands: Sequence[Any], axes: Ints, reduces: bool = True) -> DaskArray:
+    rank = operands[0].ndim
+    require(all(len(trailing(x, rank)) <= rank for x in operands))
+    result = call.chunking.blockwise(
+        call.numpy_kernel,
+        operands,
+        [trailing(x, rank) for x in operands],
+        range(rank),
+        call.dtype,
+        whole=axes,
+        collapsed=axes if reduces else (),
+        keepdims=len(call.shape) == rank,
+    )
+    return graphs.with_ones(result, call.shape)
+
+
+def _folded(
+    call: Call,
+    name: str,
+    operands: Sequence[Any],
+    axes: Ints,
+    dtype: DType,
+    prepare: Callable[..., Any] = tasks.same,
+) -> DaskArray:
+    """The reduction of `prepare(*operands)`, with its axes kept."""
+    (reduce, combine), rank = _FOLDS[name], operands[0].ndim
+    options = {"dtype": dtype} if name.endswith(("sum", "prod")) else {}
+    reduce = functools.partial(reduce, axis=axes, keepdims=True, **options)
+    function = functools.partial(_composed, reduce, prepare)
+    labels = [trailing(x, rank) for x in operands]
+    parts = call.chunking.blockwise(function, operands, labels, range(rank), dtype, collapsed=axes)
+    return graphs.folded(parts, axes, combine)
+
+
+def _finished(call: Call, function: Callable[..., Any], *operands: Any) -> DaskArray:
+    return graphs.with_ones(call.chunking.each(function, operands, call.dtype), call.shape)
+
+
+@kernel(" ".join(_FOLDS), scope=_PLAIN)
+def _fold(call: Call, x: DaskArray, *named: Any) -> DaskArray:
+    axes, name = _axes(call, x), call.op.name
+    if named or not _is_cut(x, axes):
+        return _by_lanes(call, [x, *named], axes)
+    return _finished(call, tasks.same, _folded(call, name, [x], axes, _wide(call.dtype)))
+
+
+@kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
+def _moment(call: Call, x: DaskArray, *named: Any) -> DaskArray:
+    axes, name = _axes(call, x), call.op.name
+    natural = x.dtype if x.dtype.kind in "fc" else FLOAT64
+    dtype = call.options.get("dtype", natural)
+    if named or dtype.kind != natural.kind or not _is_cut(x, axes):
+        return _by_lanes(call, [x, *named], axes)
+    skips, dtype = name.startswith("nan"), _wide(dtype)
+    count: Any = math.prod(x.shape[axis] for axis in axes)
+    if skips:
+        count = _folded(call, "count_nonzero", [x], axes, INT64, _is_number)
+    total = _folded(call, "nansum" if skips else "sum", [x], axes, dtype)
+    if name.endswith("mean"):
+        return _finished(call, np.divide, total, count)
+    mean = call.chunking.each(np.divide, [total, count], dtype)
+    deviations = functools.partial(_squared_deviations, skips)
+    squares = _folded(call, "sum", [x, mean], axes, np.finfo(dtype).dtype, deviations)
+    correction = call.options.get("correction", 0.0)
+    spread = functools.partial(_spread, correction, skips, name.endswith("std"))
+    return _finished(call, spread, squares, count)
+
+
+@kernel("argmin argmax")
+def _position(call: Call, x: DaskArray) -> DaskArray:
+    """The least position that holds the extreme, as NumPy breaks ties."""
+    axes = _axes(call, x)
+    if not _is_cut(x, axes):
+        return _by_lanes(call, [x], axes)
+    extreme = _folded(call, call.op.name.removeprefix("arg"), [x], axes, x.dtype)
+    offsets, stride = [], 1
+    for axis in reversed(axes):
+        make = functools.partial(tasks.counted, np.array([0, stride]))
+        along = graphs.generated("positions", make, (x.chunks[axis],), INT64)
+        offsets.append(graphs.with_ones(along, along.shape + (1,) * (x.ndim - axis - 1)))
+        stride *= x.shape[axis]
+    first = _folded(call, "min", [x, extreme, *offsets], axes, INT64, _positions_of)
+    return graphs.with_ones(first, call.shape)
+
+
+@kernel("norm vector_norm", scope=f"for vector and Frobenius norms, or else {_LANES}")
+def _norm(call: Call, x: DaskArray) -> DaskArray:
+    axes, order = _axes(call, x), call.options.get("ord")
+    is_of_matrix = call.op.name == "norm" and len(axes) == 2 and order not in (None, "fro", "f")
+    if is_of_matrix or not _is_cut(x, axes):
+        call.witness = 0 if is_of_matrix else None  # some take an SVD
+        return _by_lanes(call, [x], axes)
+    power, dtype = 2 if order is None or isinstance(order, str) else order, _wide(call.dtype)
+    name = {math.inf: "max", -math.inf: "min", 0: "count_nonzero"}.get(power, "sum")
+    power = power if name == "sum" else 1
+    total = _folded(call, name, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))
+    return _finished(call, np.power, total, 1 / power)
+
+
+@kernel("sum_like")
+def _sum_like(call: Call, x: DaskArray, like: Any) -> DaskArray:
+    require_arrays(x)
+    whole = np.broadcast_shapes(x.shape, call.shape)
+    x, axes = call.chunking.broadcast(x, whole), tuple(shapes.broadcast_axes(call.shape, whole))
+    part = tasks.same if call.dtype.kind == "c" else np.real
+    dtype = np.result_type(part(np.empty(0, x.dtype)), np.float32)
+    return _finished(call, tasks.same, _folded(call, "sum", [x], axes, dtype, part))
+
+
+@kernel("cumsum cumprod")
+def _running(call: Call, x: DaskArray) -> DaskArray:
+    require_arrays(x)
+    x = views.reshaped(call.chunking, x, call.shape)
+    axis = call.options.get("axis", 0) % x.ndim
+    combine = np.add if call.op.name == "cumsum" else np.multiply
+    accumulate = functools.partial(tasks.accumulated, combine, axis, call.dtype)
+    edge = functools.partial(tasks.sliced, (*[slice(None)] * axis, slice(-1, None)))
+    name, carries = graphs.new_name(call.op.name), graphs.new_name("carry")
+    layer: dict[Any, Any] = {}
+    for at in np.ndindex(*x.numblocks):
+        layer[(name, *at)] = (accumulate, (x.name, *at))
+        if at[axis]:
+            layer[(carries, *at)] = (edge, (name, *at[:axis], at[axis] - 1, *at[axis + 1 :]))
+            layer[(name, *at)] += ((carries, *at),)
+    return call.chunking.tidied(graphs.array(name, layer, x.chunks, call.dtype, x))
+
+
+@kernel("median nanmedian nanargmin nanargmax", scope=_LANES)
+def _reducing_lanes(call: Call, x: DaskArray) -> DaskArray:
+    call.witness = 0 if "arg" in call.op.name else None  # a lane may hold only NaNs
+    return _by_lanes(call, [x], _axes(call, x))
+
+
+@kernel("sort argsort nn_softmax nn_log_softmax", scope=_LANES)
+def _mapping_lanes(call: Call, x: DaskArray) -> DaskArray:
+    axes = _axes(call, x, -1)
+    require(x.ndim)
+    return _by_lanes(call, [x], axes, reduces=False)
+
+
+# These run on the workers.
+
+
+def _composed(outer: Callable[..., Any], inner: Callable[..., Any], *blocks: Array) -> Any:
+    return outer(inner(*blocks))
+
+
+def _is_number(x: Array) -> Any:
+    return x == x
+
+
+def _squared(x: Array) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else np.square(x, out=x)
+
+
+def _squared_deviations(skips_nans: bool, x: Array, mean: Array) -> Any:
+    squares = _squared(x - mean)
+    return np.where(x == x, squares, 0) if skips_nans else squares
+
+
+def _spread(correction: float, skips_nans: bool, is_root: bool, squares: Array, count: Any) -> Any:
+    freedom = np.maximum(count - correction, 0)
+    variance = np.where(skips_nans & (freedom == 0), np.nan, squares / freedom)
+    return np.sqrt(variance) if is_root else variance
+
+
+def _positions_of(x: Array, extreme: Array, *offsets: Array) -> Any:
+    return np.where((x == extreme) | (x != x), sum(offsets), np.iinfo(np.int64).max)
+
+
+def _magnitudes(power: float, dtype: DType, x: Array) -> Any:
+    return np.abs(x if x.dtype.kind == "c" else x.astype(dtype, copy=False)) ** power

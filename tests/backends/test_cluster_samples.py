@@ -1,0 +1,50 @@
+"""The table of samples on the cluster, with chunks so small that its arrays have several."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("distributed")
+
+from cluster_support import DEVICE, Cluster
+
+import teletensor as tt
+from op_samples import ROWS
+from support import DTYPES, EXHAUSTIVE, Server, compare
+from teletensor_protocol import ops
+from teletensor_server.backends.cluster import kernels
+from test_samples import LAYOUTS, check_all, evaluate, inputs_of
+
+DISTRIBUTED = [name for name, op in ops.CATALOGUE.items() if kernels.find(op) and name in ROWS]
+# One kernel serves all the ufuncs, so the short run takes the unusual ones and a few others.
+UFUNCS = [op.name for op in ops.elementwise.BY_UFUNC.values()]
+LEFT_OUT = set(UFUNCS) - {"add", "ceil", "divmod", "frexp", "pow", *UFUNCS[::12]}
+SHORT_STEP = 8
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with (
+        Cluster(tmp_path_factory.mktemp("spill")) as cluster,
+        Server("--cluster", cluster.address, "--cluster-chunk-size", "200") as running,
+    ):
+        yield running
+
+
+@pytest.mark.parametrize("name", [x for x in DISTRIBUTED if EXHAUSTIVE or x not in LEFT_OUT])
+def test_row_matches_numpy(ctx, name):
+    def check(expression):
+        position = ROWS[name].index(expression)
+        turn = position + len(name)
+        if not EXHAUSTIVE and position % SHORT_STEP != len(name) % min(len(ROWS[name]), SHORT_STEP):
+            return
+        layouts = LAYOUTS[turn % len(LAYOUTS)], LAYOUTS[(turn + 2) % len(LAYOUTS)]
+        dtypes = [np.dtype(float), DTYPES[turn % len(DTYPES)]]
+        for dtype in dtypes if EXHAUSTIVE else [dtypes[turn % 2]]:
+
+            def compute(xp, dtype=dtype):
+                return evaluate(expression, xp, inputs_of(expression, xp, dtype, layouts))
+
+            with tt.device(DEVICE):
+                compare(compute, exact=False, note=str(dtype))
+
+    check_all(name, check)

@@ -1,6 +1,7 @@
 """Real servers, a relay that can be cut, and comparisons with NumPy."""
 
 import contextlib
+import contextvars
 import os
 import signal
 import socket
@@ -34,8 +35,9 @@ DTYPES = [
 COMMAND = os.environ.get("TELETENSOR_TEST_SERVER") or str(
     Path(sys.executable).with_name("teletensor")
 )
+BACKEND = os.environ.get("TELETENSOR_TEST_BACKEND", "numpy")  # `make test-backends` sets it
 # Otherwise the oracle and the server can be different versions of NumPy, which round differently.
-SAME_NUMPY = "TELETENSOR_TEST_SERVER" not in os.environ
+SAME_NUMPY = "TELETENSOR_TEST_SERVER" not in os.environ and BACKEND == "numpy"
 # NumPy 2.0 rounds a complex product or sum differently by where its operands lie in memory.
 REPEATABLE_COMPLEX = np.__version__ >= "2.1"
 
@@ -43,7 +45,7 @@ REPEATABLE_COMPLEX = np.__version__ >= "2.1"
 class Server:
     def __init__(self, *flags, listen="127.0.0.1:0", env=None, stderr=subprocess.DEVNULL):
         self.process = subprocess.Popen(
-            [COMMAND, "serve", "--listen", listen, *flags],
+            [COMMAND, "serve", "--listen", listen, "--backend", BACKEND, *flags],
             stdout=subprocess.PIPE,
             stderr=stderr,
             text=True,
@@ -231,6 +233,19 @@ def axis_order(shape, strides):
     return sorted(axes, key=lambda axis: -abs(strides[axis]))
 
 
+_ULPS = contextvars.ContextVar("ulps", default=8)
+
+
+@contextlib.contextmanager
+def ill_conditioned(condition_number):
+    """Another library's rounding errors are so many times larger in these results."""
+    token = _ULPS.set(8 * (1 if BACKEND == "numpy" else condition_number))
+    try:
+        yield
+    finally:
+        _ULPS.reset(token)
+
+
 def assert_equal_arrays(actual, expected, exact=True):
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -245,8 +260,12 @@ def assert_equal_arrays(actual, expected, exact=True):
             np.signbit(actual.real[zeros]), np.signbit(expected.real[zeros])
         )
     else:
-        tolerance = 8 * np.finfo(expected.dtype).eps
-        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+        tolerance = floor = _ULPS.get() * np.finfo(expected.dtype).eps
+        if BACKEND != "numpy":  # as docs/backends.md states it
+            floor *= np.abs(expected[np.isfinite(expected)]).max(initial=1).astype(float)
+            if expected.dtype.kind == "c":
+                actual, expected = (np.where(np.isfinite(x), x, np.nan) for x in (actual, expected))
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=floor)
 
 
 def assert_matches(handle, expected):

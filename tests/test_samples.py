@@ -11,7 +11,7 @@ import pytest
 
 import teletensor as tt
 from op_samples import ROWS, VERSION_DEPENDENT
-from support import DTYPES, EXHAUSTIVE, SAME_NUMPY, compare, flatten
+from support import DTYPES, EXHAUSTIVE, SAME_NUMPY, compare, flatten, ill_conditioned
 from teletensor import _dispatch, _numpy
 from teletensor_protocol import ops
 
@@ -92,7 +92,8 @@ def check_all(name, check):
         if expression in VERSION_DEPENDENT and not SAME_NUMPY:
             continue
         try:
-            check(expression)
+            with ill_conditioned(100 if name in ("eigh", "qr", "svd") else 1):
+                check(expression)
         except (Exception, pytest.fail.Exception) as error:
             failures.append(f"{expression}: {type(error).__name__}: {str(error)[:400]}")
     assert not failures, "\n".join(failures)

@@ -154,6 +154,14 @@ class Calls:
     def get_function(self, request: pb.FunctionRequest, job: Job) -> data_pb2.FunctionDef:
         return data_pb2.FunctionDef.FromString(self._functions.find(request.name).serialized)
 
+    def lower(self, request: pb.LowerRequest, job: Job) -> pb.Lowered:
+        function = self._functions.find(request.name)
+        inputs = list(map(tensors.decode_spec, request.inputs))
+        function.infer(inputs)
+        if not all(x.is_known for x in inputs):
+            raise InvalidValueError("XLA needs the whole shape and the dtype of each argument")
+        return pb.Lowered(stablehlo=backends.active.first.lower(function, inputs))
+
     def sync(self, request: pb.SyncRequest, job: Job) -> pb.Empty:
         if job.cancelled:  # its caller has left, and would never see the failure
             raise CancelledError("the wait was cancelled")

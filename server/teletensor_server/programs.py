@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import errors, functions, ops
-from teletensor_protocol.errors import CancelledError, quote
+from teletensor_protocol import functions, ops
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
-from teletensor_server import runs, steps
+from teletensor_server import frames, steps
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
+from teletensor_server.frames import Body, Instruction
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value, counted_bytes
-from teletensor_server.runs import Instruction
 from teletensor_server.steps import Runner, Step
 
 _MAX_PREPARED_SIGNATURES = 64
@@ -59,7 +58,7 @@ def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> St
     elif op is ops.control.while_loop:
         turn = (*outputs[1:], *inputs[len(outputs) :])
         call = _prepare(ops.control.call, (("function", bodies[0]),), turn, device)
-        run = _looping(call.run, outputs, device)
+        run = device.speed_up(op, attrs, inputs, outputs, _looping(call.run, outputs, device))
     else:
         run = _calling(bodies[0], inputs, device)
     return Step(op, outputs, run)
@@ -90,7 +89,7 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
             turns += 1
         count = Value(job.account, outputs[0], counted_bytes(outputs[0]))
         count.array = device.from_numpy(np.array(turns, outputs[0].dtype))
-        return [count, *_without_views(job, state)]
+        return [count, *frames.without_views(job, state)]
 
     return run
 
@@ -107,7 +106,7 @@ def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runn
 
 
 def _link(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
-    """Gives each value in the body a slot, and finds where it can be freed."""
+    """Gives each value in the body a slot."""
     known = {Ref(name, 0): x for name, x in zip(function.parameters, inputs, strict=True)}
     slots = {ref: slot for slot, ref in enumerate(known)}
     specs, scalars = list(inputs), {}
@@ -135,61 +134,5 @@ def _link(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
         for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
             slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
     results = [slots[ref] for ref in function.results]
-    program = runs.merge(function.name, program, specs, scalars, results)
-    if len(program) == 1 and not program[0].name and program[0].outputs == results:
-        return functools.partial(_run_alone, function.name, program[0])
-    last_user = {slot: x for x in program for slot in x.inputs + x.outputs}
-    for slot in last_user.keys() - set(results):
-        last_user[slot].last_uses.append(slot)
-    rest = [scalars.get(slot) for slot in range(len(inputs), len(specs))]
-    return functools.partial(_run_body, function.name, program, rest, results)
-
-
-def _run_body(
-    function_name: str,
-    program: list[Instruction],
-    rest_of_frame: list[Any],
-    results: list[int],
-    job: Job,
-    arguments: list[Any],
-) -> list[Value]:
-    frame = arguments + rest_of_frame
-    arguments.clear()  # so that a loop's updates are made in place
-    for name, step, inputs, outputs, last_uses in program:
-        if job.is_alerted and job.heed():
-            break
-        operands = []
-        for slot in inputs:  # before Python 3.12, a comprehension costs a call
-            operands.append(frame[slot])
-        for slot in last_uses:
-            frame[slot] = None
-        try:
-            values = step.run(job, operands)
-        except Exception as error:
-            if not name:  # a run has named its node already
-                raise
-            cause = steps.describe_failure(error, step.op)
-            raise errors.in_node(cause, function_name, name) from None
-        for index, slot in enumerate(outputs):
-            if slot not in last_uses:
-                frame[slot] = values[index]
-        del operands, values
-    if job.is_alerted and job.heed():
-        raise CancelledError(f"function {quote(function_name)} was cancelled")
-    return _without_views(job, [frame[slot] for slot in results])
-
-
-def _run_alone(function_name: str, run: Instruction, job: Job, arguments: list[Any]) -> list[Value]:
-    """A body that is one run needs no frame."""
-    if job.is_alerted and job.heed():
-        raise CancelledError(f"function {quote(function_name)} was cancelled")
-    values = run.step.run(job, list(map(arguments.__getitem__, run.inputs)))
-    for value in values:
-        if value.base is not None:
-            return _without_views(job, values)
-    return values
-
-
-def _without_views(job: Job, values: list[Value]) -> list[Value]:
-    """A view would keep its whole base alive, behind a handle that is no view."""
-    return [x if x.base is None else steps.copy(job, x) for x in values]
+    body = Body(function.name, program, len(inputs), specs, scalars, results)
+    return frames.runner(device.merge(function, body))

@@ -6,15 +6,16 @@ beforehand how much memory is needed, and which temporary each ufunc can write i
 
 import itertools
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from teletensor_protocol import errors, ops, specs
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
-from teletensor_server import steps
+from teletensor_server import frames, steps
+from teletensor_server.frames import Body, Instruction
 from teletensor_server.jobs import Job
 from teletensor_server.kernels import Kernel
 from teletensor_server.memory import Value
@@ -30,35 +31,18 @@ _UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
 _ARRAY_OF = operator.attrgetter("array")
 
 
-class Instruction(NamedTuple):
-    name: str  # of its node; a run has none
-    step: Step
-    inputs: list[int]  # these three are slots in a call's frame
-    outputs: list[int]
-    last_uses: list[int]
-
-
-def merge(
-    function_name: str,
-    program: list[Instruction],
-    slot_specs: Sequence[Spec],
-    scalars: Mapping[int, Any],
-    results: Collection[int],
-) -> list[Instruction]:
-    """The same program, with each stretch of small ops as one instruction."""
-    stretches = list(_stretches(program, slot_specs))
-    last_reader = {s: i for i, stretch in enumerate(stretches) for x in stretch for s in x.inputs}
-    last_reader.update(dict.fromkeys(results, len(stretches)))
+def merge(body: Body) -> Body:
+    """The same body, with each stretch of small ops as one instruction."""
+    stretches = list(_stretches(body.instructions, body.specs))
     merged = []
-    for position, stretch in enumerate(stretches):
+    for stretch, kept in zip(stretches, frames.live_after(stretches, body.results), strict=True):
         if len(stretch) == 1:
             merged += stretch
         else:
-            kept = [s for x in stretch for s in x.outputs if last_reader.get(s, 0) > position]
-            run = _Run(function_name, stretch, slot_specs, scalars, kept)
-            step = Step(ops.control.call, [slot_specs[slot] for slot in run.outputs], run.run)
+            run = _Run(body.name, stretch, body.specs, body.scalars, kept)
+            step = Step(ops.control.call, [body.specs[slot] for slot in run.outputs], run.run)
             merged.append(Instruction("", step, run.inputs, run.outputs, []))
-    return merged
+    return body._replace(instructions=merged)
 
 
 def _stretches(

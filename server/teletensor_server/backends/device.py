@@ -8,12 +8,15 @@ import numpy as np
 
 from teletensor_protocol import ops, specs
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels, steps
+from teletensor_server import kernels, runs, steps
+from teletensor_server.frames import Body
 from teletensor_server.memory import Value
-from teletensor_server.steps import Step
+from teletensor_server.steps import Runner, Step
 from teletensor_server.summary import summarize
 
 KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
@@ -48,6 +51,19 @@ class Device:
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
         return steps.prepare(op, attrs, inputs, outputs)
+
+    def merge(self, function: Function, body: Body) -> Body:
+        """The same body, in fewer instructions if that is quicker."""
+        return runs.merge(body)
+
+    def speed_up(
+        self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner
+    ) -> Runner:
+        """A loop, which `stepwise` runs turn by turn."""
+        return stepwise
+
+    def lower(self, function: Function, inputs: Sequence[Spec]) -> str:
+        raise UnsupportedError("only a server with --backend jax has StableHLO")
 
     def from_numpy(self, array: Array) -> Any:
         """It may keep the buffer, and write into it later if that is writable."""

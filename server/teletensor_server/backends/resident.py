@@ -51,10 +51,6 @@ class ResidentDevice(Device, abc.ABC):
     def shares_memory(self, first: Any, second: Any) -> bool:
         return first is second
 
-    def is_viewed(self, array: Any) -> bool:
-        """Whether another array shares its buffer."""
-        return True
-
     def is_dense(self, array: Any, order: Ints | None) -> bool:
         return True
 
@@ -162,8 +158,9 @@ class _Runner:
 
     def _made_dense(self, job: Job, source: Value) -> Value:
         dense = steps.copy(job, source, self._order)
-        if self._device.owns_buffer(source) and not self._device.is_viewed(source.array):
-            source.array = dense.array  # or every view of it would cost a copy
+        # A library lays a result out as it likes, and every view of it would cost a copy.
+        if self._device.owns_buffer(source) and self._order == source.spec.order:
+            source.array = dense.array
             return source
         return dense
 

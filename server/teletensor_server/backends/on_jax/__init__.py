@@ -1,0 +1,26 @@
+"""The JAX back end."""
+
+import os
+
+from teletensor_server.backends.device import Device
+
+
+def start(cpu_count: int, *, allows_tf32: bool) -> list[Device]:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes 75% of a GPU
+    import jax
+
+    from teletensor_server.backends.on_jax.device import JaxDevice
+
+    settings = {
+        "jax_enable_x64": True,
+        "jax_default_matmul_precision": "default" if allows_tf32 else "highest",
+        "jax_num_cpu_devices": cpu_count,
+        # Each op runs on its client's thread, so that one user's cannot queue behind another's.
+        "jax_cpu_enable_async_dispatch": False,
+        "jax_traceback_filtering": "off",
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    gpus = [x for x in jax.local_devices() if x.platform == "gpu"]
+    kinds = {"gpu": gpus, "cpu": jax.local_devices(backend="cpu")}
+    return [JaxDevice(f"{kind}:{i}", x) for kind, xs in kinds.items() for i, x in enumerate(xs)]

@@ -1,0 +1,134 @@
+"""A device of JAX's. Each op is compiled once for each signature."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from teletensor_protocol import literals, ops, specs
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.functions import Function
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.specs import Spec
+from teletensor_server.backends import standard
+from teletensor_server.backends.device import Device
+from teletensor_server.backends.on_jax import compiling, tracing
+from teletensor_server.backends.on_jax.executable import Executable
+from teletensor_server.backends.on_jax.library import LIBRARY
+from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
+from teletensor_server.frames import Body
+from teletensor_server.steps import Runner
+
+_MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
+# A larger window is compiled for its offset, as slices. A loop over smaller ones compiles once.
+_MAX_GATHERED = 1 << 18
+_WINDOWED = (ops.strided.strided_view, ops.strided.strided_update)
+# XLA would multiply by a divisor's reciprocal, after which x / x need not be 1.
+_DIVIDING = {"divide", "floor_divide", "remainder", "divmod", "strided_update"}
+
+
+@functools.lru_cache(_MAX_EXECUTABLES)
+def _executable(
+    place: Any,
+    op: Op,
+    attrs: Attrs,
+    inputs: tuple[Spec, ...],
+    outputs: tuple[Spec, ...],
+    offset: int | None,
+) -> Executable | None:
+    bound = standard.bind(LIBRARY, op, attrs, inputs, outputs)
+    assert bound
+
+    def trace(operands: Sequence[Any], conditions: list[Any]) -> list[Any]:
+        return bound(
+            operands if offset is None else [operands[0], offset, *operands[2:]], conditions
+        )
+
+    options = {"xla_disable_hlo_passes": "algsimp"} if op.name in _DIVIDING else {}
+    try:
+        return Executable(place, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
+    except DeclinedError:
+        return None
+
+
+def _as_array(scalar: Any) -> Any:
+    if type(scalar) is int and scalar not in literals.INT64_RANGE:
+        raise DeclinedError
+    return np.array(scalar)
+
+
+class JaxDevice(ResidentDevice):
+    def __init__(self, name: str, place: Any) -> None:
+        super().__init__(name)
+        self.place = place
+        self.is_in_host_memory = place.platform == "cpu"
+
+    def kernel(
+        self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
+    ) -> Kernel | None:
+        if op is ops.creation.constant:
+            return lambda: [self.from_numpy(dict(attrs)["value"].copy())]
+        if not all(x.is_known for x in outputs):
+            return None
+        if standard.bind(LIBRARY, op, attrs, inputs, outputs) is None:
+            return None
+        # Without strides, which XLA does not see.
+        signature = [tuple(x._replace(strides=None) for x in side) for side in (inputs, outputs)]
+        scalars = [i for i, x in enumerate(inputs) if x.form == specs.PYTHON_SCALAR]
+        is_sliced = op in _WINDOWED and math.prod(dict(attrs).get("shape", [2**62])) > _MAX_GATHERED
+
+        def run(*given: Any) -> list[Any]:
+            operands = list(given)
+            for i in scalars:
+                operands[i] = _as_array(given[i])
+            offset = given[1] if is_sliced else None
+            if (executable := _executable(self.place, op, attrs, *signature, offset)) is None:
+                raise DeclinedError
+            return executable(*operands)
+
+        return run
+
+    def merge(self, function: Function, body: Body) -> Body:
+        return compiling.merge(self, function, body)
+
+    def speed_up(
+        self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner
+    ) -> Runner:
+        return compiling.whole(self, op, attrs, inputs, outputs, stepwise)
+
+    def lower(self, function: Function, inputs: Sequence[Spec]) -> str:
+        return tracing.stablehlo(function, inputs)
+
+    def from_numpy(self, array: Array) -> Any:
+        with self.allocating():
+            return jax.device_put(array, self.place, may_alias=False).block_until_ready()
+
+    def to_numpy(self, array: Any) -> Array:
+        with self.allocating():
+            # `np.asarray` would leave its result with the array, where nothing counts it.
+            local: Array = (
+                np.from_dlpack(array) if self.is_in_host_memory else np.asarray(array.copy())
+            )
+        return local
+
+    def receive(self, array: Any, source: Device) -> Any:
+        if isinstance(source, JaxDevice):
+            return self.from_numpy(array)
+        return self.from_numpy(source.to_numpy(array))
+
+    def copy(self, array: Any, order: Ints | None) -> Any:
+        with self.allocating():
+            return jnp.copy(array).block_until_ready()
+
+    def take(self, array: Any, picks: Sequence[Any]) -> Any:
+        return array[tuple(picks)]
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, jax.errors.JaxRuntimeError) and (
+            "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+        )

@@ -1,0 +1,208 @@
+"""NumPy's ufuncs, and the other ops that take one element at a time."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import ops, specs
+from teletensor_protocol.dtypes import BOOL, DType
+from teletensor_protocol.specs import Spec
+from teletensor_server.backends.standard.call import Call, decline_if, kernel, working
+
+_UFUNCS = {op.name: ufunc for ufunc, op in ops.elementwise.BY_UFUNC.items()}
+_PYTHON_TYPES = {spec: kind for kind, spec in specs.SCALAR_SPECS.items() if kind is not bool}
+# The kinds of operands for which each library's function of that name is NumPy's.
+_AS_IS = {
+    name: kinds
+    for kinds, names in {
+        "biufc": "equal not_equal",
+        "iufc": "negative",
+        "biuf": "greater greater_equal less less_equal",
+        "iuf": "add subtract multiply square maximum minimum abs",
+        "biu": "bitwise_and bitwise_or bitwise_xor bitwise_invert",
+        "b": "logical_and logical_or logical_xor logical_not",
+        "fc": "isfinite isinf isnan",
+        "f": "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh deg2rad divide exp "
+        "exp2 expm1 floor fmax fmin hypot log log10 log1p log2 logaddexp rad2deg reciprocal "
+        "signbit sin sinh sqrt tan tanh trunc",
+    }.items()
+    for name in names.split()
+}
+# On complex numbers, libraries agree only while all is finite.
+_IF_FINITE = {"add", "subtract"} | {
+    "abs",
+    "cos",
+    "divide",
+    "exp",
+    "multiply",
+    "reciprocal",
+    "sin",
+    "square",
+}
+_ON_BOOLS = {"add": "logical_or", "maximum": "logical_or"}
+_ON_BOOLS |= {"multiply": "logical_and", "minimum": "logical_and"}
+_RENAMED = {"degrees": "rad2deg", "radians": "deg2rad", "fabs": "abs", "float_power": "pow"}
+_UNCHANGED = {"positive": "iufc", "conj": "biuf", "abs": "bu"}
+_UNCHANGED |= dict.fromkeys(("ceil", "floor", "trunc"), "biu")
+_SIMPLE_POWERS: dict[Any, str] = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
+_DEVIATIONS: dict[str, Callable[..., Any]] = {}
+
+
+@functools.lru_cache(maxsize=4096)
+def _loop(name: str, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
+    """The dtypes that NumPy casts the operands to."""
+    ufunc = _UFUNCS[name]
+    if name.startswith("logical_"):
+        return (BOOL,) * ufunc.nin
+    if len(inputs) == 1 and inputs[0].dtype.kind in _UNCHANGED.get(name, ""):
+        return (inputs[0].dtype,)
+    is_weak = any(x.form != specs.PYTHON_SCALAR for x in inputs)
+    given = [_PYTHON_TYPES.get(x, x.dtype) if is_weak else x.dtype for x in inputs]
+    return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
+
+
+def apply(c: Call, name: str, operands: Sequence[Any], inputs: Sequence[Spec]) -> Any:
+    loop, name = _loop(name, tuple(inputs)), _RENAMED.get(name, name)
+    dtype, kind = loop[0], loop[0].kind
+    decline_if(dtype != loop[-1])  # as in comparing int64 with uint64
+    arrays = [c.cast(x, dtype) for x in operands]
+    if kind in _UNCHANGED.get(name, ""):
+        return arrays[0]
+    if dtype == np.float16:
+        arrays = [c.cast(x, working(dtype)) for x in arrays]
+    if kind in _AS_IS.get(name, ""):
+        return c.library.function(name)(*arrays)
+    if kind == "b" and name in _ON_BOOLS:
+        return c.library.function(_ON_BOOLS[name])(*arrays)
+    if kind == "c" and name in _IF_FINITE:
+        result = c.library.function(name)(*arrays)
+        for x in (result, *arrays):
+            c.expect(c.xp.isfinite(x))
+        return result
+    exponent = operands[-1] if name == "pow" and type(operands[-1]) in (int, float) else None
+    if kind == "f" and exponent in _SIMPLE_POWERS and inputs[0].shape:
+        return c.library.function(_SIMPLE_POWERS[exponent])(arrays[0])
+    decline_if(name not in _DEVIATIONS)
+    return _DEVIATIONS[name](c, dtype, *arrays)
+
+
+@kernel(" ".join(_UFUNCS), takes_anything=True)
+def _ufunc(c: Call, *operands: Any) -> Any:
+    return apply(c, c.name, operands, c.inputs)
+
+
+def _deviation(names: str) -> Callable[[Callable[..., Any]], None]:
+    return lambda function: _DEVIATIONS.update(dict.fromkeys(names.split(), function))
+
+
+@_deviation("conj")
+def _conj(c: Call, dtype: DType, x: Any) -> Any:
+    return c.xp.conj(x)
+
+
+@_deviation("rint")
+def _rint(c: Call, dtype: DType, x: Any) -> Any:
+    decline_if(dtype.kind != "f")
+    return c.xp.round(x)
+
+
+@_deviation("sign")
+def _sign(c: Call, dtype: DType, x: Any) -> Any:
+    decline_if(dtype.kind not in "if")
+    signs = c.cast(x > 0, working(dtype)) - c.cast(x < 0, working(dtype))
+    return c.xp.where(c.xp.isnan(x), x, signs) if dtype.kind == "f" else signs
+
+
+@_deviation("pow")
+def _pow(c: Call, dtype: DType, x: Any, y: Any) -> Any:
+    decline_if(dtype.kind not in "iuf")
+    if dtype.kind != "f":
+        c.expect((y >= 0) & (y < 64))  # XLA reads six bits of the exponent
+    elif x.ndim and not y.ndim:  # NumPy takes a square root, which differs at -inf
+        return c.xp.where(y == 0.5, c.xp.sqrt(x), c.xp.pow(x, y))
+    return c.xp.pow(x, y)
+
+
+def _divided(c: Call, dtype: DType, x: Any, y: Any) -> tuple[Any, Any]:
+    """NumPy's `divmod`. A zero or infinite divisor is left to it."""
+    xp = c.xp
+    decline_if(dtype.kind not in "iuf")
+    if dtype.kind != "f":
+        c.expect((y != 0) & (y != -1) if dtype.kind == "i" else y != 0)  # -1 can overflow
+        return xp.floor_divide(x, y), xp.remainder(x, y)
+    # torch's vectorised `fmod` gives NaN if the quotient overflows.
+    c.expect(xp.isfinite(y) & xp.isfinite(x / y))
+    rest = c.library.function("fmod")(x, y)
+    quotient, is_opposite = (x - rest) / y, (rest != 0) & ((y < 0) != (rest < 0))
+    quotient = xp.where(is_opposite, quotient - 1, quotient)
+    whole = xp.floor(quotient)
+    whole = xp.where(quotient - whole > 0.5, whole + 1, whole)
+    rest = xp.copysign(xp.where(is_opposite, rest + y, rest), y)
+    return xp.where(quotient == 0, xp.copysign(whole, x / y), whole), rest
+
+
+_DEVIATIONS["divmod"] = _divided
+_DEVIATIONS["floor_divide"] = lambda *arguments: _divided(*arguments)[0]
+_DEVIATIONS["remainder"] = lambda *arguments: _divided(*arguments)[1]
+
+
+def _shift(name: str) -> Callable[..., Any]:
+    def shift(c: Call, dtype: DType, x: Any, y: Any) -> Any:
+        c.expect((y >= 0) & (y < 8 * dtype.itemsize))
+        return c.library.function(name)(x, y)
+
+    return shift
+
+
+_DEVIATIONS.update({name: _shift(name) for name in ("bitwise_left_shift", "bitwise_right_shift")})
+
+
+@kernel("astype", takes_anything=True)
+def _astype(c: Call, x: Any, *, dtype: DType) -> Any:
+    # Through float32, a few would be rounded twice.
+    decline_if(dtype == np.float16 and c.dtype_of(x).itemsize > 4 and c.dtype_of(x).kind in "fc")
+    return c.cast(x, dtype)
+
+
+@kernel("where", takes_anything=True)
+def _where(c: Call, condition: Any, x1: Any, x2: Any) -> Any:
+    return c.xp.where(c.cast(condition, BOOL), c.cast(x1, c.dtype), c.cast(x2, c.dtype))
+
+
+@kernel("clip", takes_anything=True)
+def _clip(c: Call, x: Any, low: Any, high: Any) -> Any:
+    decline_if(c.dtype.kind not in "iuf")
+    x, low, high = (c.cast(each, c.dtype) for each in (x, low, high))
+    return c.xp.minimum(c.xp.maximum(x, low), high)
+
+
+@kernel("real")
+def _real(c: Call, x: Any) -> Any:
+    return c.cast(x, c.dtype)
+
+
+@kernel("imag")
+def _imag(c: Call, x: Any) -> Any:
+    return c.xp.imag(x) if c.dtype_of(x).kind == "c" else c.full(c.shape, 0, c.dtype)
+
+
+@kernel("round")
+def _round(c: Call, x: Any, *, decimals: int = 0) -> Any:
+    """With other decimals, one bit of rounding could move a result by a whole unit."""
+    decline_if(decimals or c.dtype.kind not in "iuf" or c.dtype != c.dtype_of(x))
+    return c.xp.round(x) if c.dtype.kind == "f" else x
+
+
+@kernel("nan_to_num")
+def _nan_to_num(c: Call, x: Any, **replacements: Any) -> Any:
+    decline_if(replacements or c.dtype.kind != "f")
+    most = c.cast(float(np.finfo(c.dtype).max), c.dtype)
+    return c.xp.where(c.xp.isnan(x), c.cast(0, c.dtype), c.xp.minimum(c.xp.maximum(x, -most), most))
+
+
+@kernel("assert", takes_anything=True)
+def _assert(c: Call, condition: Any, *data: Any, message: str = "") -> list[Any]:
+    c.expect(c.cast(condition, BOOL))
+    return []

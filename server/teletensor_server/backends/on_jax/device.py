@@ -15,6 +15,7 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
+from teletensor_server import kernels
 from teletensor_server.backends import standard
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_jax import compiling, tracing
@@ -30,6 +31,15 @@ _MAX_GATHERED = 1 << 18
 _WINDOWED = (ops.strided.strided_view, ops.strided.strided_update)
 # XLA would multiply by a divisor's reciprocal, after which x / x need not be 1.
 _DIVIDING = {"divide", "floor_divide", "remainder", "divmod", "strided_update"}
+_SMALL_BYTES = 16 << 10
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+# On small arrays in the server's own memory, these are not worth compiling for each shape.
+_ONLY_COPYING = {"broadcast_to", "copy", "full", "getitem", "ones", "permute_dims", "zeros"}
+_ONLY_COPYING |= {"reshape", "strided_view"}
+
+
+def _are_small(*given: Spec) -> bool:
+    return all(math.prod(x.shape) * x.dtype.itemsize <= _SMALL_BYTES for x in given)
 
 
 @functools.lru_cache(_MAX_EXECUTABLES)
@@ -49,7 +59,9 @@ def _executable(
             operands if offset is None else [operands[0], offset, *operands[2:]], conditions
         )
 
-    options = {"xla_disable_hlo_passes": "algsimp"} if op.name in _DIVIDING else {}
+    options: dict[str, Any] = {"xla_disable_hlo_passes": "algsimp"} if op.name in _DIVIDING else {}
+    if place.platform == "cpu" and _are_small(*inputs, *outputs):
+        options |= _QUICK_TO_COMPILE
     try:
         return Executable(place, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
     except DeclinedError:
@@ -75,6 +87,8 @@ class JaxDevice(ResidentDevice):
             return lambda: [self.from_numpy(dict(attrs)["value"].copy())]
         if not all(x.is_known for x in outputs):
             return None
+        if self.is_in_host_memory and op.name in _ONLY_COPYING and _are_small(*inputs, *outputs):
+            return functools.partial(self._copy_small, op, attrs)
         if standard.bind(LIBRARY, op, attrs, inputs, outputs) is None:
             return None
         # Without strides, which XLA does not see.
@@ -92,6 +106,12 @@ class JaxDevice(ResidentDevice):
             return executable(*operands)
 
         return run
+
+    def _copy_small(self, op: Op, attrs: Attrs, *operands: Any) -> list[Any]:
+        local = [x if type(x) in specs.SCALAR_SPECS else self.to_numpy(x) for x in operands]
+        if op is ops.strided.strided_view:
+            local[0] = kernels.copy(local[0], order=dict(attrs)["order"])
+        return [self.from_numpy(kernels.bind(op, attrs)(*local))]
 
     def merge(self, function: Function, body: Body) -> Body:
         return compiling.merge(self, function, body)

@@ -57,6 +57,11 @@ class Server:
         self.token = urllib.parse.parse_qs(parts.query).get("token", [""])[0]
         self.metadata = [("authorization", f"Bearer {self.token}")]
 
+    def ask(self, method, request):
+        with grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            stub = service_pb2_grpc.TeletensorStub(channel)
+            return getattr(stub, method)(request, 60, self.metadata)
+
     def kill(self):
         self.process.kill()
         self.process.wait()

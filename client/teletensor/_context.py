@@ -201,6 +201,14 @@ class Context:
         """Takes one from the function's count. At zero the name is free; queued calls still run."""
         self._library.remove(name)
 
+    def stablehlo(self, function: Any, *specs: Any) -> str:
+        """The function as XLA gets it, in StableHLO's text. The server needs `--backend jax`.
+
+        It is a registered one's name, a FunctionDef, or a `tt.function`. The TensorSpecs or arrays
+        are a `tt.function`'s arguments, or else stand in for parameters that are not fully known.
+        """
+        return self._library.stablehlo(function, specs)
+
     def __enter__(self) -> "Context":
         return self
 

@@ -33,6 +33,7 @@ class Interpreter:
             "register_function": (calls.register_function, None),
             "remove_function": (calls.remove_function, None),
             "get_function": (calls.get_function, "function"),
+            "lower": (calls.lower, "lowered"),
             "describe": (calls.describe, "described"),
             "sync": (calls.sync, None),
             "get_stats": (calls.get_stats, "stats"),

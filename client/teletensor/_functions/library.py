@@ -1,16 +1,18 @@
 """What the client knows of its context's registered functions."""
 
 import collections
+import secrets
 import threading
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from teletensor._attachment import Attachment
-from teletensor._functions.definition import FunctionDef, Origin
+from teletensor._functions.definition import FunctionDef, Origin, TensorSpec
 from teletensor._functions.program import Program
 from teletensor._names import Names
 from teletensor._values import Value
-from teletensor_protocol import MAX_CAPTURES, functions, ops, specs
+from teletensor_protocol import MAX_CAPTURES, functions, ops, specs, tensors
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1 import data_pb2
@@ -90,6 +92,30 @@ class Library:
                 f"or run it with execute('call', ..., function={fdef.name!r})",
                 stacklevel=3,
             )
+
+    def stablehlo(self, function: Any, given: Sequence[Any]) -> str:
+        if hasattr(function, "trace"):
+            function, given = function.trace(*given), ()
+        if not isinstance(function, FunctionDef):
+            return self._lower(self.find(function), given)
+        program = Program(_renamed(function, f"lowered@{secrets.token_hex(8)}"), self.find)
+        request = pb.RegisterFunctionRequest(ends_with_attachment=True)
+        request.function.ParseFromString(program.serialized)
+        self._attachment.request(register_function=request)
+        try:
+            return self._lower(program, given)
+        finally:
+            removal = pb.FunctionRequest(name=program.name)
+            self._attachment.post(lasting=True, remove_function=removal)
+
+    def _lower(self, function: Function, given: Sequence[Any]) -> str:
+        if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in given):
+            raise InvalidTypeError("give a TensorSpec or an array for each parameter")
+        inputs = [TensorSpec(x.shape, x.dtype) for x in given]
+        known = [specs.dense(x.shape, x.dtype) for x in inputs]
+        known += list(function.parameters.values())[len(known) :]
+        request = pb.LowerRequest(name=function.name, inputs=map(tensors.encode_spec, known))
+        return self._attachment.request(lower=request).lowered.stablehlo
 
     def remove(self, name: str) -> None:
         functions.check_name(name)

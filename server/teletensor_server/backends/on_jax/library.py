@@ -1,6 +1,6 @@
 """JAX for the standard kernels. These only run while XLA traces."""
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,32 +12,40 @@ from jax import lax
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
+from teletensor_server.backends import windows
 from teletensor_server.backends.resident import DeclinedError
 from teletensor_server.backends.standard.call import Convolution, Library, Window
+from teletensor_server.backends.windows import Move
 
 _SPECIAL = {"erf": lax.erf, "erfc": lax.erfc}
 
 
-def _as_slices(base: Ints, window: Window) -> tuple[list[slice], list[int | None]] | None:
-    """The slices of the base that hold the window, and which of them each axis runs along."""
-    if type(window.offset) is not int:
-        return None
-    steps, axes = layout.dense_strides(base, window.order), list[int | None]()
-    starts = [window.offset // step % n for step, n in zip(steps, base, strict=True)]
-    key = [slice(start, start + 1) for start in starts]
-    for n, stride in zip(window.shape, window.strides, strict=True):
-        fitting = (a for a in window.order if base[a] > 1 and stride % steps[a] == 0)
-        axes.append(axis := next(fitting, None) if stride else None)
-        if not stride:
-            continue
-        if axis is None or axes.count(axis) > 1:
-            return None
-        step = stride // steps[axis]
-        last = starts[axis] + step * (n - 1)
-        if not 0 <= last < base[axis]:
-            return None
-        key[axis] = slice(starts[axis], last + 1 if step > 0 else last - 1 if last else None, step)
-    return key, axes
+def _moves(base: Any, window: Window) -> list[Move] | None:
+    return windows.plan(base.shape, *window) if type(window.offset) is int else None
+
+
+def _key(move: windows.Slice) -> tuple[slice, ...]:
+    return tuple(slice(x.start, x.stop, x.step) for x in move.ranges)
+
+
+def _moved(x: Any, move: Move) -> Any:
+    if isinstance(move, windows.Slice):
+        return x[_key(move)]
+    if isinstance(move, windows.Transpose | windows.Flip):
+        return (jnp.flip if isinstance(move, windows.Flip) else jnp.transpose)(x, move.axes)
+    return (jnp.reshape if isinstance(move, windows.Reshape) else jnp.broadcast_to)(x, move.shape)
+
+
+def _assigned(x: Any, moves: list[Move], values: Any) -> Any:
+    """x, with the values in the part of it that the moves lead to."""
+    if not moves:
+        return values
+    move, part = moves[0], _assigned(_moved(x, moves[0]), moves[1:], values)
+    if isinstance(move, windows.Slice):
+        return x.at[_key(move)].set(part)
+    if isinstance(move, windows.Transpose):
+        return part.transpose(layout.inverse(move.axes))
+    return _moved(part, move) if isinstance(move, windows.Flip) else part.reshape(x.shape)
 
 
 def _positions(window: Window) -> Any:
@@ -76,27 +84,15 @@ class Jax(Library):
         raise DeclinedError  # XLA has to know every shape
 
     def read(self, base: Any, window: Window) -> Any:
-        if (found := _as_slices(base.shape, window)) is not None:
-            key, axes = found
-            along = [a for a in axes if a is not None]
-            part = base[tuple(key)].transpose(*along, *(set(range(base.ndim)) - set(along)))
-            stored = [1 if a is None else n for a, n in zip(axes, window.shape, strict=True)]
-            return jnp.broadcast_to(part.reshape(stored), window.shape)
-        if window.strides == _without_ones(window.shape):
-            flat = base.transpose(window.order).reshape(-1)
-            if flat.size == math.prod(window.shape) or list(window.order) == sorted(window.order):
-                run = lax.dynamic_slice(flat, [window.offset], [math.prod(window.shape)])
-                return run.reshape(window.shape)
+        if (moves := _moves(base, window)) is not None:
+            return functools.reduce(_moved, moves, base)
         whole, key = _located(base, window.order, _positions(window))
         return whole.at[key].get(mode="clip", wrap_negative_indices=False)
 
     def write(self, base: Any, window: Window, values: Any) -> Any:
-        if (found := _as_slices(base.shape, window)) is None:
-            return self.put(base, window.order, _positions(window), values, adds=False)
-        key, axes = found
-        order = sorted(range(len(axes)), key=lambda i: axes[i] or 0)
-        shape = [len(range(n)[part]) for n, part in zip(base.shape, key, strict=True)]
-        return base.at[tuple(key)].set(values.transpose(order).reshape(shape))
+        if (moves := _moves(base, window)) is not None:
+            return _assigned(base, moves, values)
+        return self.put(base, window.order, _positions(window), values, adds=False)
 
     def put(self, base: Any, order: Ints, positions: Any, values: Any, *, adds: bool) -> Any:
         whole, key = _located(base, order, positions)
@@ -128,11 +124,6 @@ class Jax(Library):
     def eigh(self, x: Any, triangle: str) -> tuple[Any, Any]:
         values, vectors = jnp.linalg.eigh(x, triangle, symmetrize_input=False)
         return values, vectors
-
-
-def _without_ones(shape: Ints) -> Ints:
-    """Row-major strides, as a window has them."""
-    return tuple(s if n > 1 else 0 for n, s in zip(shape, layout.dense_strides(shape), strict=True))
 
 
 LIBRARY = Jax()

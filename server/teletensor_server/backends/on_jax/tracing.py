@@ -185,7 +185,7 @@ def stablehlo(function: Function, inputs: Sequence[Spec]) -> str:
         results = trace.function(function, inputs, operands)
         return [*results, *([all_of(trace.conditions)] if trace.conditions else [])]
 
-    refusal = f"XLA cannot compile the function {quote(function.name)} whole"
+    refusal = "XLA cannot compile the function whole"
     if size_of(ops.control.call, (("function", function),)) > MAX_NODES:
         raise UnsupportedError(f"{refusal}: it has over {MAX_NODES:,} nodes")
     try:

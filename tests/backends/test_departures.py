@@ -1,0 +1,193 @@
+"""Where torch and JAX depart from NumPy, and what the server does about it.
+
+These run on each device of the back end that TELETENSOR_TEST_BACKEND names.
+"""
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import BACKEND, DTYPES, Server, assert_matches, compare
+from teletensor_protocol.v1 import service_pb2 as pb
+
+pytestmark = pytest.mark.skipif(BACKEND == "numpy", reason="needs TELETENSOR_TEST_BACKEND")
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("--cpu-devices", "2", "--memory-limit", "1GiB") as running:
+        yield running
+
+
+@pytest.fixture(params=["cpu:0", "gpu:0"])
+def device(ctx, request):
+    if request.param not in ctx.devices():
+        pytest.skip("there is no GPU")
+    with tt.device(request.param):
+        yield request.param
+
+
+def assigned(x, key, value):
+    x[key] = value
+    return x
+
+
+DEPARTURES = [
+    "xp.asarray(16777217) * 1.0, xp.asarray([2**40 + 5]) + 0, xp.asarray([7]) / 2",
+    "A([1], 'i8') + A([1], 'f4'), A([1], 'i4') / A([3], 'i4'), A([1, 2], 'i4').mean()",
+    "A([100], 'i1') + A(100, 'i8'), A([200], 'u1').sum(), A([1], 'f4') + A(2.0, 'f8')",
+    "A([1], 'u1') + 300",
+    "A([1], 'u1') < 300, A([1], 'u1') > -1, A([2**63], 'u8') > A([-1], 'i8')",
+    "A([2**64 - 1], 'u8') + A([2], 'u8'), A([2**32 - 1, 1], 'u4').max(), A([9], 'u2') // 2",
+    "xp.arange(5)[A([1, 0, 1], 'u1')], xp.arange(5)[::-1], xp.arange(5, dtype='u4')[::-2]",
+    "xp.arange(24).reshape(2, 3, 4)[0, :, [0, 1]]",
+    "np.std(A([1, 2.0])), np.median(A([1, 2, 3, 4])), np.sum(A([1, 2]), ()), np.sign(A([np.nan]))",
+    "A([2]) ** A([-1])",
+    "A([3, 2]) ** A([70, 64]), A([1, -1]) << A([64, 70]), A([-8]) >> A([64])",
+    "A([1, -1]) // A([0, 0]), A([1]) % A([0]), A([-(2**63)]) // A([-1]), A([1.0]) % 0",
+    "A([1, 2], 'i4') @ A([0.5, 2], 'f4'), A([True]) @ A([True])",
+    "A([300.0, -1.0]).astype('u1'), A([1 + 2j]).astype(bool)",
+    "xp.arange(3)[A([10])]",
+    "np.take(xp.arange(3), A([-4]))",
+    "np.take_along_axis(xp.arange(3), A([3]), 0)",
+    "assigned(xp.arange(3), A([0, 10]), 1)",
+    "assigned(xp.zeros(3), A([1] * 5000), xp.arange(5000))",
+    "np.linalg.inv(A([[1.0, 2], [2, 4]]))",
+    "np.linalg.solve(xp.zeros((2, 2), dtype='f4'), xp.ones(2))",
+    "np.linalg.cholesky(A([[1.0, 2], [2, 1]]))",
+    "np.linalg.svd(A([[np.nan, 2], [2, 1]]))",
+    "np.conj(A([1j])), np.conj(A([[1j]])).T @ A([[2j]])",
+    "np.sort(A([np.nan, 1, -np.nan, -np.inf])), np.argmax(A([1, np.nan, np.nan]))",
+]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize("expression", DEPARTURES)
+def test_numpys_answer(device, expression, is_traced):
+    def compute(xp):
+        def body():
+            names = {"A": lambda x, dtype=None: xp.asarray(x, dtype=dtype), "assigned": assigned}
+            return eval(expression, {"np": np, "xp": xp, **names})
+
+        return tt.function(body)() if is_traced and xp is tt else body()
+
+    compare(compute, check_order=False)
+
+
+def test_a_number_divided_by_itself_is_one(device):
+    x = tt.full(50_000, 49.0)
+    assert (x / 49.0 == 1).all()
+    assert (x / x.max() == 1).all()
+
+
+def test_products_keep_all_of_float32(device):
+    x = tt.full((256, 256), 1 + 2**-20, dtype="f4")
+    assert (x @ tt.eye(256, dtype="f4") == x).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype_is_stored_as_it_is(device, dtype):
+    array = np.random.default_rng(0).integers(0, 2 if dtype.kind == "b" else 256, 96, np.uint8)
+    array = np.asfortranarray(array.view(dtype).reshape(2, -1))
+    x = tt.asarray(array)
+    assert x.device == device
+    for copy in (x, x.to_device("cpu:1"), x[::-1].copy()[::-1]):
+        assert copy.resolve().tobytes() == array.tobytes()
+    assert x.resolve().flags.f_contiguous
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("side", [60, 1200])
+def test_windows_of_larger_arrays(device, order, side):
+    def compute(xp):
+        x = xp.asarray(np.arange(side * side, dtype="f4").reshape(side, side).copy(order))
+        x[::-2, 1:] += x[1::2, :-1]
+        x.T[3] = -1
+        x[5:, ::-1][xp.asarray([2, 0])] = x[7]
+        np.add.at(x, (xp.asarray([1, 1]), 2), x[0, :2])
+        return x, x[::-1, 3::2].T + 0, x.ravel(order)[7:-7:3] + 0, x.diagonal(1) + 0
+
+    compare(compute)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (4, 5), (2000,), (2, 40, 50), (7,) * 5])
+def test_summaries(device, shape):
+    array = np.arange(np.prod(shape, dtype=int), dtype="u4").reshape(shape)
+    text = tt.asarray(array).summarize_value()
+    with tt.connect(new=True):
+        assert text == tt.asarray(array, device="cpu:0").summarize_value()
+
+
+def test_a_failed_update_destroys_nothing(device):
+    x = tt.arange(50_000)
+    x[tt.asarray([0, 50_000])] = 7
+    with pytest.raises(IndexError, match="50000"):
+        x.resolve()
+    assert_matches(x.recover(), np.arange(50_000))
+
+
+def test_an_update_reaches_no_snapshot(ctx, device):
+    x = tt.zeros(50_000)
+    ctx["x"], copy, same = x, x.copy(), x.astype(float)
+    ctx.publish("x")
+    published = ctx.published[f"{ctx.user}/x"]
+    del ctx["x"]
+    x += 1
+    assert [float(y.sum()) for y in (x, copy, same, published)] == [50_000, 0, 0, 0]
+
+
+def test_too_much_memory_harms_nothing(device, live):
+    x = tt.arange(9)
+    before = live()
+    for make in (lambda: tt.ones(2**40), tt.function(lambda: tt.ones(2**40) + x[0])):
+        with pytest.raises(MemoryError):
+            make().resolve()
+    assert live() == before
+    assert x.sum() == 36
+
+
+def test_an_allocation_that_the_library_refuses_is_a_memory_error():
+    with Server("--memory-limit", "900000TiB") as vast, tt.connect(vast.url, new=True):
+        with pytest.raises(MemoryError, match="out of memory"):
+            tt.ones(2**55).resolve()
+        assert tt.ones(3).sum() == 3
+
+
+def fallbacks(server):
+    return dict(server.ask("GetStatus", pb.Empty()).numpy_fallbacks)
+
+
+def test_only_what_is_left_to_numpy_is_counted(server, device):
+    x = tt.asarray(np.random.default_rng(0).random((50, 50), "f4"))
+    x.resolve()
+    before = fallbacks(server)
+
+    def loss(w):
+        hidden = tt.nn.relu(x @ w)[:, ::2] / np.linalg.norm(w)
+        return tt.nn.sparse_softmax_cross_entropy(hidden, tt.arange(50) % 9).mean()
+
+    x -= 0.1 * tt.grad(loss)(x)
+    tt.resolve(np.linalg.inv(x), np.fft.fft(x), np.sort(x), x[tt.asarray([3])], np.std(x, 0))
+    assert fallbacks(server) == before
+    np.interp(x[0], x[1], x[2]).resolve()
+    assert fallbacks(server) == {**before, "interp": before.get("interp", 0) + 1}
+
+
+def test_a_checkpoint_opens_under_another_back_end(tmp_path):
+    arrays = {str(dtype): np.arange(6).reshape(2, 3).astype(dtype, "F") for dtype in DTYPES}
+    for turn, backend in enumerate(["numpy", BACKEND, "numpy"]):
+        with (
+            Server("--backend", backend, "--state-dir", str(tmp_path)) as running,
+            tt.connect(running.url, name="kept", new=True) as ctx,
+        ):
+            assert ctx.backend == backend
+            if not turn:
+                ctx["count"] = count = tt.Variable(0)
+                ctx.register_function(tt.function(lambda: count.assign_add(1)).trace(), "step")
+            for name, array in arrays.items():
+                ctx[name] = ctx[name].copy("K") if turn else tt.asarray(array)
+                assert_matches(ctx[name], array)
+                assert ctx[name].flags.f_contiguous
+            ctx.execute("step")
+            assert ctx["count"] == turn + 1
+            ctx.checkpoint()

@@ -35,7 +35,7 @@ def _uses_without_rows():
     gradient = {"results": 1, "gives": (0,), "unexplained": (), "backward": double}
     for name in ("relu", "sigmoid", "erf", "erfc", "gelu", "check_numerics", "softmax"):
         yield Use(f"nn_{name}", [x], {})
-    for name in ("nn_log_softmax", "identity", "identity_n", "stop_gradient"):
+    for name in ("nn_log_softmax", "identity", "identity_n", "stop_gradient", "all_reduce"):
         yield Use(name, [x], {})
     for name in ("nn_divide_no_nan", "nn_softmax_cross_entropy", "reshape_like", "sum_like"):
         yield Use(name, [x, x], {})

@@ -344,6 +344,7 @@ def _valid_stream(s):
         define(5, "unstack", ["TENSOR"], 2),
         define(6, "or_else", ["TENSOR", "TENSOR"]),
         {"hold": {"ids": [VARIABLE]}},
+        {"together": {"count": 3}},
         code=[1, 10, MATRIX, 0, 2, 11, 9, 1, 0, -9, 2, 12, VARIABLE, 0, 0, 3, 13, 10, -10],
         floats=[0.5],
         scalars=[values.literal(True)],

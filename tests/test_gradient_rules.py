@@ -18,6 +18,7 @@ from test_samples import LAYOUTS, UNTRACEABLE, evaluate
 ALWAYS_IN_EVERY_WAY = {"concat", "cross", "gather", "matmul", "mean", "polymul", "pow", "sort"}
 TABLE = {name: ROWS.get(name, []) + GRADIENT_ROWS.get(name, []) for name in ROWS | GRADIENT_ROWS}
 TESTED_ELSEWHERE = {
+    "all_reduce",
     *("call", "custom_gradient", "if_else", "or_else", "replace", "stop_gradient", "while_loop"),
     *(name for name in ops.CATALOGUE if name.startswith("nn_")),
 }

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("ctx")
 
 TESTED_ELSEWHERE = {
     *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
+    "all_reduce",  # in test_parallel.py
     *("custom_gradient", "reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
     *("if_else", "replace", "while_loop"),  # in test_control_flow.py and test_variables.py
     *(name for name in ops.CATALOGUE if name.startswith("nn_")),  # in test_nn.py

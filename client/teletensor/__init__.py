@@ -10,6 +10,7 @@ array(14.)
 from teletensor import _methods  # noqa: F401
 
 # isort: split
+import importlib as _importlib
 import typing as _typing
 
 from teletensor import _numpy, fft, linalg, nn, random
@@ -195,6 +196,13 @@ from teletensor._tensorflow import from_tensorflow
 from teletensor._variable import Variable
 from teletensor_protocol.errors import Error
 
+if _typing.TYPE_CHECKING:
+    from teletensor._parallel.device import ParallelDevice
+    from teletensor._parallel.reducing import all_reduce
+
+# Loaded at their first use, to keep the import quick.
+_LAZY = {"ParallelDevice": "._parallel.device", "all_reduce": "._parallel.reducing"}
+
 __all__ = [
     "Context",
     "Error",
@@ -202,6 +210,7 @@ __all__ = [
     "FunctionDef",
     "GradientTape",
     "Operation",
+    "ParallelDevice",
     "TensorHandle",
     "TensorSpec",
     "Variable",
@@ -211,6 +220,7 @@ __all__ = [
     "acosh",
     "add",
     "all",
+    "all_reduce",
     "any",
     "arange",
     "argmax",
@@ -388,8 +398,11 @@ __array_api_version__ = _VERSIONS[-1]
 
 def __getattr__(name: str) -> _typing.Any:
     """NumPy's other functions that run on the server, such as `tt.median` and `tt.einsum`."""
+    if name in _LAZY:
+        found = globals()[name] = getattr(_importlib.import_module(_LAZY[name], __name__), name)
+        return found
     return _numpy.LIB if name == "lib" else _numpy.by_name(name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_numpy.names()})
+    return sorted({*globals(), *_LAZY, *_numpy.names()})

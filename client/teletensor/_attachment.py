@@ -160,6 +160,18 @@ class Attachment(Place):
         result: T = self._outbox.locked(self._outbox.in_one_batch, work)
         return result
 
+    in_place = together
+
+    def side_by_side(self, count: int, work: Callable[[], T]) -> T:
+        """As `together`, for work that is `count` independent ops, which may then run at once."""
+
+        def announced() -> T:
+            if self._numbering.has_op("all_reduce"):  # older servers have neither
+                self.post(together=pb.Together(count=count))
+            return work()
+
+        return self.together(announced)
+
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value
         if cell.shared_key:

@@ -1,5 +1,6 @@
 """A context: a client's arrays and functions on one server."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +43,7 @@ class Context:
         self._attachment = Attachment(link, self)
         self._names = Names(self._attachment)
         self._library = Library(self._attachment, self._names, is_shared=name is not None)
+        self._on_close = contextlib.ExitStack()
 
     @property
     def name(self) -> str | None:
@@ -76,6 +78,16 @@ class Context:
         """The server's devices. Each is a string, and as `device=` it selects this context too."""
         return list(map(device_of, self._attachment.devices.served))
 
+    def register_device(self, name: str, hooks: Any) -> Device:
+        """Makes a device of an object with the methods `copy_on`, `copy_off` and `execute`.
+
+        `name` is a full one, such as "/job:localhost/replica:0/task:0/device:CUSTOM:0". The hooks
+        run in this process. If there is a `delete`, closing the context calls it.
+        """
+        from teletensor import _custom  # few programs need it, and it would slow the import
+
+        return _custom.register(self._attachment, name, hooks)
+
     def sync(self) -> None:
         """Waits for all queued work, and raises the first failure that nobody has seen."""
         self._attachment.request(sync=pb.SyncRequest())
@@ -94,9 +106,12 @@ class Context:
         """
         _session.forget(self)
         try:
-            self._attachment.link.loose_ends.tie_up(self.patience)
+            self._on_close.close()
         finally:
-            self._attachment.link.close()
+            try:
+                self._attachment.link.loose_ends.tie_up(self.patience)
+            finally:
+                self._attachment.link.close()
 
     def __setitem__(self, name: str, x: Any) -> None:
         """Keeps an array's present value, or a variable itself, without waiting."""

@@ -79,7 +79,7 @@ class TensorHandle(Operators, Methods):
 
     @property
     def shape(self) -> Ints:
-        """In a function's definition, a dimension or the whole shape can be None."""
+        """In a function's definition, or on a parallel device, a dimension can be None."""
         spec = self._spec
         if spec.strides is None and (spec.shape is None or None in spec.shape):
             _views.settle(self)
@@ -156,6 +156,8 @@ class TensorHandle(Operators, Methods):
     def __str__(self) -> str:
         """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
         has_number = self._spec.shape == () and _dispatch.has_data(self)
+        if has_number and _reading.place_of(self).part_count > 1:
+            return self.summarize_value()
         return str(self.resolve()) if has_number else repr(self)
 
     def _repr_html_(self) -> str:

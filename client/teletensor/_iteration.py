@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor import _dispatch, _views
+from teletensor import _dispatch, _reading, _views
 from teletensor._handle import TensorHandle
 from teletensor._values import View
 from teletensor_protocol import layout
@@ -67,7 +67,8 @@ class _Rows:
 
 def iterate(x: TensorHandle) -> Iterator[Any]:
     count = len(x)
-    if not _dispatch.has_data(x) or (x.ndim == 1 and _dispatch.is_watched(x)):
+    can_read = _dispatch.has_data(x) and _reading.place_of(x).part_count == 1
+    if not can_read or (x.ndim == 1 and _dispatch.is_watched(x)):
         yield from map(x.__getitem__, range(count))
         return
     rows = _Rows(x if _views.settle(x) else x.copy())

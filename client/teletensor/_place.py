@@ -3,7 +3,7 @@
 import collections
 import enum
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,8 +27,11 @@ class Pull(enum.IntEnum):
     CUSTOM = 2
 
 
-class Place(ABC):
+class Place:
+    """It is no `ABC`, which would slow every `isinstance`."""
+
     has_data = True
+    spans_contexts = False  # whether it takes arrays from any context
     dropped: Frees
 
     def __init__(self, name: str, home: "Attachment", pull: Pull) -> None:
@@ -59,9 +62,21 @@ class Place(ABC):
     def explain(self, value: Value, problem: str) -> str:
         return f"a context's handle {problem}"
 
-    def one_part(self, value: Value) -> Value:
-        """The value or, if it stands for several arrays, the first of them."""
+    # ---- For a device each of whose values stands for several arrays
+
+    @property
+    def part_count(self) -> int:
+        return 1
+
+    def put_parts(self, arrays: Sequence[Array]) -> Value:
+        [array] = arrays
+        return self.put(array, array.dtype)
+
+    def one_part(self, value: Value, taker: "Place") -> Value:
+        """Any one of them, for `taker` to receive."""
         return value
+
+    # ---- What each kind of device does in its own way
 
     @abstractmethod
     def _take(self, value: Value, owner: "Place") -> Value: ...
@@ -92,6 +107,9 @@ class Place(ABC):
 
     @abstractmethod
     def together(self, work: Callable[[], T]) -> T: ...
+
+    @abstractmethod
+    def in_place(self, work: Callable[[], T]) -> T: ...
 
     @abstractmethod
     def rebind(self, cell: Cell, value: Value) -> None: ...

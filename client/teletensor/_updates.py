@@ -57,7 +57,7 @@ def update(
 
     for reader in cell.readers or ():
         reader.forget(window)
-    target.together(lambda: target.rebind(cell, compute()))
+    target.in_place(lambda: target.rebind(cell, compute()))
 
 
 def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
@@ -71,7 +71,7 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
         if home is target:
             pass
         elif isinstance(target, Place) and isinstance(home, Place):
-            value = home.receive(target.one_part(value) if kind is StateCell else value)
+            value = home.receive(target.one_part(value, home) if kind is StateCell else value)
         else:
             cell, home = target.adopt(cell), target
         groups.setdefault((kind, home), {})[cell] = value

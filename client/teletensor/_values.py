@@ -175,5 +175,8 @@ class Target(Protocol):
     def together(self, work: Callable[[], T]) -> T:
         """Runs `work`, which must not wait, with no other thread's op between its own."""
 
+    def in_place(self, work: Callable[[], T]) -> T:
+        """The same for one update, which the free of the old value has to follow closely."""
+
     def rebind(self, cell: Cell, value: Value) -> None:
         """Completes an update of one of its cells."""

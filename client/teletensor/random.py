@@ -82,6 +82,10 @@ class Generator:
             target = target_of(self._device, target)
         elif isinstance(target, Place):  # where one draw runs says nothing about the next
             target = target.home
+        if home is None and isinstance(target, Place) and target.part_count > 1:
+            streams = self._bits.spawn(target.part_count)
+            parts = [ops.random.pack_state(bits.state) for bits in streams]
+            return TensorHandle(StateCell(target.put_parts(parts)))
         packed = ops.random.pack_state(self._bits.state)
         state = TensorHandle(StateCell((home or target).put(packed, packed.dtype)))
         if home is not None:
@@ -248,7 +252,8 @@ class Generator:
 def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
     """A generator. The seed is what NumPy takes: an integer, several, a SeedSequence or None.
 
-    With a `device` it draws there. Without one, a draw is placed as any op is.
+    With a `device` it draws there, and on a parallel one each component has a stream of its own.
+    Without one, a draw is placed as any op is.
     """
     if isinstance(seed, Generator):
         return seed

@@ -52,7 +52,7 @@ class Attachment:
         # The open stream's messages. An error ends the stream with it, and None ends it well.
         self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
         self._user = context.user
-        self._interpreter = Interpreter(self.table, context.functions, self.calls)
+        self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
         self._workers = workers
         self._lane = Lane(context.user)
         self._jobs: collections.deque[Job] = collections.deque()

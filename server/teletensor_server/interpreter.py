@@ -7,24 +7,35 @@ from typing import Any
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends, boxes, shortcuts, steps, variables
+from teletensor_server import backends, boxes, shortcuts, steps, together, variables
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
 from teletensor_server.numbered import INTEGERS, TINY_BYTES, NumberedOp
 from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, unknown_id
+from teletensor_server.workers import Workers
 
 _OPS_PER_COMMAND = 10  # roughly, in time
+# The commands that may stand among the ops of a group, since they touch no tensor.
+_PREPARATIONS = ("define", "register_function")
+
+
+def _is_preparation(batch: pb.Batch, index: int) -> bool:
+    is_there = 0 <= index < len(batch.commands)
+    return is_there and batch.commands[index].WhichOneof("kind") in _PREPARATIONS
 
 
 class Interpreter:
     """Holds one attachment's table of numbered ops."""
 
-    def __init__(self, table: TensorTable, functions: FunctionLibrary, calls: Calls) -> None:
+    def __init__(
+        self, table: TensorTable, functions: FunctionLibrary, calls: Calls, workers: Workers
+    ) -> None:
         self._table = table
         self._functions = functions
         self._calls = calls
+        self._helpers = together.Helpers(workers, table.user)
         self.numbered: dict[int, NumberedOp] = {}
         self._answered_bytes = 0  # in the present batch
         # Each command's handler, and the field of `Result` for its answer.
@@ -93,7 +104,8 @@ class Interpreter:
             if numbered is None:
                 if word:
                     raise InvalidValueError(f"no op has the number {word}")
-                self._run_command(batch, code[start - 1], job, reply)
+                if count := self._run_command(batch, code[start - 1], job, reply):
+                    position = self._run_group(batch, code, position, tables, count, job, reply)
                 continue
             output, shortcut = code[start - 1], numbered.shortcut
             if job.is_alerted and job.heed():
@@ -119,6 +131,81 @@ class Interpreter:
                 position += 1
             self._run_op(numbered, output, operands, job, reply)
             del operands
+
+    def _run_group(
+        self,
+        batch: pb.Batch,
+        code: list[int],
+        position: int,
+        tables: Sequence[Any],
+        count: int,
+        job: Job,
+        reply: pb.Reply,
+    ) -> int:
+        """Runs the ops after a `Together`, and returns the position of the next record.
+
+        The client is not believed: the group ends at the first record that depends on it, or is
+        out of the ordinary in any way.
+        """
+        entries, end = self._table.entries, len(code) - shortcuts.LOOKAHEAD
+        members: list[together.Member] = []
+        promised: set[int] = set()  # the ids of their outputs
+        try:
+            while position < end:
+                word, output, start = code[position], code[position + 1], position + 2
+                if word < 0 and -word not in promised:
+                    entries.pop(-word, None)
+                    position += 1
+                    continue
+                if word < 0 or start > end or len(members) == min(count, together.MAX_OPS):
+                    break
+                if word == 0 and _is_preparation(batch, output):
+                    self._run_command(batch, output, job, reply)
+                    position = start
+                    continue
+                numbered = self.numbered.get(word)
+                if numbered is None or start + numbered.arity > end:
+                    break
+                outputs = range(output, output + numbered.output_count)
+                is_taken = not (promised.isdisjoint(outputs) and entries.keys().isdisjoint(outputs))
+                if is_taken or output <= 0 or outputs.stop > MAX_ID:
+                    break
+                words = code[start : start + numbered.arity]
+                member = together.Member(
+                    numbered, output, self._gather(numbered.sources, words, tables)
+                )
+                if not self._prepare_member(member, len(promised)):
+                    break
+                members.append(member)
+                promised.update(outputs)
+                position = start + numbered.arity
+        finally:
+            self._helpers.run(members, job)
+            for member in members:
+                self._store(member, reply)
+        return position
+
+    def _prepare_member(self, member: together.Member, promised: int) -> bool:
+        """False leaves the op to the ordinary path: it has an input that has failed, is shared
+        or is not there yet, or it is about to be refused.
+        """
+        numbered, inputs = member.numbered, steps.specs_of(member.operands)
+        if None in inputs:
+            return False
+        is_stale = numbered.takes_function and numbered.revision != self._functions.revision
+        try:
+            self._table.check_count(promised + numbered.output_count)
+            is_ready = not is_stale and inputs == numbered.inputs
+            member.step = numbered.step if is_ready else numbered.prepare(inputs, self._functions)
+        except Exception:
+            return False
+        return True
+
+    def _store(self, member: together.Member, reply: pb.Reply) -> None:
+        if isinstance(member.outcome, Exception):
+            self._fail(member.numbered, member.output, member.operands, member.outcome, reply)
+        else:
+            self._table.entries.update(enumerate(member.outcome, member.output))
 
     def _gather(self, sources: Sequence[int], words: list[int], tables: Sequence[Any]) -> list[Any]:
         entries = self._table.entries
@@ -193,13 +280,16 @@ class Interpreter:
             self._table.note_failure(failure)
         return failure
 
-    def _run_command(self, batch: pb.Batch, index: int, job: Job, reply: pb.Reply) -> None:
+    def _run_command(self, batch: pb.Batch, index: int, job: Job, reply: pb.Reply) -> int:
+        """Returns how many of the next ops may run together."""
         if not 0 <= index < len(batch.commands):
             raise InvalidValueError(f"there is no command {index}")
         command = batch.commands[index]
         kind = command.WhichOneof("kind")
         if job.is_alerted:
             job.heed(_OPS_PER_COMMAND)
+        if kind == "together":
+            return command.together.count
         if kind == "define":
             self._define(command.define)
         elif kind == "put":
@@ -223,6 +313,7 @@ class Interpreter:
                 self._forget_steps()
         else:
             raise InvalidValueError(f"command {index} is empty, or too new for this server")
+        return 0
 
     def _define(self, define: pb.Define) -> None:
         if not 1 <= define.number <= MAX_OP_NUMBER:

@@ -22,11 +22,23 @@ class Job:
         self.queued_at = time.monotonic()
         self.turns: list[Any] = []  # the variables that only this job may update, for now
         self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
+        self.helpers: tuple[Job, ...] = ()  # run some of its ops on other threads
         self._ops_left = 0
         self._give_way: Callable[[Job], None] | None = None
 
     def cancel(self) -> None:
         self.cancelled = self.is_alerted = True
+        for helper in self.helpers:
+            helper.cancel()
+
+    def add_helper(self) -> "Job":
+        """A job that is cancelled when this one is, and ends with it."""
+        helper = Job(self.account, False, self.sequence)
+        helper.at_end = self.at_end
+        self.helpers += (helper,)
+        if self.cancelled:  # looked at last, so that a `cancel` on another thread is not missed
+            helper.cancel()
+        return helper
 
     def ask_to_give_way(self, give_way: Callable[["Job"], None]) -> None:
         self._give_way, self._ops_left, self.is_alerted = give_way, _SMALL_OPS, True

@@ -55,6 +55,7 @@ class NumberedOp:
         self.step: Any = None
         self.shortcut: shortcuts.Shortcut | None = None
         self.is_brief = False
+        self.seconds: float | None = None  # of its last run in a group
         self.revision = 0  # of the function library
 
     def promises(self, outputs: Sequence[Spec]) -> bool:

@@ -195,6 +195,8 @@ class Graph:
     def together(self, work: Callable[[], T]) -> T:
         return work()
 
+    in_place = together
+
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value
         self.has_updates |= type(cell) is Cell

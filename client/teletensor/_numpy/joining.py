@@ -138,7 +138,9 @@ def insert(arr: Input, obj: Any, values: Any, axis: Any = None) -> TensorHandle:
     positions = _positions(obj, x.shape[axis], 1)
     if positions.dtype.kind == "b":
         positions = np.flatnonzero(positions)
-    values = creation.asarray(values, x.dtype, device=x.device)
+    values = creation.asarray(
+        values, x.dtype, device=None if _dispatch.is_remote(values) else x.device
+    )
     return apply(ops.insert, x, positions, values, axis=axis)
 
 

@@ -106,7 +106,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> TensorHandle:
     if any(getattr(x, "dtype", None) != np.bool for x in conditions):
         raise InvalidTypeError("each condition must be an array of bools")
     dtype = np.result_type(*choices)
-    result = creation.asarray(choices.pop(), dtype, device=conditions[0].device)
+    last = choices.pop()
+    result = creation.asarray(last, dtype, device=getattr(last, "device", conditions[0].device))
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = elementwise.where(condition, choice, result)
     return result

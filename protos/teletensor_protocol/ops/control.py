@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._op import Body, Effect, op
 from teletensor_protocol.specs import Spec
@@ -21,6 +21,19 @@ def identity_n(*inputs: Spec) -> list[Spec]:
 
 @op(effect=Effect.FORWARD)
 def stop_gradient(x: Spec) -> Spec:
+    return x
+
+
+REDUCTIONS = ("sum", "product", "minimum", "maximum", "mean")
+
+
+@op(effect=Effect.FORWARD)
+def all_reduce(x: Spec, *, reduction: str = "sum") -> Spec:
+    """The client combines a parallel device's components. Any other device is a group of one."""
+    if reduction not in REDUCTIONS:
+        raise InvalidValueError(f"the reduction is one of {REDUCTIONS}, not {quote(reduction)}")
+    if reduction == "mean" and x.dtype is not None and x.dtype.kind not in "fc":
+        raise InvalidTypeError(f"a mean needs floats or complex numbers, not {x.dtype}")
     return x
 
 

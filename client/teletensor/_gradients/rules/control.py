@@ -6,6 +6,7 @@ from typing import Any
 
 from teletensor import _dispatch
 from teletensor._array import creation
+from teletensor._array.elementwise import where
 from teletensor._functions import program
 from teletensor._functions.control import cond, run_whole, while_loop
 from teletensor._gradients import custom, registry, shaping
@@ -19,6 +20,27 @@ gradient(ops.control.identity, lambda g, y, x: g)
 gradient(ops.control.identity_n, lambda g, y, *xs: g)
 gradient(ops.control.or_else, lambda g, y, x, fallback: (g, None))
 no_gradient(ops.control.stop_gradient, ops.control.assert_)
+
+
+@gradient(ops.control.all_reduce)
+def _all_reduce(g: Any, y: Any, x: Any, reduction: str = "sum") -> Any:
+    """Every component's result depends on every component's input."""
+
+    def across(part: Any, reduction: str = "sum") -> Any:
+        return _dispatch.apply_all(ops.control.all_reduce, part, reduction=reduction)[0]
+
+    if reduction in ("sum", "mean"):
+        return across(g, reduction)
+    if reduction == "product":
+        # Without dividing by zero: a lone zero gets the product of the others.
+        is_zero = x == 0
+        zeros, safe = across(is_zero.astype(int)), where(is_zero, 1, x)
+        rest, of_zeros = across(safe, "product"), across(where(is_zero, x, 0))
+        beside_zero = where(zeros - is_zero == 1, of_zeros - where(is_zero, x, 0), 0)
+        others = rest / safe * where(zeros == is_zero, 1, beside_zero)
+        return across(g) * shaping.conj(others)
+    is_chosen = (x == y) | (x != x)  # equals share it
+    return where(is_chosen, across(g), 0) / across(where(is_chosen, creation.ones_like(g), 0))
 
 
 def _positions(flags: Sequence[Any]) -> list[int]:

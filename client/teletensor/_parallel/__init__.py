@@ -1,0 +1,1 @@
+"""Parallel devices, and `all_reduce` across their components."""

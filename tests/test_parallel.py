@@ -1,5 +1,6 @@
 """Parallel devices, with the test values of TensorFlow's."""
 
+import copy
 import gc
 import runpy
 from pathlib import Path
@@ -67,6 +68,8 @@ def test_ops_follow_their_packed_inputs(ctx, pair):
     holds(plain[0] - x * M, M[0] - M * M, M[0] - 2 * M * M)
     holds(np.concatenate([plain, x]), np.concatenate([M, M]), np.concatenate([M, 2 * M]))
     holds(plain[pair.pack([1, 0])], M[1], M[0])
+    holds(np.select([plain > 2], [plain], x), M, F([[2, 4], [3, 4]]))
+    holds(np.insert(plain[0], 1, x[0, 0]), F([1, 1, 2]), F([1, 2, 2]))
     holds(ctx.execute("MatMul", x, M)[0], M @ M, 2 * M @ M)
     holds(tt.arange(2, device=pair), [0, 1], [0, 1])
     holds(next(iter(x[0])), F(1), F(2))
@@ -93,6 +96,12 @@ def test_a_variable(pair):
     holds(v, F(23), F(18))
     tt.function(lambda: v.assign_sub(1))()
     holds(v, F(22), F(17))
+
+
+def test_a_copy_of_a_model_stays_on_its_device(pair):
+    device, v = copy.deepcopy((pair, tt.Variable(pair.pack([1, 2]))))
+    assert device is v.device is pair
+    assert tt.resolve(*device.unpack(v), *device.unpack(v + 2)) == (1, 2, 3, 4)
 
 
 def test_nesting(ctx, two):
@@ -135,8 +144,9 @@ def test_bad_packing(ctx, two):
         x + two.pack([1, 2])
     with raises("UNIMPLEMENTED", "a function cannot unpack"):
         tt.function(one.unpack)(x)
-    with pytest.raises(TypeError, match="a list with an array for each"):
-        two.pack(tt.ones(2))
+    for wrong in (tt.ones(2), {0: 1.0, 1: 2.0}):
+        with pytest.raises(TypeError, match="a list with an array for each"):
+            two.pack(wrong)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,13 @@ class Device(str):
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return str, (str(self),)
 
+    def __copy__(self) -> "Device":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Device":
+        """A copy of a model keeps its device, which a bare name might not find."""
+        return self
+
     __hash__ = str.__hash__
 
 

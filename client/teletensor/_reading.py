@@ -54,11 +54,17 @@ def place_of(x: TensorHandle) -> Place:
 
 
 def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
-    """Copies the handles' values back in one round trip, as NumPy arrays of the caller's own."""
-    attachments = [place_of(x).home for x in handles]
-    if not attachments:
-        return ()
-    return tuple(attachments[0].resolve([_dispatch.read(x, attachments[0]) for x in handles]))
+    """Copies the handles' values back, as NumPy arrays of the caller's own.
+
+    It takes one round trip for each context.
+    """
+    homes = [place_of(x).home for x in handles]
+    values = [_dispatch.read(x, home) for x, home in zip(handles, homes, strict=True)]
+    arrays = {
+        home: iter(home.resolve([x for x, at in zip(values, homes, strict=True) if at is home]))
+        for home in dict.fromkeys(homes)
+    }
+    return tuple(next(arrays[home]) for home in homes)
 
 
 def summarize(x: TensorHandle) -> tuple[str, Error | None]:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from teletensor import _dispatch, _session
@@ -49,8 +49,9 @@ class _Hooks:
     def copy_off(self, parts: Parts, device: Device) -> TensorHandle:
         if len(parts) > 1:
             raise UnsupportedError(
-                f"an array on {self._name} has {len(parts)} components, so it cannot be read as "
-                f"one array or copied to {device}: take them apart with x.device.unpack(x)"
+                f"an array on {self._name} has {len(parts)} components, so it cannot be read, "
+                f"copied to {device} or written into an array there. Take them apart with "
+                "x.device.unpack(x), or make what it updates with device=x.device"
             )
         assert isinstance(device.target, Place)
         return moving.carry(parts[0], device.target)
@@ -202,7 +203,7 @@ class ParallelDevice(Device):
         They must have one dtype. A dimension in which they differ is None in the result's shape.
         """
         self._check_eager("pack")
-        if isinstance(arrays, TensorHandle) or not isinstance(arrays, Iterable):
+        if isinstance(arrays, TensorHandle | Mapping | str) or not isinstance(arrays, Iterable):
             raise InvalidTypeError(
                 f"pack takes a list with an array for each component, not {quote(arrays)}"
             )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
-from teletensor import _dispatch, _reading
+from teletensor import _dispatch
 from teletensor._attachment import Attachment
 from teletensor._custom import observe
 from teletensor._handle import TensorHandle
@@ -23,17 +23,6 @@ def by_context(items: Iterable[T], place: Callable[[T], Place]) -> dict[Attachme
     for item in items:
         groups.setdefault(place(item).home, []).append(item)
     return groups
-
-
-def fetch(handles: Sequence[TensorHandle]) -> list[Array]:
-    """In one round trip for each context, with all of them at work meanwhile."""
-    groups = by_context(handles, place_of)
-    for home in list(groups)[1:]:
-        home.flush()
-    found: dict[int, Array] = {}
-    for group in groups.values():
-        found.update(zip(map(id, group), _reading.resolve(*group), strict=True))
-    return [found[id(x)] for x in handles]
 
 
 def carry(x: TensorHandle, place: Place) -> TensorHandle:

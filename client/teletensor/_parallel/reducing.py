@@ -12,7 +12,7 @@ from teletensor._handle import TensorHandle
 from teletensor._parallel import moving
 from teletensor._parallel.moving import Parts
 from teletensor._place import Place
-from teletensor._reading import place_of
+from teletensor._reading import place_of, resolve
 from teletensor_protocol import ops
 from teletensor_protocol.errors import InvalidValueError
 
@@ -67,6 +67,6 @@ def across(parts: Parts, places: Sequence[Place], reduction: str) -> Parts:
         total = totals[0] / len(parts) if reduction == "mean" else totals[0]
         return moving.copy_to_all(total, places)
     with np.errstate(all="ignore"):
-        array = functools.reduce(ufunc, moving.fetch(totals))
+        array = functools.reduce(ufunc, resolve(*totals))
         array = np.asarray(array / len(parts) if reduction == "mean" else array)
     return moving.upload_to_all(array, array.dtype, places)

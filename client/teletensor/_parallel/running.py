@@ -12,6 +12,7 @@ from teletensor._handle import TensorHandle
 from teletensor._parallel import cutting, moving, reducing
 from teletensor._parallel.moving import Parts
 from teletensor._place import Place
+from teletensor._reading import resolve
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.functions import Function, Ref
@@ -79,7 +80,7 @@ class Runner:
 
     def _agreed(self, condition: Parts) -> bool:
         """It waits: which `all_reduce` comes next cannot be left to each component."""
-        arrays = moving.fetch(condition)
+        arrays = resolve(*condition)
         for array in arrays:
             ops.control.check_condition(Spec(array.shape, None, None))
         truths = list(map(bool, arrays))

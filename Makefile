@@ -8,15 +8,27 @@ STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
 LOAD_TESTS := tests/test_crowds.py tests/test_malformed.py
+BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
+	$(patsubst %,tests/test_%.py,samples gradient_rules gradient_linalg views programs nn \
+	control_flow variables)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS),$(shell grep -l EXHAUSTIVE tests/test_*.py))
 
-.PHONY: demo test test-long test-load lint bench conformance coverage-table stubs clean
+.PHONY: demo test test-backends test-long test-load lint bench conformance coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
 
 test: $(VENV)/installed-test $(VENV)/installed-test-libraries
-	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/backends $(PYTEST_ARGS)
+
+test-backends: test-on-torch test-on-jax test-on-cluster
+
+test-on-cluster: $(VENV)/installed-test-backends $(VENV)/installed-test-libraries
+	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile tests/backends/test_cluster*.py
+
+test-on-%: $(VENV)/installed-test-backends $(VENV)/installed-test-libraries
+	TELETENSOR_TEST_BACKEND=$* $(VENV)/bin/python -m pytest -q -n 2 --timeout 600 \
+		$(BACKEND_TESTS) $(PYTEST_ARGS)
 
 test-long: $(VENV)/installed-test
 	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(LONG_TESTS)

@@ -5,6 +5,8 @@ import pytest
 
 import teletensor as tt
 from support import Server
+from teletensor_protocol.v1.service_pb2 import Empty
+from teletensor_server.backends.resident import LIBRARY_ERROR
 
 for variable in list(os.environ):
     if variable.startswith("TELETENSOR_") and not variable.startswith("TELETENSOR_TEST_"):
@@ -25,6 +27,8 @@ def _own_settings(tmp_path_factory):
 def server():
     with Server("--memory-limit", "12GiB") as running:
         yield running
+        # NumPy would have hidden a kernel's mistakes.
+        assert LIBRARY_ERROR not in running.ask("GetStatus", Empty()).numpy_fallbacks
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 These run on each device of the back end that TELETENSOR_TEST_BACKEND names.
 """
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -183,7 +185,9 @@ def test_a_checkpoint_opens_under_another_back_end(tmp_path):
             assert ctx.backend == backend
             if not turn:
                 ctx["count"] = count = tt.Variable(0)
-                ctx.register_function(tt.function(lambda: count.assign_add(1)).trace(), "step")
+                ctx.register_function(
+                    tt.function(functools.partial(count.assign_add, 1)).trace(), "step"
+                )
             for name, array in arrays.items():
                 ctx[name] = ctx[name].copy("K") if turn else tt.asarray(array)
                 assert_matches(ctx[name], array)

@@ -1,7 +1,7 @@
 """What the client knows of its context's registered functions."""
 
 import collections
-import secrets
+import os
 import threading
 import warnings
 from collections.abc import Sequence
@@ -98,7 +98,7 @@ class Library:
             function, given = function.trace(*given), ()
         if not isinstance(function, FunctionDef):
             return self._lower(self.find(function), given)
-        program = Program(_renamed(function, f"lowered@{secrets.token_hex(8)}"), self.find)
+        program = Program(_renamed(function, f"lowered@{os.urandom(8).hex()}"), self.find)
         request = pb.RegisterFunctionRequest(ends_with_attachment=True)
         request.function.ParseFromString(program.serialized)
         self._attachment.request(register_function=request)

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import logging
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from sys import getrefcount
@@ -25,6 +26,10 @@ from teletensor_server.steps import Step
 # Takes the device's arrays and Python scalars, and gives a list of its arrays. An update's may
 # use up its first input, once it can no longer fail.
 Kernel: TypeAlias = Callable[..., Sequence[Any]]
+
+LIBRARY_ERROR = "library error"  # among the ops that are counted
+
+_log = logging.getLogger(__name__)
 
 
 class DeclinedError(Exception):
@@ -71,6 +76,14 @@ class ResidentDevice(Device, abc.ABC):
         if self.is_out_of_memory(error):
             return OutOfMemoryError(f"{self.name} is out of memory: {str(error).splitlines()[0]}")
         return error
+
+    def excuse(self, error: Exception, subject: str) -> None:
+        """Raises, unless NumPy may try instead of a kernel that gave this error."""
+        if isinstance(known := self.translate(error), Error | MemoryError):
+            raise known from None
+        if not isinstance(error, DeclinedError):
+            _log.warning("%s failed on %s, so is left to NumPy: %r", subject, self.name, error)
+            self.fallbacks[LIBRARY_ERROR] += 1
 
     def freeze(self, value: Value) -> None:
         self._frozen.add(value)
@@ -121,10 +134,8 @@ class _Runner:
                 if self._op.effect is Effect.UPDATE:
                     return self._update(self._kernel, job, operands)
                 return self._compute(self._kernel, job, operands)
-            except DeclinedError:
-                pass
             except Exception as error:
-                raise self._device.translate(error) from None
+                self._device.excuse(error, self._op.name)
         return self._through_numpy(job, operands)
 
     def _compute(self, kernel: Kernel, job: Job, operands: list[Any]) -> list[Value]:

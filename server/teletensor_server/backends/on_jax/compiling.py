@@ -21,7 +21,6 @@ from teletensor_server import frames
 from teletensor_server.backends.on_jax import tracing
 from teletensor_server.backends.on_jax.executable import Executable
 from teletensor_server.backends.on_jax.tracing import Trace
-from teletensor_server.backends.resident import DeclinedError
 from teletensor_server.frames import Body, Instruction
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
@@ -64,9 +63,12 @@ class _Compiled:
         try:
             with self._device.allocating():
                 return self._run(job, operands)
-        except (DeclinedError, OutOfMemoryError):  # op by op, less may be needed at a time
-            if job.cancelled:
-                raise CancelledError("the function was cancelled") from None
+        except OutOfMemoryError:
+            pass  # op by op, less may be needed at a time
+        except Exception as error:
+            self._device.excuse(error, "a compiled function")
+        if job.cancelled:
+            raise CancelledError("the function was cancelled")
         self._device.fallbacks["compiled function"] += 1
         return self._stepwise(job, operands)
 

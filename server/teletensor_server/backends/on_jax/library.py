@@ -116,7 +116,10 @@ class Jax(Library):
         return factors, permutation
 
     def lu_solve(self, factors: tuple[Any, Any], b: Any) -> Any:
-        return lax.linalg.lu_solve(*factors, b)
+        triangles, permutation = factors
+        solve = functools.partial(lax.linalg.triangular_solve, triangles, left_side=True)
+        permuted = jnp.take_along_axis(b, permutation[..., None], axis=-2)
+        return solve(solve(permuted, lower=True, unit_diagonal=True))
 
     def cholesky(self, x: Any) -> Any:
         return jnp.linalg.cholesky(x, symmetrize_input=False)

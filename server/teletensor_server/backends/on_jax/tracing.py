@@ -169,7 +169,7 @@ def _try_tracing(
 
     try:
         jax.eval_shape(trace, *map(abstract, inputs))
-    except DeclinedError:
+    except Exception:  # the op will meet it again when it runs alone
         return False
     return True
 

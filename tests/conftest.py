@@ -31,6 +31,13 @@ def server():
         assert LIBRARY_ERROR not in running.ask("GetStatus", Empty()).numpy_fallbacks
 
 
+@pytest.fixture(scope="session")
+def three_devices(tmp_path_factory):
+    root = f"data={tmp_path_factory.mktemp('data')}"
+    with Server("--cpu-devices", "3", "--writable-root", root) as running:
+        yield running
+
+
 @pytest.fixture
 def ctx(server):
     """A context of the test's own, which is also the default."""

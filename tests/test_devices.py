@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Relay, Server, assert_matches
+from support import Relay, assert_matches
 from teletensor._place import Pull
 from teletensor_protocol import MAX_OP_NUMBER
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -18,10 +18,8 @@ M = np.array([[1, 2], [3, 4]], np.float32)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    root = f"data={tmp_path_factory.mktemp('data')}"
-    with Server("--cpu-devices", "3", "--writable-root", root) as running:
-        yield running
+def server(three_devices):
+    return three_devices
 
 
 def on(device, x, expected=None):

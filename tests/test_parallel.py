@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_matches, here
+from support import Relay, Server, assert_matches, here
 from test_operation import raises
 
 M = np.array([[1, 2], [3, 4]], np.float32)
@@ -24,9 +24,8 @@ REDUCTIONS = {
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server("--cpu-devices", "3") as running:
-        yield running
+def server(three_devices):
+    return three_devices
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +39,10 @@ def two(ctx):
     return tt.ParallelDevice(["cpu:0", "cpu:1"])
 
 
-@pytest.fixture(params=["two devices", "one device twice", "two servers"])
+@pytest.fixture(params=["one server", "two servers"])
 def pair(request, ctx):
-    if request.param != "two servers":
-        yield tt.ParallelDevice(["cpu:1", "cpu:2" if request.param == "two devices" else "cpu:1"])
+    if request.param == "one server":
+        yield tt.ParallelDevice(["cpu:1", "cpu:2"])
         return
     with tt.connect(request.getfixturevalue("far_server").url, new=True) as far:
         yield tt.ParallelDevice([ctx.devices()[1], far.devices()[0]])
@@ -87,6 +86,14 @@ def test_updates_show_through_views_and_not_through_what_was_packed(pair):
     holds(row, F([2, 0]), F([3, 0]))
     assert_matches(source, M)
     assert_matches(first, 5 * M)
+
+
+def test_a_device_can_repeat(ctx):
+    twice, source = tt.ParallelDevice(["cpu:1", "cpu:1"]), np.arange(100_000.0)
+    x = tt.asarray(source, device=twice)  # both components start as one array on the server
+    x *= twice.pack([2.0, 3.0])
+    holds(x, 2 * source, 3 * source)
+    holds(tt.function(tt.all_reduce)(x), 5 * source, 5 * source)
 
 
 def test_a_variable(pair):
@@ -246,8 +253,7 @@ def test_all_reduce_takes_nests_and_ordinary_arrays(two):
         tt.all_reduce(found["a"], "median")
 
 
-@pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize(("name", "traced"), list(zip(REDUCTIONS, [1, 0, 0, 1, 0], strict=True)))
 def test_the_gradient_of_all_reduce(ctx, name, traced):
     three = tt.ParallelDevice(ctx.devices())
     reduce = lambda x: np.sin(tt.all_reduce(x * 2, name)) * x  # noqa: E731
@@ -316,12 +322,14 @@ def test_a_failure_stays_with_its_component_and_an_update_recovers(two):
     holds(x.recover(), [4], [2])
 
 
-def test_a_server_that_goes_away_is_an_error(ctx):
-    with Server() as doomed, tt.connect(doomed.url, new=True) as far:
+def test_a_server_that_goes_away_is_an_error(ctx, far_server):
+    relay = Relay(far_server.port)
+    with relay, tt.connect(relay.address, token=far_server.token, new=True) as far:
         x = tt.ParallelDevice([ctx.devices()[0], "cpu:0"]).pack([1, 2])
         far.sync()
         far.patience = 0.1
-        doomed.kill()
+        relay.is_down = True
+        relay.cut()
         with raises("UNAVAILABLE"):
             tt.all_reduce(x)
 

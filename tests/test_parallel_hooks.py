@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_matches
+from support import assert_matches
 from test_operation import raises
 
 M = np.array([[1, 2], [3, 4]], np.float32)
@@ -14,9 +14,8 @@ NAME = "/job:localhost/replica:0/task:0/device:CUSTOM:0"
 
 
 @pytest.fixture(scope="module")
-def server():
-    with Server("--cpu-devices", "2") as running:
-        yield running
+def server(three_devices):
+    return three_devices
 
 
 class Logging:
@@ -102,7 +101,7 @@ def test_names(ctx, custom):
         ctx.register_device(NAME.replace("CUSTOM", "OTHER"), object())
     assert custom == NAME
     assert {tt.ones(1, device=name).device for name in ("custom:0", "/device:CUSTOM")} == {custom}
-    assert ctx.devices() == ["cpu:0", "cpu:1"]
+    assert custom not in ctx.devices()
     with raises("NOT_FOUND", f"this client has {NAME}"):
         tt.ones(1, device="custom:1")
 

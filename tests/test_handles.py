@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import DTYPES, Server, assert_equal_arrays, assert_matches, eventually
+from support import BACKEND, DTYPES, Server, assert_equal_arrays, assert_matches, eventually
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -180,7 +180,7 @@ def test_writing_into_a_local_array_is_asking():
 
 def test_a_device_is_its_name_and_selects_its_context(ctx, server):
     x = tt.ones(2)
-    assert (x.device, x.device_id, ctx.devices(), ctx.backend) == ("cpu:0", 0, ["cpu:0"], "numpy")
+    assert (x.device, x.device_id, ctx.devices(), ctx.backend) == ("cpu:0", 0, ["cpu:0"], BACKEND)
     assert x.to_device("/job:localhost/device:CPU:0") is x
     with pytest.raises(LookupError, match="gpu:0"):
         x.to_device("gpu:0")

@@ -18,7 +18,7 @@ def is_on_host(value: Value) -> bool:
     return value.spec.device is None or value.spec.device.is_numpy
 
 
-def on_host(value: Value, account: Account, *, in_order: bool = True) -> Value:
+def on_host(value: Value, account: Account) -> Value:
     """The same elements as a NumPy array, which is only to be read while its Value is held."""
     if is_on_host(value):
         return value
@@ -26,8 +26,7 @@ def on_host(value: Value, account: Account, *, in_order: bool = True) -> Value:
     local = Value(account, spec, 0 if device.is_in_host_memory else spec.nbytes, value)
     local.array = array = device.to_numpy(value.array)
     # A device lays its arrays out as it likes, and the client was told of NumPy's layout.
-    is_dense = in_order and spec == specs.compacted(spec)
-    if is_dense and not array.transpose(spec.order).flags.c_contiguous:
+    if spec == specs.compacted(spec) and not array.transpose(spec.order).flags.c_contiguous:
         local = Value(account, spec, spec.nbytes)
         local.array = kernels.copy(array, order=spec.order)
     return local

@@ -197,10 +197,7 @@ class _Runner:
         device = self._device
         device.check_fallback(self._op, *self._plain)
         with device.allocating():
-            local = [
-                moving.on_host(x, job.account, in_order=False) if type(x) is Value else x
-                for x in operands
-            ]
+            local = [moving.on_host(x, job.account) if type(x) is Value else x for x in operands]
             results = self._numpy_step.run(job, local)
             device.fallbacks[self._op.name] += 1
             owned = [x if x.base is None else steps.copy(job, x) for x in results]

@@ -67,7 +67,7 @@ def _sum_like(c: Call, x: Any, like: Any) -> Any:
     decline_if(c.dtype.kind not in "fc")
     whole = np.broadcast_shapes(tuple(x.shape), c.shape)
     spread, axes = c.xp.broadcast_to(c.floats(x), whole), shapes.broadcast_axes(c.shape, whole)
-    return c.xp.reshape(c.xp.sum(spread, axis=axes) if axes else c.floats(x), c.shape)
+    return c.xp.reshape(c.xp.sum(spread, axis=axes) if axes else spread, c.shape, copy=True)
 
 
 @kernel("permute_dims", takes_anything=True)

@@ -15,6 +15,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import administration, backends, stream, transfers
 from teletensor_server.access.gate import address_of
 from teletensor_server.calls import Calls
+from teletensor_server.checkpoints import saving
 from teletensor_server.hosting import Host
 from teletensor_server.rpc import Handler, Rpc, guarded, unary
 
@@ -77,6 +78,7 @@ async def _checkpoint(rpc: Rpc, request: pb.CheckpointRequest) -> pb.Empty:
     if not attachment.context.name:
         raise StateError("only a named context has checkpoints: use tt.connect(..., name=...)")
     await attachment.wait_for_batch(request.after_sequence)
+    await saving.wait_for_values(attachment.context)
     await state.save(attachment.context)
     return pb.Empty()
 

@@ -11,8 +11,9 @@ import distributed
 from cluster_support import DEVICE, Cluster
 
 import teletensor as tt
-from support import Server, eventually, flatten, here
+from support import Server, eventually, flatten, here, run_python
 from teletensor_server.backends.cluster.results import MAX_OPS_IN_GRAPH
+from test_docs import blocks
 
 SMALL = ("--cluster-chunk-size", "2400", "--cluster-gather-limit", "1000")
 RNG = np.random.default_rng(0)
@@ -45,9 +46,14 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(cluster, files):
-    with Server(
-        "--cluster", cluster.address, "--writable-root", f"data={files}", *SMALL
-    ) as running:
+    np.savez(files / "packed.npz", x=ARRAYS["x"])
+    roots = (
+        "--writable-root",
+        f"data={files}",
+        "--root",
+        f"packed=zip://::file://{files}/packed.npz",
+    )
+    with Server("--cluster", cluster.address, *roots, *SMALL) as running:
         yield running
 
 
@@ -225,6 +231,10 @@ def test_files_are_loaded_and_saved(ctx, suffix):
         assert_close(tt.load(path, index=index, device=DEVICE), x[index])
 
 
+def test_workers_open_a_root_that_is_a_url(ctx):
+    assert_close(tt.load("packed/x.npy", device=DEVICE), ARRAYS["x"])
+
+
 def test_the_formats_refusals_hold(ctx, files, tmp_path):
     h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
     with h5py.File(files / "link.h5", "w") as file:
@@ -238,6 +248,15 @@ def test_the_formats_refusals_hold(ctx, files, tmp_path):
     with pytest.raises(PermissionError, match="leads out of the root") as caught:
         tt.load("data/leak.zarr", device=DEVICE)
     assert str(files) not in str(caught.value)
+
+
+def test_the_manual_s_example(cluster, tmp_path):
+    zarr = pytest.importorskip("zarr")
+    zarr.create_array(tmp_path / "survey.zarr", data=ARRAYS["x"])
+    with Server("--cluster", cluster.address, "--writable-root", f"data={tmp_path}", *SMALL) as own:
+        result = run_python(blocks("docs/cluster.md", "py"), env={"TELETENSOR_ADDRESS": own.url})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert zarr.open_array(tmp_path / "scores.zarr").shape == (120, 2)
 
 
 def test_a_named_array_is_restored_to_the_cluster(cluster, tmp_path):

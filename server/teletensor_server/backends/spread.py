@@ -27,6 +27,10 @@ class SpreadDevice(ResidentDevice):
         """Has the other machines read an array, best in blocks of `unit`, and waits for them."""
 
     @abc.abstractmethod
+    def is_finished(self, array: Any) -> bool:
+        """Whether it has been computed, or has failed."""
+
+    @abc.abstractmethod
     def fetch(self, array: Any, ranges: Sequence[range]) -> Array: ...
 
 

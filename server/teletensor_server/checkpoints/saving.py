@@ -1,11 +1,12 @@
 """Writes a context's checkpoint, while its clients go on."""
 
+import contextlib
 import hashlib
 from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.errors import DiskFullError, Error, quote, translate
+from teletensor_protocol.errors import DiskFullError, Error, StateError, quote, translate
 from teletensor_protocol.functions import Function
 from teletensor_server import boxes
 from teletensor_server.access.users import User
@@ -43,6 +44,18 @@ def _check_space(user: User, growth: int) -> None:
             f"your checkpoints would take {need:,} bytes, and the limit is {limit:,} "
             "(--checkpoint-limit)"
         )
+
+
+async def wait_for_values(context: Context) -> None:
+    """Until a cluster has computed them. `save` reports those that it cannot."""
+    kept = [x for x in context.names().values() if isinstance(x, Box)]
+    lasting = context.functions.lasting().values()
+    kept += [box for x in lasting if isinstance(x, Registration) for box in x.captures]
+    for box in kept:
+        value = getattr(box, "value", None)  # it is missing during an update
+        if value is not None and isinstance(value.spec.device, SpreadDevice):
+            with contextlib.suppress(Error):
+                await value.spec.device.finish(value.array)
 
 
 def save(context: Context, folder: Folder) -> None:
@@ -146,6 +159,9 @@ class _Snapshot:
 
 
 def _write_array(file: Any, value: Value) -> None:
+    device = value.spec.device
+    if isinstance(device, SpreadDevice) and not device.is_finished(value.array):
+        raise StateError("it is still being computed")  # one thread writes for all users
     # Not counted, or a user whose memory is full could not be saved.
     account = Account(Budget(), Budget())
     if Streamed.suits(value):

@@ -49,7 +49,22 @@ class Connection:
         threading.Thread(target=self._watch, name="teletensor-cluster", daemon=True).start()
 
     def _dial(self) -> Any:
-        return distributed.Client(self._address, name="teletensor", set_as_default=False)
+        """Dask would wait for ever on something that accepts the connection and says nothing."""
+        dialled: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+        def dial() -> None:
+            try:
+                client = distributed.Client(self._address, name="teletensor", set_as_default=False)
+            except Exception as error:
+                dialled.set_exception(error)
+            else:
+                dialled.set_result(client)
+
+        threading.Thread(target=dial, name="teletensor-dial", daemon=True).start()
+        if not concurrent.futures.wait([dialled], self._patience + _WATCH_SECONDS).done:
+            dialled.add_done_callback(lambda late: late.exception() or late.result().close())
+            raise TimeoutError(f"no answer in {self._patience:g} s")
+        return dialled.result()
 
     def _check_installation(self) -> None:
         try:

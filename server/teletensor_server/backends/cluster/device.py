@@ -166,6 +166,9 @@ class ClusterDevice(SpreadDevice):
     def wait(self) -> None:
         self._results.wait_for_own()
 
+    def is_finished(self, array: Chunked) -> bool:
+        return next(self._results.waiting_for(array), None) is None
+
     async def finish(self, array: Chunked) -> None:
         for pause in self._results.waiting_for(array):
             await asyncio.sleep(pause)

@@ -18,6 +18,7 @@ from teletensor_server.backends.cluster.kernels.table import Call, kernel, requi
 from teletensor_server.backends.cluster.results import embedded
 
 _ALL = slice(None)
+_MAX_INDICES = 1 << 22  # they become part of the graph
 
 
 def points(x: DaskArray, picks: Sequence[Array]) -> tuple[DaskArray, Array]:
@@ -53,6 +54,7 @@ def _terms(call: Call, indices: Sequence[Any]) -> list[Any]:
 
 
 def _taken(call: Call, x: DaskArray, axis: int, indices: DaskArray) -> DaskArray:
+    require(indices.size <= _MAX_INDICES)
     picks, length = call.read(indices).astype(np.intp).ravel(), x.shape[axis]
     for extreme in (picks.min(), picks.max()):
         if not -length <= extreme < length:

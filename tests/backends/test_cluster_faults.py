@@ -111,6 +111,19 @@ def test_saves_and_checkpoints_need_no_room_on_the_server(server, files):
         del ctx["x"]
 
 
+@pytest.mark.parametrize(
+    ("suffix", "library"), [("npz", "numpy"), ("h5", "h5py"), ("safetensors", "safetensors")]
+)
+def test_other_formats_are_streamed(ctx, suffix, library):
+    pytest.importorskip(library)
+    expected = np.arange(1500 * 1600).reshape(1500, 1600)
+    x = tt.arange(expected.size, device=DEVICE).reshape(expected.shape)
+    tt.save(f"data/both.{suffix}", {"a": x, "b": -x.T})
+    both = tt.load(f"data/both.{suffix}")
+    assert np.array_equal(both["a"].resolve(), expected)
+    assert np.array_equal(both["b"].resolve(), -expected.T)
+
+
 def test_a_worker_killed_in_the_middle(ctx, dask, files, occupied):
     source = np.random.default_rng(1).normal(size=(400_000, 8))
     np.save(files / "x.npy", source)

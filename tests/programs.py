@@ -68,7 +68,7 @@ def spectrogram(load, rng):
 
 def photograph(load, rng):
     image = load(rng.integers(256, size=(32, 40, 3), dtype=np.uint8))
-    grey = np.dot(image[..., :3], [0.299, 0.587, 0.114]).astype(np.uint8)
+    grey = np.dot(image[..., :3], np.array([77, 150, 29]) / 256).astype(np.uint8)
     counts, _ = np.histogram(grey.ravel(), 256, (0, 256))
     cdf = counts.cumsum()
     equalised = np.round(255 * (cdf - cdf.min()) / np.ptp(cdf)).astype("uint8")[grey]

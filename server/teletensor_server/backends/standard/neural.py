@@ -110,7 +110,9 @@ def _standardize(c: Call, x: Any, *, axis: Ints, epsilon: float) -> Any:
     def mean(values: Any) -> Any:
         return total(c, c.cast(values, FLOAT64), axes) / count
 
-    centred = x - c.cast(mean(x), dtype)
+    centre = mean(x)
+    c.expect(~(c.xp.abs(centre) > math.sqrt(np.finfo(dtype).max)))  # squares may overflow
+    centred = x - c.cast(centre, dtype)
     centred = centred - c.cast(mean(centred), dtype)
     variance = mean(centred * centred)
     c.expect(variance != math.inf)

@@ -66,6 +66,9 @@ def _convolve(c: Call, x: Any, filters: Any, g: Any = None, **attrs: Any) -> Any
     filters = c.xp.permute_dims(c.cast(filters, working(c.dtype)), (3, 2, 0, 1))
     strides, dilations = zip(*((s.stride, s.dilation) for s in geometry.slides), strict=True)
     how = Convolution(strides, dilations, x.shape[1] // filters.shape[1])
+    for factor in (x, filters, g) if how.groups > 1 else ():
+        if factor is not None:  # XLA multiplies the other groups' channels by 0
+            c.expect(c.xp.isfinite(factor))
     if g is None:
         return geometry.leave(library.convolve(x, filters, how))
     if c.name == "nn_conv2d_input_gradient":

@@ -243,6 +243,11 @@ def test_reductions(pair, name):
         holds(tt.all_reduce(pair.pack(parts), name), expected, expected)
 
 
+def test_a_mean_of_float16_does_not_overflow(two):
+    large = np.float16([6e4])
+    holds(tt.all_reduce(two.pack([large, large]), "mean"), large, large)
+
+
 def test_all_reduce_takes_nests_and_ordinary_arrays(two):
     found = tt.all_reduce({"a": two.pack([1, 2]), "b": [None, tt.asarray(M)]}, "max")
     holds(found["a"], 2, 2)

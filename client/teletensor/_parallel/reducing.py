@@ -44,6 +44,8 @@ def all_reduce(x: Any, /, reduction: str = "sum") -> Any:
             part = part.astype(np.float64)
         elif name in ("sum", "product") and kind == "b":
             part = part.astype(np.int64)
+        elif name == "mean" and part._spec.dtype == np.float16:  # its sum could overflow
+            return all_reduce(part.astype(np.float32), name).astype(np.float16)  # type: ignore[no-any-return]
         return _dispatch.apply_all(ops.control.all_reduce, part, reduction=name)[0]
 
     return _tree.map_leaves(reduced, x)

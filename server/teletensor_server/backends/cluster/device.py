@@ -90,6 +90,11 @@ class ClusterDevice(SpreadDevice):
             f"{units.show_size(self._gather_bytes)} (--cluster-gather-limit). {advice}"
         )
 
+    def excuse(self, error: Exception, subject: str) -> None:
+        """Its tasks are NumPy's kernels, so their errors are the right ones."""
+        if not isinstance(error, DeclinedError):
+            raise error
+
     def check_fallback(self, op: Op, inputs: Sequence[Spec], outputs: list[Spec]) -> None:
         if self._is_large([*inputs, *outputs]):
             entry = kernels.find(op)

@@ -29,8 +29,6 @@ _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 # A larger window is compiled for its offset, as slices. A loop over smaller ones compiles once.
 _MAX_GATHERED = 1 << 18
 _WINDOWED = (ops.strided.strided_view, ops.strided.strided_update)
-# XLA would multiply by a divisor's reciprocal, after which x / x need not be 1.
-_DIVIDING = {"divide", "floor_divide", "remainder", "divmod", "strided_update"}
 _SMALL_BYTES = 16 << 10
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 # On small arrays in the server's own memory, these are not worth compiling for each shape.
@@ -59,9 +57,7 @@ def _executable(
             operands if offset is None else [operands[0], offset, *operands[2:]], conditions
         )
 
-    options: dict[str, Any] = {"xla_disable_hlo_passes": "algsimp"} if op.name in _DIVIDING else {}
-    if place.platform == "cpu" and _are_small(*inputs, *outputs):
-        options |= _QUICK_TO_COMPILE
+    options = _QUICK_TO_COMPILE if place.platform == "cpu" and _are_small(*inputs, *outputs) else {}
     try:
         return Executable(place, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
     except DeclinedError:

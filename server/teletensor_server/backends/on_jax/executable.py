@@ -13,8 +13,9 @@ from teletensor_server.backends.resident import DeclinedError
 # Takes traced operands and a list to add conditions to, and gives the results.
 Traceable: TypeAlias = Callable[[Sequence[Any], list[Any]], list[Any]]
 
-# XLA would otherwise skip a rounding that the program asks for.
-_EXACT = {"xla_allow_excess_precision": False}
+# XLA would otherwise skip a rounding that the program asks for, cancel `log(exp(x))`, and
+# multiply by a divisor's reciprocal, after which `floor(x / 49)` is 0 at 49.
+_EXACT = {"xla_allow_excess_precision": False, "xla_disable_hlo_passes": "algsimp"}
 
 
 def abstract(spec: Spec, place: Any = None) -> Any:

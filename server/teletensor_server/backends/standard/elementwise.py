@@ -12,7 +12,7 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends.standard.call import Call, decline_if, kernel, working
 
 _UFUNCS = {op.name: ufunc for ufunc, op in ops.elementwise.BY_UFUNC.items()}
-_PYTHON_TYPES = {spec: kind for kind, spec in specs.SCALAR_SPECS.items() if kind is not bool}
+_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 # The kinds of operands for which each library's function of that name is NumPy's.
 _AS_IS = {
     name: kinds
@@ -58,8 +58,11 @@ def _loop(name: str, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
         return (BOOL,) * ufunc.nin
     if len(inputs) == 1 and inputs[0].dtype.kind in _UNCHANGED.get(name, ""):
         return (inputs[0].dtype,)
-    is_weak = any(x.form != specs.PYTHON_SCALAR for x in inputs)
-    given = [_PYTHON_TYPES.get(x, x.dtype) if is_weak else x.dtype for x in inputs]
+    are_weak = [x.form == specs.PYTHON_SCALAR for x in inputs]
+    given = [
+        _PYTHON_TYPES.get(x.dtype.kind, x.dtype) if is_weak and not all(are_weak) else x.dtype
+        for x, is_weak in zip(inputs, are_weak, strict=True)
+    ]
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
 
 

@@ -216,3 +216,8 @@ def test_complaints_from_lapack_do_not_fill_the_servers_output(ctx):
     for _ in range(1500):
         norm = np.linalg.norm(x, 2)
     assert np.isnan(norm.resolve())
+
+
+def test_a_bare_integer_is_no_model_for_full_like(ctx):
+    with pytest.raises(TypeError, match="must be a tensor"):
+        ctx.execute("full_like", 2**70, 2**70)

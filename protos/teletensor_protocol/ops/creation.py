@@ -47,6 +47,8 @@ def full(
 )
 def full_like(x: Spec, fill_value: Spec, *, dtype: DType | None = None) -> Spec:
     """For an x whose shape depends on data."""
+    if x.form == specs.PYTHON_SCALAR:
+        raise InvalidTypeError("x must be a tensor")
     shapes.check_broadcast_to(fill_value.shape, x.shape)
     return specs.dense(x.shape, x.dtype if dtype is None else dtype, x.order)
 

@@ -101,3 +101,23 @@ def test_a_compiled_loop_can_be_cancelled_and_holds_nobody_up(server, ctx, start
     with interrupted_after(1):
         x.resolve()
     assert tt.ones(3).sum() == 3
+
+
+LARGE_PROGRAMS = [
+    lambda x: np.exp(x - x.max(keepdims=True)),
+    lambda x: x - x.sum(axis=0, keepdims=True),
+    lambda x: (x - x[:1]).sum(),
+    lambda x: (np.tanh(x) * x + np.sqrt(x) / 3).sum(),
+    lambda x: (np.log(x) - np.exp(x)).sum(axis=0),
+    lambda x: np.maximum(x, 1.5).sum(axis=-1, keepdims=True) * 2,
+    lambda x: np.floor(x * 49 / 49).sum(keepdims=True),
+]
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (35_000, 2), (1, 70_000), (70_000, 1)])
+@pytest.mark.parametrize("program", LARGE_PROGRAMS)
+def test_arrays_large_enough_for_the_libraries_that_xla_calls(ctx, program, shape):
+    x = np.random.default_rng(0).uniform(1, 2, shape)
+    for dtype, tolerance in (("f8", 1e-12), ("f4", 1e-4)):
+        result = tt.function(program)(tt.asarray(x, dtype=dtype)).resolve()
+        np.testing.assert_allclose(result, program(x), rtol=tolerance, atol=tolerance)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from teletensor_server.backends.on_jax.device import JaxDevice
 
 _KEY = specs.SCALAR_SPECS[int]
+_MAPS_AND_SUMS = {*ops.elementwise.BY_UFUNC.values(), ops.CATALOGUE["sum"]}
 # A compiled loop knows its job by a number.
 _running: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
 
@@ -47,7 +48,9 @@ class _Compiled:
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
         stepwise: Runner,
+        may_broadcast: bool = True,
     ) -> None:
+        self._may_broadcast = may_broadcast
         self._device, self._trace, self._stepwise = device, trace, stepwise
         self._inputs, self._outputs = inputs, outputs
         self._executable: Executable | None = None
@@ -75,7 +78,12 @@ class _Compiled:
     def _run(self, job: Job, operands: list[Any]) -> list[Value]:
         values = [Value(job.account, spec, spec.nbytes) for spec in self._outputs]
         if self._executable is None:
-            self._executable = Executable(self._device.place, self._traced, [*self._inputs, _KEY])
+            self._executable = Executable(
+                self._device.place,
+                self._traced,
+                [*self._inputs, _KEY],
+                may_broadcast=self._may_broadcast,
+            )
         scratch = Value(job.account, specs.UNKNOWN, self._executable.scratch_bytes)
         _running[id(job)] = job
         results = self._executable(*[x.array for x in operands], np.array(id(job)))
@@ -130,6 +138,12 @@ def _stretches(body: Body, nodes: dict[str, Node]) -> Iterator[list[Instruction]
         yield stretch
 
 
+def _may_broadcast(body: Body, stretch: list[Instruction]) -> bool:
+    """False for ufuncs of Python scalars and of arrays of one shape, and sums of those."""
+    shapes = {body.specs[s].shape for x in stretch for s in x.inputs if s not in body.scalars}
+    return len(shapes) > 1 or not all(x.step.op in _MAPS_AND_SUMS for x in stretch)
+
+
 def _compile(
     device: "JaxDevice",
     nodes: dict[str, Node],
@@ -150,5 +164,5 @@ def _compile(
 
     inputs, outputs = ([body.specs[slot] for slot in slots] for slots in (given, kept))
     stepwise = frames.runner(frames.part(body, stretch, given, kept))
-    run = _Compiled(device, trace, inputs, outputs, stepwise).run
+    run = _Compiled(device, trace, inputs, outputs, stepwise, _may_broadcast(body, stretch)).run
     return Instruction("", Step(ops.control.call, outputs, run), given, kept, [])

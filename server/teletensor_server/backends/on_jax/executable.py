@@ -16,6 +16,9 @@ Traceable: TypeAlias = Callable[[Sequence[Any], list[Any]], list[Any]]
 # XLA would otherwise skip a rounding that the program asks for, cancel `log(exp(x))`, and
 # multiply by a divisor's reciprocal, after which `floor(x / 49)` is 0 at 49.
 _EXACT = {"xla_allow_excess_precision": False, "xla_disable_hlo_passes": "algsimp"}
+# YNNPACK fuses elementwise ops with their sum. It counts on that pass to tidy up broadcasts,
+# and crashes the process on `x - x.max(keepdims=True)`.
+_WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def abstract(spec: Spec, place: Any = None) -> Any:
@@ -43,8 +46,11 @@ def compile_for(
     inputs: Sequence[Spec],
     *,
     donates: bool = False,
+    may_broadcast: bool = True,
     **options: Any,
 ) -> Any:
+    if may_broadcast:
+        options |= _WITHOUT_YNNPACK
     jitted = jax.jit(
         function,
         out_shardings=jax.sharding.SingleDeviceSharding(place),

@@ -36,10 +36,16 @@ def test_text_that_is_no_plain_dtype_never_reaches_numpy(text):
 
 
 def test_lengths_that_wrap_round_are_refused(ctx):
+    """By the server's reservation, and by the kernels too, which also run without one."""
+    bins, counts = np.array([3, 2**63 - 1]), np.array([2**62] * 4 + [1])
+    with pytest.raises(MemoryError):
+        np.bincount(tt.asarray(bins)).resolve()
+    with pytest.raises(MemoryError):
+        np.repeat(tt.ones(5), tt.asarray(counts)).resolve()
     with pytest.raises(OverflowError):
-        np.bincount(tt.asarray([3, 2**63 - 1])).resolve()
+        ops.CATALOGUE["bincount"].reference(bins)
     with pytest.raises(OverflowError):
-        np.repeat(tt.ones(5), tt.asarray([2**62] * 4 + [1])).resolve()
+        ops.CATALOGUE["repeat"].reference(np.ones(5), axis=0, counts=counts)
 
 
 @pytest.mark.parametrize(

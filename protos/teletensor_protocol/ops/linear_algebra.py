@@ -118,10 +118,15 @@ def tensordot(x1: Spec, x2: Spec, *, axes1: Ints, axes2: Ints) -> Spec:
     return specs.dense(tuple(shape), np.result_type(x1.dtype, x2.dtype))
 
 
+def einsum_strategy(optimize: str | None, factors: int) -> Any:
+    """What NumPy is asked for. Its search for the best order grows factorially."""
+    is_too_long = optimize == "optimal" and factors > _MAX_OPTIMAL_FACTORS
+    return "greedy" if is_too_long else optimize or False
+
+
 def _einsum(*operands: Any, subscripts: str, optimize: str | None = None, **options: Any) -> Any:
-    if optimize == "optimal" and len(operands) > _MAX_OPTIMAL_FACTORS:
-        optimize = "greedy"
-    return np.einsum(subscripts, *operands, optimize=optimize or False, **options)
+    strategy = einsum_strategy(optimize, len(operands))
+    return np.einsum(subscripts, *operands, optimize=strategy, **options)
 
 
 @ranked(_einsum)

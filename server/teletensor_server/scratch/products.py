@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops.linear_algebra import Label, einsum_labels
+from teletensor_protocol.ops.linear_algebra import Label, einsum_labels, einsum_strategy
 from teletensor_server.scratch.model import Call, Operand, estimates
 
 
@@ -90,8 +90,8 @@ def _einsum(
         for term, x in zip(terms, operands, strict=True)
     ]
     stand_ins = [np.broadcast_to(0, x.shape) for x in operands]
-    peak = 0
-    for step in np.einsum_path(subscripts, *stand_ins, optimize=optimize)[0][1:]:
+    peak, strategy = 0, einsum_strategy(optimize, len(operands))
+    for step in np.einsum_path(subscripts, *stand_ins, optimize=strategy)[0][1:]:
         held = sum(nbytes for _, nbytes, _ in pending)
         taken = [pending.pop(position) for position in sorted(step, reverse=True)]
         needed = set(output).union(*(labels for labels, _, _ in pending))

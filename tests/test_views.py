@@ -110,8 +110,7 @@ def random_step(rng, a):
     )
 
 
-@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 30))
-def test_random_programs_of_views_and_updates(seed, live):
+def run_random_program(seed):
     rng = random.Random(seed)
     start = np.arange(48).reshape(random_shape(rng, 48)).copy(rng.choice("CF"))
     arrays, handles = [start], [tt.asarray(start)]
@@ -133,7 +132,11 @@ def test_random_programs_of_views_and_updates(seed, live):
             del arrays[gone], handles[gone]
     for value, array in zip(tt.resolve(*handles), arrays, strict=True):
         assert_equal_arrays(value, array)
-    del handles, handle
+
+
+@pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 30))
+def test_random_programs_of_views_and_updates(seed, live):
+    run_random_program(seed)
     assert live() == (0, 0)
 
 

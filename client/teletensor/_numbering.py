@@ -1,11 +1,12 @@
 """The table of numbered ops: each (op, attributes, input specs) is checked and sent once."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from teletensor._values import Operand, Value, check_scalars, specs_of
 from teletensor._wire.outbox import Batch
-from teletensor_protocol import MAX_OP_NUMBER, literals, tensors
+from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, literals, tensors
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
@@ -23,11 +24,12 @@ _SOURCES: dict[object, pb.Define.Source] = {
 
 
 class _Plan:
-    __slots__ = ("accepted", "number", "outputs")
+    __slots__ = ("accepted", "is_large", "number", "outputs")
 
     def __init__(self, number: int, outputs: list[Spec], operands: Sequence[Operand]) -> None:
         self.number = number
         self.outputs = outputs
+        self.is_large = any(x.is_known and math.prod(x.shape) >= LARGE_SIZE for x in outputs)
         # For each Python integer: its position, and the range that NumPy has accepted there.
         self.accepted = [[i, 0, 1] for i, x in enumerate(operands) if type(x) is int]
 
@@ -87,6 +89,8 @@ class Numbering:
                 check_scalars(op, attrs, operands)
                 accepted[1:] = min(x, accepted[1]), max(x, accepted[2])
         record[0] = plan.number
+        if plan.is_large:
+            batch.last_large = batch.op_count + 1
         return record, plan.outputs
 
     def _define(

@@ -10,10 +10,12 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends, boxes, shortcuts, steps, together, variables
 from teletensor_server.calls import Calls
 from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.fusion.eager import Execution
+from teletensor_server.fusion.window import Window
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value
 from teletensor_server.numbered import INTEGERS, TINY_BYTES, NumberedOp
-from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, unknown_id
+from teletensor_server.table import MAX_ID, Failed, TensorTable, failure_of, missing
 from teletensor_server.workers import Workers
 
 _OPS_PER_COMMAND = 10  # roughly, in time
@@ -121,6 +123,11 @@ class Interpreter:
                     entries[output] = value
                     del value
                     continue
+            if numbered.is_large and not job.cancelled:
+                reached = self._run_window(batch, code, start - 2, tables, job, reply)
+                if reached >= position:
+                    position = reached
+                    continue
             outputs = range(output, output + numbered.output_count)
             if output <= 0 or outputs.stop > MAX_ID or not entries.keys().isdisjoint(outputs):
                 self._table.check_free(outputs)
@@ -131,6 +138,30 @@ class Interpreter:
                 position += 1
             self._run_op(numbered, output, operands, job, reply)
             del operands
+
+    def _run_window(
+        self,
+        batch: pb.Batch,
+        code: list[int],
+        position: int,
+        tables: Sequence[Any],
+        job: Job,
+        reply: pb.Reply,
+    ) -> int:
+        """Runs a large op with those after it, and returns the position of the next record."""
+        window = Window(self._table, self.numbered, self._functions)
+        try:
+            return window.read(
+                batch, code, position, tables, lambda i: self._run_command(batch, i, job, reply)
+            )
+        finally:
+            Execution(
+                window,
+                self._table.entries,
+                job,
+                lambda op, output, operands: self._run_op(op, output, operands, job, reply),
+                lambda op, output, error: self._fail(op, output, [], error, reply),
+            ).run()
 
     def _run_group(
         self,
@@ -212,7 +243,7 @@ class Interpreter:
         if not any(sources) and all(tensors := list(map(entries.get, words))):
             return tensors
         return [
-            tables[source][word] if source else entries.get(word) or self._missing(word)
+            tables[source][word] if source else entries.get(word) or missing(word)
             for source, word in zip(sources, words, strict=True)
         ]
 
@@ -243,9 +274,6 @@ class Interpreter:
                 errors.translate(error) if step is None else steps.describe_failure(error, step.op)
             )
             self._fail(numbered, output, operands, cause, reply)
-
-    def _missing(self, tensor_id: int) -> Failed:
-        return Failed(errors.to_failure(unknown_id(tensor_id)))
 
     def _fail(
         self, op: NumberedOp, output: int, operands: list[Any], error: Exception, reply: pb.Reply

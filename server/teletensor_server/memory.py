@@ -31,6 +31,10 @@ class Account:
         self.user = user
         self.used = 0
 
+    @property
+    def free_bytes(self) -> int:
+        return min(self.server.limit - self.server.used, self.user.limit - self.user.used)
+
     def refusal(self, nbytes: int, purpose: str = "") -> OutOfMemoryError:
         user, server, need = self.user, self.server, f"cannot allocate {nbytes:,} bytes{purpose}"
         if user.limit < server.limit and nbytes > user.limit - user.used:

@@ -1,5 +1,6 @@
 """An entry in an attachment's table of numbered ops."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends, programs, shortcuts
 from teletensor_server.function_library import FunctionLibrary
+from teletensor_server.fusion import options
 from teletensor_server.steps import Step
 from teletensor_server.table import TensorTable
 
 TINY_BYTES = 4096
+_MAX_RANK = 64
 
 
 class _Itself:
@@ -55,6 +58,9 @@ class NumberedOp:
         self.step: Any = None
         self.shortcut: shortcuts.Shortcut | None = None
         self.is_brief = False
+        # Until it is prepared, the client's word will do: a window checks what it takes.
+        size = math.prod(define.outputs[0].shape.dims[:_MAX_RANK]) if define.outputs else 0
+        self.is_large = options.active.is_on and size >= options.active.min_size
         self.seconds: float | None = None  # of its last run in a group
         self.revision = 0  # of the function library
 
@@ -80,7 +86,8 @@ class NumberedOp:
             )
         self._table.check_ranks(step.outputs)
         self.step, self.inputs, self.revision = step, inputs, revision
-        self.shortcut = shortcuts.find(step, inputs, self.sources)
+        self.is_large = step.role is not None and step.role.is_large
+        self.shortcut = None if self.is_large else shortcuts.find(step, inputs, self.sources)
         self.is_brief = isinstance(step.kernel, np.ufunc) and all(
             spec.nbytes <= TINY_BYTES for spec in (*inputs, *step.outputs)
         )

@@ -15,6 +15,7 @@ from teletensor_server import frames, steps
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
 from teletensor_server.frames import Body, Instruction
+from teletensor_server.fusion import roles
 from teletensor_server.jobs import Job
 from teletensor_server.memory import Value, counted_bytes
 from teletensor_server.steps import Runner, Step
@@ -96,7 +97,8 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
 
 def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
     cache = _linked.setdefault(function, {})
-    signature = (device, *[x[:2] for x in inputs])
+    # A fused loop goes through its inputs in the order that it was made for.
+    signature = (device, *[x[:3] if roles.is_large(x) else x[:2] for x in inputs])
     runner = cache.get(signature)
     if runner is None:
         if len(cache) >= _MAX_PREPARED_SIGNATURES:

@@ -36,6 +36,7 @@ class Step(NamedTuple):
     outputs: list[Spec]
     run: Runner
     kernel: Kernel | None = None  # with its attributes, if it only needs the inputs' arrays
+    role: Any = None  # its `Role` in fusion, if it has one
 
 
 def specs_of(operands: Sequence[Any]) -> list[Spec]:

@@ -62,6 +62,10 @@ def unknown_id(tensor_id: int) -> NotFoundError:
     return NotFoundError(f"no tensor has the id {tensor_id}")
 
 
+def missing(tensor_id: int) -> Failed:
+    return Failed(errors.to_failure(unknown_id(tensor_id)))
+
+
 class TensorTable:
     def __init__(self, user: User, account: Account) -> None:
         self.user = user

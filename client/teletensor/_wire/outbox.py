@@ -4,6 +4,7 @@ import collections
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ from teletensor_protocol.v1.data_pb2 import Literal
 
 _LINGER_SECONDS = 0.002
 _MAX_LINGER_SECONDS = 0.03
+# The server can fuse only what is in one batch, and large ops take far longer than these waits.
+_FORMULA_PAUSE_SECONDS = 0.004
+_MAX_FORMULA_SECONDS = 0.1
 _BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
@@ -46,11 +50,29 @@ class Batch:
         self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
         self.on_failure: dict[int, Callable[[], None]] = {}  # by a command's index
         self.op_count = 0
+        self.last_large = 0  # what `op_count` was after the last op with a large result
+        self._held_since = self._grew_at = 0.0
+        self._seen_count = 0
         self.nbytes = 0
         self.serialized = b""
         self.reply: pb.Reply | None = None
         self.pending = threading.Lock()  # released with the reply; cheaper than an Event
         self.pending.acquire()
+
+    def is_full(self) -> bool:
+        most = 2 * _BATCH_OPS if self.last_large == self.op_count else _BATCH_OPS
+        return self.op_count >= most or self.nbytes >= _BATCH_BYTES
+
+    def may_end_mid_formula(self, *, is_server_busy: bool) -> bool:
+        """A pause counts from when the sender saw it begin, since the whole process can stall."""
+        if not self.last_large:
+            return False
+        now = time.monotonic()
+        self._held_since = self._held_since or now
+        if self._seen_count != self.op_count:
+            self._seen_count, self._grew_at = self.op_count, now
+        has_paused = now - self._grew_at >= _FORMULA_PAUSE_SECONDS and not is_server_busy
+        return not has_paused and now - self._held_since < _MAX_FORMULA_SECONDS
 
     def await_reply(self) -> bool:
         if self.reply is None:
@@ -135,10 +157,12 @@ class Outbox:
     def batch(self) -> Batch:
         """The batch to add to, with the frees so far. The caller holds the lock."""
         batch = self._open
-        if batch is None or (
-            (batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES) and not self._keeps_batch
-        ):
+        if batch is None:
             batch = self._wait_for_batch()
+        elif batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
+            if batch.is_full() and not self._keeps_batch:
+                self.add_frees()  # they tell the server which results it need not keep
+                batch = self._wait_for_batch()
         if self.dropped:
             self.add_frees()
         return batch
@@ -261,6 +285,8 @@ class Outbox:
             if not self._unsent or (self._unsent[0] is self._open and not flush):
                 return None
             if self._unsent[0] is self._open:
+                if self._open.may_end_mid_formula(is_server_busy=bool(self._unreplied)):
+                    return None
                 self.add_frees()
                 self._open = None
             batch = self._unsent.popleft()

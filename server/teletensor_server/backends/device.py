@@ -15,6 +15,7 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server import kernels, runs, steps
 from teletensor_server.frames import Body
+from teletensor_server.fusion import bodies, roles
 from teletensor_server.memory import Value
 from teletensor_server.steps import Runner, Step
 from teletensor_server.summary import summarize
@@ -50,11 +51,12 @@ class Device:
 
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
-        return steps.prepare(op, attrs, inputs, outputs)
+        step = steps.prepare(op, attrs, inputs, outputs)
+        return step._replace(role=roles.of(op, attrs, inputs, outputs))
 
     def merge(self, function: Function, body: Body) -> Body:
         """The same body, in fewer instructions if that is quicker."""
-        return runs.merge(body)
+        return runs.merge(bodies.merge(body))
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner

@@ -17,6 +17,7 @@ from teletensor_server.access.users import Users
 from teletensor_server.backends import choosing
 from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.files import roots
+from teletensor_server.fusion import options as fusion_options
 from teletensor_server.hosting import Host
 from teletensor_server.registry import LEASE_SECONDS, Registry
 
@@ -30,6 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     token_file.add_flags(parser)
     choosing.add_flags(parser)
+    fusion_options.add_flags(parser)
     parser.add_argument(
         "--lease",
         type=units.duration,
@@ -88,6 +90,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
 
     backends.active = choosing.from_flags(args, cleanup)
+    fusion_options.active = fusion_options.from_flags(args, backends.active.name)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
     own_token = None if args.no_auth else configured or generated

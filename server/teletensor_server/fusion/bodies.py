@@ -1,0 +1,37 @@
+"""Fusion in the body of a function."""
+
+from typing import Any
+
+from teletensor_protocol import errors, ops
+from teletensor_server import frames
+from teletensor_server.frames import Body, Instruction
+from teletensor_server.fusion import passes
+from teletensor_server.fusion.loop import Loop
+from teletensor_server.fusion.schedule import Program
+from teletensor_server.jobs import Job
+from teletensor_server.memory import Value
+from teletensor_server.steps import Step
+
+
+def merge(body: Body) -> Body:
+    """The same body, with each loop as one instruction."""
+    if not any(x.step.role and x.step.role.is_large for x in body.instructions):
+        return body
+    program = Program(body.instructions, dict(enumerate(body.specs)), body.scalars, body.results)
+    merged = [_fused(body, x) if isinstance(x, Loop) else x for x in program.schedule()]
+    return body._replace(instructions=merged)
+
+
+def _fused(body: Body, loop: Loop) -> Instruction:
+    one_by_one = frames.runner(frames.part(body, loop.instructions, loop.inputs, loop.outputs))
+    name = body.name
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        try:
+            values = passes.run(loop, job, operands)
+        except passes.LoopError as error:
+            raise errors.in_node(error.cause, name, error.culprit.name) from None
+        return one_by_one(job, operands) if values is None else values
+
+    step = Step(ops.control.call, loop.output_specs, run)
+    return Instruction("", step, loop.inputs, loop.outputs, [])

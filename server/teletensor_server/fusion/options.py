@@ -1,0 +1,53 @@
+"""The flags of fusion, and what they came to."""
+
+import argparse
+from typing import NamedTuple
+
+from teletensor_protocol import LARGE_SIZE
+from teletensor_server import machine, units
+
+_BLOCK_SIZE = 1 << 15
+_MAX_BLOCK_SIZE = 1 << 20
+# Each call to a kernel takes the GIL, so beyond this many the threads would only queue for it.
+_USEFUL_THREADS = 8
+_MAX_THREADS = 256
+
+
+class Options(NamedTuple):
+    is_on: bool = True
+    threads: int = 1
+    block_size: int = _BLOCK_SIZE  # in elements
+    min_size: int = LARGE_SIZE
+
+
+active = Options()
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-fusion", action="store_true", help="run each of NumPy's ops whole, and skip none"
+    )
+    parser.add_argument(
+        "--fusion-threads",
+        type=units.count,
+        metavar="N",
+        help=f"how many cores a fused run may use (default: all, up to {_USEFUL_THREADS})",
+    )
+    parser.add_argument(
+        "--fusion-block-size",
+        type=units.count,
+        default=_BLOCK_SIZE,
+        metavar="N",
+        help="how many elements a fused run takes at a time (default: %(default)s)",
+    )
+
+
+def from_flags(args: argparse.Namespace, backend: str) -> Options:
+    threads = args.fusion_threads or min(machine.cores(), _USEFUL_THREADS)
+    if threads > _MAX_THREADS:
+        raise ValueError(f"--fusion-threads is at most {_MAX_THREADS}")
+    if args.fusion_block_size > _MAX_BLOCK_SIZE:
+        raise ValueError(f"--fusion-block-size is at most {_MAX_BLOCK_SIZE}")
+    min_size = args.fusion_block_size * (LARGE_SIZE // _BLOCK_SIZE)
+    is_on = backend == "numpy" and not args.no_fusion
+    return Options(is_on, threads, args.fusion_block_size, min_size)

@@ -1,0 +1,177 @@
+"""Runs a loop over the blocks of its operands."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import specs
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import CancelledError
+from teletensor_protocol.layout import Ints
+from teletensor_server import steps
+from teletensor_server.frames import Instruction
+from teletensor_server.fusion import blocks, crew, options
+from teletensor_server.fusion.blocks import Grid
+from teletensor_server.fusion.loop import Loop
+from teletensor_server.fusion.reductions import Reduction
+from teletensor_server.jobs import Job
+from teletensor_server.memory import Value
+
+_CACHE_LINE = 64
+# Neighbouring blocks share pages, which two threads should not both be the first to touch.
+_MAX_BLOCKS_PER_CLAIM = 16
+_MIN_CLAIMS_PER_THREAD = 8
+_MIN_BLOCKS_PER_THREAD = 4
+# A loop takes turns as small ops do: beside them, each of its kernels would wait for the GIL.
+_OPS_PER_KERNEL = 100
+
+
+class LoopError(Exception):
+    """The loop stopped halfway, and may have written over inputs that only it held."""
+
+    def __init__(self, culprit: Instruction, error: Exception) -> None:
+        self.culprit = culprit
+        self.cause = steps.describe_failure(error, culprit.step.op)
+
+
+def run(loop: Loop, job: Job, operands: list[Any]) -> list[Value] | None:
+    """As a step does. With None nothing has been done, and the ops have to run one by one."""
+    reduced = [operands[index] for _, index, _ in loop.reducers if index < len(operands)]
+    if any(loop.grid.flatten(x.array) is None for x in reduced):
+        return None
+    del reduced
+    try:
+        one_pass = _Pass(loop, job, operands)
+    except MemoryError:  # one by one they may need less, and if not, the right one fails
+        return None
+    return one_pass.run()
+
+
+def _bounds(grid: Grid, shape: Ints, reductions: Sequence[Reduction]) -> list[int]:
+    block_size = options.active.block_size
+    strictest = max(reductions, key=lambda x: (x.total.has_own_bounds, x.unit), default=None)
+    if strictest and (strictest.total.has_own_bounds or strictest.unit > 1):
+        return strictest.total.bounds(strictest, block_size)
+    return blocks.even_bounds(grid.size, blocks.row_size(shape, block_size), block_size)
+
+
+class _Pass:
+    """It has all its memory before it writes anything."""
+
+    def __init__(self, loop: Loop, job: Job, operands: list[Any]) -> None:
+        self._loop, self._job = loop, job
+        self._given = [x.array if type(x) is Value else x for x in operands]
+        cut = [i for i, x in enumerate(self._given) if type(x) is np.ndarray and x.ndim]
+        self._shape, views = loop.grid.align([self._given[i] for i in cut])
+        self._views = list(zip(cut, views, strict=True))
+        self._bounds = _bounds(loop.grid, self._shape, [x for x, _, _ in loop.reducers])
+        self._block_size = max(b - a for a, b in itertools.pairwise(self._bounds))
+        self._count = count = len(self._bounds) - 1
+        self._threads = max(min(options.active.threads, count // _MIN_BLOCKS_PER_THREAD), 1)
+
+        self._scratch_bytes = sum(map(self._room_for, loop.scratch_dtypes)) + _CACHE_LINE
+        self._reserved = Value(job.account, specs.UNKNOWN, self._threads * self._scratch_bytes)
+        self._results: list[Value] = []
+        self._stored = [self._store(operands, i) for i in range(len(loop.donors))]
+        for spec in loop.output_specs[len(self._stored) :]:
+            self._results.append(Value(job.account, spec, spec.nbytes))
+        self._totals = [
+            (reduction.total(reduction, self._bounds), index, self._flat_input(index), x)
+            for reduction, index, x in loop.reducers
+        ]
+
+        self._per_claim = count // (self._threads * _MIN_CLAIMS_PER_THREAD)
+        if job.is_alerted or any(total.is_in_order for total, *_ in self._totals):
+            self._per_claim = 1
+        self._per_claim = min(max(self._per_claim, 1), _MAX_BLOCKS_PER_CLAIM)
+        self._claims = iter(range(0, count, self._per_claim))
+        self._failure: LoopError | None = None
+
+    def _room_for(self, dtype: DType) -> int:
+        """With a gap, since NumPy 2.0 takes arrays that touch for overlapping."""
+        return (self._block_size * dtype.itemsize // _CACHE_LINE + 2) * _CACHE_LINE
+
+    def _flat_input(self, register: int) -> Array | None:
+        is_input = register < len(self._given)
+        return self._loop.grid.flatten(self._given[register]) if is_input else None
+
+    def _store(self, operands: list[Any], position: int) -> Array:
+        """Adds a result, in an input's buffer if nobody else can see that, and gives it flat."""
+        for i in self._loop.donors[position]:
+            is_alone = getrefcount(operands[i]) == steps.SOLE_REFERENCE
+            is_spare = is_alone and operands[i].base is None and self._given[i].flags.writeable
+            if is_spare and (flat := self._flat_input(i)) is not None:
+                self._results.append(operands[i])  # so it is alone no longer
+                return flat
+        spec = self._loop.output_specs[position]
+        self._results.append(Value(self._job.account, spec, spec.nbytes))
+        flat = np.empty(self._loop.grid.size, spec.dtype)
+        self._results[-1].array = self._loop.grid.arrange(flat)
+        return flat
+
+    def run(self) -> list[Value]:
+        try:
+            crew.share(self._work, self._threads)
+            if self._failure:
+                raise self._failure
+            reduced = self._results[len(self._stored) :]
+            for value, (total, *_) in zip(reduced, self._totals, strict=True):
+                value.array = total.result()
+            return self._results
+        finally:
+            vars(self).clear()  # a helper that never began may hold this for a while
+
+    def _work(self, is_helper: bool) -> None:
+        try:
+            with crew.scratch(self._scratch_bytes) as space:
+                registers = self._carve(space)
+                for first in self._claims:
+                    for index in range(first, min(first + self._per_claim, self._count)):
+                        if self._job.cancelled or self._failure:
+                            raise CancelledError("the op was cancelled")
+                        self._run_block(index, registers, is_helper)
+        except LoopError as error:
+            self._stop(error)
+        except Exception as error:
+            self._stop(LoopError(self._loop.instructions[0], error))
+
+    def _stop(self, failure: LoopError) -> None:
+        self._failure = self._failure or failure
+        for total, *_ in self._totals:
+            total.abandon()
+
+    def _carve(self, space: Array) -> list[Array]:
+        offset, registers = -space.ctypes.data % _CACHE_LINE, []
+        for dtype in self._loop.scratch_dtypes:
+            registers.append(np.ndarray(self._block_size, dtype, space, offset))
+            offset += self._room_for(dtype)
+        return registers
+
+    def _run_block(self, index: int, scratch: list[Array], is_helper: bool) -> None:
+        job, shape, (start, stop) = self._job, self._shape, self._bounds[index : index + 2]
+        made = [x[start:stop] for x in self._stored] + [x[: stop - start] for x in scratch]
+        x, offset = self._loop.instructions[0], 0
+        try:
+            for key, box in blocks.pieces(shape, start, stop):
+                r = self._given.copy()
+                for register, view in self._views:
+                    r[register] = view[key]
+                if len(shape) == 1:
+                    r += made
+                else:
+                    end = offset + math.prod(box)
+                    r += [flat[offset:end].reshape(box) for flat in made]
+                    offset = end
+                for into, inputs, out, x in self._loop.code:  # noqa: B007 (x names a failure)
+                    if job.is_alerted and not is_helper:
+                        job.heed(_OPS_PER_KERNEL)
+                    into(*inputs(r), out=r[out])
+            for total, register, whole, x in self._totals:  # noqa: B007
+                block = made[register - len(self._given)] if whole is None else whole[start:stop]
+                total.add(index, block)
+        except Exception as error:
+            raise LoopError(x, error) from None

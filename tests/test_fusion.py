@@ -49,7 +49,7 @@ def tight(tight_server):
         yield context
 
 
-def in_one_batch(ctx, work):
+def in_one_batch(work):
     """A stalled client may cut a formula in two, which would only cost time and memory."""
     return tt.zeros(())._cell.value.owner.together(work)
 
@@ -79,7 +79,7 @@ def assert_same_bits(actual, expected):
     assert actual[numbers].tobytes() == expected[numbers].tobytes()
 
 
-def check(ctx, compute, *arrays, as_function=False):
+def check(compute, *arrays, as_function=False):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -88,7 +88,7 @@ def check(ctx, compute, *arrays, as_function=False):
         return
     handles = [tt.asarray(x) for x in arrays]
     run = tt.function(compute) if as_function else compute
-    results = in_one_batch(ctx, lambda: run(*handles))
+    results = in_one_batch(lambda: run(*handles))
     for actual, wanted in zip(tt.resolve(*results), expected, strict=True):
         assert_same_bits(actual, wanted)
 
@@ -123,7 +123,7 @@ def test_every_ufunc(ufunc, fused):
         if dtype.kind in "biu" and (ufunc is np.power or is_rounding or not SAME_NUMPY):
             continue
         wide = np.result_type(dtype, np.float64)
-        check(fused, compute, sample(dtype), sample(dtype, seed=1))
+        check(compute, sample(dtype), sample(dtype, seed=1))
 
 
 def other_elementwise(x, y):
@@ -145,7 +145,7 @@ def other_elementwise(x, y):
 @pytest.mark.parametrize("as_function", [False, True])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_other_elementwise_ops(dtype, as_function, fused):
-    check(fused, other_elementwise, sample(dtype), sample(dtype, seed=1), as_function=as_function)
+    check(other_elementwise, sample(dtype), sample(dtype, seed=1), as_function=as_function)
 
 
 def test_activations_equal_the_unfused_ones(fused):
@@ -181,7 +181,7 @@ def test_closing_reductions(name, fused):
 
     rng = random.Random(name)
     for dtype in DTYPES if EXHAUSTIVE else ["?", "f4", "f8", rng.choice(DTYPES)]:
-        check(fused, compute, sample(dtype), sample(dtype, seed=1))
+        check(compute, sample(dtype), sample(dtype, seed=1))
 
 
 @pytest.mark.parametrize("as_function", [False, True])
@@ -192,14 +192,14 @@ def test_several_results_and_reductions_of_one_run(as_function, fused):
         spread = np.sqrt(e.sum() / x.size)
         return [e.max(axis=2), (e * d).sum(), e.sum(axis=0), d / spread, (d > 0).mean(), e + 1]
 
-    check(fused, compute, sample("f8"), sample("f4", seed=1), as_function=as_function)
+    check(compute, sample("f8"), sample("f4", seed=1), as_function=as_function)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
 def test_a_sum_at_full_size_is_numpys_every_time(dtype, ctx):
     x, y = sample(dtype, (1001, 1203)), sample(dtype, (1203,), seed=1)
     for _ in range(3):
-        check(ctx, lambda x, y: [(x + y).sum(), (x * 2).mean(), x.sum(), (x - y).sum(0)], x, y)
+        check(lambda x, y: [(x + y).sum(), (x * 2).mean(), x.sum(), (x - y).sum(0)], x, y)
 
 
 def test_a_function_follows_the_layout_of_each_call(fused):
@@ -243,7 +243,7 @@ def test_random_formulas(seed, fused):
         return xs
 
     inputs = sample("f8", (35, 67)), sample("f4", (35, 67), 1), sample("f8", (67, 35), 2).T
-    check(fused, compute, *inputs, as_function=seed % 2)
+    check(compute, *inputs, as_function=seed % 2)
     gc.collect()
     assert fused.stats().live_bytes < 4096  # a function may have captured the ones
 
@@ -271,14 +271,14 @@ def formula(a, b, c):
 def test_dropped_intermediates_are_never_allocated(run, tight):
     arrays = [sample("f8", 19 * MIB // 8, seed) for seed in range(3)]
     handles = [tt.asarray(x) for x in arrays]
-    assert_same_bits(in_one_batch(tight, lambda: run(*handles)).resolve(), formula(*arrays))
+    assert_same_bits(in_one_batch(lambda: run(*handles)).resolve(), formula(*arrays))
 
 
 def test_a_result_takes_the_buffer_of_an_input_that_is_dropped(tight):
     xs = [tt.ones(5 * MIB)]
     tight.sync()
     for _ in range(3):
-        in_one_batch(tight, lambda: xs.append((lambda x: x * x + x)(xs.pop())))
+        in_one_batch(lambda: xs.append((lambda x: x * x + x)(xs.pop())))
     assert float(xs[0].min()) == float(xs[0].max()) == 42
 
 
@@ -297,7 +297,8 @@ def test_a_result_that_does_not_fit_names_its_op_and_line(tight):
     y, line = np.sqrt(x * 2 + 1), here()
     with pytest.raises(MemoryError, match=f"multiply.*{line}"):
         y.resolve()
-    assert float((x + 1).sum()) == 10 * MIB
+    total = in_one_batch(lambda: (x + 1).sum())
+    assert float(total) == 10 * MIB
 
 
 def test_a_failure_in_a_run_stays_with_its_dependents(fused):
@@ -322,7 +323,7 @@ def test_a_failure_in_a_function_names_its_line(fused):
 
 def test_a_dropped_result_is_not_computed(ctx):
     tall = tt.broadcast_to(tt.ones(1, dtype=tt.int64), (4000, 10**7))  # its product takes years
-    in_one_batch(ctx, lambda: np.sum(tall @ tall.T + 1) is None)
+    in_one_batch(lambda: np.sum(tall @ tall.T + 1) is None)
     ctx.sync()
     assert ctx.stats().live_tensors == 1
 
@@ -337,7 +338,7 @@ def test_a_dropped_result_is_not_computed(ctx):
 )
 def test_a_dropped_result_that_could_fail_is(compute, error, tight):
     x = tt.ones(MIB // 2, dtype=tt.int64)
-    in_one_batch(tight, lambda: compute(x) is None)
+    in_one_batch(lambda: compute(x) is None)
     with pytest.raises(error):
         tight.sync()
 
@@ -345,7 +346,7 @@ def test_a_dropped_result_that_could_fail_is(compute, error, tight):
 @pytest.mark.parametrize("axis", [None, 0])
 def test_ctrl_c_stops_a_loop(axis, ctx):
     row = tt.ones(10**5)
-    total = in_one_batch(ctx, lambda: np.sin(np.cos(row[:, None] * row)).sum(axis=axis))
+    total = in_one_batch(lambda: np.sin(np.cos(row[:, None] * row)).sum(axis=axis))
     with interrupted_after(0.3):
         total.resolve()
     with pytest.raises(tt.Error, match="cancelled"):
@@ -357,4 +358,4 @@ def test_the_flag_turns_it_off():
     with Server("--no-fusion", "--memory-limit", "64MiB") as plain, tt.connect(plain.url) as ctx:
         x = tt.ones(5 * MIB)
         with pytest.raises(MemoryError):
-            in_one_batch(ctx, lambda: (x + 1).sum()).resolve()
+            in_one_batch(lambda: (x + 1).sum()).resolve()

@@ -60,7 +60,8 @@ def part(body: Body, stretch: list[Instruction], inputs: list[int], outputs: lis
 def runner(body: Body) -> Runner:
     """It frees each value after its last use."""
     program, results = body.instructions, body.results
-    if len(program) == 1 and not program[0].name and program[0].outputs == results:
+    is_one_run = len(program) == 1 and not program[0].name and program[0].outputs == results
+    if is_one_run and body.scalars.keys().isdisjoint(program[0].inputs):
         return functools.partial(_run_alone, body.name, program[0])
     last_user = {slot: x for x in program for slot in x.inputs + x.outputs}
     for slot in last_user.keys() - set(results):
@@ -107,7 +108,9 @@ def _run_alone(function_name: str, run: Instruction, job: Job, arguments: list[A
     """A body that is one run needs no frame."""
     if job.is_alerted and job.heed():
         raise CancelledError(f"function {quote(function_name)} was cancelled")
-    values = run.step.run(job, list(map(arguments.__getitem__, run.inputs)))
+    operands = list(map(arguments.__getitem__, run.inputs))
+    arguments.clear()
+    values = run.step.run(job, operands)
     for value in values:
         if value.base is not None:
             return without_views(job, values)

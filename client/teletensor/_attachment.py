@@ -46,7 +46,8 @@ class Attachment(Place):
         first, *others = link.welcome.devices
         self._join(link, context, first, self)
         self._numbering = Numbering(link.welcome.ops)
-        self._next_id = 1
+        self.plans = self._numbering.plans
+        self.next_id = 1
         self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
@@ -56,24 +57,24 @@ class Attachment(Place):
         self.link = link
         self.context = context  # while a handle lives, `connect` must find its context again
         self.dropped = link.outbox.dropped
-        self._outbox = link.outbox
+        self.outbox = link.outbox
 
     def check_usable(self, value: Value | None = None) -> None:
-        self._outbox.raise_if_failed()
+        self.outbox.raise_if_failed()
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        return self._outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+        return self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
 
     def _record(
         self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
     ) -> list[Value]:
-        batch = self._outbox.batch()
+        batch = self.outbox.batch()
         if op.takes_function:
             self._declare(batch, op, attrs)
         record, outputs = self._numbering.encode(batch, op, attrs, operands)
         # An op with no outputs takes an id too, to be known by if it fails.
-        record[1] = first = self._next_id
-        self._next_id = first + (len(outputs) or 1)
+        record[1] = first = self.next_id
+        self.next_id = first + (len(outputs) or 1)
         if len(outputs) == 1:
             values = [Value(self, first, outputs[0])]
         else:
@@ -86,32 +87,32 @@ class Attachment(Place):
     def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
         """Registers each private function at its first use, until it is collected."""
         bodies = functions.named_in(attrs)
-        batch.bodies[self._next_id] = [getattr(body, "sites", {}) for body in bodies]
+        batch.bodies[self.next_id] = [getattr(body, "sites", {}) for body in bodies]
         for body in bodies:
             if body.is_private and body not in self._declared:
                 request = pb.RegisterFunctionRequest(ends_with_attachment=True)
                 request.function.ParseFromString(body.serialized)
                 index = batch.add_command(pb.Command(register_function=request))
                 self._declared.add(body)
-                removal = weakref.finalize(body, self._outbox.retired_functions.append, body.name)
+                removal = weakref.finalize(body, self.outbox.retired_functions.append, body.name)
                 batch.on_failure[index] = functools.partial(_undeclare, self._declared, removal)
 
     def _new_value(self, spec: Spec) -> Value:
         """The caller holds the lock."""
-        self._next_id += 1
-        return Value(self, self._next_id - 1, spec)
+        self.next_id += 1
+        return Value(self, self.next_id - 1, spec)
 
     def reserve_ids(self, count: int) -> int:
         """The first of a run of unused ids, for a command to give to the arrays that it makes."""
 
         def reserve() -> int:
-            self._next_id += count
-            return self._next_id - count
+            self.next_id += count
+            return self.next_id - count
 
-        return self._outbox.locked(reserve)
+        return self.outbox.locked(reserve)
 
     def put(self, array: Array, dtype: DType) -> Value:
-        outbox = self._outbox
+        outbox = self.outbox
         spec = tensors.spec_of(array, dtype)
         value = outbox.locked(self._new_value, spec)
         if spec.nbytes <= INLINE_BYTES:
@@ -125,19 +126,19 @@ class Attachment(Place):
         return value
 
     def _record_put(self, command: pb.Command, site: sites.Site) -> None:
-        batch = self._outbox.batch()
+        batch = self.outbox.batch()
         batch.sites[command.put.id] = site
         batch.add_command(command)
 
     def _make_room(self) -> None:
         """Sends the frees ahead of an upload, which does not queue behind them."""
-        self._outbox.batch()
-        self._outbox.send_now()
-        self._outbox.wait_for_credit()
+        self.outbox.batch()
+        self.outbox.send_now()
+        self.outbox.wait_for_credit()
 
     def _take_credit(self, nbytes: int) -> None:
         """An upload holds credit until earlier work has run."""
-        self._outbox.batch().nbytes += nbytes
+        self.outbox.batch().nbytes += nbytes
 
     def settle(self, value: Value) -> None:
         if not value.spec.is_known:
@@ -157,7 +158,7 @@ class Attachment(Place):
         return value
 
     def together(self, work: Callable[[], T]) -> T:
-        result: T = self._outbox.locked(self._outbox.in_one_batch, work)
+        result: T = self.outbox.locked(self.outbox.in_one_batch, work)
         return result
 
     in_place = together
@@ -201,7 +202,7 @@ class Attachment(Place):
         self.together(lambda: self.rebind(cell, last_good()))
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
-        outbox, ids, nbytes = self._outbox, [], 0
+        outbox, ids, nbytes = self.outbox, [], 0
         for value in values:
             ids.append(value.id)
             nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
@@ -219,28 +220,28 @@ class Attachment(Place):
         return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
 
     def _send_reads(self, ids: list[int]) -> Batch:
-        batch = self._outbox.batch()
+        batch = self.outbox.batch()
         batch.reads = ids
-        self._outbox.send_now()
+        self.outbox.send_now()
         return batch
 
     def summarize(self, value: Value) -> tuple[str, Error | None]:
         summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary
         failed = summary.HasField("failure")
-        return summary.text, self._outbox.error_for(summary.failure) if failed else None
+        return summary.text, self.outbox.error_for(summary.failure) if failed else None
 
     def post(self, *, lasting: bool = False, **command: Any) -> None:
         """Queues a `Command`, without waiting. Closing the context waits for a `lasting` one."""
-        self._outbox.locked(self._queue_command, pb.Command(**command), lasting)
+        self.outbox.locked(self._queue_command, pb.Command(**command), lasting)
 
     def _queue_command(self, command: pb.Command, is_lasting: bool) -> None:
-        self._outbox.batch().add_command(command)
+        self.outbox.batch().add_command(command)
         if is_lasting:
             self._note_lasting()
 
     def flush(self) -> int:
         """Sends all queued work, and gives the number of its last batch."""
-        return self._outbox.locked(self._send_reads, []).sequence
+        return self.outbox.locked(self._send_reads, []).sequence
 
     def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
         """Sends a `Command` at once, behind all queued work, and waits for its result."""
@@ -248,7 +249,7 @@ class Attachment(Place):
 
     def start(self, *, counted: bool = True, **command: Any) -> Callable[[], pb.Result]:
         """As `request`, but the waiting is left to the function that it returns."""
-        outbox = self._outbox
+        outbox = self.outbox
         batch, index = outbox.locked(self._send_command, pb.Command(**command))
 
         def wait() -> pb.Result:
@@ -261,9 +262,9 @@ class Attachment(Place):
         return wait
 
     def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
-        batch = self._outbox.batch()
+        batch = self.outbox.batch()
         index = batch.add_command(command)
-        self._outbox.send_now()
+        self.outbox.send_now()
         return batch, index
 
 
@@ -274,12 +275,13 @@ class _Sibling(Attachment):
         self._join(home.link, home.context, name, home)
         self.wire_name = name
         self._numbering = home._numbering.for_device(name)
+        self.plans = self._numbering.plans
         self._declared = home._declared
 
     @property
-    def _next_id(self) -> int:
-        return self.home._next_id
+    def next_id(self) -> int:
+        return self.home.next_id
 
-    @_next_id.setter
-    def _next_id(self, value_id: int) -> None:
-        self.home._next_id = value_id
+    @next_id.setter
+    def next_id(self, value_id: int) -> None:
+        self.home.next_id = value_id

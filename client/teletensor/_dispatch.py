@@ -12,6 +12,7 @@ from teletensor import _session
 from teletensor._device import Device, active_device, target_of
 from teletensor._handle import TensorHandle
 from teletensor._place import Place, Pull
+from teletensor._repeating import repeat
 from teletensor._values import Cell, Operand, Pending, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
@@ -61,6 +62,9 @@ def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) 
 
 def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     """Runs an op that has one output. The keywords are its attributes and optional inputs."""
+    is_plain = not (keywords or active_tapes.get() or active_trace.get() or active_device.get())
+    if is_plain and 0 < len(inputs) < 3 and (result := repeat(op, inputs)) is not None:
+        return result
     if keywords and op.optional_inputs:
         inputs = op.line_up(inputs, keywords)
     target = find_target(inputs)

@@ -45,14 +45,14 @@ class Numbering:
     def __init__(self, server_ops: Collection[str], device: str = "") -> None:
         self._server_ops = frozenset(server_ops)
         self._device = device
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
-        self._parts = [self._plans]  # of all the devices, which draw on the same numbers
+        self.plans: dict[tuple[Any, ...], _Plan] = {}
+        self._parts = [self.plans]  # of all the devices, which draw on the same numbers
         self._last_number = [_SCRATCH_NUMBER]
 
     def for_device(self, device: str) -> "Numbering":
         part = Numbering(self._server_ops, device)
         part._parts, part._last_number = self._parts, self._last_number
-        self._parts.append(part._plans)
+        self._parts.append(part.plans)
         return part
 
     def has_op(self, name: str) -> bool:
@@ -80,7 +80,7 @@ class Numbering:
                 key.append(kind.__name__)
                 record.append(len(batch.scalars))
                 batch.scalars.append(literals.encode(x))
-        plan = self._plans.get(tuple(key)) if op.is_cacheable else None
+        plan = self.plans.get(tuple(key)) if op.is_cacheable else None
         if plan is None:
             plan = self._define(batch, key, attrs, operands)
         for accepted in plan.accepted:
@@ -117,5 +117,5 @@ class Numbering:
         batch.add_command(pb.Command(define=define))
         plan = _Plan(number, outputs, operands)
         if op.is_cacheable:
-            self._plans[tuple(key)] = plan
+            self.plans[tuple(key)] = plan
         return plan

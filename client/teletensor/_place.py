@@ -4,8 +4,8 @@ import collections
 import enum
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from teletensor._values import Cell, Frees, Operand, Value
 from teletensor_protocol.dtypes import Array, DType
@@ -32,6 +32,7 @@ class Place:
 
     has_data = True
     spans_contexts = False  # whether it takes arrays from any context
+    plans: Mapping[Any, Any] | None = None  # the ops that a server's device has been sent
     dropped: Frees
 
     def __init__(self, name: str, home: "Attachment", pull: Pull) -> None:

@@ -52,6 +52,7 @@ class Graph:
     """As a context manager it is closed at the end of the block, finished or not."""
 
     has_data = False
+    plans = None
     pull = Pull.PLAIN
 
     def __init__(self, name: str, outer: Target | None = None, *, may_capture: bool = True) -> None:

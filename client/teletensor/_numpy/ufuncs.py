@@ -18,9 +18,13 @@ from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, 
 from teletensor_protocol.ops import Op, ufunc_methods
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
+_PLAIN = frozenset([TensorHandle, float])
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    is_plain = method == "__call__" and not kwargs and _PLAIN.issuperset(map(type, inputs))
+    if is_plain and ufunc.nout == 1 and (op := UFUNCS.get(ufunc)):
+        return _dispatch.apply(op, *inputs)
     name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
     if method == "at" and not isinstance(inputs[0], TensorHandle):
         return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking

@@ -21,7 +21,7 @@ _MAX_LINGER_SECONDS = 0.03
 # The server can fuse only what is in one batch, and large ops take far longer than these waits.
 _FORMULA_PAUSE_SECONDS = 0.004
 _MAX_FORMULA_SECONDS = 0.1
-_BATCH_OPS = 1024
+BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16
@@ -60,7 +60,7 @@ class Batch:
         self.pending.acquire()
 
     def is_full(self) -> bool:
-        most = 2 * _BATCH_OPS if self.last_large == self.op_count else _BATCH_OPS
+        most = 2 * BATCH_OPS if self.last_large == self.op_count else BATCH_OPS
         return self.op_count >= most or self.nbytes >= _BATCH_BYTES
 
     def may_end_mid_formula(self, *, is_server_busy: bool) -> bool:
@@ -131,7 +131,7 @@ class Outbox:
         self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the watchdog
         self.sender_is_dozing = True
         self._room = threading.Condition(self.lock)
-        self._open: Batch | None = None  # if there is one, it is the last of `_unsent`
+        self.open: Batch | None = None  # if there is one, it is the last of `_unsent`
         self._unsent: collections.deque[Batch] = collections.deque()
         self._unreplied: collections.deque[Batch] = collections.deque()
         self._ops_in_flight = self._bytes_in_flight = 0
@@ -156,10 +156,10 @@ class Outbox:
 
     def batch(self) -> Batch:
         """The batch to add to, with the frees so far. The caller holds the lock."""
-        batch = self._open
+        batch = self.open
         if batch is None:
             batch = self._wait_for_batch()
-        elif batch.op_count >= _BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
+        elif batch.op_count >= BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
             if batch.is_full() and not self._keeps_batch:
                 self.add_frees()  # they tell the server which results it need not keep
                 batch = self._wait_for_batch()
@@ -181,7 +181,7 @@ class Outbox:
 
     def _wait_for_batch(self) -> Batch:
         self.raise_if_failed()
-        if self._open is not None or self.sender_is_dozing:
+        if self.open is not None or self.sender_is_dozing:
             self.send_now()
         if len(self._unsent) >= _MAX_UNSENT_BATCHES:
             self._wait_for_room(lambda: len(self._unsent) < _MAX_UNSENT_BATCHES)
@@ -198,9 +198,9 @@ class Outbox:
 
     def _start_batch(self) -> Batch:
         batch = Batch(self.last_sequence + 1, self._max_message_bytes // 2)
-        self._open = None
+        self.open = None
         self._unsent.append(batch)
-        self._open = batch
+        self.open = batch
         while self.retired_functions:
             name = self.retired_functions.pop()
             batch.add_command(pb.Command(remove_function=pb.FunctionRequest(name=name)))
@@ -208,14 +208,14 @@ class Outbox:
 
     def add_frees(self) -> None:
         """Puts the frees right behind the last record, in the same batch."""
-        if self._open is not None:
+        if self.open is not None:
             frees = self.dropped[: self._max_frees]
-            self._open.code += frees
-            self._open.nbytes += _FREE_BYTES * len(frees)
+            self.open.code += frees
+            self.open.nbytes += _FREE_BYTES * len(frees)
             del self.dropped[: len(frees)]  # last, since a free that is sent twice does no harm
 
     def send_now(self) -> None:
-        self._open = None
+        self.open = None
         self.wake.put(None)
 
     def wait_until(self, is_done: Callable[[], object]) -> None:
@@ -282,13 +282,13 @@ class Outbox:
                 return None
             if flush and not self._unsent and (self.dropped or self.retired_functions):
                 self._start_batch()
-            if not self._unsent or (self._unsent[0] is self._open and not flush):
+            if not self._unsent or (self._unsent[0] is self.open and not flush):
                 return None
-            if self._unsent[0] is self._open:
-                if self._open.may_end_mid_formula(is_server_busy=bool(self._unreplied)):
+            if self._unsent[0] is self.open:
+                if self.open.may_end_mid_formula(is_server_busy=bool(self._unreplied)):
                     return None
                 self.add_frees()
-                self._open = None
+                self.open = None
             batch = self._unsent.popleft()
             self._unreplied.append(batch)
             batch.serialize(self.replied)
@@ -367,5 +367,5 @@ class Outbox:
         """For a forked child, where the lock may belong to a thread that no longer exists."""
         self.lock = threading.RLock()
         self._room = threading.Condition(self.lock)
-        self._open, self.lasting = None, 0
+        self.open, self.lasting = None, 0
         self.error = error

@@ -8,7 +8,7 @@ from typing import TypeAlias
 Site: TypeAlias = tuple[CodeType, int]
 BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def caller(depth: int) -> Site:
@@ -17,7 +17,7 @@ def caller(depth: int) -> Site:
     The offset becomes a line number only if the op fails.
     """
     frame = sys._getframe(depth + 1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 
@@ -33,6 +33,6 @@ def describe(site: Site) -> str:
 def level() -> int:
     """The `stacklevel` at which the caller's warning points outside this package."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
         frame, depth = frame.f_back, depth + 1
     return depth

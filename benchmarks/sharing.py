@@ -37,12 +37,17 @@ def endless_loop(ctx: tt.Context) -> Step:
 
 def matmuls(ctx: tt.Context) -> Step:
     x = tt.ones((3000, 3000))
-    return lambda: [x @ x, time.sleep(0.1)]
+    return lambda: [(x @ x)[0, 0], time.sleep(0.1)]
 
 
 def sorts(ctx: tt.Context) -> Step:
     x = tt.random.default_rng(0).random(10_000_000)
-    return lambda: [tt.argsort(x), time.sleep(0.1)]
+    return lambda: [tt.argsort(x)[0], time.sleep(0.1)]
+
+
+def formulas(ctx: tt.Context) -> Step:
+    x = tt.random.default_rng(0).random(10_000_000)
+    return lambda: float(np.sqrt(x * x + 1.0).sum())
 
 
 def transfers(ctx: tt.Context) -> Step:
@@ -82,6 +87,8 @@ LOADS = [
     (matmuls, 1, 1),
     (matmuls, 1, 8),
     (sorts, 1, 8),
+    (formulas, 1, 1),
+    (formulas, 1, 8),
     (transfers, 1, 2),
     (registrations, 1, 8),
     (plain_calls, 1, 1),

@@ -355,7 +355,7 @@ def test_ctrl_c_stops_a_loop(axis, ctx):
 
 
 def test_the_flag_turns_it_off():
-    with Server("--no-fusion", "--memory-limit", "64MiB") as plain, tt.connect(plain.url) as ctx:
+    with Server("--no-fusion", "--memory-limit", "64MiB") as plain, tt.connect(plain.url):
         x = tt.ones(5 * MIB)
         with pytest.raises(MemoryError):
             in_one_batch(lambda: (x + 1).sum()).resolve()

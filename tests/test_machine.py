@@ -1,4 +1,4 @@
-"""The default memory limit, on folders that look like /proc and /sys/fs/cgroup."""
+"""The default memory limit and the count of cores, on folders that look like /proc and /sys/fs/cgroup."""
 
 import os
 import resource
@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from support import run_python
-from teletensor_server.machine import default_memory_limit
+from teletensor_server.machine import cores, default_memory_limit
 
 MIB, GIB = 1 << 20, 1 << 30
 MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -37,6 +37,20 @@ def test_the_least_limit_above_the_process_counts(limit_with, holder, name):
     files = {"system.slice/memory.max": 2 * GIB, "system.slice/tt.service/memory.max": "max"}
     files |= {"user.slice/memory.max": MIB, holder + name: GIB}
     assert limit_with("0::/system.slice/tt.service\n", "cgroup2", files) == GIB * 4 // 5
+
+
+@pytest.mark.parametrize(
+    ("groups", "kind", "files", "is_limited"),
+    [
+        ("0::/a\n", "cgroup2", {"a/cpu.max": "max 100000", "cpu.max": "50000 100000"}, True),
+        ("0::/a\n", "cgroup2", {"a/cpu.max": "max 100000"}, False),
+        ("3:cpu,cpuacct:/\n", "cgroup", {"cpu.cfs_quota_us": 10, "cpu.cfs_period_us": 10}, True),
+        ("3:cpu,cpuacct:/\n", "cgroup", {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 10}, False),
+    ],
+)
+def test_a_quota_of_time_limits_the_cores(limit_with, tmp_path, groups, kind, files, is_limited):
+    limit_with(groups, kind, files)
+    assert cores(tmp_path) == (1 if is_limited else len(os.sched_getaffinity(0)))
 
 
 def test_version_1(limit_with):

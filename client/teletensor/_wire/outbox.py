@@ -19,7 +19,8 @@ from teletensor_protocol.v1.data_pb2 import Literal
 _LINGER_SECONDS = 0.002
 _MAX_LINGER_SECONDS = 0.03
 # The server can fuse only what is in one batch, and large ops take far longer than these waits.
-_FORMULA_PAUSE_SECONDS = 0.004
+_PAUSE_SECONDS = 0.004
+_BUSY_PAUSE_SECONDS = 0.03
 _MAX_FORMULA_SECONDS = 0.1
 BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
@@ -71,8 +72,8 @@ class Batch:
         self._held_since = self._held_since or now
         if self._seen_count != self.op_count:
             self._seen_count, self._grew_at = self.op_count, now
-        has_paused = now - self._grew_at >= _FORMULA_PAUSE_SECONDS and not is_server_busy
-        return not has_paused and now - self._held_since < _MAX_FORMULA_SECONDS
+        pause = _BUSY_PAUSE_SECONDS if is_server_busy else _PAUSE_SECONDS
+        return now - self._grew_at < pause and now - self._held_since < _MAX_FORMULA_SECONDS
 
     def await_reply(self) -> bool:
         if self.reply is None:

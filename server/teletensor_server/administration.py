@@ -1,13 +1,12 @@
 """The RPCs that show the server's users, and stop their work. They never wait behind it."""
 
-import importlib.metadata
 import logging
 import time
 
 from teletensor_protocol.errors import AbortedError, NotFoundError, quote
 from teletensor_protocol.v1 import admin_pb2 as admin
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server import backends
+from teletensor_server import __version__, backends
 from teletensor_server.access.users import User
 from teletensor_server.attachment import Attachment
 from teletensor_server.context import Context
@@ -16,13 +15,12 @@ from teletensor_server.registry import Registry
 from teletensor_server.rpc import Rpc
 
 _log = logging.getLogger(__name__)
-_VERSION = importlib.metadata.version("teletensor")
 
 
 def status(host: Host, only_user: str | None = None) -> admin.ServerStatus:
     registry, users = host.registry, host.registry.users
     whole = admin.ServerStatus(
-        version=_VERSION,
+        version=__version__,
         backend=backends.active.name,
         uptime_seconds=time.monotonic() - host.started,
         state=host.health.state,

@@ -15,7 +15,7 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends, formats, programs, steps
+from teletensor_server import backends, programs, steps
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.context import Context
@@ -176,8 +176,12 @@ class Calls:
         return self._files.run(request, job)
 
     def load(self, request: formats_pb2.LoadRequest, job: Job) -> formats_pb2.LoadResponse:
+        from teletensor_server import formats  # here it slows neither the start nor the event loop
+
         return formats.load(self._roots, self._table, request, job)
 
     def save(self, request: formats_pb2.SaveRequest, job: Job) -> pb.Empty:
+        from teletensor_server import formats
+
         formats.save(self._roots, self._table, request, job)
         return pb.Empty()

@@ -1,7 +1,7 @@
 """The `teletensor` command."""
 
 import argparse
-import importlib.metadata
+import importlib
 import logging
 import os
 import re
@@ -9,7 +9,7 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from teletensor_server import logs, settings
+from teletensor_server import __version__, logs, settings
 from teletensor_server.escaping import printable
 
 _log = logging.getLogger(__name__)
@@ -46,8 +46,7 @@ def _clean(message: str) -> str:
 def _parsers(arguments: list[str]) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     """The whole command's, and that of `serve`."""
     parser = _Parser(prog="teletensor", description="NumPy on a machine that is somewhere else.")
-    version = importlib.metadata.version("teletensor")
-    parser.add_argument("--version", action="version", version=f"teletensor {version}")
+    parser.add_argument("--version", action="version", version=f"teletensor {__version__}")
     commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
     # A server, which may be an embedded one that a user waits for, loads no other command.
     for name in ["serve"] if arguments[:1] == ["serve"] else _COMMANDS:

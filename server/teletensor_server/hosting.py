@@ -3,18 +3,21 @@
 import collections
 import time
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from teletensor_server.access.gate import Gate
-from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.health import Health
 from teletensor_server.registry import Registry
+
+if TYPE_CHECKING:
+    from teletensor_server.checkpoints.state import StateDirectory
 
 
 @dataclass
 class Host:
     gate: Gate
     registry: Registry
-    state: StateDirectory | None
+    state: "StateDirectory | None"
     health: Health = field(default_factory=Health)
     started: float = field(default_factory=time.monotonic)
     # How many have ended, by method and status code.

@@ -6,7 +6,6 @@ from typing import Any
 
 import grpc
 from grpc_health.v1 import health
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from teletensor_protocol import PROTOCOL_VERSION, ops
 from teletensor_protocol.errors import StateError, UnavailableError, UnsupportedError
@@ -15,11 +14,11 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import administration, backends, stream, transfers
 from teletensor_server.access.gate import address_of
 from teletensor_server.calls import Calls
-from teletensor_server.checkpoints import saving
 from teletensor_server.hosting import Host
 from teletensor_server.rpc import Handler, Rpc, guarded, unary
 
 NAME: str = pb.DESCRIPTOR.services_by_name["Teletensor"].full_name
+_REFLECTION = "grpc.reflection.v1alpha.ServerReflection"
 
 _log = logging.getLogger(__name__)
 
@@ -77,6 +76,8 @@ async def _checkpoint(rpc: Rpc, request: pb.CheckpointRequest) -> pb.Empty:
         raise StateError("this server keeps no checkpoints: start it with --state-dir")
     if not attachment.context.name:
         raise StateError("only a named context has checkpoints: use tt.connect(..., name=...)")
+    from teletensor_server.checkpoints import saving  # the state directory has loaded it
+
     await attachment.wait_for_batch(request.after_sequence)
     await saving.wait_for_values(attachment.context)
     await state.save(attachment.context)
@@ -94,11 +95,13 @@ def _queued(request_type: Any, pick: Callable[[Calls], Callable[..., Any]]) -> H
 
 
 async def _reflect(rpc: Rpc) -> None:
+    from grpc_reflection.v1alpha import reflection, reflection_pb2  # few clients ask
+
     async def requests() -> AsyncIterator[Any]:
         while (serialized := await rpc.read()) is not None:
             yield reflection_pb2.ServerReflectionRequest.FromString(serialized)
 
-    names = [NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    names = [NAME, health.SERVICE_NAME, _REFLECTION]
     servicer = reflection.aio.ReflectionServicer(names)
     async for response in servicer.ServerReflectionInfo(requests(), None):
         await rpc.write(response.SerializeToString())
@@ -151,7 +154,7 @@ class Service(grpc.GenericRpcHandler):
             f"/{NAME}/{name}": guarded(host, name, handler) for name, handler in _METHODS.items()
         }
         name = "ServerReflectionInfo"
-        self._handlers[f"/{reflection.SERVICE_NAME}/{name}"] = guarded(host, name, _reflect)
+        self._handlers[f"/{_REFLECTION}/{name}"] = guarded(host, name, _reflect)
         self._unknown = guarded(host, "unknown", _refuse)
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":

@@ -15,7 +15,6 @@ from teletensor_server.access import limits, token_file
 from teletensor_server.access.gate import Gate
 from teletensor_server.access.users import Users
 from teletensor_server.backends import choosing
-from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.files import roots
 from teletensor_server.hosting import Host
 from teletensor_server.registry import LEASE_SECONDS, Registry
@@ -89,7 +88,11 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
 
     backends.active = choosing.from_flags(args, cleanup)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
-    state = None if args.state_dir is None else StateDirectory(args.state_dir.expanduser())
+    state = None
+    if args.state_dir is not None:
+        from teletensor_server.checkpoints.state import StateDirectory  # slow to import
+
+        state = StateDirectory(args.state_dir.expanduser())
     own_token = None if args.no_auth else configured or generated
     gate = Gate(own_token, tokens, users.limits.max_failed_logins)
     host = Host(gate, Registry(users, granted, args.lease), state)

@@ -90,23 +90,27 @@ class Op:
         self.reference = reference
         self._needs = needs
         self._rule = rule
-        parameters = [] if inputs else list(inspect.signature(rule).parameters.values())
-        keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self.optional_inputs = [p.name for p in keywords if p.annotation == _OPTIONAL_INPUT]
-        keywords = [p for p in keywords if p.name not in self.optional_inputs]
+        # Every process makes hundreds of ops as it starts, and `inspect.signature` is slow.
+        declaration = inspect.unwrap(rule)
+        code, defaults = declaration.__code__, declaration.__kwdefaults__ or {}
+        positional = code.co_varnames[: code.co_argcount]
+        keywords = code.co_varnames[code.co_argcount :][: 0 if inputs else code.co_kwonlyargcount]
+        kinds = {key: declaration.__annotations__[key] for key in keywords}
+        self.optional_inputs = [key for key in keywords if kinds[key] == _OPTIONAL_INPUT]
+        kinds = {key: kind for key, kind in kinds.items() if key not in self.optional_inputs}
         self._converters = {
-            p.name: None if p.annotation is Body else attributes.CONVERTERS[p.annotation]
-            for p in keywords
+            key: None if kind is Body else attributes.CONVERTERS[kind]
+            for key, kind in kinds.items()
         }
-        self._declared = [(p.name, p.default is p.empty) for p in keywords]
+        self._declared = [(key, key not in defaults) for key in kinds]
         if self.optional_inputs:
             self._converters[NAMED_INPUTS] = attributes.CONVERTERS[attributes.Strings]
             self._declared.append((NAMED_INPUTS, False))
         self.keywords = {*self._converters, *self.optional_inputs}
-        self.inputs = inputs or [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-        self.takes_list = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        self.is_cacheable = not any(p.annotation in attributes.UNKEYABLE for p in keywords)
-        self.takes_function = any(p.annotation is Body for p in keywords)
+        self.inputs: Sequence[str] = inputs or list(positional)
+        self.takes_list = not inputs and bool(code.co_flags & inspect.CO_VARARGS)
+        self.is_cacheable = not any(kind in attributes.UNKEYABLE for kind in kinds.values())
+        self.takes_function = Body in kinds.values()
         CATALOGUE[name] = self
 
     def __repr__(self) -> str:

@@ -12,8 +12,8 @@ import teletensor as tt
 from op_samples import ROWS
 from support import DTYPES, EXHAUSTIVE, on_the_server
 from teletensor_protocol import attributes, ops
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.literals import FunctionName
 from test_samples import evaluate, inputs_of
 
 

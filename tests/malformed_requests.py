@@ -10,7 +10,7 @@ import numpy as np
 import malformed_ops
 import malformed_values as values
 from support import EXHAUSTIVE
-from teletensor_protocol.literals import FunctionName
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.v1 import admin_pb2, data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.files_pb2 import FileRequest

@@ -7,6 +7,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from support import DTYPES
 from teletensor_protocol import literals, tensors
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.v1 import data_pb2
 
 # A size is either cheap or beyond the server's memory. Those between are valid, and only slow.
@@ -128,7 +129,7 @@ def any_value(r):
             lambda: r.choice([*TEXTS, *NOT_DTYPES]).encode(),
             lambda: r.choice(DTYPES),
             lambda: r.choice([*SHAPES, *GIANTS, (None,), (None, 2)]),
-            lambda: literals.FunctionName(r.choice(["double", "stop", "", "nothing"])),
+            lambda: FunctionName(r.choice(["double", "stop", "", "nothing"])),
             lambda: [r.choice([scalar(r), r.choice(TEXTS), any_array(r)]) for _ in range(3)],
             lambda: bad_literal(r),
         ]

@@ -13,7 +13,7 @@ from teletensor import _methods  # noqa: F401
 import importlib as _importlib
 import typing as _typing
 
-from teletensor import _numpy, fft, linalg, nn, random
+from teletensor import _loading, _numpy, fft, linalg, nn, random
 from teletensor._array.constants import (
     bool,
     complex64,
@@ -170,18 +170,7 @@ from teletensor._array.statistical import (
     sum,
     var,
 )
-from teletensor._context import Context
 from teletensor._device import device
-from teletensor._formats import load, save
-from teletensor._functions.builder import FunctionBuilder
-from teletensor._functions.control import cond, while_loop
-from teletensor._functions.definition import FunctionDef, TensorSpec
-from teletensor._functions.tracing import function
-from teletensor._gradients.checking import check_gradients
-from teletensor._gradients.custom import custom_gradient
-from teletensor._gradients.registry import register_gradient
-from teletensor._gradients.tape import GradientTape
-from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
 from teletensor._handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handle import TensorHandle
 from teletensor._numpy.creation import meshgrid
@@ -189,7 +178,6 @@ from teletensor._numpy.joining import repeat, roll, tile, tril, triu
 from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
-from teletensor._operation import Operation
 from teletensor._reading import resolve
 from teletensor._session import connect
 from teletensor._tensorflow import from_tensorflow
@@ -197,11 +185,43 @@ from teletensor._variable import Variable
 from teletensor_protocol.errors import Error
 
 if _typing.TYPE_CHECKING:
+    from teletensor._context import Context
+    from teletensor._formats import load, save
+    from teletensor._functions.builder import FunctionBuilder
+    from teletensor._functions.control import cond, while_loop
+    from teletensor._functions.definition import FunctionDef, TensorSpec
+    from teletensor._functions.tracing import function
+    from teletensor._gradients.checking import check_gradients
+    from teletensor._gradients.custom import custom_gradient
+    from teletensor._gradients.registry import register_gradient
+    from teletensor._gradients.tape import GradientTape
+    from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
+    from teletensor._operation import Operation
     from teletensor._parallel.device import ParallelDevice
     from teletensor._parallel.reducing import all_reduce
 
 # Loaded at their first use, to keep the import quick.
-_LAZY = {"ParallelDevice": "._parallel.device", "all_reduce": "._parallel.reducing"}
+_LAZY = {
+    "Context": "._context",
+    "load": "._formats",
+    "save": "._formats",
+    "FunctionBuilder": "._functions.builder",
+    "cond": "._functions.control",
+    "while_loop": "._functions.control",
+    "FunctionDef": "._functions.definition",
+    "TensorSpec": "._functions.definition",
+    "function": "._functions.tracing",
+    "check_gradients": "._gradients.checking",
+    "custom_gradient": "._gradients.custom",
+    "register_gradient": "._gradients.registry",
+    "GradientTape": "._gradients.tape",
+    "grad": "._gradients.transforms",
+    "stop_gradient": "._gradients.transforms",
+    "value_and_grad": "._gradients.transforms",
+    "Operation": "._operation",
+    "ParallelDevice": "._parallel.device",
+    "all_reduce": "._parallel.reducing",
+}
 
 __all__ = [
     "Context",
@@ -399,7 +419,9 @@ __array_api_version__ = _VERSIONS[-1]
 def __getattr__(name: str) -> _typing.Any:
     """NumPy's other functions that run on the server, such as `tt.median` and `tt.einsum`."""
     if name in _LAZY:
-        found = globals()[name] = getattr(_importlib.import_module(_LAZY[name], __name__), name)
+        module = __name__ + _LAZY[name]
+        _loading.preload(module)
+        found = globals()[name] = getattr(_importlib.import_module(module), name)
         return found
     return _numpy.LIB if name == "lib" else _numpy.by_name(name)
 

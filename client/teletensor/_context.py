@@ -3,12 +3,11 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from teletensor import _session
+from teletensor import _loading, _session
 from teletensor._attachment import Attachment
 from teletensor._device import Device, device_of
-from teletensor._files import Files
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handle import TensorHandle
@@ -20,6 +19,9 @@ from teletensor._wire.link import Link
 from teletensor_protocol import functions
 from teletensor_protocol.errors import NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._files import Files
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,11 @@ class Context:
         return self._attachment.link.welcome.backend
 
     @property
-    def files(self) -> Files:
+    def files(self) -> "Files":
         """The files under the server's roots."""
+        _loading.preload("teletensor._files")
+        from teletensor._files import Files
+
         return Files(self._attachment)
 
     def devices(self) -> list[Device]:

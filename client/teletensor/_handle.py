@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import html
 import math
 import operator
 import sys
@@ -161,6 +160,8 @@ class TensorHandle(Operators, Methods):
         return str(self.resolve()) if has_number else repr(self)
 
     def _repr_html_(self) -> str:
+        import html  # slow to import
+
         return f"<code>{html.escape(repr(self))}</code>"
 
     # ---- Reading, which waits

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from teletensor import _device, _dispatch
+from teletensor import _device, _dispatch, _loading
 from teletensor._attachment import Attachment
 from teletensor._functions import program
 from teletensor._functions.library import Library
@@ -63,6 +63,7 @@ class Operation:
         """TensorFlow's names start with a capital. A function registered here hides one."""
         if not name[:1].isupper() or name in self._library._functions:
             return None
+        _loading.preload("teletensor._tensorflow.operation")
         from teletensor._tensorflow import operation
 
         return operation.find(name, self._caller_of)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 from teletensor._values import Cell, Frees, Operand, Value
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
-from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
 
 if TYPE_CHECKING:
     from teletensor._attachment import Attachment
+    from teletensor_protocol.functions import Function
 
 T = TypeVar("T")
 

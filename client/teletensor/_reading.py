@@ -1,8 +1,7 @@
 """The calls that wait for a handle's value, or for news of it."""
 
 from dataclasses import dataclass
-
-import grpc
+from typing import TYPE_CHECKING
 
 from teletensor import _dispatch
 from teletensor._handle import TensorHandle
@@ -10,6 +9,9 @@ from teletensor._place import Place
 from teletensor._values import Pending
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
+
+if TYPE_CHECKING:
+    import grpc
 
 _MAX_DEBUG_CHARACTERS = 100
 
@@ -25,7 +27,9 @@ class Status:
         return self.error is None
 
     @property
-    def code(self) -> grpc.StatusCode:
+    def code(self) -> "grpc.StatusCode":
+        import grpc  # it loads with the first connection
+
         return grpc.StatusCode.OK if self.error is None else self.error.code
 
     @property

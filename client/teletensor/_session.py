@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import threading
 import time
 import weakref
 from typing import TYPE_CHECKING
 
-from teletensor._attachment import Attachment
-from teletensor._wire.link import CLOSE_SECONDS, Link, open_links
-from teletensor_protocol import addresses, functions
+from teletensor import _loading
+from teletensor._wire import CLOSE_SECONDS, open_links, patience
+from teletensor._wire.embedded import EmbeddedServer
 from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
 
 if TYPE_CHECKING:
+    from teletensor._attachment import Attachment
     from teletensor._context import Context
+    from teletensor_protocol.addresses import Address
 
 _EXIT_PATIENCE_SECONDS = 3
 
@@ -58,12 +61,13 @@ def connect(
 
     The same arguments return the same context while it is usable; `new=True` makes another.
     """
-    from teletensor._context import Context  # it is built on the modules that import this one
-
     global _default, _has_connected
     if _is_forked:
         raise StateError(_FORKED)
     if name is not None:
+        _loading.preload("teletensor_protocol.functions")
+        from teletensor_protocol import functions
+
         functions.check_name(name)
     if address is None:
         address = os.environ.get("TELETENSOR_ADDRESS") or None
@@ -71,6 +75,9 @@ def connect(
     security = {"fingerprint": fingerprint, "tls": tls, "ca": ca, "cert": cert, "key": key}
     where = None
     if address is not None:
+        _loading.preload("teletensor_protocol.addresses")
+        from teletensor_protocol import addresses
+
         where = addresses.parse(address, token, fallback_token, plaintext=plaintext, **security)
     elif any(security.values()):
         raise InvalidValueError("TLS options need an address: give one, or set TELETENSOR_ADDRESS")
@@ -79,7 +86,7 @@ def connect(
         if context is None or not context._attachment.link.is_usable():
             _has_connected = True
             try:
-                context = Context(Link(where, name or ""), name)
+                context = _open(where, name)
             except UnavailableError as error:
                 if context is None or context._attachment.link.outbox.error is not None:
                     raise
@@ -89,6 +96,21 @@ def connect(
         _returned.pop(context, None)
         _default, _returned[context] = context, None
         return context
+
+
+def _open(address: Address | None, name: str | None) -> Context:
+    patience.default()  # a bad setting is refused before the server holds anything
+    with contextlib.ExitStack() as undo:
+        server = address or EmbeddedServer()
+        if isinstance(server, EmbeddedServer):
+            undo.callback(server.stop)
+        _loading.preload("teletensor._context")  # only now, so that both processes load at once
+        from teletensor._context import Context
+        from teletensor._wire.link import Link
+
+        context = Context(Link(server, name or ""), name)
+        undo.pop_all()
+    return context
 
 
 def default_attachment() -> Attachment:
@@ -105,6 +127,7 @@ def forget(context: Context) -> None:
             _default = next(working, None)
 
 
+# `patience` has loaded `logging`, whose own handler therefore runs after this one has warned.
 @atexit.register
 def _close_all() -> None:
     try:

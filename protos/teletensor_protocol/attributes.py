@@ -17,6 +17,10 @@ NormOrder: TypeAlias = float | str
 _MAX_INTEGER_BITS = 1024  # `matrix_power` takes a step for each, and no float has more
 
 
+class FunctionName(str):
+    """A string that refers to a registered function."""
+
+
 def _expect(value: Any, kinds: type | tuple[type, ...], description: str) -> Any:
     if not isinstance(value, kinds):
         raise InvalidTypeError(f"expected {description}, not {quote(value)}")

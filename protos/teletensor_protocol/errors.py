@@ -4,12 +4,14 @@ import contextlib
 import errno
 import reprlib
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from grpc import StatusCode
 
-from teletensor_protocol.v1.service_pb2 import Failure
+if TYPE_CHECKING:
+    import grpc
+
+    from teletensor_protocol.v1.service_pb2 import Failure
 
 # A status travels as metadata, which gRPC rejects above 8 KiB after escaping each
 # byte as up to three.
@@ -18,22 +20,34 @@ _MAX_QUOTE = 120
 KIND_METADATA_KEY = "teletensor-error-kind"
 
 
+class _Code:
+    """Reads as the `grpc.StatusCode` of this name, so that gRPC need not be loaded until then."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, error: object, kind: type | None = None) -> "grpc.StatusCode":
+        import grpc
+
+        return grpc.StatusCode[self._name]
+
+
 class Error(Exception):
     """Base of everything that teletensor raises. `code` is its `grpc.StatusCode`."""
 
     kind: ClassVar[str] = "internal"
-    code: StatusCode = StatusCode.INTERNAL
+    code = _Code("INTERNAL")
     _place = ("", "")  # the function and the node in which it began
 
 
 class InvalidValueError(Error, ValueError):
     kind = "value"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class InvalidTypeError(Error, TypeError):
     kind = "type"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class UnsupportedDTypeError(InvalidTypeError):
@@ -42,70 +56,70 @@ class UnsupportedDTypeError(InvalidTypeError):
 
 class LinearAlgebraError(Error, np.linalg.LinAlgError):
     kind = "linear_algebra"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class ExportError(Error, BufferError):
     kind = "buffer"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class InvalidIndexError(Error, IndexError):
     kind = "index"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class InvalidAxisError(Error, np.exceptions.AxisError):
     kind = "axis"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class InvalidKeyError(Error, KeyError):
     kind = "key"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
     __str__ = Exception.__str__  # a KeyError would quote its text again at each hop
 
 
 class NumberOverflowError(Error, OverflowError):
     kind = "overflow"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class DivisionByZeroError(Error, ZeroDivisionError):
     kind = "zero_division"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class FailedAssertionError(Error, AssertionError):
     kind = "assertion"
-    code = StatusCode.INVALID_ARGUMENT
+    code = _Code("INVALID_ARGUMENT")
 
 
 class NotFoundError(Error, LookupError):
     kind = "not_found"
-    code = StatusCode.NOT_FOUND
+    code = _Code("NOT_FOUND")
 
 
 class AlreadyExistsError(Error, ValueError):
     kind = "exists"
-    code = StatusCode.ALREADY_EXISTS
+    code = _Code("ALREADY_EXISTS")
 
 
 class OutOfMemoryError(Error, MemoryError):
     kind = "memory"
-    code = StatusCode.RESOURCE_EXHAUSTED
+    code = _Code("RESOURCE_EXHAUSTED")
 
 
 class LimitError(Error, ValueError):
     kind = "limit"
-    code = StatusCode.RESOURCE_EXHAUSTED
+    code = _Code("RESOURCE_EXHAUSTED")
 
 
 class UnsupportedError(Error, NotImplementedError, TypeError):
     """Also a TypeError, which is what NumPy raises when an override declines."""
 
     kind = "unsupported"
-    code = StatusCode.UNIMPLEMENTED
+    code = _Code("UNIMPLEMENTED")
 
 
 class NoGradientError(UnsupportedError, LookupError):
@@ -114,62 +128,62 @@ class NoGradientError(UnsupportedError, LookupError):
 
 class StateError(Error, RuntimeError):
     kind = "state"
-    code = StatusCode.FAILED_PRECONDITION
+    code = _Code("FAILED_PRECONDITION")
 
 
 class CancelledError(Error, RuntimeError):
     kind = "cancelled"
-    code = StatusCode.CANCELLED
+    code = _Code("CANCELLED")
 
 
 class AbortedError(Error, ConnectionError):
     kind = "aborted"
-    code = StatusCode.ABORTED
+    code = _Code("ABORTED")
 
 
 class UnavailableError(Error, ConnectionError):
     kind = "unavailable"
-    code = StatusCode.UNAVAILABLE
+    code = _Code("UNAVAILABLE")
 
 
 class AuthenticationError(Error, PermissionError):
     kind = "authentication"
-    code = StatusCode.UNAUTHENTICATED
+    code = _Code("UNAUTHENTICATED")
 
 
 class FileMissingError(Error, FileNotFoundError):
     kind = "file_missing"
-    code = StatusCode.NOT_FOUND
+    code = _Code("NOT_FOUND")
     errno = errno.ENOENT
 
 
 class PathExistsError(Error, FileExistsError):
     kind = "path_exists"
-    code = StatusCode.ALREADY_EXISTS
+    code = _Code("ALREADY_EXISTS")
     errno = errno.EEXIST
 
 
 class AccessDeniedError(Error, PermissionError):
     kind = "access_denied"
-    code = StatusCode.PERMISSION_DENIED
+    code = _Code("PERMISSION_DENIED")
     errno = errno.EACCES
 
 
 class IsAFolderError(Error, IsADirectoryError):
     kind = "is_a_folder"
-    code = StatusCode.FAILED_PRECONDITION
+    code = _Code("FAILED_PRECONDITION")
     errno = errno.EISDIR
 
 
 class NotAFolderError(Error, NotADirectoryError):
     kind = "not_a_folder"
-    code = StatusCode.FAILED_PRECONDITION
+    code = _Code("FAILED_PRECONDITION")
     errno = errno.ENOTDIR
 
 
 class FolderNotEmptyError(Error, OSError):
     kind = "folder_not_empty"
-    code = StatusCode.FAILED_PRECONDITION
+    code = _Code("FAILED_PRECONDITION")
     errno = errno.ENOTEMPTY
 
 
@@ -177,19 +191,19 @@ class InvalidPathError(Error, OSError, ValueError):
     """Also a ValueError, which is what Python raises for a null character in a path."""
 
     kind = "path"
-    code = StatusCode.FAILED_PRECONDITION
+    code = _Code("FAILED_PRECONDITION")
     errno = errno.EINVAL
 
 
 class DiskFullError(Error, OSError):
     kind = "disk_full"
-    code = StatusCode.RESOURCE_EXHAUSTED
+    code = _Code("RESOURCE_EXHAUSTED")
     errno = errno.ENOSPC
 
 
 class TooManyFilesError(Error, OSError):
     kind = "too_many_files"
-    code = StatusCode.RESOURCE_EXHAUSTED
+    code = _Code("RESOURCE_EXHAUSTED")
     errno = errno.EMFILE
 
 
@@ -197,7 +211,7 @@ class StorageError(Error, OSError):
     """Any other failure of a disk or a store."""
 
     kind = "storage"
-    code = StatusCode.UNKNOWN
+    code = _Code("UNKNOWN")
     errno = errno.EIO
 
 
@@ -269,7 +283,9 @@ def translating(subject: str) -> Iterator[None]:
         raise translate(error, subject) from None
 
 
-def to_failure(error: Exception, origin: int = 0) -> Failure:
+def to_failure(error: Exception, origin: int = 0) -> "Failure":
+    from teletensor_protocol.v1.service_pb2 import Failure  # protobuf, too, loads late
+
     error = translate(error)
     text = str(error).encode(errors="backslashreplace")
     if len(text) > _MAX_MESSAGE_BYTES:

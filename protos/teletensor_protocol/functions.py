@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from teletensor_protocol import literals, ops, shapes, specs, tensors
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.dtypes import Scalar
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -310,5 +311,5 @@ def write_nodes(definition: data_pb2.FunctionDef, nodes: Sequence[Node]) -> None
             else:
                 message.inputs.add(scalar=literals.encode(x))
         for name, value in node.attrs:
-            named = literals.FunctionName(name_of(value)) if isinstance(value, Function) else value
+            named = FunctionName(name_of(value)) if isinstance(value, Function) else value
             message.attrs[name].CopyFrom(literals.encode(named))

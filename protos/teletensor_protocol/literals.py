@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import dtypes, specs, tensors
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.dtypes import Scalar
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.v1.data_pb2 import Complex, Literal, LiteralList, TensorSpec
@@ -14,10 +15,6 @@ from teletensor_protocol.v1.data_pb2 import Complex, Literal, LiteralList, Tenso
 INT64_RANGE = range(-(2**63), 2**63)
 # Past every dtype's range. NumPy may compute with such an operand as a Python object.
 _MAX_OPERAND = 2**2048
-
-
-class FunctionName(str):
-    """A string that refers to a registered function."""
 
 
 class Callee(abc.ABC):

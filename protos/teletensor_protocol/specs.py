@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teletensor_protocol import dtypes, layout, shapes
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.shapes import Dims
 
@@ -89,3 +89,12 @@ SCALAR_SPECS: dict[type, Spec] = {
     float: Spec((), dtypes.FLOAT64, (), PYTHON_SCALAR),
     complex: Spec((), dtypes.COMPLEX128, (), PYTHON_SCALAR),
 }
+
+
+def order_of(array: Array) -> Ints | None:
+    """The axis order in which the array is cheapest to send. None is row-major."""
+    return None if array.flags.c_contiguous else layout.copy_order(array.shape, array.strides)
+
+
+def spec_of(array: Array, dtype: DType) -> Spec:
+    return dense(array.shape, dtype, order_of(array))

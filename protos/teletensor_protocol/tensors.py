@@ -5,8 +5,9 @@ import numpy as np
 from teletensor_protocol import dtypes, layout, shapes, specs
 from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import order_of as order_of
+from teletensor_protocol.specs import spec_of as spec_of
 from teletensor_protocol.v1.data_pb2 import Shape, Tensor, TensorSpec
 
 
@@ -21,15 +22,6 @@ def decode_spec(message: TensorSpec) -> Spec:
     shape = tuple(None if n == -1 else n for n in message.shape.dims)
     dtype = dtypes.named(message.dtype) if message.dtype else None
     return specs.dense(shape if message.HasField("shape") else None, dtype)
-
-
-def order_of(array: Array) -> Ints | None:
-    """The axis order in which the array is cheapest to send. None is row-major."""
-    return None if array.flags.c_contiguous else layout.copy_order(array.shape, array.strides)
-
-
-def spec_of(array: Array, dtype: DType) -> Spec:
-    return specs.dense(array.shape, dtype, order_of(array))
 
 
 def encode_header(array: Array, dtype: DType) -> Tensor:

@@ -1,5 +1,6 @@
 """Notices when something that a traced function can read has changed."""
 
+import random
 import sys
 import warnings
 from collections.abc import Collection
@@ -14,9 +15,8 @@ from teletensor._wire import sites
 
 def _local_generators(objects: Collection[Any]) -> list[Look]:
     """Looks at the state of Python's and NumPy's own sources of random numbers."""
-    looks: list[Look] = []
-    if random := sys.modules.get("random"):
-        looks += [x.getstate for x in (random, *objects) if x is random or type(x) is random.Random]
+    looks: list[Look] = [random.getstate]
+    looks += [x.getstate for x in objects if type(x) is random.Random]
     if "numpy.random" in sys.modules:
         legacy = [np.random, *(x for x in objects if isinstance(x, np.random.RandomState))]
         looks += [lambda x=x: (x.get_state()[1].tobytes(), *x.get_state()[2:]) for x in legacy]

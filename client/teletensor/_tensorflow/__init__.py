@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from teletensor import _loading
+
 if TYPE_CHECKING:
     from teletensor._tensorflow.imported import ImportedFunction
 
@@ -16,6 +18,7 @@ def from_tensorflow(
     Pass a `tt.Variable` for each resource argument. `attrs` gives values to the attributes that
     the function's signature declares, if it has any.
     """
+    _loading.preload("teletensor._tensorflow.imported")
     from teletensor._tensorflow.imported import load
 
     return load(data, entry, attrs or {})

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from typing import TYPE_CHECKING
 
-from teletensor_protocol import addresses
 from teletensor_protocol.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from teletensor_protocol.addresses import Address
 
 _STOP_SECONDS = 2
 
@@ -22,19 +25,19 @@ class EmbeddedServer:
             env={**os.environ, "PYTHONSAFEPATH": "1"},
             start_new_session=True,  # Ctrl-C in a terminal is for the user's code
         )
-        try:
-            assert self._process.stdout
-            with self._process.stdout as output:
-                url = next((line for line in output if line.startswith(b"unix:")), None)
-            if url is None:
-                raise UnavailableError(
-                    f"the embedded server exited with status {self._process.wait()} as it "
-                    "started; its standard error says why"
-                )
-            self.address = addresses.parse(url.decode(), None)
-        except BaseException:
-            self.stop()
-            raise
+
+    def wait_for_address(self) -> "Address":
+        from teletensor_protocol import addresses  # with gRPC, which must not delay the start
+
+        assert self._process.stdout
+        with self._process.stdout as output:
+            url = next((line for line in output if line.startswith(b"unix:")), None)
+        if url is None:
+            raise UnavailableError(
+                f"the embedded server exited with status {self._process.wait()} as it "
+                "started; its standard error says why"
+            )
+        return addresses.parse(url.decode(), None)
 
     def exit_status(self, wait: float) -> int | None:
         try:
@@ -49,6 +52,8 @@ class EmbeddedServer:
 
     def stop(self) -> None:
         self.let_go()
+        assert self._process.stdout
+        self._process.stdout.close()
         if self.exit_status(_STOP_SECONDS) is None:
             self._process.kill()
             self._process.wait()

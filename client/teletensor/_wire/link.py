@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from teletensor._wire import handshake, patience
+from teletensor._wire import CLOSE_SECONDS, handshake, open_links, patience
 from teletensor._wire.embedded import EmbeddedServer
 from teletensor._wire.loose_ends import LooseEnds
 from teletensor._wire.outbox import Outbox
@@ -31,28 +31,21 @@ from teletensor_protocol.v1 import service_pb2 as pb
 if TYPE_CHECKING:
     from teletensor._wire.errands import Errand
 
-CLOSE_SECONDS = 1.0
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 RETRY_SECONDS = 0.1
 _IMPOSTOR_POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
 
-open_links: set["Link"] = set()
-
 
 class Link:
     """Its threads hold no context or handle, so that those can be collected."""
 
-    def __init__(self, address: Address | None, name: str) -> None:
-        patience.default()  # a bad setting is refused before the server holds anything
+    def __init__(self, server: Address | EmbeddedServer, name: str) -> None:
+        self._server = server if isinstance(server, EmbeddedServer) else None
+        address = server if isinstance(server, Address) else server.wait_for_address()
+        self.address = address
         with contextlib.ExitStack() as undo:
-            self._server = None
-            if address is None:
-                self._server = EmbeddedServer()
-                undo.callback(self._server.stop)
-                address = self._server.address
-            self.address = address
             self.channel = undo.enter_context(address.open_channel())
             self.welcome = handshake.create_context(self.channel, address, name)
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)

@@ -7,8 +7,8 @@ what it really holds, and to size memory before a kernel runs.
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.errors import NotFoundError, quote
-from teletensor_protocol.literals import FunctionName
 from teletensor_protocol.ops import (
     control,
     creation,

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol import dtypes, layout, specs, tensors
+from teletensor_protocol import dtypes, layout, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidAxisError, InvalidTypeError, LimitError
 from teletensor_protocol.layout import Ints
@@ -145,7 +145,7 @@ def _spec_like(result: Any, shape: Dims) -> Spec:
     dtype = dtypes.canonical(array.dtype)
     if not isinstance(result, np.ndarray):
         return specs.computed(shape, dtype)
-    return specs.dense(shape, dtype, tensors.order_of(array) if array.ndim == len(shape) else None)
+    return specs.dense(shape, dtype, specs.order_of(array) if array.ndim == len(shape) else None)
 
 
 def mirrored(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import dtypes, shapes, specs, tensors
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
@@ -21,7 +21,7 @@ def _new(shape: Ints, dtype: DType, order: Ints | None) -> Spec:
 
 @op()
 def constant(*, value: Array) -> Spec:
-    return tensors.spec_of(value, value.dtype)
+    return specs.spec_of(value, value.dtype)
 
 
 @op()

@@ -507,6 +507,7 @@ VALID = {
     "Cancel": _on(pb.CancelRequest, through_sequence=1),
     "Upload": _valid_upload,
     "Download": _on(pb.DownloadRequest, ids=[MATRIX, VECTOR], offset=_one_of(0, 50)),
+    "OpenRing": _on(pb.OpenRingRequest),
     "GetStatus": lambda s: pb.Empty(),
     "CancelContext": _own_context,
     "EndContext": _own_context,

@@ -4,7 +4,8 @@ Protobuf copies a `bytes` field twice in each direction. A chunk of data is only
 tag, a length and the bytes, so it is framed here and copied once.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -20,6 +21,11 @@ _DATA_TAG = b"\x0a"
 
 def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
     """Serialized chunks of the array as `dtype`, in its header's order, from byte `offset`."""
+    return (b"".join((_prefix(len(data)), data)) for data in pieces(array, dtype, offset))
+
+
+def pieces(array: Array, dtype: DType, offset: int = 0) -> Iterator[memoryview]:
+    """The data of those chunks. It may be the array's own memory."""
     order = tensors.order_of(array)
     ordered = array.reshape(-1) if order is None else array.transpose(order)
     for block in _blocks(ordered, CHUNK_BYTES // dtype.itemsize):
@@ -27,8 +33,7 @@ def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
         if offset < size:
             with np.errstate(all="ignore"):
                 packed = np.ascontiguousarray(block, LITTLE_ENDIAN[dtype])
-            data = packed.reshape(-1).view(np.uint8).data[offset:]
-            yield b"".join((_prefix(len(data)), data))
+            yield packed.reshape(-1).view(np.uint8).data[offset:]
         offset = max(offset - size, 0)
 
 
@@ -69,6 +74,7 @@ class Assembly:
         self.spec = spec
         self.received = 0
         self._bytes = np.empty(spec.nbytes, np.uint8)
+        self._lock = threading.Lock()  # a ring's thread may overlap the call that replaces it
 
     @property
     def is_complete(self) -> bool:
@@ -77,16 +83,29 @@ class Assembly:
     def write(self, offset: int, data: memoryview) -> None:
         """Bytes that are already here are left alone: they may be in use."""
         end = offset + len(data)
-        if offset > self.received or end > len(self._bytes):
-            raise InvalidValueError(
-                f"bytes {offset} to {end} do not continue a transfer that has "
-                f"{self.received} of {len(self._bytes)}"
-            )
-        if end > self.received:
-            # NumPy releases the GIL for this copy, so the next chunk can arrive meanwhile.
-            fresh = np.frombuffer(data[self.received - offset :], np.uint8)
-            self._bytes[self.received : end] = fresh
+        with self._lock:
+            if offset > self.received or end > len(self._bytes):
+                raise self._misfit(offset, end)
+            if end > self.received:
+                # NumPy releases the GIL for this copy, so the next chunk can arrive meanwhile.
+                fresh = np.frombuffer(data[self.received - offset :], np.uint8)
+                self._bytes[self.received : end] = fresh
+                self.received = end
+
+    def fill(self, offset: int, size: int, read_into: Callable[[memoryview], None]) -> None:
+        """As `write`, for bytes that are all new. `read_into` gives all of them, or raises."""
+        end = offset + size
+        with self._lock:
+            if offset != self.received or end > len(self._bytes):
+                raise self._misfit(offset, end)
+            read_into(self._bytes.data[offset:end])
             self.received = end
+
+    def _misfit(self, offset: int, end: int) -> InvalidValueError:
+        return InvalidValueError(
+            f"bytes {offset} to {end} do not continue a transfer that has "
+            f"{self.received} of {len(self._bytes)}"
+        )
 
     def array(self) -> Array:
         return tensors.arrange(self._bytes.view(LITTLE_ENDIAN[self.spec.dtype]), self.spec)

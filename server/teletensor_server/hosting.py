@@ -3,11 +3,15 @@
 import collections
 import time
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from teletensor_server.access.gate import Gate
 from teletensor_server.checkpoints.state import StateDirectory
 from teletensor_server.health import Health
 from teletensor_server.registry import Registry
+
+if TYPE_CHECKING:
+    from teletensor_server.rings import Loan
 
 
 @dataclass
@@ -19,6 +23,7 @@ class Host:
     started: float = field(default_factory=time.monotonic)
     # How many have ended, by method and status code.
     calls: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    rings: dict[str, "Loan"] = field(default_factory=dict)  # by name
 
     def __post_init__(self) -> None:
         self.gate.on_revoked = self.registry.revoke

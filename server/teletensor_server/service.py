@@ -139,6 +139,7 @@ _METHODS: dict[str, Handler] = {
     "EndContext": unary(admin_pb2.ContextRequest, administration.end_context),
     "Upload": transfers.upload,
     "Download": transfers.download,
+    "OpenRing": unary(pb.OpenRingRequest, transfers.open_ring),
     "Attach": stream.attach,
 }
 

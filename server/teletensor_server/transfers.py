@@ -1,10 +1,13 @@
-"""The Upload and Download RPCs, which move bulk data beside the stream."""
+"""The Upload, Download and OpenRing RPCs, which move bulk data beside the stream."""
 
 import asyncio
+import functools
 import time
+from typing import TYPE_CHECKING
 
 from teletensor_protocol import chunks, tensors
-from teletensor_protocol.errors import Error, InvalidValueError
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import Error, InvalidValueError, UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.attachment import Attachment
@@ -13,6 +16,28 @@ from teletensor_server.backends.device import unplaced
 from teletensor_server.memory import Value
 from teletensor_server.rpc import Rpc
 from teletensor_server.table import Arriving, FailedValueError, TensorTable, failure_of
+
+if TYPE_CHECKING:
+    from teletensor_protocol.rings import Ring
+    from teletensor_server.rings import Loan
+
+_MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over
+
+
+async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:
+    attachment = rpc.attachment(request.attachment)
+    if not rpc.peer.startswith("unix:"):
+        return pb.RingOffer()
+    try:
+        from teletensor_server import rings  # most servers never need it
+    except (ImportError, OSError):  # no descriptor is left to read it with
+        return pb.RingOffer()
+    return rings.offer(rpc.host, attachment)
+
+
+def _free_ring(rpc: Rpc, attachment: Attachment, name: str) -> "Loan | None":
+    loan = rpc.host.rings.get(name)
+    return loan if loan and loan.is_free_for(attachment) else None
 
 
 async def upload(rpc: Rpc) -> None:
@@ -29,10 +54,15 @@ async def upload(rpc: Rpc) -> None:
         with attachment.transferring(rpc.peer):
             while (serialized := await rpc.read()) is not None:
                 data = chunks.parse(serialized)
-                if not isinstance(data, memoryview):
+                if isinstance(data, memoryview):
+                    received = _write(table, tensor_id, offset, data)
+                    offset += len(data)
+                elif data.HasField("in_ring"):
+                    await _receive_by_ring(rpc, attachment, tensor_id, offset, data.in_ring)
+                    offset += data.in_ring.size
+                    received = max(received, offset)
+                else:
                     raise InvalidValueError("after its header, an upload holds only data")
-                received = _write(table, tensor_id, offset, data)
-                offset += len(data)
                 attachment.last_used = time.monotonic()
             await _finish(table, tensor_id)
     except BaseException:
@@ -69,6 +99,28 @@ def _write(table: TensorTable, tensor_id: int, offset: int, data: memoryview) ->
     if offset + len(data) > nbytes:
         raise InvalidValueError(f"the upload goes on past its {nbytes} bytes")
     return nbytes
+
+
+async def _receive_by_ring(
+    rpc: Rpc, attachment: Attachment, tensor_id: int, offset: int, part: pb.InRing
+) -> None:
+    def take(position: int, size: int, ring: "Ring") -> None:
+        entry = attachment.table.entry(tensor_id)
+        if not isinstance(entry, Arriving):
+            raise InvalidValueError("the upload is already finished")
+        entry.assembly.fill(position, size, ring.take)
+
+    def receive(ring: "Ring") -> None:
+        position = offset
+        for size in ring.arrivals(part.size):
+            take(position, size, ring)
+            position += size
+            attachment.last_used = time.monotonic()
+
+    if (loan := _free_ring(rpc, attachment, part.ring)) is None:
+        raise UnavailableError("the ring is unknown or in use")
+    with loan.claimed():
+        await loan.carry(receive)
 
 
 async def _finish(table: TensorTable, tensor_id: int) -> None:
@@ -115,7 +167,19 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
         array = value.array
         header = tensors.encode_header(array, array.dtype)
         await rpc.write(pb.Chunk(tensor=header).SerializeToString())
-        for chunk in chunks.split(array, array.dtype, offset):
-            await rpc.write(chunk)
-            attachment.last_used = time.monotonic()
+        size = array.nbytes - offset
+        if size >= _MIN_RING_BYTES and (loan := _free_ring(rpc, attachment, request.ring)):
+            with loan.claimed():
+                part = pb.InRing(ring=request.ring, size=size)
+                await rpc.write(pb.Chunk(in_ring=part).SerializeToString())
+                await loan.carry(functools.partial(_send_by_ring, attachment, array, offset))
+        else:
+            for chunk in chunks.split(array, array.dtype, offset):
+                await rpc.write(chunk)
+                attachment.last_used = time.monotonic()
         offset = max(offset - array.nbytes, 0)
+
+
+def _send_by_ring(attachment: Attachment, array: Array, offset: int, ring: "Ring") -> None:
+    for _ in ring.send(chunks.pieces(array, array.dtype, offset)):
+        attachment.last_used = time.monotonic()

@@ -30,6 +30,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
     from teletensor._wire.errands import Errand
+    from teletensor._wire.rings import RingPool
 
 CLOSE_SECONDS = 1.0
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
@@ -61,6 +62,7 @@ class Link:
         self.bytes_sent = self.bytes_received = 0
         self.chunks_taken = 0  # of uploads: flow control makes each a sign of life
         self.errands: set[Errand[Any]] = set()
+        self.rings: RingPool | None = None
         self.is_heartbeat_due = False
         self.is_abandoned = False  # set by a finalizer
         self.loose_ends = LooseEnds(self.outbox)
@@ -116,6 +118,8 @@ class Link:
         if not (self.is_embedded or is_long_gone):
             self._say_goodbye(time.monotonic() + timeout)
         self.channel.close()
+        if self.rings is not None:
+            self.rings.close()
         if self._server is not None:
             self._server.stop()
 
@@ -132,6 +136,8 @@ class Link:
     def disown(self, reason: Error) -> None:
         """In a forked child: refuses all use, and touches nothing that the parent shares."""
         self.outbox.disown(reason)
+        if self.rings is not None:
+            self.rings.let_go()
         if self._server is not None:
             self._server.let_go()
 

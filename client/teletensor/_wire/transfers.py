@@ -1,8 +1,9 @@
 """Moves large arrays beside the stream. A transfer that is cut goes on from its offset."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -15,6 +16,9 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import UnavailableError, translating
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.data_pb2 import Tensor
+
+if TYPE_CHECKING:
+    from teletensor_protocol.rings import Ring
 
 
 def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str = "") -> None:
@@ -35,12 +39,37 @@ def download(link: Link, ids: Sequence[int], after: Batch, keep: object) -> list
     return outcome
 
 
+def _ring_for(
+    errand: Errand[Any], channel: grpc.Channel
+) -> "contextlib.AbstractContextManager[Ring | None]":
+    """Only a first attempt gets shared memory, since that may be what failed."""
+    if errand.link.address.port is not None or errand.failures:
+        return contextlib.nullcontext()
+    try:
+        from teletensor._wire import rings  # most programs never need it
+    except (ImportError, OSError):  # no descriptor is left to read it with
+        return contextlib.nullcontext()
+    return rings.pool_of(errand.link).lending(errand, channel)
+
+
+def _pump(errand: Errand[Any], ring: "Ring", steps: Iterator[None]) -> None:
+    """If this stops early the server fails the call, which is how the errand learns of it."""
+    with contextlib.suppress(OSError):
+        if all(errand.is_wanted for _ in steps):
+            return
+    ring.hang_up()
+
+
 class _Upload(Errand[None]):
     def __init__(self, link: Link, tensor_id: int, array: Array, dtype: DType, device: str) -> None:
         super().__init__(link)
         self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
 
     def attempt(self, channel: grpc.Channel) -> None:
+        with _ring_for(self, channel) as ring:
+            if ring is not None:
+                self._send_by_ring(channel, ring)
+                return
         if self.failures:
             self.progress = self._send(channel, 0, ())  # asks how much has arrived
         self._send(channel, self.progress, chunks.split(self._array, self._dtype, self.progress))
@@ -54,16 +83,40 @@ class _Upload(Errand[None]):
         answer = call(self._messages(offset, data), metadata=self.link.address.metadata)
         return pb.UploadResponse.FromString(answer).received
 
-    def _messages(self, offset: int, data: Iterable[bytes]) -> Iterator[bytes]:
-        link, tensor = self.link, tensors.encode_header(self._array, self._dtype)
+    def _send_by_ring(self, channel: grpc.Channel, ring: "Ring") -> None:
+        link = self.link
+
+        def steps() -> Iterator[None]:
+            for size in ring.send(chunks.pieces(self._array, self._dtype)):
+                link.bytes_sent += size
+                link.chunks_taken += 1
+                yield
+
+        def wake_if_refused(answer: Any) -> None:
+            if answer.code() is not grpc.StatusCode.OK:
+                ring.hang_up()
+
+        part = pb.InRing(ring=ring.name, size=self._array.size * self._dtype.itemsize)
+        messages = iter([self._header(0), pb.Chunk(in_ring=part).SerializeToString()])
+        call: Any = channel.stream_unary(f"{handshake.SERVICE}/Upload")
+        answer = call.future(messages, metadata=link.address.metadata)
+        answer.add_done_callback(wake_if_refused)
+        _pump(self, ring, steps())
+        answer.result()
+
+    def _header(self, offset: int) -> bytes:
         header = pb.UploadHeader(
-            attachment=link.welcome.attachment,
+            attachment=self.link.welcome.attachment,
             id=self._id,
-            tensor=tensor,
+            tensor=tensors.encode_header(self._array, self._dtype),
             offset=offset,
             device=self._device,
         )
-        yield pb.Chunk(upload=header).SerializeToString()
+        return pb.Chunk(upload=header).SerializeToString()
+
+    def _messages(self, offset: int, data: Iterable[bytes]) -> Iterator[bytes]:
+        link = self.link
+        yield self._header(offset)
         for chunk in itertools.takewhile(lambda _: self.is_wanted, data):
             link.bytes_sent += len(chunk)
             yield chunk
@@ -81,23 +134,25 @@ class _Download(Errand[list[Array] | pb.Failure]):
 
     def attempt(self, channel: grpc.Channel) -> list[Array] | pb.Failure:
         call: Any = channel.unary_stream(f"{handshake.SERVICE}/Download")
-        self._request.offset = self.progress
-        stream = call(self._request.SerializeToString(), metadata=self.link.address.metadata)
-        try:
-            failure = self._assemble(itertools.takewhile(lambda _: self.is_wanted, stream))
-        finally:
-            stream.cancel()
-        if failure is not None:
-            return failure
-        done = [assembly.array() for assembly in self._assemblies if assembly.is_complete]
-        if len(done) != len(self._request.ids):
-            raise UnavailableError(f"{self.link.description} ended a download early")
-        return done
+        with _ring_for(self, channel) as ring:
+            self._request.offset, self._request.ring = self.progress, ring.name if ring else ""
+            stream = call(self._request.SerializeToString(), metadata=self.link.address.metadata)
+            try:
+                wanted = itertools.takewhile(lambda _: self.is_wanted, stream)
+                failure = self._assemble(wanted, ring)
+            finally:
+                stream.cancel()
+            if failure is not None:
+                return failure
+            done = [assembly.array() for assembly in self._assemblies if assembly.is_complete]
+            if len(done) != len(self._request.ids):
+                raise UnavailableError(f"{self.link.description} ended a download early")
+            return done
 
     def finish(self) -> None:
         self._keep, self._assemblies = None, []
 
-    def _assemble(self, stream: Iterable[bytes]) -> pb.Failure | None:
+    def _assemble(self, stream: Iterable[bytes], ring: "Ring | None") -> pb.Failure | None:
         current, assemblies = -1, self._assemblies
         for serialized in stream:
             self.link.bytes_received += len(serialized)
@@ -107,11 +162,20 @@ class _Download(Errand[list[Array] | pb.Failure]):
                 self.progress += len(chunk)
             elif chunk.HasField("failure"):
                 return chunk.failure
+            elif ring is not None and chunk.HasField("in_ring"):
+                _pump(self, ring, self._receive(ring, chunk.in_ring.size, assemblies[current]))
             else:
                 current += 1
                 if current == len(assemblies):
                     assemblies.append(_allocate(chunk.tensor))
         return None
+
+    def _receive(self, ring: "Ring", total: int, assembly: chunks.Assembly) -> Iterator[None]:
+        for size in ring.arrivals(total):
+            assembly.fill(assembly.received, size, ring.take)
+            self.progress += size
+            self.link.bytes_received += size
+            yield
 
 
 def _allocate(header: Tensor) -> chunks.Assembly:

@@ -57,16 +57,18 @@ class CheckpointRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
-    __slots__ = ["data", "failure", "tensor", "upload"]
+    __slots__ = ["data", "failure", "in_ring", "tensor", "upload"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    IN_RING_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     failure: Failure
+    in_ring: InRing
     tensor: _data_pb2.Tensor
     upload: UploadHeader
-    def __init__(self, data: _Optional[bytes] = ..., upload: _Optional[_Union[UploadHeader, _Mapping]] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    def __init__(self, data: _Optional[bytes] = ..., upload: _Optional[_Union[UploadHeader, _Mapping]] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., in_ring: _Optional[_Union[InRing, _Mapping]] = ...) -> None: ...
 
 class ClientMessage(_message.Message):
     __slots__ = ["acknowledged", "batch", "heartbeat", "hello"]
@@ -216,16 +218,18 @@ class DeleteContextRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ["after_sequence", "attachment", "ids", "offset"]
+    __slots__ = ["after_sequence", "attachment", "ids", "offset", "ring"]
     AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    RING_FIELD_NUMBER: _ClassVar[int]
     after_sequence: int
     attachment: str
     ids: _containers.RepeatedScalarFieldContainer[int]
     offset: int
-    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., after_sequence: _Optional[int] = ...) -> None: ...
+    ring: str
+    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., after_sequence: _Optional[int] = ..., ring: _Optional[str] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = []
@@ -296,6 +300,14 @@ class Hold(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class InRing(_message.Message):
+    __slots__ = ["ring", "size"]
+    RING_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    ring: str
+    size: int
+    def __init__(self, ring: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
 class Input(_message.Message):
     __slots__ = ["id", "literal"]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -351,6 +363,12 @@ class Names(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class OpenRingRequest(_message.Message):
+    __slots__ = ["attachment"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ["device", "id", "spec"]
@@ -474,6 +492,16 @@ class Result(_message.Message):
     stats: Stats
     summary: Summary
     def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ..., lowered: _Optional[_Union[Lowered, _Mapping]] = ...) -> None: ...
+
+class RingOffer(_message.Message):
+    __slots__ = ["name", "proof", "ticket"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    proof: bytes
+    ticket: bytes
+    def __init__(self, name: _Optional[str] = ..., ticket: _Optional[bytes] = ..., proof: _Optional[bytes] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
     __slots__ = ["credit", "reply"]

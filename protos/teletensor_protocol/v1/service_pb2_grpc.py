@@ -156,6 +156,11 @@ class TeletensorStub(object):
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Chunk.FromString,
                 )
+        self.OpenRing = channel.unary_unary(
+                '/teletensor.v1.Teletensor/OpenRing',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.FromString,
+                )
         self.GetStatus = channel.unary_unary(
                 '/teletensor.v1.Teletensor/GetStatus',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
@@ -354,6 +359,13 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenRing(self, request, context):
+        """Asks for shared memory that the attachment's transfers can pass through.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -518,6 +530,11 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.Download,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Chunk.SerializeToString,
+            ),
+            'OpenRing': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenRing,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -1008,6 +1025,23 @@ class Teletensor(object):
         return grpc.experimental.unary_stream(request, target, '/teletensor.v1.Teletensor/Download',
             teletensor__protocol_dot_v1_dot_service__pb2.DownloadRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Chunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def OpenRing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/OpenRing',
+            teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

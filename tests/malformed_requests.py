@@ -331,6 +331,11 @@ def _valid_upload(s, **fields):
     return [opening, pb.Chunk(data=bytes(40)), pb.Chunk(data=bytes(8))]
 
 
+def _in_ring(s):
+    part = {"ring": s.r.choice(BAD_NAMES), "size": s.r.choice([0, 48, 2**64 - 1])}
+    return [_valid_upload(s)[0], pb.Chunk(in_ring=part)]
+
+
 def _valid_stream(s):
     """Every kind of record and command. It also writes to a copy of what bob has published."""
     window = {"order": [0, 1], "shape": [2], "strides": [3]}
@@ -506,7 +511,9 @@ VALID = {
     "Checkpoint": _on(pb.CheckpointRequest),
     "Cancel": _on(pb.CancelRequest, through_sequence=1),
     "Upload": _valid_upload,
-    "Download": _on(pb.DownloadRequest, ids=[MATRIX, VECTOR], offset=_one_of(0, 50)),
+    "Download": _on(
+        pb.DownloadRequest, ids=[MATRIX, VECTOR], offset=_one_of(0, 50), ring=_one_of("", "unknown")
+    ),
     "OpenRing": _on(pb.OpenRingRequest),
     "GetStatus": lambda s: pb.Empty(),
     "CancelContext": _own_context,
@@ -579,6 +586,7 @@ INVALID = {
         lambda s: [*_valid_upload(s), pb.Chunk(data=b"x")],
         lambda s: [*_valid_upload(s)[:2], s.r.choice([pb.Chunk(), _valid_upload(s)[0]])],
         lambda s: _valid_upload(s, id=s.unfinished_upload(), offset=s.r.choice([41, 2**64 - 1])),
+        _in_ring,
     ],
     "Download": [
         _on(pb.DownloadRequest, ids=_absent_ids),

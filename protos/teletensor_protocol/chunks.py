@@ -92,13 +92,13 @@ class Assembly:
                 self._bytes[self.received : end] = fresh
                 self.received = end
 
-    def fill(self, offset: int, size: int, read_into: Callable[[memoryview], None]) -> None:
+    def fill(self, offset: int, size: int, read_into: Callable[[Array], None]) -> None:
         """As `write`, for bytes that are all new. `read_into` gives all of them, or raises."""
         end = offset + size
         with self._lock:
             if offset != self.received or end > len(self._bytes):
                 raise self._misfit(offset, end)
-            read_into(self._bytes.data[offset:end])
+            read_into(self._bytes[offset:end])
             self.received = end
 
     def _misfit(self, offset: int, end: int) -> InvalidValueError:

@@ -3,21 +3,23 @@
 The memory is a file of `SLOTS` slots, beside which runs a SOCK_SEQPACKET socket. For each `InRing`
 the sender fills the slots in turn from the first, and after each sends its size: four bytes, little
 endian. The receiver answers with a byte once it has copied the slot, which may then be used again.
-
-Nobody maps the memory. So whatever the other end does to it is an error here, and never a SIGBUS.
 """
 
 import contextlib
-import os
+import mmap
 import select
 import socket
 import threading
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from teletensor_protocol.chunks import CHUNK_BYTES
+from teletensor_protocol.dtypes import Array
 
 SLOTS = 4
 SLOT_BYTES = CHUNK_BYTES
+RING_BYTES = SLOTS * SLOT_BYTES
 SECRET_BYTES = 16
 
 
@@ -34,9 +36,11 @@ class Ring:
     """One end. It carries one thing at a time, and is of no use after an OSError."""
 
     def __init__(self, name: str, peer: socket.socket, memory: int) -> None:
+        """It takes over the socket, but not the descriptor of the memory."""
         self.name = name
-        self._peer, self._memory = peer, memory
-        self._position = 0  # of the slot that `take` reads
+        self._peer = peer
+        self._map: mmap.mmap | None = mmap.mmap(memory, RING_BYTES)
+        self._taken = 0
         self._closing = threading.Lock()  # a closed descriptor's number is soon another's
 
     def send(self, pieces: Iterable[memoryview]) -> Iterator[int]:
@@ -45,8 +49,7 @@ class Ring:
         for piece in pieces:
             if count >= SLOTS:
                 self._hear(1)
-            if os.pwrite(self._memory, piece, count % SLOTS * SLOT_BYTES) != len(piece):
-                raise OSError("the ring's memory is full")
+            self._slot(count, len(piece))[:] = np.frombuffer(piece, np.uint8)
             self._say(len(piece).to_bytes(4, "little"))
             count += 1
             yield len(piece)
@@ -55,19 +58,24 @@ class Ring:
 
     def arrivals(self, total: int) -> Iterator[int]:
         """Yields the size of each piece, which the caller must `take` before the next."""
-        self._position = 0
+        self._taken = 0
         while total:
             size = int.from_bytes(self._hear(4), "little")
             if not 0 < size <= min(total, SLOT_BYTES):
                 raise ConnectionError(f"a piece of {size:,} bytes does not fit")
             yield size
             total -= size
-            self._position = (self._position + SLOT_BYTES) % (SLOTS * SLOT_BYTES)
 
-    def take(self, destination: memoryview) -> None:
-        if os.preadv(self._memory, [destination], self._position) != len(destination):
-            raise ConnectionError("the ring's memory has been cut short")
+    def take(self, destination: Array) -> None:
+        """If the other end has wiped the slot by closing, the answer fails, and so this raises."""
+        destination[:] = self._slot(self._taken, len(destination))
+        self._taken += 1
         self._say(b"\0")
+
+    def _slot(self, count: int, size: int) -> Array:
+        """An array, since NumPy releases the GIL for a copy."""
+        assert self._map is not None
+        return np.frombuffer(self._map, np.uint8, size, count % SLOTS * SLOT_BYTES)
 
     def _say(self, message: bytes) -> None:
         """It never waits: a peer that follows the rules has at most `SLOTS` messages to read."""
@@ -93,14 +101,12 @@ class Ring:
         """Only when no other thread is using it."""
         self.hang_up()
         with self._closing:
-            if self._memory >= 0:
-                with contextlib.suppress(OSError):  # frees it, whoever else has it open
-                    os.ftruncate(self._memory, 0)
+            if self._map is not None:
+                with contextlib.suppress(OSError):  # frees the pages, whoever else has them mapped
+                    self._map.madvise(mmap.MADV_REMOVE)
             self.let_go()
 
     def let_go(self) -> None:
         """In a forked child this drops its copies, and leaves the parent's ring working."""
-        memory, self._memory = self._memory, -1
         self._peer.close()
-        if memory >= 0:
-            os.close(memory)
+        self._map = None  # it cannot be closed while a traceback holds a slot

@@ -6,7 +6,6 @@ import fcntl
 import os
 import secrets
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +25,7 @@ _CHECK_SECONDS = 0.5
 
 
 def offer(host: Host, attachment: Attachment) -> pb.RingOffer:
-    if not (sys.platform == "linux" and hasattr(os, "memfd_create") and hasattr(os, "preadv")):
+    if not _can_share():
         return pb.RingOffer()
     for loan in host.rings.values():
         loan.end_if_unwanted()
@@ -43,6 +42,15 @@ def offer(host: Host, attachment: Attachment) -> pb.RingOffer:
         return pb.RingOffer()
     host.rings[loan.offer.name] = loan
     return loan.offer
+
+
+def _can_share() -> bool:
+    """A client can free the pages. Under strict accounting, touching them again can be a SIGBUS."""
+    try:
+        with open("/proc/sys/vm/overcommit_memory", "rb") as setting:
+            return hasattr(os, "memfd_create") and setting.read(1) != b"2"
+    except OSError:
+        return False
 
 
 class Loan:
@@ -71,7 +79,11 @@ class Loan:
 
     def _hand_over(self, listener: socket.socket) -> None:
         """Any account can reach an abstract socket. So it takes one caller, who needs a ticket."""
-        with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
+        with (
+            contextlib.suppress(OSError),
+            contextlib.ExitStack() as undo,
+            contextlib.ExitStack() as cleanup,
+        ):
             with listener:
                 listener.settimeout(_HANDOVER_SECONDS)
                 peer = undo.enter_context(listener.accept()[0])
@@ -80,10 +92,10 @@ class Loan:
                 return
             peer.settimeout(None)
             memory = os.memfd_create("teletensor-ring", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-            undo.callback(os.close, memory)
-            os.posix_fallocate(memory, 0, rings.SLOTS * rings.SLOT_BYTES)
-            # It must be able to shrink, which is how it is taken back.
-            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            cleanup.callback(os.close, memory)
+            os.ftruncate(memory, rings.RING_BYTES)
+            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+            fcntl.fcntl(memory, fcntl.F_ADD_SEALS, seals)  # else a client could cause a SIGBUS
             self._ring = Ring(self.offer.name, peer, memory)
             undo.pop_all()
             undo.callback(self._ring.hang_up)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import Error, InvalidValueError, UnavailableError
+from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.attachment import Attachment
@@ -60,7 +60,7 @@ async def upload(rpc: Rpc) -> None:
                 elif data.HasField("in_ring"):
                     await _receive_by_ring(rpc, attachment, tensor_id, offset, data.in_ring)
                     offset += data.in_ring.size
-                    received = max(received, offset)
+                    received = _write(table, tensor_id, offset, memoryview(b""))
                 else:
                     raise InvalidValueError("after its header, an upload holds only data")
                 attachment.last_used = time.monotonic()
@@ -118,7 +118,7 @@ async def _receive_by_ring(
             attachment.last_used = time.monotonic()
 
     if (loan := _free_ring(rpc, attachment, part.ring)) is None:
-        raise UnavailableError("the ring is unknown or in use")
+        raise NotFoundError("the ring is unknown or in use")
     with loan.claimed():
         await loan.carry(receive)
 

@@ -74,7 +74,7 @@ class RingPool:
             return None
         # An error that matters meets the transfer too, which reports it.
         with contextlib.suppress(grpc.RpcError, OSError):
-            if sys.platform == "linux" and hasattr(os, "preadv"):
+            if sys.platform == "linux":
                 request = pb.OpenRingRequest(attachment=link.welcome.attachment)
                 call: Any = channel.unary_unary(f"{handshake.SERVICE}/OpenRing")
                 answer = call(request.SerializeToString(), metadata=link.address.metadata)
@@ -106,18 +106,18 @@ class RingPool:
 
 
 def _fetch(offer: pb.RingOffer) -> Ring:
-    with contextlib.ExitStack() as undo:
+    with contextlib.ExitStack() as undo, contextlib.ExitStack() as cleanup:
         peer = undo.enter_context(rings.new_socket())
         peer.settimeout(_HANDOVER_SECONDS)
         peer.connect(rings.socket_address(offer.name))
         peer.send(offer.ticket, socket.MSG_NOSIGNAL)
         proof, descriptors, _, _ = socket.recv_fds(peer, rings.SECRET_BYTES, 1)
         for descriptor in descriptors:
-            undo.callback(os.close, descriptor)
-            os.set_inheritable(descriptor, False)
+            cleanup.callback(os.close, descriptor)
         # Beside a forwarded socket, or outside the server's container, anyone can take the name.
         if proof != offer.proof or len(descriptors) != 1:
             raise ConnectionError("the ring was not handed over")
         peer.settimeout(None)
+        ring = Ring(offer.name, peer, descriptors[0])
         undo.pop_all()
-    return Ring(offer.name, peer, descriptors[0])
+    return ring

@@ -66,10 +66,15 @@ class _Upload(Errand[None]):
         self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
 
     def attempt(self, channel: grpc.Channel) -> None:
-        with _ring_for(self, channel) as ring:
-            if ring is not None:
-                self._send_by_ring(channel, ring)
-                return
+        try:
+            with _ring_for(self, channel) as ring:
+                if ring is not None:
+                    self._send_by_ring(channel, ring)
+                    return
+        except grpc.RpcError as error:
+            # The server may just have taken the ring back. If more is missing, it says so again.
+            if error.code() is not grpc.StatusCode.NOT_FOUND or not self.is_wanted:
+                raise
         if self.failures:
             self.progress = self._send(channel, 0, ())  # asks how much has arrived
         self._send(channel, self.progress, chunks.split(self._array, self._dtype, self.progress))

@@ -37,7 +37,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
 from teletensor_server.access.token_file import TokenFile
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
+pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd")
 
 BIG = np.arange(1_500_001.0)  # it goes round a ring more than twice, and ends within a slot
 Code = grpc.StatusCode
@@ -422,9 +422,8 @@ class Bare:
         channel = cleanup.enter_context(grpc.insecure_channel(server.url))
         self.stub, self.cleanup = service_pb2_grpc.TeletensorStub(channel), cleanup
         self.options = 20, [("authorization", f"Bearer {server.tokens[user]}")]
-        self.attachment = self.stub.CreateContext(
-            pb.CreateContextRequest(), *self.options
-        ).attachment
+        welcome = self.stub.CreateContext(pb.CreateContextRequest(), *self.options)
+        self.attachment = welcome.attachment
         cleanup.callback(self.call, "CloseContext", pb.CloseContextRequest)
 
     def call(self, method, kind, **fields):

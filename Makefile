@@ -13,7 +13,8 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	control_flow variables)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS),$(shell grep -l EXHAUSTIVE tests/test_*.py))
 
-.PHONY: demo test test-backends test-long test-load lint bench conformance coverage-table stubs clean
+.PHONY: demo test test-backends test-long test-load lint bench bench-details conformance \
+	coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
@@ -43,8 +44,10 @@ lint: $(VENV)/installed-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/python scripts/check_imports.py
 
-bench: $(VENV)/installed-test-libraries
-	$(VENV)/bin/python benchmarks/speed.py
+bench: $(VENV)/installed-bench
+	$(VENV)/bin/python benchmarks/speed.py $(BENCH_ARGS)
+
+bench-details: $(VENV)/installed-test-libraries
 	$(VENV)/bin/python benchmarks/memory.py
 	$(VENV)/bin/python benchmarks/functions.py
 	$(VENV)/bin/python benchmarks/files.py

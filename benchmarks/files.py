@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import harness
-from harness import timed
-from memory import mebibytes
+from harness import mebibytes, timed
 
 # isort: split
 import numpy as np
@@ -60,7 +59,7 @@ def measure(folder: str, suffix: str, prepare: Callable[[], Callable[[], Any]]) 
         tt.load(f"data/small.{suffix}")
         work = prepare()
         ctx.sync()
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+        harness.reset_peak(pid)
         before = mebibytes(pid, "VmRSS")
         seconds, result = timed(work)
         size = 0 if result is None else result.nbytes / (1 << 20)

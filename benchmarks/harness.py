@@ -1,19 +1,21 @@
-"""Processes for the benchmarks: a teletensor server, bare gRPC, and a slow link."""
+"""What the benchmarks share: child processes, a slow link, and readings of time and memory.
+
+Import it before NumPy. `harness.py link ADDRESS ROUND_TRIP [LIFE]`, in seconds, runs the link.
+"""
 
 import asyncio
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")  # before NumPy loads
-
-import grpc
-import numpy as np
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 
 HOST = "127.0.0.1"
 SERVE = ("-m", "teletensor_server", "serve", "--listen", f"{HOST}:0")
@@ -43,37 +45,17 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def split(array: np.ndarray) -> Iterator[bytes]:
-    return (array[i : i + CHUNK_BYTES].tobytes() for i in range(0, BULK_BYTES, CHUNK_BYTES))
+def mebibytes(pid: int, field: str) -> float:
+    """A process's resident memory, "VmRSS", or its peak, "VmHWM". Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024
 
 
-def join(chunks: Iterable[bytes]) -> np.ndarray:
-    array = np.empty(BULK_BYTES, np.uint8)
-    for index, chunk in enumerate(chunks):
-        array.data[index * CHUNK_BYTES : (index + 1) * CHUNK_BYTES] = chunk
-    return array
+def reset_peak(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
-def serve_bare_grpc() -> None:
-    """Echoes and stores raw bytes: the most that grpcio can do."""
-    held = {}
-
-    def put(chunks: Iterable[bytes], _: object) -> bytes:
-        held["array"] = join(chunks)
-        return b""
-
-    methods = {
-        "Echo": grpc.stream_stream_rpc_method_handler(lambda requests, _: iter(requests)),
-        "Put": grpc.stream_unary_rpc_method_handler(put),
-        "Get": grpc.unary_stream_rpc_method_handler(lambda *_: split(held["array"])),
-    }
-    bare = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("B", methods)])
-    print(f"{HOST}:{bare.add_insecure_port(f'{HOST}:0')}", flush=True)
-    bare.start()
-    bare.wait_for_termination(600)
-
-
-async def serve_slow_link(target: str, round_trip_seconds: float) -> None:
+async def serve_slow_link(target: str, round_trip_seconds: float, life: float = 600) -> None:
     loop = asyncio.get_running_loop()
 
     async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
@@ -86,11 +68,8 @@ async def serve_slow_link(target: str, round_trip_seconds: float) -> None:
 
     link = await asyncio.start_server(relay, HOST, 0)
     print(f"{HOST}:{link.sockets[0].getsockname()[1]}", flush=True)
-    await asyncio.sleep(600)
+    await asyncio.sleep(life)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "grpc":
-        serve_bare_grpc()
-    else:
-        asyncio.run(serve_slow_link(sys.argv[2], float(sys.argv[3])))
+    asyncio.run(serve_slow_link(sys.argv[2], *map(float, sys.argv[3:])))

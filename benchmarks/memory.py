@@ -2,12 +2,11 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import harness
+from harness import mebibytes
 
 # isort: split
 import numpy as np
@@ -17,15 +16,10 @@ import teletensor as tt
 ARRAY_MIB = 512
 
 
-def mebibytes(pid: int, field: str) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024
-
-
 def report(title: str, pids: tuple[int, int], work: Callable[[], Any]) -> Any:
     """Prints how far each process's peak rose above where it stood."""
     for pid in pids:
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+        harness.reset_peak(pid)
     before = [mebibytes(pid, "VmRSS") for pid in pids]
     result = work()
     rises = (mebibytes(pid, "VmHWM") - start for pid, start in zip(pids, before, strict=True))

@@ -22,6 +22,7 @@ import os
 import platform
 import re
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -66,7 +67,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="5, or 1 with --quick")
     add("--quick", action="store_true", help="a tenth of the sizes and turns: for a check only")
     add("--server-flags", default="", help="for our TCP server: --server-flags='--backend jax'")
-    add("--time-limit", type=float, default=60, help="seconds for a turn, or the system is stopped")
+    add(
+        "--time-limit", type=float, default=120, help="seconds for a turn, or the system is stopped"
+    )
     add("--chart", type=Path, help="writes an SVG, such as docs/performance.svg")
     add("--save", type=Path, help="writes every round's readings as JSON")
     add("--load", type=Path, help="shows saved readings, and measures nothing")
@@ -118,7 +121,7 @@ def field(args: argparse.Namespace, workloads: set[str], notes: list[str]) -> li
             entrants += [(name, delay) for delay in args.delays]
         elif 0 in args.delays or name == "numpy":
             entrants.append((name, 0))
-            if kind.no_relay and DELAY_MS in args.delays:
+            if name == "torch" and DELAY_MS in args.delays:
                 notes.append(f"{kind.title} has no figures at {DELAY_MS} ms: {kind.no_relay}.")
     return entrants
 
@@ -181,6 +184,7 @@ def measure(args: argparse.Namespace, figures: Figures) -> set[str]:
 def main() -> None:
     args, failed = parse_arguments(), set()
     figures = Figures.load(args.load) if args.load else Figures(describe_run(args))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     try:
         if not args.load:
             failed = measure(args, figures)

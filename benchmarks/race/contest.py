@@ -17,6 +17,7 @@ from race.entrant import SYSTEMS
 from race.figures import Figures
 
 BENCHMARKS = Path(__file__).parent.parent
+SLOW_TURN_SECONDS = 1.5
 
 
 class EntrantError(Exception):
@@ -40,6 +41,7 @@ class Process:
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name, "log")
         paths = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
+        own = {"PYTHONPATH": paths, "TMPDIR": self.folder.name}
         with self.log.open("w") as log:
             self.child = subprocess.Popen(
                 [sys.executable, "-m", "race.entrant", system],
@@ -47,7 +49,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
-                env={**os.environ, "PYTHONPATH": paths, "TMPDIR": self.folder.name},
+                env={**os.environ, **SYSTEMS[system].environment, **own},
             )
         self.send("start", system, delay, rules.server_flags)
 
@@ -121,6 +123,7 @@ class Contest:
     def race(self, lanes: list[tuple[Process, str]], size: int = 0) -> None:
         """Gives each process a turn at its workload in every round, in alternating order.
 
+        One whose turns are all slow sits out the second half of the rounds.
         With a size, which multiplies the workload's own, memory is measured too.
         """
         readings: dict[tuple[Process, str], list[dict[str, Any]]] = {lane: [] for lane in lanes}
@@ -140,6 +143,9 @@ class Contest:
             ask(lane, "prepare", lane[1], self.rules.scale * (size or 1), self.rules.scale)
         for turn in range(self.rules.rounds):
             for lane in lanes[:: -1 if turn % 2 else 1]:
+                turns = [reading["turn_seconds"] for reading in readings.get(lane, ())]
+                if 2 * turn >= self.rules.rounds and min(turns, default=0) > SLOW_TURN_SECONDS:
+                    continue
                 if reading := ask(lane, "run", lane[1]):
                     readings[lane].append(reading)
         for (process, workload), rounds in readings.items():
@@ -150,4 +156,5 @@ class Contest:
                 try:
                     process.ask("clear")
                 except EntrantError as error:
-                    self.note_failure(process, "to free its arrays", error)
+                    self.note_failure(process, "to recover, and was stopped", error)
+                    process.stop()

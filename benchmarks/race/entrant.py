@@ -104,6 +104,7 @@ class Entrant:
         seconds, results = harness.timed(lambda: job.run(count))
         reading = {
             "seconds": seconds / count,
+            "turn_seconds": seconds,
             "round_trips": self.system.round_trips() - trips,
             "input_bytes": job.input_bytes,
         }

@@ -11,7 +11,7 @@ import socket
 import struct
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,10 @@ import numpy as np
 from harness import HOST
 
 from race.systems import SAMPLE, SMALL, TRANSFERS, System
+
+CORES = len(os.sched_getaffinity(0))
+# NumPy asks for huge pages by itself. This has malloc do it for the others.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def leave_the_network() -> None:
@@ -37,11 +41,11 @@ class Tensorflow(System):
 
     title = "TensorFlow"
     packages = ("tensorflow",)
+    environment: Mapping[str, str] = {**HUGE_PAGES, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
     @classmethod
     def set_up(cls) -> None:
         del os.environ["OMP_NUM_THREADS"]
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         # Both ends listen on 0.0.0.0, whatever host they are given, and run what they are sent.
         leave_the_network()
 
@@ -71,7 +75,8 @@ class Tensorflow(System):
         return self.function(lambda *inputs: function(self.xp, *inputs))
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self.function(lambda *inputs: function(self.xp, *inputs), jit_compile=True)
+        compiled = self.function(lambda *inputs: function(self.xp, *inputs), jit_compile=True)
+        return self.function(lambda *inputs: compiled(*inputs))  # alone it fails on a remote device
 
 
 class Submitted:
@@ -127,14 +132,12 @@ class Dask(System):
     workloads = SMALL + TRANSFERS  # its large ops are NumPy's
     is_restless = True
     xp = SimpleNamespace(tanh=submitting(np.tanh), matrix_transpose=submitting(np.transpose))
-
-    @classmethod
-    def set_up(cls) -> None:
-        os.environ.update(
-            DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL="None",  # a pause is no death
-            DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING="False",
-            DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
-        )
+    environment: Mapping[str, str] = {
+        **HUGE_PAGES,
+        "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "None",  # a pause is no death
+        "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    }
 
     @staticmethod
     def serve() -> None:
@@ -190,25 +193,43 @@ def on_torch(function: Callable[..., Any], *inputs: Any) -> Any:
     return bound_to_torch(function)(*inputs)
 
 
+@functools.cache
+def compiled_by_torch(function: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    return torch.compile(bound_to_torch(function))
+
+
+def on_all_cores(function: Callable[..., Any], *inputs: Any) -> Any:
+    import torch
+
+    torch.set_num_threads(CORES)
+    try:
+        return compiled_by_torch(function)(*inputs)
+    finally:
+        torch.set_num_threads(1)  # small ops are faster so
+
+
 def method(name: str) -> Callable[..., Submitted]:
     return submitting(operator.methodcaller(name))
 
 
 class Torch(System):
-    """Remote references, over TCP alone."""
+    """Remote references, over TCP alone, and `torch.compile` for large arrays."""
 
     title = "PyTorch RPC"
     packages = ("torch",)
     no_relay = "its processes exchange addresses and connect directly, so no relay fits between"
     is_restless = True
-    options: Any = {"_transports": ["uv"], "_channels": ["basic"]}  # noqa: RUF012
+    options: Mapping[str, list[str]] = {"_transports": ["uv"], "_channels": ["basic"]}
     xp = SimpleNamespace(
         tanh=method("tanh"), sqrt=method("sqrt"), sum=method("sum"), matrix_transpose=method("t")
     )
-
-    @classmethod
-    def set_up(cls) -> None:
-        os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+    environment: Mapping[str, str] = {
+        **HUGE_PAGES,
+        "TP_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
 
     @classmethod
     def join(cls, name: str, rank: int) -> Any:
@@ -216,7 +237,7 @@ class Torch(System):
 
         # They meet in a file, since a TCP store listens on every interface.
         meeting = f"file://{tempfile.gettempdir()}/meeting"
-        options = rpc.TensorPipeRpcBackendOptions(init_method=meeting, **cls.options)
+        options = rpc.TensorPipeRpcBackendOptions(init_method=meeting, rpc_timeout=0, **cls.options)
         rpc.init_rpc(name, rank=rank, world_size=2, rpc_backend_options=options)
         return rpc
 
@@ -244,13 +265,16 @@ class Torch(System):
     def hold(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return submitting(on_torch, function)
 
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return submitting(on_all_cores, function)
+
 
 class TorchOnOneMachine(Torch):
     """Its default channels, which go through memory: the peer of the embedded server."""
 
     title = "PyTorch RPC, shared memory"
     workloads = TRANSFERS
-    options: Any = {}  # noqa: RUF012
+    options: Mapping[str, list[str]] = {}
 
 
 class Rpyc(System):
@@ -258,6 +282,7 @@ class Rpyc(System):
 
     title = "RPyC"
     packages = ("rpyc",)
+    environment = HUGE_PAGES
     workloads = SMALL + TRANSFERS  # its large ops are NumPy's
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import functools
 import queue
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -25,6 +25,7 @@ class System:
     serve: Callable[[], None] | None = None  # runs in the server, and prints its address
     no_relay = ""  # why it cannot be given a delay
     is_restless = False  # it uses the processor while idle, so it is paused between its turns
+    environment: Mapping[str, str] = {}  # of its processes
     xp: Any = np
 
     def __init__(self, address: str, *, is_far: bool = False) -> None:

@@ -66,6 +66,8 @@ def number(x: float | None) -> str:
 def spread(values: list[float]) -> str:
     if not values:
         return ""
+    if len(values) == 1:
+        return number(values[0])
     return f"{number(statistics.median(values))} ({number(min(values))}-{number(max(values))})"
 
 

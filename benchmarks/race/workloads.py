@@ -39,7 +39,7 @@ def chain(system: System, scale: float) -> Job:
             x = x + 1.0
         return [system.get(x)]
 
-    return Job(run, seconds=0.8)
+    return Job(run, seconds=0.6)
 
 
 def step(xp: Any, weights: Any, x: Any, y: Any) -> tuple[Any, Any]:
@@ -62,7 +62,7 @@ def training(system: System, scale: float, *, held: bool) -> Job:
             weights = advance(weights, x, y)
         return [system.get(weights[1])]
 
-    return Job(run, seconds=1, tolerance=1e-5)
+    return Job(run, seconds=0.9, tolerance=1e-5)
 
 
 def formula(xp: Any, a: Any, b: Any, c: Any) -> Any:

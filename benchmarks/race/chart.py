@@ -50,7 +50,8 @@ def draw_panel(axes: Axes, workload: str, bars: Bars, rows: float) -> None:
             y += 1
         y += 0.5
     axes.set_yticks(ticks, [SYSTEMS[system].title for system in bars])
-    axes.set_title(f"{TITLES[workload]}, {UNITS[workload]}", loc="left", size=9, weight="bold")
+    title = f"{TITLES[workload]}, {UNITS[workload]}"
+    axes.set_title(title, loc="left", x=-0.25, size=9, weight="bold")
     axes.set(xticks=[], ylim=(rows - 0.75, -0.75))
     axes.margins(x=0.2)
     axes.tick_params(length=0)

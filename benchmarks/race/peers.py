@@ -283,14 +283,12 @@ class Rpyc(System):
     title = "RPyC"
     packages = ("rpyc",)
     environment = HUGE_PAGES
-    workloads = SMALL + TRANSFERS  # its large ops are NumPy's
+    workloads = SMALL  # its large ops are NumPy's, and its transfers are too slow to wait for
 
     @staticmethod
     def tune(link: Any) -> None:
         link._channel.stream.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link._channel.compress = False
-        # It copies the rest of a message after each piece, so small pieces take minutes.
-        type(link._channel.stream).MAX_IO_CHUNK = 1 << 30
 
     @classmethod
     def serve(cls) -> None:

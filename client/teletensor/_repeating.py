@@ -9,8 +9,7 @@ from typing import Any
 
 from teletensor._handle import TensorHandle
 from teletensor._values import Cell, Value
-from teletensor._wire import sites
-from teletensor._wire.outbox import BATCH_OPS
+from teletensor._wire import BATCH_OPS, sites
 from teletensor_protocol.ops import Op
 
 _MAX_FREES = 8
@@ -45,8 +44,11 @@ def repeat(op: Op, inputs: tuple[Any, ...]) -> TensorHandle | None:
     outbox = owner.outbox
     try:  # as `Outbox.locked` does
         outbox.lock.acquire()
-        batch, plan, frees = outbox.open, owner.plans.get(key), outbox.dropped[:]
-        if batch is None or plan is None or batch.op_count >= BATCH_OPS or len(frees) > _MAX_FREES:
+        batch = outbox.open
+        if batch is None or batch.op_count >= BATCH_OPS:
+            batch = outbox.batch()
+        plan, frees = owner.plans.get(key), outbox.dropped[:]
+        if plan is None or len(frees) > _MAX_FREES:
             return None
         for index, least, most in plan.accepted:
             if not least <= inputs[index] <= most:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from teletensor._wire.link import Link
 
-# An exit or a fork needs these, and must not load gRPC for them.
+# Dispatch, an exit and a fork need these, and must not load gRPC for them.
+BATCH_OPS = 1024
 CLOSE_SECONDS = 1.0
 open_links: set["Link"] = set()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from teletensor._wire import patience, sites
+from teletensor._wire import BATCH_OPS, patience, sites
 from teletensor._wire.patience import POLL_SECONDS, Outage, Wait
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
@@ -22,7 +22,6 @@ _MAX_LINGER_SECONDS = 0.03
 _PAUSE_SECONDS = 0.004
 _BUSY_PAUSE_SECONDS = 0.03
 _MAX_FORMULA_SECONDS = 0.1
-BATCH_OPS = 1024
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16

@@ -299,6 +299,8 @@ rows(
     "np.linalg.@f(c[0, :, :5] - m[0].T * 0).eigenvalues.copy()",
 )
 rows("eigvals eigh eigvalsh det slogdet inv", "np.linalg.@f(s)", "np.linalg.@f(u)")
+# Each vector's product with itself, which no choice of its sign or phase changes.
+rows("eigh", "[(e := np.linalg.@f(s))[0], e[1][:, :, None] * e[1][:, None].conj()]")
 rows("condition_number", *each("np.linalg.cond($).real", "s", "m, 1", "u"))
 rows("eigvals", "np.linalg.@f(np.roll(m[0], 1, 0))")
 rows("inv", "np.linalg.@f(m * 0)", "np.linalg.tensorinv(m[0, :4, :4].reshape(4, 2, 2), 1)")
@@ -401,8 +403,9 @@ SINCE = {
 for version, added in SINCE.items():
     if np.__version__ >= version:
         ROWS.update(added)
-# NumPy's own answer to these depends on its version.
+# NumPy's own answer to these depends on its version, or on the LAPACK that it was built with.
 VERSION_DEPENDENT = {"np.histogram(c, 'sturges')", "a @ b.mT", "np.fft.rfftn(c)"}
+VERSION_DEPENDENT.add("np.linalg.eigh(s)")
 if np.__version__ < "2.4":
     ROWS["in1d"] = ["np.in1d(c, u)", "np.trapz(u)"]
 

@@ -9,7 +9,7 @@ COMMON = {"google", "grpc", "numpy", "teletensor_protocol", *sys.stdlib_module_n
 ALLOWED = {
     "protos": COMMON,
     "client": COMMON | {"teletensor"},
-    "server": COMMON | {"teletensor_server", "fsspec", "grpc_health", "grpc_reflection"},
+    "server": COMMON | {"teletensor_server", "fsspec", "grpc_health", "grpc_reflection", "uvloop"},
 }
 # Nothing that a client sends may become code.
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}

@@ -9,6 +9,8 @@ import resource
 import urllib.parse
 from pathlib import Path
 
+import uvloop
+
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server import administration, backends, daemon, home, listener, monitoring, units
 from teletensor_server.access import limits, token_file
@@ -125,7 +127,8 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     async def status() -> ServerStatus:
         return administration.status(host)
 
-    return asyncio.run(
+    # A small round trip takes several turns of the loop, and uvloop's save it nearly a tenth.
+    return uvloop.run(
         daemon.serve(
             where,
             host,

@@ -1,4 +1,4 @@
-"""The default memory limit and the count of cores, on folders that look like /proc and /sys/fs/cgroup."""
+"""The default memory limit and cores, on folders that look like /proc and /sys/fs/cgroup."""
 
 import os
 import resource

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from teletensor_protocol import LARGE_SIZE
 from teletensor_server import machine, units
 
-_BLOCK_SIZE = 1 << 15
+_BLOCK_SIZE = 1 << 16
 _MAX_BLOCK_SIZE = 1 << 20
 # Each call to a kernel takes the GIL, so beyond this many the threads would only queue for it.
 _USEFUL_THREADS = 8

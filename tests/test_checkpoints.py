@@ -163,14 +163,16 @@ def test_kills_during_writing(tmp_path):
             assert found in (finished, finished + 1)  # its answer may have been lost
             assert len(files(tmp_path)) == 4
             finished = found
-            threading.Timer(rng.uniform(0, 0.15), server.kill).start()
+            killer = threading.Timer(rng.uniform(0, 0.15), server.kill)
             with pytest.raises(ConnectionError):
                 while True:
                     for v in variables:
                         v += 1
                     ctx.checkpoint()
                     finished += 1
-    assert finished > 0
+                    if finished == found + 1:  # so every round gets on, however slow the disk
+                        killer.start()
+    assert finished >= 4
 
 
 def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):

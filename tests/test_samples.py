@@ -159,7 +159,7 @@ def test_row_matches_numpy_in_a_function(name):
 def test_every_op_and_function_has_a_row(monkeypatch):
     ops_run, functions_called = set(), set()
     dispatch, call_function = _dispatch.dispatch, _numpy.call_function
-    monkeypatch.setattr(_dispatch, "repeat", lambda op, inputs: None)
+    monkeypatch.setattr(_dispatch, "repeat", lambda *_: None)
     monkeypatch.setattr(
         _dispatch, "dispatch", lambda t, op, *rest: ops_run.add(op.name) or dispatch(t, op, *rest)
     )

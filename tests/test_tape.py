@@ -28,7 +28,7 @@ def wrap(request):
 def issued(monkeypatch):
     """How often each op has been dispatched."""
     counts, dispatch = collections.Counter(), _dispatch.dispatch
-    monkeypatch.setattr(_dispatch, "repeat", lambda op, inputs: None)
+    monkeypatch.setattr(_dispatch, "repeat", lambda *_: None)
     monkeypatch.setattr(
         _dispatch,
         "dispatch",

@@ -170,6 +170,39 @@ def test_parts_of_complex_numbers_follow_updates():
     assert z.tolist() == [[4 + 3j, 8 + 7j]]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int16", "complex128"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: a.T @ a,
+        lambda a, b: a @ a.T,
+        lambda a, b: a.T @ b.T,
+        lambda a, b: a.T @ a[:, 0],
+        lambda a, b: a[0] @ a.T,
+        lambda a, b: a.T @ np.stack([a, a + 1]),
+        lambda a, b: a[::-1].T @ a,
+        lambda a, b: a[1:].T @ a[:2],
+        lambda a, b: a.reshape(4, 3) @ b.T,
+        lambda a, b: a.imag.T @ a.real,
+    ],
+)
+def test_products_of_transposes(product, order, dtype):
+    values = np.arange(12) * (1 - 2j if dtype == "complex128" else 1)
+    a, b = (np.array(values.reshape(shape), dtype, order=order) for shape in [(3, 4), (4, 3)])
+    x, y = tt.asarray(a), tt.asarray(b)
+    for _ in range(2):  # an op takes a shorter way once it has been sent
+        assert_matches(product(x, y), product(a, b))
+        a += 1
+        x += 1
+
+
+def test_a_product_that_does_not_fit_names_the_shape_of_the_transpose():
+    x = tt.ones((3, 4))
+    with pytest.raises(ValueError, match=r"\(4, 3\) and \(4, 3\)"):
+        x.T @ x.T
+
+
 def test_shares_memory():
     x = tt.arange(10)
     pairs = [(x, x[2:]), (x[::2], x[1::2]), (x[:3], x[5:]), (x, x.copy())]

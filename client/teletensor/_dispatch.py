@@ -12,7 +12,7 @@ from teletensor import _session
 from teletensor._device import Device, active_device, target_of
 from teletensor._handle import TensorHandle
 from teletensor._place import Place, Pull
-from teletensor._repeating import repeat
+from teletensor._repeating import absorb_transposes, repeat
 from teletensor._values import Cell, Operand, Pending, Target, Value, View
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from teletensor._functions.graph import Graph
 
 _NESTING = (list, tuple, collections.deque)
+_MATMUL = ops.linear_algebra.matmul
 
 
 class Observer(Protocol):
@@ -62,13 +63,18 @@ def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) 
 
 def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     """Runs an op that has one output. The keywords are its attributes and optional inputs."""
-    is_plain = not (keywords or active_tapes.get() or active_trace.get() or active_device.get())
-    if is_plain and 0 < len(inputs) < 3 and (result := repeat(op, inputs)) is not None:
+    attrs: Attrs = ()
+    is_plain = not (active_tapes.get() or active_trace.get() or active_device.get())
+    if keywords:
+        if op.optional_inputs:
+            inputs = op.line_up(inputs, keywords)
+        attrs = op.bind(keywords)
+        is_plain = is_plain and op.is_cacheable and not op.takes_function
+    elif op is _MATMUL and is_plain and len(inputs) == 2:
+        attrs, inputs = absorb_transposes(inputs)
+    if is_plain and 0 < len(inputs) < 3 and (result := repeat(op, attrs, inputs)) is not None:
         return result
-    if keywords and op.optional_inputs:
-        inputs = op.line_up(inputs, keywords)
     target = find_target(inputs)
-    attrs = op.bind(keywords) if keywords else ()
     [value] = dispatch(target, op, attrs, to_operands(op, inputs, target))
     return TensorHandle(Cell(value))
 

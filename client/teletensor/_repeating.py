@@ -8,15 +8,15 @@ from sys import _getframe
 from typing import Any
 
 from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Value
+from teletensor._values import Cell, Value, View
 from teletensor._wire import BATCH_OPS, sites
-from teletensor_protocol.ops import Op
+from teletensor_protocol.ops import Attrs, Op
 
 _MAX_FREES = 8
 _CALLER_DEPTH = 3  # past `apply` and the function or operator that called it
 
 
-def repeat(op: Op, inputs: tuple[Any, ...]) -> TensorHandle | None:
+def repeat(op: Op, attrs: Attrs, inputs: tuple[Any, ...]) -> TensorHandle | None:
     """None if it has done nothing."""
     x, y = inputs[0], inputs[-1]
     x_kind: Any = type(x)
@@ -36,7 +36,7 @@ def repeat(op: Op, inputs: tuple[Any, ...]) -> TensorHandle | None:
         owner, y_kind = y.owner, y.spec
     if owner is None or owner.plans is None:
         return None
-    key = (op, (), x_kind, y_kind) if len(inputs) == 2 else (op, (), x_kind)
+    key = (op, attrs, x_kind, y_kind) if len(inputs) == 2 else (op, attrs, x_kind)
     frame = _getframe(_CALLER_DEPTH)
     site = frame.f_code, frame.f_lasti
     if site[0].co_filename.startswith(sites.PACKAGE):
@@ -79,3 +79,27 @@ def repeat(op: Op, inputs: tuple[Any, ...]) -> TensorHandle | None:
         except RuntimeError:
             pass
     return TensorHandle(Cell(value))
+
+
+def absorb_transposes(inputs: tuple[Any, ...]) -> tuple[Attrs, tuple[Any, ...]]:
+    """Gives matmul a matrix and an attribute in place of its transpose, which would take an op."""
+    x, y = inputs
+    if type(x) is not TensorHandle or type(y) is not TensorHandle or x._view is y._view:
+        return (), inputs
+    owner: Any = x._cell.value.owner
+    if owner.plans is None or y._cell.value.owner is not owner:
+        return (), inputs
+    attrs: Attrs = ()
+    if _is_transpose(x):
+        attrs, x = (("transpose_a", True),), TensorHandle(x._cell)
+    if _is_transpose(y):
+        attrs, y = (*attrs, ("transpose_b", True)), TensorHandle(y._cell)
+    return attrs, (x, y)
+
+
+def _is_transpose(x: TensorHandle) -> bool:
+    if type(x._view) is not View or len(x._view.spec.shape) != 2:
+        return False
+    (offset, window, part), base = x._view, x._cell.value.spec
+    is_reversed = window.shape[::-1] == base.shape and window.strides[::-1] == base.strides
+    return is_reversed and not offset and part is None and window.dtype == base.dtype

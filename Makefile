@@ -13,14 +13,18 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	control_flow variables)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS),$(shell grep -l EXHAUSTIVE tests/test_*.py))
 
-.PHONY: demo test test-backends test-long test-load lint bench bench-details conformance \
-	coverage-table stubs clean
+.PHONY: demo test test-backends test-large test-long test-load lint bench bench-details \
+	conformance coverage-table stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
 
 test: $(VENV)/installed-test $(VENV)/installed-test-libraries
-	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/backends $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/backends -m "not large" \
+		$(PYTEST_ARGS)
+
+test-large: $(VENV)/installed-test
+	$(VENV)/bin/python -m pytest -q -m large tests/test_handles.py
 
 test-backends: test-on-torch test-on-jax test-on-cluster
 

@@ -107,9 +107,10 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         monitoring.start(args, lambda: asyncio.run_coroutine_threadsafe(status(), loop).result())
         if tokens and is_team:
             count = len(host.gate.grants)
-            level = logging.INFO if count else logging.WARNING
+            # Every new installation starts without users, so that is no cause for a warning.
+            hint = "" if count else "; there are none yet, and `teletensor token add` makes one"
             fields = {"file": str(tokens.path), "tokens": count}
-            _log.log(level, "taking users' tokens", extra=fields)
+            _log.info("taking users' tokens%s", hint, extra=fields)
         if not args.embedded:
             most = users.limits.memory_limit, users.limits.user_memory_limit
             _log.info("arrays may take %s, and a user's %s", *map(units.show_size, most))

@@ -63,7 +63,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     for flag, choices in ("systems", SYSTEMS), ("workloads", CHOICES), ("delays", (0, DELAY_MS)):
         names = ",".join(map(str, choices))
-        add(f"--{flag}", type=some_of(choices), default=names, help=f"some of {names}")
+        listed = names.replace(",", ", ")
+        add(f"--{flag}", type=some_of(choices), default=names, help=f"comma-separated: {listed}")
     add("--rounds", type=int, help="5, or 1 with --quick")
     add("--quick", action="store_true", help="a tenth of the sizes and turns: for a check only")
     add("--server-flags", default="", help="for our TCP server: --server-flags='--backend jax'")
@@ -183,7 +184,9 @@ def measure(args: argparse.Namespace, figures: Figures) -> set[str]:
 
 def main() -> None:
     args, failed = parse_arguments(), set()
-    figures = Figures.load(args.load) if args.load else Figures(describe_run(args))
+    figures = Figures(describe_run(args), is_quick=args.quick)
+    if args.load:
+        figures = Figures.load(args.load)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     try:
         if not args.load:

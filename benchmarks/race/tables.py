@@ -142,7 +142,8 @@ def target_rows(figures: Figures) -> Iterator[Row]:
 def targets(figures: Figures) -> str:
     caption = "Each ratio is the median of the rounds' ratios, with their range:"
     head = ["Workload", "Over the", "Ratio", "Target", "Met"]
-    return table(caption, head, list(target_rows(figures)), words=2)
+    shown = 3 if figures.is_quick else len(head)  # the targets are for the full sizes
+    return table(caption, head[:shown], [row[:shown] for row in target_rows(figures)], words=2)
 
 
 def odds_and_ends(figures: Figures) -> str:

@@ -31,14 +31,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--fusion-threads",
         type=units.count,
         metavar="N",
-        help=f"how many cores a fused run may use (default: all, up to {_USEFUL_THREADS})",
+        help=f"how many threads a fused run may use, at most {_MAX_THREADS} (default: the cores, "
+        f"up to {_USEFUL_THREADS})",
     )
     parser.add_argument(
         "--fusion-block-size",
         type=units.count,
         default=_BLOCK_SIZE,
         metavar="N",
-        help="how many elements a fused run takes at a time (default: %(default)s)",
+        help=f"how many elements a fused run takes at a time, at most {_MAX_BLOCK_SIZE}; arrays of "
+        "4 blocks and more are fused (default: %(default)s)",
     )
 
 

@@ -58,7 +58,11 @@ async def serve(
     health_pb2_grpc.add_HealthServicer_to_server(host.health.servicer, server)
     url = listener.bind(server)
     await server.start()
-    on_ready(url)
+    try:
+        on_ready(url)
+    except BaseException:
+        await server.stop(None)  # one that outlives its loop can hang the exit
+        raise
     chores = asyncio.gather(*([] if is_embedded else _chores(host, checkpoint_seconds)))
 
     should_drain = await signals.get() == signal.SIGTERM

@@ -122,7 +122,8 @@ def test_every_ufunc(ufunc, fused):
         is_rounding = ufunc in (np.ceil, np.floor, np.trunc)
         if dtype.kind in "biu" and (ufunc is np.power or is_rounding or not SAME_NUMPY):
             continue
-        wide = np.result_type(dtype, np.float64)
+        # Another NumPy rounds otherwise, and the tolerance for that follows the result's dtype.
+        wide = np.result_type(dtype, np.float64) if SAME_NUMPY else dtype
         check(compute, sample(dtype), sample(dtype, seed=1))
 
 

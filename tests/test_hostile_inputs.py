@@ -10,7 +10,7 @@ import pytest
 import teletensor as tt
 from malformed_requests import function, nested, node, spec
 from malformed_values import literal
-from support import assert_matches, compare
+from support import SAME_NUMPY, assert_matches, compare
 from teletensor_protocol import devices, dtypes, errors, functions, indexing, literals, ops, specs
 from teletensor_protocol.ops import _mirror
 from teletensor_server.files import location
@@ -212,9 +212,19 @@ def test_kernels_make_no_python_objects_of_huge_integers(ctx):
     x = tt.asarray([2, 3])
     with pytest.raises(OverflowError):
         run(ctx, "scatter", x, 0, 2**64, [0], index=["@"], combine="pow")
-    for name, *inputs in [("sinc", 2**64), ("polydiv", 2**64, 2**64)]:
+    with pytest.raises(OverflowError):
+        run(ctx, "polydiv", 2**64, 2**64)
+
+
+@pytest.mark.skipif(not SAME_NUMPY, reason="versions of NumPy differ on it")
+def test_sinc_of_a_huge_integer_is_numpys_or_an_overflow(ctx):
+    try:
+        expected = np.sinc(2**64)
+    except AttributeError:  # newer versions trip over the Python object that they made
         with pytest.raises(OverflowError):
-            run(ctx, name, *inputs)
+            run(ctx, "sinc", 2**64)
+    else:
+        assert run(ctx, "sinc", 2**64) == expected
 
 
 def test_complaints_from_lapack_do_not_fill_the_servers_output(ctx):

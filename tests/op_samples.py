@@ -293,6 +293,16 @@ rows("qr", *each("np.linalg.@f(c$)", "", ".mT", ".mT, 'complete'", ", 'r'"))
 rows(
     "svd", *each("np.linalg.@f(c$)", "", ", False", ", compute_uv=False"), "np.linalg.svdvals(c.mT)"
 )
+# What holds in any basis: the values, the product of the factors, and that those are unitary.
+rows(
+    "svd",
+    *each(
+        "[(f := np.linalg.@f(c$)).S, (f.U * f.S[:, None]) @ f.Vh[:, :5],"
+        " f.U.mT.conj() @ f.U, f.Vh @ f.Vh.mT.conj()]",
+        "",
+        ", False",
+    ),
+)
 rows(
     "eig",
     "[x.copy() for x in np.linalg.@f(s)]",
@@ -405,7 +415,7 @@ for version, added in SINCE.items():
         ROWS.update(added)
 # NumPy's own answer to these depends on its version, or on the LAPACK that it was built with.
 VERSION_DEPENDENT = {"np.histogram(c, 'sturges')", "a @ b.mT", "np.fft.rfftn(c)"}
-VERSION_DEPENDENT.add("np.linalg.eigh(s)")
+VERSION_DEPENDENT |= {"np.linalg.eigh(s)", "np.linalg.svd(c)", "np.linalg.svd(c, False)"}
 if np.__version__ < "2.4":
     ROWS["in1d"] = ["np.in1d(c, u)", "np.trapz(u)"]
 

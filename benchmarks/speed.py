@@ -184,9 +184,10 @@ def measure(args: argparse.Namespace, figures: Figures) -> set[str]:
 
 def main() -> None:
     args, failed = parse_arguments(), set()
-    figures = Figures(describe_run(args), is_quick=args.quick)
     if args.load:
         figures = Figures.load(args.load)
+    else:
+        figures = Figures(describe_run(args), is_quick=args.quick)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     try:
         if not args.load:

@@ -14,7 +14,7 @@ from grpc import StatusCode
 
 import teletensor as tt
 from support import COMMAND, Team, assert_matches, endless_loop, eventually, fails
-from teletensor_protocol.v1 import data_pb2
+from teletensor_protocol import literals
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.access.limits import Limits
 
@@ -281,7 +281,7 @@ def test_plain_calls_are_refused_once_the_queue_is_full(team, alice):
 def test_replies_that_are_never_acknowledged_are_bounded(tmp_path):
     with Team(tmp_path, "--max-queued-bytes", "1MiB") as team:
         attachment = team.call("alice", "CreateContext", pb.CreateContextRequest()).attachment
-        attrs = {"shape": data_pb2.Literal(list_value={"items": [{"int_value": 6 * MIB}]})}
+        attrs = {"shape": literals.encode([6 * MIB])}
         request = pb.ExecuteRequest(attachment=attachment, op="zeros", attrs=attrs)
         [output] = team.call("alice", "Execute", request).outputs
         outgoing = queue.SimpleQueue()

@@ -65,8 +65,9 @@ def resident() -> dict[str, int]:
 
 def serve_measuring(log_path: str) -> None:
     """The real server, which logs the peak and the reservation of each step."""
-    from teletensor_server import cli, memory, scratch, steps
-    from teletensor_server.nn_kernels import erf
+    from teletensor_server import cli, scratch
+    from teletensor_server.executor import memory, steps
+    from teletensor_server.kernels.neural import erf
 
     prepare, initialize, most = steps.prepare, memory.Value.__init__, [0]
 

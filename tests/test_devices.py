@@ -9,7 +9,7 @@ import pytest
 
 import teletensor as tt
 from support import Relay, assert_matches
-from teletensor._place import Pull
+from teletensor._core.place import Pull
 from teletensor_protocol import MAX_OP_NUMBER
 from teletensor_protocol.v1 import service_pb2 as pb
 from test_operation import raises

@@ -11,7 +11,7 @@ import pytest
 
 import teletensor as tt
 from support import Relay, Server, eventually, run_python
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
 from teletensor_protocol.v1.files_pb2 import FileRequest
 from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.handles import MAX_OPEN_FILES

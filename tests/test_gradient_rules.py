@@ -10,7 +10,7 @@ import pytest
 import teletensor as tt
 from op_samples import GRADIENT_ROWS, ROWS
 from support import EXHAUSTIVE, flatten, on_the_server
-from teletensor import _dispatch
+from teletensor._core import dispatch
 from teletensor._gradients import registry
 from teletensor_protocol import ops
 from test_samples import LAYOUTS, UNTRACEABLE, evaluate
@@ -156,15 +156,15 @@ def in_single_precision(row):
     if not row.in_numpy(arrays):
         return
     handles = [tt.asarray(x) for x in arrays]
-    doubles, dispatch = [], _dispatch.dispatch
+    doubles, original = [], dispatch.dispatch
 
     def noting(target, op, *rest):
-        outputs = dispatch(target, op, *rest)
+        outputs = original(target, op, *rest)
         doubles.extend(op.name for y in outputs if str(y.spec.dtype) in ("float64", "complex128"))
         return outputs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_dispatch, "dispatch", noting)
+        patch.setattr(dispatch, "dispatch", noting)
         tape, targets = row.record(*handles)
         # A quantile's rank needs doubles, as it does in NumPy.
         is_exempt = doubles or re.search("quantile|percentile|median", row.expression)

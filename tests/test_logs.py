@@ -9,7 +9,7 @@ from support import run_python
 
 PROGRAM = f"""
     import logging, sys, threading, warnings
-    from teletensor_server import logs
+    from teletensor_server.process import logs
 
     def fail():
         raise ValueError(text)
@@ -20,7 +20,7 @@ PROGRAM = f"""
 
     text = {HOSTILE!r} + "\\udcff"
     logs.start(*sys.argv[1:])
-    log = logging.getLogger("teletensor_server.service")
+    log = logging.getLogger("teletensor_server.network.service")
     fields = dict(user="zoë", context=text, peer=None, level="x", ops=3, share=float("nan"))
     log.info("closed %s", text, extra=fields)
     log.debug("detail")
@@ -63,7 +63,7 @@ def test_json():
     assert time.utcoffset() == datetime.timedelta(0)
     assert first == {
         "level": "info",
-        "logger": "teletensor_server.service",
+        "logger": "teletensor_server.network.service",
         "message": f"closed {text}",
         "user": "zoë",
         "context": text,

@@ -9,11 +9,12 @@ import pytest
 
 import teletensor as tt
 from support import BACKEND
-from teletensor import _dispatch, nn
+from teletensor import nn
+from teletensor._core import dispatch
 from teletensor._gradients import backward
 from teletensor_protocol import ops
 from teletensor_server import kernels
-from teletensor_server.nn_kernels import convolution, pooling
+from teletensor_server.kernels.neural import convolution, pooling
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -528,9 +529,9 @@ def curved(call):
 
 def test_every_op_is_run_and_its_gradient_checked(monkeypatch):
     run, differentiated = set(), set()
-    dispatch, step_back = _dispatch.dispatch, backward._step_back
+    original, step_back = dispatch.dispatch, backward._step_back
     monkeypatch.setattr(
-        _dispatch, "dispatch", lambda t, op, *rest: run.add(op.name) or dispatch(t, op, *rest)
+        dispatch, "dispatch", lambda t, op, *rest: run.add(op.name) or original(t, op, *rest)
     )
     monkeypatch.setattr(
         backward,

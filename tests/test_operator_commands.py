@@ -19,7 +19,8 @@ from certificates import Issued
 from command_support import HOSTILE, teletensor
 from support import COMMAND, Server, Team, assert_matches, endless_loop, eventually
 from teletensor_protocol.v1.admin_pb2 import ServerStatus, UserStatus
-from teletensor_server import metrics, own_certificate
+from teletensor_server.network import own_certificate
+from teletensor_server.process import metrics
 
 
 @pytest.fixture(scope="module")

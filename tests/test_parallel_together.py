@@ -13,10 +13,10 @@ from support import Server, assert_matches, endless_loop, eventually, interrupte
 from teletensor_protocol import ops
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
-from teletensor_server import together
-from teletensor_server.jobs import Job
-from teletensor_server.steps import Step
-from teletensor_server.workers import Workers
+from teletensor_server.executor import together
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.steps import Step
+from teletensor_server.executor.workers import Workers
 
 MIB = 1 << 20
 LARGE = MIB // 8

@@ -11,7 +11,7 @@ import teletensor as tt
 from support import EXHAUSTIVE, Relay, assert_equal_arrays, assert_matches, eventually
 from teletensor._wire.outbox import Outbox
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.ledger import Ledger
+from teletensor_server.contexts.ledger import Ledger
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -12,7 +12,8 @@ import pytest
 import teletensor as tt
 from op_samples import ROWS, VERSION_DEPENDENT
 from support import DTYPES, EXHAUSTIVE, SAME_NUMPY, compare, flatten, ill_conditioned
-from teletensor import _dispatch, _numpy
+from teletensor import _numpy
+from teletensor._core import dispatch
 from teletensor_protocol import ops
 
 pytestmark = pytest.mark.usefixtures("ctx")
@@ -158,10 +159,10 @@ def test_row_matches_numpy_in_a_function(name):
 
 def test_every_op_and_function_has_a_row(monkeypatch):
     ops_run, functions_called = set(), set()
-    dispatch, call_function = _dispatch.dispatch, _numpy.call_function
-    monkeypatch.setattr(_dispatch, "repeat", lambda *_: None)
+    original, call_function = dispatch.dispatch, _numpy.call_function
+    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
     monkeypatch.setattr(
-        _dispatch, "dispatch", lambda t, op, *rest: ops_run.add(op.name) or dispatch(t, op, *rest)
+        dispatch, "dispatch", lambda t, op, *rest: ops_run.add(op.name) or original(t, op, *rest)
     )
     monkeypatch.setattr(
         _numpy,

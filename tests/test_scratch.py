@@ -8,9 +8,10 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches, flatten
 from teletensor_protocol import ops, tensors
-from teletensor_server import programs, scratch, steps
+from teletensor_server import scratch
 from teletensor_server.backends.device import HOST
-from teletensor_server.memory import Account, Budget, Value
+from teletensor_server.executor import programs, steps
+from teletensor_server.executor.memory import Account, Budget, Value
 from teletensor_server.scratch.model import ESTIMATES
 
 MIB = 1 << 20

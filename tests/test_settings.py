@@ -9,8 +9,8 @@ import pytest
 import teletensor as tt
 from command_support import teletensor
 from support import Server, assert_matches, run_python
-from teletensor_server import logs, units
 from teletensor_server.commands import serve
+from teletensor_server.process import logs, units
 
 
 @pytest.fixture

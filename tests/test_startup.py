@@ -15,8 +15,8 @@ SLOW_ON_BOTH_SIDES = [
     *("numpy.ma", "numpy.polynomial", "numpy.random", "numpy.testing"),
 ]
 SLOW_IN_THE_CLIENT = [
-    *("html", "teletensor._files", "teletensor._formats", "teletensor._functions.tracing"),
-    *("teletensor._gradients", "teletensor._parallel", "teletensor._tensorflow.imported"),
+    *("html", "teletensor._files", "teletensor._files.arrays", "teletensor._functions.tracing"),
+    *("teletensor._gradients", "teletensor._devices.parallel", "teletensor._tensorflow.imported"),
 ]
 SLOW_IN_THE_SERVER = [
     *("dask", "jax", "torch", "grpc_reflection.v1alpha", "teletensor_server.checkpoints"),

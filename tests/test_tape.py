@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import teletensor as tt
 from support import assert_matches
-from teletensor import _dispatch
+from teletensor._core import dispatch
 from teletensor._gradients import registry
 
 pytestmark = pytest.mark.usefixtures("ctx")
@@ -27,12 +27,12 @@ def wrap(request):
 @pytest.fixture
 def issued(monkeypatch):
     """How often each op has been dispatched."""
-    counts, dispatch = collections.Counter(), _dispatch.dispatch
-    monkeypatch.setattr(_dispatch, "repeat", lambda *_: None)
+    counts, original = collections.Counter(), dispatch.dispatch
+    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
     monkeypatch.setattr(
-        _dispatch,
+        dispatch,
         "dispatch",
-        lambda t, op, *rest: counts.update([op.name]) or dispatch(t, op, *rest),
+        lambda t, op, *rest: counts.update([op.name]) or original(t, op, *rest),
     )
     return counts
 

@@ -7,7 +7,7 @@ array(14.)
 """
 
 # This comes first: the handle's methods and the array functions are written in terms of each other.
-from teletensor import _methods  # noqa: F401
+from teletensor._handles import methods as _methods  # noqa: F401
 
 # isort: split
 import importlib as _importlib
@@ -170,23 +170,26 @@ from teletensor._array.statistical import (
     sum,
     var,
 )
-from teletensor._device import device
-from teletensor._handle import ARRAY_API_VERSIONS as _VERSIONS
-from teletensor._handle import TensorHandle
+from teletensor._contexts.session import connect
+from teletensor._devices.device import device
+from teletensor._handles.handle import ARRAY_API_VERSIONS as _VERSIONS
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.reading import resolve
+from teletensor._handles.variable import Variable
 from teletensor._numpy.creation import meshgrid
 from teletensor._numpy.joining import repeat, roll, tile, tril, triu
 from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
-from teletensor._reading import resolve
-from teletensor._session import connect
 from teletensor._tensorflow import from_tensorflow
-from teletensor._variable import Variable
 from teletensor_protocol.errors import Error
 
 if _typing.TYPE_CHECKING:
-    from teletensor._context import Context
-    from teletensor._formats import load, save
+    from teletensor._contexts.context import Context
+    from teletensor._contexts.operation import Operation
+    from teletensor._devices.parallel.device import ParallelDevice
+    from teletensor._devices.parallel.reducing import all_reduce
+    from teletensor._files.arrays import load, save
     from teletensor._functions.builder import FunctionBuilder
     from teletensor._functions.control import cond, while_loop
     from teletensor._functions.definition import FunctionDef, TensorSpec
@@ -196,15 +199,12 @@ if _typing.TYPE_CHECKING:
     from teletensor._gradients.registry import register_gradient
     from teletensor._gradients.tape import GradientTape
     from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
-    from teletensor._operation import Operation
-    from teletensor._parallel.device import ParallelDevice
-    from teletensor._parallel.reducing import all_reduce
 
 # Loaded at their first use, to keep the import quick.
 _LAZY = {
-    "Context": "._context",
-    "load": "._formats",
-    "save": "._formats",
+    "Context": "._contexts.context",
+    "load": "._files.arrays",
+    "save": "._files.arrays",
     "FunctionBuilder": "._functions.builder",
     "cond": "._functions.control",
     "while_loop": "._functions.control",
@@ -218,9 +218,9 @@ _LAZY = {
     "grad": "._gradients.transforms",
     "stop_gradient": "._gradients.transforms",
     "value_and_grad": "._gradients.transforms",
-    "Operation": "._operation",
-    "ParallelDevice": "._parallel.device",
-    "all_reduce": "._parallel.reducing",
+    "Operation": "._contexts.operation",
+    "ParallelDevice": "._devices.parallel.device",
+    "all_reduce": "._devices.parallel.reducing",
 }
 
 __all__ = [

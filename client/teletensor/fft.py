@@ -11,9 +11,9 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
-from teletensor._device import overrides_scope
-from teletensor._dispatch import apply
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply
+from teletensor._devices.device import overrides_scope
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor._numpy.joining import roll
 from teletensor_protocol import attributes, shapes

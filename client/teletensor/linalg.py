@@ -12,8 +12,8 @@ from numpy.linalg import LinAlgError
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.linear_algebra import matmul, tensordot, vecdot
 from teletensor._array.manipulation import matrix_transpose, moveaxis
-from teletensor._dispatch import apply, apply_all
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops import decompositions as ops

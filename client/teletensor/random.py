@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _session, _updates
 from teletensor._array.creation import Input, arange, as_handle
-from teletensor._device import device_of, target_of
-from teletensor._handle import TensorHandle
+from teletensor._contexts import session
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import Cell, StateCell, Target
+from teletensor._devices.device import device_of, target_of
+from teletensor._handles import updates
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import into
-from teletensor._place import Place
-from teletensor._values import Cell, StateCell, Target
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -68,7 +70,7 @@ class Generator:
         self._state: TensorHandle | None = None
         self._checker = np.random.default_rng(0)
         # One that a function seeds starts anew at each call. Any other lives outside functions.
-        self._trace = _dispatch.active_trace.get() if is_seeded else None
+        self._trace = dispatch.active_trace.get() if is_seeded else None
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -76,8 +78,8 @@ class Generator:
 
     def _first_state(self, target: Target) -> TensorHandle:
         home = self._trace if self._trace is not None and self._trace.is_open else None
-        if home is None and (trace := _dispatch.active_trace.get()) is not None:
-            target = trace.attachment or _session.default_attachment()
+        if home is None and (trace := dispatch.active_trace.get()) is not None:
+            target = trace.attachment or session.default_attachment()
         if home is None and self._device is not None:
             target = target_of(self._device, target)
         elif isinstance(target, Place):  # where one draw runs says nothing about the next
@@ -96,23 +98,23 @@ class Generator:
         inputs = op.line_up(inputs, keywords)
         with self._lock:
             if self._state is None:
-                self._state = self._first_state(_dispatch.find_target(inputs))
+                self._state = self._first_state(dispatch.find_target(inputs))
         cell, state = self._state._cell, [self._state]
-        target = _dispatch.find_target([*inputs, *state], self._device and self._state.device)
-        target = _dispatch.yield_to_updated(target, state)
-        operands, attrs = _dispatch.to_operands(op, inputs, target), op.bind(keywords)
+        target = dispatch.find_target([*inputs, *state], self._device and self._state.device)
+        target = dispatch.yield_to_updated(target, state)
+        operands, attrs = dispatch.to_operands(op, inputs, target), op.bind(keywords)
 
         def draw() -> TensorHandle:
-            before = _dispatch.cell_in(target, cell).value
-            after, sample = _dispatch.dispatch(target, op, attrs, [before, *operands])
-            _updates.replace([cell], [after], target)
+            before = dispatch.cell_in(target, cell).value
+            after, sample = dispatch.dispatch(target, op, attrs, [before, *operands])
+            updates.replace([cell], [after], target)
             return TensorHandle(Cell(sample))
 
         return target.together(draw)
 
     def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
         size = None if size is None else attributes.as_ints(size)
-        if 0 not in (size or ()) and not any(map(_dispatch.is_remote, parameters)):
+        if 0 not in (size or ()) and not any(map(dispatch.is_remote, parameters)):
             with translating(name), np.errstate(all="ignore"):  # NumPy's checks, on the user's line
                 getattr(self._checker, name)(*parameters, **options)
         op = ops.random.random_sample
@@ -213,7 +215,7 @@ class Generator:
             population = attributes.as_int(a)
         else:
             population = members.shape[shapes.axis_index(axis, members.ndim)]
-        if p is not None and not _dispatch.is_remote(p):
+        if p is not None and not dispatch.is_remote(p):
             with translating("choice"):
                 self._checker.choice(population, p=p)
         options = {"population": population, "size": size, "replace": replace, "shuffle": shuffle}
@@ -259,6 +261,6 @@ def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
         return seed
     with translating("default_rng"):
         bits = np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed)
-    if device is not None and _dispatch.active_trace.get() is None:
-        device = device_of(_dispatch.find_target((), device))
+    if device is not None and dispatch.active_trace.get() is None:
+        device = device_of(dispatch.find_target((), device))
     return Generator(bits, is_seeded=seed is not None, device=device)

@@ -9,8 +9,9 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from teletensor_server import __version__, logs, settings
-from teletensor_server.escaping import printable
+from teletensor_server import __version__
+from teletensor_server.process import logs, settings
+from teletensor_server.process.escaping import printable
 
 _log = logging.getLogger(__name__)
 _COMMANDS = {

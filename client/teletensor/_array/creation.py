@@ -6,9 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from teletensor import _device, _dispatch, _views
-from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Target
+from teletensor._core import dispatch
+from teletensor._core.values import Cell, Target
+from teletensor._devices.device import active_device
+from teletensor._devices.device import device as device_scope
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.errors import ExportError, InvalidValueError, translating
 from teletensor_protocol.ops import Op
@@ -31,15 +34,15 @@ def asarray(
     """
     wanted = None if dtype is None else dtypes.canonical(dtype)
     if isinstance(obj, TensorHandle):
-        if device is not None and _device.active_device.get() is not None:
-            with _device.device(None):
+        if device is not None and active_device.get() is not None:
+            with device_scope(None):
                 return asarray(obj, dtype, device=device, copy=copy)
         x = obj if device is None else obj.to_device(device)
         if (is_moved := x is not obj) and copy is False:
             raise InvalidValueError(f"asarray: an array cannot move to {x.device} without a copy")
         # A scalar becomes an array, and a variable a snapshot.
-        if (_views.is_scalar(x) or type(x) is not TensorHandle) and _views.settle(x):
-            x = _views.view(x, x.shape, _views.window_of(x).spec.strides)
+        if (views.is_scalar(x) or type(x) is not TensorHandle) and views.settle(x):
+            x = views.view(x, x.shape, views.window_of(x).spec.strides)
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
             return x.copy("K") if copy and not is_moved else x
         if copy is False:
@@ -47,9 +50,9 @@ def asarray(
         return x.astype(wanted)
     if copy is False:
         raise InvalidValueError("asarray: a local array cannot become a remote one without a copy")
-    target = _dispatch.find_target(_dispatch.handles_in(obj), device)
+    target = dispatch.find_target(dispatch.handles_in(obj), device)
     with translating("asarray"):
-        return TensorHandle(Cell(_dispatch.upload(obj, target, wanted)))
+        return TensorHandle(Cell(dispatch.upload(obj, target, wanted)))
 
 
 def as_handle(x: Input, *beside: Any) -> TensorHandle:
@@ -76,7 +79,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 
 
 def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
-    return _dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
+    return dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
 
 
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
@@ -95,7 +98,7 @@ def zeros(
     shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> TensorHandle:
     """An array of zeros, float64 by default."""
-    return _create(ops.creation.zeros, _dispatch.find_target((), device), shape=shape, dtype=dtype)
+    return _create(ops.creation.zeros, dispatch.find_target((), device), shape=shape, dtype=dtype)
 
 
 def empty(
@@ -109,7 +112,7 @@ def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> TensorHandle:
     """An array of ones, float64 by default."""
-    return _create(ops.creation.ones, _dispatch.find_target((), device), shape=shape, dtype=dtype)
+    return _create(ops.creation.ones, dispatch.find_target((), device), shape=shape, dtype=dtype)
 
 
 def full(
@@ -120,7 +123,7 @@ def full(
     device: str | None = None,
 ) -> TensorHandle:
     """An array filled with `fill_value`, whose dtype is the default."""
-    return _fill(_dispatch.find_target([fill_value], device), fill_value, dtype, shape=shape)
+    return _fill(dispatch.find_target([fill_value], device), fill_value, dtype, shape=shape)
 
 
 def zeros_like(
@@ -130,7 +133,7 @@ def zeros_like(
     x = as_handle(x)
     if not x._spec.is_known:
         return full_like(x, 0, dtype, device=device)
-    return _create(ops.creation.zeros, _dispatch.find_target([x], device), **_like(x, dtype))
+    return _create(ops.creation.zeros, dispatch.find_target([x], device), **_like(x, dtype))
 
 
 def empty_like(
@@ -152,7 +155,7 @@ def full_like(
 ) -> TensorHandle:
     """`fill_value` with x's shape, dtype and memory order."""
     x = as_handle(x, fill_value)
-    target = _dispatch.find_target([x], device)
+    target = dispatch.find_target([x], device)
     if x._spec.is_known:
         return _fill(target, fill_value, **_like(x, dtype))
     return _create(ops.creation.full_like, target, x, fill_value, dtype=dtype)
@@ -175,7 +178,7 @@ def arange(
     """Numbers from `start` up to but without `stop`. With one argument, from 0 up to it."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = map(_as_number, bounds)
-    target = _dispatch.find_target(bounds, device)
+    target = dispatch.find_target(bounds, device)
     return _create(ops.creation.arange, target, start=start, stop=stop, step=step, dtype=dtype)
 
 
@@ -191,7 +194,7 @@ def linspace(
     device: str | None = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing."""
-    target = _dispatch.find_target((start, stop), device)
+    target = dispatch.find_target((start, stop), device)
     attrs = {"num": num, "endpoint": endpoint, "dtype": dtype, "axis": axis}
     samples = _create(ops.creation.linspace, target, start, stop, **attrs)
     if not retstep:
@@ -210,7 +213,7 @@ def eye(
     device: str | None = None,
 ) -> TensorHandle:
     """Ones on the k-th diagonal, and zeros elsewhere."""
-    target = _dispatch.find_target((), device)
+    target = dispatch.find_target((), device)
     return _create(ops.creation.eye, target, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch
-from teletensor._device import Device, device_of
-from teletensor._handle import TensorHandle
-from teletensor._place import Place
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._devices.device import Device, device_of
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, shapes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import translating
@@ -77,10 +77,10 @@ class NamespaceInfo:
         }
 
     def default_device(self) -> Device:
-        return device_of(_dispatch.find_target(()))
+        return device_of(dispatch.find_target(()))
 
     def devices(self) -> tuple[Device, ...]:
-        target = _dispatch.find_target(())
+        target = dispatch.find_target(())
         return tuple(
             map(device_of, target.home.devices.served if isinstance(target, Place) else [target])
         )

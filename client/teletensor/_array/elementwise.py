@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _views
 from teletensor._array.creation import Input, as_handle
-from teletensor._device import overrides_scope
-from teletensor._dispatch import apply, apply_on, find_target
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_on, find_target
+from teletensor._devices.device import overrides_scope
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import elementwise as ops
 
@@ -389,15 +389,15 @@ def real(x: Input, /) -> TensorHandle:
     x = as_handle(x)
     if x._spec.dtype is not None and x.dtype.kind != "c":
         return x
-    return _views.part_of(ops.real, x)
+    return views.part_of(ops.real, x)
 
 
 def imag(x: Input, /) -> TensorHandle:
     """The imaginary parts: a view if x is complex, and else read-only zeros."""
     x = as_handle(x)
     if x._spec.dtype is not None and x.dtype.kind != "c":
-        return _views.read_only(apply(ops.imag, x), "real numbers have no imaginary part")
-    return _views.part_of(ops.imag, x)
+        return views.read_only(apply(ops.imag, x), "real numbers have no imaginary part")
+    return views.part_of(ops.imag, x)
 
 
 @overrides_scope

@@ -3,8 +3,8 @@
 from typing import Any
 
 from teletensor._array.creation import Input
-from teletensor._dispatch import apply
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.attributes import as_int
 from teletensor_protocol.ops import linear_algebra as ops
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from teletensor import _views
 from teletensor._array.creation import Input, ShapeLike, as_handle, as_handles, asarray
-from teletensor._dispatch import apply, apply_all
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.attributes import as_int, as_ints
 from teletensor_protocol.errors import InvalidValueError, quote, translating
@@ -27,7 +27,7 @@ def is_column_major(order: str | None, x: TensorHandle) -> bool:
 def in_order(x: TensorHandle, order: str | None) -> TensorHandle:
     """A view whose row-major order is that order of x."""
     if order in ("K", "k"):
-        spec = _views.window_of(x).spec
+        spec = views.window_of(x).spec
         return permute_dims(x, specs.iteration_order(spec.shape, spec))
     return x.T if is_column_major(order, x) else x
 
@@ -49,23 +49,23 @@ def with_order(x: TensorHandle, order: str | None) -> TensorHandle:
 def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> TensorHandle:
     """x with another shape, in which -1 stands for what is left. A view where one is possible."""
     x = as_handle(x)
-    if not _views.is_placed(x):
+    if not views.is_placed(x):
         if copy:
             return apply_all(ops.reshape, x, shape=shape)[0]
         if x._view is None and x._spec.shape == (None,):  # such an array has no gaps
-            return _views.view_by(ops.reshape, x, shape=shape)
-        if not _views.settle(x):
-            return _views.snapshot_by(ops.reshape, x, shape=shape)
+            return views.view_by(ops.reshape, x, shape=shape)
+        if not views.settle(x):
+            return views.snapshot_by(ops.reshape, x, shape=shape)
     spec = x._spec
-    result = _views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))
-    if _views.is_scalar(x) and not result.shape:
+    result = views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))
+    if views.is_scalar(x) and not result.shape:
         return x
     strides = None if copy else layout.reshaped_strides(spec.shape, spec.strides, result.shape)
     if strides is not None:
-        return _views.view(x, result.shape, strides)
+        return views.view(x, result.shape, strides)
     if copy is False:
         raise InvalidValueError(f"reshape: cannot give shape {result.shape} without a copy")
-    return _views.view(x.copy(), result.shape, result.strides)
+    return views.view(x.copy(), result.shape, result.strides)
 
 
 def ravel(x: TensorHandle) -> TensorHandle:
@@ -79,12 +79,12 @@ def flat(x: Input, *beside: Any) -> TensorHandle:
     x = as_handle(x, *beside)
     if x._spec.shape is not None and x.ndim == 1:
         return x
-    return reshape(x, -1, copy=None if _views.is_placed(x) else True)
+    return reshape(x, -1, copy=None if views.is_placed(x) else True)
 
 
 def permute_dims(x: Input, /, axes: Sequence[int] | None = None) -> TensorHandle:
     """A view with the axes in the given order, or reversed."""
-    return _views.view_by(ops.permute_dims, as_handle(x), axes=axes)
+    return views.view_by(ops.permute_dims, as_handle(x), axes=axes)
 
 
 def matrix_transpose(x: Input, /) -> TensorHandle:
@@ -93,9 +93,9 @@ def matrix_transpose(x: Input, /) -> TensorHandle:
     if x.ndim < 2:
         raise InvalidValueError(f"matrix_transpose: needs 2 dimensions or more, not {x.ndim}")
     shape, _, strides, *_ = x._spec
-    if not _views.is_placed(x):
+    if not views.is_placed(x):
         return swapaxes(x, -1, -2)
-    return _views.view(x, (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], *strides[:-3:-1]))
+    return views.view(x, (*shape[:-2], shape[-1], shape[-2]), (*strides[:-2], *strides[:-3:-1]))
 
 
 def swapaxes(x: TensorHandle, axis1: int, axis2: int) -> TensorHandle:
@@ -139,9 +139,7 @@ def squeeze(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
         gone = ones if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
         if not set(gone) <= set(ones):
             raise InvalidValueError(f"axis {axis} of shape {x.shape} does not have length 1")
-    return (
-        x if _views.is_scalar(x) else x[(*(0 if i in gone else _ALL for i in range(x.ndim)), ...)]
-    )
+    return x if views.is_scalar(x) else x[(*(0 if i in gone else _ALL for i in range(x.ndim)), ...)]
 
 
 def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
@@ -154,8 +152,8 @@ def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
 
 def broadcast_to(x: Input, /, shape: ShapeLike) -> TensorHandle:
     """A read-only view that repeats x to fill `shape`."""
-    result = _views.view_by(ops.broadcast_to, asarray(x), shape=shape)
-    return _views.read_only(result, "it is a broadcast view")
+    result = views.view_by(ops.broadcast_to, asarray(x), shape=shape)
+    return views.read_only(result, "it is a broadcast view")
 
 
 def broadcast_shapes(*shapes_: ShapeLike) -> tuple[int, ...]:

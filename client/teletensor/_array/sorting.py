@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flip
-from teletensor._dispatch import apply, apply_all
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import sorting as ops
 
 

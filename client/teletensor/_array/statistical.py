@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _views
 from teletensor._array.creation import Input, as_handle
-from teletensor._dispatch import apply
-from teletensor._handle import Axes, TensorHandle
+from teletensor._core.dispatch import apply
+from teletensor._handles import views
+from teletensor._handles.handle import Axes, TensorHandle
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Op, rearranging
 from teletensor_protocol.ops import statistical as ops
@@ -142,7 +142,7 @@ def _cumulative(
     widths = [0] * (2 * totals.ndim)
     widths[2 * (axis or 0)] = 1
     padded = apply(rearranging.pad, totals, widths=widths, values=identity)
-    return _views.lay_out(padded, totals._spec.order)
+    return views.lay_out(padded, totals._spec.order)
 
 
 def cumulative_sum(

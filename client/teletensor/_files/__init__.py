@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import IO, Any, cast
 
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
 from teletensor._files import local, paths, streams
 from teletensor._files.channel import PIECE_BYTES, Channel, Outflow
 from teletensor._files.paths import PathLike

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
 from teletensor_protocol.errors import Error, StorageError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
 

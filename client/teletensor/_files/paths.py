@@ -4,7 +4,7 @@ import os
 import re
 from typing import TypeAlias
 
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
 from teletensor_protocol.errors import InvalidPathError, InvalidTypeError, quote
 
 PathLike: TypeAlias = str | os.PathLike[str]

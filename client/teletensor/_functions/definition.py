@@ -8,7 +8,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike
 
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import dtypes, functions, literals, specs
 from teletensor_protocol.attributes import as_int

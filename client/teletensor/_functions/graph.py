@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from teletensor import _dispatch
+from teletensor._core import dispatch
+from teletensor._core.place import Place, Pull
+from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, specs_of
 from teletensor._functions import program
 from teletensor._functions.definition import FunctionDef, Origin
 from teletensor._functions.program import Program
-from teletensor._handle import TensorHandle
-from teletensor._place import Place, Pull
-from teletensor._values import Cell, Operand, Target, Value, check_scalars, specs_of
+from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import functions, ops, tensors
@@ -98,12 +98,12 @@ class Graph:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """Takes all of this thread's ops. A tape outside sees only the call."""
-        trace, tapes = _dispatch.active_trace.set(self), _dispatch.active_tapes.set(())
+        trace, tapes = dispatch.active_trace.set(self), dispatch.active_tapes.set(())
         try:
             yield
         finally:
-            _dispatch.active_trace.reset(trace)
-            _dispatch.active_tapes.reset(tapes)
+            dispatch.active_trace.reset(trace)
+            dispatch.active_tapes.reset(tapes)
 
     @contextlib.contextmanager
     def private_updates(self) -> Iterator[None]:

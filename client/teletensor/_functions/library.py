@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
+from teletensor._contexts.names import Names
+from teletensor._core.values import Value
 from teletensor._functions.definition import FunctionDef, Origin, TensorSpec
 from teletensor._functions.program import Program
-from teletensor._names import Names
-from teletensor._values import Value
 from teletensor_protocol import MAX_CAPTURES, functions, ops, specs, tensors
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.functions import Function

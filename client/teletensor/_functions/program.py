@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from teletensor import _dispatch, _updates
-from teletensor._attachment import Attachment
+from teletensor._contexts.attachment import Attachment
+from teletensor._core import dispatch
+from teletensor._core.place import Pull
+from teletensor._core.values import Target
 from teletensor._functions.definition import FunctionDef
-from teletensor._handle import TensorHandle
-from teletensor._place import Pull
-from teletensor._values import Target
+from teletensor._handles import updates
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
@@ -73,23 +74,23 @@ def run(
     Reading those handles and replacing their values is one step for other threads and clients.
     """
     if not updated:
-        return _dispatch.apply_on(target, op, attrs, inputs)
-    target = _dispatch.yield_to_updated(target, updated)
+        return dispatch.apply_on(target, op, attrs, inputs)
+    target = dispatch.yield_to_updated(target, updated)
     for x in updated:
-        _updates.check_writable(x)
+        updates.check_writable(x)
     # An upload can wait, and so can a custom device.
     remote = [
         x
         if isinstance(x, TensorHandle) and not _is_foreign(x, target)
-        else _dispatch.as_whole(_dispatch.upload(x, target))
+        else dispatch.as_whole(dispatch.upload(x, target))
         for x in inputs
     ]
 
     def work() -> list[TensorHandle]:
-        outputs = _dispatch.apply_on(target, op, attrs, remote)
+        outputs = dispatch.apply_on(target, op, attrs, remote)
         pairs = list(zip(updated, outputs[-len(updated) :], strict=True))
         whole = [(x._cell, new._cell.value) for x, new in pairs if x._view is None]
-        _updates.replace([cell for cell, _ in whole], [value for _, value in whole], target)
+        updates.replace([cell for cell, _ in whole], [value for _, value in whole], target)
         for x, new in pairs:
             if x._view is not None:
                 x[...] = new

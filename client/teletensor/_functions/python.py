@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._wire.sites import Site
 
 ARRAYS = (TensorHandle, np.ndarray, np.generic)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _tree
+from teletensor import _tree
+from teletensor._core import dispatch
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.python import ARRAYS
 from teletensor._functions.trace import is_parameter, is_scalar
-from teletensor._handle import TensorHandle
-from teletensor._variable import Variable, as_fitting
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import Variable, as_fitting
 from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.errors import InvalidTypeError, translating
 
@@ -81,7 +82,7 @@ class InputSignature:
 
 def _conforming(index: int, x: Any, spec: TensorSpec) -> Any:
     if not isinstance(x, ARRAYS):
-        x = np.stack(x) if _dispatch.handles_in(x) else as_fitting(x, spec.dtype)
+        x = np.stack(x) if dispatch.handles_in(x) else as_fitting(x, spec.dtype)
     given = (
         x._spec if isinstance(x, TensorHandle) else specs.dense(x.shape, dtypes.canonical(x.dtype))
     )

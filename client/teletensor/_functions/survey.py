@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor._functions.bytecode import names_in
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 
 Look: TypeAlias = Callable[[], Any]
 

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _tree, _views
+from teletensor import _tree
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import Cell, Pending, Value, View
 from teletensor._functions import program
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import ARRAYS, is_numeric, site_of
-from teletensor._handle import TensorHandle
-from teletensor._place import Place
-from teletensor._values import Cell, Pending, Value, View
-from teletensor._variable import Variable, snapshot
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import Variable, snapshot
 from teletensor_protocol import dtypes, layout, ops, specs
 from teletensor_protocol.errors import UnsupportedError, translating
 from teletensor_protocol.specs import Spec
@@ -25,7 +27,7 @@ _CONSTANT_RESULTS = (type(None), str, bytes, np.dtype, type)
 
 
 def is_scalar(x: Any) -> bool:
-    return isinstance(x, np.generic) or (isinstance(x, TensorHandle) and _views.is_scalar(x))
+    return isinstance(x, np.generic) or (isinstance(x, TensorHandle) and views.is_scalar(x))
 
 
 def is_parameter(x: Any) -> bool:
@@ -48,7 +50,7 @@ def _as_result(x: Any, graph: Graph) -> Any:
             f"lists and dicts; it cannot return a {type(x).__name__}"
         )
     with translating("the function's result"):
-        return TensorHandle(Cell(_dispatch.upload(x, graph)))
+        return TensorHandle(Cell(dispatch.upload(x, graph)))
 
 
 class Recording:
@@ -77,7 +79,7 @@ class Recording:
     def values(self, outputs: Sequence[Any]) -> list[Value]:
         """Those of the handles among `outputs`, and then the new ones of updated arguments."""
         with self.graph.tracing():
-            read = [_dispatch.read(x, self.graph) for x in outputs if isinstance(x, TensorHandle)]
+            read = [dispatch.read(x, self.graph) for x in outputs if isinstance(x, TensorHandle)]
         return [*read, *(self.parameters[i].value for i in self.updated)]
 
 
@@ -94,8 +96,8 @@ def _same_view(recorded: TensorHandle, index: int, sources: list[TensorHandle]) 
     source, window = sources[index], recorded._view
     if isinstance(window, View):
         if window.part is not None:
-            source = _views.part_of(window.part, source)
-        source = _views.view(source, window.spec.shape, window.spec.strides, window.offset)
+            source = views.part_of(window.part, source)
+        source = views.view(source, window.spec.shape, window.spec.strides, window.offset)
         source._read_only = source._read_only or recorded._read_only
     return source
 
@@ -124,7 +126,7 @@ class Trace:
             elif is_placed and x._cell.value.owner.has_data:
                 self._results.append(functools.partial(_captured, x))
             elif is_placed and (
-                x._cell in sources or (uses[x._cell] > 1 and not _views.is_scalar(x))
+                x._cell in sources or (uses[x._cell] > 1 and not views.is_scalar(x))
             ):
                 if x._cell not in sources:
                     sources[x._cell] = len(recording.parameters) + len(outputs)
@@ -138,8 +140,7 @@ class Trace:
         self._fixed_specs = [
             (index, x._spec)
             for index, x in enumerate(outputs)
-            if x._spec.is_known
-            and ((x._cell in sources and x._view is None) or _views.is_scalar(x))
+            if x._spec.is_known and ((x._cell in sources and x._view is None) or views.is_scalar(x))
         ]
         # Variables that the Python made and kept. This call gives them their values, and the
         # next has to be traced again, since it will find them there.
@@ -167,7 +168,7 @@ class Trace:
     def holds_for(self, arguments: Sequence[TensorHandle]) -> bool:
         """False if the Python would find other views among these than among its stand-ins."""
         if self._depends_on_layout and not all(
-            _views.settle(x) and layout.is_row_major(x.shape, x._spec.strides) for x in arguments
+            views.settle(x) and layout.is_row_major(x.shape, x._spec.strides) for x in arguments
         ):
             return False
         if not (self.updated or self._updated_captures):
@@ -180,15 +181,15 @@ class Trace:
 
     def call_plainly(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
         inputs = arguments + self._captures
-        target = _dispatch.find_target(inputs) if self._has_strays else attachment
-        operands = [_dispatch.read(x, target) for x in inputs]
-        values = _dispatch.dispatch(target, ops.control.call, self._attrs, operands)
+        target = dispatch.find_target(inputs) if self._has_strays else attachment
+        operands = [dispatch.read(x, target) for x in inputs]
+        values = dispatch.dispatch(target, ops.control.call, self._attrs, operands)
         results = tuple(map(TensorHandle, map(Cell, values)))
         return results if self._structure else results[0]
 
     def call(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
         inputs = [*arguments, *self._captures]
-        target = _dispatch.find_target(inputs) if self._has_strays else attachment
+        target = dispatch.find_target(inputs) if self._has_strays else attachment
         outputs = program.call(target, self.function, inputs, self._updated_by(arguments))
         for state in reversed(self.new_states):
             state._cell.value = outputs.pop()._cell.value

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from teletensor import _dispatch, _tree
+from teletensor import _tree
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import Cell
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import name_of
@@ -18,10 +21,8 @@ from teletensor._functions.signature import InputSignature, is_known_by_identity
 from teletensor._functions.trace import Recording, Trace, is_parameter, is_scalar
 from teletensor._functions.watching import Watch
 from teletensor._gradients import registry
-from teletensor._handle import TensorHandle
-from teletensor._place import Place
-from teletensor._values import Cell
-from teletensor._variable import snapshot
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import snapshot
 from teletensor_protocol import specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
@@ -42,7 +43,7 @@ def _upload(x: Any, attachment: Place) -> Any:
     if not isinstance(x, np.ndarray | np.generic):
         return x
     with translating("a function's argument"):
-        value = _dispatch.upload(x, attachment)
+        value = dispatch.upload(x, attachment)
     if is_scalar(x):
         value.spec = specs.computed((), value.spec.dtype)
     return TensorHandle(Cell(value))
@@ -90,7 +91,7 @@ class TracedFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_simple = not (kwargs or self._signature or self._bound)
         if is_simple and _HANDLE.issuperset(map(type, args)):  # then there is no nest to take apart
-            target = _dispatch.find_target(args)
+            target = dispatch.find_target(args)
             if isinstance(target, Place):
                 leaves, structure = list(args), _positional(len(args))
                 trace = self._trace_for(target, leaves, structure)
@@ -101,7 +102,7 @@ class TracedFunction:
         if self._signature is not None:
             args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
         leaves, structure = _tree.flatten(((*self._bound, *args), kwargs))
-        target = _dispatch.find_target(leaves)
+        target = dispatch.find_target(leaves)
         if not isinstance(target, Place):  # called from another function: it is inlined
             return self._run_python((*self._bound, *args), kwargs)
         target.check_usable()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._functions.survey import ATOMS, KEYS, NUMBERS, Look, Survey, same
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
 
 

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from teletensor import _dispatch
 from teletensor._array.creation import as_handle
+from teletensor._core import dispatch
+from teletensor._core.values import Mark, Operand, Value
 from teletensor._gradients import registry, shaping
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._gradients.totals import Picked, Total, Window
-from teletensor._values import Mark, Operand, Value
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Attrs, Op
@@ -58,9 +58,9 @@ def _step_back(
         for mark in entry.output_marks
     ]
     inputs: list[Any] = [
-        _dispatch.as_whole(x) if isinstance(x, Value) else x for x in entry.operands
+        dispatch.as_whole(x) if isinstance(x, Value) else x for x in entry.operands
     ]
-    outputs = [_dispatch.as_whole(y) for y in entry.outputs]
+    outputs = [dispatch.as_whole(y) for y in entry.outputs]
     needed = [mark in live for mark in entry.operand_marks]
     results = rule(Use(entry.op, entry.attrs, inputs, outputs, gradients, needed))
     # Input 0 comes last, so that an update's rule can write into the gradient that it was given.
@@ -75,7 +75,7 @@ def _step_back(
 
 def _fitted(g: Any, x: Any, op: Op) -> Any:
     if isinstance(g, Window | Picked):
-        return g._replace(g=_dispatch.move(g.g, x._cell.value.owner))
+        return g._replace(g=dispatch.move(g.g, x._cell.value.owner))
     g = as_handle(g, x)
     try:
         shapes.broadcast(g._spec.shape, x._spec.shape)
@@ -84,4 +84,4 @@ def _fitted(g: Any, x: Any, op: Op) -> Any:
             f"the gradient rule of {op.name} gave shape {g._spec.shape} for an input of shape "
             f"{x._spec.shape}"
         ) from None
-    return _dispatch.move(shaping.sum_like(g, x), x._cell.value.owner)
+    return dispatch.move(shaping.sum_like(g, x), x._cell.value.owner)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _reading, _tree
+from teletensor import _tree
 from teletensor._array import creation
-from teletensor._device import device_of
+from teletensor._core import dispatch
+from teletensor._devices.device import device_of
 from teletensor._functions.tracing import TracedFunction
 from teletensor._gradients.tape import GradientTape
-from teletensor._handle import TensorHandle
+from teletensor._handles import reading
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import FailedAssertionError, InvalidValueError
 
@@ -42,7 +44,7 @@ def check_gradients(
     places = [i for i, x in enumerate(leaves) if _is_inexact(x)]
     if not places:
         raise InvalidValueError("check_gradients: no argument is a float or complex array")
-    device = device_of(_dispatch.find_target(leaves))
+    device = device_of(dispatch.find_target(leaves))
     points = [creation.asarray(leaves[i], device=device) for i in places]
     points = [x.astype(np.result_type(x.dtype, np.float64)) for x in points]
 
@@ -84,7 +86,7 @@ def _check(
     def evaluate(xs: Sequence[TensorHandle]) -> list[TensorHandle]:
         return function(*(x.copy("K") for x in xs))  # it may update its arguments
 
-    results = _reading.resolve(*evaluate(points))
+    results = reading.resolve(*evaluate(points))
     # An element that is not finite has no difference to compare with.
     weights = [_random_like(y, rng) * np.isfinite(y) for y in results]
 
@@ -95,7 +97,7 @@ def _check(
         found = zip(xs, tape.gradient(ys, xs, weights), strict=True)
         return [creation.zeros_like(x) if g is None else g for x, g in found]
 
-    fetched = _reading.resolve(*points, *pull(*points))
+    fetched = reading.resolve(*points, *pull(*points))
     for index, (x, g) in enumerate(zip(fetched, fetched[len(points) :], strict=False)):
         moves = np.isfinite(x)
         scale = _STEP * np.maximum(abs(np.where(moves, x, 0)), _LEAST_SCALE) * moves
@@ -105,7 +107,7 @@ def _check(
                 evaluate([*points[:index], points[index] + sign * step, *points[index + 1 :]])
                 for sign in (1, -1)
             )
-            ends = _reading.resolve(*ahead, *behind)
+            ends = reading.resolve(*ahead, *behind)
             with np.errstate(all="ignore"):
                 changes = [(a - b) / 2 for a, b in zip(ends, ends[len(ahead) :], strict=False)]
                 measured = sum(map(_dot, weights, changes))

@@ -5,14 +5,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from teletensor import _dispatch, _tree
+from teletensor import _tree
 from teletensor._array import creation
+from teletensor._core import dispatch
+from teletensor._core.values import Operand, Target, Value
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import ARRAYS, name_of
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use
-from teletensor._handle import TensorHandle
-from teletensor._values import Operand, Target, Value
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
@@ -121,12 +122,12 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
     @functools.wraps(function)
     def with_rule(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = _tree.flatten(args)
-        target = _dispatch.find_target(leaves)
-        given = [_dispatch.upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
+        target = dispatch.find_target(leaves)
+        given = [dispatch.upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
         args = _tree.unflatten(structure, _with_values(leaves, given))
-        outsiders, tapes = _Outsiders(given), _dispatch.active_tapes.get()
+        outsiders, tapes = _Outsiders(given), dispatch.active_tapes.get()
         # The tapes go on recording, for the sake of grad_fn's own gradient.
-        token = _dispatch.active_tapes.set((*tapes, outsiders))
+        token = dispatch.active_tapes.set((*tapes, outsiders))
         try:
             returned = function(*args, **kwargs)
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
@@ -135,7 +136,7 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
             results = [_result(y, target) for y in leaves if isinstance(y, ARRAYS)]
             outsiders.note(results)
         finally:
-            _dispatch.active_tapes.reset(token)
+            dispatch.active_tapes.reset(token)
         backward = _Backward(name, returned[1], args, returned[0])
         if isinstance(target, Graph):
             outputs = _record(target, name, backward, results, given, outsiders.found)
@@ -156,12 +157,12 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
 
 def _result(y: Any, target: Target) -> Value:
     """It stays on the device where the function left it."""
-    stays = isinstance(y, TensorHandle) and target.has_data and _dispatch.has_data(y)
-    return _dispatch.upload(y, _dispatch.home_of(y) if stays else target)
+    stays = isinstance(y, TensorHandle) and target.has_data and dispatch.has_data(y)
+    return dispatch.upload(y, dispatch.home_of(y) if stays else target)
 
 
 def _with_values(leaves: Sequence[Any], values: Sequence[Value]) -> list[Any]:
-    handles = map(_dispatch.as_whole, values)
+    handles = map(dispatch.as_whole, values)
     return [next(handles) if isinstance(x, ARRAYS) else x for x in leaves]
 
 
@@ -175,9 +176,9 @@ def _record(
 ) -> list[Value]:
     """In a function the rule is traced too, so that it is saved and sent with it."""
     with Graph(f"gradient of {name}", outer) as graph, graph.tracing():
-        seeds = [graph.add_parameter(_dispatch.as_whole(y)._spec) for y in results]
-        gradients = backward(list(map(_dispatch.as_whole, seeds)))
-        values = [_dispatch.upload(g, graph) for g in gradients if g is not None]
+        seeds = [graph.add_parameter(dispatch.as_whole(y)._spec) for y in results]
+        gradients = backward(list(map(dispatch.as_whole, seeds)))
+        values = [dispatch.upload(g, graph) for g in gradients if g is not None]
         captured, function = graph.captured(), graph.compile(values, updated=())
     first, rest = len(results), len(results) + len(given)
     attrs: Attrs = (
@@ -186,6 +187,6 @@ def _record(
         ("unexplained", tuple(range(rest, rest + len(outsiders)))),
         ("backward", function),
     )
-    closure = [_dispatch.cell_in(outer, cell).value for cell in captured]
+    closure = [dispatch.cell_in(outer, cell).value for cell in captured]
     operands = [*results, *given, *outsiders, *closure]
-    return _dispatch.dispatch(outer, ops.control.custom_gradient, attrs, operands)
+    return dispatch.dispatch(outer, ops.control.custom_gradient, attrs, operands)

@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from teletensor import _dispatch
+from teletensor._core import dispatch
+from teletensor._core.values import Value
 from teletensor._functions import program
 from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
 from teletensor._gradients import registry
 from teletensor._gradients.tape import GradientTape
-from teletensor._handle import TensorHandle
-from teletensor._values import Value
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import functions, ops, specs
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.specs import Spec
@@ -44,7 +44,7 @@ class Pullback(NamedTuple):
         ]
         if not self.gives:
             return {}
-        outputs = program.call(_dispatch.find_target(arguments), self.function, arguments)
+        outputs = program.call(dispatch.find_target(arguments), self.function, arguments)
         return dict(zip(self.gives, outputs, strict=True))
 
 
@@ -79,16 +79,16 @@ def _trace(
     with Graph(name) as graph, graph.tracing():
 
         def parameter(spec: Spec) -> TensorHandle:
-            return _dispatch.as_whole(graph.add_parameter(specs.dense(*spec[:2])))
+            return dispatch.as_whole(graph.add_parameter(specs.dense(*spec[:2])))
 
         xs = list(map(parameter, inputs))
         sources = [xs[i] for i in needed]
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             ys = _replay(function, [x._cell.value for x in xs], graph)
-        targets = [*(_dispatch.as_whole(ys[i]) for i in present), *(xs[i] for i in summed)]
+        targets = [*(dispatch.as_whole(ys[i]) for i in present), *(xs[i] for i in summed)]
         found = tape.gradient(targets, sources, [parameter(y._spec) for y in targets])
-        values = [_dispatch.read(g, graph) for g in found if g is not None]
+        values = [dispatch.read(g, graph) for g in found if g is not None]
         kept = graph.prune(values)
         captures, compiled = list(map(TensorHandle, graph.captured())), graph.compile(values)
     roles = [(0, i) for i in range(len(xs))] + [(1, i) for i in present] + [(2, i) for i in summed]
@@ -106,7 +106,7 @@ def _replay(function: Function, inputs: Sequence[Value], graph: Graph) -> list[V
         if node.op is ops.control.call and registry.rule_of_function(callees[0]) is None:
             outputs = _replay(callees[0], operands, graph)
         else:
-            outputs = _dispatch.dispatch(graph, node.op, node.attrs, operands)
+            outputs = dispatch.dispatch(graph, node.op, node.attrs, operands)
         values.update((Ref(node.name, index), y) for index, y in enumerate(outputs))
     return [values[ref] for ref in function.results]
 

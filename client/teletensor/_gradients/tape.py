@@ -4,15 +4,18 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from teletensor import _device, _dispatch, _tree, _views
+from teletensor import _tree
 from teletensor._array import creation
+from teletensor._core import dispatch
+from teletensor._core.values import Cell, Mark, Operand, Pending, Value
+from teletensor._devices import device
 from teletensor._gradients import shaping
 from teletensor._gradients.backward import Entry, backpropagate
 from teletensor._gradients.registry import JointRule
 from teletensor._gradients.totals import Total
-from teletensor._handle import TensorHandle
-from teletensor._values import Cell, Mark, Operand, Pending, Value
-from teletensor._variable import snapshot
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import snapshot
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -80,7 +83,7 @@ def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]
 
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
-    return _dispatch.read(TensorHandle(x._cell), _dispatch.home_of(x))
+    return dispatch.read(TensorHandle(x._cell), dispatch.home_of(x))
 
 
 class GradientTape:
@@ -99,7 +102,7 @@ class GradientTape:
         self._watched: dict[Cell, Mark] = {}  # what each held when it was watched
 
     def __enter__(self) -> "GradientTape":
-        if self._recorder in _dispatch.active_tapes.get():
+        if self._recorder in dispatch.active_tapes.get():
             raise StateError("this tape is already recording")
         self._set_recording(True)
         return self
@@ -108,12 +111,12 @@ class GradientTape:
         self._set_recording(False)
 
     def _set_recording(self, is_on: bool) -> None:
-        others = [tape for tape in _dispatch.active_tapes.get() if tape is not self._recorder]
-        _dispatch.active_tapes.set((*others, *[self._recorder] * is_on))
+        others = [tape for tape in dispatch.active_tapes.get() if tape is not self._recorder]
+        dispatch.active_tapes.set((*others, *[self._recorder] * is_on))
 
     @contextlib.contextmanager
     def _recording(self, is_on: bool) -> Iterator[None]:
-        was_on = self._recorder in _dispatch.active_tapes.get()
+        was_on = self._recorder in dispatch.active_tapes.get()
         self._set_recording(is_on)
         try:
             yield
@@ -140,8 +143,8 @@ class GradientTape:
         A source that the target does not depend on gets None. `output_gradients`, in a nest like
         the target's, weights the target's elements. Each gradient is on its source's device.
         """
-        if _device.active_device.get() is not None:  # an op's gradient runs where the op did
-            with _device.device(None):
+        if device.active_device.get() is not None:  # an op's gradient runs where the op did
+            with device.device(None):
                 return self.gradient(target, sources, output_gradients)
         if self._is_spent:
             raise StateError(
@@ -155,19 +158,19 @@ class GradientTape:
             with translating("output_gradients"):
                 seeds = _tree.leaves_like(target_structure, output_gradients)
         with self._recording(True):  # reading a view is an op
-            values = [_dispatch.read(y, _dispatch.home_of(y)) for y in targets]
+            values = [dispatch.read(y, dispatch.home_of(y)) for y in targets]
         # Each seed is checked before the tape is spent.
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
         totals: dict[Mark, Total] = {}
         for y, seed in seeded:
             if y.mark and self._recorder.tracks(y):
-                totals.setdefault(y.mark, Total(_dispatch.as_whole(y))).add(seed)
+                totals.setdefault(y.mark, Total(dispatch.as_whole(y))).add(seed)
         marks = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
             self._is_spent = True
             self._recorder.stop()
-        trace = _dispatch.active_trace.get()
+        trace = dispatch.active_trace.get()
         with contextlib.nullcontext() if trace is None else trace.private_updates():
             backpropagate(entries, totals, set(filter(None, marks)))
         results = [
@@ -178,34 +181,34 @@ class GradientTape:
 
 
 def _seed(given: Any, value: Value) -> TensorHandle:
-    y = _dispatch.as_whole(value)
+    y = dispatch.as_whole(value)
     if given is None:
         return creation.ones_like(y)
     seed = creation.as_handle(given, y)
     with translating("output_gradients"):
         shapes.check_broadcast_to(seed._spec.shape, y._spec.shape)
-    return _dispatch.move(shaping.sum_like(seed, y), value.owner)
+    return dispatch.move(shaping.sum_like(seed, y), value.owner)
 
 
 def _gradient_of(x: TensorHandle, total: Total) -> TensorHandle | None:
     """A view has the gradient of the elements that it shows."""
     if x._view is None:
         return total.whole()
-    if isinstance(x._view, Pending) and not _views.settle(x):
+    if isinstance(x._view, Pending) and not views.settle(x):
         how = x._view
         if how.op is ops.elementwise.reinterpret:
             raise InvalidValueError("a view as another dtype has no gradient: watch a copy of it")
         outer = _gradient_of(how.inputs[0], total)
         inputs = [outer, *how.inputs[1:]]
-        target = _dispatch.find_target(inputs)
-        return None if outer is None else _dispatch.apply_on(target, how.op, how.attrs, inputs)[0]
-    window = _views.window_of(x)
+        target = dispatch.find_target(inputs)
+        return None if outer is None else dispatch.apply_on(target, how.op, how.attrs, inputs)[0]
+    window = views.window_of(x)
     g = total.of_view(window, x._cell.value.spec.order or ())
-    return g if g is None or window.part is None else _dispatch.apply(window.part, g)
+    return g if g is None or window.part is None else dispatch.apply(window.part, g)
 
 
 def own(g: TensorHandle) -> TensorHandle:
     """A writable handle that shares its data with no other."""
     if g._view is not None:
         return g.copy()
-    return _dispatch.as_whole(_dispatch.read(snapshot(g), _dispatch.home_of(g)))
+    return dispatch.as_whole(dispatch.read(snapshot(g), dispatch.home_of(g)))

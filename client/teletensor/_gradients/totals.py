@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from teletensor import _dispatch
 from teletensor._array import creation
-from teletensor._handle import TensorHandle
-from teletensor._values import View
+from teletensor._core import dispatch
+from teletensor._core.values import View
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.layout import Ints
@@ -36,13 +36,13 @@ class Window(NamedTuple):
         if not _overlaps_itself(shape, strides):
             window = {"order": order, "shape": shape, "strides": strides}
             op = ops.strided.strided_update
-            return _dispatch.apply(op, total, offset, g, combine="add", **window)
+            return dispatch.apply(op, total, offset, g, combine="add", **window)
         ranges = [creation.arange(n, device=g.device) for n in shape]
         positions = sum((r * s for r, s in zip(np.ix_(*ranges), strides, strict=True)), offset)
         flat = {"order": order, "shape": (total.size,), "strides": (1,)}
         index = (indexing.ARRAY_TERM,)
         op = ops.strided.scatter
-        return _dispatch.apply(op, total, 0, g, positions, combine="add", index=index, **flat)
+        return dispatch.apply(op, total, 0, g, positions, combine="add", index=index, **flat)
 
     def span(self) -> range:
         before, after = layout.reach(self.shape, self.strides)
@@ -63,7 +63,7 @@ class Picked(NamedTuple):
     def added_to(self, total: TensorHandle) -> TensorHandle:
         g, index, indices = self
         op = ops.strided.scatter
-        return _dispatch.apply(op, total, 0, g, *indices, combine="add", index=index)
+        return dispatch.apply(op, total, 0, g, *indices, combine="add", index=index)
 
 
 def _overlaps_itself(shape: Ints, strides: Ints) -> bool:
@@ -129,4 +129,4 @@ class Total:
 def _read(window: Window, base: TensorHandle) -> TensorHandle:
     _, offset, order, shape, strides = window
     attrs = {"order": order, "shape": shape, "strides": strides}
-    return _dispatch.apply_all(ops.strided.strided_view, base, offset, **attrs)[0].copy()
+    return dispatch.apply_all(ops.strided.strided_view, base, offset, **attrs)[0].copy()

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _tree
+from teletensor import _tree
 from teletensor._array import creation
+from teletensor._core import dispatch
 from teletensor._functions.python import ARRAYS, is_numeric
 from teletensor._gradients import shaping
 from teletensor._gradients.tape import GradientTape
-from teletensor._handle import TensorHandle
-from teletensor._variable import Variable
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import Variable
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 
@@ -23,7 +24,7 @@ def stop_gradient(x: Any, /) -> Any:
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, ARRAYS):
             return leaf  # a Python number keeps its weak type
-        return _dispatch.apply_all(ops.control.stop_gradient, leaf)[0]
+        return dispatch.apply_all(ops.control.stop_gradient, leaf)[0]
 
     return _tree.map_leaves(stopped, x)
 
@@ -40,7 +41,7 @@ def _as_source(x: Any, beside: Sequence[Any]) -> TensorHandle | None:
             f"a gradient needs a float or complex argument, not {x.dtype}: cast it, or leave it "
             "out of argnums"
         )
-    return _dispatch.apply_on(_dispatch.home_of(x), ops.control.identity, (), [x])[0]
+    return dispatch.apply_on(dispatch.home_of(x), ops.control.identity, (), [x])[0]
 
 
 def _as_objective(result: Any, beside: Sequence[Any]) -> TensorHandle:

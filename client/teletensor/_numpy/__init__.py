@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._array.creation import as_handle
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import (  # noqa: F401
     creation,
     elementwise,

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _views
 from teletensor._array import creation, data_types, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._device import overrides_scope
-from teletensor._handle import TensorHandle
+from teletensor._core import dispatch
+from teletensor._devices.device import overrides_scope
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import creates, implements, register
 from teletensor_protocol import ops
 from teletensor_protocol.errors import InvalidValueError, quote
@@ -143,8 +144,8 @@ def full_like(
     dtype, shape = a.dtype if dtype is None else dtype, a.shape if shape is None else shape
     filled = creation.full(shape, fill_value, dtype, device=a.device if device is None else device)
     if order == "K":
-        kept = _views.window_of(a).spec.order if filled.ndim == a.ndim else None
-        return _dispatch.apply(ops.manipulation.copy, filled, order=kept) if kept else filled
+        kept = views.window_of(a).spec.order if filled.ndim == a.ndim else None
+        return dispatch.apply(ops.manipulation.copy, filled, order=kept) if kept else filled
     return manipulation.with_order(filled, "F" if manipulation.is_column_major(order, a) else "C")
 
 
@@ -187,7 +188,7 @@ def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> TensorHandle:
     attrs = {"num": num, "endpoint": endpoint, "dtype": dtype, "axis": axis}
-    return _dispatch.apply(ops.creation.geomspace, start, stop, **attrs)
+    return dispatch.apply(ops.creation.geomspace, start, stop, **attrs)
 
 
 @implements

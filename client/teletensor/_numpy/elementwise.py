@@ -8,8 +8,8 @@ import numpy as np
 
 from teletensor._array import elementwise
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._dispatch import apply
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import NOT_GIVEN, forward, implements, into, register
 from teletensor._numpy.ufuncs import call_ufunc
 from teletensor_protocol import shapes

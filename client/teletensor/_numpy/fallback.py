@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from teletensor import _dispatch, _reading
-from teletensor._handle import TensorHandle
+from teletensor._core import dispatch
+from teletensor._handles import reading
+from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
 from teletensor_protocol.errors import UnsupportedError
 
@@ -21,7 +22,7 @@ def run_locally(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     handles = _find_handles([args, kwargs])
-    if not all(map(_dispatch.has_data, handles)):
+    if not all(map(dispatch.has_data, handles)):
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")
@@ -33,7 +34,7 @@ def run_locally(
     if _find_handles(kwargs.get("out")):
         refuse_output(name)
     message = f"{name} does not run on the server, so its inputs were fetched"
-    if any(map(_dispatch.is_watched, handles)):
+    if any(map(dispatch.is_watched, handles)):
         message += ", and no gradient passes through it: give it one with tt.custom_gradient"
     warnings.warn(message, stacklevel=sites.level())
     try:
@@ -46,7 +47,7 @@ def run_locally(
 
 def run_on_copies(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     handles = _find_handles([args, kwargs])
-    arrays = dict(zip(map(id, handles), _reading.resolve(*handles), strict=True))
+    arrays = dict(zip(map(id, handles), reading.resolve(*handles), strict=True))
     for array in arrays.values():
         array.flags.writeable = False  # a write into the copy would be lost without a word
     args, kwargs = _map_handles([args, kwargs], lambda x: arrays[id(x)])

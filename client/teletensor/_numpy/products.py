@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _views
 from teletensor._array import linear_algebra
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat, with_order
-from teletensor._dispatch import apply
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import implements, into, register
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import linear_algebra as ops
@@ -94,14 +94,14 @@ def einsum(
     handles = as_handles(*arrays)
     strategy = optimize if isinstance(optimize, str) else "greedy" if optimize else None
     attrs = {"subscripts": subscripts, "optimize": strategy, "dtype": dtype, "casting": casting}
-    if len(handles) == 1 and out is None and dtype is None and _views.is_placed(handles[0]):
+    if len(handles) == 1 and out is None and dtype is None and views.is_placed(handles[0]):
         [x] = handles
-        result = _views.result_of(ops.einsum, x._spec, ops.einsum.bind(attrs))
+        result = views.result_of(ops.einsum, x._spec, ops.einsum.bind(attrs))
         [labels], kept = ops.einsum_labels(subscripts, [x.ndim])
         if kept and set(kept) == set(labels):  # nothing is summed, so NumPy gives a view
             steps = list(zip(labels, x._spec.strides, strict=True))
             strides = tuple(sum(step for label, step in steps if label == axis) for axis in kept)
-            return _views.view(x, result.shape, strides)
+            return views.view(x, result.shape, strides)
     return into(out, with_order(apply(ops.einsum, *handles, **attrs), order))
 
 

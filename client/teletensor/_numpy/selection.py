@@ -9,8 +9,8 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
-from teletensor._dispatch import apply, apply_all, handles_in, is_remote
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all, handles_in, is_remote
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import NOT_GIVEN, implements, into
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib import stride_tricks
 
-from teletensor import _views
 from teletensor._array import manipulation
 from teletensor._array.creation import Input, as_handle, as_handles, asarray, ones_along
-from teletensor._handle import TensorHandle
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import FUNCTIONS, implements, register
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidValueError, quote, translating
@@ -24,7 +24,7 @@ register("unstack", manipulation.unstack)
 
 def _ask_numpy(function: Callable[..., Any], first: str, /, *args: Any, **kwargs: Any) -> Any:
     x, *rest = args or (kwargs.pop(first),)
-    return _views.views_like_numpy(function, asarray(x), *rest, **kwargs)
+    return views.views_like_numpy(function, asarray(x), *rest, **kwargs)
 
 
 def _local(x: Any) -> Any:
@@ -36,7 +36,7 @@ def _split(
 ) -> Any:
     ary, sections = asarray(ary), _local(indices_or_sections)
     if not _is_open(ary):
-        return _views.views_like_numpy(function, ary, sections, *args, **kwargs)
+        return views.views_like_numpy(function, ary, sections, *args, **kwargs)
     axes = {np.hsplit: min(ary.ndim - 1, 1), np.vsplit: 0, np.dsplit: 2}
     axis = shapes.axis_index(
         axes.get(function, args[0] if args else kwargs.get("axis", 0)), ary.ndim
@@ -54,19 +54,19 @@ def _split(
 
 def _is_open(x: TensorHandle) -> bool:
     """Whether x's shape or dtype is unknown until its function is called."""
-    return not x._spec.is_known and _views.can_settle(x) and not _views.settle(x)
+    return not x._spec.is_known and views.can_settle(x) and not views.settle(x)
 
 
 @implements
 def diagonal(a: Input, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = asarray(a)
     if not _is_open(a):
-        return _views.views_like_numpy(np.diagonal, a, offset, axis1, axis2)
+        return views.views_like_numpy(np.diagonal, a, offset, axis1, axis2)
     a = manipulation.moveaxis(a, (axis1, axis2), (-2, -1))
     a = a[..., max(-offset, 0) :, max(offset, 0) :]
     places = ones_along(a, a.ndim - 2).cumsum() - 1
     places = places[places < size(a, -1)]
-    return _views.read_only(a[..., places, places], "diagonal made it so")
+    return views.read_only(a[..., places, places], "diagonal made it so")
 
 
 _function: Callable[..., Any]
@@ -102,9 +102,9 @@ def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None 
     """Asks NumPy about the same two windows on local memory, which it never reads."""
     if not (isinstance(a, TensorHandle) and isinstance(b, TensorHandle) and a._cell is b._cell):
         return False
-    if not (_views.settle(a) and _views.settle(b)):
+    if not (views.settle(a) and views.settle(b)):
         return True
-    windows = [_views.window_of(x) for x in (a, b)]
+    windows = [views.window_of(x) for x in (a, b)]
     if len({window.part for window in windows} - {None}) == 2 and test is np.shares_memory:
         return False
     memory = np.empty(math.prod(a._cell.value.spec.shape), np.uint8)

@@ -7,8 +7,8 @@ import numpy as np
 from teletensor._array import manipulation, sorting
 from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flat
-from teletensor._dispatch import apply, apply_all
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import forward, implements, register
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Op

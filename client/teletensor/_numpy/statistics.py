@@ -8,8 +8,8 @@ import numpy as np
 
 from teletensor._array import manipulation, statistical
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._dispatch import apply, apply_all, is_remote
-from teletensor._handle import TensorHandle
+from teletensor._core.dispatch import apply, apply_all, is_remote
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.shapes import atleast_2d
 from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, into, register

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from teletensor import _dispatch
 from teletensor._array.statistical import lenient
-from teletensor._device import overrides_scope
-from teletensor._handle import TensorHandle
+from teletensor._core import dispatch
+from teletensor._devices.device import overrides_scope
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
 from teletensor_protocol import errors, shapes
@@ -96,7 +96,7 @@ def _forward(op: Op, allows_0d_axis: bool, /, *args: Any, **kwargs: Any) -> Any:
         keywords["axis"] = lenient(inputs[0], keywords["axis"])
     if op.name.endswith("std") and out is not None and out.dtype.kind not in "fc":
         raise InvalidTypeError(f"{op.name}: cannot cast a square root to {out.dtype}")
-    results = _dispatch.apply_all(op, *inputs, **keywords)
+    results = dispatch.apply_all(op, *inputs, **keywords)
     return into(out, results[0]) if len(results) == 1 else tuple(results)
 
 

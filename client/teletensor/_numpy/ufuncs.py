@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch, _indexing, _updates, _views
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.statistical import lenient
-from teletensor._handle import TensorHandle
+from teletensor._core import dispatch
+from teletensor._handles import indexing, updates, views
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.operators import wraps_arrays
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.table import NOT_GIVEN, into
-from teletensor._operators import wraps_arrays
 from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, translating
 from teletensor_protocol.ops import Op, ufunc_methods
@@ -24,7 +25,7 @@ _PLAIN = frozenset([TensorHandle, float])
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     is_plain = method == "__call__" and not kwargs and _PLAIN.issuperset(map(type, inputs))
     if is_plain and ufunc.nout == 1 and (op := UFUNCS.get(ufunc)):
-        return _dispatch.apply(op, *inputs)
+        return dispatch.apply(op, *inputs)
     name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
     if method == "at" and not isinstance(inputs[0], TensorHandle):
         return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
@@ -80,13 +81,13 @@ def _call(
         unset = (None,) * ufunc.nargs
         inputs = tuple(_cast_inputs(ufunc, inputs, signature or unset, casting))
     elif _is_update(ufunc, inputs, out) and where is True and casting == "same_kind":
-        return _updates.combine_in_place(op, *inputs)
-    target = _dispatch.find_target((*inputs, *out, where))
-    results = _dispatch.apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
+        return updates.combine_in_place(op, *inputs)
+    target = dispatch.find_target((*inputs, *out, where))
+    results = dispatch.apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
     if inputs is not uncast and ufunc.signature is None:  # NumPy casts as it goes, without copies
         layouts = [x._spec for x in uncast if isinstance(x, TensorHandle)]
         for result in results:
-            _views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
+            views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
     if out or where is not True or order != "K":
         results = [
             _write(op.name, manipulation.with_order(result, order), output, where, casting)
@@ -110,7 +111,7 @@ def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) 
         return result if where is True else elementwise.where(where, result, result.dtype.type(0))
     if not isinstance(out, TensorHandle | np.ndarray):
         raise InvalidTypeError(f"{name}: `out` must be an array, not a {type(out).__name__}")
-    _updates.check_output(name, result, out, casting)
+    updates.check_output(name, result, out, casting)
     np.copyto(out, result, "unsafe", where)  # type: ignore[arg-type]
     return out
 
@@ -137,7 +138,7 @@ def _method(
 ) -> Any:
     if ufunc.signature:
         raise Declined
-    return into(out[0], _dispatch.apply(op, *inputs, combine=UFUNCS[ufunc].name, **attrs))
+    return into(out[0], dispatch.apply(op, *inputs, combine=UFUNCS[ufunc].name, **attrs))
 
 
 def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
@@ -146,7 +147,7 @@ def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
 
 
 def _at(ufunc: np.ufunc, x: TensorHandle, key: Any, operand: Any = 0) -> None:
-    _indexing.scatter(x, key, operand, UFUNCS[ufunc].name)
+    indexing.scatter(x, key, operand, UFUNCS[ufunc].name)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

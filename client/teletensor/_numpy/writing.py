@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _views
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import flat
-from teletensor._handle import TensorHandle
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import writes
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
@@ -86,5 +86,5 @@ def fill_diagonal(a: TensorHandle, val: Any, wrap: bool = False) -> None:
     if wrap and a.ndim == 2:
         a.flat[:: a.shape[1] + 1] = val
     else:
-        diagonal = _views.view(a, (min(a.shape),), (sum(_views.window_of(a).spec.strides),))
+        diagonal = views.view(a, (min(a.shape),), (sum(views.window_of(a).spec.strides),))
         diagonal.flat[:] = val

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch
+from teletensor._core import dispatch
 from teletensor._functions.tracing import TracedFunction
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.body import Body
 from teletensor._tensorflow.data_types import ARRAY, INTEGER, RESOURCE
@@ -79,7 +79,7 @@ class ImportedFunction:
 
     def __call__(self, *args: Any) -> list[TensorHandle]:
         inputs = self._convert(args)
-        target = _dispatch.find_target(inputs)
+        target = dispatch.find_target(inputs)
         with values.placed_on(target):
             if not values.is_tracing():
                 results = self._call_traced(inputs)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 import teletensor as tt
-from teletensor._attachment import Attachment
-from teletensor._handle import TensorHandle
-from teletensor._place import Pull
+from teletensor._contexts.attachment import Attachment
+from teletensor._core.place import Pull
+from teletensor._core.values import Target
+from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.attributes import Callee
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE
 from teletensor._tensorflow.ops import OPS, Call, Op
 from teletensor._tensorflow.signatures import Arg, spans
 from teletensor._tensorflow.values import Kept, Value
-from teletensor._values import Target
 from teletensor_protocol.errors import UnsupportedError, translating
 
 FindFunction = Callable[[Any], Callable[..., Any]]

@@ -14,11 +14,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import teletensor as tt
-from teletensor import _dispatch
-from teletensor._device import Device, device_of
-from teletensor._handle import TensorHandle
-from teletensor._place import Place
-from teletensor._values import Target
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import Target
+from teletensor._devices.device import Device, device_of
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
@@ -66,7 +66,7 @@ def device() -> Device:
 
 
 def is_tracing() -> bool:
-    return _dispatch.active_trace.get() is not None or not _target.get().has_data
+    return dispatch.active_trace.get() is not None or not _target.get().has_data
 
 
 def is_local(x: Value) -> bool:
@@ -110,7 +110,7 @@ def unpacked(x: Value) -> Any:
 def snapshot(x: Value) -> Any:
     """A writable handle that shares its updates with no other. The server copies nothing."""
     x = remote(x)
-    return _dispatch.apply_all(ops.control.identity, x)[0]
+    return dispatch.apply_all(ops.control.identity, x)[0]
 
 
 def known(x: Value) -> Array:
@@ -160,7 +160,7 @@ def require(condition: Value, message: str, data: Sequence[Value] = ()) -> None:
     """Has the server fail unless it holds. It may sit in a branch that is never taken."""
     if isinstance(condition, TensorHandle) or not np.all(condition):
         inputs = map(remote, (condition, *data))
-        _dispatch.apply_all(ops.control.assert_, *inputs, message=message)
+        dispatch.apply_all(ops.control.assert_, *inputs, message=message)
 
 
 class Kept:

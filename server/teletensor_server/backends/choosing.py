@@ -7,9 +7,9 @@ import logging
 import re
 from pathlib import Path
 
-from teletensor_server import units
 from teletensor_server.backends import Backend
 from teletensor_server.backends.device import Device
+from teletensor_server.process import units
 
 MAX_CPU_DEVICES = 256
 _DRIVER = Path("/dev")

@@ -13,12 +13,13 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels, runs, steps
-from teletensor_server.frames import Body
+from teletensor_server import kernels
+from teletensor_server.executor import runs, steps
+from teletensor_server.executor.frames import Body
+from teletensor_server.executor.memory import Value
+from teletensor_server.executor.steps import Runner, Step
 from teletensor_server.fusion import bodies, roles
-from teletensor_server.memory import Value
-from teletensor_server.steps import Runner, Step
-from teletensor_server.summary import summarize
+from teletensor_server.kernels.summary import summarize
 
 KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
 

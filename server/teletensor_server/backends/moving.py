@@ -6,8 +6,8 @@ from teletensor_protocol import specs, tensors
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_server import kernels
 from teletensor_server.backends.device import HOST, Device, unplaced
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Account, Value, counted_bytes
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Account, Value, counted_bytes
 
 
 def _device(value: Value) -> Device:

@@ -16,12 +16,14 @@ from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import scratch, steps, summary
+from teletensor_server import scratch
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import KNOWN_MATRIX, Device, unplaced
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value, counted_bytes
-from teletensor_server.steps import Step
+from teletensor_server.executor import steps
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value, counted_bytes
+from teletensor_server.executor.steps import Step
+from teletensor_server.kernels import summary
 
 # Takes the device's arrays and Python scalars, and gives a list of its arrays. An update's may
 # use up its first input, once it can no longer fail.

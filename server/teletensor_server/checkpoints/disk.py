@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from teletensor_server.access.token_file import DEFAULT_USER
-from teletensor_server.syncing import sync
+from teletensor_server.files.syncing import sync
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"

@@ -14,14 +14,14 @@ from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server import backends
 from teletensor_server.access.users import Users
 from teletensor_server.backends import moving
-from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints import folder as folders
 from teletensor_server.checkpoints.disk import DamageError
 from teletensor_server.checkpoints.folder import Folder
-from teletensor_server.context import Context
-from teletensor_server.function_library import Registration
-from teletensor_server.memory import Account, Value
+from teletensor_server.contexts.boxes import Box, Unloaded
+from teletensor_server.contexts.context import Context
+from teletensor_server.contexts.function_library import Registration
+from teletensor_server.executor.memory import Account, Value
 
 T = TypeVar("T")
 

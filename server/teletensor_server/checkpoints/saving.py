@@ -8,19 +8,19 @@ import numpy as np
 
 from teletensor_protocol.errors import DiskFullError, Error, StateError, quote, translate
 from teletensor_protocol.functions import Function
-from teletensor_server import boxes
 from teletensor_server.access.users import User
 from teletensor_server.backends import moving
 from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
-from teletensor_server.boxes import Box, Unloaded
 from teletensor_server.checkpoints import disk
 from teletensor_server.checkpoints.folder import Folder
-from teletensor_server.context import Context
+from teletensor_server.contexts import boxes
+from teletensor_server.contexts.boxes import Box, Unloaded
+from teletensor_server.contexts.context import Context
+from teletensor_server.contexts.function_library import Registration
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Account, Budget, Value
+from teletensor_server.files.syncing import sync
 from teletensor_server.formats import npy
-from teletensor_server.function_library import Registration
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Account, Budget, Value
-from teletensor_server.syncing import sync
 
 
 def empty_contents(context: Context) -> dict[str, Any]:

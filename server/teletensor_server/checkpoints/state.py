@@ -15,8 +15,8 @@ from teletensor_server.access.users import Users
 from teletensor_server.checkpoints import disk, restoring, saving
 from teletensor_server.checkpoints import folder as folders
 from teletensor_server.checkpoints.folder import Folder
-from teletensor_server.context import Context
-from teletensor_server.syncing import sync
+from teletensor_server.contexts.context import Context
+from teletensor_server.files.syncing import sync
 
 _log = logging.getLogger(__name__)
 _PASSING = ".passing-"  # starts the name of a folder that is being made or removed

@@ -12,8 +12,8 @@ from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server import units
 from teletensor_server.commands import _whereabouts
+from teletensor_server.process import units
 
 SERVICE = "teletensor.v1.Teletensor"
 

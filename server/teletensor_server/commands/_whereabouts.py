@@ -7,7 +7,8 @@ from pathlib import Path
 
 from teletensor_protocol import addresses
 from teletensor_protocol.addresses import Address
-from teletensor_server import home, listener
+from teletensor_server.network import listener
+from teletensor_server.process import home
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

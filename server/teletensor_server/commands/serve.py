@@ -12,15 +12,17 @@ from pathlib import Path
 import uvloop
 
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
-from teletensor_server import administration, backends, daemon, home, listener, monitoring, units
+from teletensor_server import backends
 from teletensor_server.access import limits, token_file
 from teletensor_server.access.gate import Gate
 from teletensor_server.access.users import Users
 from teletensor_server.backends import choosing
+from teletensor_server.contexts.registry import LEASE_SECONDS, Registry
 from teletensor_server.files import roots
 from teletensor_server.fusion import options as fusion_options
-from teletensor_server.hosting import Host
-from teletensor_server.registry import LEASE_SECONDS, Registry
+from teletensor_server.network import administration, listener
+from teletensor_server.network.hosting import Host
+from teletensor_server.process import daemon, home, monitoring, units
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserStatus
 from teletensor_server.commands import _remote
 from teletensor_server.commands._terminal import show, show_table
-from teletensor_server.escaping import word
-from teletensor_server.units import show_duration, show_size
+from teletensor_server.process.escaping import word
+from teletensor_server.process.units import show_duration, show_size
 
 _MAX_NAME = 40  # a longer one could wrap, and pass for a row
 

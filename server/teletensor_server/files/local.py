@@ -22,7 +22,7 @@ from teletensor_server.files.store import (
     os_error,
     stop_if_cancelled,
 )
-from teletensor_server.syncing import sync
+from teletensor_server.files.syncing import sync
 
 
 class LocalStore:

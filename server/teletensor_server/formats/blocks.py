@@ -10,8 +10,8 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
 from teletensor_server import scratch
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats.stored import Ranges
-from teletensor_server.jobs import Job
 
 BLOCK_BYTES = 4 << 20
 BYTES_FOR_METADATA = 40  # for each of its bytes, once it has been parsed

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol, cast
 
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats.stored import Arrays, Contents
-from teletensor_server.jobs import Job
 
 
 class Codec(Protocol):

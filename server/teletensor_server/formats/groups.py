@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from teletensor_protocol.errors import InvalidKeyError, InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, Selection
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.reporting import naming
 from teletensor_server.formats.stored import UNNAMED, Contents, Stored
-from teletensor_server.jobs import Job
 
 _MAX_DEPTH = 32
 _MAX_LISTED = 20

@@ -12,10 +12,10 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, hdf5_chunks, raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
-from teletensor_server.jobs import Job
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 

@@ -13,9 +13,9 @@ from h5py import h5z
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.stored import Ranges
-from teletensor_server.jobs import Job
 
 _CHECKSUM_BYTES = 4
 _COPIES = 4  # of a chunk: as it is stored, inflated in pieces, joined, and unshuffled

@@ -12,13 +12,13 @@ from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.spread import SpreadDevice
+from teletensor_server.contexts.table import Failed, TensorTable
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, parts, reporting
 from teletensor_server.formats.parts import Part
 from teletensor_server.formats.stored import Stored
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
-from teletensor_server.table import Failed, TensorTable
 
 
 class _Bundle(Failed):

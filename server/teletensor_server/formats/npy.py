@@ -13,10 +13,10 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored
-from teletensor_server.jobs import Job
 
 _MAX_HEADER_BYTES = 10_240  # NumPy refuses a longer one, but only after reading it
 _HEADER_READERS = {

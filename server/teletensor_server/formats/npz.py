@@ -8,10 +8,10 @@ from typing import IO, Any
 
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, npy
 from teletensor_server.formats.stored import Arrays, Contents, Stored, by_name
-from teletensor_server.jobs import Job
 
 # Of a member's local header, only the lengths of the two fields that follow it.
 _LOCAL_HEADER = struct.Struct("<26xHH")

@@ -15,10 +15,10 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, parquet_pages, tables
 from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored, by_name
-from teletensor_server.jobs import Job
 
 _MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
 _COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from typing import IO, Any, NamedTuple, TypeAlias
 
 from teletensor_protocol.errors import InvalidValueError
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
-from teletensor_server.jobs import Job
 
 # The numbers of the fields to keep. Each has those to keep of its own, if it holds structs.
 _Fields: TypeAlias = dict[int, "_Fields"]

@@ -10,12 +10,12 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import FileMissingError, StateError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Account, Budget
 from teletensor_server.files.location import Location
 from teletensor_server.files.store import Stat
 from teletensor_server.formats import catalogue, reporting
 from teletensor_server.formats.stored import Stored
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Account, Budget
 
 
 def read(stored: Stored, picked: Sequence[range], shape: Ints) -> Array:

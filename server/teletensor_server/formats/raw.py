@@ -8,9 +8,9 @@ from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.stored import Ranges
-from teletensor_server.jobs import Job
 
 _MAX_GAP_BYTES = 16 << 10  # reading through a smaller gap is quicker than seeking over it
 

@@ -18,10 +18,10 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, raw
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
-from teletensor_server.jobs import Job
 
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # the library's limit

@@ -6,11 +6,11 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.backends import moving
 from teletensor_server.backends.spread import Slab, Streamed
+from teletensor_server.contexts.table import TensorTable
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.roots import Roots
 from teletensor_server.formats import blocks, catalogue, reporting
 from teletensor_server.formats.stored import Arrays
-from teletensor_server.jobs import Job
-from teletensor_server.table import TensorTable
 
 
 def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> None:

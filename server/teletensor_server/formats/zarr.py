@@ -20,11 +20,11 @@ from teletensor_protocol.errors import (
     quote,
 )
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, zarr_guard
 from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored
 from teletensor_server.formats.zarr_store import ArrayStore
-from teletensor_server.jobs import Job
 
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20

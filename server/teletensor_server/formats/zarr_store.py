@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks
-from teletensor_server.jobs import Job
 
 
 def _span(chunk: Location, byte_range: Any) -> tuple[int, int]:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from teletensor_protocol import errors, ops
-from teletensor_server import frames
-from teletensor_server.frames import Body, Instruction
+from teletensor_server.executor import frames
+from teletensor_server.executor.frames import Body, Instruction
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
+from teletensor_server.executor.steps import Step
 from teletensor_server.fusion import passes
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.schedule import Program
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
-from teletensor_server.steps import Step
 
 
 def merge(body: Body) -> Body:

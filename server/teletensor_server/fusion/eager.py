@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from teletensor_server.frames import Instruction
+from teletensor_server.contexts.table import Entry, missing
+from teletensor_server.executor.frames import Instruction
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
+from teletensor_server.executor.numbered import NumberedOp
 from teletensor_server.fusion import passes
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.window import Window
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
-from teletensor_server.numbered import NumberedOp
-from teletensor_server.table import Entry, missing
 
 
 class Execution(NamedTuple):

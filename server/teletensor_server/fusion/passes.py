@@ -12,14 +12,14 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
-from teletensor_server import steps
-from teletensor_server.frames import Instruction
+from teletensor_server.executor import steps
+from teletensor_server.executor.frames import Instruction
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
 from teletensor_server.fusion import blocks, crew, options
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.reductions import Reduction
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
 
 _CACHE_LINE = 64
 # Neighbouring blocks share pages, which two threads should not both be the first to touch.

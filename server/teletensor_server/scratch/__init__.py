@@ -10,7 +10,7 @@ from typing import Any
 
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.memory import Account
+from teletensor_server.executor.memory import Account
 from teletensor_server.scratch import (  # noqa: F401 (each adds its estimates)
     decompositions,
     elementwise,

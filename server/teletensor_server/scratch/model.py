@@ -11,7 +11,7 @@ from teletensor_protocol import layout, specs
 from teletensor_protocol.dtypes import INT64, Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_server.memory import Account, Value
+from teletensor_server.executor.memory import Account, Value
 
 INDEX = INT64.itemsize
 UNBOUNDED = 1 << 62

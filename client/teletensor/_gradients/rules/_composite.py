@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import Use, joint_gradient
 from teletensor._gradients.tape import GradientTape
 from teletensor_protocol import ops

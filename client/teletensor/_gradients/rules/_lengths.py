@@ -3,9 +3,9 @@
 from typing import Any, TypeAlias
 
 from teletensor._array import creation, elementwise
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.rules._shared import along, masked
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import repeat
 from teletensor._numpy.selection import take
 from teletensor_protocol import ops

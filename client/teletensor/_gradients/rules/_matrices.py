@@ -9,7 +9,7 @@ from teletensor._array.elementwise import where
 from teletensor._gradients.rules._lengths import positions
 from teletensor._gradients.rules._shared import masked, nonzero
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 
 
 def adjoint(x: TensorHandle) -> TensorHandle:

@@ -9,7 +9,7 @@ import numpy as np
 from teletensor._array import creation, manipulation
 from teletensor._gradients.shaping import reshape_like
 from teletensor._gradients.totals import Picked
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints

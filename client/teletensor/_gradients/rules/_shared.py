@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch
 from teletensor._array import creation, elementwise, manipulation, statistical
+from teletensor._core import dispatch
 from teletensor._gradients.tape import GradientTape
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.layout import Ints
 
@@ -82,7 +82,7 @@ def through(function: Callable[..., Any], g: Any, *inputs: Any) -> list[Callable
         if 0 in (inputs[index]._spec.shape or ()):
             return creation.zeros_like(inputs[index])
         # A value of its own, since one array can be given for two inputs.
-        [x] = _dispatch.apply_all(ops.control.identity, inputs[index])
+        [x] = dispatch.apply_all(ops.control.identity, inputs[index])
         with GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             y = function(*inputs[:index], x, *inputs[index + 1 :])

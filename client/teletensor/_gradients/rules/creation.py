@@ -6,7 +6,7 @@ from teletensor._array import creation, manipulation
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._shared import cast_like
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import creation as ops
 
 no_gradient(ops.arange, ops.constant, ops.eye, ops.ones, ops.zeros)

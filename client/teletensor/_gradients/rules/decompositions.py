@@ -29,7 +29,7 @@ from teletensor._gradients.rules._matrices import (
 )
 from teletensor._gradients.rules._shared import cast_like, masked
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import triu
 from teletensor._numpy.selection import take_along_axis
 from teletensor_protocol.errors import UnsupportedError

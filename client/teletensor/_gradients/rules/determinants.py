@@ -19,7 +19,7 @@ from teletensor._gradients.rules._matrices import (
 from teletensor._gradients.rules._shared import is_complex, nonzero
 from teletensor._gradients.shaping import conj
 from teletensor._gradients.transforms import stop_gradient
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import decompositions as ops
 
 

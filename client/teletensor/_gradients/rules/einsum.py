@@ -4,12 +4,12 @@ import functools
 import string
 from typing import Any
 
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._lengths import positions
 from teletensor._gradients.rules._shared import masked
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import linear_algebra as ops

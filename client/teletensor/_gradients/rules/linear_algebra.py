@@ -9,11 +9,11 @@ import numpy as np
 from teletensor._array.creation import zeros_like
 from teletensor._array.linear_algebra import tensordot
 from teletensor._array.manipulation import moveaxis, permute_dims, stack
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._lengths import length, resized
 from teletensor._gradients.shaping import conj, sum_like
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import linear_algebra as ops

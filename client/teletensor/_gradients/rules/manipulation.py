@@ -4,12 +4,12 @@ import functools
 import itertools
 from typing import Any
 
-from teletensor import _dispatch
 from teletensor._array import creation, manipulation
+from teletensor._core import dispatch
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.totals import Picked, Window
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
 from teletensor_protocol.layout import Ints
 
@@ -62,6 +62,6 @@ def _concat(g: TensorHandle, y: Any, *arrays: TensorHandle, axis: int = 0) -> li
         return [functools.partial(_along, g, axis, slice(*ends)) for ends in bounds]
     # Where each piece lies is not known yet, so the server works it out.
     others = tuple(i for i in range(g.ndim) if i != axis % g.ndim)
-    lanes = [_dispatch.apply(ops.statistical.any, x, axis=others) for x in arrays]
+    lanes = [dispatch.apply(ops.statistical.any, x, axis=others) for x in arrays]
     owners = manipulation.concat([creation.full_like(x, i, int) for i, x in enumerate(lanes)])
     return [lambda i=i: _along(g, axis, owners == i) for i in range(len(arrays))]

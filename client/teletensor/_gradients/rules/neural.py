@@ -7,11 +7,11 @@ import numpy as np
 
 from teletensor import nn
 from teletensor._array import elementwise as xp
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._shared import count_of, divided, masked, with_axes
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import neural as ops
 from teletensor_protocol.ops.neural import GELU_CUBIC, GELU_LIMIT, GELU_LINEAR

@@ -8,7 +8,7 @@ from teletensor import linalg
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import flat, moveaxis
-from teletensor._dispatch import apply, apply_all
+from teletensor._core.dispatch import apply, apply_all
 from teletensor._gradients.registry import gradient, no_rule
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import Length, length, positions, resized, shorter
@@ -16,7 +16,7 @@ from teletensor._gradients.rules._matrices import adjoint, column, on_diagonal, 
 from teletensor._gradients.rules._shared import cast_like, masked
 from teletensor._gradients.rules.signal import inexact, of_full_convolution
 from teletensor._gradients.shaping import conj, sum_like
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.signal import correlate
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import signal as ops

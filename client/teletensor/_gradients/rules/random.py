@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _dispatch
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
+from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._positions import moved_back
 from teletensor._gradients.rules._shared import nonzero, through
 from teletensor._gradients.transforms import stop_gradient
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
 
@@ -25,8 +25,8 @@ def _permuted(
 ) -> Any:
     def shuffled(numbers: TensorHandle) -> TensorHandle:
         # The draw depends on the memory order, which only this op copies on the server.
-        numbers = _dispatch.apply(ops.creation.full_like, x, numbers, dtype=np.int64)
-        return _dispatch.apply_all(ops.random.random_permuted, state, numbers, axis=axis)[1]
+        numbers = dispatch.apply(ops.creation.full_like, x, numbers, dtype=np.int64)
+        return dispatch.apply_all(ops.random.random_permuted, state, numbers, axis=axis)[1]
 
     return None, moved_back(g[1], x, shuffled)
 
@@ -55,7 +55,7 @@ def _of_parameters(
     def noise(name: str, first: Any, *rest: Any) -> TensorHandle:
         """The same draw with other parameters. Working it out from y fails at a scale of 0."""
         standard = creation.full_like(y, first), *rest
-        return _dispatch.apply_all(ops.random.random_sample, state, *standard, distribution=name)[1]
+        return dispatch.apply_all(ops.random.random_sample, state, *standard, distribution=name)[1]
 
     def refuse(parameter: str, advice: str = "pass it through tt.stop_gradient") -> None:
         raise NoGradientError(f"a draw from {name} has no gradient for {parameter}: {advice}")
@@ -85,7 +85,7 @@ def _of_parameters(
         case "multivariate_normal" if method == "cholesky":
 
             def spread(cov: TensorHandle) -> Any:
-                factor = _dispatch.apply(ops.decompositions.cholesky, cov)
+                factor = dispatch.apply(ops.decompositions.cholesky, cov)
                 return noise("normal", 0, 1) @ factor.T
 
             return g, *through(spread, g, parameters[1])

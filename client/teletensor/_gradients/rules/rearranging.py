@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._positions import (
     moved_back,
@@ -16,7 +16,7 @@ from teletensor._gradients.rules._positions import (
     places,
 )
 from teletensor._gradients.rules._shared import along, at_least, cast_like, count_of, through
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import rearranging as ops

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from teletensor import _dispatch
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
+from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._shared import along, cast_like, masked, through
 from teletensor._gradients.shaping import reshape_like
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.ops import Op
 
@@ -55,7 +55,7 @@ def _accumulate(
 def _running(op: Op, g: TensorHandle, y: TensorHandle, x: TensorHandle, axis: int) -> TensorHandle:
     """For `y[i] = op(y[i - 1], x[i])`. Nothing is divided, so a zero factor is no special case."""
     earlier, later = along(y, axis, slice(-1)), cast_like(along(x, axis, slice(1, None)), y)
-    slopes = through(lambda a, b: _dispatch.apply(op, a, b), 1, earlier, later)
+    slopes = through(lambda a, b: dispatch.apply(op, a, b), 1, earlier, later)
     of_earlier, of_later = (
         creation.zeros_like(later) if (slope := find()) is None else slope for find in slopes
     )

@@ -13,7 +13,7 @@ from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import are_known, length, resized, shorter
 from teletensor._gradients.rules._shared import along, cast_like, masked, nonzero
 from teletensor._gradients.shaping import conj
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.signal import correlate, diff
 from teletensor._numpy.sorting import searchsorted
 from teletensor_protocol.ops import signal as ops

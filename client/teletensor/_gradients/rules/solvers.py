@@ -6,7 +6,7 @@ from teletensor import linalg
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
-from teletensor._dispatch import apply
+from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import length, positions, resized
@@ -21,7 +21,7 @@ from teletensor._gradients.rules._matrices import (
 )
 from teletensor._gradients.rules._shared import masked
 from teletensor._gradients.rules.decompositions import of_singular_values
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import decompositions as ops
 
 gradient(ops.inv, lambda g, y, x: -(adjoint(y) @ g @ adjoint(y)))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from teletensor import _dispatch
 from teletensor._array import creation, manipulation, statistical
 from teletensor._array import elementwise as xp
+from teletensor._core import dispatch
 from teletensor._gradients.registry import Rule, gradient, no_gradient
 from teletensor._gradients.rules._positions import other_axes
 from teletensor._gradients.rules._shared import (
@@ -20,7 +20,7 @@ from teletensor._gradients.rules._shared import (
     with_axes,
 )
 from teletensor._gradients.shaping import broadcast_like, conj, reshape_like
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import statistical as ops
@@ -126,7 +126,7 @@ def _var(
     **_: Any,
 ) -> Any:
     if mean is None:
-        mean = _dispatch.apply(ops.mean, x, axis=axis, keepdims=True, where=where)
+        mean = dispatch.apply(ops.mean, x, axis=axis, keepdims=True, where=where)
     g = xp.real(with_axes(g + g, axis, keepdims))
     scale = divided(g, at_least(count_of(x, axis, where), 1), correction)
     of_x = masked(scale * masked(x - mean, where), where)

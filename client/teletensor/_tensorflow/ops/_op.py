@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor._handle import TensorHandle
+from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import attributes, values
 from teletensor._tensorflow.attributes import Callee, Callees, Count, Lookup, TypeNames
 from teletensor._tensorflow.data_types import ANY, ARRAY, INTEGER, TypeName

@@ -14,7 +14,6 @@ from teletensor_protocol.errors import Error, UnsupportedError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import jobs, units
 from teletensor_server.backends.cluster import graphs, kernels, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, check_count
 from teletensor_server.backends.cluster.connection import Connection
@@ -24,7 +23,9 @@ from teletensor_server.backends.cluster.kernels.table import Call, Entry
 from teletensor_server.backends.cluster.results import Chunked, Results, embedded
 from teletensor_server.backends.resident import DeclinedError, Kernel
 from teletensor_server.backends.spread import Reader, SpreadDevice
-from teletensor_server.memory import Value
+from teletensor_server.executor import jobs
+from teletensor_server.executor.memory import Value
+from teletensor_server.process import units
 
 _MAX_LOCAL_BYTES = 256  # less than the book-keeping for a task
 _MAX_EMBEDDED_BYTES = 1 << 20

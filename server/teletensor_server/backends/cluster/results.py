@@ -18,12 +18,12 @@ import numpy as np
 from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error
-from teletensor_server import jobs
 from teletensor_server.backends.cluster import graphs
 from teletensor_server.backends.cluster.chunking import Chunking
 from teletensor_server.backends.cluster.connection import Connection
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.memory import Account
+from teletensor_server.executor import jobs
+from teletensor_server.executor.memory import Account
 
 MAX_OPS_IN_GRAPH = 32
 _MAX_BACKLOG = 256  # dependent ops, after which a producer waits for the workers

@@ -17,14 +17,14 @@ from teletensor_protocol.errors import CancelledError, OutOfMemoryError
 from teletensor_protocol.functions import Function, Node
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import frames
 from teletensor_server.backends.on_jax import tracing
 from teletensor_server.backends.on_jax.executable import Executable
 from teletensor_server.backends.on_jax.tracing import Trace
-from teletensor_server.frames import Body, Instruction
-from teletensor_server.jobs import Job
-from teletensor_server.memory import Value
-from teletensor_server.steps import Runner, Step
+from teletensor_server.executor import frames
+from teletensor_server.executor.frames import Body, Instruction
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
+from teletensor_server.executor.steps import Runner, Step
 
 if TYPE_CHECKING:
     from teletensor_server.backends.on_jax.device import JaxDevice

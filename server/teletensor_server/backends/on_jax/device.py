@@ -22,8 +22,8 @@ from teletensor_server.backends.on_jax import compiling, tracing
 from teletensor_server.backends.on_jax.executable import Executable
 from teletensor_server.backends.on_jax.library import LIBRARY
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
-from teletensor_server.frames import Body
-from teletensor_server.steps import Runner
+from teletensor_server.executor.frames import Body
+from teletensor_server.executor.steps import Runner
 
 _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 # A larger window is compiled for its offset, as slices. A loop over smaller ones compiles once.

@@ -15,12 +15,12 @@ from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.errors import InvalidValueError, StateError, quote
 from teletensor_protocol.literals import INT64_RANGE
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, tables
 from teletensor_server.formats.csv import delimiters, layout, numbers
 from teletensor_server.formats.csv.text import Row, Text
 from teletensor_server.formats.stored import Contents, Ranges, Stored
-from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
 _BLOCK_CHARACTERS = 1 << 18

@@ -10,9 +10,9 @@ from typing import BinaryIO, NamedTuple
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.csv import numbers
-from teletensor_server.jobs import Job
 
 _MAX_LINE_LENGTH = 1 << 26
 _PIECE_LENGTH = 1 << 12  # a longer row has its memory reserved, a piece at a time

@@ -5,13 +5,13 @@ import re
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, catalogue, tables
 from teletensor_server.formats.csv import numbers
 from teletensor_server.formats.csv.layout import MATRIX_NOTE
 from teletensor_server.formats.csv.text import check_delimiter
 from teletensor_server.formats.stored import Arrays, by_name
-from teletensor_server.jobs import Job
 
 _BLOCK_CELLS = 1 << 13
 _BYTES_FOR_CELL = 200  # as an object, in lists, and as text

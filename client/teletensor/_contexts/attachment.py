@@ -1,0 +1,287 @@
+"""This client's place in a server's context: the target that really runs ops."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from teletensor._contexts.numbering import Numbering
+from teletensor._core.place import Place, Pull
+from teletensor._core.values import Cell, Operand, Value
+from teletensor._devices.table import DeviceTable
+from teletensor._wire import sites, transfers
+from teletensor._wire.link import Link
+from teletensor._wire.outbox import Batch
+from teletensor_protocol import functions, tensors
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import Error, InvalidValueError
+from teletensor_protocol.functions import Function
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._contexts.context import Context
+
+T = TypeVar("T")
+
+# Up to this size an array travels on the stream; a larger one goes in chunks beside it.
+INLINE_BYTES = 1 << 20
+
+
+def _undeclare(
+    declared: "weakref.WeakSet[Function]", removal: "weakref.finalize[Any, Function]"
+) -> None:
+    """A limit refused the function, so its next call tries again."""
+    if pending := removal.detach():
+        declared.discard(pending[0])
+
+
+class Attachment(Place):
+    """It stands for the server's first device, and has a `_Sibling` for each of the others."""
+
+    wire_name = ""  # of its device
+
+    def __init__(self, link: Link, context: "Context") -> None:
+        first, *others = link.welcome.devices
+        self._join(link, context, first, self)
+        self._numbering = Numbering(link.welcome.ops)
+        self.plans = self._numbering.plans
+        self.next_id = 1
+        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
+        self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
+        weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
+
+    def _join(self, link: Link, context: "Context", name: str, home: "Attachment") -> None:
+        super().__init__(name, home, Pull.CLUSTER if name.startswith("cluster:") else Pull.PLAIN)
+        self.link = link
+        self.context = context  # while a handle lives, `connect` must find its context again
+        self.dropped = link.outbox.dropped
+        self.outbox = link.outbox
+
+    def check_usable(self, value: Value | None = None) -> None:
+        self.outbox.raise_if_failed()
+
+    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
+        return self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+
+    def _record(
+        self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
+    ) -> list[Value]:
+        batch = self.outbox.batch()
+        if op.takes_function:
+            self._declare(batch, op, attrs)
+        record, outputs = self._numbering.encode(batch, op, attrs, operands)
+        # An op with no outputs takes an id too, to be known by if it fails.
+        record[1] = first = self.next_id
+        self.next_id = first + (len(outputs) or 1)
+        if len(outputs) == 1:
+            values = [Value(self, first, outputs[0])]
+        else:
+            values = [Value(self, i, spec) for i, spec in enumerate(outputs, first)]
+        batch.sites[first] = site
+        batch.op_count += 1
+        batch.code.extend(record)
+        return values
+
+    def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
+        """Registers each private function at its first use, until it is collected."""
+        bodies = functions.named_in(attrs)
+        batch.bodies[self.next_id] = [getattr(body, "sites", {}) for body in bodies]
+        for body in bodies:
+            if body.is_private and body not in self._declared:
+                request = pb.RegisterFunctionRequest(ends_with_attachment=True)
+                request.function.ParseFromString(body.serialized)
+                index = batch.add_command(pb.Command(register_function=request))
+                self._declared.add(body)
+                removal = weakref.finalize(body, self.outbox.retired_functions.append, body.name)
+                batch.on_failure[index] = functools.partial(_undeclare, self._declared, removal)
+
+    def _new_value(self, spec: Spec) -> Value:
+        """The caller holds the lock."""
+        self.next_id += 1
+        return Value(self, self.next_id - 1, spec)
+
+    def reserve_ids(self, count: int) -> int:
+        """The first of a run of unused ids, for a command to give to the arrays that it makes."""
+
+        def reserve() -> int:
+            self.next_id += count
+            return self.next_id - count
+
+        return self.outbox.locked(reserve)
+
+    def put(self, array: Array, dtype: DType) -> Value:
+        outbox = self.outbox
+        spec = tensors.spec_of(array, dtype)
+        value = outbox.locked(self._new_value, spec)
+        if spec.nbytes <= INLINE_BYTES:
+            command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
+            tensors.write(command.put.tensor, array, dtype)
+            outbox.locked(self._record_put, command, sites.caller(1))
+            return value
+        outbox.locked(self._make_room)
+        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
+        outbox.locked(self._take_credit, spec.nbytes)
+        return value
+
+    def _record_put(self, command: pb.Command, site: sites.Site) -> None:
+        batch = self.outbox.batch()
+        batch.sites[command.put.id] = site
+        batch.add_command(command)
+
+    def _make_room(self) -> None:
+        """Sends the frees ahead of an upload, which does not queue behind them."""
+        self.outbox.batch()
+        self.outbox.send_now()
+        self.outbox.wait_for_credit()
+
+    def _take_credit(self, nbytes: int) -> None:
+        """An upload holds credit until earlier work has run."""
+        self.outbox.batch().nbytes += nbytes
+
+    def settle(self, value: Value) -> None:
+        if not value.spec.is_known:
+            [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
+            value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
+
+    def _take(self, value: Value, owner: Place) -> Value:
+        return owner.hand_over(value, self)
+
+    def hand_over(self, value: Value, taker: "Attachment") -> Value:
+        """The server itself copies an input that is on another of its devices."""
+        if taker.home is not self.home:
+            raise InvalidValueError(
+                "the handles belong to different contexts; copy one across with "
+                "tt.asarray(x.resolve(), device=y.device)"
+            )
+        return value
+
+    def together(self, work: Callable[[], T]) -> T:
+        result: T = self.outbox.locked(self.outbox.in_one_batch, work)
+        return result
+
+    in_place = together
+
+    def side_by_side(self, count: int, work: Callable[[], T]) -> T:
+        """As `together`, for work that is `count` independent ops, which may then run at once."""
+
+        def announced() -> T:
+            if self._numbering.has_op("all_reduce"):  # older servers have neither
+                self.post(together=pb.Together(count=count))
+            return work()
+
+        return self.together(announced)
+
+    def rebind(self, cell: Cell, value: Value) -> None:
+        cell.value = value
+        if cell.shared_key:
+            self._note_lasting()
+
+    def _note_lasting(self) -> None:
+        """The caller holds the lock."""
+        if self.context.name is not None and not self.link.is_embedded:
+            self.link.loose_ends.note_naming()
+
+    def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
+        """Runs `work` inside `together`, with no other client's update of these variables in it."""
+        try:
+            self.post(hold=pb.Hold(ids=[cell.value.id for cell in cells]))
+            return work()
+        finally:
+            self.post(hold=pb.Hold())
+
+    def recover(self, cell: Cell) -> None:
+        def last_good() -> Value:
+            value = self._new_value(cell.value.spec)
+            self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
+            return value
+
+        for reader in cell.readers or ():
+            reader.forget(None)
+        self.together(lambda: self.rebind(cell, last_good()))
+
+    def resolve(self, values: Sequence[Value]) -> list[Array]:
+        outbox, ids, nbytes = self.outbox, [], 0
+        for value in values:
+            ids.append(value.id)
+            nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
+        batch = outbox.locked(self._send_reads, ids if nbytes <= INLINE_BYTES else [])
+        if nbytes > INLINE_BYTES:
+            arrays = transfers.download(self.link, ids, batch, keep=values)
+            for value, array in zip(values, arrays, strict=True):
+                if not value.spec.is_known:
+                    value.spec = tensors.spec_of(array, array.dtype)._replace(form=value.spec.form)
+            return arrays
+        self.link.round_trips += 1
+        reply = outbox.wait_for_reply(batch)
+        if reply.HasField("read_failure"):
+            raise outbox.error_for(reply.read_failure)
+        return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
+
+    def _send_reads(self, ids: list[int]) -> Batch:
+        batch = self.outbox.batch()
+        batch.reads = ids
+        self.outbox.send_now()
+        return batch
+
+    def summarize(self, value: Value) -> tuple[str, Error | None]:
+        summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary
+        failed = summary.HasField("failure")
+        return summary.text, self.outbox.error_for(summary.failure) if failed else None
+
+    def post(self, *, lasting: bool = False, **command: Any) -> None:
+        """Queues a `Command`, without waiting. Closing the context waits for a `lasting` one."""
+        self.outbox.locked(self._queue_command, pb.Command(**command), lasting)
+
+    def _queue_command(self, command: pb.Command, is_lasting: bool) -> None:
+        self.outbox.batch().add_command(command)
+        if is_lasting:
+            self._note_lasting()
+
+    def flush(self) -> int:
+        """Sends all queued work, and gives the number of its last batch."""
+        return self.outbox.locked(self._send_reads, []).sequence
+
+    def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
+        """Sends a `Command` at once, behind all queued work, and waits for its result."""
+        return self.start(counted=counted, **command)()
+
+    def start(self, *, counted: bool = True, **command: Any) -> Callable[[], pb.Result]:
+        """As `request`, but the waiting is left to the function that it returns."""
+        outbox = self.outbox
+        batch, index = outbox.locked(self._send_command, pb.Command(**command))
+
+        def wait() -> pb.Result:
+            self.link.round_trips += counted
+            result = outbox.wait_for_reply(batch).results[index]
+            if result.HasField("failure"):
+                raise outbox.error_for(result.failure)
+            return result
+
+        return wait
+
+    def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
+        batch = self.outbox.batch()
+        index = batch.add_command(command)
+        self.outbox.send_now()
+        return batch, index
+
+
+class _Sibling(Attachment):
+    """Another device of the same attachment. Its ops join the same queue, and take the same ids."""
+
+    def __init__(self, home: Attachment, name: str) -> None:
+        self._join(home.link, home.context, name, home)
+        self.wire_name = name
+        self._numbering = home._numbering.for_device(name)
+        self.plans = self._numbering.plans
+        self._declared = home._declared
+
+    @property
+    def next_id(self) -> int:
+        return self.home.next_id
+
+    @next_id.setter
+    def next_id(self, value_id: int) -> None:
+        self.home.next_id = value_id

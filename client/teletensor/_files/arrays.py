@@ -1,0 +1,212 @@
+"""`load` and `save`: arrays to and from files that the server reads and writes."""
+
+import codecs
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor import _tree
+from teletensor._array.creation import Input
+from teletensor._contexts.attachment import Attachment
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import Cell, Value
+from teletensor._files.paths import PathLike, server_path
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import dtypes, indexing, literals, specs, tensors
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    quote,
+    translating,
+)
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest, Selection
+
+Choice: TypeAlias = str | int | Iterable[str | int]
+
+
+def load(
+    path: PathLike,
+    key: Choice | None = None,
+    *,
+    index: Any = (),
+    columns: Choice | None = None,
+    format: str | None = None,
+    device: str | None = None,
+    dtype: DTypeLike | None = None,
+    missing: complex | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    comments: str | None = None,
+    encoding: str | None = None,
+    skiprows: int | None = None,
+    max_rows: int | None = None,
+) -> Any:
+    """Has the server read a .npy, .npz, safetensors, HDF5, Zarr, Parquet or CSV file, and waits.
+
+    A file of one unnamed array gives a handle, and a file of named arrays a dict of handles.
+    `key` picks one array, group or column, or with a list several. `index`, such as
+    `np.s_[:100, ::2]`, reads that part of each. The suffix gives the format, unless `format` does.
+
+    For Parquet and CSV, `columns` makes one matrix of the columns with those names or positions,
+    of `dtype`, with `missing` (NaN by default) in its empty cells.
+
+    The other options are for CSV, and are only needed where a file is ambiguous: `delimiter`,
+    the `decimal` mark, whether there is a `header`, what starts `comments`, the `encoding`
+    (UTF-8 by default), the lines to skip at the top, and the most rows to read.
+    """
+    place = _place_for("load", [], device)
+    attachment = place if isinstance(place, Attachment) else place.home
+    with translating("load"):
+        request = LoadRequest(
+            path=server_path(attachment, path),
+            format=_option("format", format, str),
+            key=_selection(key),
+            index=_index_terms(index),
+            columns=_selection(columns),
+            dtype=None if dtype is None else dtypes.NAMES[dtypes.canonical(dtype)],
+            missing=None if missing is None else literals.encode(missing),
+            delimiter=_option("delimiter", delimiter, str),
+            decimal=_option("decimal", decimal, str),
+            header=_option("header", header, bool),
+            comments=_option("comments", comments, str),
+            encoding=_canonical_encoding(_option("encoding", encoding, str)),
+            skiprows=_count("skiprows", skiprows),
+            max_rows=_count("max_rows", max_rows),
+            device=attachment.wire_name,
+        )
+    return _tree.map_leaves(lambda x: dispatch.move(x, place), _run_load(attachment, request))
+
+
+def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
+    """Each id has its `Value` before the server uses it, so Ctrl-C anywhere leaves no array."""
+    request.id = attachment.reserve_ids(1)
+    held = [Value(attachment, request.id, specs.UNKNOWN)]
+    try:
+        loaded = attachment.request(load=request).loaded
+        first = attachment.reserve_ids(len(loaded.arrays) or 1)
+        for value_id, array in enumerate(loaded.arrays, first):
+            held.append(Value(attachment, value_id, tensors.decode_header(array.header)))
+        attachment.post(load=LoadRequest(id=request.id, unpack=first))
+        if not loaded.is_named:
+            return TensorHandle(Cell(held[1]))
+        return {x.name: TensorHandle(Cell(held[i])) for i, x in enumerate(loaded.arrays, 1)}
+    finally:
+        held.clear()  # a notebook keeps the last traceback, and with it this frame
+
+
+def save(
+    path: PathLike,
+    x: Input | Mapping[str, Input],
+    *,
+    format: str | None = None,
+    device: str | None = None,
+    columns: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    compress: bool = False,
+) -> None:
+    """Has the server write an array, or a dict of them, and waits. Local arrays are uploaded.
+
+    The suffix gives the format, unless `format` does. An old file is only replaced once the new
+    one is whole. `columns` names a matrix's columns in Parquet or CSV, `delimiter` is for CSV,
+    and `compress` for .npz and HDF5.
+    """
+    arrays = list(x.values()) if isinstance(x, Mapping) else [x]
+    attachment = _place_for("save", arrays, device).home
+    with translating("save"):
+        names = list(x) if isinstance(x, Mapping) else []
+        if not arrays:
+            raise InvalidValueError("the dict is empty")
+        if any(isinstance(array, Mapping) for array in arrays):
+            raise InvalidTypeError("a dict cannot hold dicts: use names such as 'layer/bias'")
+        request = SaveRequest(
+            path=server_path(attachment, path),
+            format=_option("format", format, str),
+            names=_names(names),
+            columns=None if columns is None else _names(columns),
+            delimiter=_option("delimiter", delimiter, str),
+            compress=bool(compress),
+        )
+    held: list[Value] = []
+    try:
+        with translating("save"):
+            held.extend(dispatch.upload(array, attachment) for array in arrays)
+        request.ids.extend(value.id for value in held)
+        attachment.request(save=request)
+    finally:
+        held.clear()
+
+
+def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> Place:
+    target = dispatch.find_target(inputs, device)
+    if not isinstance(target, Place):
+        raise UnsupportedError(
+            f"a function cannot {action} a file, since its Python runs only when it is traced: "
+            f"call tt.{action} outside it"
+        )
+    return target
+
+
+def _option(name: str, value: Any, kind: type) -> Any:
+    if value is not None and not isinstance(value, kind):
+        raise InvalidTypeError(f"{name}= is a {kind.__name__}, not {quote(value)}")
+    return value
+
+
+def _count(name: str, value: int | None) -> int | None:
+    if value is not None and not 0 <= operator.index(value) < 2**63:
+        raise InvalidValueError(f"{name}= is a count, not {value}")
+    return None if value is None else operator.index(value)
+
+
+def _names(names: Iterable[Any]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if not (isinstance(name, str) and name):
+            raise InvalidTypeError(f"a name is a string that is not empty, unlike {quote(name)}")
+    return listed
+
+
+def _canonical_encoding(encoding: str | None) -> str | None:
+    try:
+        return None if encoding is None else codecs.lookup(encoding).name
+    except LookupError:
+        raise InvalidValueError(f"there is no encoding {quote(encoding)}") from None
+
+
+def _integer(value: Any, expected: str) -> int:
+    """A bool, which NumPy would take as a mask, is none."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise InvalidTypeError(f"expected {expected}, not {quote(value)}")
+    return int(value)
+
+
+def _selection(choice: Choice | None) -> Selection | None:
+    if choice is None:
+        return None
+    items = choice if isinstance(choice, Iterable) and not isinstance(choice, str | bytes) else None
+    selection = Selection(is_single=items is None)
+    for item in [choice] if items is None else items:
+        if isinstance(item, str):
+            selection.items.add(name=item)
+        else:
+            selection.items.add(position=_integer(item, "a name or a position"))
+    return selection
+
+
+def _index_terms(index: Any) -> tuple[str, ...]:
+    def checked(term: Any) -> Any:
+        if isinstance(term, slice):
+            bounds = term.start, term.stop, term.step
+            return slice(*(None if n is None else operator.index(n) for n in bounds))
+        if term is None or term is ...:
+            return term
+        return _integer(term, "integers, slices, None and ... in index=")
+
+    terms = index if isinstance(index, tuple) else (index,)
+    return indexing.to_text([checked(term) for term in terms])

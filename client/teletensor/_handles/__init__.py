@@ -1,0 +1,1 @@
+"""The handle, and what makes it behave like an ndarray."""

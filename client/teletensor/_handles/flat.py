@@ -1,0 +1,100 @@
+"""The small objects behind `x.flat` and `x.flags`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import layout
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import InvalidKeyError, InvalidValueError
+
+_LOCKED = "its writeable flag is off"
+
+
+class Flat:
+    """A handle's elements in row-major order."""
+
+    def __init__(self, base: TensorHandle) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.base.reshape(-1))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.base.reshape(-1).__array__(dtype, copy)
+
+    def __getitem__(self, key: Any) -> TensorHandle:
+        picked = self.base.reshape(-1)[key]
+        return picked.copy() if picked._cell is self.base._cell else picked
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        """Too few values are repeated."""
+        flat = self.base.reshape(-1)
+        if np.size(values) == 1:
+            flat[key] = np.reshape(values, ()) if np.ndim(values) else values
+        elif np.size(values):
+            flat[key] = np.resize(values, flat[key].shape)
+        if flat._cell is not self.base._cell:
+            self.base[...] = flat.reshape(self.base.shape)
+
+    def copy(self) -> TensorHandle:
+        return self.base.flatten()
+
+
+class Flags:
+    """NumPy's flags for the array that the handle stands for."""
+
+    aligned = True
+    writebackifcopy = False
+
+    def __init__(self, x: TensorHandle) -> None:
+        self._x = x
+
+    def _is_dense(self, direction: int) -> bool:
+        if not views.settle(self._x) and self._x._view is None:  # a function takes it as row-major
+            return direction == 1 or self._x.ndim < 2
+        shape, _, strides, *_ = views.window_of(self._x).spec
+        is_part = getattr(self._x._view, "part", None) is not None
+        return not is_part and layout.is_row_major(shape[::direction], strides[::direction])
+
+    @property
+    def c_contiguous(self) -> bool:
+        return self._is_dense(1)
+
+    @property
+    def f_contiguous(self) -> bool:
+        return self._is_dense(-1)
+
+    contiguous = c_contiguous
+    fortran = f_contiguous
+
+    @property
+    def owndata(self) -> bool:
+        return self._x._view is None
+
+    @property
+    def writeable(self) -> bool:
+        return not self._x._read_only
+
+    @writeable.setter
+    def writeable(self, allow: bool) -> None:
+        if allow and self._x._read_only not in ("", _LOCKED):
+            raise InvalidValueError(f"cannot make the array writeable: {self._x._read_only}")
+        self._x._read_only = "" if allow else self._x._read_only or _LOCKED
+
+    def __getitem__(self, name: str) -> bool:
+        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata"}
+        flag = getattr(self, short.get(name, name.lower()), None)
+        if not isinstance(flag, bool):
+            raise InvalidKeyError(f"unknown flag {name!r}")
+        return flag
+
+    def __repr__(self) -> str:
+        names = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE")
+        return "\n".join(f"  {name} : {self[name]}" for name in names)

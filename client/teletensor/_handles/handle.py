@@ -1,0 +1,343 @@
+"""The handle: an ndarray's interface on an array that is somewhere else."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor._core.values import Cell, Pending, View
+from teletensor._devices.device import Device, device_of, target_of
+from teletensor._handles.methods import Methods
+from teletensor._handles.operators import Operators, is_operand
+from teletensor._wire import sites
+from teletensor_protocol import devices, specs
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import (
+    ExportError,
+    InvalidTypeError,
+    InvalidValueError,
+    quote,
+    translating,
+)
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.specs import Spec
+
+Axes = int | tuple[int, ...] | None
+ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
+_AT_RUN_TIME = "np.size(x, axis) gives it as a handle"
+
+
+class _DLPackDevice(enum.IntEnum):
+    CPU = 1
+
+
+class TensorHandle(Operators, Methods):
+    """An array on a server. Ops on it return at once; `resolve()` copies its value back.
+
+    Handles come from `tt.asarray`, the creation functions and ops, not from this class.
+    """
+
+    __slots__ = ("__weakref__", "_ahead", "_cell", "_read_only", "_view")
+    __module__ = "teletensor"
+
+    def __init__(self, cell: Cell, view: View | Pending | None = None, read_only: str = "") -> None:
+        self._cell = cell
+        self._view = view  # None is the whole value
+        self._read_only = read_only  # the reason
+        self._ahead: iteration.Ahead | None = None
+
+    def _viewed_cell(self) -> Cell:
+        """The cell that a view of this handle is on."""
+        is_scalar = self._spec.form == specs.NUMPY_SCALAR  # it shares its data with nothing
+        return Cell(self._cell.value) if is_scalar else self._cell
+
+    def _for_writing(self) -> TensorHandle:
+        """A handle on the same data whose views are no snapshots, as a variable's are."""
+        return self
+
+    # ---- Known without asking the server, unless they depend on data
+
+    @property
+    def _spec(self) -> Spec:
+        return self._cell.value.spec if self._view is None else self._view.spec
+
+    @property
+    def dtype(self) -> DType:
+        if self._spec.dtype is None:
+            views.settle(self)
+        return self._spec.dtype  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> Ints:
+        """In a function's definition, or on a parallel device, a dimension can be None."""
+        spec = self._spec
+        if spec.strides is None and (spec.shape is None or None in spec.shape):
+            views.settle(self)
+            spec = self._spec
+        return spec.shape  # type: ignore[no-any-return]
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._rebind(self.reshape(shape, copy=False))
+
+    def _rebind(self, other: TensorHandle) -> None:
+        self._cell, self._view, self._ahead = other._cell, other._view, None
+
+    @property
+    def ndim(self) -> int:
+        shape = self._spec.shape
+        if shape is None and (shape := self.shape) is None:
+            raise InvalidValueError("the rank is unknown: give the parameter a shape")
+        return len(shape)
+
+    @property
+    def size(self) -> int:
+        shape: Any = self.shape
+        if shape is None or None in shape:
+            raise InvalidValueError(f"the size of shape {shape} is unknown: {_AT_RUN_TIME}")
+        return math.prod(shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Ints:
+        """In bytes, as NumPy's would be."""
+        spec = self._spec if self._spec.is_known else views.window_of(self).spec
+        is_part = isinstance(self._view, View) and self._view.part is not None
+        return tuple(stride * self.itemsize * (1 + is_part) for stride in spec.strides)
+
+    @property
+    def base(self) -> TensorHandle | None:
+        """The whole array that this is a view of, or None."""
+        return None if self._view is None else TensorHandle(self._cell)
+
+    @property
+    def device(self) -> Device:
+        """The device's name, such as "cpu:0". As `device=` it selects the context too."""
+        return device_of(dispatch.active_trace.get() or self._cell.value.owner)
+
+    @property
+    def device_id(self) -> int:
+        return devices.parse(self.device).number or 0
+
+    def to_device(self, device: str, /, *, stream: None = None) -> TensorHandle:
+        """The array on another device of the same context, or itself if it is already there."""
+        if stream is not None:
+            raise InvalidValueError("to_device: a device has no streams to choose from")
+        return dispatch.move(self, target_of(device, dispatch.home_of(self)))
+
+    def __len__(self) -> int:
+        length: Any = self._spec.shape[0] if self.ndim else None
+        if length is None and (not self.ndim or (length := self.shape[0]) is None):
+            hint = f": {_AT_RUN_TIME}" if self.ndim else ""
+            raise InvalidTypeError(f"len() of an array of shape {self.shape}{hint}")
+        return int(length)
+
+    def __repr__(self) -> str:
+        shape, dtype, *_ = self._spec
+        return f'{type(self).__name__}(shape={shape}, dtype={dtype}, device="{self.device}")'
+
+    def __str__(self) -> str:
+        """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
+        has_number = self._spec.shape == () and dispatch.has_data(self)
+        if has_number and reading.place_of(self).part_count > 1:
+            return self.summarize_value()
+        return str(self.resolve()) if has_number else repr(self)
+
+    def _repr_html_(self) -> str:
+        import html  # slow to import
+
+        return f"<code>{html.escape(repr(self))}</code>"
+
+    # ---- Reading, which waits
+
+    def resolve(self) -> Array:
+        """Copies the value back, as a writable NumPy array of the caller's own."""
+        attachment = reading.place_of(self).home
+        if self._ahead is not None and (local := self._ahead()) is not None:
+            attachment.check_usable()
+            return np.array(local)
+        return attachment.resolve([dispatch.read(self, attachment)])[0]
+
+    def status(self) -> reading.Status:
+        """Waits for the value, and says whether it could be computed. Nothing is downloaded."""
+        return reading.Status(reading.summarize(self)[1])
+
+    def summarize_value(self) -> str:
+        """The values as NumPy prints them. The server makes the text, so it stays short."""
+        text, error = reading.summarize(self)
+        if error is not None:
+            raise error
+        return text
+
+    def debug_string(self) -> str:
+        """The first values, shape, dtype and device. It never raises."""
+        return reading.debug_string(self)
+
+    def recover(self) -> TensorHandle:
+        """After a failed update, gives this handle and its views their last good value back."""
+        reading.place_of(self).recover(self._cell)
+        return self
+
+    def _warn_if_watched(self, remedy: str) -> None:
+        if dispatch.has_data(self) and dispatch.is_watched(self):
+            warnings.warn(
+                f"no gradient passes through a local copy of a handle: use {remedy} if a constant "
+                "is what you want",
+                stacklevel=sites.level(),
+            )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InvalidValueError("a remote array cannot become a local one without a copy")
+        self._warn_if_watched("np.stack for a list of handles, or resolve()")
+        if sys._getframe(1).f_code is _AS_STRIDED:
+            return conversions.resolve_in_place(self)
+        is_one = self._spec.shape == ()  # `np.array([x, y])` goes on to call float() on each
+        return np.asarray(self.to_numpy() if is_one else self.resolve(), dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[enum.IntEnum, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Exports a copy, in this machine's memory."""
+        if copy is False:
+            raise ExportError("a remote array cannot be exported without a copy")
+        options: dict[str, Any] = {
+            "stream": stream,
+            "max_version": max_version,
+            "dl_device": dl_device,
+        }
+        return self.resolve().__dlpack__(**{k: x for k, x in options.items() if x is not None})
+
+    def __dlpack_device__(self) -> tuple[enum.IntEnum, int]:
+        return _DLPackDevice.CPU, 0
+
+    def _convert(self, convert: Callable[[Array], Any], *, any_rank: bool = False) -> Any:
+        reading.place_of(self)
+        if (self.ndim and not any_rank) or self.size != 1:  # refused before anything moves
+            error = InvalidValueError if any_rank else InvalidTypeError
+            raise error(
+                f"an array of shape {self._spec.shape} is not one number; its truth value is "
+                "ambiguous too. Index it, or use any() or all()"
+            )
+        array = self.resolve()
+        with translating("conversion"):
+            return convert(array)
+
+    def __bool__(self) -> bool:
+        return bool(self._convert(bool, any_rank=True))
+
+    def __int__(self) -> int:
+        return int(self._convert(int))
+
+    def __float__(self) -> float:
+        self._warn_if_watched("NumPy's functions in place of math's, or item()")
+        return float(self._convert(float))
+
+    def __complex__(self) -> complex:
+        self._warn_if_watched("NumPy's functions in place of cmath's, or item()")
+        return complex(self._convert(complex))
+
+    def __index__(self) -> int:
+        if self._spec.dtype is not None and self.dtype.kind not in "iu":
+            raise InvalidTypeError(f"an array of {self.dtype} cannot be used as an integer")
+        return int(self._convert(operator.index))
+
+    def __hash__(self) -> int:
+        """Where NumPy has a scalar, so that `counts[labels[i]]` works on a dict."""
+        if self._spec.form != specs.NUMPY_SCALAR:
+            raise InvalidTypeError("unhashable type: 'TensorHandle'")
+        return hash(self.item())
+
+    def __format__(self, format_spec: str) -> str:
+        return str(self._convert(lambda a: format(a, format_spec))) if format_spec else str(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
+        return self._convert(lambda a: round(a.item())) if ndigits is None else self.round(ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def item(self, *index: Any) -> Any:
+        if not index:
+            return self._convert(np.ndarray.item, any_rank=True)
+        is_flat = len(index) == 1 and not isinstance(index[0], tuple)
+        return (
+            self.flat[index[0]] if is_flat else self[index if len(index) > 1 else index[0]]
+        ).item()
+
+    def __contains__(self, value: Any) -> bool:
+        return is_operand(value) and bool((self == value).any())
+
+    # ---- Indexing and copies
+
+    def __getitem__(self, key: Any) -> TensorHandle:
+        return indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexing.setitem(self, key, value)
+
+    def __delitem__(self, key: Any) -> NoReturn:
+        raise InvalidValueError("cannot delete array elements")
+
+    def __iter__(self) -> Iterator[Any]:
+        """Gives a 1-D array's elements as NumPy's scalars, fetched in blocks; else its rows."""
+        if not self.ndim:
+            raise InvalidTypeError("iteration over a 0-d array")
+        return iteration.iterate(self)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(self[::-1])
+
+    def __copy__(self) -> TensorHandle:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: object) -> TensorHandle:
+        return self.copy("K")
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("a handle cannot be pickled: pickle x.resolve() instead")
+
+    # ---- How other libraries find functions that work on handles
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *ARRAY_API_VERSIONS):
+            raise InvalidValueError(
+                f"version {quote(api_version)} of the Array API is not supported"
+            )
+        return sys.modules["teletensor"]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _numpy.call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        return _numpy.call_function(function, args, kwargs, like=self)
+
+
+# These modules are written in terms of the class, and its methods in terms of them.
+from teletensor import _numpy  # noqa: E402
+from teletensor._core import dispatch  # noqa: E402
+from teletensor._handles import conversions, indexing, iteration, reading, views  # noqa: E402

@@ -1,0 +1,253 @@
+"""`x[key]` and `x[key] = value`, for every key that NumPy takes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor._core import dispatch
+from teletensor._core.place import Pull
+from teletensor._core.values import Cell, Pending, Value, View
+from teletensor._handles import iteration, updates, views
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import indexing, layout, ops, shapes, specs
+from teletensor_protocol.errors import (
+    Error,
+    InvalidIndexError,
+    InvalidTypeError,
+    InvalidValueError,
+    quote,
+    translating,
+)
+from teletensor_protocol.specs import Spec
+
+_ALL = slice(None)
+_ARRAYS = (np.ndarray, TensorHandle)
+
+
+def _read_slice(term: slice) -> slice:
+    try:
+        start, stop, step = (
+            n if n is None else operator.index(n) for n in (term.start, term.stop, term.step)
+        )
+    except Error:
+        raise
+    except TypeError:
+        raise InvalidTypeError("slice indices must be integers or None") from None
+    if step == 0:
+        raise InvalidValueError("slice step cannot be zero")
+    return slice(start, stop, step)
+
+
+def _read_term(term: Any, x: TensorHandle) -> Any:
+    """An int, a slice, None, `...`, a NumPy array or a handle."""
+    if term is None or term is ... or type(term) is int:
+        return term
+    if isinstance(term, TensorHandle):
+        if term.dtype is None:  # a mask and positions give different shapes
+            raise InvalidIndexError("an index needs a known dtype: use astype() or a TensorSpec")
+        return term
+    if isinstance(term, slice):
+        return _read_slice(term)
+    if hasattr(term, "__index__") and not isinstance(term, bool | np.bool_ | np.ndarray):
+        return operator.index(term)
+    if dispatch.handles_in(term):
+        return TensorHandle(
+            Cell(dispatch.upload(term, dispatch.find_target([x, *dispatch.handles_in(term)])))
+        )
+    with translating("index"):
+        array = np.asarray(term)
+    if array.size == 0 and not isinstance(term, np.ndarray):
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise InvalidIndexError(
+            "only integers, slices, None, ... and arrays of integers or bools are valid indices, "
+            f"not {f'an array of {array.dtype}' if array.ndim else quote(term)}"
+        )
+    return array
+
+
+def _read_key(key: Any, x: TensorHandle) -> tuple[list[Any], bool]:
+    """The terms, and whether any is an array."""
+    terms = [_read_term(term, x) for term in (key if isinstance(key, tuple) else (key,))]
+    for term in terms:
+        if isinstance(term, _ARRAYS):
+            return terms, True
+    return terms, False
+
+
+def _has_ellipsis(terms: Sequence[Any]) -> bool:
+    return any(term is ... for term in terms)
+
+
+def _select(x: TensorHandle, terms: list[Any]) -> TensorHandle:
+    """The view for a basic index."""
+    spec = x._spec
+    if not views.is_placed(x):
+        attrs = (("index", indexing.to_text(terms)),)
+        result = views.result_of(ops.manipulation.getitem, spec, attrs)
+        # An integer along a dimension that depends on data is the first use of that dimension.
+        uses_it = spec.shape and result.shape.count(None) < spec.shape.count(None)
+        if not (uses_it and views.settle(x)):
+            locate = (lambda: _locate(x, terms)) if views.can_settle(x) else None
+            how = Pending(result, ops.manipulation.getitem, attrs, (x,), locate)
+            return views.pending(x, how)
+        spec = x._spec
+    offset, shape, strides = indexing.select(spec.shape, spec.strides, terms)
+    return views.view(x, shape, strides, offset)  # type: ignore[arg-type]
+
+
+def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
+    views.settle(x)
+    return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
+
+
+def getitem(x: TensorHandle, key: Any) -> TensorHandle:
+    terms, has_arrays = _read_key(key, x)
+    if has_arrays:
+        return _gather(x, terms)
+    result = _select(x, terms)
+    is_element = result._spec.shape == () and ... not in terms
+    if is_element:
+        result = dispatch.apply(ops.manipulation.copy, result)
+        result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
+    if x._ahead is not None:
+        result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
+    return result
+
+
+def _is_integer(term: Any) -> bool:
+    """Whether it is a handle that stands for one of NumPy's integers, not for an array."""
+    return isinstance(term, TensorHandle) and views.is_scalar(term) and term.dtype.kind in "iu"
+
+
+def _is_mask(term: Any) -> bool:
+    return isinstance(term, _ARRAYS) and term.dtype.kind == "b"
+
+
+def _check_bounds(shape: Any, terms: Sequence[Any]) -> None:
+    """For the indices whose values are here. The rule has yet to check the rest."""
+    widths = [t.ndim if _is_mask(t) else t is not None and t is not ... for t in terms]
+    if shape is None or sum(widths) > len(shape):
+        return
+    axis = 0
+    for term, width in zip(terms, widths, strict=True):
+        if type(term) is int or (isinstance(term, np.ndarray) and term.size and not _is_mask(term)):
+            n = shape[axis]
+            for i in (term,) if isinstance(term, int) else (int(term.min()), int(term.max())):
+                if n is not None and not -n <= i < n:
+                    raise InvalidIndexError(
+                        f"index {i} is out of bounds for axis {axis} with size {n}"
+                    )
+        axis += len(shape) - sum(widths) if term is ... else width
+
+
+def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
+    """The result's spec, if local masks tell more of it than the rule can."""
+    if not any(isinstance(t, np.ndarray) and t.ndim and _is_mask(t) for t in terms):
+        return None
+    counted: list[Any] = []
+    for term in terms:
+        if isinstance(term, np.ndarray) and term.ndim and _is_mask(term):
+            counted += [np.broadcast_to(0, int(np.count_nonzero(term)))] * term.ndim
+        else:
+            counted.append(term)
+    index, inputs = indexing.with_inputs(counted)
+    known = [
+        t._spec if isinstance(t, TensorHandle) else specs.dense(np.shape(t), np.result_type(t))
+        for t in inputs
+    ]
+    return ops.selection.gather.infer([x._spec, *known], (("index", index),))[0]
+
+
+def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
+    index, inputs = indexing.with_inputs(terms)
+    op, attrs = ops.selection.gather, (("index", index),)
+    target = dispatch.find_target([x, *inputs])
+    # A custom device's index may stand for several positions, which no one view could.
+    can_view = target.pull != Pull.CUSTOM or target is x._cell.value.owner
+    if can_view and all(type(term) is int or _is_integer(term) for term in inputs):
+        stand_ins = [0 if _is_integer(term) else term for term in terms]
+        basic = (("index", indexing.to_text(stand_ins)),)
+        spec = views.result_of(ops.manipulation.getitem, x._spec, basic)
+        if spec.shape != () or _has_ellipsis(terms):  # in NumPy it is a view
+            locate = (lambda: _locate(x, terms)) if views.can_settle(x) else None
+            return views.pending(x, Pending(spec, op, attrs, (x, *inputs), locate, tuple(terms)))
+    _check_bounds(x._spec.shape, terms)
+    [result] = dispatch.apply_on(target, op, attrs, [x, *inputs])
+    result._cell.value.spec = _counting_masks(x, terms) or result._spec
+    return result
+
+
+def setitem(x: TensorHandle, key: Any, source: Any) -> None:
+    if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
+        x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
+        x._ahead = None
+    terms, has_arrays = _read_key(key, x)
+    if has_arrays:
+        scatter(x, tuple(terms), source)
+        return
+    window = x
+    if not views.is_placed(x) and terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1)):
+        if isinstance(x._view, Pending) and x._view.key is not None and not x._read_only:
+            scatter(x._view.inputs[0], x._view.key, source)
+            return
+        if views.is_adrift(x):
+            scatter(x, ..., source)
+            return
+    elif views.settle(x):
+        window = _select(x, terms)
+    else:
+        scatter(x, tuple(terms), source)
+        return
+    updates.check_writable(window)
+    if _is_same_window(source, window):
+        return  # the second half of `x[a:b] += y`
+    target = dispatch.home_of(x)
+    is_element = window._spec.shape == () and ... not in terms
+    operands = [updates.assignable(source, window, target, is_element=is_element)]
+    updates.update(window, target, operands)
+
+
+def _is_same_window(source: Any, window: TensorHandle) -> bool:
+    if not isinstance(source, TensorHandle) or source._cell is not window._cell:
+        return False
+    return not isinstance(source._view, Pending) and source._view == window._view
+
+
+def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
+    """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
+    if views.is_adrift(x):
+        elements = x.copy()
+        scatter(elements, key, source, combine)
+        _write_back(x, elements)
+        return
+    terms, _ = _read_key(key, x)
+    index, inputs = indexing.with_inputs(terms)
+    updates.check_writable(x)
+    _check_bounds(x._spec.shape, terms)
+    target = dispatch.home_of(x)
+    op = ops.strided.scatter
+    if combine:
+        operands = dispatch.to_operands(op, [source], target)
+    else:
+        operands = [updates.assignable(source, x, target, is_element=False)]
+    if (covered := _counting_masks(x, terms)) and isinstance(operands[0], Value):
+        with translating("item assignment"):
+            shapes.check_assignable(operands[0].spec.shape, covered.shape)
+    operands += dispatch.to_operands(op, inputs, target)
+    updates.update(x, target, operands, combine, index)
+
+
+def _write_back(x: TensorHandle, elements: TensorHandle) -> None:
+    """Gives new elements to a view that cannot be placed, through the array that it is from."""
+    how: Any = x._view
+    parent, attrs = how.inputs[0], dict(how.attrs)
+    if how.op is ops.manipulation.reshape:
+        parent[...] = dispatch.apply(ops.manipulation.reshape_like, elements, parent)
+    elif how.op is ops.manipulation.permute_dims:
+        axes = attrs.get("axes")
+        parent[...] = elements.transpose(axes and layout.inverse([a % len(axes) for a in axes]))
+    else:
+        scatter(parent, how.key or indexing.from_text(attrs["index"]), elements)

@@ -1,0 +1,225 @@
+"""The ndarray's methods, on a handle. Most are NumPy's function of the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor._core.values import Pending
+from teletensor_protocol import attributes, dtypes, ops
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+
+if TYPE_CHECKING:
+    from teletensor._handles.handle import TensorHandle
+
+
+def _like(function: Callable[..., Any]) -> Callable[..., TensorHandle]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> TensorHandle:
+        return _numpy.call_function(function, (self, *args), kwargs)  # type: ignore[no-any-return]
+
+    method.__name__ = method.__qualname__ = function.__name__
+    method.__doc__ = f"As `numpy.{function.__name__}` of this array."
+    return method
+
+
+class Methods:
+    __slots__ = ()
+
+    all = _like(np.all)
+    any = _like(np.any)
+    argmax = _like(np.argmax)
+    argmin = _like(np.argmin)
+    argpartition = _like(np.argpartition)
+    argsort = _like(np.argsort)
+    cumprod = _like(np.cumprod)
+    cumsum = _like(np.cumsum)
+    diagonal = _like(np.diagonal)
+    dot = _like(np.dot)
+    max = _like(np.max)
+    mean = _like(np.mean)
+    min = _like(np.min)
+    prod = _like(np.prod)
+    ravel = _like(np.ravel)
+    repeat = _like(np.repeat)
+    round = _like(np.round)
+    searchsorted = _like(np.searchsorted)
+    squeeze = _like(np.squeeze)
+    std = _like(np.std)
+    sum = _like(np.sum)
+    swapaxes = _like(np.swapaxes)
+    take = _like(np.take)
+    trace = _like(np.trace)
+    var = _like(np.var)
+
+    def nonzero(self: Any) -> tuple[TensorHandle, ...]:
+        return np.nonzero(self)  # type: ignore[return-value]
+
+    def choose(self: Any, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+        return np.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
+
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, out, **kwargs)
+
+    def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        return np.compress(condition, self, axis, out)
+
+    def conj(self: Any) -> Any:
+        return np.conj(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
+    # ---- Views and copies
+
+    @property
+    def T(self) -> TensorHandle:
+        return self.transpose()
+
+    @property
+    def mT(self: Any) -> TensorHandle:
+        return manipulation.matrix_transpose(self)
+
+    @property
+    def real(self: Any) -> TensorHandle:
+        return elementwise.real(self)
+
+    @real.setter
+    def real(self: Any, values: Any) -> None:
+        elementwise.real(self._for_writing())[...] = values
+
+    @property
+    def imag(self: Any) -> TensorHandle:
+        return elementwise.imag(self)
+
+    @imag.setter
+    def imag(self: Any, values: Any) -> None:
+        if self.dtype.kind != "c":
+            raise InvalidTypeError("the array has no imaginary part to set")
+        elementwise.imag(self._for_writing())[...] = values
+
+    @property
+    def flat(self: Any) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self: Any, values: Any) -> None:
+        self.flat[:] = values
+
+    @property
+    def flags(self: Any) -> Flags:
+        return Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    def transpose(self: Any, *axes: Any) -> TensorHandle:
+        return manipulation.permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> TensorHandle:
+        if not shape:
+            raise InvalidTypeError("reshape: needs a shape")
+        dims = attributes.as_ints(shape[0] if len(shape) == 1 else shape)
+        if manipulation.is_column_major(order, self):
+            return manipulation.reshape(self.T, dims[::-1], copy=copy).T
+        return manipulation.reshape(self, dims, copy=copy)
+
+    def flatten(self: Any, order: str = "C") -> TensorHandle:
+        return manipulation.reshape(manipulation.in_order(self, order), -1, copy=True)
+
+    def copy(self: Any, order: str = "C") -> TensorHandle:
+        return manipulation.copy(self, order)
+
+    def astype(
+        self: Any,
+        dtype: DTypeLike,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> TensorHandle:
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtypes.canonical(dtype), casting):
+            raise InvalidTypeError(
+                f"cannot cast from {self.dtype} to {dtype} by the rule {casting!r}"
+            )
+        return manipulation.with_order(elementwise.astype(self, dtype, copy=copy), order)
+
+    def view(self: Any, dtype: DTypeLike | None = None) -> TensorHandle:
+        """The same data. As another dtype it follows updates, but cannot be written."""
+        if dtype is None or dtypes.canonical(dtype) == self.dtype:
+            return self[...]  # type: ignore[no-any-return]
+        op, attrs = ops.elementwise.reinterpret, (("dtype", dtypes.canonical(dtype)),)
+        views.settle(self)
+        spec = views.result_of(op, self._spec, attrs)
+        return views.pending(self, Pending(spec, op, attrs, (self,), None))
+
+    def byteswap(self: Any, inplace: bool = False) -> Any:
+        swapped = dispatch.apply(ops.elementwise.byteswap, self)
+        return self._become(swapped) if inplace else swapped
+
+    # ---- Changes in place
+
+    def _become(self: Any, values: Any) -> Any:
+        self[...] = values
+        return self
+
+    def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise InvalidValueError("fill: the value must be one number")
+        self._become(value)
+
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self._become(np.sort(self, attributes.as_int(axis), *args, **kwargs))
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self._become(np.partition(self, kth, attributes.as_int(axis), *args, **kwargs))
+
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        np.put(self, indices, values, mode)
+
+    def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
+        """Cuts the array short or fills it up with zeros. Views of it keep the old data."""
+        dims = attributes.as_ints(shape[0] if len(shape) == 1 else shape)
+        resized = creation.zeros(dims, self.dtype, device=self.device)
+        if resized.size == self.size:
+            self.shape = dims
+            return
+        if not self.flags.owndata:
+            raise InvalidValueError("cannot resize this array: it does not own its data")
+        kept = min(resized.size, self.size)
+        resized.reshape(-1)[:kept] = self.reshape(-1)[:kept]
+        self._rebind(resized)
+
+    # ---- These copy the value back
+
+    def to_numpy(self: Any) -> dtypes.Array:
+        """`resolve()`, under the name that matplotlib and xarray look for."""
+        return conversions.resolve_and_remember(self)
+
+    def tolist(self: Any) -> Any:
+        return self.resolve().tolist()
+
+    def tobytes(self: Any, order: str = "C") -> bytes:
+        return self.resolve().tobytes(order)  # type: ignore[no-any-return]
+
+    def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
+        self.resolve().tofile(fid, sep, format)
+
+    def dump(self: Any, file: Any) -> None:
+        self.resolve().dump(file)
+
+    def dumps(self: Any) -> bytes:
+        return self.resolve().dumps()  # type: ignore[no-any-return]
+
+
+# The handle is built on this class, and the other modules on the handle.
+from teletensor._handles import handle  # noqa: E402, F401
+
+# isort: split
+from teletensor import _numpy  # noqa: E402
+from teletensor._array import creation, elementwise, manipulation  # noqa: E402
+from teletensor._core import dispatch  # noqa: E402
+from teletensor._handles import conversions, views  # noqa: E402
+from teletensor._handles.flat import Flags, Flat  # noqa: E402

@@ -1,0 +1,154 @@
+"""Writing into a handle. Each update is one op, which gives the handle's cell its next value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor._core import dispatch
+from teletensor._core.place import Place
+from teletensor._core.values import (
+    Cell,
+    Operand,
+    Pending,
+    StateCell,
+    Target,
+    Value,
+    VariableCell,
+    View,
+)
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import ops, shapes
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
+from teletensor_protocol.ops import Attrs, Op
+
+OF_VARIABLE: Attrs = (("is_variable", True),)
+
+
+def check_writable(x: TensorHandle) -> None:
+    reason = x._read_only
+    if not reason and isinstance(x._view, Pending) and not views.settle(x):
+        reason = views.NEEDS_SHAPES if views.can_settle(x) else "it has another dtype than its base"
+    if reason:
+        raise InvalidValueError(f"the assignment destination is read-only: {reason}")
+
+
+def update(
+    x: TensorHandle,
+    target: Target,
+    operands: list[Operand],
+    combine: str = "",
+    index: Sequence[str] = (),
+) -> None:
+    """Writes the first operand into x, or with the others as indices into `x[index]`.
+
+    Empties `operands`, so that temporaries are freed in the same step as the old value.
+    """
+    cell = dispatch.cell_in(target, x._cell)
+    window = x._view if isinstance(x._view, View) else View(0, x._spec)
+    attrs: Attrs = dispatch.window_attrs(cell.value.spec, window) if window.spec.is_known else ()
+    if window.part is not None:
+        attrs += (("part", window.part.name),)
+    attrs += (("combine", combine), ("index", index)) if index else (("combine", combine),)
+    op = ops.strided.scatter if index else ops.strided.strided_update
+
+    def compute() -> Value:
+        inputs = [cell.value, window.offset, *operands]
+        operands.clear()
+        [value] = dispatch.dispatch(target, op, attrs, inputs)
+        if type(cell) is VariableCell and not target.has_data:  # marks are not saved with nodes
+            [value] = dispatch.dispatch(
+                target, ops.control.replace, OF_VARIABLE, [value, inputs[0]]
+            )
+        return value
+
+    for reader in cell.readers or ():
+        reader.forget(window)
+    target.in_place(lambda: target.rebind(cell, compute()))
+
+
+def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
+    """Gives whole cells new values, without copying. The caller is in `target.together`.
+
+    Each cell stays on its device.
+    """
+    groups: dict[tuple[type[Cell], Target], dict[Cell, Value]] = {}
+    for cell, value in zip(cells, values, strict=True):
+        kind, home = type(cell), cell.value.owner
+        if home is target:
+            pass
+        elif isinstance(target, Place) and isinstance(home, Place):
+            value = home.receive(target.one_part(value, home) if kind is StateCell else value)
+        else:
+            cell, home = target.adopt(cell), target
+        groups.setdefault((kind, home), {})[cell] = value
+    for (kind, home), group in groups.items():
+        if kind is StateCell:
+            for cell, value in group.items():
+                [cell.value] = dispatch.dispatch(home, ops.control.or_else, (), [value, cell.value])
+            continue
+        inputs = [*group.values(), *[cell.value for cell in group]]
+        attrs = OF_VARIABLE if kind is VariableCell else ()
+        outputs = dispatch.dispatch(home, ops.control.replace, attrs, inputs)
+        for cell, value in zip(group, outputs, strict=True):
+            for reader in cell.readers or ():
+                reader.forget(None)
+            home.rebind(cell, value)
+
+
+def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
+    """What an assignment into x takes `source` for."""
+    with translating("item assignment"):
+        if dispatch.is_remote(source):
+            value = dispatch.upload(source, target)
+            if is_element and value.spec.shape:
+                raise InvalidValueError("setting an array element with a sequence")
+            return value
+        if is_element or np.isscalar(source):
+            # NumPy's own conversion: 1.5 fits an integer array, and NaN or 1j does not.
+            slot = np.empty(1, x.dtype)
+            slot[0 if is_element else ...] = source
+            return slot.item()  # type: ignore[no-any-return]
+        if not isinstance(source, np.ndarray):
+            source = np.asarray(source, x.dtype)
+        return dispatch.upload(source, target, x.dtype)
+
+
+def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
+    """`x += other` and its kin. An op of one input ignores `other`."""
+    if views.is_scalar(x):
+        return _combine_scalar(op, x, other)
+    if isinstance(x._view, Pending) and (x._view.key is not None or views.is_adrift(x)):
+        result = dispatch.apply(op, *(x, other)[: len(op.inputs)])
+        check_output(op.name, result, x)
+        x[...] = result
+        return x
+    check_writable(x)
+    target = dispatch.home_of(x)
+    update(x, target, dispatch.to_operands(op, [other], target), op.name)
+    return x
+
+
+def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
+    """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
+    result = dispatch.apply(op, *(x, other)[: len(op.inputs)])
+    owner = result._cell.value.owner
+    if result._spec != x._spec or not owner.has_data or owner is not x._cell.value.owner:
+        return result
+    # Made as an update, so that it can be recovered if it fails.
+    updated = TensorHandle(Cell(x._cell.value))
+    update(updated, owner, [result._cell.value])
+    return updated
+
+
+def check_output(name: str, result: TensorHandle, out: Any, casting: Any = "same_kind") -> None:
+    """That a ufunc's result can go into `out`, which may be a local array."""
+    shape, dtype = out._spec[:2] if isinstance(out, TensorHandle) else (out.shape, out.dtype)
+    given = result._spec.dtype
+    if given is not None and dtype is not None and not np.can_cast(given, dtype, casting):
+        raise InvalidTypeError(
+            f"{name}: cannot cast the output from {given} to {dtype} with casting rule {casting!r}"
+        )
+    with translating(name):
+        shapes.check_broadcast_to(result._spec.shape, shape)

@@ -1,0 +1,167 @@
+"""Variables: arrays that keep their identity as their values change."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor._array import creation
+from teletensor._core import dispatch
+from teletensor._core.values import Cell, Mark, VariableCell
+from teletensor._devices.device import device as device_scope
+from teletensor._handles import updates
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import ops, specs
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
+from teletensor_protocol.ops import Op
+
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # a Python number fits its own, and any later
+
+
+class Variable(TensorHandle):
+    """An array of fixed shape and dtype, whose value can be replaced. It reads like a handle.
+
+    Whatever is read from it, slices and transposes included, is a snapshot. Tapes watch it without
+    being asked, unless it is not `trainable`.
+    """
+
+    __slots__ = ("name",)
+    __module__ = "teletensor"
+
+    def __init__(
+        self,
+        initial_value: creation.Input,
+        dtype: DTypeLike | None = None,
+        *,
+        trainable: bool = True,
+        name: str | None = None,
+        device: str | None = None,
+    ) -> None:
+        x = _whole(creation.asarray(initial_value, dtype, device=device))
+        x._cell.value.owner.settle(x._cell.value)
+        if not x._spec.is_known:
+            raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
+        target = dispatch.find_target([x], device)
+        value = dispatch.apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
+        value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
+        value.mark = Mark(is_trainable=trainable and x.dtype.kind in "fc")
+        super().__init__(VariableCell(value))
+        self.name = name
+        if (trace := dispatch.active_trace.get()) is not None:
+            trace.note_state(self)
+
+    @classmethod
+    def _on(cls, cell: Cell, name: str | None) -> "Variable":
+        variable = cls.__new__(cls)
+        TensorHandle.__init__(variable, cell)
+        variable.name = name
+        return variable
+
+    @property
+    def trainable(self) -> bool:
+        return self._cell.value.marked().is_trainable
+
+    # ---- Reading
+
+    def read_value(self) -> TensorHandle:
+        """The present value, which later updates do not change. Nothing is copied."""
+        return TensorHandle(self._viewed_cell())
+
+    def _viewed_cell(self) -> Cell:
+        home = dispatch.home_of(self)
+        return Cell(
+            dispatch.dispatch(home, ops.control.identity, (), [dispatch.read(self, home)])[0]
+        )
+
+    def __getitem__(self, key: Any) -> TensorHandle:
+        """A small part is copied, or `v[i] += x` would have to copy the whole to spare a view."""
+        part = self.read_value()[key]
+        is_small = part._spec.is_known and 2 * part._spec.nbytes <= self._spec.nbytes
+        return _whole(part) if is_small else part
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.read_value())
+
+    def view(self, dtype: DTypeLike | None = None) -> TensorHandle:
+        return self.read_value().view(dtype)
+
+    def __hash__(self) -> int:
+        """By identity, so that an optimiser can keep its state in a dict."""
+        return id(self)
+
+    def __copy__(self) -> "Variable":
+        return Variable(self, trainable=self.trainable, name=self.name)
+
+    def __deepcopy__(self, memo: object) -> "Variable":
+        return self.__copy__()
+
+    # ---- Updates
+
+    def assign(self, value: creation.Input) -> "Variable":
+        """Replaces the value with one of the same shape and dtype. Returns the variable."""
+        new = _whole(self._matching("assign", value))
+        target = dispatch.home_of(self)
+        values = [dispatch.read(new, target)]
+        target.together(lambda: updates.replace([self._cell], values, target))
+        return self
+
+    def assign_add(self, delta: creation.Input) -> "Variable":
+        """Adds an array of the same shape and dtype, in one step. Returns the variable."""
+        return self._combine(ops.elementwise.add, self._matching("assign_add", delta))
+
+    def assign_sub(self, delta: creation.Input) -> "Variable":
+        """Subtracts an array of the same shape and dtype, in one step. Returns the variable."""
+        return self._combine(ops.elementwise.subtract, self._matching("assign_sub", delta))
+
+    def _combine(self, op: Op, delta: TensorHandle) -> "Variable":
+        if not dispatch.has_data(self):  # a call keeps the old value, in case it fails
+            return self.assign(dispatch.apply(op, self, delta))
+        updates.combine_in_place(op, self, delta)
+        return self
+
+    def _matching(self, action: str, value: Any) -> TensorHandle:
+        """Python's numbers and lists take the variable's dtype. Arrays must have it."""
+        updates.check_writable(self)
+        if not (hasattr(value, "dtype") or dispatch.is_remote(value)):
+            with translating(action):
+                value = as_fitting(value, self.dtype)
+        x = creation.as_handle(value, self)
+        if action != "assign" and dispatch.has_data(x):  # the op itself would broadcast
+            x._cell.value.owner.settle(x._cell.value)
+        message = f"{action}: the variable is {self._spec.describe()}, not {x._spec.describe()}"
+        ops.control.check_same(x._spec, self._spec, message)
+        return x
+
+    def _for_writing(self) -> TensorHandle:
+        return TensorHandle(self._cell, None, self._read_only)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._for_writing()[key] = value
+
+    def _rebind(self, other: TensorHandle) -> NoReturn:
+        raise InvalidTypeError("a variable's shape cannot change")
+
+
+def as_fitting(numbers: Any, dtype: DType | None) -> Array:
+    """Python's numbers as that dtype if their kind fits it, and else as their own."""
+    array = np.asarray(numbers)
+    if dtype is None or (
+        array.size and _KINDS.get(array.dtype.kind, len(_KINDS)) > _KINDS[dtype.kind]
+    ):
+        return array
+    return np.asarray(numbers, dtype)
+
+
+def _whole(x: TensorHandle) -> TensorHandle:
+    """A view would keep all of its base alive."""
+    if x._view is None:
+        return x
+    with device_scope(None):
+        return x.copy("K")
+
+
+def snapshot(x: Any) -> Any:
+    """A variable's present value. Anything else is returned as it is."""
+    return x.read_value() if isinstance(x, Variable) else x

@@ -1,0 +1,1 @@
+"""What the server holds for its clients: contexts, attachments and their tensors."""

@@ -1,0 +1,239 @@
+"""One client's place in a context. Its methods run on the event loop."""
+
+import asyncio
+import collections
+import contextlib
+import functools
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from teletensor_protocol import errors
+from teletensor_protocol.errors import AbortedError
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server.access.token_file import Grant
+from teletensor_server.contexts.calls import Calls
+from teletensor_server.contexts.context import Context
+from teletensor_server.contexts.ledger import Ledger, weight
+from teletensor_server.contexts.publications import Publications
+from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
+from teletensor_server.executor import brief, jobs
+from teletensor_server.executor.interpreter import Interpreter
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.workers import Lane, Workers
+from teletensor_server.files.roots import Roots
+
+T = TypeVar("T")
+
+_JOB_BYTES = 1024  # what a queued job takes, beside its request
+_LIGHT_BYTES = 16 << 10
+
+
+class Attachment:
+    def __init__(
+        self,
+        attachment_id: str,
+        caller: Grant,
+        context: Context,
+        workers: Workers,
+        roots: Roots,
+        publications: Publications,
+    ) -> None:
+        self.id = attachment_id
+        self.caller = caller
+        self.context = context
+        self.table = TensorTable(context.user, context.new_account())
+        self.calls = Calls(self.table, context, roots, publications)
+        self.ledger = Ledger(context.user.credit)
+        self.last_used = time.monotonic()
+        self.queued_ops = 0
+        # The open stream's messages. An error ends the stream with it, and None ends it well.
+        self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
+        self._user = context.user
+        self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
+        self._workers = workers
+        self._lane = Lane(context.user)
+        self._jobs: collections.deque[Job] = collections.deque()
+        self._last_worked = 0.0
+        self._cancelled_through = 0
+        self._progress = asyncio.Event()
+        self._ending: Exception | None = None
+        self._peer = ""  # the connection of the last stream
+        self._transfers: dict[asyncio.Task[Any], str] = {}  # with their connections
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    @property
+    def busy_since(self) -> float | None:
+        return self._jobs[0].queued_at if self._jobs else None
+
+    def has_worked_since(self, moment: float) -> bool:
+        return bool(self._jobs or self._transfers) or self._last_worked > moment
+
+    def _check_room(self, ops: int, nbytes: int) -> None:
+        """An idle client can always make a small request, however busy the user's others are."""
+        if self._jobs or nbytes > _LIGHT_BYTES:
+            self._user.check_queue(ops, nbytes)
+        if self.ledger.replies:
+            self._user.check_replies(0)
+
+    def _queue(
+        self, job: Job, nbytes: int, work: Callable[[Job], T], done: Callable[[T], None]
+    ) -> None:
+        """Runs `work` on a worker thread after all earlier work, then `done` here."""
+        user = self._user
+
+        def count(sign: int) -> None:
+            self.queued_ops += sign * job.ops
+            user.queued_ops += sign * job.ops
+            user.queued_bytes += sign * (nbytes + _JOB_BYTES)
+
+        def finish(outcome: T) -> None:
+            self._jobs.popleft()
+            count(-1)
+            user.ops += job.ops
+            self.last_used = self._last_worked = time.monotonic()
+            done(outcome)
+
+        def task() -> None:
+            jobs.current.set(job)
+            outcome = work(job)
+            job.end()
+            jobs.current.set(None)
+            self.table.recount()
+            with contextlib.suppress(RuntimeError):  # the server has stopped, and its loop with it
+                self._loop.call_soon_threadsafe(finish, outcome)
+
+        self._jobs.append(job)
+        count(+1)
+        self._workers.submit(self._lane, job, task)
+
+    async def call(
+        self,
+        handler: Callable[[Any, Job], Message],
+        request: Any,
+        nbytes: int,
+        send: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        """A plain RPC."""
+        answer: asyncio.Future[bytes | pb.Failure] = self._loop.create_future()
+        user = self._user
+
+        def work(job: Job) -> bytes | pb.Failure:
+            try:
+                response = handler(request, job).SerializeToString()
+                user.check_replies(len(response) if len(response) > _LIGHT_BYTES else 0)
+            except Exception as error:
+                user.failed_ops += 1
+                return failure_of(error)
+            return response
+
+        def done(outcome: bytes | pb.Failure) -> None:
+            if not answer.done():
+                answer.set_result(outcome)
+
+        self._check_room(1, nbytes)
+        self._queue(Job(self.table.account, cancelled=False), nbytes, work, done)
+        outcome = await answer
+        if isinstance(outcome, pb.Failure):
+            raise FailedValueError(outcome)
+        user.reply_bytes += len(outcome)
+        try:
+            await send(outcome)
+        finally:
+            user.reply_bytes -= len(outcome)
+
+    def receive(self, batch: pb.Batch, nbytes: int) -> None:
+        sequence, ops = batch.sequence, batch.op_count
+        if sequence > self.ledger.received:
+            self._check_room(ops, nbytes)
+        if not self.ledger.admit(sequence, ops, nbytes) or self._ending:
+            return
+        is_cancelled = sequence <= self._cancelled_through
+        is_next = not (self._jobs or is_cancelled)
+        if is_next and (reply := brief.run(batch, self.table, self._interpreter.numbered)):
+            self._reply(reply)
+            self._user.ops += ops
+            self._last_worked = self.last_used
+        else:
+            job = Job(self.table.account, is_cancelled, sequence, ops or 1)
+            self._queue(job, nbytes, functools.partial(self._interpreter.run, batch), self._reply)
+
+    def _reply(self, message: bytes) -> None:
+        if self._ending is None:
+            self.ledger.record(message)
+            self._user.reply_bytes += weight(message)
+            if self.outgoing is not None:
+                self.outgoing.put_nowait(message)
+            self._progress.set()
+
+    def acknowledge(self, sequence: int) -> None:
+        self._user.reply_bytes -= self.ledger.acknowledge(sequence)
+
+    async def wait_for_batch(self, sequence: int) -> None:
+        while self.ledger.executed < sequence:
+            self.check_open()
+            self._progress.clear()
+            await self._progress.wait()
+
+    def check_open(self) -> None:
+        if self._ending is not None:
+            raise errors.translate(self._ending)
+
+    @contextlib.contextmanager
+    def transferring(self, peer: str) -> Iterator[None]:
+        """Lets this task be ended if its connection is given up, since it holds arrays."""
+        task = asyncio.current_task()
+        assert task
+        self._transfers[task] = peer
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.check_open()
+            raise
+        finally:
+            del self._transfers[task]
+            self.last_used = self._last_worked = time.monotonic()
+
+    def connect(self, peer: str) -> "asyncio.Queue[bytes | Exception | None]":
+        """Replaces the stream. The new one gets the replies that the old one may have lost."""
+        self._hang_up(AbortedError("another stream has taken over this attachment"))
+        for task, its_peer in self._transfers.items():
+            if its_peer == self._peer != peer:  # a silent connection would never end it
+                task.cancel()
+        self._peer, self.outgoing = peer, asyncio.Queue()
+        greeting = pb.ServerMessage(credit=self.ledger.credit).SerializeToString()
+        for message in (greeting, *self.ledger.replies):
+            self.outgoing.put_nowait(message)
+        return self.outgoing
+
+    def _hang_up(self, reason: Exception) -> None:
+        if self.outgoing is not None:
+            self.outgoing.put_nowait(reason)
+            self.outgoing = None
+
+    def cancel(self, through_sequence: int = 0) -> None:
+        self._cancelled_through = max(self._cancelled_through, through_sequence)
+        for job in self._jobs:
+            if not through_sequence or 0 < job.sequence <= through_sequence:
+                job.cancel()
+
+    def close(self, reason: Exception) -> None:
+        self._ending = errors.translate(reason)
+        self.cancel()
+        for task in self._transfers:
+            task.cancel()
+        self._hang_up(reason)
+        self._progress.set()
+        self.acknowledge(self.ledger.executed)
+        self.context.last_used = self.last_used
+        self._workers.submit(self._lane, Job(self.table.account, cancelled=True), self._free)
+
+    def _free(self) -> None:
+        self._interpreter.numbered.clear()
+        self.calls.close()

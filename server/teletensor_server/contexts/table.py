@@ -1,0 +1,161 @@
+"""One attachment's tensors by id, and the failures that nobody has seen."""
+
+import itertools
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from teletensor_protocol import errors, tensors
+from teletensor_protocol.chunks import Assembly
+from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1.data_pb2 import Tensor
+from teletensor_protocol.v1.service_pb2 import Failure
+from teletensor_server.access.users import User
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device
+from teletensor_server.contexts.boxes import Box
+from teletensor_server.executor.memory import Account, Value
+
+MAX_ID = 2**63 - 1
+_MAX_UNSEEN_FAILURES = 1000
+_MAX_FAILURES_OVER_LIMIT = 100_000
+
+
+class Failed:
+    """Stands in for a value that could not be computed. An update keeps what it was given."""
+
+    __slots__ = ("failure", "last_good")
+    spec = None
+
+    def __init__(self, failure: Failure, last_good: Value | Box | None = None) -> None:
+        self.failure = failure
+        self.last_good = last_good
+
+
+class Arriving(Failed):
+    """An upload that still lacks some of its bytes."""
+
+    __slots__ = ("assembly", "device", "value")
+
+    def __init__(self, value: Value, device: Device) -> None:
+        super().__init__(errors.to_failure(StateError("the tensor's upload is not finished")))
+        self.value, self.device = value, device
+        self.assembly = Assembly(value.spec)
+
+
+Entry: TypeAlias = Value | Box | Failed
+
+
+class FailedValueError(Exception):
+    """Carries a stored failure to whoever asked for the value."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def failure_of(error: Exception) -> Failure:
+    return error.failure if isinstance(error, FailedValueError) else errors.to_failure(error)
+
+
+def unknown_id(tensor_id: int) -> NotFoundError:
+    return NotFoundError(f"no tensor has the id {tensor_id}")
+
+
+def missing(tensor_id: int) -> Failed:
+    return Failed(errors.to_failure(unknown_id(tensor_id)))
+
+
+class TensorTable:
+    def __init__(self, user: User, account: Account) -> None:
+        self.user = user
+        self.account = account
+        self._counted = 0  # the entries that are among the user's handles
+        self.entries: dict[int, Entry] = {}
+        self._unseen: dict[int, Failure] = {}
+        self._unseen_lock = threading.Lock()  # downloads read on the event loop
+        self._fresh_ids = itertools.count(1)
+
+    def recount(self) -> None:
+        """After each piece of work, so that no op has to count."""
+        count = len(self.entries)
+        self.user.handles += count - self._counted
+        self._counted = count
+
+    @property
+    def capacity(self) -> int:
+        """How many entries it may have, beside what the user holds elsewhere."""
+        return self.user.limits.max_handles - self.user.handles + self._counted
+
+    def check_count(self, count: int) -> None:
+        if count and (excess := len(self.entries) + count - self.capacity) > 0:
+            limits = self.user.limits
+            raise limits.refusal("max_handles", limits.max_handles + excess, "handles")
+
+    def check_room(self, specs: Sequence[Spec]) -> None:
+        self.check_count(len(specs))
+        self.check_ranks(specs)
+
+    def check_ranks(self, specs: Sequence[Spec]) -> None:
+        for spec in specs:
+            self.user.limits.check("max_rank", len(spec.shape or ()), "dimensions")
+
+    def keep_regardless(self, tensor_id: int, entry: Entry) -> None:
+        """For a failure or a second id. Far over the limit it is left out: the id stays unknown."""
+        if len(self.entries) < max(self.capacity + _MAX_FAILURES_OVER_LIMIT, self._counted):
+            self.entries[tensor_id] = entry
+
+    def fresh_id(self) -> int:
+        """For callers that leave the choice to the server."""
+        return next(i for i in self._fresh_ids if i not in self.entries)
+
+    def check_free(self, ids: Iterable[int]) -> None:
+        for tensor_id in ids:
+            if not 0 < tensor_id <= MAX_ID or tensor_id in self.entries:
+                raise InvalidValueError(f"the tensor id {tensor_id} is invalid or already in use")
+
+    def entry(self, tensor_id: int) -> Entry:
+        entry = self.entries.get(tensor_id)
+        if entry is None:
+            raise unknown_id(tensor_id)
+        return entry
+
+    def read(self, tensor_id: int) -> Value:
+        """The value, or its failure, which then counts as seen."""
+        entry = self.entry(tensor_id)
+        if isinstance(entry, Failed):
+            self._mark_seen(entry.failure)
+            raise FailedValueError(entry.failure)
+        if isinstance(entry, Box):  # reading it can wait, which a download must not
+            raise InvalidValueError(f"{tensor_id} is a variable: read the output of `identity`")
+        return entry
+
+    def load(self, tensor: Tensor, device: Device) -> Value:
+        spec = tensors.decode_header(tensor)
+        self.check_room([spec])
+        value = Value(self.account, spec, spec.nbytes)
+        value.array = tensors.decode(tensor)
+        return moving.settle(value, device)
+
+    def recover(self, tensor_id: int) -> Entry:
+        entry = self.entry(tensor_id)
+        if not isinstance(entry, Failed):
+            return entry
+        if entry.last_good is None:
+            return Failed(entry.failure)
+        self._mark_seen(entry.failure)
+        return entry.last_good
+
+    def note_failure(self, failure: Failure) -> None:
+        with self._unseen_lock:
+            if len(self._unseen) < _MAX_UNSEEN_FAILURES:
+                self._unseen[failure.origin] = failure
+
+    def raise_unseen(self) -> None:
+        with self._unseen_lock:
+            if self._unseen:
+                raise FailedValueError(self._unseen.pop(next(iter(self._unseen))))
+
+    def _mark_seen(self, failure: Failure) -> None:
+        with self._unseen_lock:
+            self._unseen.pop(failure.origin, None)

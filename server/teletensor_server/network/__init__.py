@@ -1,0 +1,1 @@
+"""The gRPC service: where it listens, and a handler for each RPC."""

@@ -1,0 +1,1 @@
+"""The server as a process: its settings, start and stop, logs and metrics."""

@@ -7,11 +7,13 @@ STUBS_VENV ?= .venv-stubs
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
-LOAD_TESTS := tests/test_crowds.py tests/test_malformed.py
+LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py
 BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
-	$(patsubst %,tests/test_%.py,samples gradient_rules gradient_linalg views programs nn \
-	control_flow variables)
-LONG_TESTS ?= $(filter-out $(LOAD_TESTS),$(shell grep -l EXHAUSTIVE tests/test_*.py))
+	$(patsubst %,tests/arrays/test_%.py,samples views programs nn) \
+	$(patsubst %,tests/gradients/test_gradient_%.py,rules linalg) \
+	$(patsubst %,tests/functions/test_%.py,control_flow variables)
+LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
+	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
 
 .PHONY: demo test test-backends test-large test-long test-load lint bench bench-details \
 	conformance coverage-table stubs clean
@@ -24,7 +26,7 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 		$(PYTEST_ARGS)
 
 test-large: $(VENV)/installed-test
-	$(VENV)/bin/python -m pytest -q -m large tests/test_handles.py
+	$(VENV)/bin/python -m pytest -q -m large tests/arrays/test_handles.py
 
 test-backends: test-on-torch test-on-jax test-on-cluster
 

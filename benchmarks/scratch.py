@@ -1,8 +1,8 @@
 """Measures each kernel's peak memory against what the server reserves for it. Linux only.
 
-The samples of tests/op_samples.py, and more, run on large arrays of several shapes, dtypes and
-layouts. The peak is the greater of tracemalloc's and of the resident set's, which also sees LAPACK,
-pocketfft and the buffers of sorts. It fails if a kernel takes more than was reserved.
+The samples of tests/support/op_samples.py, and more, run on large arrays of several shapes, dtypes
+and layouts. The peak is the greater of tracemalloc's and of the resident set's, which also sees
+LAPACK, pocketfft and the buffers of sorts. It fails if a kernel takes more than was reserved.
 """
 
 import argparse
@@ -29,8 +29,8 @@ from teletensor_protocol import ops
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from op_samples import GRADIENT_ROWS, ROWS  # type: ignore[import-not-found]
-from scratch_samples import LAYOUTS, MORE_ROWS, arrays_for, evaluate  # type: ignore[import-not-found]
+from support.op_samples import GRADIENT_ROWS, ROWS  # type: ignore[import-not-found]
+from support.scratch_samples import LAYOUTS, MORE_ROWS, arrays_for, evaluate  # type: ignore[import-not-found]
 
 MIB = 1 << 20
 SLACK = MIB  # NumPy's buffers of a fixed size, and the resident set's rounding

@@ -1,15 +1,14 @@
 """The benchmark's programs give NumPy's answers on handles. Nothing here depends on speed."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import teletensor as tt
-from support import on_the_server
+from support import ROOT, on_the_server
 
-BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+BENCHMARKS = ROOT / "benchmarks"
 PROGRAMS = runpy.run_path(str(BENCHMARKS / "race/programs.py"))["PROGRAMS"]
 
 

@@ -5,20 +5,11 @@ import re
 import runpy
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import run_python
-
-ROOT = Path(__file__).parent.parent
-
-
-def blocks(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
-
+from support import ROOT, blocks, run_python
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 

@@ -8,12 +8,11 @@ import pytest
 pytest.importorskip("distributed")
 
 import distributed
-from cluster_support import DEVICE, Cluster
 
 import teletensor as tt
-from support import Server, eventually, flatten, here, run_python
+from support import Server, blocks, eventually, flatten, here, run_python
+from support.cluster import DEVICE, Cluster
 from teletensor_server.backends.cluster.results import MAX_OPS_IN_GRAPH
-from test_docs import blocks
 
 SMALL = ("--cluster-chunk-size", "2400", "--cluster-gather-limit", "1000")
 RNG = np.random.default_rng(0)

@@ -14,10 +14,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 pytest.importorskip("distributed")
 
-from cluster_support import DEVICE, Cluster
-
 import teletensor as tt
 from support import COMMAND, Server, eventually, interrupted_after, run_python
+from support.cluster import DEVICE, Cluster
 
 WORKER_BYTES, SERVER_BYTES = 400 << 20, 96 << 20
 IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}

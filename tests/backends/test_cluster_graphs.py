@@ -7,8 +7,8 @@ pytest.importorskip("distributed")
 
 import dask.array as da
 
-import test_windows as views
 from support import EXHAUSTIVE
+from support.random_views import plan_for, random_views, reshaped, sliced, transposed
 from teletensor_server.backends.cluster.chunking import Chunking
 from teletensor_server.backends.cluster.kernels.views import seen, written
 
@@ -25,10 +25,9 @@ def randomly_cut(rng, array):
 
 def test_any_view_is_read_and_written():
     rng = np.random.default_rng(0)
-    cases = views.random_views(3, [views.sliced, views.transposed, views.reshaped])
-    for _, (base, order, view) in zip(range(CASES), cases, strict=False):
+    for base, order, view in random_views(3, CASES, [sliced, transposed, reshaped]):
         chunking = Chunking(int(rng.integers(base.nbytes // 8, base.nbytes)) + 8)
-        x, moves = randomly_cut(rng, base), views.plan_for(base, order, view)
+        x, moves = randomly_cut(rng, base), plan_for(base, order, view)
         assert np.array_equal(seen(chunking, x, moves).compute(scheduler="sync"), view)
         negated = written(chunking, x, moves, lambda old: -old).compute(scheduler="sync")
         assert np.array_equal(negated, np.where(np.isin(base, view), -base, base))

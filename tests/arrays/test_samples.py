@@ -1,0 +1,104 @@
+"""Every row of the table against NumPy: dtype, shape, memory order and value, or the error."""
+
+import contextlib
+import itertools
+import re
+import warnings
+from numbers import Number
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import DTYPES, EXHAUSTIVE, compare, flatten
+from support.op_samples import ROWS
+from support.sample_inputs import LAYOUTS, UNTRACEABLE, check_all, evaluate, inputs_of
+from teletensor import _numpy
+from teletensor._core import dispatch
+from teletensor_protocol import ops
+
+pytestmark = pytest.mark.usefixtures("ctx")
+
+TESTED_ELSEWHERE = {
+    *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
+    "all_reduce",  # in test_parallel.py
+    *("custom_gradient", "reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
+    *("if_else", "replace", "while_loop"),  # in test_control_flow.py and test_variables.py
+    *(name for name in ops.CATALOGUE if name.startswith("nn_")),  # in test_nn.py
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_row_matches_numpy(name):
+    def check(expression):
+        pairs = itertools.cycle(zip(LAYOUTS, [*LAYOUTS[2:], *LAYOUTS[:2]], strict=True))
+        cases = list(zip(DTYPES if name != "random_sample" else DTYPES[:1], pairs, strict=False))
+        # The short run gives each row a third of the dtypes, and an op's rows take turns.
+        turn = ROWS[name].index(expression) + len(name)
+        for dtype, layouts in cases if EXHAUSTIVE else (cases[turn % 3 :: 3] or cases):
+            compare(
+                lambda xp, dtype=dtype, layouts=layouts: evaluate(
+                    expression, xp, inputs_of(expression, xp, dtype, layouts)
+                ),
+                note=f"{dtype}, layouts {[LAYOUTS.index(layout) for layout in layouts]}",
+            )
+
+    check_all(name, check)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_row_matches_numpy_when_shapes_depend_on_data(name):
+    def compute(xp, expression):
+        arrays = inputs_of(expression, xp, np.dtype(float))
+        masked = {key: x[xp.ones(len(x), bool)] for key, x in arrays.items()}
+        return evaluate(expression, xp, masked)
+
+    check_all(name, lambda e: compare(lambda xp: compute(xp, e), check_order=False))
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_row_matches_numpy_in_a_function(name):
+    def compute(xp, expression):
+        arrays = inputs_of(expression, xp, np.dtype(float))
+
+        def body(**arrays):
+            results = flatten(evaluate(expression, xp, arrays))
+            return [
+                x
+                for x in results
+                if isinstance(x, tt.TensorHandle | np.ndarray | np.generic | Number)
+            ]
+
+        return body(**arrays) if xp is np else tt.function(body)(**arrays)
+
+    def check(expression):
+        if not re.search(UNTRACEABLE, expression):
+            # Views of an argument are taken in row-major order, and a sum's rounding follows that.
+            exact = "None] @" not in expression
+            compare(lambda xp: compute(xp, expression), check_order=False, exact=exact)
+
+    check_all(name, check)
+
+
+def test_every_op_and_function_has_a_row(monkeypatch):
+    ops_run, functions_called = set(), set()
+    original, call_function = dispatch.dispatch, _numpy.call_function
+    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
+    monkeypatch.setattr(
+        dispatch, "dispatch", lambda t, op, *rest: ops_run.add(op.name) or original(t, op, *rest)
+    )
+    monkeypatch.setattr(
+        _numpy,
+        "call_function",
+        lambda f, *a, **k: functions_called.add(f) or call_function(f, *a, **k),
+    )
+    for name, expressions in ROWS.items():
+        ops_run.clear()
+        for expression, dtype in itertools.product(expressions, ("f8", "c16", "u1")):
+            with contextlib.suppress(tt.Error), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                evaluate(expression, tt, inputs_of(expression, tt, np.dtype(dtype)))
+        assert name in ops_run or name not in ops.CATALOGUE, name
+    assert set(ops.CATALOGUE) - set(ROWS) == TESTED_ELSEWHERE
+    assert [f.__name__ for f in set(_numpy.FUNCTIONS) - functions_called] == []
+    assert len(_numpy.FUNCTIONS) + len(_numpy.UFUNCS) >= 300

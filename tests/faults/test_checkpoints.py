@@ -1,0 +1,269 @@
+"""Named things survive a restart, a kill, a full disk and damage to one file."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import COMMAND, DTYPES, EXHAUSTIVE, SAMPLES, Server, assert_matches, eventually
+
+SAMPLE = SAMPLES / "state_v1"
+NAME = "survey/../é"
+
+
+class Running(Server):
+    """A server on a state directory, and a client of its named context."""
+
+    def __init__(self, state, *flags, **options):
+        super().__init__("--state-dir", str(state), *flags, **options)
+
+    def __enter__(self):
+        self.ctx = tt.connect(self.url, name=NAME, new=True)
+        self.ctx.patience = 0
+        return self.ctx
+
+    def __exit__(self, *exception):
+        self.ctx.close()
+        super().__exit__()
+
+
+def files(state, pattern="*"):
+    return {path: path.stat().st_mtime_ns for path in state.glob(f"contexts/survey*/{pattern}")}
+
+
+def saved(state):
+    manifests = state.glob("contexts/survey*/manifest.json")
+    return next((json.loads(path.read_text())["contents"] for path in manifests), {})
+
+
+def fill(ctx):
+    """What the sample holds."""
+    ctx["matrix"] = ctx["same"] = tt.asarray(np.arange(6.0).reshape(2, 3).T)
+    ctx["w"] = w = tt.Variable(np.float32([1, 2]))
+    ctx["frozen"] = tt.Variable(3, trainable=False)
+    ctx.register_function(tt.function(lambda x: x * 2).trace(w.read_value()), "double")
+    offset = tt.asarray(np.float32([10, 20]))
+
+    @tt.function
+    def step(x):
+        w.assign_add(tt.cond(x.sum() > 0, lambda: ctx.execute("double", x)[0], lambda: x))
+        return w + offset
+
+    ctx.register_function(step.trace(offset), "step")
+    ctx.remove_function("double")
+
+
+def assert_filled(ctx):
+    assert list(ctx) == ["matrix", "same", "w", "frozen"]
+    assert_matches(ctx["same"], np.arange(6.0).reshape(2, 3).T)
+    assert (ctx["frozen"].trainable, ctx["w"].trainable) == (False, True)
+    assert_matches(ctx.execute("step", np.float32([1, 1]))[0], np.float32([13, 24]))
+    assert_matches(ctx["w"], np.float32([3, 4]))
+    with pytest.raises(LookupError):
+        ctx.execute("double", ctx["w"])
+
+
+def test_the_sample_of_version_1_opens(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path / "state")
+    with Running(tmp_path / "state") as ctx:
+        assert_filled(ctx)
+
+
+@pytest.mark.parametrize("how", ["call", "timer", "SIGTERM"])
+def test_a_restart(tmp_path, how):
+    server = Running(tmp_path, "--checkpoint-interval", "0.1s" if how == "timer" else "1h")
+    with server as ctx:
+        fill(ctx)
+        ctx.sync()
+        if how == "call":
+            ctx.checkpoint()
+        elif how == "timer":
+            assert eventually(lambda: list(saved(tmp_path).get("functions", ())) == ["step"])
+        else:
+            server.process.send_signal(signal.SIGTERM)
+            assert server.process.wait(20) == 0
+        server.kill()
+    with Running(tmp_path) as ctx:
+        assert ctx.list_contexts() == [NAME]
+        assert_filled(ctx)
+        ctx.delete_context(NAME)
+        assert list((tmp_path / "contexts").iterdir()) == []
+
+
+def test_every_dtype_and_layout_is_in_a_file_that_numpy_opens(tmp_path):
+    arrays = {f"as {dtype}": np.arange(3).astype(dtype) for dtype in DTYPES}
+    arrays |= {"0-d": np.array(2.5), "empty": np.ones((0, 3)), "x" * 256: np.array([np.nan])}
+    arrays["permuted"] = np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2)
+    with Running(tmp_path) as ctx:
+        for name, array in arrays.items():
+            ctx[name] = array
+        ctx.checkpoint()
+    [manifest] = files(tmp_path, "manifest.json")
+    records = saved(tmp_path)["names"]
+    with Running(tmp_path) as ctx:
+        for name, array in arrays.items():
+            for found in (ctx[name].resolve(), np.load(manifest.parent / records[name]["file"])):
+                np.testing.assert_array_equal(found, array, strict=True)
+
+
+def test_unchanged_arrays_are_not_written_again(tmp_path):
+    with Running(tmp_path) as ctx:
+        fill(ctx)
+        ctx.checkpoint()
+        first = files(tmp_path)
+        ctx.checkpoint()
+        assert files(tmp_path) == first
+    with Running(tmp_path) as ctx:
+        ctx["renamed"] = ctx["matrix"]
+        del ctx["matrix"], ctx["same"]
+        ctx["w"][0] = 5
+        ctx.checkpoint()
+        changed = {path.name[:2] for path, _ in first.items() ^ files(tmp_path).items()}
+        assert changed == {"w-", "ma"} and len(files(tmp_path)) == len(first)
+        assert files(tmp_path, "matrix*").items() <= first.items()
+        shutil.rmtree(tmp_path / "contexts")  # what has gone missing is written again
+        ctx.checkpoint()
+        assert len(files(tmp_path)) == len(first)
+
+
+def test_ops_go_on_during_a_checkpoint_and_do_not_reach_it(tmp_path):
+    with Running(tmp_path) as ctx, ThreadPoolExecutor(1) as pool:
+        ctx["big"], ctx["v"] = tt.ones(20_000_000), (v := tt.Variable(np.zeros(3)))
+        saving = pool.submit(ctx.checkpoint)
+        assert eventually(lambda: files(tmp_path, "big*"))
+        v += 1
+        assert v.sum() == 3
+        saving.result()
+    with Running(tmp_path) as ctx:
+        assert (ctx["big"].sum(), ctx["v"].sum()) == (20_000_000, 0)
+
+
+@pytest.mark.timeout(900)
+def test_kills_during_writing(tmp_path):
+    rng, finished = random.Random(0), 0
+    with Running(tmp_path) as ctx:
+        for name in "abc":
+            ctx[name] = tt.Variable(tt.zeros(300_000))
+        ctx.checkpoint()
+    for _ in range(100 if EXHAUSTIVE else 4):
+        server = Running(tmp_path)
+        with server as ctx:
+            variables = [ctx[name] for name in "abc"]
+            [found] = np.unique(np.stack(variables)).tolist()
+            assert found in (finished, finished + 1)  # its answer may have been lost
+            assert len(files(tmp_path)) == 4
+            finished = found
+            killer = threading.Timer(rng.uniform(0, 0.15), server.kill)
+            with pytest.raises(ConnectionError):
+                while True:
+                    for v in variables:
+                        v += 1
+                    ctx.checkpoint()
+                    finished += 1
+                    if finished == found + 1:  # so every round gets on, however slow the disk
+                        killer.start()
+    assert finished >= 4
+
+
+def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
+    server = Running(tmp_path)
+    with server as ctx:
+        ctx["x"] = 1
+        ctx.checkpoint()
+        before = files(tmp_path)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (10_000, -1))
+        ctx["x"], ctx["big"] = 2, tt.zeros(10_000)
+        with pytest.raises(OSError, match=r"checkpoint of 'survey.*too large"):
+            ctx.checkpoint()
+        assert files(tmp_path) == before and ctx["x"] == 2
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(20) == 1
+    with Running(tmp_path) as ctx:
+        assert list(ctx) == ["x"] and ctx["x"] == 1
+
+
+def flip_last_byte(path):
+    path.write_bytes(path.read_bytes()[:-1] + b"\xff")
+
+
+@pytest.mark.parametrize("spoil", [flip_last_byte, Path.unlink])
+def test_a_damaged_file_is_named_and_left_alone(tmp_path, spoil):
+    state = shutil.copytree(SAMPLE, tmp_path / "state")
+    damaged = {x: x.read_bytes() for x in [*files(state, "matrix*"), *files(state, "double*")]}
+    for path in damaged:
+        spoil(path)
+    array, function = (path.name for path in damaged)
+    with (tmp_path / "log").open("w") as log, Running(state, stderr=log) as ctx:
+        with pytest.raises(OSError, match=array):
+            ctx["matrix"]
+        with pytest.raises(OSError, match=function):
+            ctx.execute("step", ctx["w"])
+        ctx["w"].assign([1, 2])
+        ctx["matrix"] = 1
+        ctx.checkpoint()
+    assert all(name in (tmp_path / "log").read_text() for name in (array, function))
+    assert all(path.exists() for path in damaged) == (spoil is flip_last_byte)
+    for path, data in damaged.items():  # from a backup
+        path.write_bytes(data)
+    with Running(state) as ctx:
+        assert_filled(ctx)
+
+
+@pytest.mark.parametrize(
+    ("edit", "problem"),
+    [
+        (lambda text: text.replace('"version": 1', '"version": 3'), "too new"),
+        (lambda text: text.replace('"frozen"', '"frozem"'), "checksum"),
+        (lambda text: text[:100], "damaged"),
+    ],
+)
+def test_an_unreadable_manifest_is_named_and_left_alone(tmp_path, edit, problem):
+    state = shutil.copytree(SAMPLE, tmp_path / "state")
+    [manifest] = files(state, "manifest.json")
+    manifest.write_text(edit(manifest.read_text()))
+    before = files(state)
+    with Server("--state-dir", str(state)) as server:
+        with pytest.raises(OSError, match=f"{manifest.parent.name}/manifest.json.*{problem}"):
+            tt.connect(server.url, name=NAME)
+        with tt.connect(server.url, name="other") as other:
+            assert other["x"] == 1
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(20) == 0
+    assert files(state) == before
+
+
+def test_an_array_over_the_memory_limit_stays_on_disk(tmp_path):
+    with Running(tmp_path) as ctx:
+        ctx["big"], ctx["small"] = tt.ones(200_000), 1
+        ctx.checkpoint()
+    with Running(tmp_path, "--memory-limit", "1MB") as ctx:
+        with pytest.raises(OSError, match="cannot allocate"):
+            ctx["big"]
+        ctx["small"] += 1
+        ctx.checkpoint()
+    with Running(tmp_path) as ctx:
+        assert (ctx["big"].sum(), ctx["small"]) == (200_000, 2)
+
+
+def test_refusals(tmp_path, server):
+    with tt.connect(server.url, name="no state") as ctx:
+        with pytest.raises(RuntimeError, match="--state-dir"):
+            ctx.checkpoint()
+        ctx.delete_context("no state")
+    with Server("--state-dir", str(tmp_path)) as first, tt.connect(first.url) as ctx:
+        with pytest.raises(RuntimeError, match="named context"):
+            ctx.checkpoint()
+        for path, message in ((tmp_path, "another server"), (os.devnull, "cannot use")):
+            command = [COMMAND, "serve", "--listen", "127.0.0.1:0", "--state-dir", path]
+            second = subprocess.run(command, capture_output=True, text=True, timeout=30)
+            assert second.returncode == 1 and message in second.stderr

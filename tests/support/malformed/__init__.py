@@ -1,0 +1,1 @@
+"""Invalid requests of every kind, and a driver that sends them."""

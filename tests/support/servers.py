@@ -1,0 +1,75 @@
+"""Real servers, each in a process of its own."""
+
+import os
+import subprocess
+import urllib.parse
+
+import grpc
+
+import teletensor as tt
+from support.modes import BACKEND, COMMAND
+from teletensor_protocol.v1 import service_pb2, service_pb2_grpc
+from teletensor_server.access.token_file import TokenFile
+
+
+class Server:
+    def __init__(
+        self, *flags, listen="127.0.0.1:0", env=None, stderr=subprocess.DEVNULL, command=COMMAND
+    ):
+        self.process = subprocess.Popen(
+            [command, "serve", "--listen", listen, "--backend", BACKEND, *flags],
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            env={**os.environ, **(env or {})},
+        )
+        self.url = self.process.stdout.readline().strip()
+        parts = urllib.parse.urlsplit(self.url)
+        self.address, self.port = parts.netloc, parts.port
+        self.token = urllib.parse.parse_qs(parts.query).get("token", [""])[0]
+        self.metadata = [("authorization", f"Bearer {self.token}")]
+
+    def ask(self, method, request):
+        with grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            stub = service_pb2_grpc.TeletensorStub(channel)
+            return getattr(stub, method)(request, 60, self.metadata)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self.process.stdout.close()
+
+
+class Team(Server):
+    """A server with a token for each user. The one called "root" is an administrator."""
+
+    def __init__(self, folder, *flags, users=("alice", "bob", "root"), **options):
+        self.file = TokenFile(folder / "tokens.json")
+        self.tokens = {user: self.file.add(user, is_admin=user == "root") for user in users}
+        super().__init__("--token-file", str(self.file.path), *flags, **options)
+        unlimited = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        self.channel = grpc.insecure_channel(self.address, unlimited)
+        self.stub = service_pb2_grpc.TeletensorStub(self.channel)
+
+    def connect(self, user, name=None):
+        return tt.connect(self.url, token=self.tokens[user], name=name, new=True)
+
+    def metadata_of(self, user):
+        return [("authorization", f"Bearer {self.tokens[user]}")]
+
+    def call(self, user, method, request):
+        return getattr(self.stub, method)(request, 60, self.metadata_of(user))
+
+    def status_of(self, user):
+        users = self.call("root", "GetStatus", service_pb2.Empty()).users
+        return next(x for x in users if x.name == user)
+
+    def __exit__(self, *exception):
+        self.channel.close()
+        super().__exit__(*exception)

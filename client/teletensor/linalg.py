@@ -28,21 +28,29 @@ __all__ = [
 
 
 class EigResult(NamedTuple):
+    """What `eig` and `eigh` return."""
+
     eigenvalues: TensorHandle
     eigenvectors: TensorHandle
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: TensorHandle
     R: TensorHandle
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
     sign: TensorHandle
     logabsdet: TensorHandle
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: TensorHandle
     S: TensorHandle
     Vh: TensorHandle

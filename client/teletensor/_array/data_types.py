@@ -70,6 +70,7 @@ class NamespaceInfo:
     """What `__array_namespace_info__()` returns."""
 
     def capabilities(self) -> dict[str, Any]:
+        """Which of the standard's optional features there are, and the highest rank."""
         return {
             "boolean indexing": True,
             "data-dependent shapes": True,
@@ -77,15 +78,18 @@ class NamespaceInfo:
         }
 
     def default_device(self) -> Device:
+        """Where a new array would go."""
         return device_of(dispatch.find_target(()))
 
     def devices(self) -> tuple[Device, ...]:
+        """The devices of the context that a new array would go to."""
         target = dispatch.find_target(())
         return tuple(
             map(device_of, target.home.devices.served if isinstance(target, Place) else [target])
         )
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
+        """The dtype that each kind of number gets unless another is asked for."""
         return {
             "real floating": dtypes.FLOAT64,
             "complex floating": dtypes.COMPLEX128,
@@ -94,7 +98,7 @@ class NamespaceInfo:
         }
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
-        """The standard's, which leave out float16."""
+        """The standard's dtypes by name, which leave out float16."""
         return {
             name: dtype
             for dtype, name in dtypes.NAMES.items()

@@ -10,6 +10,8 @@ from teletensor_protocol.ops import sorting as ops
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` returns."""
+
     values: TensorHandle
     indices: TensorHandle
     inverse_indices: TensorHandle
@@ -17,11 +19,15 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` returns."""
+
     values: TensorHandle
     counts: TensorHandle
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` returns."""
+
     values: TensorHandle
     inverse_indices: TensorHandle
 

@@ -50,7 +50,7 @@ class Context:
 
     @property
     def name(self) -> str | None:
-        """What was given to `tt.connect`."""
+        """The name that was given to `tt.connect`, or None."""
         return self._name
 
     @property
@@ -99,7 +99,7 @@ class Context:
         self._attachment.request(sync=pb.SyncRequest())
 
     def stats(self) -> Stats:
-        """Waits for all queued work. Its own round trip is not counted."""
+        """Waits for queued work, and gives the counters. Its own round trip is not counted."""
         link = self._attachment.link
         live = self._attachment.request(get_stats=pb.StatsRequest(), counted=False).stats
         traffic = link.round_trips, link.bytes_sent, link.bytes_received
@@ -124,12 +124,15 @@ class Context:
         self._names.set(name, x)
 
     def __getitem__(self, name: str) -> TensorHandle:
+        """Waits, and gives the named array or variable. A missing name is a KeyError."""
         return self._names.get(name)
 
     def __delitem__(self, name: str) -> None:
+        """Frees the name. Handles on its value stay valid."""
         self._names.delete(name)
 
     def get(self, name: str, default: Any = None) -> Any:
+        """`ctx[name]`, or `default` if nothing has that name."""
         try:
             return self[name]
         except KeyError:
@@ -140,12 +143,15 @@ class Context:
         return self._names.list()
 
     def __iter__(self) -> Iterator[str]:
+        """Goes through `keys()`."""
         return iter(self.keys())
 
     def __contains__(self, name: object) -> bool:
+        """Whether an array or a variable has this name."""
         return name in self.keys()
 
     def __len__(self) -> int:
+        """The number of named arrays and variables."""
         return len(self.keys())
 
     def __bool__(self) -> bool:
@@ -156,7 +162,7 @@ class Context:
         self._names.publish(name)
 
     def unpublish(self, name: str) -> None:
-        """Handles that readers already have stay valid."""
+        """Withdraws a published name. Handles that readers already have stay valid."""
         self._names.publish(name, withdraw=True)
 
     @property
@@ -231,6 +237,7 @@ class Context:
         return self._library.stablehlo(function, specs)
 
     def __enter__(self) -> "Context":
+        """The end of the block closes the context."""
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -35,6 +35,7 @@ class Operation:
 
     @property
     def name(self) -> str:
+        """The op's or the function's."""
         return self._name
 
     @property

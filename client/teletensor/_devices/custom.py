@@ -40,11 +40,12 @@ class DeviceOp:
 
     @property
     def name(self) -> str:
+        """The op's name. A call of a function is "call"."""
         return self._op.name
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """A function is given by its name."""
+        """The op's attributes. A function is given by its name."""
         return {key: x.name if isinstance(x, Function) else x for key, x in self._attrs}
 
     @property

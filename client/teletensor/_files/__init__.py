@@ -24,7 +24,7 @@ _MAX_OFFSET = (1 << 63) - 1
 
 @dataclasses.dataclass(frozen=True)
 class FileInfo:
-    """`mtime` is in seconds since the epoch. A bucket's folders have none."""
+    """What `stat` finds. `mtime` is in seconds since the epoch; a bucket's folders have none."""
 
     size: int
     mtime: float | None

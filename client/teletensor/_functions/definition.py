@@ -110,6 +110,7 @@ class FunctionDef(literals.Callee):
 
     @property
     def name(self) -> str:
+        """The name under which it is registered, unless another is given."""
         return self._message.name
 
     @property

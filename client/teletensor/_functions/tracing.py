@@ -89,6 +89,7 @@ class TracedFunction:
         self._spent = [False]  # whether the last trace served one call only
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Traces the Python if it has to, and queues the function as one op."""
         is_simple = not (kwargs or self._signature or self._bound)
         if is_simple and _HANDLE.issuperset(map(type, args)):  # then there is no nest to take apart
             target = dispatch.find_target(args)

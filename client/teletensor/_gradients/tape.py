@@ -102,6 +102,7 @@ class GradientTape:
         self._watched: dict[Cell, Mark] = {}  # what each held when it was watched
 
     def __enter__(self) -> "GradientTape":
+        """Records the block's ops."""
         if self._recorder in dispatch.active_tapes.get():
             raise StateError("this tape is already recording")
         self._set_recording(True)

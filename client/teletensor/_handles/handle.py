@@ -72,13 +72,14 @@ class TensorHandle(Operators, Methods):
 
     @property
     def dtype(self) -> DType:
+        """One of NumPy's dtype objects."""
         if self._spec.dtype is None:
             views.settle(self)
         return self._spec.dtype  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> Ints:
-        """In a function's definition, or on a parallel device, a dimension can be None."""
+        """The axes' lengths. In a function's definition or on a parallel device one can be None."""
         spec = self._spec
         if spec.strides is None and (spec.shape is None or None in spec.shape):
             views.settle(self)
@@ -94,6 +95,7 @@ class TensorHandle(Operators, Methods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         shape = self._spec.shape
         if shape is None and (shape := self.shape) is None:
             raise InvalidValueError("the rank is unknown: give the parameter a shape")
@@ -101,6 +103,7 @@ class TensorHandle(Operators, Methods):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         shape: Any = self.shape
         if shape is None or None in shape:
             raise InvalidValueError(f"the size of shape {shape} is unknown: {_AT_RUN_TIME}")
@@ -108,15 +111,17 @@ class TensorHandle(Operators, Methods):
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all the elements."""
         return self.size * self.itemsize
 
     @property
     def strides(self) -> Ints:
-        """In bytes, as NumPy's would be."""
+        """The steps along the axes, in bytes, as NumPy's would be."""
         spec = self._spec if self._spec.is_known else views.window_of(self).spec
         is_part = isinstance(self._view, View) and self._view.part is not None
         return tuple(stride * self.itemsize * (1 + is_part) for stride in spec.strides)
@@ -133,6 +138,7 @@ class TensorHandle(Operators, Methods):
 
     @property
     def device_id(self) -> int:
+        """The device's number, such as 1 for "cpu:1"."""
         return devices.parse(self.device).number or 0
 
     def to_device(self, device: str, /, *, stream: None = None) -> TensorHandle:
@@ -142,6 +148,7 @@ class TensorHandle(Operators, Methods):
         return dispatch.move(self, target_of(device, dispatch.home_of(self)))
 
     def __len__(self) -> int:
+        """The length of the first axis."""
         length: Any = self._spec.shape[0] if self.ndim else None
         if length is None and (not self.ndim or (length := self.shape[0]) is None):
             hint = f": {_AT_RUN_TIME}" if self.ndim else ""
@@ -280,6 +287,7 @@ class TensorHandle(Operators, Methods):
         return int(self)
 
     def item(self, *index: Any) -> Any:
+        """Copies one element back, as a Python number."""
         if not index:
             return self._convert(np.ndarray.item, any_rank=True)
         is_flat = len(index) == 1 and not isinstance(index[0], tuple)
@@ -288,14 +296,17 @@ class TensorHandle(Operators, Methods):
         ).item()
 
     def __contains__(self, value: Any) -> bool:
+        """Whether any element equals the value. It waits."""
         return is_operand(value) and bool((self == value).any())
 
     # ---- Indexing and copies
 
     def __getitem__(self, key: Any) -> TensorHandle:
+        """Takes any of NumPy's indices, and gives a view where NumPy does."""
         return indexing.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        """Writes without waiting, at the cost of the size of the value."""
         indexing.setitem(self, key, value)
 
     def __delitem__(self, key: Any) -> NoReturn:

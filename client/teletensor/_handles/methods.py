@@ -55,18 +55,23 @@ class Methods:
     var = _like(np.var)
 
     def nonzero(self: Any) -> tuple[TensorHandle, ...]:
+        """As `numpy.nonzero` of this array."""
         return np.nonzero(self)  # type: ignore[return-value]
 
     def choose(self: Any, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+        """As `numpy.choose` of this array."""
         return np.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        """As `numpy.clip` of this array."""
         return np.clip(self, min, max, out, **kwargs)
 
     def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        """As `numpy.compress` of this array."""
         return np.compress(condition, self, axis, out)
 
     def conj(self: Any) -> Any:
+        """The complex conjugate, or this array itself if it is real."""
         return np.conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
@@ -75,14 +80,17 @@ class Methods:
 
     @property
     def T(self) -> TensorHandle:
+        """A view with the axes reversed."""
         return self.transpose()
 
     @property
     def mT(self: Any) -> TensorHandle:
+        """A view with the last two axes swapped."""
         return manipulation.matrix_transpose(self)
 
     @property
     def real(self: Any) -> TensorHandle:
+        """The real parts, as a view."""
         return elementwise.real(self)
 
     @real.setter
@@ -91,6 +99,7 @@ class Methods:
 
     @property
     def imag(self: Any) -> TensorHandle:
+        """The imaginary parts: a view, or read-only zeros if the array is real."""
         return elementwise.imag(self)
 
     @imag.setter
@@ -101,6 +110,7 @@ class Methods:
 
     @property
     def flat(self: Any) -> Flat:
+        """The elements in row-major order, to index, assign to or iterate over."""
         return Flat(self)
 
     @flat.setter
@@ -109,16 +119,20 @@ class Methods:
 
     @property
     def flags(self: Any) -> Flags:
+        """NumPy's flags, of which `writeable` can be set."""
         return Flags(self)
 
     def setflags(self, write: bool | None = None) -> None:
+        """Makes this handle read-only, or writable again."""
         if write is not None:
             self.flags.writeable = write
 
     def transpose(self: Any, *axes: Any) -> TensorHandle:
+        """A view with the axes in the given order, or reversed."""
         return manipulation.permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> TensorHandle:
+        """The array in another shape: a view where one is possible."""
         if not shape:
             raise InvalidTypeError("reshape: needs a shape")
         dims = attributes.as_ints(shape[0] if len(shape) == 1 else shape)
@@ -127,9 +141,11 @@ class Methods:
         return manipulation.reshape(self, dims, copy=copy)
 
     def flatten(self: Any, order: str = "C") -> TensorHandle:
+        """A copy with one dimension."""
         return manipulation.reshape(manipulation.in_order(self, order), -1, copy=True)
 
     def copy(self: Any, order: str = "C") -> TensorHandle:
+        """A copy, on the server."""
         return manipulation.copy(self, order)
 
     def astype(
@@ -140,6 +156,7 @@ class Methods:
         subok: bool = True,
         copy: bool = True,
     ) -> TensorHandle:
+        """The array, cast to `dtype`. With `copy=False` it is itself if no cast is needed."""
         if casting != "unsafe" and not np.can_cast(self.dtype, dtypes.canonical(dtype), casting):
             raise InvalidTypeError(
                 f"cannot cast from {self.dtype} to {dtype} by the rule {casting!r}"
@@ -156,6 +173,7 @@ class Methods:
         return views.pending(self, Pending(spec, op, attrs, (self,), None))
 
     def byteswap(self: Any, inplace: bool = False) -> Any:
+        """The array with the bytes of each element reversed."""
         swapped = dispatch.apply(ops.elementwise.byteswap, self)
         return self._become(swapped) if inplace else swapped
 
@@ -166,17 +184,21 @@ class Methods:
         return self
 
     def fill(self, value: Any) -> None:
+        """Sets every element to one number."""
         if np.ndim(value):
             raise InvalidValueError("fill: the value must be one number")
         self._become(value)
 
     def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        """Sorts in place."""
         self._become(np.sort(self, attributes.as_int(axis), *args, **kwargs))
 
     def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        """Partitions in place."""
         self._become(np.partition(self, kth, attributes.as_int(axis), *args, **kwargs))
 
     def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        """Writes values at positions in the flattened array."""
         np.put(self, indices, values, mode)
 
     def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
@@ -199,18 +221,23 @@ class Methods:
         return conversions.resolve_and_remember(self)
 
     def tolist(self: Any) -> Any:
+        """Copies the value back, as nested lists."""
         return self.resolve().tolist()
 
     def tobytes(self: Any, order: str = "C") -> bytes:
+        """Copies the value back, as raw bytes."""
         return self.resolve().tobytes(order)  # type: ignore[no-any-return]
 
     def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
+        """Copies the value back, into a local file. `tt.save` writes one on the server."""
         self.resolve().tofile(fid, sep, format)
 
     def dump(self: Any, file: Any) -> None:
+        """Copies the value back, and pickles it into a local file."""
         self.resolve().dump(file)
 
     def dumps(self: Any) -> bytes:
+        """Copies the value back, as a pickled NumPy array."""
         return self.resolve().dumps()  # type: ignore[no-any-return]
 
 

@@ -24,16 +24,19 @@ class Status:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no `error`."""
         return self.error is None
 
     @property
     def code(self) -> "grpc.StatusCode":
+        """The error's `grpc.StatusCode`, or OK."""
         import grpc  # it loads with the first connection
 
         return grpc.StatusCode.OK if self.error is None else self.error.code
 
     @property
     def message(self) -> str:
+        """The error's text, which is empty if there is none."""
         return "" if self.error is None else str(self.error)
 
     def __bool__(self) -> bool:

@@ -61,6 +61,7 @@ class Variable(TensorHandle):
 
     @property
     def trainable(self) -> bool:
+        """Whether tapes watch it unasked. One of integers or bools never is."""
         return self._cell.value.marked().is_trainable
 
     # ---- Reading
@@ -85,6 +86,7 @@ class Variable(TensorHandle):
         return iter(self.read_value())
 
     def view(self, dtype: DTypeLike | None = None) -> TensorHandle:
+        """A view of the present value, which later updates do not change."""
         return self.read_value().view(dtype)
 
     def __hash__(self) -> int:

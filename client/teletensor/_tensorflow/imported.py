@@ -78,6 +78,7 @@ class ImportedFunction:
         return f"<TensorFlow function {body.name}({inputs}) -> ({', '.join(body.output_types)})>"
 
     def __call__(self, *args: Any) -> list[TensorHandle]:
+        """Takes the arguments in the order of its signature."""
         inputs = self._convert(args)
         target = dispatch.find_target(inputs)
         with values.placed_on(target):

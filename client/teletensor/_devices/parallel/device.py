@@ -203,6 +203,7 @@ class ParallelDevice(Device):
 
     @property
     def components(self) -> tuple[Device, ...]:
+        """The devices that it was made of, in their order."""
         return tuple(map(device_of, self.target.hooks.components))
 
     def pack(self, arrays: Iterable[Any], /) -> TensorHandle:

@@ -171,7 +171,7 @@ from teletensor._array.statistical import (
     var,
 )
 from teletensor._contexts.session import connect
-from teletensor._devices.device import device
+from teletensor._devices.scope import device
 from teletensor._handles.handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import resolve

@@ -12,7 +12,7 @@ import numpy as np
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
 from teletensor._core.dispatch import apply
-from teletensor._devices.device import overrides_scope
+from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor._numpy.joining import roll

@@ -144,7 +144,7 @@ def test_an_op_follows_its_first_array(ctx):
 
 
 def test_an_op_goes_to_the_cluster(ctx):
-    ctx.devices()[2].target.pull = Pull.CLUSTER  # what its name would give it
+    ctx.devices()[2]._target.pull = Pull.CLUSTER  # what its name would give it
     small, large = tt.asarray(M), tt.asarray(M, device="cpu:2")
     on("cpu:2", small @ large, M @ M)
     on("cpu:2", tt.function(lambda x: x @ large)(small), M @ M)

@@ -354,7 +354,7 @@ def test_dropping_an_array_frees_its_components(two, live):
     gc.disable()  # no cycle may hold them
     try:
         del x
-        assert two.components[0].target.context.stats().live_tensors == 0
+        assert two.components[0]._target.context.stats().live_tensors == 0
     finally:
         gc.enable()
 

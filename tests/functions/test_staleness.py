@@ -30,7 +30,7 @@ CHANGES = [
     ("k = {}", "k.get('a', 2)", "k['a'] = 3"),
     ("import array; k = array.array('i', [2])", "k[0]", "k[0] = 3"),
     ("from unittest import mock; k = mock.Mock(a=2)", "k.a", "k.a = 3"),
-    ("c = tt.ones(1).device.target.context; k = 2", "getattr(c, 'backend') and k", "k = 3"),
+    ("c = tt.ones(1).device._target.context; k = 2", "getattr(c, 'backend') and k", "k = 3"),
     ("import collections as c; k = c.UserDict(a=2)", "k['a']", "k['a'] = 3"),
     ("import collections as c; j = {'a': 2}; k = c.ChainMap({}, j)", "k['a']", "j['a'] = 3"),
     ("j = {'a': 2}; k = types.MappingProxyType(j)", "k['a']", "j['a'] = 3"),

@@ -134,7 +134,7 @@ def with_open_lengths(row):
             tt.function(row).trace(*specs)
         return
     handles = [tt.asarray(x.copy()) for x in row.arrays]
-    context = handles[0].device.target.context
+    context = handles[0].device._target.context
     context.register_function(definition, "open")
     try:
         assert_all_close(context.execute("open", *handles), row.gradients(*handles))

@@ -66,7 +66,7 @@ def inputs_of(expression, xp, dtype, layouts=LAYOUTS[:2]):
 
 def evaluate(expression, xp, arrays):
     def execute(*args, **attrs):
-        return xp is tt and args[1].device.target.context.execute(*args, **attrs)
+        return xp is tt and args[1].device._target.context.execute(*args, **attrs)
 
     tools = {"np": np, "xp": xp, "put_in": put_in, "execute": execute}
     if "g." in expression:

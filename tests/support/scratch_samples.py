@@ -55,7 +55,7 @@ def _put_in(x, key, value):
 
 
 def _execute(name, *inputs, **attrs):
-    return inputs[0].device.target.context.execute(name, *inputs, **attrs)
+    return inputs[0].device._target.context.execute(name, *inputs, **attrs)
 
 
 def evaluate(expression, sources, layout):

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, Target
-from teletensor._devices.device import active_device
-from teletensor._devices.device import device as device_scope
+from teletensor._devices import scope
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
@@ -34,8 +33,8 @@ def asarray(
     """
     wanted = None if dtype is None else dtypes.canonical(dtype)
     if isinstance(obj, TensorHandle):
-        if device is not None and active_device.get() is not None:
-            with device_scope(None):
+        if device is not None and scope.active_device.get() is not None:
+            with scope.device(None):
                 return asarray(obj, dtype, device=device, copy=copy)
         x = obj if device is None else obj.to_device(device)
         if (is_moved := x is not obj) and copy is False:

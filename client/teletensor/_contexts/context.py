@@ -22,7 +22,7 @@ from teletensor_protocol.errors import NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
-    from teletensor._files import Files
+    from teletensor._files.files import Files
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Context:
     @property
     def files(self) -> "Files":
         """The files under the server's roots."""
-        _loading.preload("teletensor._files")
-        from teletensor._files import Files
+        _loading.preload("teletensor._files.files")
+        from teletensor._files.files import Files
 
         return Files(self._attachment)
 

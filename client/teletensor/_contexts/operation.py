@@ -10,8 +10,8 @@ from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
 from teletensor._core.place import Place
 from teletensor._core.values import Target
+from teletensor._devices import scope
 from teletensor._devices.device import Device, device_of
-from teletensor._devices.device import device as device_scope
 from teletensor._functions import program
 from teletensor._functions.library import Library
 from teletensor._handles.handle import TensorHandle
@@ -84,7 +84,7 @@ class Operation:
     def can_run_on(self, device: str) -> bool:
         """Whether the server has the op and a matching device, such as "cpu" or "gpu:0"."""
         home = self._attachment
-        if isinstance(device, Device) and isinstance(place := device.target, Place):
+        if isinstance(device, Device) and isinstance(place := device._target, Place):
             exists = place.home is home or not isinstance(place, Attachment)
         else:
             exists = bool(home.devices.matching(device))
@@ -147,7 +147,7 @@ class Operation:
         """Queues the op and returns its outputs, without waiting."""
         if self._tensorflow:
             target = self._target(self._inputs)
-            with device_scope(device_of(target) if target.has_data else None):
+            with scope.device(device_of(target) if target.has_data else None):
                 outputs = self._tensorflow.execute(target, self._inputs)
         else:
             attrs = self._op.bind(self._attrs, lambda function: function)

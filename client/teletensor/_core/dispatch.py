@@ -12,7 +12,8 @@ from teletensor._contexts import session
 from teletensor._core.place import Place, Pull
 from teletensor._core.repeating import absorb_transposes, repeat
 from teletensor._core.values import Cell, Operand, Pending, Target, Value, View
-from teletensor._devices.device import Device, active_device, target_of
+from teletensor._devices.device import Device, target_of
+from teletensor._devices.scope import active_device
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
@@ -120,13 +121,13 @@ def _chosen_target(inputs: Sequence[Any], device: str | None) -> Target:
         return trace
     name = active_device.get() if device is None else device
     if isinstance(device, Device):
-        return device.target
+        return device._target
     handles = handles_in(list(inputs))
     near = home_of(handles[0]) if handles else None
     if near is not None and not near.has_data:  # a FunctionBuilder's
         return near if device is None else target_of(device, near)
     if isinstance(name, Device):
-        return name.target
+        return name._target
     assert name is not None
     return target_of(name, near or session.default_attachment())
 
@@ -151,8 +152,8 @@ def target_in(home: "Attachment", inputs: Sequence[Any], device: str = "") -> Pl
     handles = [x for x in handles_in(list(inputs)) if x._cell.value.owner.has_data]
     name = device or active_device.get()
     near: Any = handles[0]._cell.value.owner if handles else home
-    if isinstance(name, Device) and isinstance(name.target, Place):
-        near, name = name.target, None
+    if isinstance(name, Device) and isinstance(name._target, Place):
+        near, name = name._target, None
     elif not name:
         near = _strongest(near, handles)
     if near.home is not home and near.pull != Pull.CUSTOM:

@@ -12,7 +12,8 @@ from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
 from teletensor._core.place import Place, Pull
 from teletensor._core.values import Cell, Operand, Value, check_scalars, specs_of
-from teletensor._devices.device import Device, active_device, device_of
+from teletensor._devices.device import Device, device_of
+from teletensor._devices.scope import active_device
 from teletensor._functions.definition import TensorSpec
 from teletensor._gradients.registry import JointRule
 from teletensor._handles.handle import TensorHandle
@@ -229,8 +230,8 @@ class CustomPlace(Place):
 def register(home: Attachment, name: str, hooks: Any) -> Device:
     home.check_usable()
     full_name = devices.parse(name)
-    if isinstance(hooks, Device) and isinstance(hooks.target, CustomPlace):
-        home.devices.register(full_name, hooks.target)  # one more name for it
+    if isinstance(hooks, Device) and isinstance(hooks._target, CustomPlace):
+        home.devices.register(full_name, hooks._target)  # one more name for it
         return hooks
     if missing := [x for x in _REQUIRED_HOOKS if not callable(getattr(hooks, x, None))]:
         raise InvalidTypeError(

@@ -149,7 +149,7 @@ class Writer(io.BufferedIOBase):
             with self._channel.discarding_on_failure(self._handle):
                 self._send(Write.CLOSE)
 
-    def leave_last_call(self) -> None:
+    def _leave_last_call(self) -> None:
         """For the link to send. A file that is flushed gives the context nothing to wait for."""
         if self._is_closed:
             return
@@ -160,7 +160,7 @@ class Writer(io.BufferedIOBase):
         self._channel.link.loose_ends.last_calls.append(last)
 
     def __del__(self) -> None:
-        self.leave_last_call()
+        self._leave_last_call()
 
 
 class TextBuffer(Writer):

@@ -8,7 +8,7 @@ from teletensor import _tree
 from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, Mark, Operand, Pending, Value
-from teletensor._devices import device
+from teletensor._devices import scope
 from teletensor._gradients import shaping
 from teletensor._gradients.backward import Entry, backpropagate
 from teletensor._gradients.registry import JointRule
@@ -144,8 +144,8 @@ class GradientTape:
         A source that the target does not depend on gets None. `output_gradients`, in a nest like
         the target's, weights the target's elements. Each gradient is on its source's device.
         """
-        if device.active_device.get() is not None:  # an op's gradient runs where the op did
-            with device.device(None):
+        if scope.active_device.get() is not None:  # an op's gradient runs where the op did
+            with scope.device(None):
                 return self.gradient(target, sources, output_gradients)
         if self._is_spent:
             raise StateError(

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, Mark, VariableCell
-from teletensor._devices.device import device as device_scope
+from teletensor._devices import scope
 from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, specs
@@ -160,7 +160,7 @@ def _whole(x: TensorHandle) -> TensorHandle:
     """A view would keep all of its base alive."""
     if x._view is None:
         return x
-    with device_scope(None):
+    with scope.device(None):
         return x.copy("K")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from teletensor._array import creation, data_types, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._core import dispatch
-from teletensor._devices.device import overrides_scope
+from teletensor._devices.scope import overrides_scope
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import creates, implements, register

@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor._array.statistical import lenient
 from teletensor._core import dispatch
-from teletensor._devices.device import overrides_scope
+from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined

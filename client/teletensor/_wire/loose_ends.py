@@ -17,7 +17,7 @@ _log = logging.getLogger("teletensor")
 
 class LooseEnds:
     def __init__(self, outbox: Outbox) -> None:
-        self.writers: weakref.WeakSet[Any] = weakref.WeakSet()  # each has `leave_last_call`
+        self.writers: weakref.WeakSet[Any] = weakref.WeakSet()  # each has `_leave_last_call`
         # The last calls of files that were never closed. Finalizers only append.
         self.last_calls: collections.deque[FileRequest] = collections.deque()
         self._outbox = outbox
@@ -61,7 +61,7 @@ class LooseEnds:
         outbox.patience = patience if has_names else min(patience, _PATIENCE_FOR_FILES)
         try:
             for writer in list(self.writers):
-                writer.leave_last_call()
+                writer._leave_last_call()
             self.send_last_calls()
             if outbox.replied < outbox.lasting:
                 outbox.locked(outbox.wait_for_lasting)

@@ -61,8 +61,8 @@ class _Hooks:
                 f"copied to {device} or written into an array there. Take them apart with "
                 "x.device.unpack(x), or make what it updates with device=x.device"
             )
-        assert isinstance(device.target, Place)
-        return moving.carry(parts[0], device.target)
+        assert isinstance(device._target, Place)
+        return moving.carry(parts[0], device._target)
 
     def execute(self, op: DeviceOp, inputs: Sequence[Any]) -> list[Parts]:
         return self._runner.run(op._op, op._attrs, inputs, op._outputs)
@@ -187,7 +187,7 @@ class ParallelDevice(Device):
     """
 
     __module__ = "teletensor"
-    target: _ParallelPlace
+    _target: _ParallelPlace
 
     def __new__(cls, components: Iterable[str]) -> "ParallelDevice":
         if isinstance(components, str) or not isinstance(components, Iterable):
@@ -198,13 +198,13 @@ class ParallelDevice(Device):
         if not places:
             raise InvalidValueError("a parallel device needs at least one component")
         self = str.__new__(cls, f"parallel:{next(_numbers)}")
-        self.target = _ParallelPlace(self, places[0].home, _Hooks(str(self), places))
+        self._target = _ParallelPlace(self, places[0].home, _Hooks(str(self), places))
         return self
 
     @property
     def components(self) -> tuple[Device, ...]:
         """The devices that it was made of, in their order."""
-        return tuple(map(device_of, self.target.hooks.components))
+        return tuple(map(device_of, self._target.hooks.components))
 
     def pack(self, arrays: Iterable[Any], /) -> TensorHandle:
         """One array from a handle or a local array for each component, which is copied there.
@@ -222,19 +222,19 @@ class ParallelDevice(Device):
                 f"pack: {self} has {count} components, and was given {len(arrays)} arrays"
             )
         for index, x in enumerate(arrays):
-            if isinstance(x, TensorHandle) and x._cell.value.owner is self.target:
+            if isinstance(x, TensorHandle) and x._cell.value.owner is self._target:
                 raise InvalidValueError(f"pack: array {index} is already on {self}")
-        return self.target.pack(arrays)
+        return self._target.pack(arrays)
 
     def unpack(self, x: TensorHandle, /) -> list[TensorHandle]:
         """x's present value on each component. Nothing is copied."""
         self._check_eager("unpack")
-        if not isinstance(x, TensorHandle) or x._cell.value.owner is not self.target:
+        if not isinstance(x, TensorHandle) or x._cell.value.owner is not self._target:
             raise InvalidValueError(f"unpack takes an array on {self}, not {quote(x)}")
-        return self.target.unpack(x)
+        return self._target.unpack(x)
 
     def _check_eager(self, action: str) -> None:
-        self.target.check_usable()
+        self._target.check_usable()
         if dispatch.active_trace.get() is not None:
             raise UnsupportedError(
                 f"a function cannot {action}, since each component runs all of it: {action} "
@@ -246,7 +246,7 @@ class ParallelDevice(Device):
 
 
 def _component(name: str) -> Place:
-    place = name.target if isinstance(name, Device) else None
+    place = name._target if isinstance(name, Device) else None
     if not isinstance(place, Place):
         devices.parse(name)  # before any server is started
         place = target_of(str(name), session.default_attachment())

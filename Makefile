@@ -16,7 +16,7 @@ LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
 
 .PHONY: demo test test-backends test-large test-long test-load lint bench bench-details \
-	conformance coverage-table stubs clean
+	conformance coverage-table api-reference stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
@@ -68,6 +68,9 @@ conformance: $(VENV)/installed-conformance
 
 coverage-table: $(VENV)/installed-test
 	$(VENV)/bin/python scripts/coverage_table.py > docs/coverage.md
+
+api-reference: $(VENV)/installed-test
+	$(VENV)/bin/python scripts/api_reference.py
 
 stubs: $(STUBS_VENV)/installed
 	$(STUBS_VENV)/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS_OUT) \

@@ -427,4 +427,5 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY, *_numpy.names()})
+    special = (name for name in globals() if name.startswith("__"))
+    return sorted({*__all__, *_numpy.names(), *special})

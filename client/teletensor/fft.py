@@ -107,3 +107,7 @@ def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: str | None = No
 
 table.register("fftshift", fftshift, np.fft)
 table.register("ifftshift", ifftshift, np.fft)
+
+
+def __dir__() -> list[str]:
+    return __all__

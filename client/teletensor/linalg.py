@@ -242,3 +242,7 @@ for _name in __all__[1:]:
 table.register("eig", lambda a: EigResult(*apply_all(ops.eig, a)), np.linalg)
 table.register("eigvals", lambda a: apply(ops.eigvals, a), np.linalg)
 table.register("pinv", _numpy_pinv, np.linalg)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -256,3 +256,7 @@ def divide_no_nan(x1: Input, x2: Input) -> TensorHandle:
 def check_numerics(x: Input, message: str = "") -> TensorHandle:
     """A copy of x that fails with `message` if x holds NaN or Inf. So does its gradient."""
     return apply(ops.check_numerics, x, message=message)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -264,3 +264,7 @@ def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
     if device is not None and dispatch.active_trace.get() is None:
         device = device_of(dispatch.find_target((), device))
     return Generator(bits, is_seeded=seed is not None, device=device)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -33,7 +33,10 @@ class _Code:
 
 
 class Error(Exception):
-    """Base of everything that teletensor raises. `code` is its `grpc.StatusCode`."""
+    """Base of everything that teletensor raises. Each is also the builtin that NumPy would raise.
+
+    `code` is its `grpc.StatusCode`, and `kind` its name on the wire, such as "value".
+    """
 
     kind: ClassVar[str] = "internal"
     code = _Code("INTERNAL")

@@ -38,11 +38,23 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 class FloatInfo:
     """NumPy's `finfo`, with Python's floats for its numbers."""
 
+    dtype: DType
+    bits: int
+    precision: int
+    nmant: int
+    eps: float
+    max: float
+    min: float
+    resolution: float
+    smallest_normal: float
+    smallest_subnormal: float
+    tiny: float
+
     def __init__(self, info: Any) -> None:
-        self.dtype: DType = info.dtype
-        self.bits: int = info.bits
-        self.precision: int = info.precision
-        self.nmant: int = info.nmant
+        self.dtype = info.dtype
+        self.bits = info.bits
+        self.precision = info.precision
+        self.nmant = info.nmant
         self.eps = float(info.eps)
         self.max = float(info.max)
         self.min = float(info.min)

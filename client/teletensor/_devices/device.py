@@ -6,7 +6,10 @@ from teletensor_protocol import devices
 
 
 class Device(str):
-    """Equal to its name, such as "cpu:0", but not to a device of another context."""
+    """A device's name, such as "cpu:0", as a string that selects its context too.
+
+    It equals that name, but not a device of another context.
+    """
 
     _target: Target
 

@@ -33,7 +33,7 @@ class FileInfo:
 
 
 class Files:
-    """The server's files. A path starts with a root's name, as in "data/x.npy".
+    """The server's files, as `ctx.files`. A path starts with a root's name, as in "data/x.npy".
 
     The embedded server has no roots, and takes paths as this process would. Every call waits
     for the context's queued work, and raises Python's usual OSErrors.

@@ -88,7 +88,13 @@ class Reader(io.BufferedReader):
 
 
 class Writer(io.BufferedIOBase):
-    """Writes do not wait, so a failure can be raised by a later one, or by `flush` or `close`."""
+    """The binary file that `ctx.files.open` gives for writing, with the usual methods.
+
+    Writes do not wait, so a failure can be raised by a later one, or by `flush` or `close`.
+    """
+
+    name: str
+    mode: str
 
     def __init__(self, channel: Channel, handle: int, name: str, size: int, mode: str) -> None:
         self.name, self.mode = name, mode

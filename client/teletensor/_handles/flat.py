@@ -15,7 +15,9 @@ _LOCKED = "its writeable flag is off"
 
 
 class Flat:
-    """A handle's elements in row-major order."""
+    """A handle's elements in row-major order: what `x.flat` gives."""
+
+    base: TensorHandle
 
     def __init__(self, base: TensorHandle) -> None:
         self.base = base
@@ -34,7 +36,7 @@ class Flat:
         return picked.copy() if picked._cell is self.base._cell else picked
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        """Too few values are repeated."""
+        """Writes into the array. Too few values are repeated."""
         flat = self.base.reshape(-1)
         if np.size(values) == 1:
             flat[key] = np.reshape(values, ()) if np.ndim(values) else values
@@ -44,6 +46,7 @@ class Flat:
             self.base[...] = flat.reshape(self.base.shape)
 
     def copy(self) -> TensorHandle:
+        """The elements, as an array of one dimension."""
         return self.base.flatten()
 
 
@@ -65,10 +68,12 @@ class Flags:
 
     @property
     def c_contiguous(self) -> bool:
+        """Whether it is row-major, with no gaps."""
         return self._is_dense(1)
 
     @property
     def f_contiguous(self) -> bool:
+        """Whether it is column-major, with no gaps."""
         return self._is_dense(-1)
 
     contiguous = c_contiguous
@@ -76,10 +81,12 @@ class Flags:
 
     @property
     def owndata(self) -> bool:
+        """Whether it is no view."""
         return self._x._view is None
 
     @property
     def writeable(self) -> bool:
+        """Whether it can be written through this handle. It can be set."""
         return not self._x._read_only
 
     @writeable.setter

@@ -8,6 +8,7 @@ from numpy import linalg as la
 from numpy.testing import assert_allclose, assert_array_equal
 
 import teletensor as tt
+from teletensor._core import dispatch
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -223,11 +224,11 @@ def ops_of_gradient(function, *arrays):
         tape.watch(arrays)
         y = function(*arrays)
     seed = tt.ones_like(y)
-    token = tt._dispatch.active_tapes.set((Spy(),))
+    token = dispatch.active_tapes.set((Spy(),))
     try:
         tape.gradient(y, arrays, seed)
     finally:
-        tt._dispatch.active_tapes.reset(token)
+        dispatch.active_tapes.reset(token)
     return ran
 
 

@@ -149,12 +149,22 @@ def test_other_elementwise_ops(dtype, as_function, fused):
     check(other_elementwise, sample(dtype), sample(dtype, seed=1), as_function=as_function)
 
 
+ACTIVATIONS = {
+    **{name: getattr(tt.nn, name) for name in ("relu", "sigmoid", "gelu", "erf", "erfc")},
+    "approximate_gelu": lambda x: tt.nn.gelu(x, approximate=True),
+    "divide_no_nan": lambda x: tt.nn.divide_no_nan(1, x),
+}
+
+
 def test_activations_equal_the_unfused_ones(fused):
     def compute(x):
-        names = ("relu", "sigmoid", "gelu")
-        return tt.resolve(*(getattr(tt.nn, name)(x * 2) + 1 for name in names))
+        def activated():
+            views = (x, x.T, x[::-1, :, ::2], x[:, :, 1:], np.broadcast_to(x[:1], x.shape))
+            return [y for f in ACTIVATIONS.values() for v in views for y in (f(v * 2) + 1, f(v))]
 
-    arrays = [sample(dtype) for dtype in ("f2", "f4", "f8")]
+        return tt.resolve(*in_one_batch(activated))
+
+    arrays = [sample(dtype) for dtype in ("i1", "i8", "f2", "f4", "f8")]
     results = [compute(tt.asarray(x)) for x in arrays]
     with Server("--no-fusion") as plain, tt.connect(plain.url, new=True):
         for x, actual in zip(arrays, results, strict=True):
@@ -273,6 +283,13 @@ def test_dropped_intermediates_are_never_allocated(run, tight):
     arrays = [sample("f8", 19 * MIB // 8, seed) for seed in range(3)]
     handles = [tt.asarray(x) for x in arrays]
     assert_same_bits(in_one_batch(lambda: run(*handles)).resolve(), formula(*arrays))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
+def test_activations_are_never_allocated_either(activation, tight):
+    x = tt.ones(5 * MIB)
+    mean = in_one_batch(lambda: activation(x * 2).mean())
+    assert float(mean) == pytest.approx(float(activation(tt.asarray(2.0))))
 
 
 def test_a_result_takes_the_buffer_of_an_input_that_is_dropped(tight):

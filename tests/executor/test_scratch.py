@@ -68,7 +68,7 @@ TOO_MUCH = [
     "np.histogram(x[:999], 'sqrt', (0, 1e13))",
     "np.histogramdd(x[:20].reshape(1, 20), 1)",
     "tt.random.default_rng(0).choice(10**7, 10**6, replace=False)",
-    "tt.nn.gelu(x)",
+    "tt.nn.gelu(x[::-1])",  # backwards, so that it is not fused
     "tt.function(lambda x: np.linalg.det(tt.broadcast_to(x + 1, (5000, 5000))))(x[0])",
     "tt.function(lambda x: np.fft.fft(x + 1, 1_000_003).sum())(x[:4])",
 ]

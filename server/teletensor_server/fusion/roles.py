@@ -15,20 +15,22 @@ from teletensor_server.fusion import options, reductions
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.reductions import Reduction
 
-_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nout == 1}
-_OTHER_ELEMENTWISE = {
-    *("astype", "clip", "imag", "isclose", "nan_to_num", "real", "round", "sinc", "where"),
-    *("divide_no_nan", "erf", "erfc", "gelu", "relu", "sigmoid"),
-}
-_ROUNDED_ONCE = {
-    *("abs", "add", "astype", "divide", "multiply", "negative", "sqrt", "square", "subtract"),
-    "where",
-}
+
+def _named(*lines: str) -> set[Op]:
+    return {ops.CATALOGUE[name] for line in lines for name in line.split()}
+
+
+_ELEMENTWISE = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nout == 1}
+_ELEMENTWISE |= _named(
+    "astype clip imag isclose nan_to_num real round sinc where",
+    "nn_divide_no_nan nn_erf nn_erfc nn_gelu nn_relu nn_sigmoid",
+)
+_ROUNDED_ONCE = _named("abs add astype divide multiply negative sqrt square subtract where")
 # Once the rule has accepted their inputs' specs, no values can make these fail.
-_OTHER_SURE = {
-    *("argsort", "concat", "copy", "cumprod", "cumsum", "einsum", "full", "matmul", "ones"),
-    *("permute_dims", "reshape", "sort", "stack", "tensordot", "zeros"),
-}
+_OTHER_SURE = _named(
+    "argsort concat copy cumprod cumsum einsum full matmul ones",
+    "permute_dims reshape sort stack tensordot zeros",
+)
 _ANY_DTYPE_HOLDS = range(128)
 # A larger result is refused for want of memory, rather than worked on for hours.
 _MAX_SIZE = 1 << 34
@@ -67,8 +69,8 @@ def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Rol
     if not (options.active.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
         return None
     [result] = outputs
-    is_elementwise = op in _UFUNCS or op.name in _OTHER_ELEMENTWISE
-    is_sure = is_elementwise or op.name in _OTHER_SURE or op.name in reductions.NAMES
+    is_elementwise = op in _ELEMENTWISE
+    is_sure = is_elementwise or op in _OTHER_SURE or op.name in reductions.NAMES
     if NAMED_INPUTS in dict(attrs):
         return Role(op, attrs, is_large=False, is_sure=False)
     is_reduction = op.name in reductions.NAMES
@@ -96,7 +98,7 @@ def _rounds_by_stride(op: Op, inputs: Sequence[Spec], result: Spec) -> bool:
     `pow` takes short cuts while its exponent stays the same.
     """
     is_real = all(x.dtype.kind != "c" for x in inputs)
-    if result.dtype.kind not in "fc" or (is_real and op.name in _ROUNDED_ONCE):
+    if result.dtype.kind not in "fc" or (is_real and op in _ROUNDED_ONCE):
         return False
     last = inputs[-1]
     is_repeated = last.shape and (last.shape != result.shape or 0 in last.strides)
@@ -111,4 +113,6 @@ def _writing(op: Op, attrs: Attrs) -> Callable[..., Any]:
         return kernel
     if op is ops.elementwise.astype:
         return lambda x, out: np.copyto(out, x, "unsafe")
+    if op is ops.neural.relu:
+        return lambda x, out: np.maximum(x, 0, out=out)
     return lambda *inputs, out: np.copyto(out, kernel(*inputs), "unsafe")

@@ -11,7 +11,8 @@ from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.ops.neural import Slide, Sliding
 from teletensor_server.kernels.neural.precision import sum_dtype
-from teletensor_server.kernels.neural.windows import blocks, part, taps_inside
+from teletensor_server.kernels.neural.taps import blocks, part, taps_inside
+from teletensor_server.kernels.table import kernel
 
 # Elements of scratch for a tile: few enough for the cache, and enough to keep BLAS busy.
 TILE = 1 << 19
@@ -116,6 +117,7 @@ def _pixels(down: Slide, across: Slide) -> tuple[Array, Array]:
     return pixels.ravel(), np.flatnonzero(is_padding)
 
 
+@kernel("nn_conv2d")
 def conv2d(x: Array, filters: Array, **attrs: Any) -> Array:
     conv, dtype = _Convolution(x, filters, attrs), sum_dtype(x, filters)
     shape = (conv.batch, conv.rows.positions, conv.columns.positions, conv.outputs)
@@ -131,6 +133,7 @@ def conv2d(x: Array, filters: Array, **attrs: Any) -> Array:
     return result.transpose(layout.inverse(conv.axes))
 
 
+@kernel("nn_conv2d_filter_gradient")
 def filter_gradient(x: Array, filters: Array, g: Array, **attrs: Any) -> Array:
     conv, dtype = _Convolution(x, filters, attrs), sum_dtype(x, g)
     result = np.zeros(filters.shape, dtype)
@@ -145,6 +148,7 @@ def filter_gradient(x: Array, filters: Array, g: Array, **attrs: Any) -> Array:
     return result
 
 
+@kernel("nn_conv2d_input_gradient")
 def input_gradient(x: Array, filters: Array, g: Array, **attrs: Any) -> Array:
     """Each tap adds its own product to the elements that it read."""
     conv, dtype = _Convolution(x, filters, attrs), sum_dtype(filters, g)

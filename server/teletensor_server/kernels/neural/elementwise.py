@@ -10,17 +10,21 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops.neural import GELU_CUBIC, GELU_LIMIT, GELU_LINEAR
 from teletensor_server.kernels.neural.erf import erfc
 from teletensor_server.kernels.neural.precision import as_floats
+from teletensor_server.kernels.table import kernel
 
 
+@kernel("nn_relu")
 def relu(x: Array) -> Any:
     return np.maximum(x, 0)
 
 
+@kernel("nn_sigmoid")
 def sigmoid(x: Array) -> Any:
     """Where the exponential overflows, the quotient is the 0 that it should be."""
     return 1 / (1 + np.exp(-as_floats(x)))
 
 
+@kernel("nn_gelu")
 def gelu(x: Array, *, approximate: bool = False) -> Any:
     x = np.maximum(as_floats(x), -GELU_LIMIT)  # or -inf would give -inf * 0
     if approximate:
@@ -28,6 +32,7 @@ def gelu(x: Array, *, approximate: bool = False) -> Any:
     return x * (erfc(x * -math.sqrt(0.5)) / 2)
 
 
+@kernel("nn_divide_no_nan")
 def divide_no_nan(x1: Array | Scalar, x2: Array | Scalar) -> Array:
     quotient = np.asarray(np.divide(x1, x2))
     # In the quotient's dtype, where a small Python float can be 0.
@@ -35,6 +40,7 @@ def divide_no_nan(x1: Array | Scalar, x2: Array | Scalar) -> Array:
     return quotient
 
 
+@kernel("nn_check_numerics")
 def check_numerics(x: Array, *, message: str = "") -> Array:
     if not np.isfinite(x).all():
         counts = {"NaN": np.count_nonzero(np.isnan(x)), "Inf": np.count_nonzero(np.isinf(x))}
@@ -44,6 +50,7 @@ def check_numerics(x: Array, *, message: str = "") -> Array:
     return x.copy("K")
 
 
+@kernel("nn_one_hot")
 def one_hot(indices: Array, *, depth: int, axis: int = -1, dtype: DType) -> Array:
     axis %= indices.ndim + 1
     result = np.zeros((*indices.shape[:axis], depth, *indices.shape[axis:]), dtype)

@@ -13,6 +13,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import Array
 from teletensor_server.kernels.neural.precision import float_dtype
+from teletensor_server.kernels.table import kernel
 
 _POINTS_PER_UNIT = 512
 # Beyond these, erf and erfc are constant in float64.
@@ -54,10 +55,12 @@ def _evaluate(function: Callable[[float], float], x: Array) -> Array:
     return result
 
 
+@kernel("nn_erf")
 def erf(x: Array) -> Any:
     result = _evaluate(math.erf, x)
     return np.copysign(result, x, out=result)  # for -0.0
 
 
+@kernel("nn_erfc")
 def erfc(x: Array) -> Array:
     return _evaluate(math.erfc, x)

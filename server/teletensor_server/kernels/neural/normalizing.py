@@ -9,6 +9,7 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_server.kernels.neural.precision import as_floats
+from teletensor_server.kernels.table import kernel
 
 
 def _shifted(x: Array, axis: int) -> Any:
@@ -23,6 +24,7 @@ def _total(x: Array, axis: int) -> Any:
     return x.sum(axis, None if is_fastest else np.float64, keepdims=True).astype(x.dtype)
 
 
+@kernel("nn_softmax")
 def softmax(x: Array, *, axis: int = -1) -> Any:
     result = _shifted(x, axis)
     np.exp(result, out=result)
@@ -30,12 +32,14 @@ def softmax(x: Array, *, axis: int = -1) -> Any:
     return result
 
 
+@kernel("nn_log_softmax")
 def log_softmax(x: Array, *, axis: int = -1) -> Any:
     result = _shifted(x, axis)
     result -= np.log(_total(np.exp(result), axis))
     return result
 
 
+@kernel("nn_softmax_cross_entropy")
 def softmax_cross_entropy(logits: Array, labels: Array, *, axis: int = -1) -> Any:
     surprise = -log_softmax(logits, axis=axis)
     surprise[(surprise == np.inf) & (labels == 0)] = 0  # a masked class costs nothing
@@ -53,18 +57,21 @@ def _places(logits: Array, labels: Array) -> Array:
     return labels.astype(np.intp)[..., None]
 
 
+@kernel("nn_sparse_softmax_cross_entropy")
 def sparse_softmax_cross_entropy(logits: Array, labels: Array) -> Any:
     shifted = _shifted(logits, -1)
     chosen = np.take_along_axis(shifted, _places(logits, labels), -1)
     return (np.log(_total(np.exp(shifted, out=shifted), -1)) - chosen)[..., 0]
 
 
+@kernel("nn_sparse_softmax_residual")
 def sparse_softmax_residual(logits: Array, labels: Array) -> Any:
     places, result = _places(logits, labels), softmax(logits)
     np.put_along_axis(result, places, np.take_along_axis(result, places, -1) - 1, -1)
     return result
 
 
+@kernel("nn_standardize")
 def standardize(x: Array, *, axis: Ints, epsilon: float) -> list[Array]:
     x = as_floats(x)
     count = math.prod(x.shape[index] for index in axis)

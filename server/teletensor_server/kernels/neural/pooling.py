@@ -14,7 +14,8 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.neural import Slide, Sliding
 from teletensor_server.kernels.neural.precision import float_dtype, sum_dtype
-from teletensor_server.kernels.neural.windows import blocks, taps_inside
+from teletensor_server.kernels.neural.taps import blocks, taps_inside
+from teletensor_server.kernels.table import kernel
 
 BLOCK = 1 << 17  # elements of whole images that are pooled at once, to stay in cache
 
@@ -113,6 +114,7 @@ class _Pooling:
             yield [x.transpose(self._axes)[images] for x in arrays]
 
 
+@kernel("nn_max_pool")
 def max_pool(x: Array, **attrs: Any) -> Array:
     pool = _Pooling(x, **attrs)
     result = pool.empty_result(x.dtype)
@@ -122,6 +124,7 @@ def max_pool(x: Array, **attrs: Any) -> Array:
     return result
 
 
+@kernel("nn_max_pool_gradient")
 def max_pool_gradient(x: Array, g: Array, **attrs: Any) -> Array:
     pool, result = _Pooling(x, **attrs), np.empty(x.shape, g.dtype)
     for images, incoming, target in pool.blocks(x, g, result):
@@ -131,6 +134,7 @@ def max_pool_gradient(x: Array, g: Array, **attrs: Any) -> Array:
     return result
 
 
+@kernel("nn_max_pool_select")
 def max_pool_select(x: Array, values: Array, **attrs: Any) -> Array:
     pool = _Pooling(x, **attrs)
     result = pool.empty_result(values.dtype)
@@ -141,6 +145,7 @@ def max_pool_select(x: Array, values: Array, **attrs: Any) -> Array:
     return result
 
 
+@kernel("nn_avg_pool")
 def avg_pool(x: Array, **attrs: Any) -> Array:
     pool = _Pooling(x, **attrs)
     result = pool.empty_result(np.promote_types(x.dtype, np.float16))
@@ -150,6 +155,7 @@ def avg_pool(x: Array, **attrs: Any) -> Array:
     return result
 
 
+@kernel("nn_avg_pool_gradient")
 def avg_pool_gradient(x: Array, g: Array, **attrs: Any) -> Array:
     pool, result = _Pooling(x, **attrs), np.empty(x.shape, np.promote_types(g.dtype, np.float16))
     for incoming, target in pool.blocks(g, result):

@@ -11,7 +11,7 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches
 from support.object_stores import s3_bucket  # noqa: F401
-from teletensor_server.files.remote_reader import RemoteReader
+from teletensor_server.files.remote.reader import RemoteReader
 from teletensor_server.files.roots import Roots
 
 MIB = 1 << 20

@@ -15,7 +15,7 @@ from teletensor._contexts.attachment import Attachment
 from teletensor_protocol.v1.files_pb2 import FileRequest
 from teletensor_server.files.calls import FileCalls
 from teletensor_server.files.handles import MAX_OPEN_FILES
-from teletensor_server.files.remote_system import RemoteSystem
+from teletensor_server.files.remote.system import RemoteSystem
 from teletensor_server.files.roots import Roots
 
 MIB = 1 << 20

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from teletensor_server.files import staging
-from teletensor_server.files.remote_system import RemoteSystem
+from teletensor_server.files.remote.system import RemoteSystem
 from teletensor_server.files.store import Cancellable, Parts, stop_if_cancelled
 
 # They go first and come last, so that half a Zarr store does not open and read as zeros.

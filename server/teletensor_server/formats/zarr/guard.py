@@ -83,9 +83,8 @@ _SIZES: dict[str, Callable[[memoryview, Any, int], int]] = {
 
 
 def _check(data: Any, codec: str, settings: Any, limit: int) -> None:
-    if _SIZES[codec](memoryview(data).cast("B"), settings, limit) > limit + _ZSTD_BLOCK * (
-        codec == "zstd"
-    ):
+    slack = _ZSTD_BLOCK if codec == "zstd" else 0  # its last block may have been counted as full
+    if _SIZES[codec](memoryview(data).cast("B"), settings, limit) > limit + slack:
         raise InvalidValueError(f"a chunk is damaged: it expands to over {limit:,} bytes")
 
 

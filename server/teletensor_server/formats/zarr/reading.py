@@ -1,4 +1,4 @@
-"""Zarr, through zarr-python. Formats 2 and 3 are read, and 3 is written."""
+"""Checks a store's metadata before the library sees it, and reads parts of its arrays."""
 
 import contextlib
 import functools
@@ -19,14 +19,15 @@ from teletensor_protocol.errors import (
     UnsupportedError,
     quote,
 )
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups, zarr_guard
-from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored
-from teletensor_server.formats.zarr_store import ArrayStore
+from teletensor_server.formats import blocks, groups
+from teletensor_server.formats.stored import Contents, Ranges, Stored
+from teletensor_server.formats.zarr import guard
+from teletensor_server.formats.zarr.store import ArrayStore
 
-_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20
 _MAX_ITEM_BYTES = 16
 _NUMERIC = re.compile(r"[<>|=]?[?a-zA-Z]+\d*")  # what is left, `canonical` refuses
@@ -48,15 +49,15 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     location.stat()  # a missing store is a missing file
     root = _node(location, job)
     if root is None:
-        raise InvalidValueError(f"a Zarr store is a folder with {' or '.join(_METADATA_FILES)}")
+        raise InvalidValueError(f"a Zarr store is a folder with {' or '.join(METADATA_FILES)}")
     if isinstance(root, Stored) and request.HasField("key"):
         raise InvalidKeyError("the store is one array, so it has no keys")
     yield root if isinstance(root, Stored) else groups.choose(root, request, job)
 
 
-def _find_metadata(folder: Location) -> tuple[str, int] | None:
+def find_metadata(folder: Location) -> tuple[str, int] | None:
     """Its name and size."""
-    for name in _METADATA_FILES if folder.is_dir() else ():
+    for name in METADATA_FILES if folder.is_dir() else ():
         with contextlib.suppress(FileNotFoundError):
             return name, min(folder.child(name).stat().size, _MAX_METADATA_BYTES)
     return None
@@ -64,7 +65,7 @@ def _find_metadata(folder: Location) -> tuple[str, int] | None:
 
 def _node(folder: Location, job: Job) -> Stored | groups.Group | None:
     """Walks the folders itself: consolidated metadata can be stale, and can name any path."""
-    if (found := _find_metadata(folder)) is None:
+    if (found := find_metadata(folder)) is None:
         return None
     name, size = found
     with blocks.reserving(job, blocks.BYTES_FOR_METADATA * size):
@@ -72,7 +73,7 @@ def _node(folder: Location, job: Job) -> Stored | groups.Group | None:
         if name != ".zgroup" and metadata.get("node_type") != "group":
             metadata.pop("attributes", None)
             return _describe(folder, name, metadata, job)
-    members = sorted(set(folder.children()) - {*_METADATA_FILES, ".zattrs", ".zmetadata"})
+    members = sorted(set(folder.children()) - {*METADATA_FILES, ".zattrs", ".zmetadata"})
     return groups.Group(members, lambda member: _node(folder.child(member), job))
 
 
@@ -89,7 +90,7 @@ def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -
     if codecs.count("sharding_indexed") > (array.shards is not None):
         width += _MAX_ITEM_BYTES  # shards that are decoded whole, with their indices
     limit = math.prod(array.chunks) * width * 33 // 32 + 1024  # with checksums and headers
-    fill = functools.partial(_fill, opened(zarr_guard.guarded(metadata, limit)), limit, job)
+    fill = functools.partial(_fill, opened(guard.guarded(metadata, limit)), limit, job)
     return Stored(array.shape, dtype, fill, chunk=array.chunks)
 
 
@@ -134,30 +135,3 @@ def _check_dtypes(node: Any, is_dtype: bool = False) -> None:
     elif isinstance(node, list):
         for value in node:
             _check_dtypes(value)
-
-
-def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
-    if location.is_dir() and location.children() and _find_metadata(location) is None:
-        raise InvalidValueError("it is a folder, but no Zarr store, so it is not replaced")
-    if isinstance(arrays, dict):
-        groups.check_paths(arrays, _METADATA_FILES)
-        if any("\\" in name for name in arrays):
-            raise InvalidValueError("Zarr would turn a backslash in a name into a slash")
-    with location.replacing_folder(job) as path:
-        store = zarr.storage.LocalStore(path)
-        if isinstance(arrays, dict):
-            zarr.create_group(store)
-        for name, array in arrays.items() if isinstance(arrays, dict) else [("", arrays)]:
-            _write_array(store, name, array, job)
-
-
-def _write_array(store: Any, name: str, array: Array, job: Job) -> None:
-    chunk = blocks.block_shape(array.shape, array.itemsize)
-    # Zarr would leave out a chunk that equals its fill value, as one of -0.0 does.
-    config = {"write_empty_chunks": True}
-    target = zarr.create_array(
-        store, name=name, shape=array.shape, dtype=array.dtype, chunks=chunk, config=config
-    )
-    with blocks.reserving(job, 3 * blocks.block_bytes(array)):  # gathered, as bytes, compressed
-        for place, block in blocks.split(array, job):
-            target[place] = block

@@ -1,4 +1,4 @@
-"""HDF5, through h5py."""
+"""Finds a file's datasets and reads parts of them, without ever opening another file."""
 
 import contextlib
 import functools
@@ -11,11 +11,12 @@ import h5py
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, quote
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups, hdf5_chunks, raw
-from teletensor_server.formats.stored import Arrays, Contents, Ranges, Stored, by_name
+from teletensor_server.formats import blocks, groups, raw
+from teletensor_server.formats.hdf5 import chunks
+from teletensor_server.formats.stored import Contents, Ranges, Stored
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 
@@ -67,7 +68,7 @@ def _describe(file: IO[bytes], dataset: Any, job: Job) -> Stored:
         # HDF5 would call back into Python for each piece of a strided part.
         return Stored(shape, dtype, raw.Reader(file, start, shape, dataset.dtype, job).fill)
     if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
-        reader = hdf5_chunks.Reader(dataset, job, is_as_numpy=_is_as_numpy(dataset))
+        reader = chunks.Reader(dataset, job, is_as_numpy=_is_as_numpy(dataset))
         return Stored(shape, dtype, reader.fill, chunk=dataset.chunks)
     return Stored(shape, dtype, functools.partial(_fill, dataset, job))
 
@@ -89,20 +90,3 @@ def _start_if_plain(dataset: Any) -> int | None:
     if dataset.chunks or dataset.id.get_storage_size() != dataset.nbytes:
         return None
     return dataset.id.get_offset() if _is_as_numpy(dataset) and dataset.nbytes else None
-
-
-def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
-    named = by_name(arrays)
-    groups.check_paths(named)
-    with (
-        location.replacing(job) as path,
-        open(path, "w+b") as file,  # so that a full disk is Python's own OSError
-        h5py.File(file, "w", track_order=True) as root,
-    ):
-        for name, array in named.items():
-            compression = "gzip" if request.compress and array.size > 1 else None
-            dataset = root.create_dataset(name, array.shape, array.dtype, compression=compression)
-            copies = (not array.flags.c_contiguous) + 2 * bool(compression)
-            with blocks.reserving(job, copies * blocks.block_bytes(array, dataset.chunks)):
-                for place, block in blocks.split(array, job, dataset.chunks):
-                    dataset[place] = block

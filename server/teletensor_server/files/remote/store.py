@@ -1,4 +1,4 @@
-"""A root that fsspec reaches: a bucket, or whatever a plug-in adds."""
+"""A remote root's `Store`. It makes the checks that a disk would, and a bucket does not."""
 
 import contextlib
 import errno
@@ -10,9 +10,10 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
-from teletensor_server.files import remote_staging, staging
-from teletensor_server.files.remote_reader import RemoteReader
-from teletensor_server.files.remote_system import RemoteSystem
+from teletensor_server.files import staging
+from teletensor_server.files.remote import swapping
+from teletensor_server.files.remote.reader import RemoteReader
+from teletensor_server.files.remote.system import RemoteSystem
 from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store, os_error
 
 # s3fs cuts a key at "?versionId=", and URL parsers drop control characters.
@@ -126,7 +127,7 @@ class RemoteStore:
         with staging.scratch(tempfile.gettempdir()) as scratch:
             new = f"{scratch}/new/{parts[-1]}"
             yield new
-            remote_staging.replace_file(self._system, new, parts, os.path.basename(scratch), job)
+            swapping.replace_file(self._system, new, parts, os.path.basename(scratch), job)
 
     @contextlib.contextmanager
     def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
@@ -135,7 +136,7 @@ class RemoteStore:
             new = f"{scratch}/new/{parts[-1]}"
             os.mkdir(new)
             yield new
-            remote_staging.replace_folder(self._system, new, parts, os.path.basename(scratch), job)
+            swapping.replace_folder(self._system, new, parts, os.path.basename(scratch), job)
 
     def make_folder(self, parts: Parts) -> None:
         if self._find(parts) is not None:
@@ -149,7 +150,7 @@ class RemoteStore:
 
     def remove_folder(self, parts: Parts) -> None:
         self._check_folder(parts)
-        remote_staging.sweep(self._system, parts)
+        swapping.sweep(self._system, parts)
         if self._system.list(parts):
             raise os_error(errno.ENOTEMPTY)
         self._system.remove_folder(parts)

@@ -16,18 +16,10 @@ from teletensor_server.formats import blocks
 # The numbers of the fields to keep. Each has those to keep of its own, if it holds structs.
 _Fields: TypeAlias = dict[int, "_Fields"]
 
-_TRUE, _FALSE, _BYTE, _I16, _I64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = (
-    1,
-    2,
-    3,
-    4,
-    6,
-    7,
-    8,
-    9,
-    10,
-    12,
-)
+# Thrift's types.
+_TRUE, _FALSE, _BYTE, _I16, _I64, _DOUBLE = 1, 2, 3, 4, 6, 7
+_BINARY, _LIST, _SET, _STRUCT = 8, 9, 10, 12
+# Parquet's fields: on the way to a column's metadata, within that, and in a page's header.
 _ROW_GROUPS, _COLUMNS, _METADATA = 4, 1, 3
 _PATH, _VALUES, _LENGTH, _DATA_START, _DICTIONARY_START = 3, 5, 7, 9, 11
 _EXPANDED, _STORED, _DATA, _DICTIONARY, _DATA_V2, _COUNT = 2, 3, 5, 7, 8, 1

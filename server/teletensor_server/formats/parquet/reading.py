@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow. A column of lists, all of one length, has an axis for them."""
+"""Reads the chosen columns in batches, from only the row groups that have the chosen rows."""
 
 import contextlib
 import functools
@@ -14,19 +14,17 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, parquet_pages, tables
-from teletensor_server.formats.stored import UNNAMED, Arrays, Contents, Ranges, Stored, by_name
+from teletensor_server.formats import blocks, tables
+from teletensor_server.formats.parquet.pages import Pages, footer_length
+from teletensor_server.formats.stored import UNNAMED, Contents, Ranges, Stored
 
-_MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
+MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
 _COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each
 _BATCH_ELEMENTS = 1 << 16
 _BYTES_IN_BATCH = 64  # for each element: its levels, its value, and the copies that convert it
-_ROW_GROUP_BYTES = 32 << 20
-_BYTES_FOR_COLUMN = 4096  # in each row group that is written: its objects and its metadata
-_PAGE_BYTES = 1 << 20  # pyarrow's default
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in dtypes.NAMES if dtype.kind != "c"}
 _DTYPES[pa.null()] = dtypes.FLOAT64
@@ -43,10 +41,10 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
     with (
         location.open() as file,
-        blocks.reserving(job, blocks.BYTES_FOR_METADATA * parquet_pages.footer_length(file)),
+        blocks.reserving(job, blocks.BYTES_FOR_METADATA * footer_length(file)),
     ):
         parquet = pq.ParquetFile(file, **options)
-        yield _Table(parquet, parquet_pages.Pages(file, job), request, job).contents()
+        yield _Table(parquet, Pages(file, job), request, job).contents()
 
 
 def _names_other_files(metadata: Any) -> bool:
@@ -67,9 +65,7 @@ def _names_other_files(metadata: Any) -> bool:
 
 
 class _Table:
-    def __init__(
-        self, file: Any, pages: parquet_pages.Pages, request: LoadRequest, job: Job
-    ) -> None:
+    def __init__(self, file: Any, pages: Pages, request: LoadRequest, job: Job) -> None:
         self._file, self._pages, self._request, self._job = file, pages, request, job
         self._schema, self._filler = file.schema_arrow, tables.filler(request)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -85,7 +81,7 @@ class _Table:
         if selection is None:
             keys = names
             is_single = names == [UNNAMED]
-            is_matrix = _MATRIX_MARK.items() <= (self._schema.metadata or {}).items()
+            is_matrix = MATRIX_MARK.items() <= (self._schema.metadata or {}).items()
         else:
             # Positions are those that pandas shows, where no index has one.
             index = self._pandas_index()
@@ -140,8 +136,8 @@ class _Table:
         return blocks.reserving(self._job, nbytes)
 
     def _dtype_of(self, columns: Sequence[_Column]) -> DType:
-        if self._request.dtype:
-            return dtypes.named(self._request.dtype)
+        if (asked := tables.asked_dtype(self._request)) is not None:
+            return asked
         dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
         return dtype if self._filler is None else np.result_type(dtype, self._filler)
 
@@ -231,57 +227,3 @@ class _Table:
             )
             values[nulls] = tables.cast(filler, dtype, True, lambda _: place(int(first)))
         return values.reshape(len(rows), *column.row_shape)
-
-
-def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
-    is_matrix = not isinstance(arrays, dict) and arrays.ndim == 2
-    named = list(by_name(arrays).values())
-    width = named[0].shape[1] if is_matrix else len(named)
-    row_bytes = sum(array[:1].nbytes for array in named if array.ndim)
-    rows = max(_ROW_GROUP_BYTES // max(row_bytes, 1), 1)
-    groups = sum(named[0].shape[:1]) // rows + 1
-    cells = sum(_bytes_to_write(array[:rows], is_matrix) for array in named if array.ndim)
-    pages = 4 * min(_PAGE_BYTES, sum(array.nbytes for array in named))
-    with blocks.reserving(job, _BYTES_FOR_COLUMN * width * groups + cells + pages):
-        _write(location, arrays, request, rows, job)
-
-
-def _bytes_to_write(group: Array, is_matrix: bool) -> int:
-    """Its copy, unless each column is in one piece; and for lists, their levels and page."""
-    is_in_one_piece = group[:, :1].flags.c_contiguous if is_matrix else group.flags.c_contiguous
-    is_nested = group.ndim > 1 and not is_matrix
-    nested = 8 * group.size + 4 * group[:1].nbytes if is_nested else 0
-    return group.nbytes * (not is_in_one_piece) + group.size // 8 + nested
-
-
-def _write(location: Location, arrays: Arrays, request: SaveRequest, rows: int, job: Job) -> None:
-    columns = tables.named_columns(arrays, request)
-    is_matrix = not isinstance(arrays, dict) and arrays.ndim == 2
-    if columns is None:
-        assert not isinstance(arrays, dict)
-        is_matrix = is_matrix and arrays.shape[1] > 0
-        columns = {str(i): x for i, x in enumerate(arrays.T)} if is_matrix else {UNNAMED: arrays}
-    for array in columns.values():
-        if array.dtype.kind == "c":
-            raise UnsupportedDTypeError(f"Parquet has no {array.dtype}: use .npy or .npz")
-        if array.ndim == 0 or 0 in array.shape[1:]:
-            raise InvalidValueError(f"a Parquet column cannot have the shape {array.shape}")
-    fields = [(name, _to_arrow(array[:0]).type) for name, array in columns.items()]
-    schema = pa.schema(fields, _MATRIX_MARK if is_matrix else None)
-    with (
-        location.replacing(job) as path,
-        open(path, "wb") as file,  # pyarrow would read a name as a URL
-        pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=False) as writer,
-    ):
-        for start in range(0, len(next(iter(columns.values()))), rows):
-            blocks.check_cancelled(job)
-            group = [_to_arrow(array[start : start + rows]) for array in columns.values()]
-            writer.write_table(pa.Table.from_arrays(group, schema=schema))
-            del group
-
-
-def _to_arrow(array: Array) -> Any:
-    cells = pa.array(array.ravel())
-    for length in reversed(array.shape[1:]):
-        cells = pa.FixedSizeListArray.from_arrays(cells, length)
-    return cells

@@ -1,0 +1,6 @@
+"""Zarr, through zarr-python. Formats 2 and 3 are read, and 3 is written."""
+
+from teletensor_server.formats.zarr.reading import read
+from teletensor_server.formats.zarr.writing import write
+
+__all__ = ["read", "write"]

@@ -22,6 +22,7 @@ from teletensor_protocol.errors import InvalidValueError, quote, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Op, elementwise
 from teletensor_protocol.ops import neural as ops
+from teletensor_protocol.sliding import image_axes
 from teletensor_protocol.specs import SCALAR_SPECS
 
 __all__ = [
@@ -126,7 +127,7 @@ def bias_add(x: Input, bias: Input, data_format: str = "NHWC") -> TensorHandle:
     """Adds a vector along the channels: the last axis or, for "NCHW", axis 1."""
     x, bias = as_handles(x, bias)
     with translating("bias_add"):
-        axis = -1 if ops.image_axes(data_format)[3] == 3 else 1
+        axis = -1 if image_axes(data_format)[3] == 3 else 1
         if not shapes.compatible(bias._spec.shape, (None,)):
             raise InvalidValueError(f"the bias must be a vector, not of shape {bias._spec.shape}")
         return apply(elementwise.add, x, _along(x, (axis,), bias, "bias"))
@@ -219,7 +220,7 @@ def _sliding(caller: str, padding: Padding, data_format: str, **sizes: Sizes) ->
     """The op's attributes, from the many ways to write them."""
     attrs: dict[str, Any] = {"data_format": data_format}
     with translating(caller):
-        axes = ops.image_axes(data_format)
+        axes = image_axes(data_format)
         for name, size in sizes.items():
             with translating(name):
                 attrs[name] = _spatial(as_ints(size), axes, 1)

@@ -14,15 +14,15 @@ from support.random_views import (
     sliced,
     transposed,
 )
-from teletensor_server.backends import windows
-from teletensor_server.backends.windows import Broadcast, Flip, Reshape, Slice, Transpose
+from teletensor_server.backends import view_plans
+from teletensor_server.backends.view_plans import Broadcast, Flip, Reshape, Slice, Transpose
 
 CASES = 200_000 if EXHAUSTIVE else 5000
 
 
 def moved(x, moves):
     for move in moves:
-        expected = windows.shape_after(x.shape, move)
+        expected = view_plans.shape_after(x.shape, move)
         match move:
             case Transpose(axes):
                 x = x.transpose(axes)
@@ -43,7 +43,7 @@ def test_slices_and_transposes_never_merge_axes():
         moves, shape = plan_for(base, order, view), base.shape
         assert np.array_equal(moved(base, moves), view)
         for move in moves:
-            before, shape = shape, windows.shape_after(shape, move)
+            before, shape = shape, view_plans.shape_after(shape, move)
             if isinstance(move, Reshape):
                 assert [n for n in before if n > 1] == [n for n in shape if n > 1]
 
@@ -64,8 +64,8 @@ def test_any_strides_give_the_right_elements_or_no_plan():
         expected = offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
         if expected.min() < 0 or expected.max() >= base.size:
             with pytest.raises(IndexError, match=f"not all in an array of {base.size}"):
-                windows.plan(base.shape, order, offset, shape, strides)
-        elif (moves := windows.plan(base.shape, order, offset, shape, strides)) is not None:
+                view_plans.plan(base.shape, order, offset, shape, strides)
+        elif (moves := view_plans.plan(base.shape, order, offset, shape, strides)) is not None:
             assert np.array_equal(moved(base, moves), expected)
             planned += 1
     assert planned > CASES // 4

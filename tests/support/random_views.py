@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from teletensor_protocol import layout
-from teletensor_server.backends import windows
+from teletensor_server.backends import view_plans
 
 
 def numbered(shape, order):
@@ -16,7 +16,7 @@ def numbered(shape, order):
 
 def plan_for(base, order, view):
     strides = tuple(stride // view.itemsize for stride in view.strides)
-    return windows.plan(base.shape, order, int(view.flat[0]), view.shape, strides)
+    return view_plans.plan(base.shape, order, int(view.flat[0]), view.shape, strides)
 
 
 def random_base(rng):

@@ -6,8 +6,8 @@ from typing import Any
 from teletensor_protocol.dtypes import COMPLEX128
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
+from teletensor_server.scratch.linear_algebra import for_matmul
 from teletensor_server.scratch.model import INDEX, Call, Operand, double, estimates, inexact
-from teletensor_server.scratch.products import for_matmul
 
 _PANEL = 80  # columns of workspace that the blocked routines ask for, with the pivots
 

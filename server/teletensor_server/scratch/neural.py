@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops.neural import Sliding, image_axes
+from teletensor_protocol.sliding import Sliding, image_axes
 from teletensor_server.kernels.neural import convolution, pooling
 from teletensor_server.scratch.model import INDEX, Call, Operand, estimates, only_results
 

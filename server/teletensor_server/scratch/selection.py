@@ -12,8 +12,8 @@ from teletensor_protocol.dtypes import INT64
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.strided import COMBINERS
+from teletensor_server.scratch.linear_algebra import for_matmul
 from teletensor_server.scratch.model import INDEX, Call, Operand, estimates, only_results
-from teletensor_server.scratch.products import for_matmul
 
 estimates("ravel_multi_index")(only_results)
 

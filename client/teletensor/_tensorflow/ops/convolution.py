@@ -13,6 +13,7 @@ from teletensor._tensorflow.values import Value, known_ints, known_shape, remote
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import neural
+from teletensor_protocol.sliding import image_axes
 
 _Padding: TypeAlias = Literal["SAME", "VALID", "EXPLICIT"]
 _NATIVE_NAMES = {"ksize": "window", "strides": "strides", "dilations": "dilations"}
@@ -21,7 +22,7 @@ _NATIVE_NAMES = {"ksize": "window", "strides": "strides", "dilations": "dilation
 def _native(attrs: Attrs) -> Attrs:
     """TensorFlow's attributes have an entry for each of the four axes, and teletensor's for two."""
     native = {"padding": attrs["padding"], "data_format": attrs["data_format"]}
-    batch, height, width, channels = neural.image_axes(attrs["data_format"])
+    batch, height, width, channels = image_axes(attrs["data_format"])
     for name in _NATIVE_NAMES.keys() & attrs.keys():
         sizes = attrs[name]
         if len(sizes) != 4 or min(sizes) < 1:

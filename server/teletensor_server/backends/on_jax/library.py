@@ -12,28 +12,30 @@ from jax import lax
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends import windows
+from teletensor_server.backends import view_plans
 from teletensor_server.backends.resident import DeclinedError
-from teletensor_server.backends.standard.call import Convolution, Library, Window
-from teletensor_server.backends.windows import Move
+from teletensor_server.backends.standard.library import Convolution, Library, Window
+from teletensor_server.backends.view_plans import Move
 
 _SPECIAL = {"erf": lax.erf, "erfc": lax.erfc}
 
 
 def _moves(base: Any, window: Window) -> list[Move] | None:
-    return windows.plan(base.shape, *window) if type(window.offset) is int else None
+    return view_plans.plan(base.shape, *window) if type(window.offset) is int else None
 
 
-def _key(move: windows.Slice) -> tuple[slice, ...]:
+def _key(move: view_plans.Slice) -> tuple[slice, ...]:
     return tuple(slice(x.start, x.stop, x.step) for x in move.ranges)
 
 
 def _moved(x: Any, move: Move) -> Any:
-    if isinstance(move, windows.Slice):
+    if isinstance(move, view_plans.Slice):
         return x[_key(move)]
-    if isinstance(move, windows.Transpose | windows.Flip):
-        return (jnp.flip if isinstance(move, windows.Flip) else jnp.transpose)(x, move.axes)
-    return (jnp.reshape if isinstance(move, windows.Reshape) else jnp.broadcast_to)(x, move.shape)
+    if isinstance(move, view_plans.Transpose | view_plans.Flip):
+        return (jnp.flip if isinstance(move, view_plans.Flip) else jnp.transpose)(x, move.axes)
+    return (jnp.reshape if isinstance(move, view_plans.Reshape) else jnp.broadcast_to)(
+        x, move.shape
+    )
 
 
 def _assigned(x: Any, moves: list[Move], values: Any) -> Any:
@@ -41,11 +43,11 @@ def _assigned(x: Any, moves: list[Move], values: Any) -> Any:
     if not moves:
         return values
     move, part = moves[0], _assigned(_moved(x, moves[0]), moves[1:], values)
-    if isinstance(move, windows.Slice):
+    if isinstance(move, view_plans.Slice):
         return x.at[_key(move)].set(part)
-    if isinstance(move, windows.Transpose):
+    if isinstance(move, view_plans.Transpose):
         return part.transpose(layout.inverse(move.axes))
-    return _moved(part, move) if isinstance(move, windows.Flip) else part.reshape(x.shape)
+    return _moved(part, move) if isinstance(move, view_plans.Flip) else part.reshape(x.shape)
 
 
 def _positions(window: Window) -> Any:

@@ -13,13 +13,16 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends.standard import (  # noqa: F401 (each adds its kernels)
     arranging,
     elementwise,
+    fourier,
     linear_algebra,
     neural,
     reductions,
     selection,
     sliding,
+    sorting,
 )
-from teletensor_server.backends.standard.call import KERNELS, TAKING_ANYTHING, Call, Library
+from teletensor_server.backends.standard.call import KERNELS, TAKING_ANYTHING, Call
+from teletensor_server.backends.standard.library import Library
 
 _MAX_RANK = 16  # kernels add axes, and CUDA's take 25
 

@@ -1,6 +1,5 @@
 """Making arrays, and moving their elements about."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -147,19 +146,3 @@ def _roll(c: Call, x: Any, *, shift: Ints, axis: Ints | None = None) -> Any:
 def _pad(c: Call, x: Any, *, widths: Ints, mode: str = "constant", **options: Any) -> Any:
     decline_if(mode != "constant" or options or len(widths) != 2 * x.ndim or not x.ndim)
     return c.library.pad(x, list(zip(widths[::2], widths[1::2], strict=True)), 0)
-
-
-def _transform(c: Call, x: Any, **options: Any) -> Any:
-    real = np.finfo(c.dtype).dtype
-    decline_if(c.dtype_of(x) == np.float16 or len(set(options.get("axes", ()))) > 3)
-    if "axes" in options:
-        axes = options["axes"] = tuple(a % x.ndim for a in options["axes"])
-        decline_if(not axes or len(set(axes)) < len(axes) or -1 in options.get("s", ()))
-    is_real = c.name in ("rfft", "rfftn", "ihfft")
-    x = c.cast(x, real if is_real else np.result_type(real, np.complex64))
-    decline_if(math.prod(x.shape) == 1)
-    c.expect(c.xp.isfinite(x))  # each library spreads infinities and NaNs in its own way
-    return getattr(c.xp.fft, c.name)(x, **options)
-
-
-kernel("fft ifft rfft irfft hfft ihfft fftn ifftn rfftn")(_transform)

@@ -8,8 +8,9 @@ import numpy as np
 
 from teletensor_protocol import layout
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops.neural import Sliding
-from teletensor_server.backends.standard.call import Call, Convolution, decline_if, kernel, working
+from teletensor_protocol.sliding import Sliding
+from teletensor_server.backends.standard.call import Call, decline_if, kernel, working
+from teletensor_server.backends.standard.library import Convolution
 
 _MAX_POOLED_TAPS = 64  # each is an array
 _MAX_GROWTH = 4096  # of an axis, by padding or in one step

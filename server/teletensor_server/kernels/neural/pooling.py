@@ -12,7 +12,7 @@ import numpy as np
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops.neural import Slide, Sliding
+from teletensor_protocol.sliding import Slide, Sliding
 from teletensor_server.kernels.neural.precision import float_dtype, sum_dtype
 from teletensor_server.kernels.neural.taps import blocks, taps_inside
 from teletensor_server.kernels.table import kernel

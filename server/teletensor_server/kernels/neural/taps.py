@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from teletensor_protocol.ops.neural import Slide
+from teletensor_protocol.sliding import Slide
 
 
 class Tap(NamedTuple):

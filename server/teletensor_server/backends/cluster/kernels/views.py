@@ -12,14 +12,14 @@ import numpy as np
 
 from teletensor_protocol import indexing, layout, shapes
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends import windows
+from teletensor_server.backends import view_plans
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, evenly, is_array, rechunked
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import elementwise
 from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
 from teletensor_server.backends.resident import DeclinedError
-from teletensor_server.backends.windows import Broadcast, Flip, Move, Reshape, Slice, Transpose
+from teletensor_server.backends.view_plans import Broadcast, Flip, Move, Reshape, Slice, Transpose
 
 _WINDOWS = "for views that do not overlap themselves"
 
@@ -150,7 +150,9 @@ def window_moves(call: Call, base: DaskArray, offset: int) -> list[Move]:
     options = call.options
     if "shape" not in options:
         return []
-    moves = windows.plan(base.shape, options["order"], offset, options["shape"], options["strides"])
+    moves = view_plans.plan(
+        base.shape, options["order"], offset, options["shape"], options["strides"]
+    )
     if moves is None:
         raise DeclinedError
     return moves
@@ -161,7 +163,7 @@ def index_moves(shape: Ints, terms: Sequence[indexing.Term]) -> list[Move]:
     known = shapes.known(picked)
     if known is None or 0 in known:
         raise DeclinedError
-    moves = windows.plan(shape, tuple(range(len(shape))), offset, known, strides)
+    moves = view_plans.plan(shape, tuple(range(len(shape))), offset, known, strides)
     assert moves is not None
     return moves
 

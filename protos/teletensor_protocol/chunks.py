@@ -12,7 +12,7 @@ import numpy as np
 from teletensor_protocol import tensors
 from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import Spec, order_of
 from teletensor_protocol.v1.service_pb2 import Chunk
 
 CHUNK_BYTES = 1 << 20
@@ -26,7 +26,7 @@ def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
 
 def pieces(array: Array, dtype: DType, offset: int = 0) -> Iterator[memoryview]:
     """The data of those chunks. It may be the array's own memory."""
-    order = tensors.order_of(array)
+    order = order_of(array)
     ordered = array.reshape(-1) if order is None else array.transpose(order)
     for block in _blocks(ordered, CHUNK_BYTES // dtype.itemsize):
         size = block.size * dtype.itemsize

@@ -56,6 +56,11 @@ def named(name: str) -> DType:
     return _BY_NAME[name]
 
 
+def working(dtype: DType) -> DType:
+    """What to compute or add up in: NumPy only emulates float16, which also overflows too soon."""
+    return _BY_NAME["float32"] if dtype == np.float16 else dtype
+
+
 def _unsupported(name: str) -> UnsupportedDTypeError:
     return UnsupportedDTypeError(
         f"dtype {quote(name)} is not supported; use one of {', '.join(_BY_NAME)}"

@@ -1,7 +1,7 @@
 """NumPy's basic indexing (integers, slices, `None` and `...`), and indices as text."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -54,6 +54,11 @@ def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims
     if len(new_shape) > shapes.MAX_RANK:
         raise InvalidIndexError(f"the result would have over {shapes.MAX_RANK} dimensions")
     return offset, tuple(new_shape), tuple(new_strides)
+
+
+def slices_of(ranges: Iterable[range]) -> tuple[slice, ...]:
+    """For ascending ranges."""
+    return tuple(slice(x.start, x.stop, x.step) for x in ranges)
 
 
 def to_text(index: Sequence[Any]) -> tuple[str, ...]:

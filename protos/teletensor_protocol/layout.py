@@ -108,5 +108,15 @@ def reach(shape: Ints, strides: Ints) -> tuple[int, int]:
     return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
+def may_overlap(shape: Ints, strides: Ints) -> bool:
+    """Whether a window has some element twice. It errs on the side of yes."""
+    covered = 0
+    for stride, n in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
+        if stride <= covered:
+            return True
+        covered += stride * (n - 1)
+    return False
+
+
 def inverse(order: Sequence[int]) -> Ints:
     return tuple(sorted(range(len(order)), key=order.__getitem__))

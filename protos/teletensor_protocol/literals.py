@@ -10,7 +10,7 @@ from teletensor_protocol import dtypes, specs, tensors
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.dtypes import Scalar
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
-from teletensor_protocol.v1.data_pb2 import Complex, Literal, LiteralList, TensorSpec
+from teletensor_protocol.v1.data_pb2 import Complex, Literal, LiteralList
 
 INT64_RANGE = range(-(2**63), 2**63)
 # Past every dtype's range. NumPy may compute with such an operand as a Python object.
@@ -67,12 +67,6 @@ def _is_dimension(n: object) -> bool:
     return n is None
 
 
-def _decode_shape(message: TensorSpec) -> tuple[int | None, ...] | None:
-    if message.HasField("shape"):
-        return tuple(None if n == -1 else n for n in message.shape.dims)
-    return None
-
-
 def _decode_list(message: LiteralList) -> list[Any]:
     if any(item.HasField("list_value") for item in message.items):
         raise InvalidTypeError("a list attribute cannot hold lists")
@@ -88,7 +82,7 @@ _DECODERS: dict[str, Callable[[Literal], Any]] = {
     "complex_value": lambda m: complex(m.complex_value.real, m.complex_value.imag),
     "bool_value": lambda m: m.bool_value,
     "dtype_value": lambda m: dtypes.named(m.dtype_value),
-    "shape_value": lambda m: _decode_shape(m.shape_value),
+    "shape_value": lambda m: tensors.decode_shape(m.shape_value),
     "tensor_value": lambda m: tensors.decode(m.tensor_value),
     "function_value": lambda m: FunctionName(m.function_value),
     "list_value": lambda m: _decode_list(m.list_value),

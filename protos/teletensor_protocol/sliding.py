@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.shapes import Dims
@@ -24,6 +27,17 @@ class Slide(NamedTuple):
     dilation: int
     before: int
     positions: int
+
+    @property
+    def extent(self) -> int:
+        """From the first element that it reads to the last, with the padding."""
+        return (self.positions - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def counts(self) -> Array:
+        """How many elements of each window are not padding, if it has no dilation."""
+        starts = np.arange(self.positions) * self.stride - self.before
+        counts: Array = np.minimum(starts + self.taps, self.size) - starts.clip(0)
+        return counts
 
 
 class Sliding:

@@ -5,9 +5,7 @@ import numpy as np
 from teletensor_protocol import dtypes, layout, shapes, specs
 from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_protocol.specs import Spec
-from teletensor_protocol.specs import order_of as order_of
-from teletensor_protocol.specs import spec_of as spec_of
+from teletensor_protocol.specs import Spec, order_of
 from teletensor_protocol.v1.data_pb2 import Shape, Tensor, TensorSpec
 
 
@@ -18,10 +16,15 @@ def encode_spec(spec: Spec) -> TensorSpec:
     return message
 
 
+def decode_shape(message: TensorSpec) -> shapes.Dims | None:
+    if message.HasField("shape"):
+        return tuple(None if n == -1 else n for n in message.shape.dims)
+    return None
+
+
 def decode_spec(message: TensorSpec) -> Spec:
-    shape = tuple(None if n == -1 else n for n in message.shape.dims)
     dtype = dtypes.named(message.dtype) if message.dtype else None
-    return specs.dense(shape if message.HasField("shape") else None, dtype)
+    return specs.dense(decode_shape(message), dtype)
 
 
 def encode_header(array: Array, dtype: DType) -> Tensor:

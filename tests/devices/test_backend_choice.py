@@ -1,7 +1,6 @@
 """Which back end a server takes."""
 
 import argparse
-import contextlib
 import os
 import subprocess
 
@@ -27,7 +26,7 @@ def choose(monkeypatch, tmp_path, files, found):
     monkeypatch.setattr(choosing, "_devices", devices)
     monkeypatch.setattr(choosing.importlib.util, "find_spec", found.get)
     choosing.add_flags(parser := argparse.ArgumentParser())
-    return choosing.from_flags(parser.parse_args([]), contextlib.ExitStack()).name
+    return choosing.from_flags(parser.parse_args([])).name
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import teletensor as tt
 from support import Server, assert_matches, flatten
-from teletensor_protocol import ops, tensors
+from teletensor_protocol import ops, specs
 from teletensor_server import scratch
 from teletensor_server.backends.device import HOST
 from teletensor_server.executor import programs, steps
@@ -139,7 +139,7 @@ class Job:
 
 def run_step(name, attrs, arrays, job):
     op, unlimited = ops.CATALOGUE[name], Job(2**62).account
-    operands = [Value(unlimited, tensors.spec_of(x, x.dtype), 0) for x in arrays]
+    operands = [Value(unlimited, specs.spec_of(x, x.dtype), 0) for x in arrays]
     for value, array in zip(operands, arrays, strict=True):
         value.array = array
     return programs.prepare(op, op.bind(attrs), steps.specs_of(operands), HOST).run(job, operands)
@@ -180,7 +180,7 @@ def test_what_is_reserved_is_between_the_peak_and_twice_that(name, attrs, arrays
 
 
 def test_small_ops_keep_their_shortcuts():
-    small = tensors.spec_of(np.ones((64, 64)), np.dtype(float))
+    small = specs.spec_of(np.ones((64, 64)), np.dtype(float))
     for name, count in (("matmul", 2), ("sort", 1), ("var", 1), ("nn_softmax", 1)):
         assert programs.prepare(ops.CATALOGUE[name], (), [small] * count, HOST).kernel is not None
 

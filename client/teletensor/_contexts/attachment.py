@@ -12,7 +12,7 @@ from teletensor._devices.table import DeviceTable
 from teletensor._wire import sites, transfers
 from teletensor._wire.link import Link
 from teletensor._wire.outbox import Batch
-from teletensor_protocol import functions, tensors
+from teletensor_protocol import functions, specs, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
 from teletensor_protocol.functions import Function
@@ -113,7 +113,7 @@ class Attachment(Place):
 
     def put(self, array: Array, dtype: DType) -> Value:
         outbox = self.outbox
-        spec = tensors.spec_of(array, dtype)
+        spec = specs.spec_of(array, dtype)
         value = outbox.locked(self._new_value, spec)
         if spec.nbytes <= INLINE_BYTES:
             command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
@@ -211,7 +211,7 @@ class Attachment(Place):
             arrays = transfers.download(self.link, ids, batch, keep=values)
             for value, array in zip(values, arrays, strict=True):
                 if not value.spec.is_known:
-                    value.spec = tensors.spec_of(array, array.dtype)._replace(form=value.spec.form)
+                    value.spec = specs.spec_of(array, array.dtype)._replace(form=value.spec.form)
             return arrays
         self.link.round_trips += 1
         reply = outbox.wait_for_reply(batch)

@@ -19,7 +19,7 @@ from teletensor._functions.program import Program
 from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
 from teletensor._wire.sites import BodySites, Site
-from teletensor_protocol import functions, ops, tensors
+from teletensor_protocol import functions, ops, specs, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -158,7 +158,7 @@ class Graph:
         return [self._value(Ref(name, index), spec) for index, spec in enumerate(outputs)]
 
     def put(self, array: Array, dtype: DType) -> Value:
-        spec = tensors.spec_of(array, dtype)
+        spec = specs.spec_of(array, dtype)
         stored = np.ascontiguousarray(array.transpose(spec.order), dtype)
         key = spec, hashlib.sha256(stored.reshape(-1).view(np.uint8).data).digest()
         if key in self._constants:

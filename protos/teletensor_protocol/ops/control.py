@@ -101,10 +101,10 @@ def while_loop(condition: Spec, *inputs: Spec, body: Body) -> list[Spec]:
     `body` gives the next condition, and the next values of as many of the first inputs as change.
     """
     check_condition(condition)
-    return [specs.computed((), dtypes.INT64), *carried_specs(inputs, body)]
+    return [specs.computed((), dtypes.INT64), *_carried_specs(inputs, body)]
 
 
-def carried_specs(inputs: Sequence[Spec], body: Body) -> list[Spec]:
+def _carried_specs(inputs: Sequence[Spec], body: Body) -> list[Spec]:
     """What holds of a loop's changing values in every turn."""
     while True:
         results = body.infer(inputs)

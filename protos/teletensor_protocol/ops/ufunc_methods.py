@@ -11,13 +11,13 @@ from teletensor_protocol.ops._mirror import mirrored
 from teletensor_protocol.ops.elementwise import BY_UFUNC
 from teletensor_protocol.specs import Spec
 
-_UFUNCS = {op.name: ufunc for ufunc, op in BY_UFUNC.items()}
+UFUNCS = {op.name: ufunc for ufunc, op in BY_UFUNC.items()}
 
 
 def ufunc_named(name: str) -> Any:
-    if name not in _UFUNCS:
+    if name not in UFUNCS:
         raise InvalidValueError(f"cannot combine with {quote(name)}")
-    return _UFUNCS[name]
+    return UFUNCS[name]
 
 
 def _reduce(x: Any, *, combine: str, axis: Ints | None = None, **options: Any) -> Any:

@@ -1,7 +1,6 @@
 """The flags that choose a back end and its devices."""
 
 import argparse
-import contextlib
 import importlib.util
 import logging
 import re
@@ -52,7 +51,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def from_flags(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Backend:
+def from_flags(args: argparse.Namespace) -> Backend:
     if args.cpu_devices > MAX_CPU_DEVICES:
         raise ValueError(f"--cpu-devices is at most {MAX_CPU_DEVICES}")
     name, members = _asked_for(args) if args.backend else _best(args)

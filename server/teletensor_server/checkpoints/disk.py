@@ -14,6 +14,8 @@ from teletensor_server.files.syncing import sync
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+DRAFT_MANIFEST = f"{MANIFEST}.partial"
+NOT_A_MANIFEST = "is damaged: it is not a whole manifest"
 DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(npy|pb)", re.ASCII)
 _BLOCK_BYTES = 1 << 20
 _FROM_VERSION_1 = {"owner": DEFAULT_USER, "published": []}
@@ -97,7 +99,7 @@ def _checksum(contents: Any) -> str:
 def write_manifest(folder: Path, contents: dict[str, Any]) -> StoredFile:
     """Renaming it into place is the one step that makes a checkpoint. The caller syncs that."""
     document = {"version": FORMAT_VERSION, "sha256": _checksum(contents), "contents": contents}
-    draft = folder / f"{MANIFEST}.partial"
+    draft = folder / DRAFT_MANIFEST
     try:
         stored = write(draft, lambda file: file.write(json.dumps(document, indent=1).encode()))
         sync(folder)  # the files that it names come first
@@ -122,4 +124,4 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except OSError as error:
         raise DamageError(path, f"cannot be read: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise DamageError(path, "is damaged: it is not a whole manifest") from None
+        raise DamageError(path, NOT_A_MANIFEST) from None

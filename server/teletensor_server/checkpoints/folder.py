@@ -47,5 +47,5 @@ class Folder:
         with contextlib.suppress(OSError):  # the next sweep tries again
             for path in self.path.iterdir():
                 is_data = disk.DATA_FILE.fullmatch(path.name) and path.name not in needed
-                if is_data or path.name == f"{disk.MANIFEST}.partial":
+                if is_data or path.name == disk.DRAFT_MANIFEST:
                     path.unlink()

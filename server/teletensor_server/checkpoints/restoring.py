@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from teletensor_protocol import dtypes, specs, tensors
+from teletensor_protocol import dtypes, specs
 from teletensor_protocol.errors import StateError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
@@ -45,7 +45,7 @@ def restore(folder: Folder, users: Users) -> Context:
         for name in contents["published"]:
             context.publish(name)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise DamageError(manifest, "is damaged: it is not a whole manifest") from None
+        raise DamageError(manifest, disk.NOT_A_MANIFEST) from None
     folder.sweep()
     return context
 
@@ -87,7 +87,7 @@ class _Reader:
         if not is_spread:
             Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
         array = np.load(stored.path, "r" if is_spread else None, allow_pickle=False)
-        spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
+        spec = specs.spec_of(array, dtypes.canonical(array.dtype))
         value = Value(self._account, spec, 0 if is_spread else spec.nbytes)
         value.array = array.astype(spec.dtype, copy=False)
         return moving.settle(value, backends.active.find((is_spread and device_name) or ""))

@@ -92,7 +92,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
 
-    backends.active = choosing.from_flags(args, cleanup)
+    backends.active = choosing.from_flags(args)
     fusion_options.active = fusion_options.from_flags(args, backends.active.name)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None

@@ -1,10 +1,12 @@
 """Values, and the one hook that every allocation passes."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from teletensor_protocol.errors import OutOfMemoryError
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import UNKNOWN, Spec
 
 
 class Budget:
@@ -88,3 +90,13 @@ class Value:
             account.used -= nbytes
             account.user.used -= nbytes
             account.server.used -= nbytes
+
+
+@contextlib.contextmanager
+def reserving(account: Account, nbytes: int) -> Iterator[None]:
+    """Counts memory that is no array's, such as a kernel's scratch space."""
+    reserved = Value(account, UNKNOWN, nbytes)
+    try:
+        yield
+    finally:
+        del reserved  # an error can keep this frame

@@ -27,6 +27,9 @@ _MAX_RUN_BYTES = 4 << 20
 _MAX_RUN_OPS = 256
 _SMALL_OP_BYTES = 64 << 10  # a larger op spends most of its time without the GIL
 
+# Their results are writable, and shared with nothing.
+_FRESH = {*ops.elementwise.BY_UFUNC.values(), ops.linear_algebra.matmul}
+
 _UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
 _ARRAY_OF = operator.attrgetter("array")
 
@@ -195,7 +198,3 @@ class _Run:
         for index, result in enumerate(self._results):
             values[index].array = r[result[0]]
         return values
-
-
-# Their results are writable, and shared with nothing.
-_FRESH = {*ops.elementwise.BY_UFUNC.values(), ops.linear_algebra.matmul}

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol import dtypes, shapes, specs, tensors
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.errors import Error, OutOfMemoryError, translate
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server import kernels, scratch
 from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value, counted_bytes
+from teletensor_server.executor.memory import Value, counted_bytes, reserving
 from teletensor_server.kernels import Kernel
 
 
@@ -114,7 +114,7 @@ def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
         if nbytes == peak.result_bytes:
             return runner(job, operands)
         _check_room(job, nbytes)  # so that a refusal names the whole need
-        with scratch.reserving(job.account, nbytes - peak.result_bytes):
+        with reserving(job.account, nbytes - peak.result_bytes):
             return runner(job, operands)
 
     return run
@@ -131,14 +131,14 @@ def _allocating_late(
             results = kernel(*arrays)
         else:
             _check_room(job, nbytes := peak.nbytes(job.account, arrays))
-            with scratch.reserving(job.account, nbytes):
+            with reserving(job.account, nbytes):
                 results = kernel(*arrays)
         values = []
         for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):
             array = np.asarray(result, vague.dtype)
             if not shapes.compatible(array.shape, vague.shape):
                 raise Error(f"the kernel gave shape {array.shape}, and the rule {vague.shape}")
-            spec = tensors.spec_of(array, dtypes.canonical(array.dtype))
+            spec = specs.spec_of(array, dtypes.canonical(array.dtype))
             spec = spec._replace(form=vague.form, device=vague.device)
             values.append(Value(job.account, spec, spec.nbytes))
             values[-1].array = array

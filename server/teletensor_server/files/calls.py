@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from teletensor_protocol import MAX_MESSAGE_BYTES
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1.files_pb2 import FileInfo, FileRequest, FileResponse
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files import changes, globbing
 from teletensor_server.files.handles import Handles
 from teletensor_server.files.location import Location
 from teletensor_server.files.roots import Roots
-from teletensor_server.files.store import Stat, stop_if_cancelled
+from teletensor_server.files.store import Stat
 
 _MAX_READ_BYTES = 16 << 20
 _MAX_NAMES_BYTES = MAX_MESSAGE_BYTES // 2

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from teletensor_protocol.errors import IsAFolderError, quote
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files.location import Location
-from teletensor_server.files.store import Cancellable, stop_if_cancelled
 
 _PIECE_BYTES = 1 << 20
 

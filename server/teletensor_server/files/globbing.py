@@ -4,9 +4,10 @@ import fnmatch
 import re
 from collections.abc import Iterator
 
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files.location import Location
 from teletensor_server.files.roots import Roots
-from teletensor_server.files.store import Cancellable, Entry, stop_if_cancelled
+from teletensor_server.files.store import Entry
 
 # An escaped character, a class, or a bracket that opens none.
 _SPECIAL = re.compile(r"\\(.)|\[([!^]?)(\]?[^\]]*)\]|\[", re.DOTALL)

@@ -8,8 +8,8 @@ import threading
 
 from teletensor_protocol.errors import InvalidValueError, TooManyFilesError
 from teletensor_protocol.v1.files_pb2 import FileRequest
+from teletensor_server.executor.cancelling import Cancellable
 from teletensor_server.files.location import Location
-from teletensor_server.files.store import Cancellable
 from teletensor_server.files.writers import Writer
 
 MAX_OPEN_FILES = 64

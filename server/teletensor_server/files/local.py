@@ -12,15 +12,14 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files import staging
 from teletensor_server.files.store import (
-    Cancellable,
     Entry,
     Parts,
     Stat,
     Store,
     os_error,
-    stop_if_cancelled,
 )
 from teletensor_server.files.syncing import sync
 

@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import AccessDeniedError, Error, FileMissingError, quote
+from teletensor_server.executor.cancelling import Cancellable
 from teletensor_server.files import staging
-from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store
+from teletensor_server.files.store import Entry, Parts, Stat, Store
 
 _MAX_PATH_LENGTH = 4096
 _MAX_PATH_DEPTH = 256  # making a folder with its parents takes the square of this in time

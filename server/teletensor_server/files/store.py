@@ -4,15 +4,10 @@ import os
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
 
-from teletensor_protocol.errors import CancelledError
+from teletensor_server.executor.cancelling import Cancellable
 
 # The names that lead from a root to a file.
 Parts: TypeAlias = tuple[str, ...]
-
-
-class Cancellable(Protocol):
-    @property
-    def cancelled(self) -> bool: ...
 
 
 class Stat(NamedTuple):
@@ -76,8 +71,3 @@ class Store(Protocol):
 
 def os_error(number: int, text: str = "") -> OSError:
     return OSError(number, text or os.strerror(number))
-
-
-def stop_if_cancelled(job: Cancellable | None) -> None:
-    if job is not None and job.cancelled:
-        raise CancelledError("the call was cancelled")

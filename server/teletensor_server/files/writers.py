@@ -8,10 +8,11 @@ import tempfile
 from teletensor_protocol import errors
 from teletensor_protocol.errors import CancelledError, Error, StateError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files import changes, staging
 from teletensor_server.files.local import open_regular
 from teletensor_server.files.location import Location
-from teletensor_server.files.store import Cancellable, os_error, stop_if_cancelled
+from teletensor_server.files.store import os_error
 
 Open, Write = FileRequest.Open, FileRequest.Write
 _MODES = {Open.TRUNCATE: "wb", Open.APPEND: "ab", Open.CREATE: "xb", Open.REPLACE: "wb"}

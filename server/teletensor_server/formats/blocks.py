@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
-from teletensor_server import scratch
+from teletensor_server.executor import memory
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.formats.stored import Ranges
 
@@ -20,14 +20,9 @@ _MAX_CHUNKS_IN_BLOCK = 64  # libraries keep kilobytes of state for each
 Slices: TypeAlias = tuple[slice, ...]
 
 
-def check_cancelled(job: Job) -> None:
-    if job.cancelled:
-        raise CancelledError("the call was cancelled")
-
-
 def reserving(job: Job, nbytes: int) -> AbstractContextManager[None]:
     """Counts memory that a library is about to use."""
-    return scratch.reserving(job.account, nbytes)
+    return memory.reserving(job.account, nbytes)
 
 
 def block_shape(shape: Ints, itemsize: int, chunk: Ints | None = None) -> Ints:
@@ -47,7 +42,7 @@ def block_shape(shape: Ints, itemsize: int, chunk: Ints | None = None) -> Ints:
 def tiles(ranges: Ranges, tile: Ints, job: Job) -> Iterator[tuple[Slices, Slices]]:
     """For each tile that has some of the ranges' elements: their place there, and in the result."""
     for pieces in itertools.product(*map(_cut, ranges, tile)):
-        check_cancelled(job)
+        stop_if_cancelled(job)
         yield tuple(source for source, _ in pieces), tuple(target for _, target in pieces)
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from teletensor_protocol.errors import InvalidKeyError, InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, Selection
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
-from teletensor_server.formats import blocks
 from teletensor_server.formats.reporting import naming
 from teletensor_server.formats.stored import UNNAMED, Contents, Stored
 
@@ -62,7 +62,7 @@ def _flatten(group: Group, path: str, prefix: str, job: Job) -> Iterator[tuple[s
     if path.count("/") > _MAX_DEPTH:
         raise InvalidValueError(f"the group {quote(path)} is too deep, or holds itself: pass key=")
     for name in group.names:
-        blocks.check_cancelled(job)
+        stop_if_cancelled(job)
         with naming(f"{quote(path + name)} (which key= can leave out)"):
             member = group.member(name)
         if isinstance(member, Group):

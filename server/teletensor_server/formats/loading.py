@@ -13,10 +13,11 @@ from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.contexts.table import Failed, TensorTable
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value
 from teletensor_server.files.roots import Roots
-from teletensor_server.formats import blocks, catalogue, parts, reporting
+from teletensor_server.formats import catalogue, parts, reporting
 from teletensor_server.formats.parts import Part
 from teletensor_server.formats.stored import Stored
 
@@ -66,7 +67,7 @@ def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
 def _read(
     roots: Roots, request: LoadRequest, device: Device, job: Job
 ) -> tuple[list[str] | None, list[Value]]:
-    blocks.check_cancelled(job)
+    stop_if_cancelled(job)
     location = roots.locate(request.path)
     codec, index = catalogue.codec_for(request), indexing.from_text(request.index)
     is_spread = isinstance(device, SpreadDevice) and catalogue.format_of(request).is_read_in_parts
@@ -75,7 +76,7 @@ def _read(
     far: list[tuple[int, Part, Ints | None]] = []
     try:
         with (
-            reporting.about(location, "is damaged, or in another format"),
+            reporting.reading(location),
             codec.read(location, request, job) as contents,
         ):
             named = contents if isinstance(contents, dict) else {"": contents}

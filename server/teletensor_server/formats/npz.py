@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, groups, npy
@@ -45,7 +46,7 @@ class _Stream:
 
     def seek(self, offset: int) -> None:
         while self._member.read(min(offset - self._member.tell(), _PIECE_BYTES)):
-            blocks.check_cancelled(self._job)
+            stop_if_cancelled(self._job)
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ class Part:
             picked[axis] = picked[axis][ranges[own].start : ranges[own].stop]
         self._check_unchanged()
         with (
-            reporting.about(self.location, "is damaged, or in another format"),
+            reporting.reading(self.location),
             catalogue.codec_for(request).read(self.location, request, job) as contents,
             reporting.naming(self.name and quote(self.name)),
         ):

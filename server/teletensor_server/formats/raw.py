@@ -8,6 +8,7 @@ from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.stored import Ranges
@@ -53,7 +54,7 @@ class Reader:
         self._file.seek(offset)
         rest = out.reshape(-1).view(np.uint8).data
         while rest:
-            blocks.check_cancelled(self._job)
+            stop_if_cancelled(self._job)
             count = self._file.readinto(rest[: blocks.BLOCK_BYTES])
             if not count:
                 raise InvalidValueError("the file is truncated: it ends inside an array")

@@ -8,8 +8,16 @@ from teletensor_protocol.errors import Error, InvalidValueError, quote, translat
 from teletensor_server.files.location import Location
 
 
+def reading(location: Location) -> contextlib.AbstractContextManager[None]:
+    return _about(location, "is damaged, or in another format")
+
+
+def writing(location: Location) -> contextlib.AbstractContextManager[None]:
+    return _about(location, "could not be written")
+
+
 @contextlib.contextmanager
-def about(location: Location, otherwise: str) -> Iterator[None]:
+def _about(location: Location, otherwise: str) -> Iterator[None]:
     """`otherwise` says what an error of a library's own means."""
     with location.reporting():
         try:

@@ -7,14 +7,15 @@ from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.backends import moving
 from teletensor_server.backends.spread import Slab, Streamed
 from teletensor_server.contexts.table import TensorTable
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.roots import Roots
-from teletensor_server.formats import blocks, catalogue, reporting
+from teletensor_server.formats import catalogue, reporting
 from teletensor_server.formats.stored import Arrays
 
 
 def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> None:
-    blocks.check_cancelled(job)
+    stop_if_cancelled(job)
     if len(request.ids) != (len(request.names) or 1):
         raise InvalidValueError("a save takes one array, or a name for each of several")
     if len(set(request.names)) < len(request.names):
@@ -32,5 +33,5 @@ def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> No
             values[position] = moving.on_host(value, job.account)
             found.append(values[position].array)
     arrays: Arrays = dict(zip(request.names, found, strict=True)) if request.names else found[0]
-    with reporting.about(location, "could not be written"):
+    with reporting.writing(location):
         codec.write(location, arrays, request, job)

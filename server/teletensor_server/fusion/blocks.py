@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teletensor_protocol import layout
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 
@@ -28,9 +28,6 @@ class Grid(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    def allocate(self, dtype: DType) -> Array:
-        return self.arrange(np.empty(self.size, dtype))
 
     def arrange(self, flat: Array) -> Array:
         ordered = flat.reshape([self.shape[axis] for axis in self.order])

@@ -25,7 +25,6 @@ class Loop:
         stored = [x.outputs[0] for x in maps if x.outputs[0] in kept]
         self.outputs = [*stored, *(x.outputs[0] for x in reducers)]
         self.output_specs = [slot_specs[slot] for slot in self.outputs]
-        self.stored_count = len(stored)
 
         last_read = {slot: i for i, x in enumerate(maps) for slot in x.inputs}
         last_read.update({x.inputs[0]: len(maps) for x in reducers})  # they follow the others

@@ -25,9 +25,7 @@ from teletensor_server.scratch import (  # noqa: F401 (each adds its estimates)
     sorting,
     statistical,
 )
-from teletensor_server.scratch.model import ESTIMATES, Call, Operand, only_results, reserving
-
-__all__ = ["Peak", "reserving"]
+from teletensor_server.scratch.model import ESTIMATES, Call, Operand, only_results
 
 # Less scratch space than this is not counted, so that small ops pay nothing.
 NEGLIGIBLE_BYTES = 1 << 20

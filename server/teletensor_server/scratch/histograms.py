@@ -7,6 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import FLOAT64, INT64, Array
 from teletensor_protocol.layout import Ints
+from teletensor_server.executor.memory import reserving
 from teletensor_server.scratch.model import (
     INDEX,
     UNBOUNDED,
@@ -14,7 +15,6 @@ from teletensor_server.scratch.model import (
     Operand,
     double,
     estimates,
-    reserving,
 )
 
 _BLOCK = 1 << 16  # NumPy counts so many values at a time

@@ -1,17 +1,16 @@
 """What estimates are written with."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from teletensor_protocol import layout, specs
+from teletensor_protocol import layout
 from teletensor_protocol.dtypes import INT64, Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_server.executor.memory import Account, Value
+from teletensor_server.executor.memory import Account
 
 INDEX = INT64.itemsize
 UNBOUNDED = 1 << 62
@@ -30,15 +29,6 @@ def estimates(names: str) -> Callable[[E], E]:
         return estimate
 
     return add
-
-
-@contextlib.contextmanager
-def reserving(account: Account, nbytes: int) -> Iterator[None]:
-    reserved = Value(account, specs.UNKNOWN, nbytes)
-    try:
-        yield
-    finally:
-        del reserved  # an error can keep this frame
 
 
 class Call(NamedTuple):

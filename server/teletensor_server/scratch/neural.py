@@ -1,4 +1,4 @@
-"""The kernels in `nn_kernels`, which compute float16 and small integers in float32."""
+"""The kernels in `kernels.neural`, which compute float16 and small integers in float32."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.sliding import Sliding, image_axes
+from teletensor_protocol.sliding import Sliding
 from teletensor_server.kernels.neural import convolution, pooling
 from teletensor_server.scratch.model import INDEX, Call, Operand, estimates, only_results
 
@@ -99,7 +99,7 @@ def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs:
     else:
         # Strides and dilation make a tile read from a region that is larger than it.
         reach = [
-            min(s.size, (n - 1) * s.stride + (s.taps - 1) * s.dilation + 1)
+            min(s.size, s._replace(positions=n).extent)
             for s, n in ((down, rows), (across, columns))
         ]
         region = max(positions // (rows * columns), 1) * math.prod(reach) * channels
@@ -112,12 +112,10 @@ def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs:
 
 
 @estimates("nn_max_pool nn_max_pool_gradient nn_max_pool_select nn_avg_pool nn_avg_pool_gradient")
-def _pooling(
-    call: Call, x: Operand, *other: Operand, window: Ints, data_format: str = "NHWC", **attrs: Any
-) -> float:
+def _pooling(call: Call, x: Operand, *other: Operand, window: Ints, **attrs: Any) -> float:
     """A block has at least one whole image. Each pass leaves one axis pooled and one not."""
-    sliding = Sliding(**attrs, data_format=data_format)
-    batch, height, width, channels = (x.shape[axis] for axis in image_axes(data_format))
+    sliding = Sliding(**attrs)
+    batch, height, width, channels = (x.shape[axis] for axis in sliding.axes)
     rows = sliding.slide(0, height, window[0]).positions
     columns = sliding.slide(1, width, window[1]).positions
     image, pooled = height * width * channels, rows * columns * channels

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import specs
+from teletensor_protocol import layout, specs
 from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import INT64
 from teletensor_protocol.indexing import ARRAY_TERM
@@ -54,15 +54,6 @@ def _scatter(
     return positions + math.prod(shape) * base.itemsize * is_copied
 
 
-def _may_repeat_elements(shape: Ints, strides: Ints) -> bool:
-    reach = 0
-    for stride, n in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
-        if stride <= reach:
-            return True
-        reach += stride * (n - 1)
-    return False
-
-
 @estimates("strided_update")
 def _strided_update(
     call: Call,
@@ -84,7 +75,7 @@ def _strided_update(
         return window.copy_as(dtype) + 2 * for_matmul(window, dtype) + for_matmul(operand, dtype)
     if combine in ("ceil", "floor", "trunc") or (combine == "pow" and base.dtype.kind in "biu"):
         return window.copy_as(np.result_type(dtype, operand.dtype) if operand.shape else dtype)
-    if strides is not None and _may_repeat_elements(window.shape, strides):
+    if strides is not None and layout.may_overlap(window.shape, strides):
         inputs = [specs.dense((), x.dtype) for x in (base, operand)]
         combiner = COMBINERS[combine]
         return window.copy_as(combiner.infer(inputs[: len(combiner.inputs)], ())[0].dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, UnsupportedError
+from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
@@ -124,7 +125,7 @@ class ClusterDevice(SpreadDevice):
             return self._results.add([embedded(array.copy(), chunks)])[0]
         name, layer = graphs.new_name("upload"), {}
         for group in _groups(chunks, array.itemsize):
-            blocks = {(name, *at): array[graphs.slices(ranges)] for at, ranges in group}
+            blocks = {(name, *at): array[slices_of(ranges)] for at, ranges in group}
             layer.update(self._connection.scatter(blocks))
         result = Chunked(graphs.array(name, layer, chunks, array.dtype))
         result.futures = list(layer.values())
@@ -138,7 +139,7 @@ class ClusterDevice(SpreadDevice):
         for group in _groups(array.array.chunks, result.itemsize):
             blocks = self._connection.gather([next(futures) for _ in group])
             for (_, ranges), block in zip(group, blocks, strict=True):
-                result[graphs.slices(ranges)] = block
+                result[slices_of(ranges)] = block
         return result
 
     def load(self, spec: Spec, unit: Ints | None, read: Reader) -> Chunked:

@@ -45,10 +45,6 @@ def blocks(chunks: Chunks) -> Iterator[tuple[Ints, tuple[range, ...]]]:
     return zip(np.ndindex(*map(len, chunks)), itertools.product(*map(spans, chunks)), strict=True)
 
 
-def slices(ranges: Sequence[range]) -> tuple[slice, ...]:
-    return tuple(slice(x.start, x.stop, x.step) for x in ranges)
-
-
 def generated(purpose: str, make: Callable[..., Any], chunks: Chunks, dtype: DType) -> DaskArray:
     """`make` takes a block's ranges."""
     name = new_name(purpose)

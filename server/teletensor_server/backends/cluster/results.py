@@ -18,6 +18,7 @@ import numpy as np
 from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error
+from teletensor_protocol.indexing import slices_of
 from teletensor_server.backends.cluster import graphs
 from teletensor_server.backends.cluster.chunking import Chunking
 from teletensor_server.backends.cluster.connection import Connection
@@ -156,7 +157,7 @@ class Results:
 def embedded(array: Array, chunks: graphs.Chunks | None = None) -> DaskArray:
     """The scheduler keeps data that is part of a graph, so this outlives any worker."""
     chunks, name = chunks or tuple((n,) for n in array.shape), graphs.new_name("upload")
-    layer = {(name, *at): np.asarray(array[graphs.slices(x)]) for at, x in graphs.blocks(chunks)}
+    layer = {(name, *at): np.asarray(array[slices_of(x)]) for at, x in graphs.blocks(chunks)}
     return graphs.array(name, layer, chunks, array.dtype)
 
 

@@ -11,6 +11,7 @@ from jax import lax
 
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends import view_plans
 from teletensor_server.backends.resident import DeclinedError
@@ -24,13 +25,9 @@ def _moves(base: Any, window: Window) -> list[Move] | None:
     return view_plans.plan(base.shape, *window) if type(window.offset) is int else None
 
 
-def _key(move: view_plans.Slice) -> tuple[slice, ...]:
-    return tuple(slice(x.start, x.stop, x.step) for x in move.ranges)
-
-
 def _moved(x: Any, move: Move) -> Any:
     if isinstance(move, view_plans.Slice):
-        return x[_key(move)]
+        return x[slices_of(move.ranges)]
     if isinstance(move, view_plans.Transpose | view_plans.Flip):
         return (jnp.flip if isinstance(move, view_plans.Flip) else jnp.transpose)(x, move.axes)
     return (jnp.reshape if isinstance(move, view_plans.Reshape) else jnp.broadcast_to)(
@@ -44,7 +41,7 @@ def _assigned(x: Any, moves: list[Move], values: Any) -> Any:
         return values
     move, part = moves[0], _assigned(_moved(x, moves[0]), moves[1:], values)
     if isinstance(move, view_plans.Slice):
-        return x.at[_key(move)].set(part)
+        return x.at[slices_of(move.ranges)].set(part)
     if isinstance(move, view_plans.Transpose):
         return part.transpose(layout.inverse(move.axes))
     return _moved(part, move) if isinstance(move, view_plans.Flip) else part.reshape(x.shape)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from teletensor_protocol import specs
-from teletensor_protocol.dtypes import BOOL, INT64, DType
+from teletensor_protocol.dtypes import BOOL, INT64, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.resident import DeclinedError
@@ -34,11 +34,6 @@ def kernel(names: str, *, takes_anything: bool = False) -> Callable[[F], F]:
 def decline_if(condition: object) -> None:
     if condition:
         raise DeclinedError
-
-
-def working(dtype: DType) -> DType:
-    """NumPy computes float16 in float32."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 class Call:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import ops, specs
-from teletensor_protocol.dtypes import BOOL, DType
+from teletensor_protocol import specs
+from teletensor_protocol.dtypes import BOOL, DType, working
+from teletensor_protocol.ops.ufunc_methods import UFUNCS
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.standard.call import Call, decline_if, kernel, working
+from teletensor_server.backends.standard.call import Call, decline_if, kernel
 
-_UFUNCS = {op.name: ufunc for ufunc, op in ops.elementwise.BY_UFUNC.items()}
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 # The kinds of operands for which each library's function of that name is NumPy's.
 _AS_IS = {
@@ -31,15 +31,8 @@ _AS_IS = {
     for name in names.split()
 }
 # On complex numbers, libraries agree only while all is finite.
-_IF_FINITE = {"add", "subtract"} | {
-    "abs",
-    "cos",
-    "divide",
-    "exp",
-    "multiply",
-    "reciprocal",
-    "sin",
-    "square",
+_IF_FINITE = {
+    *("abs", "add", "cos", "divide", "exp", "multiply", "reciprocal", "sin", "square", "subtract"),
 }
 _ON_BOOLS = {"add": "logical_or", "maximum": "logical_or"}
 _ON_BOOLS |= {"multiply": "logical_and", "minimum": "logical_and"}
@@ -53,7 +46,7 @@ _DEVIATIONS: dict[str, Callable[..., Any]] = {}
 @functools.lru_cache(maxsize=4096)
 def _loop(name: str, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
     """The dtypes that NumPy casts the operands to."""
-    ufunc = _UFUNCS[name]
+    ufunc = UFUNCS[name]
     if name.startswith("logical_"):
         return (BOOL,) * ufunc.nin
     if len(inputs) == 1 and inputs[0].dtype.kind in _UNCHANGED.get(name, ""):
@@ -91,7 +84,7 @@ def apply(c: Call, name: str, operands: Sequence[Any], inputs: Sequence[Spec]) -
     return _DEVIATIONS[name](c, dtype, *arrays)
 
 
-@kernel(" ".join(_UFUNCS), takes_anything=True)
+@kernel(" ".join(UFUNCS), takes_anything=True)
 def _ufunc(c: Call, *operands: Any) -> Any:
     return apply(c, c.name, operands, c.inputs)
 

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from teletensor_protocol import layout
 from teletensor_protocol.dtypes import BOOL, Array, DType
 from teletensor_protocol.layout import Ints
 
@@ -15,6 +16,11 @@ class Window(NamedTuple):
     offset: Any  # an int, or a 0-d array while XLA traces
     shape: Ints
     strides: Ints
+
+    @property
+    def is_writable(self) -> bool:
+        """By a library. It has elements, and none of them twice."""
+        return 0 not in self.shape and not layout.may_overlap(self.shape, self.strides)
 
 
 class Convolution(NamedTuple):

@@ -1,4 +1,4 @@
-"""Activations, softmax and its losses. They follow `nn_kernels`."""
+"""Activations, softmax and its losses. They follow `kernels.neural`."""
 
 import math
 from typing import Any
@@ -94,10 +94,8 @@ def _sparse_cross_entropy(c: Call, logits: Any, labels: Any) -> Any:
 
 @kernel("nn_sparse_softmax_residual")
 def _sparse_residual(c: Call, logits: Any, labels: Any) -> Any:
-    is_chosen, shares = (
-        _places(c, logits, labels) == c.arange(logits.shape[-1]),
-        _softmax(c, logits),
-    )
+    is_chosen = _places(c, logits, labels) == c.arange(logits.shape[-1])
+    shares = _softmax(c, logits)
     return shares - c.cast(is_chosen, c.dtype_of(shares))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.dtypes import BOOL, FLOAT64, INT64, DType
+from teletensor_protocol.dtypes import BOOL, FLOAT64, INT64, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.standard.call import (
     Call,
@@ -14,8 +14,9 @@ from teletensor_server.backends.standard.call import (
     count_along,
     decline_if,
     kernel,
-    working,
 )
+
+_NORM_ORDERS = (None, 1, 2, math.inf)
 
 
 def reduce(c: Call, function: Callable[..., Any], x: Any, axes: Ints, **options: Any) -> Any:
@@ -152,7 +153,9 @@ def _norm(c: Call, x: Any, *, ord: Any = None, axis: Ints | None = None, **_: An
     """Of matrices, only the Frobenius norm."""
     axes = axes_of(axis, x.ndim)
     is_matrix = c.name == "norm" and len(axes) != 1
-    decline_if(c.dtype.char not in "fd" or ord not in ((None, "fro") if is_matrix else _ORDERS))
+    decline_if(
+        c.dtype.char not in "fd" or ord not in ((None, "fro") if is_matrix else _NORM_ORDERS)
+    )
     if c.dtype_of(x).kind == "c":
         c.expect(c.xp.isfinite(x))
     sizes = c.xp.abs(x if c.dtype_of(x).kind in "fc" else c.cast(x, FLOAT64))
@@ -161,6 +164,3 @@ def _norm(c: Call, x: Any, *, ord: Any = None, axis: Ints | None = None, **_: An
     else:
         result = total(c, sizes, axes) if ord == 1 else c.xp.sqrt(total(c, sizes * sizes, axes))
     return c.xp.reshape(result, c.shape)
-
-
-_ORDERS = (None, 1, 2, math.inf)

@@ -33,16 +33,6 @@ def _window(c: Call, base: Any, offset: Any, *, part: str = "", **given: Ints) -
     return Window(order, offset, shape, strides)
 
 
-def _overlaps(window: Window) -> bool:
-    """It errs on the side of yes."""
-    reach = 0
-    for stride, n in sorted(zip(map(abs, window.strides), window.shape, strict=True)):
-        if n > 1 and stride <= reach:
-            return True
-        reach += stride * (n - 1)
-    return False
-
-
 @kernel("strided_view", takes_anything=True)
 def _strided_view(c: Call, base: Any, offset: Any, **given: Any) -> Any:
     if 0 in c.shape:
@@ -55,7 +45,7 @@ def _strided_update(
     c: Call, base: Any, offset: Any, operand: Any, *, combine: str = "", **given: Any
 ) -> Any:
     window = _window(c, base, offset, **given)
-    decline_if(0 in window.shape or _overlaps(window) or combine == "matmul")
+    decline_if(not window.is_writable or combine == "matmul")
     if combine:
         count = len(COMBINERS[combine].inputs)
         operands = [c.library.read(base, window), operand][:count]
@@ -129,7 +119,7 @@ def _scatter(
     **given: Any,
 ) -> Any:
     xp, window = c.xp, _window(c, base, offset, **given)
-    decline_if(0 in window.shape or _overlaps(window) or combine not in ("", "add"))
+    decline_if(not window.is_writable or combine not in ("", "add"))
     if combine:
         total = np.result_type(c.dtype, c.inputs[2].stand_in())
         decline_if(

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import layout
+from teletensor_protocol.dtypes import working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.sliding import Sliding
-from teletensor_server.backends.standard.call import Call, decline_if, kernel, working
+from teletensor_server.backends.standard.call import Call, decline_if, kernel
 from teletensor_server.backends.standard.library import Convolution
 
 _MAX_POOLED_TAPS = 64  # each is an array
@@ -25,9 +26,8 @@ class _Geometry:
         self.slides = [sliding.slide(i, x.shape[self._axes[2 + i]], window[i]) for i in (0, 1)]
         self._widths = [(0, 0), (0, 0)]
         for s in self.slides:
-            span = (s.positions - 1) * s.stride + (s.taps - 1) * s.dilation + 1
-            decline_if(max(span - s.size, s.before, s.stride, s.dilation) > _MAX_GROWTH)
-            self._widths.append((s.before, max(span - s.size - s.before, 0)))
+            decline_if(max(s.extent - s.size, s.before, s.stride, s.dilation) > _MAX_GROWTH)
+            self._widths.append((s.before, max(s.extent - s.size - s.before, 0)))
 
     def enter(self, images: Any) -> Any:
         return self._c.xp.permute_dims(self._c.cast(images, self._dtype), self._axes)
@@ -54,9 +54,7 @@ class _Geometry:
 
     def counts(self) -> Any:
         """How many elements of each window are not padding."""
-        starts = [np.arange(s.positions) * s.stride - s.before for s in self.slides]
-        pairs = zip(starts, self.slides, strict=True)
-        inside = [np.minimum(at + s.taps, s.size) - at.clip(0) for at, s in pairs]
+        inside = [s.counts() for s in self.slides]
         return self._c.library.constant(np.outer(*inside).astype(self._dtype))
 
 

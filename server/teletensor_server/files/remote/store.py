@@ -10,11 +10,12 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
+from teletensor_server.executor.cancelling import Cancellable
 from teletensor_server.files import staging
 from teletensor_server.files.remote import swapping
 from teletensor_server.files.remote.reader import RemoteReader
 from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.store import Cancellable, Entry, Parts, Stat, Store, os_error
+from teletensor_server.files.store import Entry, Parts, Stat, Store, os_error
 
 # s3fs cuts a key at "?versionId=", and URL parsers drop control characters.
 _MISREAD = re.compile(r"[\x00-\x1f]|\?versionId=")

@@ -18,9 +18,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files import staging
 from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.store import Cancellable, Parts, stop_if_cancelled
+from teletensor_server.files.store import Parts
 
 # They go first and come last, so that half a Zarr store does not open and read as zeros.
 _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}

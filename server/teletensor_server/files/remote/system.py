@@ -11,6 +11,7 @@ import errno
 import functools
 import logging
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -18,13 +19,12 @@ from typing import Any
 import fsspec
 
 from teletensor_protocol.errors import Error
+from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files.store import (
-    Cancellable,
     Entry,
     Parts,
     Stat,
     os_error,
-    stop_if_cancelled,
 )
 
 _log = logging.getLogger(__name__)
@@ -193,8 +193,7 @@ class RemoteSystem:
                     system.open(self._path(source), "rb") as reader,
                     system.open(self._path(target), "wb") as writer,
                 ):
-                    while data := reader.read(_PART_BYTES):
-                        writer.write(data)
+                    shutil.copyfileobj(reader, writer, _PART_BYTES)
 
     def move(self, source: Parts, target: Parts) -> None:
         with self._using() as system:

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.formats import blocks
 from teletensor_server.formats.csv import numbers
@@ -66,7 +67,7 @@ class Text:
         try:
             read = functools.partial(self._text.readline, _PIECE_LENGTH)
             for number, line in enumerate(iter(read, ""), 1):
-                blocks.check_cancelled(self._job)
+                stop_if_cancelled(self._job)
                 if len(line) == _PIECE_LENGTH:
                     line = self._whole_line(number, line)
                 self.characters_read += len(line)

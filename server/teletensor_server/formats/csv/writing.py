@@ -5,6 +5,7 @@ import re
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, catalogue, tables
@@ -46,7 +47,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         elif named:
             writer.writerow(named)
         for start in range(0, len(parts[0]), length):
-            blocks.check_cancelled(job)
+            stop_if_cancelled(job)
             pieces = zip(*(part[start : start + length].tolist() for part in parts), strict=True)
             rows = ([cell for piece in row for cell in piece] for row in pieces)
             writer.writerows((map(_unmistakable, x) for x in rows) if delimiter == ";" else rows)

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from typing import IO, Any, NamedTuple, TypeAlias
 
 from teletensor_protocol.errors import InvalidValueError
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
-from teletensor_server.formats import blocks
 
 # The numbers of the fields to keep. Each has those to keep of its own, if it holds structs.
 _Fields: TypeAlias = dict[int, "_Fields"]
@@ -64,7 +64,7 @@ class Pages:
             start = column[_DICTIONARY_START]
         position, largest, dictionary, values = start, 0, 0, 0
         while position < start + column[_LENGTH] and values < column[_VALUES]:
-            blocks.check_cancelled(self._job)
+            stop_if_cancelled(self._job)
             self._file.seek(position)
             page = _read(self._file, _STRUCT, _PAGE)
             count = sum(page[kind][_COUNT] for kind in (_DATA, _DATA_V2) if kind in page)

@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
+from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, tables
@@ -164,10 +166,7 @@ class _Table:
         return Stored(shape, self._dtype_of(columns), fill, chunk=chunk)
 
     def _fill(self, columns: Sequence[_Column], outs: Sequence[Array], ranges: Ranges) -> None:
-        rows, within_rows = (
-            ranges[0],
-            (slice(None), *(slice(x.start, x.stop, x.step) for x in ranges[1:])),
-        )
+        rows, within_rows = ranges[0], (slice(None), *slices_of(ranges[1:]))
         with contextlib.closing(self._batches(columns, rows)) as batches:
             for start, batch in batches:
                 there, here = blocks.overlap(rows, start, start + len(batch))
@@ -195,7 +194,7 @@ class _Table:
                 continue
             with self._reserving(group, names, length, row_size):
                 for batch in self._file.iter_batches(length, [group], names, use_threads=False):
-                    blocks.check_cancelled(self._job)
+                    stop_if_cancelled(self._job)
                     yield start, batch
                     if (start := start + len(batch)) >= wanted.stop:
                         break
@@ -221,9 +220,7 @@ class _Table:
             values = cells.to_numpy(zero_copy_only=False)
         values = tables.cast(values, dtype, is_asked, place)
         if nulls is not None:
-            filler, first = (
-                np.array([np.nan if self._filler is None else self._filler]),
-                nulls.argmax(),
-            )
+            filler = np.array([np.nan if self._filler is None else self._filler])
+            first = nulls.argmax()
             values[nulls] = tables.cast(filler, dtype, True, lambda _: place(int(first)))
         return values.reshape(len(rows), *column.row_shape)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
+from teletensor_server.executor.cancelling import stop_if_cancelled
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, tables
@@ -60,7 +61,7 @@ def _write(location: Location, arrays: Arrays, request: SaveRequest, rows: int, 
         pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=False) as writer,
     ):
         for start in range(0, len(next(iter(columns.values()))), rows):
-            blocks.check_cancelled(job)
+            stop_if_cancelled(job)
             group = [_to_arrow(array[start : start + rows]) for array in columns.values()]
             writer.write_table(pa.Table.from_arrays(group, schema=schema))
             del group

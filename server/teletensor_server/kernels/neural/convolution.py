@@ -96,8 +96,7 @@ class _Convolution:
 
 def _region(slide: Slide) -> tuple[Slide, slice]:
     """The slide over just the elements between its first and last, and which those are."""
-    reach = (slide.positions - 1) * slide.stride + (slide.taps - 1) * slide.dilation
-    first, last = (min(max(n - slide.before, 0), slide.size - 1) for n in (0, reach))
+    first, last = (min(max(n - slide.before, 0), slide.size - 1) for n in (0, slide.extent - 1))
     inner = slide._replace(size=last + 1 - first, before=slide.before + first)
     return inner, slice(first, last + 1)
 

@@ -38,12 +38,6 @@ class _Pass:
         shape = (*like.shape[: self._axis], length, *like.shape[self._axis + 1 :])
         return np.full_like(like, value, dtype, shape=shape)
 
-    def counts(self) -> Array:
-        """How many elements of each window are not padding."""
-        starts = np.arange(self.slide.positions) * self.slide.stride - self.slide.before
-        counts: Array = np.minimum(starts + self.slide.taps, self.slide.size) - starts.clip(0)
-        return counts
-
     def _reduce(self, ufunc: np.ufunc, x: Array, initial: Any, dtype: DType) -> Array:
         result = self._filled(x, self.slide.positions, initial, dtype)
         for positions, elements in self._taps:
@@ -105,7 +99,7 @@ class _Pooling:
         return np.empty([shape[axis] for axis in layout.inverse(self._axes)], dtype)
 
     def counts(self, dtype: DType) -> Array:
-        return np.outer(self.down.counts(), self.across.counts()).astype(dtype)[..., None]
+        return np.outer(*(slide.counts() for slide in self._slides)).astype(dtype)[..., None]
 
     def blocks(self, *arrays: Array) -> Iterator[list[Array]]:
         """Views of a few images of each array at a time, with their channels last."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import Array, DType, working
 
 
 def float_dtype(x: Array) -> DType:
@@ -17,5 +17,4 @@ def as_floats(x: Array) -> Array:
 
 def sum_dtype(*arrays: Array) -> DType:
     """As `float_dtype`, except that integers stay exact."""
-    dtype = np.result_type(*arrays)
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    return working(np.result_type(*arrays))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import shapes
-from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType
+from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import is_array, trailing
@@ -44,11 +44,6 @@ def _axes(call: Call, x: Any, default: int | None = None) -> Ints:
 
 def _is_cut(x: DaskArray, axes: Ints) -> bool:
     return any(x.numblocks[axis] > 1 for axis in axes)
-
-
-def _wide(dtype: DType) -> DType:
-    """Partial sums would overflow float16 long before a mean does."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _by_lanes(call: Call, operands: Sequence[Any], axes: Ints, reduces: bool = True) -> DaskArray:
@@ -94,7 +89,7 @@ def _fold(call: Call, x: DaskArray, *named: Any) -> DaskArray:
     axes, name = _axes(call, x), call.op.name
     if named or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)
-    return _finished(call, tasks.same, _folded(call, name, [x], axes, _wide(call.dtype)))
+    return _finished(call, tasks.same, _folded(call, name, [x], axes, working(call.dtype)))
 
 
 @kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
@@ -104,7 +99,7 @@ def _moment(call: Call, x: DaskArray, *named: Any) -> DaskArray:
     dtype = call.options.get("dtype", natural)
     if named or dtype.kind != natural.kind or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)
-    skips, dtype = name.startswith("nan"), _wide(dtype)
+    skips, dtype = name.startswith("nan"), working(dtype)
     count: Any = math.prod(x.shape[axis] for axis in axes)
     if skips:
         count = _folded(call, "count_nonzero", [x], axes, INT64, _is_number)
@@ -143,7 +138,7 @@ def _norm(call: Call, x: DaskArray) -> DaskArray:
     if is_of_matrix or not _is_cut(x, axes):
         call.witness = 0 if is_of_matrix else None  # some take an SVD
         return _by_lanes(call, [x], axes)
-    power, dtype = 2 if order is None or isinstance(order, str) else order, _wide(call.dtype)
+    power, dtype = 2 if order is None or isinstance(order, str) else order, working(call.dtype)
     name = {math.inf: "max", -math.inf: "min", 0: "count_nonzero"}.get(power, "sum")
     power = power if name == "sum" else 1
     total = _folded(call, name, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))

@@ -1,7 +1,13 @@
 """The contract between teletensor's client and server.
 
-The `.proto` files and the stubs in `v1` are public. The other modules are shared
-internals of `teletensor` and `teletensor_server`.
+Only `v1` is public: the `.proto` files and their stubs. The other modules are shared internals of
+`teletensor` and `teletensor_server`, and can change in any release.
+
+What is known of an array     `dtypes`, `shapes`, `layout`, `specs`, `indexing`, `devices`
+What can be done with it      `ops`, with `attributes` and `sliding`; `functions`
+How it travels                `tensors`, `literals`, `chunks`, `rings`
+How a server is reached       `addresses`, `dialing`, `trust`, `pem`, `diagnosis`
+What can go wrong             `errors`
 """
 
 PROTOCOL_VERSION = 1

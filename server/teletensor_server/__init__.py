@@ -1,4 +1,21 @@
-"""The teletensor server. Its public interface is the `teletensor` command and the RPCs."""
+"""The teletensor server.
+
+Only the `teletensor` command is public, with the RPCs in `teletensor_protocol.v1`. Every module
+here is internal, and can change in any release. From the outside in:
+
+`cli`, `commands`    the command line
+`process`            settings, start and stop, logs and metrics
+`network`            the gRPC service
+`access`             tokens, users and their limits
+`contexts`           what the server holds for its clients
+`executor`           runs their work, on shared threads and in counted memory
+`fusion`             runs large elementwise ops block by block
+`backends`           the devices: NumPy's, torch's, JAX's and a Dask cluster
+`kernels`            what each op computes under NumPy
+`scratch`            how much memory that takes
+`files`, `formats`   the folders that clients may use, and the arrays in them
+`checkpoints`        named contexts on disk
+"""
 
 import os
 

@@ -1,7 +1,8 @@
-"""The op catalogue: each op's name, inputs, attributes and rule, by family.
+"""The op catalogue: each op's name, inputs, attributes and rule, with a module for each family.
 
-The client runs a rule to return handles without waiting. The server runs it again on
-what it really holds, and to size memory before a kernel runs.
+The client runs a rule to return handles without waiting. The server runs it again on what it
+really holds, and to size memory before a kernel runs. `_op` says what an op is, and `_mirror`
+makes rules that ask NumPy.
 """
 
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Turns a window (an offset, a shape and strides) back into moves that any array library has.
+"""Turns a view's window (an offset, a shape and strides) into moves that any array library has.
 
 A slice or transpose of the base comes out as just that. Axes are merged only where the window
 runs across them, since a reshape can cost a library without strides a copy of everything.

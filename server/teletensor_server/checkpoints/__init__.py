@@ -1,1 +1,5 @@
-"""Named contexts on disk. docs/surviving.md describes the format."""
+"""Named contexts on disk. docs/surviving.md describes the format.
+
+`state` owns the directory, which has a `folder` for each context. `saving` and `restoring` write
+and read one, through the checked files of `disk`.
+"""

@@ -1,8 +1,8 @@
 """How much memory each NumPy kernel takes at its peak, with a module for each family of ops.
 
-An estimate is asked once when a step is prepared, and assumes the worst layout and values. Only if
-that comes to much is it asked again, with the arrays, before each run. benchmarks/scratch.py
-measures the kernels against their estimates.
+An estimate is written with `model`. It is asked once when a step is prepared, and assumes the worst
+layout and values. Only if that comes to much is it asked again, with the arrays, before each run.
+benchmarks/scratch.py measures the kernels against their estimates.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What estimates are written with."""
+"""How an estimate is listed, and what it is given."""
 
 import math
 from collections.abc import Callable, Sequence

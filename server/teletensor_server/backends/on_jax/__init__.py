@@ -1,4 +1,8 @@
-"""The JAX back end."""
+"""The JAX back end.
+
+The `device` makes an `executable` of each op, from the standard kernels and JAX's `library`.
+`compiling` makes one of as much of a function as `tracing` can follow.
+"""
 
 import os
 

@@ -2,6 +2,8 @@
 
 NumPy's rules have already chosen the results' dtypes. So each kernel casts its operands first, and
 no library's own promotion is used. Where a library would not give NumPy's answer, it declines.
+
+Kernels are written with `call` and `library`. The other modules are families of ops.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""What kernels are written with."""
+"""How a kernel is listed, and what it is given."""
 
 import functools
 import math

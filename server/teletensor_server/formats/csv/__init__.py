@@ -1,4 +1,8 @@
-"""Tables of numbers as text. Python's csv module splits and joins the cells."""
+"""Tables of numbers as text. Python's csv module splits and joins the cells.
+
+Before `reading` takes the rows from `text`, `layout` and `delimiters` work out where the table is
+and how its `numbers` are spelt.
+"""
 
 from teletensor_server.formats.csv.reading import read
 from teletensor_server.formats.csv.writing import write

@@ -1,7 +1,7 @@
 """The ops that stay distributed. A kernel takes Dask arrays and Python scalars, and only builds."""
 
 from teletensor_protocol.ops import Op
-from teletensor_server.backends.cluster.kernels import (  # noqa: F401  # they fill the table
+from teletensor_server.backends.cluster.kernels import (  # noqa: F401 (each adds its kernels)
     creation,
     elementwise,
     linear_algebra,

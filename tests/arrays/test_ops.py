@@ -126,6 +126,32 @@ def test_numpys_leniencies():
     assert round(tt.asarray(2.5)) == 2
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "xp.fmax(1.0, np.float32([0, 2]))",
+        "xp.power(2, np.uint8([1, 3]))",
+        "xp.fmax(1, 2.0)",
+        "xp.linspace(0, [2, 3], 5, retstep=True)",
+        "xp.linspace(xp.asarray(np.float32([0, 1])), (2, 3), 5, retstep=True)",
+        "xp.tensordot(np.eye(2), np.ones((2, 3)), np.array([[0], [0]]))",
+        "xp.sort([[4, 1], [2, 3]], axis=None)",
+        "xp.argsort([[4, 1], [2, 3]], axis=None)",
+    ],
+)
+def test_local_arguments_give_numpys_answer(call):
+    compare(lambda xp: eval(call, {"np": np, "xp": xp}), exact=False)
+
+
+def test_a_ufunc_with_no_inputs_says_how_many_it_takes():
+    with pytest.raises(TypeError, match="takes from 1 to 2 positional arguments"):
+        tt.cbrt()
+
+
+def test_the_least_type_of_a_list_is_numpys():
+    assert tt.min_scalar_type([1, 2]) == np.min_scalar_type([1, 2])
+
+
 def test_floating_point_warnings_do_not_travel():
     with warnings.catch_warnings():
         warnings.simplefilter("error")

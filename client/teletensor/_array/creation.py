@@ -199,7 +199,10 @@ def linspace(
     if not retstep:
         return samples
     gaps = int(num) - bool(endpoint)
-    return samples, np.subtract(stop * 1.0, start) / gaps if gaps > 0 else np.nan
+    if gaps <= 0:
+        return samples, np.nan
+    start, stop = (as_handle(x, samples) if isinstance(x, Sequence) else x for x in (start, stop))
+    return samples, np.subtract(stop * 1.0, start) / gaps
 
 
 def eye(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from teletensor._array.creation import Input
 from teletensor._core.dispatch import apply
 from teletensor._handles.handle import TensorHandle
@@ -16,7 +18,7 @@ def matmul(x1: Input, x2: Input, /) -> TensorHandle:
 
 def tensordot(a: Input, b: Input, axes: Any = 2) -> TensorHandle:
     """Sums products over a's last `axes` axes and b's first, or over two lists of axes."""
-    if not isinstance(axes, tuple | list):
+    if not isinstance(axes, tuple | list) and not np.ndim(axes):
         axes = range(-as_int(axes), 0), range(as_int(axes))
     first, second = axes
     return apply(ops.tensordot, a, b, axes1=first, axes2=second)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from teletensor._array.creation import Input, as_handle
-from teletensor._array.manipulation import flip
+from teletensor._array.manipulation import flat, flip
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import sorting as ops
@@ -33,9 +33,10 @@ class UniqueInverseResult(NamedTuple):
 
 
 def sort(
-    x: Input, /, axis: int = -1, *, descending: bool = False, stable: bool = True
+    x: Input, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> TensorHandle:
-    """A copy that is sorted along an axis."""
+    """A copy that is sorted along an axis. With `axis=None` it is flattened."""
+    x, axis = (flat(x), 0) if axis is None else (x, axis)
     kind = "stable" if stable else None
     if not descending:
         return apply(ops.sort, x, axis=axis, kind=kind)
@@ -43,10 +44,11 @@ def sort(
 
 
 def argsort(
-    x: Input, /, axis: int = -1, *, descending: bool = False, stable: bool = True
+    x: Input, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> TensorHandle:
-    """The indices that sort x along an axis."""
-    x, kind = as_handle(x), "stable" if stable else None
+    """The indices that sort x along an axis or, with `axis=None`, flattened."""
+    x, axis = (flat(x), 0) if axis is None else (as_handle(x), axis)
+    kind = "stable" if stable else None
     if not descending:
         return apply(ops.argsort, x, axis=axis, kind=kind)
     # Sorting the reversed array, and reversing again, keeps equal elements in their order.

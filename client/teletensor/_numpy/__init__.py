@@ -1,7 +1,7 @@
 """NumPy's own functions on handles. Importing a family adds its functions to the table."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +23,7 @@ from teletensor._numpy import (  # noqa: F401
 )
 from teletensor._numpy.table import FUNCTIONS, call_function
 from teletensor._numpy.ufuncs import UFUNCS, call_ufunc
+from teletensor_protocol.specs import SCALAR_SPECS
 
 __all__ = ["FUNCTIONS", "LIB", "UFUNCS", "by_name", "call_function", "call_ufunc", "names"]
 
@@ -50,8 +51,15 @@ def by_name(name: str) -> Callable[..., Any]:
     def remote(*args: Any, **kwargs: Any) -> Any:
         if not isinstance(function, np.ufunc):
             return call_function(function, args, kwargs)
-        first, *rest = args
-        is_local = not any(isinstance(x, TensorHandle) for x in args)
-        return function(as_handle(first, *rest) if is_local else first, *rest, **kwargs)
+        return function(*_with_a_handle(args, function.nin), **kwargs)
 
     return remote
+
+
+def _with_a_handle(args: Sequence[Any], input_count: int) -> Sequence[Any]:
+    """Uploads one of a ufunc's inputs: if possible no Python number, whose dtype is weak."""
+    if not args or any(isinstance(x, TensorHandle) for x in args):
+        return args
+    arrays = (i for i, x in enumerate(args[:input_count]) if type(x) not in SCALAR_SPECS)
+    chosen = next(arrays, 0)
+    return [as_handle(x) if i == chosen else x for i, x in enumerate(args)]

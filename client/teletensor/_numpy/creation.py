@@ -27,7 +27,7 @@ def common_type(*arrays: Any) -> Any:
 
 @implements
 def min_scalar_type(a: Any, /) -> Any:
-    return a.dtype if np.ndim(a) else np.min_scalar_type(np.asarray(a))
+    return a.dtype if isinstance(a, TensorHandle) and a.ndim else np.min_scalar_type(np.asarray(a))
 
 
 @creates

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from teletensor import _tree
-from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Operand, Target, Value
 from teletensor._functions.graph import Graph
@@ -56,12 +55,6 @@ def refuse_unexplained(use: Use, places: Sequence[int]) -> None:
             "a custom_gradient function uses an array that needs a gradient, and is not one of its "
             "positional arguments: pass it as one, or through tt.stop_gradient"
         )
-
-
-def with_zeros(use: Use) -> list[TensorHandle]:
-    """The gradient of each output, with zeros where none came."""
-    pairs = zip(use.gradients, use.outputs, strict=True)
-    return [creation.zeros_like(y) if g is None else g for g, y in pairs]
 
 
 class _Backward:
@@ -145,7 +138,7 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
 
             def rule(use: Use) -> list[Any]:
                 refuse_unexplained(use, range(len(given), len(use.inputs)))
-                return backward(with_zeros(use))
+                return backward(use.gradients_or_zeros())
 
             for tape in tapes:
                 op = ops.control.custom_gradient

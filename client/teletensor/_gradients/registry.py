@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from teletensor._array.creation import zeros_like
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import (
@@ -30,6 +31,11 @@ class Use(NamedTuple):
     gradients: list[TensorHandle | None]  # of the outputs
     needed: list[bool]  # for each input
 
+    def gradients_or_zeros(self) -> list[TensorHandle]:
+        """The gradient of each output, with zeros where none came."""
+        pairs = zip(self.gradients, self.outputs, strict=True)
+        return [zeros_like(y) if g is None else g for g, y in pairs]
+
 
 # Gives each input's gradient, None, or a function that gives one of those.
 JointRule: TypeAlias = Callable[[Use], Sequence[Any]]
@@ -42,11 +48,7 @@ REGISTERED: set[str] = set()  # by users
 
 @functools.cache
 def rules() -> dict[str, JointRule | None]:
-    import pkgutil  # with the rules, it would slow `import teletensor`
-
-    package = importlib.import_module("teletensor._gradients.rules")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    importlib.import_module("teletensor._gradients.rules")  # they are written with this module
     return _RULES
 
 

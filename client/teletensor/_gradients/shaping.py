@@ -1,4 +1,4 @@
-"""What gradient rules share. All of it copes with dimensions that are not known yet."""
+"""Fits a gradient to the shape and dtype of its array, even where those are not known yet."""
 
 from typing import Any
 

@@ -178,7 +178,7 @@ class GradientTape:
             _gradient_of(x, totals[mark]) if mark and mark in totals else None
             for x, mark in zip(wanted, marks, strict=True)
         ]
-        return _tree.unflatten(structure, [g if g is None else own(g) for g in results])
+        return _tree.unflatten(structure, [g if g is None else _unshared(g) for g in results])
 
 
 def _seed(given: Any, value: Value) -> TensorHandle:
@@ -208,7 +208,7 @@ def _gradient_of(x: TensorHandle, total: Total) -> TensorHandle | None:
     return g if g is None or window.part is None else dispatch.apply(window.part, g)
 
 
-def own(g: TensorHandle) -> TensorHandle:
+def _unshared(g: TensorHandle) -> TensorHandle:
     """A writable handle that shares its data with no other."""
     if g._view is not None:
         return g.copy()

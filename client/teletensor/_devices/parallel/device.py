@@ -23,7 +23,6 @@ from teletensor._devices.device import Device, device_of, target_of
 from teletensor._devices.parallel import moving
 from teletensor._devices.parallel.moving import Parts
 from teletensor._devices.parallel.running import Runner
-from teletensor._gradients.custom import with_zeros
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of
@@ -146,7 +145,7 @@ class _ParallelPlace(CustomPlace):
                 return functools.reduce(operator.add, map(total, place.unpack(g)))
 
             source = place_of(use.inputs[0])
-            return list(map(total, with_zeros(use)))
+            return list(map(total, use.gradients_or_zeros()))
 
         return rule
 
@@ -164,7 +163,7 @@ class _ParallelPlace(CustomPlace):
                 parts.append(detached(values[-1]))
         with translating("pack"):
             packed = self.of_parts(parts)
-        observe(values, [packed], lambda use: self.unpack(with_zeros(use)[0]))
+        observe(values, [packed], lambda use: self.unpack(use.gradients_or_zeros()[0]))
         return TensorHandle(Cell(packed))
 
     def unpack(self, x: TensorHandle) -> list[TensorHandle]:
@@ -176,7 +175,7 @@ class _ParallelPlace(CustomPlace):
             else next(rest)._cell.value
             for component in self.hooks.components
         ]
-        observe([value], values, lambda use: [self.pack(with_zeros(use))])
+        observe([value], values, lambda use: [self.pack(use.gradients_or_zeros())])
         return [TensorHandle(Cell(value)) for value in values]
 
 

@@ -1,1 +1,31 @@
-"""The gradient rules, by family of ops. The registry loads every module here on first use."""
+"""The gradient rules, by family of ops. Importing a family adds its rules to the registry.
+
+The modules whose names start with an underscore have what the families share.
+"""
+
+from teletensor._gradients.rules import (  # noqa: F401
+    control,
+    creation,
+    decompositions,
+    determinants,
+    einsum,
+    elementwise,
+    fourier,
+    histograms,
+    linear_algebra,
+    manipulation,
+    neural,
+    norms,
+    polynomials,
+    quantiles,
+    random,
+    rearranging,
+    running,
+    selection,
+    signal,
+    solvers,
+    sorting,
+    statistical,
+    ufunc_methods,
+    updates,
+)

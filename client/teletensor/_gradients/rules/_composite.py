@@ -1,9 +1,11 @@
 """Rules for ops that can be spelled out in simpler ones."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from teletensor._core.dispatch import apply
+from teletensor._array import creation
+from teletensor._core.dispatch import apply, apply_all
 from teletensor._gradients.registry import Use, joint_gradient
 from teletensor._gradients.tape import GradientTape
 from teletensor_protocol import ops
@@ -39,3 +41,25 @@ def _pull_back(composition: Composition, use: Use) -> list[Any]:
     found = tape.gradient([y for y, _ in reached], list(sources.values()), [g for _, g in reached])
     by_input = dict(zip(sources, found, strict=True))
     return [by_input.get(i) for i in range(len(inputs))]
+
+
+def through(function: Callable[..., Any], g: Any, *inputs: Any) -> list[Callable[[], Any]]:
+    """The gradients of an op that equals `function(*inputs)`, which is made of simpler ops.
+
+    It is for a rule that spells out only some cases, or needs the op's result to do so.
+    """
+
+    def of_input(index: int) -> Any:
+        if 0 in (inputs[index]._spec.shape or ()):
+            return creation.zeros_like(inputs[index])
+        # A value of its own, since one array can be given for two inputs.
+        [x] = apply_all(ops.control.identity, inputs[index])
+        with GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            y = function(*inputs[:index], x, *inputs[index + 1 :])
+        if not isinstance(g, list):
+            return tape.gradient(y, x, g)
+        reached = [i for i, part in enumerate(g) if part is not None]
+        return tape.gradient([y[i] for i in reached], x, [g[i] for i in reached])
+
+    return [functools.partial(of_input, index) for index in range(len(inputs))]

@@ -6,8 +6,8 @@ from typing import Any
 
 from teletensor import linalg
 from teletensor._array.elementwise import where
+from teletensor._gradients.rules._arithmetic import masked, nonzero
 from teletensor._gradients.rules._lengths import positions
-from teletensor._gradients.rules._shared import masked, nonzero
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 

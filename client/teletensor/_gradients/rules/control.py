@@ -60,7 +60,7 @@ def _replace(use: Use) -> list[Any]:
 def _custom_gradient(use: Use) -> list[Any]:
     attrs = dict(use.attrs)
     custom.refuse_unexplained(use, attrs["unexplained"])
-    seeds, backward = custom.with_zeros(use), attrs["backward"]
+    seeds, backward = use.gradients_or_zeros(), attrs["backward"]
     closure = use.inputs[len(use.inputs) + len(seeds) - len(backward.parameters) :]
     outputs = program.call(dispatch.find_target(seeds), backward, [*seeds, *closure])
     given = dict(zip(attrs["gives"], outputs, strict=True))

@@ -4,7 +4,7 @@ from typing import Any
 
 from teletensor._array import creation, manipulation
 from teletensor._gradients.registry import gradient, no_gradient
-from teletensor._gradients.rules._shared import cast_like
+from teletensor._gradients.rules._arithmetic import cast_like
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import creation as ops

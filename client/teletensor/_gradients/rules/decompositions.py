@@ -14,6 +14,7 @@ from teletensor import linalg
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
 from teletensor._gradients.registry import gradient, no_gradient
+from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._lengths import length, positions, resized, shorter
 from teletensor._gradients.rules._matrices import (
     adjoint,
@@ -27,7 +28,6 @@ from teletensor._gradients.rules._matrices import (
     total,
     triangle,
 )
-from teletensor._gradients.rules._shared import cast_like, masked
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import triu

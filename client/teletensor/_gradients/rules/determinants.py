@@ -9,6 +9,7 @@ from teletensor import linalg
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import stack
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._arithmetic import is_complex, nonzero
 from teletensor._gradients.rules._matrices import (
     adjoint,
     inverse_unless,
@@ -16,7 +17,6 @@ from teletensor._gradients.rules._matrices import (
     per_matrix,
     total,
 )
-from teletensor._gradients.rules._shared import is_complex, nonzero
 from teletensor._gradients.shaping import conj
 from teletensor._gradients.transforms import stop_gradient
 from teletensor._handles.handle import TensorHandle

@@ -11,7 +11,7 @@ from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient, no_rule
-from teletensor._gradients.rules._shared import cast_like, is_complex, masked, nonzero
+from teletensor._gradients.rules._arithmetic import cast_like, is_complex, masked, nonzero
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.errors import NoGradientError

@@ -7,8 +7,9 @@ from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
+from teletensor._gradients.rules._arithmetic import cast_like, masked
+from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import other_axes, places
-from teletensor._gradients.rules._shared import cast_like, masked, through
 from teletensor._gradients.totals import Picked
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.indexing import ARRAY_TERM

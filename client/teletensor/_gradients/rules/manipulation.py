@@ -8,6 +8,7 @@ from teletensor._array import creation, manipulation
 from teletensor._core import dispatch
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._positions import other_axes
 from teletensor._gradients.totals import Picked, Window
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
@@ -46,6 +47,7 @@ def _unstack(g: Any, y: Any, x: Any, *, axis: int = 0) -> TensorHandle:
 
 
 def _along(g: TensorHandle, axis: int, key: Any) -> TensorHandle:
+    """Unlike `along`, it needs no rank."""
     return g[(..., key, *[slice(None)] * (-axis - 1)) if axis < 0 else (*[slice(None)] * axis, key)]
 
 
@@ -61,7 +63,7 @@ def _concat(g: TensorHandle, y: Any, *arrays: TensorHandle, axis: int = 0) -> li
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return [functools.partial(_along, g, axis, slice(*ends)) for ends in bounds]
     # Where each piece lies is not known yet, so the server works it out.
-    others = tuple(i for i in range(g.ndim) if i != axis % g.ndim)
+    others = other_axes(g, axis)
     lanes = [dispatch.apply(ops.statistical.any, x, axis=others) for x in arrays]
     owners = manipulation.concat([creation.full_like(x, i, int) for i, x in enumerate(lanes)])
     return [lambda i=i: _along(g, axis, owners == i) for i in range(len(arrays))]

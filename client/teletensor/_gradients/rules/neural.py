@@ -9,7 +9,7 @@ from teletensor import nn
 from teletensor._array import elementwise as xp
 from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient, no_gradient
-from teletensor._gradients.rules._shared import count_of, divided, masked, with_axes
+from teletensor._gradients.rules._arithmetic import count_of, divided, masked, with_axes
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.layout import Ints

@@ -8,9 +8,9 @@ from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import moveaxis
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._arithmetic import axes_of, divided, masked, nonzero, with_axes
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._matrices import inverse_unless, on_diagonal, over, row
-from teletensor._gradients.rules._shared import axes_of, divided, masked, nonzero, with_axes
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.attributes import NormOrder
 from teletensor_protocol.layout import Ints

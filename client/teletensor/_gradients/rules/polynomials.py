@@ -10,10 +10,10 @@ from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import flat, moveaxis
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._gradients.registry import gradient, no_rule
+from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import Length, length, positions, resized, shorter
 from teletensor._gradients.rules._matrices import adjoint, column, on_diagonal, total
-from teletensor._gradients.rules._shared import cast_like, masked
 from teletensor._gradients.rules.signal import inexact, of_full_convolution
 from teletensor._gradients.shaping import conj, sum_like
 from teletensor._handles.handle import TensorHandle

@@ -10,16 +10,16 @@ from teletensor._array import creation, manipulation, sorting
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
-from teletensor._gradients.rules._positions import as_lanes, places
-from teletensor._gradients.rules._shared import (
+from teletensor._gradients.rules._arithmetic import (
     at_least,
     axes_of,
     cast_like,
     count_of,
     divided,
     masked,
-    through,
 )
+from teletensor._gradients.rules._composite import through
+from teletensor._gradients.rules._positions import as_lanes, places
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.layout import Ints

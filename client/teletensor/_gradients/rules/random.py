@@ -9,8 +9,9 @@ from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
+from teletensor._gradients.rules._arithmetic import nonzero
+from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import moved_back
-from teletensor._gradients.rules._shared import nonzero, through
 from teletensor._gradients.transforms import stop_gradient
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
@@ -77,9 +78,10 @@ def _of_parameters(
         case "triangular":
             return through(functools.partial(_triangular, noise("uniform", 0, 1)), g, *parameters)
         case "gamma":
-            return lambda: refuse(
-                "its shape"
-            ), lambda: g * noise(name, stop_gradient(parameters[0]), 1)
+            return (
+                lambda: refuse("its shape"),
+                lambda: g * noise(name, stop_gradient(parameters[0]), 1),
+            )
         case "vonmises":
             return g, lambda: refuse("kappa")
         case "multivariate_normal" if method == "cholesky":

@@ -6,7 +6,8 @@ from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
-from teletensor._gradients.rules._shared import along, cast_like, masked, through
+from teletensor._gradients.rules._arithmetic import along, cast_like, masked
+from teletensor._gradients.rules._composite import through
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops

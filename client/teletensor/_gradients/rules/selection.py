@@ -5,8 +5,8 @@ from typing import Any
 from teletensor._array import creation, manipulation
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
+from teletensor._gradients.rules._arithmetic import masked
 from teletensor._gradients.rules._positions import picked_in_lanes, picked_slices, places
-from teletensor._gradients.rules._shared import masked
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import selection as ops

@@ -9,9 +9,9 @@ from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import concat, flat, moveaxis
 from teletensor._array.sorting import argsort
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._arithmetic import along, cast_like, masked, nonzero
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import are_known, length, resized, shorter
-from teletensor._gradients.rules._shared import along, cast_like, masked, nonzero
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.signal import correlate, diff

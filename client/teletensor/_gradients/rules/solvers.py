@@ -8,6 +8,7 @@ from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
 from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
+from teletensor._gradients.rules._arithmetic import masked
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import length, positions, resized
 from teletensor._gradients.rules._matrices import (
@@ -19,7 +20,6 @@ from teletensor._gradients.rules._matrices import (
     row,
     total,
 )
-from teletensor._gradients.rules._shared import masked
 from teletensor._gradients.rules.decompositions import of_singular_values
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import decompositions as ops

@@ -7,9 +7,9 @@ from teletensor._array.manipulation import concat, flat
 from teletensor._array.sorting import argsort
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient, no_rule
+from teletensor._gradients.rules._arithmetic import divided
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._positions import picked_in_lanes
-from teletensor._gradients.rules._shared import divided
 from teletensor._gradients.totals import Picked
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import selection
@@ -39,9 +39,8 @@ def _unique(
     """Equal elements share their value's gradient."""
     g = g[0] if isinstance(g, list) else g
     wanted = {"return_inverse": True, "return_counts": True}
-    inverse, counts = dispatch.apply_all(ops.unique, x, axis=axis, equal_nan=equal_nan, **wanted)[
-        1:
-    ]
+    results = dispatch.apply_all(ops.unique, x, axis=axis, equal_nan=equal_nan, **wanted)
+    inverse, counts = results[1:]
     if axis is not None:
         counts = counts[(..., *[None] * (x.ndim - 1 - axis % x.ndim))]
     return dispatch.apply(selection.take, divided(g, counts), inverse, axis=axis)

@@ -6,8 +6,7 @@ from teletensor._array import creation, manipulation, statistical
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import Rule, gradient, no_gradient
-from teletensor._gradients.rules._positions import other_axes
-from teletensor._gradients.rules._shared import (
+from teletensor._gradients.rules._arithmetic import (
     along,
     at_least,
     axes_of,
@@ -16,9 +15,10 @@ from teletensor._gradients.rules._shared import (
     divided,
     masked,
     nonzero,
-    through,
     with_axes,
 )
+from teletensor._gradients.rules._composite import through
+from teletensor._gradients.rules._positions import other_axes
 from teletensor._gradients.shaping import broadcast_like, conj, reshape_like
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes

@@ -8,16 +8,16 @@ from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
 from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
-from teletensor._gradients.rules._positions import as_lanes, other_axes, picked_slices, places
-from teletensor._gradients.rules._shared import (
+from teletensor._gradients.rules._arithmetic import (
     axes_of,
     cast_like,
     count_of,
     masked,
     nonzero,
-    through,
     with_axes,
 )
+from teletensor._gradients.rules._composite import through
+from teletensor._gradients.rules._positions import as_lanes, other_axes, picked_slices, places
 from teletensor._gradients.rules.statistical import of_extreme, of_product, of_sum, skipping_nans
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.handle import TensorHandle
@@ -136,10 +136,8 @@ def _reduceat(
             is_first = manipulation.expand_dims(turns == 0, other_axes(x, axis))
             inverses = -terms if plain == "add" else 1 / xp.where(is_first, 1, terms)
             terms = xp.where(is_first, terms, inverses)
-        blank, index = (
-            creation.full_like(y, _IDENTITIES[plain]),
-            picked_slices(g, owners, axis).terms,
-        )
+        blank = creation.full_like(y, _IDENTITIES[plain])
+        index = picked_slices(g, owners, axis).terms
         return dispatch.apply(strided.scatter, blank, 0, terms, owners, combine=plain, index=index)
 
     return through(scattered, g, x)

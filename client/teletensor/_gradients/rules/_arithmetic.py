@@ -1,17 +1,13 @@
 """Arithmetic that several families' rules need. Dimensions may be unknown."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from teletensor._array import creation, elementwise, manipulation, statistical
-from teletensor._core import dispatch
-from teletensor._gradients.tape import GradientTape
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol import ops, shapes
+from teletensor_protocol import shapes
 from teletensor_protocol.layout import Ints
 
 
@@ -73,22 +69,3 @@ def count_of(x: TensorHandle, axis: Ints | None, mask: Any = None) -> Any:
 
 def along(x: TensorHandle, axis: int, key: Any) -> TensorHandle:
     return x[(*[slice(None)] * (axis % x.ndim), key)]
-
-
-def through(function: Callable[..., Any], g: Any, *inputs: Any) -> list[Callable[[], Any]]:
-    """The gradients of an op that equals `function(*inputs)`, which is made of simpler ops."""
-
-    def of_input(index: int) -> Any:
-        if 0 in (inputs[index]._spec.shape or ()):
-            return creation.zeros_like(inputs[index])
-        # A value of its own, since one array can be given for two inputs.
-        [x] = dispatch.apply_all(ops.control.identity, inputs[index])
-        with GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(x)
-            y = function(*inputs[:index], x, *inputs[index + 1 :])
-        if not isinstance(g, list):
-            return tape.gradient(y, x, g)
-        reached = [i for i, part in enumerate(g) if part is not None]
-        return tape.gradient([y[i] for i in reached], x, [g[i] for i in reached])
-
-    return [functools.partial(of_input, index) for index in range(len(inputs))]

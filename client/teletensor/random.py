@@ -79,7 +79,7 @@ class Generator:
     def _first_state(self, target: Target) -> TensorHandle:
         home = self._trace if self._trace is not None and self._trace.is_open else None
         if home is None and (trace := dispatch.active_trace.get()) is not None:
-            target = trace.attachment or session.default_attachment()
+            target = trace.place or session.default_attachment()
         if home is None and self._device is not None:
             target = target_of(self._device, target)
         elif isinstance(target, Place):  # where one draw runs says nothing about the next

@@ -236,8 +236,8 @@ def _loop(
 
 def _results(returned: Any, structure: _tree.Structure) -> list[Any]:
     """The leaves of what the body returned. A lone value need not be put in a tuple."""
-    leaves, found = _tree.flatten(returned)
-    if found is None and structure is not None and structure[3] == (None,):
+    is_lone = _tree.flatten(returned)[1] is None
+    if is_lone and structure is not None and structure[3] == (None,):
         returned = [returned]
     with translating("while_loop: the body changes the structure of loop_vars"):
         leaves = _tree.leaves_like(structure, returned)

@@ -62,12 +62,12 @@ class Graph:
         self.dropped: collections.deque[int] = collections.deque(maxlen=0)  # nothing to free
         self.is_open = True
         self.has_updates = False  # of arrays that can have views
-        self.attachment: Place | None = outer if isinstance(outer, Place) else None
+        self.place = outer if isinstance(outer, Place) else None  # where it will be called
         self._enclosing: list[Graph] = []
         # The id of each value that was fetched while tracing, by its cell.
         self.reads: dict[Cell, int] = {}
         if isinstance(outer, Graph):
-            self.attachment, self.reads = outer.attachment, outer.reads
+            self.place, self.reads = outer.place, outer.reads
             self._enclosing = [*outer._enclosing, outer]
         if len(self._enclosing) > functions.MAX_CALL_DEPTH:
             raise LimitError(
@@ -85,7 +85,7 @@ class Graph:
 
     @property
     def device_name(self) -> str:
-        return "cpu:0" if self.attachment is None else self.attachment.name
+        return "cpu:0" if self.place is None else self.place.name
 
     def __enter__(self) -> "Graph":
         return self
@@ -163,9 +163,9 @@ class Graph:
         key = spec, hashlib.sha256(stored.reshape(-1).view(np.uint8).data).digest()
         if key in self._constants:
             value = self._constants[key]
-        elif self.attachment is not None and spec.nbytes > _MAX_CONSTANT_BYTES:
-            cell = self.attachment.constants.get(key) or Cell(self.attachment.put(array, dtype))
-            self.attachment.constants[key] = cell
+        elif self.place is not None and spec.nbytes > _MAX_CONSTANT_BYTES:
+            cell = self.place.constants.get(key) or Cell(self.place.put(array, dtype))
+            self.place.constants[key] = cell
             value = self.adopt(cell).value
         else:
             [value] = self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())

@@ -11,13 +11,12 @@ from teletensor._core import dispatch
 from teletensor._core.place import Pull
 from teletensor._core.values import Target
 from teletensor._functions.definition import FunctionDef
+from teletensor._functions.python import MAX_STEM_LENGTH
 from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
-
-_MAX_STEM_LENGTH = 200
 
 _private: weakref.WeakValueDictionary[object, "Program"] = weakref.WeakValueDictionary()
 
@@ -44,7 +43,7 @@ def private(fdef: FunctionDef, registered: Mapping[str, Function]) -> Program:
         digest.update(callee.digest)
     # Equal ops on different lines must be told apart when one fails.
     digest.update(repr([(code.co_firstlineno, offset) for code, offset in sites]).encode())
-    message.name = f"{message.name[:_MAX_STEM_LENGTH]}@{digest.hexdigest()[:16]}"
+    message.name = f"{message.name[:MAX_STEM_LENGTH]}@{digest.hexdigest()[:16]}"
     key = message.name, frozenset(code.co_filename for code, _ in sites)
     program = _private.get(key)
     if program is None:

@@ -10,6 +10,7 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._wire.sites import Site
 
 ARRAYS = (TensorHandle, np.ndarray, np.generic)
+MAX_STEM_LENGTH = 200  # of a function's name, so that there is room for a digest after it
 _NUMERIC = (*ARRAYS, int, float, complex)
 
 
@@ -20,7 +21,7 @@ def is_numeric(x: Any) -> bool:
 def name_of(function: Callable[..., Any]) -> str:
     name = getattr(function, "__name__", None)
     is_usable = isinstance(name, str) and name and name.isprintable()
-    return str(name)[:200] if is_usable else type(function).__name__
+    return str(name)[:MAX_STEM_LENGTH] if is_usable else type(function).__name__
 
 
 def site_of(function: Callable[..., Any]) -> Site | None:

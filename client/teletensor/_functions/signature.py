@@ -10,7 +10,7 @@ from teletensor import _tree
 from teletensor._core import dispatch
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.python import ARRAYS
-from teletensor._functions.trace import is_parameter, is_scalar
+from teletensor._functions.recording import is_parameter, is_scalar
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable, as_fitting
 from teletensor_protocol import dtypes, ops, specs

@@ -17,8 +17,8 @@ from teletensor._core.values import Cell
 from teletensor._functions.definition import FunctionDef, TensorSpec
 from teletensor._functions.graph import Graph
 from teletensor._functions.python import name_of
+from teletensor._functions.recording import Recording, Trace, is_parameter, is_scalar
 from teletensor._functions.signature import InputSignature, is_known_by_identity, key_of
-from teletensor._functions.trace import Recording, Trace, is_parameter, is_scalar
 from teletensor._functions.watching import Watch
 from teletensor._gradients import registry
 from teletensor._handles.handle import TensorHandle

@@ -12,6 +12,7 @@ from teletensor._core.values import Value
 from teletensor._functions import program
 from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
+from teletensor._functions.python import MAX_STEM_LENGTH
 from teletensor._gradients import registry
 from teletensor._gradients.tape import GradientTape
 from teletensor._handles.handle import TensorHandle
@@ -75,7 +76,7 @@ def _trace(
     present: Sequence[int],
     summed: Sequence[int],
 ) -> Pullback:
-    name = f"gradient of {function.name.partition('@')[0]}"[:200]
+    name = f"gradient of {function.name.partition('@')[0]}"[:MAX_STEM_LENGTH]
     with Graph(name) as graph, graph.tracing():
 
         def parameter(spec: Spec) -> TensorHandle:

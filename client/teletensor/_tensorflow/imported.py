@@ -69,7 +69,7 @@ class ImportedFunction:
         def run(*inputs: Value) -> list[TensorHandle]:
             return self._run([x.array() if isinstance(x, _Fixed) else x for x in inputs])
 
-        run.__name__ = body.name[:200]
+        run.__name__ = body.name
         self._traced = TracedFunction(run, watches=False)
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import teletensor as tt
+from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
 from teletensor._core.place import Place
 from teletensor._core.values import Target
@@ -167,25 +168,23 @@ class Kept:
     """What one node keeps from call to call, in each context."""
 
     def __init__(self) -> None:
-        self._made: dict[Place, Any] = {}
+        self._made: dict[Attachment, Any] = {}
         self._lock = threading.Lock()
 
     def get(self, make: Callable[[], T]) -> T:
         """Makes it on first use, outside any trace."""
         target = _target.get()
-        attachment = target if isinstance(target, Place) else target.attachment  # type: ignore[attr-defined]
-        if attachment is None:  # a definition that belongs to no context
+        place = target if isinstance(target, Place) else target.place  # type: ignore[attr-defined]
+        if place is None:  # a definition that belongs to no context
             return make()
-        attachment = attachment.home
+        home = place.home
         with self._lock:
-            if attachment not in self._made:
-                self._made = {
-                    a: x for a, x in self._made.items() if a.home.link.outbox.error is None
-                }
-                self._made[attachment] = contextvars.Context().run(_make_on, attachment, make)
-            return self._made[attachment]  # type: ignore[no-any-return]
+            if home not in self._made:
+                self._made = {a: x for a, x in self._made.items() if a.outbox.error is None}
+                self._made[home] = contextvars.Context().run(_make_on, home, make)
+            return self._made[home]  # type: ignore[no-any-return]
 
 
-def _make_on(attachment: Place, make: Callable[[], T]) -> T:
-    with placed_on(attachment):
+def _make_on(home: Attachment, make: Callable[[], T]) -> T:
+    with placed_on(home):
         return make()

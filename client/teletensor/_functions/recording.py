@@ -148,7 +148,7 @@ class Trace:
         values = recording.values([*outputs, *self.new_states])
         self._captures = list(map(TensorHandle, graph.captured()))
         self._updated_captures = list(map(TensorHandle, graph.updated()))
-        self._has_strays = any(x._cell.value.owner is not graph.attachment for x in self._captures)
+        self._has_strays = any(x._cell.value.owner is not graph.place for x in self._captures)
         self._reads = list(graph.reads.items())
         self.function = graph.compile(values)
         self._attrs = (("function", self.function),)
@@ -179,17 +179,17 @@ class Trace:
     def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*[arguments[index] for index in self.updated], *self._updated_captures]
 
-    def call_plainly(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
+    def call_plainly(self, place: Place, arguments: list[TensorHandle]) -> Any:
         inputs = arguments + self._captures
-        target = dispatch.find_target(inputs) if self._has_strays else attachment
+        target = dispatch.find_target(inputs) if self._has_strays else place
         operands = [dispatch.read(x, target) for x in inputs]
         values = dispatch.dispatch(target, ops.control.call, self._attrs, operands)
         results = tuple(map(TensorHandle, map(Cell, values)))
         return results if self._structure else results[0]
 
-    def call(self, attachment: Place, arguments: list[TensorHandle]) -> Any:
+    def call(self, place: Place, arguments: list[TensorHandle]) -> Any:
         inputs = [*arguments, *self._captures]
-        target = dispatch.find_target(inputs) if self._has_strays else attachment
+        target = dispatch.find_target(inputs) if self._has_strays else place
         outputs = program.call(target, self.function, inputs, self._updated_by(arguments))
         for state in reversed(self.new_states):
             state._cell.value = outputs.pop()._cell.value

@@ -181,7 +181,6 @@ from teletensor._numpy.joining import repeat, roll, tile, tril, triu
 from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
-from teletensor._tensorflow import from_tensorflow
 from teletensor_protocol.errors import Error
 
 if _typing.TYPE_CHECKING:
@@ -199,6 +198,7 @@ if _typing.TYPE_CHECKING:
     from teletensor._gradients.registry import register_gradient
     from teletensor._gradients.tape import GradientTape
     from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
+    from teletensor._tensorflow.imported import from_tensorflow
 
 # Loaded at their first use, to keep the import quick.
 _LAZY = {
@@ -218,6 +218,7 @@ _LAZY = {
     "grad": "._gradients.transforms",
     "stop_gradient": "._gradients.transforms",
     "value_and_grad": "._gradients.transforms",
+    "from_tensorflow": "._tensorflow.imported",
     "Operation": "._contexts.operation",
     "ParallelDevice": "._devices.parallel.device",
     "all_reduce": "._devices.parallel.reducing",

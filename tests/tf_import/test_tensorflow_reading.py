@@ -257,4 +257,4 @@ def test_a_long_chain_in_reverse_order(ctx):
 def test_the_messages_are_in_our_own_package_and_load_on_first_use():
     assert pb.DESCRIPTOR.package.startswith("teletensor.")
     code = "import sys, teletensor; print([m for m in sys.modules if 'tensorflow' in m])"
-    assert run_python(code).stdout.strip() == "['teletensor._tensorflow']"
+    assert run_python(code).stdout.strip() == "[]"

@@ -1,4 +1,4 @@
-"""What `from_tensorflow` returns."""
+"""`from_tensorflow`, and the callable that it returns."""
 
 import collections
 from collections.abc import Hashable, Mapping, Sequence
@@ -29,12 +29,20 @@ from teletensor_protocol.layout import Ints
 _MAX_UNTRACEABLE_SIGNATURES = 64
 
 
-def load(data: Any, entry: str | None, attrs: Mapping[str, Any]) -> "ImportedFunction":
+def from_tensorflow(
+    data: bytes | str, /, *, entry: str | None = None, attrs: Mapping[str, Any] | None = None
+) -> "ImportedFunction":
+    """A callable for a TensorFlow `FunctionDef` or `FunctionDefLibrary`, binary or text.
+
+    It runs the function named `entry`, or else the first one, and returns a list of its results.
+    Pass a `tt.Variable` for each resource argument. `attrs` gives values to the attributes that
+    the function's signature declares, if it has any.
+    """
     functions = parse(data)
     entry = next(iter(functions)) if entry is None else entry
     if entry not in functions:
         raise NotFoundError(f"no function is named {quote(entry)}: {quote(list(functions))}")
-    body = Library(functions).find(FunctionRef(entry, attrs))
+    body = Library(functions).find(FunctionRef(entry, attrs or {}))
     for name in (*body.input_types, *body.output_types):
         if name not in (*ARRAY, RESOURCE):
             raise UnsupportedError(
@@ -110,8 +118,7 @@ class ImportedFunction:
             given = [
                 _fix(x) if i in fixed and self._can_fix(i, x) else x for i, x in enumerate(inputs)
             ]
-            signature = [x if isinstance(x, _Fixed) else x.shape for x in given]
-            key = tuple(signature)
+            key = tuple([x if isinstance(x, _Fixed) else x.shape for x in given])
             if key in self._untraceable:
                 return None
             try:

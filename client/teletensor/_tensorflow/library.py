@@ -1,5 +1,6 @@
 """Checks a file's functions, and makes bodies of them. Nothing runs here."""
 
+import graphlib
 import heapq
 import itertools
 import re
@@ -256,32 +257,20 @@ def _positions(function: pb.FunctionDef) -> dict[str, int]:
 
 def _sorted(nodes: Sequence[_Node]) -> list[int]:
     """Puts each node after those that it needs, and otherwise keeps the file's order."""
-    waiting = [len(node.after) for node in nodes]
-    followers: list[list[int]] = [[] for _ in nodes]
-    for position, node in enumerate(nodes):
-        for earlier in node.after:
-            followers[earlier].append(position)
-    ready = [position for position, count in enumerate(waiting) if not count]
-    order = []
-    while ready:
+    sorter = graphlib.TopologicalSorter({i: node.after for i, node in enumerate(nodes)})
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = [nodes[i].name for i in error.args[1][:0:-1]]  # each needs the next
+        raise InvalidValueError(f"there is a cycle among the nodes {quote(cycle)}") from None
+    order: list[int] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heapq.heappush(ready, position)
         order.append(heapq.heappop(ready))
-        for follower in followers[order[-1]]:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(nodes):
-        raise InvalidValueError(f"there is a cycle among the nodes {quote(_cycle(nodes, waiting))}")
+        sorter.done(order[-1])
     return order
-
-
-def _cycle(nodes: Sequence[_Node], waiting: Sequence[int]) -> list[str]:
-    """A node that still waits does so for another, so following them comes round."""
-    position = next(i for i, count in enumerate(waiting) if count)
-    path: dict[int, int] = {}
-    while position not in path:
-        path[position] = len(path)
-        position = next(i for i in nodes[position].after if waiting[i])
-    return [nodes[i].name for i in list(path)[path[position] :]]
 
 
 def _reachable(nodes: Sequence[_Node], roots: Iterable[int]) -> set[int]:

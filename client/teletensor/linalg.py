@@ -237,8 +237,10 @@ def trace(x: Input, /, *, offset: int = 0, dtype: Any = None) -> TensorHandle:
     return diagonal(x, offset=offset).sum(-1, dtype)
 
 
-for _name in __all__[1:]:
-    table.register(_name, globals()[_name], np.linalg)
+for _name in __all__:
+    if _name != "LinAlgError":
+        table.register(_name, globals()[_name], np.linalg)
+# Here NumPy differs from the standard.
 table.register("eig", lambda a: EigResult(*apply_all(ops.eig, a)), np.linalg)
 table.register("eigvals", lambda a: apply(ops.eigvals, a), np.linalg)
 table.register("pinv", _numpy_pinv, np.linalg)

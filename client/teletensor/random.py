@@ -20,10 +20,7 @@ from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import into
 from teletensor_protocol import attributes, ops, shapes
-from teletensor_protocol.errors import (
-    InvalidTypeError,
-    translating,
-)
+from teletensor_protocol.errors import InvalidTypeError, translating
 from teletensor_protocol.ops import Op
 
 __all__ = ["Generator", "default_rng"]

@@ -13,20 +13,20 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import translating
 
 
-def dtype_of(x: Any) -> Any:
+def _dtype_of(x: Any) -> Any:
     return x.dtype if isinstance(x, TensorHandle | np.ndarray) else x
 
 
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     """Whether promotion, or another of NumPy's rules, lets a dtype or array become `to`."""
     with translating("can_cast"):
-        return np.can_cast(dtype_of(from_), to, casting)
+        return np.can_cast(_dtype_of(from_), to, casting)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these arrays, dtypes and scalars promote to."""
     with translating("result_type"):
-        return np.result_type(*map(dtype_of, arrays_and_dtypes))
+        return np.result_type(*map(_dtype_of, arrays_and_dtypes))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -69,13 +69,13 @@ class FloatInfo:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of an array's."""
     with translating("finfo"):
-        return FloatInfo(np.finfo(dtype_of(type)))
+        return FloatInfo(np.finfo(_dtype_of(type)))
 
 
 def iinfo(type: Any, /) -> Any:
     """The limits of an integer dtype, or of an array's."""
     with translating("iinfo"):
-        return np.iinfo(dtype_of(type))
+        return np.iinfo(_dtype_of(type))
 
 
 class NamespaceInfo:

@@ -16,6 +16,11 @@ AxisLike = int | Sequence[int]
 _ALL = slice(None)
 
 
+def chosen_axes(x: TensorHandle, axis: AxisLike | None) -> Sequence[int]:
+    """Those that `axis` names, counted from the first, or with None all of them."""
+    return range(x.ndim) if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
+
+
 def is_column_major(order: str | None, x: TensorHandle) -> bool:
     if order in ("A", "a"):
         return x.flags.f_contiguous and not x.flags.c_contiguous
@@ -146,7 +151,7 @@ def flip(x: Input, /, axis: AxisLike | None = None) -> TensorHandle:
     """A view with the given axes, or all of them, running backwards."""
     x = as_handle(x)
     with translating("flip"):
-        flipped = range(x.ndim) if axis is None else shapes.axis_indices(as_ints(axis), x.ndim)
+        flipped = chosen_axes(x, axis)
     return x[tuple(slice(None, None, -1) if i in flipped else _ALL for i in range(x.ndim))]
 
 

@@ -30,7 +30,7 @@ def _with_numpys_keywords(reduction: F) -> F:
     return cast(F, reduce)
 
 
-def lenient(x: Input, axis: Axes) -> Axes:
+def lenient_axis(x: Input, axis: Axes) -> Axes:
     """Most of NumPy's reductions let a 0-d array have an axis 0 or -1."""
     is_0d = getattr(x._spec if isinstance(x, TensorHandle) else x, "shape", 0) == ()
     return None if is_0d and type(axis) is int and axis in (0, -1) else axis
@@ -41,7 +41,7 @@ def sum(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
     """The sum. Small integers are added as 64-bit ones."""
-    return apply(ops.sum, x, axis=lenient(x, axis), dtype=dtype, keepdims=keepdims)
+    return apply(ops.sum, x, axis=lenient_axis(x, axis), dtype=dtype, keepdims=keepdims)
 
 
 @_with_numpys_keywords
@@ -49,7 +49,7 @@ def prod(
     x: Input, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> TensorHandle:
     """The product. Small integers are multiplied as 64-bit ones."""
-    return apply(ops.prod, x, axis=lenient(x, axis), dtype=dtype, keepdims=keepdims)
+    return apply(ops.prod, x, axis=lenient_axis(x, axis), dtype=dtype, keepdims=keepdims)
 
 
 @_with_numpys_keywords
@@ -97,37 +97,37 @@ def std(
 @_with_numpys_keywords
 def min(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The smallest element. NaN wins."""
-    return apply(ops.min, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.min, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 @_with_numpys_keywords
 def max(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The largest element. NaN wins."""
-    return apply(ops.max, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.max, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 @_with_numpys_keywords
 def all(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether every element is true."""
-    return apply(ops.all, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.all, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 @_with_numpys_keywords
 def any(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """Whether some element is true."""
-    return apply(ops.any, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.any, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 @_with_numpys_keywords
 def argmin(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first smallest element."""
-    return apply(ops.argmin, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.argmin, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 @_with_numpys_keywords
 def argmax(x: Input, /, axis: int | None = None, *, keepdims: bool = False) -> TensorHandle:
     """The position of the first largest element."""
-    return apply(ops.argmax, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.argmax, x, axis=lenient_axis(x, axis), keepdims=keepdims)
 
 
 def _cumulative(
@@ -171,4 +171,4 @@ def cumulative_prod(
 
 def count_nonzero(x: Input, /, axis: Axes = None, *, keepdims: bool = False) -> TensorHandle:
     """The number of elements that are true."""
-    return apply(ops.count_nonzero, x, axis=lenient(x, axis), keepdims=keepdims)
+    return apply(ops.count_nonzero, x, axis=lenient_axis(x, axis), keepdims=keepdims)

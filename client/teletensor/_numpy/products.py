@@ -43,10 +43,9 @@ def kron(a: Input, b: Input) -> TensorHandle:
     a, b = as_handles(a, b)
     rank = max(a.ndim, b.ndim)
     outer, inner = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
-    blocks = a.reshape([m for n in outer for m in (n, 1)]) * b.reshape(
-        [m for n in inner for m in (1, n)]
-    )
-    return blocks.reshape([m * n for m, n in zip(outer, inner, strict=True)])
+    a = a.reshape([m for n in outer for m in (n, 1)])
+    b = b.reshape([m for n in inner for m in (1, n)])
+    return (a * b).reshape([m * n for m, n in zip(outer, inner, strict=True)])
 
 
 @implements

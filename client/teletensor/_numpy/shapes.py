@@ -14,7 +14,7 @@ from teletensor._array.creation import Input, as_handle, as_handles, asarray, on
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import FUNCTIONS, implements, register
-from teletensor_protocol import attributes, shapes
+from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError, quote, translating
 
 register("matrix_transpose", manipulation.matrix_transpose)
@@ -94,7 +94,7 @@ def ndim(a: Any) -> int:
 def size(a: Input, axis: Any = None) -> Any:
     """A handle, if a dimension is unknown until the function is called."""
     a = as_handle(a)
-    axes = range(a.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), a.ndim)
+    axes = manipulation.chosen_axes(a, axis)
     return math.prod(ones_along(a, i).sum() if a.shape[i] is None else a.shape[i] for i in axes)
 
 
@@ -207,7 +207,7 @@ def trim_zeros(filt: Input, trim: str = "fb", axis: Any = None) -> TensorHandle:
     x, trim = as_handle(filt), trim.lower()
     if trim not in ("f", "b", "fb", "bf"):
         raise InvalidValueError(f"unexpected characters in `trim`: {quote(trim)}")
-    axes = range(x.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), x.ndim)
+    axes = manipulation.chosen_axes(x, axis)
     key = [slice(None)] * x.ndim
     for trimmed in axes:
         used = x.any(tuple(other for other in range(x.ndim) if other != trimmed))

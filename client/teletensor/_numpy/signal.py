@@ -66,7 +66,7 @@ def ediff1d(ary: Input, to_end: Any = None, to_begin: Any = None) -> TensorHandl
 @implements
 def gradient(f: Input, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     x = as_handle(f, *varargs)
-    axes = range(x.ndim) if axis is None else shapes.axis_indices(attributes.as_ints(axis), x.ndim)
+    axes = manipulation.chosen_axes(x, axis)
     if len(varargs) == 1 and np.ndim(varargs[0]) == 0:
         varargs *= len(axes)
     if len(varargs) not in (0, len(axes)):

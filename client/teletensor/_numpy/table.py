@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from teletensor._array.statistical import lenient
+from teletensor._array.statistical import lenient_axis
 from teletensor._core import dispatch
 from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
@@ -93,7 +93,7 @@ def _forward(op: Op, allows_0d_axis: bool, /, *args: Any, **kwargs: Any) -> Any:
             raise InvalidTypeError(f"{op.name}: {name} cannot be None")
         keywords[name] = value
     if allows_0d_axis and "axis" in keywords:
-        keywords["axis"] = lenient(inputs[0], keywords["axis"])
+        keywords["axis"] = lenient_axis(inputs[0], keywords["axis"])
     if op.name.endswith("std") and out is not None and out.dtype.kind not in "fc":
         raise InvalidTypeError(f"{op.name}: cannot cast a square root to {out.dtype}")
     results = dispatch.apply_all(op, *inputs, **keywords)
@@ -113,7 +113,9 @@ def call_function(
         first = (*args, *kwargs.values())[0]
         if not isinstance(first, TensorHandle):
             return fallback.run_on_copies(function, args, kwargs)  # writing here is asking
-        args, kwargs = (first._for_writing(), *args[1:]), dict(list(kwargs.items())[not args :])
+        if not args:  # it came by keyword
+            kwargs = dict(list(kwargs.items())[1:])
+        args = (first._for_writing(), *args[1:])
     options = (
         {**kwargs, "device": like.device} if like is not None and function in CREATORS else kwargs
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._array import creation, elementwise, manipulation
-from teletensor._array.statistical import lenient
+from teletensor._array.statistical import lenient_axis
 from teletensor._core import dispatch
 from teletensor._handles import indexing, updates, views
 from teletensor._handles.handle import TensorHandle
@@ -126,7 +126,7 @@ def _reduce(
     **attrs: Any,
 ) -> Any:
     keywords = {
-        "axis": lenient(x, axis),
+        "axis": lenient_axis(x, axis),
         "initial": None if initial is NOT_GIVEN else initial,
         "where": None if where is True else where,
     }

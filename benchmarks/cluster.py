@@ -64,8 +64,8 @@ def main() -> None:
             dashboard_address=None,
         ) as cluster,
         distributed.Client(cluster) as client,
-        harness.process(
-            *(*harness.SERVE, "--no-auth", "--root", f"data={folder}"),
+        harness.server(
+            *("--root", f"data={folder}"),
             *("--cluster", cluster.scheduler_address, "--cluster-chunk-size", str(chunk_bytes)),
         ) as (_, address),
         tt.connect(address) as ctx,

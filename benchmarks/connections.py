@@ -78,7 +78,7 @@ def main() -> None:
         addresses = {}
         for window in WINDOWS:
             _, far = cleanup.enter_context(harness.process(__file__, "serve", window))
-            relay = harness.process(harness.__file__, "link", far, str(args.rtt_ms / 1000))
+            relay = harness.slow_link(far, args.rtt_ms)
             addresses[window] = cleanup.enter_context(relay)[1]
         # The cases take turns, so that a busy moment does not fall on one of them.
         runs: dict[tuple[int, str], list[list[float]]] = {case: [] for case in CASES}

@@ -31,9 +31,8 @@ FORMATS = {
 }
 
 
-def server(folder: str) -> Any:
-    flags = "--no-auth", "--listen", f"{harness.HOST}:0", "--writable-root", f"data={folder}"
-    return harness.process("-m", "teletensor_server", "serve", *flags)
+def server(folder: str) -> harness.Child:
+    return harness.server("--writable-root", f"data={folder}")
 
 
 def race(folder: str) -> None:

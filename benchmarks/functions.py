@@ -49,14 +49,11 @@ def main() -> None:
     with harness.server() as (_, address):
         with tt.connect(address) as ctx:
             for nodes in (1000, 10_000, 100_000):
-                times = map(
-                    statistics.median,
-                    zip(*(stages(ctx, nodes) for _ in range(ROUNDS)), strict=True),
-                )
-                print(
-                    f"{nodes:<24,}" + "".join(f"{1e6 * t / nodes:10.1f}" for t in times), flush=True
-                )
-        with harness.process(harness.__file__, "link", address, "0.03") as (_, slow):
+                timings = [stages(ctx, nodes) for _ in range(ROUNDS)]
+                medians = map(statistics.median, zip(*timings, strict=True))
+                cells = "".join(f"{1e6 * seconds / nodes:10.1f}" for seconds in medians)
+                print(f"{nodes:<24,}{cells}", flush=True)
+        with harness.slow_link(address, 30) as (_, slow):
             rounds = [[train_example(where) for where in (address, slow)] for _ in range(ROUNDS)]
     for title, runs in zip(("no delay", "30 ms"), zip(*rounds, strict=True), strict=True):
         seconds, accuracy = map(statistics.median, zip(*runs, strict=True))

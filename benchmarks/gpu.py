@@ -91,8 +91,8 @@ def main() -> None:
     def as_it_is(step: Any) -> Any:
         return step
 
-    serve = (*harness.SERVE, "--no-auth", "--backend", args.backend)
-    with harness.process(*serve) as (_, address), tt.connect(address), tt.device(args.device):
+    server = harness.server("--backend", args.backend)
+    with server as (_, address), tt.connect(address), tt.device(args.device):
         met = [
             compare(
                 f"{dtype} products of side {side}",

@@ -1,9 +1,8 @@
 """What the benchmarks share: child processes, a slow link, and readings of time and memory.
 
-Import it before NumPy. `harness.py link ADDRESS ROUND_TRIP [LIFE]`, in seconds, runs the link.
+Import it before NumPy.
 """
 
-import asyncio
 import contextlib
 import os
 import re
@@ -22,6 +21,8 @@ SERVE = ("-m", "teletensor_server", "serve", "--listen", f"{HOST}:0")
 BULK_BYTES = 256 << 20
 CHUNK_BYTES = 1 << 20
 
+Child = contextlib.AbstractContextManager[tuple[int, str]]  # gives its process id and its address
+
 
 @contextlib.contextmanager
 def process(*arguments: str) -> Iterator[tuple[int, str]]:
@@ -35,8 +36,14 @@ def process(*arguments: str) -> Iterator[tuple[int, str]]:
             child.kill()
 
 
-def server() -> contextlib.AbstractContextManager[tuple[int, str]]:
-    return process(*SERVE, "--no-auth")
+def server(*flags: str) -> Child:
+    return process(*SERVE, "--no-auth", *flags)
+
+
+def slow_link(address: str, round_trip_ms: float, life_seconds: float = 600) -> Child:
+    """A relay to that address, which stops by itself."""
+    script = str(Path(__file__).with_name("slow_link.py"))
+    return process(script, address, str(round_trip_ms / 1000), str(life_seconds))
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -53,23 +60,3 @@ def mebibytes(pid: int, field: str) -> float:
 
 def reset_peak(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
-
-
-async def serve_slow_link(target: str, round_trip_seconds: float, life: float = 600) -> None:
-    loop = asyncio.get_running_loop()
-
-    async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-        while data := await source.read(1 << 18):
-            loop.call_later(round_trip_seconds / 2, sink.write, data)
-
-    async def relay(near_in: asyncio.StreamReader, near_out: asyncio.StreamWriter) -> None:
-        far_in, far_out = await asyncio.open_connection(HOST, int(target.rpartition(":")[2]))
-        await asyncio.gather(carry(near_in, far_out), carry(far_in, near_out))
-
-    link = await asyncio.start_server(relay, HOST, 0)
-    print(f"{HOST}:{link.sockets[0].getsockname()[1]}", flush=True)
-    await asyncio.sleep(life)
-
-
-if __name__ == "__main__":
-    asyncio.run(serve_slow_link(sys.argv[2], *map(float, sys.argv[3:])))

@@ -41,7 +41,10 @@ from race.systems import Teletensor
 
 RACES = {**{name: (name,) for name in tables.TITLES}, "write": ("write-large", "write-small")}
 CHOICES = [*RACES, "memory", "startup", *PROGRAMS]
-VERSIONS_OF = ("numpy", "grpcio", "scikit-learn", "tensorflow", "tensorflow-cpu", "torch", "dask")
+VERSIONS_OF = (
+    *("numpy", "grpcio", "scikit-learn"),
+    *("tensorflow", "tensorflow-cpu", "torch", "dask", "rpyc"),
+)
 STARTED = time.monotonic()
 
 
@@ -96,7 +99,7 @@ def version(package: str) -> str | None:
 
 def describe_run(args: argparse.Namespace) -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = [f"{name} {v}" for name in (*VERSIONS_OF, "rpyc") if (v := version(name))]
+    versions = [f"{name} {v}" for name in VERSIONS_OF if (v := version(name))]
     return (
         f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}; "
         f"Python {platform.python_version()}, {', '.join(versions)}. Rounds: {args.rounds}."

@@ -22,7 +22,7 @@ class LoggingDevice:
     def execute(self, op: Any, inputs: list[Any]) -> list[tt.TensorHandle]:
         results = ", ".join(f"{y.dtype}{list(y.shape)}" for y in op.outputs)
         print(f"execute   {op.name} -> {results}")
-        return op.run(inputs, self.below)  # type: ignore[no-any-return]
+        return op.run(inputs, self.below)
 
     def delete(self) -> None:
         print("delete")

@@ -43,7 +43,8 @@ def main() -> None:
         loss, weights = train(initial, tt.asarray(x), tt.asarray(y))
         print(f"loss on one device: {loss:.6f}")
 
-        alike = [name for name in ctx.devices() if name[:3] == ctx.devices()[0][:3]]
+        kind = ctx.devices()[0].partition(":")[0]  # such as "gpu"
+        alike = [name for name in ctx.devices() if name.startswith(kind)]
         both = tt.ParallelDevice((alike * 2)[:2])
         before = ctx.stats().round_trips
         losses, replicas = train(initial, both.pack(np.split(x, 2)), both.pack(np.split(y, 2)))

@@ -73,8 +73,8 @@ class Entrant:
             if not address:
                 raise RuntimeError(f"its server did not start: python {' '.join(command)}")
         if delay_ms:
-            link = harness.__file__, "link", address, str(delay_ms / 1000), str(LIFE_SECONDS)
-            _, address = self.children.enter_context(harness.process(*link))
+            link = harness.slow_link(address, delay_ms, LIFE_SECONDS)
+            _, address = self.children.enter_context(link)
         self.system = kind(address, is_far=bool(delay_ms))
         self.system.settle()
 

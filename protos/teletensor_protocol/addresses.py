@@ -6,7 +6,7 @@ import os
 import re
 import urllib.parse
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import grpc
 
@@ -42,8 +42,13 @@ class Address:
     port: int | None
     token: str | None = field(repr=False)
     tls: Tls | None = None
+    is_tunnel: ClassVar[bool] = False  # if so, the socket is local but the server is not
 
     def __str__(self) -> str:
+        return self._location
+
+    @property
+    def _location(self) -> str:
         if self.port is None:
             return f"unix:{urllib.parse.quote(self.host)}"
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -59,6 +64,10 @@ class Address:
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
+    def details_of(self, error: grpc.RpcError) -> str:
+        """gRPC's words for a failed call."""
+        return error.details() or ""
+
     def open_channel(self) -> grpc.Channel:
         """Only the first call reads files, fetches a pinned certificate, or raises an `Error`."""
         options: dict[str, int | str] = {
@@ -70,7 +79,7 @@ class Address:
             "grpc.enable_channelz": 0,
             "grpc.enable_http_proxy": int(dialing.proxy_for(self) is not None),
         }
-        target = str(self) if self.port is None else f"dns:///{self}"
+        target = self._location if self.port is None else f"dns:///{self._location}"
         if self._credentials is None:
             return grpc.insecure_channel(target, list(options.items()))
         if self._credentials.server_name:
@@ -84,6 +93,11 @@ class Address:
         from teletensor_protocol import trust  # slow to import
 
         return trust.credentials(self, self.tls)
+
+
+def is_ssh(text: object) -> bool:
+    """If so, it is for `ssh.destination.parse`."""
+    return isinstance(text, str) and text.strip().lower().startswith("ssh://")
 
 
 def parse(
@@ -121,7 +135,7 @@ def _read_location(location: str) -> tuple[str, int | None]:
     except ValueError:
         pass
     raise InvalidValueError(
-        f"cannot read the address {quote(shown)}: give HOST:PORT, unix:PATH, or the "
+        f"cannot read the address {quote(shown)}: give HOST:PORT, unix:PATH, ssh://HOST, or the "
         "teletensor:// URL that the server printed"
     )
 

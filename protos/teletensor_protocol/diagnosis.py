@@ -29,6 +29,10 @@ def explain(error: grpc.RpcError, address: Address) -> Error:
     """For a first call that did not reach the service."""
     if error.code() is grpc.StatusCode.UNIMPLEMENTED:
         return UnavailableError(f"the server at {address} is not a teletensor server")
+    if address.is_tunnel:
+        return UnavailableError(
+            f"the server at {address} does not answer ({quote(address.details_of(error))})"
+        )
     try:
         dialing.dial(address, _PROBE_SECONDS).close()
         if address.port is not None and _is_unavailable(error):

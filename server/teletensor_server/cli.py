@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import textwrap
 from typing import Any, NoReturn
 
 from teletensor_server import __version__
@@ -21,45 +22,104 @@ _COMMANDS = {
     "cancel": "cancel what a context has queued",
     "close": "end a context's clients, or delete it",
     "health": "exit with 0 if a server is serving",
+    "stop": "stop the server that ssh:// has started for you",
+    "tunnel": "the far end of ssh://, which tt.connect() runs",
 }
+_WITHOUT_SETTINGS = ("stop", "tunnel")
+_DESCRIPTION = "NumPy on a machine that is somewhere else. This command runs and manages servers."
+_EPILOG = """
+examples:
+  teletensor serve                 prints a URL to give to tt.connect()
+  teletensor status ssh://gpu-box  shows your personal server there
+
+In Python, tt.connect() and tt.connect("ssh://HOST") start a server by themselves.
+`teletensor COMMAND --help` says more about a command.
+"""
 # These can be shortened, and stay so whatever flags join them. No other flag can.
 _ABBREVIABLE = [
     *("--backend", "--checkpoint-interval", "--help", "--lease", "--listen", "--memory-limit"),
     *("--no-auth", "--root", "--state-dir", "--version", "--writable-root"),
 ]
-# An argument in the wrong place can be a token, or a URL with one.
-_TOKEN = re.compile(r"(?<=token=)[^\s&'\"]+|\b[0-9a-f]{48}\b")
+# An argument in the wrong place can be a token, or a URL with a token or a password.
+_SECRET = re.compile(r"(?<=token=)[^\s&'\"]+|\b[0-9a-f]{48}\b|(?<=ssh://)[^\s@\[]*:\S*(?=@)")
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Wraps each paragraph by itself, and leaves one with indented lines as it is."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        wrapper = textwrap.TextWrapper(width, indent, indent, break_on_hyphens=False)
+        paragraphs = text.strip().split("\n\n")
+        return "\n\n".join(x if "\n " in x else wrapper.fill(x) for x in paragraphs)
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
-        settings.add_flags(self)
+    def __init__(self, has_settings: bool = True, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
+        if has_settings:
+            settings.add_flags(self)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {_clean(message)}. See `{self.prog} --help`\n")
 
 
-def _clean(message: str) -> str:
-    return printable(_TOKEN.sub("...", message))
+def main() -> None:
+    # Process 1 of a container would not even die of it. A server that has started drains instead.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+    # gRPC's core writes to standard error by itself, in a format of its own.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    arguments = [_expand(x) for x in sys.argv[1:]]
+    parser, commands = _parsers(arguments)
+    args = _parse(parser, arguments)
+    sources, is_json = None, False
+    try:
+        if getattr(args, "embedded", False):
+            logs.start("text", "warning")
+        elif args.command not in _WITHOUT_SETTINGS:
+            sources = settings.Settings(commands["serve"])
+            args = _with_settings(parser, commands["serve"], arguments, sources)
+            if args.command == "serve":
+                logs.start(args.log_format, args.log_level)
+                is_json = args.log_format == "json"
+            else:
+                logging.basicConfig(format="teletensor: %(message)s")
+            for warning in sources.warnings():
+                _log.warning("%s", printable(warning))
+        args.run(args)
+        sys.stdout.flush()
+    except ValueError as error:
+        problem = _clean(sources.blame(str(error)) if sources else str(error))
+        if is_json:
+            _log.error("%s", problem)
+        sys.exit(1 if is_json else f"teletensor: {problem}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as after `| head`; a normal exit would try the write again
+        os._exit(1)
 
 
-def _parsers(arguments: list[str]) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
-    """The whole command's, and that of `serve`."""
-    parser = _Parser(prog="teletensor", description="NumPy on a machine that is somewhere else.")
+def _parsers(arguments: list[str]) -> tuple[_Parser, dict[str, _Parser]]:
+    """The whole command's, and those of the commands by name."""
+    parser = _Parser(prog="teletensor", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"teletensor {__version__}")
-    commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
-    # A server, which may be an embedded one that a user waits for, loads no other command.
-    for name in ["serve"] if arguments[:1] == ["serve"] else _COMMANDS:
+    commands = parser.add_subparsers(
+        title="commands", required=True, dest="command", metavar="COMMAND"
+    )
+    # A user's tt.connect() may be waiting for these two, so they load no other command.
+    is_awaited = arguments[:1] in (["serve"], ["tunnel"])
+    for name in arguments[:1] if is_awaited else _COMMANDS:
         module = importlib.import_module(f"teletensor_server.commands.{name}")
-        command = commands.add_parser(name, help=_COMMANDS[name], description=module.__doc__)
+        command = commands.add_parser(
+            name,
+            help=_COMMANDS[name],
+            usage="%(prog)s [FLAG ...]" if name == "serve" else None,  # they would fill a screen
+            description=module.__doc__,
+            epilog=module.EPILOG,
+            has_settings=name not in _WITHOUT_SETTINGS,
+        )
         command.set_defaults(run=module.run)
-        if name == "serve":
-            command.register("action", "store_true", settings.Switch)
-            command.epilog = settings.HELP
         module.add_flags(command)
-    logs.add_flags(commands.choices["serve"])
-    return parser, commands.choices["serve"]
+    return parser, commands.choices
 
 
 def _expand(argument: str) -> str:
@@ -68,7 +128,7 @@ def _expand(argument: str) -> str:
     return matches[0] + equals + value if len(matches) == 1 else argument
 
 
-def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+def _parse(parser: _Parser, arguments: list[str]) -> argparse.Namespace:
     args, rest = parser.parse_known_args(arguments)
     # Before Python 3.12, argparse misses an optional argument that a flag parts from the others.
     if len(rest) == 1 and not rest[0].startswith("-") and getattr(args, "address", "") is None:
@@ -80,41 +140,17 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
     return args
 
 
-def main() -> None:
-    # Process 1 of a container would not even die of it. A server that has started drains instead.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
-    # gRPC's core writes to standard error by itself, in a format of its own.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    arguments = [_expand(x) for x in sys.argv[1:]]
-    parser, of_server = _parsers(arguments)
-    args = _parse(parser, arguments)
-    sources = settings.Settings(of_server)
-    is_json = False
-    try:
-        if getattr(args, "embedded", False):
-            logs.start("text", "warning")
-        else:
-            # Parsed again without defaults, the arguments show which flags were given.
-            defaults = vars(of_server.parse_args([]))
-            of_server.set_defaults(**dict.fromkeys(defaults))
-            parsed = vars(_parse(parser, arguments))
-            given = {dest: value for dest, value in parsed.items() if value is not None}
-            args = argparse.Namespace(**parsed | defaults | sources.beneath(given) | given)
-            if args.command == "serve":
-                logs.start(args.log_format, args.log_level)
-                is_json = args.log_format == "json"
-            else:
-                logging.basicConfig(format="teletensor: %(message)s")
-            for warning in sources.warnings():
-                _log.warning("%s", printable(warning))
-        args.run(args)
-        sys.stdout.flush()
-    except ValueError as error:
-        problem = _clean(sources.blame(str(error)))
-        if is_json:
-            _log.error("%s", problem)
-        sys.exit(1 if is_json else f"teletensor: {problem}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:  # as after `| head`; a normal exit would try the write again
-        os._exit(1)
+def _with_settings(
+    parser: _Parser, of_server: _Parser, arguments: list[str], sources: settings.Settings
+) -> argparse.Namespace:
+    """Every command gets the server's settings, so that it can find the server."""
+    # Parsed again without defaults, the arguments show which flags were given.
+    defaults = vars(of_server.parse_args([]))
+    of_server.set_defaults(**dict.fromkeys(defaults))
+    parsed = vars(_parse(parser, arguments))
+    given = {dest: value for dest, value in parsed.items() if value is not None}
+    return argparse.Namespace(**parsed | defaults | sources.beneath(given) | given)
+
+
+def _clean(message: str) -> str:
+    return printable(_SECRET.sub("...", message))

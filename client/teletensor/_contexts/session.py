@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from teletensor import _loading
 from teletensor._wire import CLOSE_SECONDS, open_links, patience
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from teletensor._contexts.attachment import Attachment
     from teletensor._contexts.context import Context
     from teletensor_protocol.addresses import Address
+    from teletensor_protocol.ssh.destination import Destination
+    from teletensor_protocol.ssh.tunnel import Tunnel
 
 _EXIT_PATIENCE_SECONDS = 3
 
@@ -49,10 +51,14 @@ def connect(
 ) -> Context:
     """Connects to a server, and makes the context the default for the whole process.
 
-    `address` is `HOST:PORT`, `unix:PATH` or the URL that the server printed. Without one,
-    `TELETENSOR_ADDRESS` is used, or else a private server is started as a child process.
-    The token is `token`, the URL's, or `TELETENSOR_TOKEN`. Clients that give the same `name`
-    share named arrays, variables and functions, which outlive them.
+    `address` is `ssh://[USER@]HOST[:PORT]`, `HOST:PORT`, `unix:PATH` or the URL that the server
+    printed. Without one, `TELETENSOR_ADDRESS` is used, or else a private server is started as a
+    child process. The token is `token`, the URL's, or `TELETENSOR_TOKEN`. Clients that give the
+    same `name` share named arrays, variables and functions, which outlive them.
+
+    `ssh://` logs in with your own ssh and its configuration, and starts your personal server
+    there, or finds it running. It needs no token or TLS. That server reads and writes the files
+    that you can, starting from your home folder there, and runs until `teletensor stop`.
 
     Off loopback the connection is TLS, unless `plaintext=True`. The server's certificate must have
     the `fingerprint`, or come from an authority in the file `ca`, or else from one of the system's.
@@ -71,39 +77,45 @@ def connect(
         functions.check_name(name)
     if address is None:
         address = os.environ.get("TELETENSOR_ADDRESS") or None
-    fallback_token = os.environ.get("TELETENSOR_TOKEN")
     security = {"fingerprint": fingerprint, "tls": tls, "ca": ca, "cert": cert, "key": key}
     where = None
     if address is not None:
-        _loading.preload("teletensor_protocol.addresses")
-        from teletensor_protocol import addresses
-
-        where = addresses.parse(address, token, fallback_token, plaintext=plaintext, **security)
+        where = _parse(address, token, plaintext=plaintext, **security)
     elif any(security.values()):
         raise InvalidValueError("TLS options need an address: give one, or set TELETENSOR_ADDRESS")
     with _lock:
         context = None if new else _by_arguments.get((where, name))
-        if context is None or not context._attachment.link.is_usable():
-            _has_connected = True
-            try:
+        try:
+            if context is None or not context._attachment.link.is_usable():
+                _has_connected = True
                 context = _open(where, name)
-            except UnavailableError as error:
-                if context is None or context._attachment.link.outbox.error is not None:
-                    raise
-                raise UnavailableError(f"{error} {_MAY_RETURN}") from None
-            if not new:
-                _by_arguments[where, name] = context
+        except UnavailableError as error:
+            if context is None or context._attachment.link.outbox.error is not None:
+                raise
+            raise UnavailableError(f"{error} {_MAY_RETURN}") from None
+        if not new:
+            _by_arguments[where, name] = context
         _returned.pop(context, None)
         _default, _returned[context] = context, None
         return context
 
 
-def _open(address: Address | None, name: str | None) -> Context:
+def _parse(address: str, token: str | None, **security: Any) -> Address | Destination:
+    _loading.preload("teletensor_protocol.addresses")
+    from teletensor_protocol import addresses
+
+    if not addresses.is_ssh(address):
+        return addresses.parse(address, token, os.environ.get("TELETENSOR_TOKEN"), **security)
+    _loading.preload("teletensor_protocol.ssh.tunnel")
+    from teletensor_protocol.ssh import destination
+
+    return destination.parse(address, token=token, **security)
+
+
+def _open(where: Address | Destination | None, name: str | None) -> Context:
     patience.default()  # a bad setting is refused before the server holds anything
     with contextlib.ExitStack() as undo:
-        server = address or EmbeddedServer()
-        if isinstance(server, EmbeddedServer):
-            undo.callback(server.stop)
+        server = _way_to(where, undo)
         # Only now, so that both processes load at once.
         _loading.preload("teletensor._contexts.context")
         from teletensor._contexts.context import Context
@@ -112,6 +124,22 @@ def _open(address: Address | None, name: str | None) -> Context:
         context = Context(Link(server, name or ""), name)
         undo.pop_all()
     return context
+
+
+def _way_to(
+    where: Address | Destination | None, undo: contextlib.ExitStack
+) -> Address | EmbeddedServer | Tunnel:
+    if where is None:
+        server = EmbeddedServer()
+        undo.callback(server.stop)
+        return server
+    from teletensor_protocol.addresses import Address
+
+    if isinstance(where, Address):
+        return where
+    from teletensor_protocol.ssh.tunnel import Tunnel
+
+    return undo.enter_context(contextlib.closing(Tunnel(where)))
 
 
 def default_attachment() -> Attachment:

@@ -48,7 +48,7 @@ class Files:
 
     def list(self, path: PathLike = "") -> builtins.list[str]:
         """The names in a folder, sorted. With no path, those of the roots."""
-        if path == "" and self._attachment.link.is_embedded:
+        if path == "" and paths.has_whole_disk(self._attachment):
             path = os.curdir
         return [*self._channel.call(list=self._path(path)).names]
 

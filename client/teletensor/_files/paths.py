@@ -17,14 +17,16 @@ def as_text(path: PathLike) -> str:
     return text if isinstance(path, str) else text.replace(os.sep, "/")
 
 
+def has_whole_disk(attachment: Attachment) -> bool:
+    """Whether the server is the user's own, and so has no roots."""
+    return attachment.link.is_embedded or attachment.link.tunnel is not None
+
+
 def server_path(attachment: Attachment, path: PathLike) -> str:
-    """For the embedded server it is absolute, since only this process knows its working folder."""
+    """For a server with the whole disk it is absolute."""
     text = as_text(path)
     attachment.link.loose_ends.send_last_calls()  # so that `tt.load` sees an unclosed file
-    if attachment.link.is_embedded and text and "://" not in text:
-        text = os.path.expanduser(text)
-        text = text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
-    return _checked(text)
+    return _checked("".join(_anchored(attachment, text)))
 
 
 def server_pattern(attachment: Attachment, pattern: PathLike) -> tuple[str, str]:
@@ -32,11 +34,25 @@ def server_pattern(attachment: Attachment, pattern: PathLike) -> tuple[str, str]
     text, whole = as_text(pattern), server_path(attachment, pattern)
     if whole == text:
         return whole, ""
-    head, _, tail = text.partition("/")
-    is_home = os.path.expanduser(head) != head
-    folder = os.path.join(os.path.expanduser(head) if is_home else os.getcwd(), "")
+    folder, rest = _anchored(attachment, text)
     escaped = re.sub(r"[*?[\\]", r"\\\g<0>", folder)
-    return (escaped + tail, "") if is_home else (escaped + text, folder)
+    return escaped + rest, folder if rest == text else ""
+
+
+def _anchored(attachment: Attachment, text: str) -> tuple[str, str]:
+    """The folder that a path starts from, with its last slash, and the rest of the path."""
+    if not (has_whole_disk(attachment) and text) or "://" in text or os.path.isabs(text):
+        return "", text
+    head, slash, tail = text.partition("/")
+    if (tunnel := attachment.link.tunnel) is None:
+        home = os.path.expanduser(head)
+    elif re.fullmatch(r"~[\w.@-]+", head):
+        return "", text  # only the other machine knows where its other users live
+    else:
+        home = tunnel.home if head == "~" else head
+    if home != head:
+        return home.rstrip("/") + slash or "/", tail
+    return os.path.join(os.getcwd() if tunnel is None else tunnel.home, ""), text
 
 
 def _checked(text: str) -> str:

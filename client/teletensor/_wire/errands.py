@@ -103,7 +103,7 @@ class Errand(Generic[T]):
             raise self.link.token_error(error) from None
         if refusal:
             raise refusal from None
-        return quote(error.details())
+        return quote(self.link.address.details_of(error))
 
 
 class Call(Errand[bytes]):

@@ -1,6 +1,8 @@
 """The first call to a server, and what a failed call means."""
 
+import contextlib
 import time
+from typing import Any
 
 import grpc
 
@@ -34,6 +36,13 @@ def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.Cre
             f"new: this client speaks up to {PROTOCOL_VERSION}. Upgrade teletensor here"
         )
     return welcome
+
+
+def knock(channel: grpc.Channel, address: Address, seconds: float) -> None:
+    """Makes a round trip, so that a connection which has just ended is known to have."""
+    with contextlib.suppress(grpc.RpcError, ValueError):  # gRPC's word for a closed channel
+        call: Any = channel.unary_unary(f"{SERVICE}/ListContexts")
+        call(b"", seconds, address.metadata)
 
 
 def verdict(error: grpc.RpcError, address: Address) -> Error | None:

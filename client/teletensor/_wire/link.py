@@ -31,6 +31,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 if TYPE_CHECKING:
     from teletensor._wire.errands import Errand
     from teletensor._wire.rings import RingPool
+    from teletensor_protocol.ssh.tunnel import Tunnel
 
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
@@ -42,13 +43,18 @@ _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
 class Link:
     """Its threads hold no context or handle, so that those can be collected."""
 
-    def __init__(self, server: Address | EmbeddedServer, name: str) -> None:
-        self._server = server if isinstance(server, EmbeddedServer) else None
-        address = server if isinstance(server, Address) else server.wait_for_address()
-        self.address = address
+    def __init__(self, server: "Address | EmbeddedServer | Tunnel", name: str) -> None:
+        self._server: EmbeddedServer | None = None
+        self.tunnel: Tunnel | None = None
+        if isinstance(server, Address):
+            self.address = server
+        elif isinstance(server, EmbeddedServer):
+            self._server, self.address = server, server.wait_for_address()
+        else:
+            self.tunnel, self.address = server, server.open()
         with contextlib.ExitStack() as undo:
-            self.channel = undo.enter_context(address.open_channel())
-            self.welcome = handshake.create_context(self.channel, address, name)
+            self.channel = undo.enter_context(self.address.open_channel())
+            self.welcome = handshake.create_context(self.channel, self.address, name)
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
             undo.pop_all()
         self.round_trips = 1
@@ -68,6 +74,10 @@ class Link:
         return self._server is not None
 
     @property
+    def may_share_memory(self) -> bool:
+        return self.address.port is None and self.tunnel is None
+
+    @property
     def description(self) -> str:
         return "the embedded server" if self._server else f"the server at {self.address}"
 
@@ -76,14 +86,25 @@ class Link:
         return not (self.outbox.outage or self.outbox.error)
 
     def is_usable(self) -> bool:
-        """During an outage, waits a moment to learn whether the same server is back."""
+        """During an outage, waits a moment to learn whether the same server is back.
+
+        A tunnel that is down is reopened, and raises if ssh fails.
+        """
+        if self.tunnel is not None and self.outbox.error is None:
+            handshake.knock(self.channel, self.address, _SETTLE_SECONDS)
+            if not self.tunnel.reopen():
+                return False
         deadline = time.monotonic() + _SETTLE_SECONDS
         while self.outbox.outage and not self.outbox.error and time.monotonic() < deadline:
             time.sleep(RETRY_SECONDS / 2)
+        if self.tunnel is not None:
+            return self.outbox.error is None
         return self.is_up and (self._server is None or self._server.exit_status(0) is None)
 
     def replace_channel(self) -> None:
         """Ends all calls on the connection. Whoever made them goes on with a new one."""
+        if self.tunnel is not None:
+            self.tunnel.drop()
         silent, self.channel = self.channel, self.address.open_channel()
         self._begin_outage("nothing arrives")
         silent.close()
@@ -115,6 +136,8 @@ class Link:
             self.rings.close()
         if self._server is not None:
             self._server.stop()
+        if self.tunnel is not None:
+            self.tunnel.close()
 
     def _say_goodbye(self, deadline: float) -> None:
         """If this fails, the lease will free the arrays."""
@@ -133,6 +156,8 @@ class Link:
             self.rings.let_go()
         if self._server is not None:
             self._server.let_go()
+        if self.tunnel is not None:
+            self.tunnel.let_go()
 
     def _read(self) -> None:
         try:
@@ -184,6 +209,8 @@ class Link:
                 f"the embedded server exited with status {status}, and its arrays are gone; "
                 "tt.connect() starts another"
             )
+        if self.tunnel is not None and self.tunnel.error is not None:
+            raise self.tunnel.error
         self._begin_outage(quote(error.details()))
 
     def _sit_out_impostor(self, error: grpc.RpcError) -> None:
@@ -197,9 +224,13 @@ class Link:
             self.outbox.outage.distrust = None
 
     def _begin_outage(self, why: str) -> None:
-        if self.outbox.outage is None:
-            reason = f"lost the connection to {self.description} ({why})"
+        """A tunnel knows better why, and learns more with each attempt."""
+        why = why if self.tunnel is None else self.tunnel.problem
+        reason = f"lost the connection to {self.description} ({why})"
+        if (outage := self.outbox.outage) is None:
             self.outbox.outage = patience.Outage(reason)
+        elif self.tunnel is not None:
+            outage.reason = reason
 
     def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
         """Runs on a thread of gRPC's. It starts by replaying what has no reply yet."""

@@ -43,7 +43,7 @@ def _ring_for(
     errand: Errand[Any], channel: grpc.Channel
 ) -> "contextlib.AbstractContextManager[Ring | None]":
     """Only a first attempt gets shared memory, since that may be what failed."""
-    if errand.link.address.port is not None or errand.failures:
+    if not errand.link.may_share_memory or errand.failures:
         return contextlib.nullcontext()
     try:
         from teletensor._wire import rings  # most programs never need it

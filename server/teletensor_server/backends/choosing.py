@@ -16,7 +16,7 @@ _DRIVER = Path("/dev")
 _log = logging.getLogger(__name__)
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--backend",
         choices=["numpy", "torch", "jax"],

@@ -16,6 +16,10 @@ from teletensor_server.commands import _whereabouts
 from teletensor_server.process import units
 
 SERVICE = "teletensor.v1.Teletensor"
+TOKEN_HELP = (
+    "The token comes from the URL or $TELETENSOR_TOKEN, and ssh:// needs none. Only an "
+    "administrator's reaches other users' contexts."
+)
 
 
 class CallError(ValueError):
@@ -38,10 +42,6 @@ def add_context_flags(parser: argparse.ArgumentParser) -> None:
         "context", metavar="ID", help="a context's id in `teletensor status`, or USER/NAME"
     )
     add_flags(parser)
-    parser.epilog = (
-        "The token comes from the URL or $TELETENSOR_TOKEN. Only an administrator's reaches other "
-        "users' contexts."
-    )
 
 
 class Remote:
@@ -99,10 +99,10 @@ class Remote:
 
 @contextlib.contextmanager
 def connect(args: argparse.Namespace) -> Iterator[Remote]:
-    try:
-        address = _whereabouts.find(args)
-        channel = address.open_channel()
-    except errors.Error as error:
-        raise CallError(str(error)) from None
-    with channel:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            address = _whereabouts.find(args, cleanup)
+            channel = cleanup.enter_context(address.open_channel())
+        except errors.Error as error:
+            raise CallError(str(error)) from None
         yield Remote(address, channel, args.timeout)

@@ -1,14 +1,18 @@
 """Which server a command is for, and the certificate to expect of one on this machine."""
 
 import argparse
+import contextlib
 import functools
 import os
 from pathlib import Path
 
 from teletensor_protocol import addresses
 from teletensor_protocol.addresses import Address
+from teletensor_protocol.ssh import destination
+from teletensor_protocol.ssh.tunnel import Tunnel
 from teletensor_server.network import listener
 from teletensor_server.process import home
+from teletensor_server.process.personal import PersonalServer
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -16,18 +20,29 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "address",
         nargs="?",
         metavar="ADDRESS",
-        help="HOST:PORT, unix:PATH or the server's URL (default: $TELETENSOR_ADDRESS, or else "
-        "where the settings make a server on this machine listen)",
+        help="the server's URL, HOST:PORT, unix:PATH or ssh://HOST (default: $TELETENSOR_ADDRESS, "
+        "or else where the settings make a server on this machine listen)",
     )
-    home.add_flags(parser)
-    parser.add_argument(
+    group = parser.add_argument_group("reaching the server")
+    group.add_argument(
+        "--personal",
+        action="store_true",
+        help="in place of ADDRESS, the server that ssh:// has started for you on this machine",
+    )
+    home.add_flags(group)
+    group.add_argument(
         "--cert", metavar="FILE", help="a client certificate, for a server with --tls-client-ca"
     )
-    parser.add_argument("--key", metavar="FILE", help="its key (default: in the same file)")
+    group.add_argument("--key", metavar="FILE", help="its key (default: in the same file)")
 
 
-def find(args: argparse.Namespace) -> Address:
+def find(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Address:
+    if args.personal:
+        return _personal(args)
     given = args.address or os.environ.get("TELETENSOR_ADDRESS", "").strip()
+    if addresses.is_ssh(given):
+        tunnel = Tunnel(destination.parse(given, cert=args.cert, key=args.key))
+        return cleanup.enter_context(contextlib.closing(tunnel)).open("join")
     parse = functools.partial(
         addresses.parse,
         given or _listening_at(args.listen),
@@ -40,6 +55,17 @@ def find(args: argparse.Namespace) -> Address:
     may_have_tls = address.port is not None and (given or not args.plaintext)
     fingerprint = _own_fingerprint(args, address) if is_here and may_have_tls else None
     return parse(fingerprint=fingerprint, cert=args.cert, key=args.key)
+
+
+def _personal(args: argparse.Namespace) -> Address:
+    if args.address:
+        raise ValueError("--personal stands for the address: give one of the two")
+    card = PersonalServer().find()
+    if card is None:
+        raise ValueError(
+            'no personal server is running on this machine: tt.connect("ssh://...") starts one'
+        )
+    return Address(card.socket, None, card.token)
 
 
 def _listening_at(listen: str) -> str:

@@ -6,6 +6,14 @@ from teletensor_protocol.v1.admin_pb2 import ContextRequest
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.commands import _remote, _terminal
 
+EPILOG = f"""
+examples:
+  teletensor cancel 440a39ae                      by its id
+  teletensor cancel default/survey ssh://gpu-box  by its user and name
+
+{_remote.TOKEN_HELP}
+"""
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _remote.add_context_flags(parser)

@@ -6,6 +6,12 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from teletensor_server.commands import _remote
 
+EPILOG = """
+examples:
+  teletensor health
+  teletensor health --config /etc/teletensor.toml --timeout 2s
+"""
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _remote.add_flags(parser)

@@ -8,6 +8,7 @@ import os
 import resource
 import urllib.parse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -22,46 +23,72 @@ from teletensor_server.files import roots
 from teletensor_server.fusion import options as fusion_options
 from teletensor_server.network import administration, listener
 from teletensor_server.network.hosting import Host
-from teletensor_server.process import daemon, home, monitoring, units
+from teletensor_server.process import daemon, home, logs, monitoring, settings, units
+
+if TYPE_CHECKING:
+    from teletensor_server.process.personal import PersonalServer
+
+EPILOG = f"""
+examples:
+  teletensor serve
+      for this machine only
+  teletensor serve --listen 0.0.0.0:7531 --root data=/srv/data
+      for others too, who can read /srv/data/x.npy as "data/x.npy"
+
+A SIZE is such as 512MB or 4GiB, and a TIME such as 30s, 5m or 12h. {settings.HELP}
+"""
 
 _log = logging.getLogger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.register("action", "store_true", settings.Switch)
     listener.add_flags(parser)
-    parser.add_argument(
+    access = parser.add_argument_group(
+        "access", "With no users (see `teletensor token`), the URL holds a token made for this run."
+    )
+    access.add_argument(
         "--no-auth", action="store_true", help="ask for no token; refused off loopback"
     )
-    token_file.add_flags(parser)
-    choosing.add_flags(parser)
-    fusion_options.add_flags(parser)
-    parser.add_argument(
+    token_file.add_flags(access)
+    roots.add_flags(parser)
+    choosing.add_flags(parser.add_argument_group("computing"))
+    fusion_options.add_flags(
+        parser.add_argument_group("fusion", "NumPy runs a chain of large ops block by block.")
+    )
+    _add_keeping_flags(parser.add_argument_group("keeping work"))
+    limits.add_flags(parser)
+    logs.add_flags(parser)
+    monitoring.add_flags(parser.add_argument_group("metrics"))
+    # How `tt.connect()` starts its child: on a private socket, until stdin closes.
+    parser.add_argument("--embedded", action="store_true", help=argparse.SUPPRESS)
+    # How `teletensor tunnel` starts the server for ssh:// clients.
+    parser.add_argument("--personal", action="store_true", help=argparse.SUPPRESS)
+
+
+def _add_keeping_flags(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
         "--lease",
         type=units.duration,
         default=LEASE_SECONDS,
         metavar="TIME",
         help="how long a client that is cut off keeps its unnamed arrays (default: 12h)",
     )
-    home.add_flags(parser)
-    parser.add_argument(
+    home.add_flags(group)
+    group.add_argument(
         "--checkpoint-interval",
         type=units.duration,
         default="60s",
         metavar="TIME",
         help="how often what has changed is written to the state directory (default: %(default)s)",
     )
-    parser.add_argument(
+    group.add_argument(
         "--drain-time",
         type=units.duration,
         default="10s",
         metavar="TIME",
         help="how long work may go on after SIGTERM (default: %(default)s)",
     )
-    roots.add_flags(parser)
-    monitoring.add_flags(parser)
-    limits.add_flags(parser)
-    # How `tt.connect()` starts its child: on a private socket, until stdin closes.
-    parser.add_argument("--embedded", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -77,18 +104,23 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
+    personal = _as_personal(args, cleanup) if args.personal else None
+    is_private = args.embedded or args.personal
     if args.no_auth and args.token_file:
         raise ValueError("--no-auth would ignore the tokens of --token-file: give one of the two")
     where = listener.private(cleanup) if args.embedded else listener.from_flags(args)
-    granted = roots.Roots.from_flags(args)
-    tokens = None if args.no_auth or args.embedded else token_file.TokenFile.from_flags(args)
+    if is_private:
+        granted = roots.Roots.whole_disk(is_embedded=args.embedded)
+    else:
+        granted = roots.Roots.from_flags(args)
+    tokens = None if args.no_auth or is_private else token_file.TokenFile.from_flags(args)
     is_team = tokens is not None and bool(args.token_file or tokens.path.exists())
     if tokens and (leak := _leak(granted, [tokens.path, *where.secret_files], args.state_dir)):
         if is_team:
             raise ValueError(f"{leak}: keep the server's state, tokens and key outside its roots")
         _log.info("this server will take no users' tokens: %s", leak)
         tokens = None
-    configured = "" if args.embedded else _configured_token(tokens if is_team else None)
+    configured = "" if is_private else _configured_token(tokens if is_team else None)
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
 
@@ -116,16 +148,14 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         if not args.embedded:
             most = users.limits.memory_limit, users.limits.user_memory_limit
             _log.info("arrays may take %s, and a user's %s", *map(units.show_size, most))
-        if generated:
-            url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': generated})}"
-        name, devices = backends.active.name, ", ".join(backends.active.names)
-        _log.info(
-            "serving with the %s back end on %s; pass this URL to tt.connect():", name, devices
-        )
-        print(url, flush=True)
-        # LAPACK complains there about clients' data, and would wait on a pipe that nobody reads.
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+        serving = f"serving with the {backends.active.name} back end on "
+        serving += ", ".join(backends.active.names)
+        if personal:
+            _log.info("%s, for ssh:// clients", serving, extra={"pid": os.getpid()})
+            personal.announce(args, generated, cleanup)
+        else:
+            _log.info("%s; pass this URL to tt.connect():", serving)
+            _print_url(url, generated)
 
     async def status() -> ServerStatus:
         return administration.status(host)
@@ -141,6 +171,23 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             is_embedded=args.embedded,
         )
     )
+
+
+def _as_personal(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> "PersonalServer":
+    from teletensor_server.process.personal import PersonalServer  # no other server needs it
+
+    personal = PersonalServer()
+    personal.configure(args, cleanup)
+    return personal
+
+
+def _print_url(url: str, token: str) -> None:
+    if token:
+        url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': token})}"
+    print(url, flush=True)
+    # LAPACK complains there about clients' data, and would wait on a pipe that nobody reads.
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
 
 
 def _configured_token(tokens: token_file.TokenFile | None) -> str:

@@ -12,16 +12,21 @@ from teletensor_server.commands._terminal import show, show_table
 from teletensor_server.process.escaping import word
 from teletensor_server.process.units import show_duration, show_size
 
+EPILOG = f"""
+examples:
+  teletensor status "teletensor://gpu-box:7531?token=..."
+  teletensor status ssh://gpu-box  your personal server there
+  teletensor status --personal     the same, on that machine itself
+
+{_remote.TOKEN_HELP}
+"""
+
 _MAX_NAME = 40  # a longer one could wrap, and pass for a row
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _remote.add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print every field, as JSON")
-    parser.epilog = (
-        "The token comes from the URL or $TELETENSOR_TOKEN. Only an administrator's shows other "
-        "users."
-    )
 
 
 def run(args: argparse.Namespace) -> None:

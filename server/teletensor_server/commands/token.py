@@ -8,17 +8,32 @@ from teletensor_server.access.token_file import TokenFile
 from teletensor_server.commands._terminal import show_table
 from teletensor_server.process import home
 
+EPILOG = """
+examples:
+  teletensor token add alice > alice.token
+  teletensor token add bob --admin
+  teletensor token list
+  teletensor token revoke alice
+
+Run it on the server's machine, with the server's --config, --state-dir or --token-file.
+"""
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    actions = parser.add_subparsers(title="actions", required=True, metavar="ACTION")
     for name, act, summary in [
         ("add", _add, "make a token for a user, and print it; only its hash is kept"),
         ("list", _list, "show who has a token"),
         ("revoke", _revoke, "remove a user's token, and cut off the clients that use it"),
     ]:
-        # With a default, a flag given before the action would be forgotten after it.
+        examples = [x for x in EPILOG.splitlines() if f"token {name}" in x]
         action = actions.add_parser(
-            name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}.",
+            epilog="\n".join(["for example:", *examples]),
+            # With a default, a flag given before the action would be forgotten after it.
+            argument_default=argparse.SUPPRESS,
         )
         action.set_defaults(act=act)
         if act is not _list:
@@ -30,8 +45,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="let them see, cancel and close everyone's contexts",
     )
     for each in (parser, *actions.choices.values()):
-        token_file.add_flags(each)
-        home.add_flags(each)
+        group = each.add_argument_group("finding the token file")
+        token_file.add_flags(group)
+        home.add_flags(group)
 
 
 def run(args: argparse.Namespace) -> None:

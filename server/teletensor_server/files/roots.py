@@ -13,18 +13,19 @@ from teletensor_server.files.store import Parts
 
 _NAME = re.compile(r"\w[\w.-]*")
 _LOCAL_SCHEME = re.compile(r"(file|local):(//(localhost(?=/))?)?")
-_EMBEDDED_HINT = "The embedded server takes local paths; for a URL, run a server with --root"
+_EMBEDDED_HINT = "The embedded server takes local paths"
+_PERSONAL_HINT = "Over ssh, paths are the other machine's, and start from your home folder there"
 
 
 class Roots:
-    def __init__(self, roots: list[Root]) -> None:
+    def __init__(self, roots: list[Root], hint: str = "") -> None:
+        """`hint` is for a path that starts with none of them."""
         self._roots = {root.name: root for root in roots}
+        self._hint = hint or _hint(self.names)
 
     @classmethod
     def from_flags(cls, args: argparse.Namespace) -> "Roots":
-        """`args.embedded` is true for the embedded server. A ValueError stops the command."""
-        if args.embedded:
-            return cls([Root("", LocalStore("/", is_confined=False), is_writable=True, hint="")])
+        """A ValueError stops the command."""
         grants = [(*_parse(flag), False) for flag in args.root]
         grants += [(*_parse(flag), True) for flag in args.writable_root]
         names = [name for name, _, _ in grants]
@@ -32,6 +33,13 @@ class Roots:
             if names.count(name) > 1:
                 raise ValueError(f"two roots have the name {name!r}")
         return cls([_root(*grant, _hint(names)) for grant in grants])
+
+    @classmethod
+    def whole_disk(cls, *, is_embedded: bool) -> "Roots":
+        """For a server that only its own user can reach."""
+        disk = LocalStore("/", is_confined=False)
+        root = Root("", disk, is_writable=True, hint="" if is_embedded else _PERSONAL_HINT)
+        return cls([root], f"{root.hint or _EMBEDDED_HINT}; for a URL, run a server with --root")
 
     @property
     def names(self) -> list[str]:
@@ -48,7 +56,7 @@ class Roots:
     def locate(self, path: str, *, write: bool = False) -> Location:
         """Refuses a path that leads out of the roots, or with `write` into a read-only one.
 
-        The embedded server's client makes its paths absolute, since only it knows its folder.
+        With the whole disk, the client makes its paths absolute, except those under `~NAME`.
         """
         name, *parts = self._split(path)
         location = Location(self._roots[name], tuple(parts), path)
@@ -63,30 +71,37 @@ class Roots:
 
     def _split(self, path: str) -> Parts:
         """The root's name, and the names below it."""
-        if "" in self._roots and path.startswith("/"):
-            return ("", *split(path, "", is_confined=False))
-        hint = _EMBEDDED_HINT if "" in self._roots else _hint(self.names)
-        parts = split(path, hint, is_confined=True)
+        if "" in self._roots and path.startswith(("/", "~")):
+            return ("", *split(_expanded(path), "", is_confined=False))
+        parts = split(path, self._hint, is_confined=True)
         if not parts or parts[0] not in self._roots:
-            raise FileMissingError(f"{quote(path)}: No such file or directory. {hint}")
+            raise FileMissingError(f"{quote(path)}: No such file or directory. {self._hint}")
         return parts
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    group = parser.add_argument_group("files")
+    group.add_argument(
         "--root",
         action="append",
         default=[],
         metavar="NAME=URL",
         help="let clients read a folder, or a URL such as s3://bucket/prefix, as NAME; repeatable",
     )
-    parser.add_argument(
+    group.add_argument(
         "--writable-root",
         action="append",
         default=[],
         metavar="NAME=URL",
         help="the same, and let them write and delete there",
     )
+
+
+def _expanded(path: str) -> str:
+    """A `~NAME` that is no user's is a file in the home folder."""
+    with contextlib.suppress(ValueError):  # a null character, which `split` refuses
+        return os.path.join(os.path.expanduser("~"), os.path.expanduser(path))
+    return path
 
 
 def _hint(names: list[str]) -> str:

@@ -8,6 +8,7 @@ from teletensor_server.process import machine, units
 
 _BLOCK_SIZE = 1 << 16
 _MAX_BLOCK_SIZE = 1 << 20
+_MIN_BLOCKS = LARGE_SIZE // _BLOCK_SIZE
 # Each call to a kernel takes the GIL, so beyond this many the threads would only queue for it.
 _USEFUL_THREADS = 8
 _MAX_THREADS = 256
@@ -23,7 +24,7 @@ class Options(NamedTuple):
 active = Options()
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--no-fusion", action="store_true", help="run each of NumPy's ops whole, and skip none"
     )
@@ -40,7 +41,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=_BLOCK_SIZE,
         metavar="N",
         help=f"how many elements a fused run takes at a time, at most {_MAX_BLOCK_SIZE}; arrays of "
-        "4 blocks and more are fused (default: %(default)s)",
+        f"{_MIN_BLOCKS} blocks and more are fused (default: %(default)s)",
     )
 
 
@@ -50,6 +51,6 @@ def from_flags(args: argparse.Namespace, backend: str) -> Options:
         raise ValueError(f"--fusion-threads is at most {_MAX_THREADS}")
     if args.fusion_block_size > _MAX_BLOCK_SIZE:
         raise ValueError(f"--fusion-block-size is at most {_MAX_BLOCK_SIZE}")
-    min_size = args.fusion_block_size * (LARGE_SIZE // _BLOCK_SIZE)
+    min_size = args.fusion_block_size * _MIN_BLOCKS
     is_on = backend == "numpy" and not args.no_fusion
     return Options(is_on, threads, args.fusion_block_size, min_size)

@@ -5,9 +5,9 @@ import contextlib
 import ipaddress
 import logging
 import os
+import shutil
 import socket
 import stat
-import tempfile
 import urllib.parse
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from teletensor_protocol import DEFAULT_PORT
+from teletensor_protocol import DEFAULT_PORT, sockets
 from teletensor_server.process import home
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _TLS_FLAGS = ("--tls", "--tls-cert", "--tls-key", "--tls-client-ca")
-_MAX_SOCKET_DIRECTORY = 70  # a socket's whole path has about 100 bytes
 
 
 class ListenError(ValueError):
@@ -98,32 +97,33 @@ Listener = UnixListener | TcpListener
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    group = parser.add_argument_group("the network", "Off loopback the server speaks TLS.")
+    group.add_argument(
         "--listen",
         default=f"127.0.0.1:{DEFAULT_PORT}",
         metavar="ADDRESS",
         help="HOST:PORT or unix:PATH; port 0 takes a free one (default: %(default)s)",
     )
-    parser.add_argument("--tls", action="store_true", help="speak TLS on loopback too")
-    parser.add_argument(
+    group.add_argument("--tls", action="store_true", help="speak TLS on loopback too")
+    group.add_argument(
         "--tls-cert",
         type=Path,
         metavar="FILE",
         help="your own certificate, then its chain, in PEM (default: one that the server makes)",
     )
-    parser.add_argument(
+    group.add_argument(
         "--tls-key",
         type=Path,
         metavar="FILE",
         help="the key of --tls-cert (default: in the same file)",
     )
-    parser.add_argument(
+    group.add_argument(
         "--tls-client-ca",
         type=Path,
         metavar="FILE",
         help="admit only clients with a certificate from an authority in this file",
     )
-    parser.add_argument(
+    group.add_argument(
         "--plaintext", action="store_true", help="no TLS off loopback; clients must ask for it too"
     )
 
@@ -159,9 +159,8 @@ def _tls_from_flags(args: argparse.Namespace) -> "ServerTls":
 
 
 def private(cleanup: contextlib.ExitStack) -> Listener:
-    parent = tempfile.gettempdir()
-    parent = parent if len(os.fsencode(parent)) <= _MAX_SOCKET_DIRECTORY else "/tmp"
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="teletensor-", dir=parent))
+    folder = sockets.private_folder()
+    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
     return UnixListener(os.path.join(folder, "socket"))
 
 

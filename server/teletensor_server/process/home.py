@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--state-dir",
         type=Path,
         metavar="DIR",
-        help="where named contexts, tokens and the certificate are kept",
+        help="where the server keeps named contexts across restarts, tokens and its certificate",
     )
 
 

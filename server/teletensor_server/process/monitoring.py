@@ -10,7 +10,7 @@ from teletensor_protocol.v1.admin_pb2 import ServerStatus
 _log = logging.getLogger(__name__)
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--metrics",
         type=_host_and_port,

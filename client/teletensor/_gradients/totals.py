@@ -33,7 +33,7 @@ class Window(NamedTuple):
         if repeats := tuple(i for i, n in enumerate(shape) if n > 1 and not strides[i]):
             g = g.sum(repeats, keepdims=True)
             shape = tuple(1 if i in repeats else n for i, n in enumerate(shape))
-        if not _overlaps_itself(shape, strides):
+        if not layout.may_overlap(shape, strides):
             window = {"order": order, "shape": shape, "strides": strides}
             op = ops.strided.strided_update
             return dispatch.apply(op, total, offset, g, combine="add", **window)
@@ -64,16 +64,6 @@ class Picked(NamedTuple):
         g, index, indices = self
         op = ops.strided.scatter
         return dispatch.apply(op, total, 0, g, *indices, combine="add", index=index)
-
-
-def _overlaps_itself(shape: Ints, strides: Ints) -> bool:
-    """Errs on the side of yes."""
-    covered = 0
-    for stride, n in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
-        if stride <= covered:
-            return True
-        covered += stride * (n - 1)
-    return False
 
 
 class Total:
@@ -107,7 +97,7 @@ class Total:
                 return None
             if all(window[1:] == wanted[1:] for window in windows):
                 return functools.reduce(operator.add, (window.g for window in windows))
-        if _overlaps_itself(shape, strides):
+        if layout.may_overlap(shape, strides):
             raise UnsupportedError(
                 "a view whose elements share memory, such as a broadcast, has no gradient of its "
                 "own once other views are taken: watch a copy of it"

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 
@@ -13,6 +14,7 @@ for variable in list(os.environ):
         del os.environ[variable]
 # The tests start many processes, on few cores.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
 
@@ -21,6 +23,13 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
 def _own_settings(tmp_path_factory):
     """Keeps servers away from the tokens and the certificate of whoever runs the tests."""
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("settings"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Each `gc.collect()` would walk through every library that an earlier file has imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +54,16 @@ def ctx(server):
         yield context
 
 
+@pytest.fixture(scope="module")
+def shared_ctx(server):
+    """The default of a file's tests, for those that run in less time than connecting takes.
+
+    A test that also asks for `ctx` has that one as its default instead.
+    """
+    with tt.connect(server.url, new=True) as context:
+        yield context
+
+
 @pytest.fixture
 def live(ctx):
     """The server's count of tensors and bytes, once this process has collected its garbage."""
@@ -61,3 +80,9 @@ def live(ctx):
 def failing(ctx):
     """Makes an integer array whose kernel fails on the server."""
     return lambda n=3: tt.asarray([2] * n) ** tt.asarray([-1] * n)
+
+
+@pytest.fixture(params=["eager", "traced"])
+def wrap(request):
+    """Runs the test with a function as it is, and again traced."""
+    return tt.function if request.param == "traced" else lambda f: f

@@ -8,7 +8,7 @@ import pytest
 import teletensor as tt
 from support import on_the_server
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 # Python 3.10 gets older ones, with less support for the Array API.
 sklearn = pytest.importorskip("sklearn", minversion="1.9")
 pytest.importorskip("scipy", minversion="1.17")

@@ -16,7 +16,7 @@ from teletensor_protocol import ops
 from teletensor_server import kernels
 from teletensor_server.kernels.neural import convolution, pooling
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 INF, NAN = np.inf, np.nan
 FLOATS = [np.float16, np.float32, np.float64]
@@ -574,14 +574,14 @@ def test_gradients_for_any_batch_size_in_one_function(ctx, name):
 
 
 @each_sample
-def test_nothing_waits_for_the_server(ctx, name):
+def test_nothing_waits_for_the_server(shared_ctx, name):
     call, _, *arrays = SAMPLES[name]
     inputs = [tt.asarray(x) for x in arrays]
     kept = tt.asarray([True, False, True, True])
-    before = ctx.stats().round_trips
+    before = shared_ctx.stats().round_trips
     gradients(call, *inputs)
     call(*(x[kept] if is_batched(x) else x for x in inputs))
-    assert ctx.stats().round_trips == before
+    assert shared_ctx.stats().round_trips == before
 
 
 @pytest.mark.parametrize("name", LIMITS)

@@ -1,6 +1,5 @@
 """Operators on every pair of dtypes and kinds of scalar, and mistakes that raise at once."""
 
-import itertools
 import operator
 import warnings
 
@@ -8,9 +7,9 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import DTYPES, SAME_NUMPY, assert_matches, compare
+from support import DTYPES, SAME_NUMPY, assert_matches, compare, compare_each
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor"]
 OPERATORS += ["lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"]
@@ -27,8 +26,12 @@ def extremes(dtype):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operators_on_every_pair_of_dtypes(name):
     apply = getattr(operator, name)
-    for a, b in itertools.product(map(extremes, DTYPES), repeat=2):
-        compare(lambda xp, a=a, b=b: apply(xp.asarray(a)[:, None], xp.asarray(b[2:])))
+
+    def case(a, b):
+        return lambda xp: apply(xp.asarray(a)[:, None], xp.asarray(b[2:]))
+
+    for a in map(extremes, DTYPES):
+        compare_each({f"{a.dtype}, {b.dtype}": case(a, b) for b in map(extremes, DTYPES)})
 
 
 @pytest.mark.skipif(np.__version__ < "2.3" or not SAME_NUMPY, reason="`**` and scalars changed")
@@ -36,12 +39,17 @@ def test_operators_on_every_pair_of_dtypes(name):
 def test_operators_with_every_kind_of_scalar(name):
     apply = getattr(operator, name)
     in_place = getattr(operator, f"i{name.strip('_')}", apply)
-    for a, scalar in itertools.product(map(extremes, DTYPES), SCALARS):
-        compare(lambda xp, a=a, s=scalar: apply(xp.asarray(a), s))
-        compare(lambda xp, a=a, s=scalar: apply(s, xp.asarray(a)))
+
+    def cases(a, scalar):
+        note = f"{a.dtype}, {scalar!r}"
+        yield f"{note} on the right", lambda xp: apply(xp.asarray(a), scalar)
+        yield f"{note} on the left", lambda xp: apply(scalar, xp.asarray(a))
         if a.dtype == bool and type(scalar) is int and abs(scalar) >= 2**63:
-            continue  # wrong in two ways, of which NumPy happens to report the other
-        compare(lambda xp, a=a, s=scalar: in_place(xp.asarray(a.copy()), s))
+            return  # wrong in two ways, of which NumPy happens to report the other
+        yield f"{note} in place", lambda xp: in_place(xp.asarray(a.copy()), scalar)
+
+    for a in map(extremes, DTYPES):
+        compare_each(dict(case for scalar in SCALARS for case in cases(a, scalar)))
 
 
 @pytest.mark.parametrize(
@@ -106,13 +114,13 @@ def test_operators_with_every_kind_of_scalar(name):
         (NotImplementedError, lambda x: np.ones((2, 3)).view(np.matrix) * x),
     ],
 )
-def test_mistakes_raise_on_the_line_without_a_round_trip(ctx, error, wrong):
+def test_mistakes_raise_on_the_line_without_a_round_trip(shared_ctx, error, wrong):
     x = tt.ones((2, 3), tt.uint8)
-    before = ctx.stats().round_trips
+    before = shared_ctx.stats().round_trips
     with pytest.raises(error) as caught:
         wrong(x)
     assert isinstance(caught.value, tt.Error)
-    assert ctx.stats().round_trips == before
+    assert shared_ctx.stats().round_trips == before
     assert_matches(x, np.ones((2, 3), np.uint8))
 
 
@@ -159,7 +167,7 @@ def test_floating_point_warnings_do_not_travel():
         assert np.isnan(tt.zeros(0).mean().resolve())
 
 
-def test_more_signatures_than_the_table_of_numbered_ops_holds():
+def test_more_signatures_than_the_table_of_numbered_ops_holds(ctx):
     x = tt.arange(5000)
     sums = [x[:n].sum() for n in range(2500)]
     assert [int(s) for s in tt.resolve(*sums)] == [n * (n - 1) // 2 for n in range(2500)]

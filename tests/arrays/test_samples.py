@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import DTYPES, EXHAUSTIVE, compare, flatten
+from support import DTYPES, EXHAUSTIVE, compare, compare_each, flatten
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, UNTRACEABLE, check_all, evaluate, inputs_of
 from teletensor import _numpy
 from teletensor._core import dispatch
 from teletensor_protocol import ops
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 TESTED_ELSEWHERE = {
     *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
@@ -30,18 +30,17 @@ TESTED_ELSEWHERE = {
 
 @pytest.mark.parametrize("name", ROWS)
 def test_row_matches_numpy(name):
+    def case(expression, dtype, layouts):
+        note = f"{dtype}, layouts {[LAYOUTS.index(layout) for layout in layouts]}"
+        return note, lambda xp: evaluate(expression, xp, inputs_of(expression, xp, dtype, layouts))
+
     def check(expression):
         pairs = itertools.cycle(zip(LAYOUTS, [*LAYOUTS[2:], *LAYOUTS[:2]], strict=True))
         cases = list(zip(DTYPES if name != "random_sample" else DTYPES[:1], pairs, strict=False))
         # The short run gives each row a third of the dtypes, and an op's rows take turns.
         turn = ROWS[name].index(expression) + len(name)
-        for dtype, layouts in cases if EXHAUSTIVE else (cases[turn % 3 :: 3] or cases):
-            compare(
-                lambda xp, dtype=dtype, layouts=layouts: evaluate(
-                    expression, xp, inputs_of(expression, xp, dtype, layouts)
-                ),
-                note=f"{dtype}, layouts {[LAYOUTS.index(layout) for layout in layouts]}",
-            )
+        chosen = cases if EXHAUSTIVE else (cases[turn % 3 :: 3] or cases)
+        compare_each(dict(case(expression, dtype, layouts) for dtype, layouts in chosen))
 
     check_all(name, check)
 
@@ -94,7 +93,9 @@ def test_every_op_and_function_has_a_row(monkeypatch):
     )
     for name, expressions in ROWS.items():
         ops_run.clear()
-        for expression, dtype in itertools.product(expressions, ("f8", "c16", "u1")):
+        for dtype, expression in itertools.product(("f8", "c16", "u1"), expressions):
+            if dtype != "f8" and (name in ops_run or name not in ops.CATALOGUE):
+                break
             with contextlib.suppress(tt.Error), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 evaluate(expression, tt, inputs_of(expression, tt, np.dtype(dtype)))

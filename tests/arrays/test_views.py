@@ -9,7 +9,7 @@ import teletensor as tt
 from support import EXHAUSTIVE, Server, assert_equal_arrays, assert_matches
 from support.random_programs import run_random_program
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 
 @pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 30))
@@ -65,7 +65,7 @@ def test_parts_of_complex_numbers_follow_updates():
         lambda a, b: a.imag.T @ a.real,
     ],
 )
-def test_products_of_transposes(product, order, dtype):
+def test_products_of_transposes(ctx, product, order, dtype):
     values = np.arange(12) * (1 - 2j if dtype == "complex128" else 1)
     a, b = (np.array(values.reshape(shape), dtype, order=order) for shape in [(3, 4), (4, 3)])
     x, y = tt.asarray(a), tt.asarray(b)

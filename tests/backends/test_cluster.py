@@ -33,17 +33,6 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def dask(cluster):
-    with cluster.client() as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    return tmp_path_factory.mktemp("files")
-
-
-@pytest.fixture(scope="module")
 def server(cluster, files):
     np.savez(files / "packed.npz", x=ARRAYS["x"])
     roots = (

@@ -7,7 +7,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -26,17 +25,6 @@ IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("spill"), 2, str(WORKER_BYTES)) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def dask(cluster):
-    with cluster.client() as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    return tmp_path_factory.mktemp("files")
 
 
 @pytest.fixture(scope="module")
@@ -202,7 +190,7 @@ def test_a_lost_scheduler_harms_nothing_else(tmp_path):
         Cluster(tmp_path, 1) as cluster,
         Server("--cluster", cluster.address, env=IMPATIENT) as server,
         tt.connect(server.url, new=True) as ctx,
-        grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
+        server.open_channel() as channel,
     ):
         old = tt.arange(1000, device=DEVICE)
         ctx.sync()

@@ -4,7 +4,6 @@ import queue
 import random
 import struct
 
-import grpc
 import pytest
 from google.protobuf import text_format
 from grpc import StatusCode
@@ -62,7 +61,7 @@ class Client:
 
 @pytest.fixture
 def client(server):
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with server.open_channel() as channel:
         client = Client(channel, server)
         yield client
         client.call("CloseContext")

@@ -30,7 +30,7 @@ def server():
 
 @pytest.fixture
 def status(server):
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with server.open_channel() as channel:
         stub = service_pb2_grpc.TeletensorStub(channel)
         yield lambda: stub.GetStatus(pb.Empty(), 60, server.metadata)
 

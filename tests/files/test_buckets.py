@@ -10,7 +10,6 @@ import pytest
 
 import teletensor as tt
 from support import Server, assert_matches
-from support.object_stores import s3_bucket  # noqa: F401
 from teletensor_server.files.remote.reader import RemoteReader
 from teletensor_server.files.roots import Roots
 
@@ -18,7 +17,7 @@ MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
-def context(s3_bucket):  # noqa: F811
+def context(s3_bucket):
     flags = ["--writable-root", f"lake={s3_bucket.url}", "--root", "gone=s3://no-such-bucket/x"]
     with Server(*flags, env=s3_bucket.env) as server, tt.connect(server.url, new=True) as context:
         yield context
@@ -59,7 +58,7 @@ def test_a_missing_bucket_is_not_made_or_named(context):
     assert "no-such-bucket" not in str(caught.value)
 
 
-def test_wrong_credentials_are_not_shown(s3_bucket, monkeypatch):  # noqa: F811
+def test_wrong_credentials_are_not_shown(s3_bucket, monkeypatch):
     options = {"endpoint_url": s3_bucket.env["FSSPEC_S3_ENDPOINT_URL"], "key": "a", "secret": "b"}
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     flags = argparse.Namespace(embedded=False, root=[f"lake={s3_bucket.url}"], writable_root=[])

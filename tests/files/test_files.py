@@ -16,7 +16,7 @@ import pytest
 
 import teletensor as tt
 from support import Server, eventually, run_python
-from support.object_stores import Bucket, gcs_bucket, s3_bucket  # noqa: F401
+from support.object_stores import Bucket
 
 MIB = 1 << 20
 CODES = {

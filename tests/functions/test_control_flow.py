@@ -6,14 +6,9 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches, eventually
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 X = np.array([0.3, -0.7, 1.1])
-
-
-@pytest.fixture(params=["eager", "traced"])
-def wrap(request):
-    return tt.function if request.param == "traced" else lambda f: f
 
 
 def test_cond_runs_one_branch_and_never_waits(ctx, wrap):

@@ -11,7 +11,7 @@ import pytest
 
 import teletensor as tt
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 # Each is the set-up, an expression that gives 2, and a change that makes it give 3.
 CHANGES = [

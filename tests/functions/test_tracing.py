@@ -13,7 +13,7 @@ import pytest
 import teletensor as tt
 from support import assert_equal_arrays, assert_matches, eventually, here
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 M = np.float32([[1, 2], [3, 4]])
 

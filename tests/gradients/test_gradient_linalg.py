@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import teletensor as tt
 from teletensor._core import dispatch
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 
 def adjoint(x):

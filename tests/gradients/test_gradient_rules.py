@@ -71,8 +71,9 @@ class Row:
 
     def __init__(self, expression, dtype):
         self.expression, self.dtype = expression, dtype
-        self.names = sorted(set(re.findall(r"\w+", expression)) & sources(dtype).keys())
-        self.arrays = [sources(dtype)[name] for name in self.names]
+        arrays = sources(dtype)
+        self.names = sorted(set(re.findall(r"\w+", expression)) & arrays.keys())
+        self.arrays = [arrays[name] for name in self.names]
         self.is_traceable = not re.search(UNTRACEABLE, expression)
 
     def __call__(self, *arrays, xp=tt):
@@ -217,15 +218,15 @@ def checkable(expressions, dtype):
 
 
 @pytest.fixture(scope="module")
-def reached(server):
-    """The names of the rules that have run. The tests share a context, to save connecting."""
+def reached(shared_ctx):
+    """The names of the rules that have run."""
     names = set()
 
     def noting(name, rule, use):
         names.add(name)
         return rule(use)
 
-    with pytest.MonkeyPatch.context() as patch, tt.connect(server.url, new=True):
+    with pytest.MonkeyPatch.context() as patch:
         for name, rule in registry.rules().items():
             if rule is not None:
                 patch.setitem(registry.rules(), name, functools.partial(noting, name, rule))

@@ -13,15 +13,10 @@ from support import assert_matches
 from teletensor._core import dispatch
 from teletensor._gradients import registry
 
-pytestmark = pytest.mark.usefixtures("ctx")
+pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 M = np.float32([[1, 2], [3, 4]])
 X = np.random.default_rng(0).uniform(0.5, 2, (3, 4))
-
-
-@pytest.fixture(params=["eager", "traced"])
-def wrap(request):
-    return tt.function if request.param == "traced" else lambda f: f
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def test_it_prints_one_url_with_a_new_token(server):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_it_stops_cleanly_in_the_middle_of_work(number):
-    with Server() as busy, tt.connect(busy.url):
+    with Server("--drain-time", "0.5s") as busy, tt.connect(busy.url):
         x = tt.zeros((2000, 2000), tt.int64)
         x.status()
         for _ in range(100):

@@ -3,7 +3,6 @@
 import signal
 import sys
 
-import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -25,7 +24,7 @@ cli.main()
 
 
 def is_serving(server, service=""):
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with server.open_channel() as channel:
         request = health_pb2.HealthCheckRequest(service=service)
         answer = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
     return answer.status == answer.SERVING

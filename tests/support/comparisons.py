@@ -85,8 +85,31 @@ def on_the_server():
         yield
 
 
-def compare(compute, *, check_order=True, exact=True, note=""):
+def compare(compute, *, note="", **options):
     """`compute(xp)` gives the same on both sides: results, or the type of the error."""
+    compare_each({note: compute}, **options)
+
+
+def compare_each(computes, *, check_order=True, exact=True):
+    """`compare` for several functions, each under its note. Their results come back together."""
+    pairs = [(note, *x) for note, f in computes.items() for x in _handles_and_arrays(f, note)]
+    predictions = [handle._spec for _, handle, _ in pairs]  # resolving would fill their gaps
+    values = tt.resolve(*(handle for _, handle, _ in pairs))
+    for (note, handle, array), predicted, value in zip(pairs, predictions, values, strict=True):
+        try:
+            assert predicted.dtype is None or predicted.dtype == array.dtype, "dtype"
+            assert shapes.compatible(predicted.shape, array.shape), "shape"
+            assert_equal_arrays(value, array, exact)
+            assert (handle.dtype, handle.shape) == (array.dtype, array.shape)
+            if check_order and predicted.is_known:
+                order = axis_order(predicted.shape, predicted.strides)
+                assert order == axis_order(array.shape, array.strides), "memory order"
+        except AssertionError as error:
+            raise AssertionError(f"{note}: {error}") from None
+
+
+def _handles_and_arrays(compute, note):
+    """An error, or a result that is no array, is compared here and left out."""
     with on_the_server():
         try:
             expected = flatten(compute(np))
@@ -94,23 +117,12 @@ def compare(compute, *, check_order=True, exact=True, note=""):
             with pytest.raises(public_type(error)) as caught:
                 tt.resolve(*(x for x in flatten(compute(tt)) if isinstance(x, tt.TensorHandle)))
             assert isinstance(caught.value, tt.Error), note
-            return
+            return []
         results = flatten(compute(tt))
+    pairs = []
     for result, array in zip(results, expected, strict=True):
-        if not isinstance(array, np.ndarray | np.generic) and not isinstance(
-            result, tt.TensorHandle
-        ):
-            assert result == array, note
-            continue
-        assert isinstance(result, tt.TensorHandle), note
-        array, predicted = np.asarray(array), result._spec
-        try:
-            assert predicted.dtype is None or predicted.dtype == array.dtype, "dtype"
-            assert shapes.compatible(predicted.shape, array.shape), "shape"
-            assert_equal_arrays(result.resolve(), array, exact)
-            assert (result.dtype, result.shape) == (array.dtype, array.shape)
-            if check_order and predicted.is_known:
-                order = axis_order(predicted.shape, predicted.strides)
-                assert order == axis_order(array.shape, array.strides), "memory order"
-        except AssertionError as error:
-            raise AssertionError(f"{note}: {error}") from None
+        if isinstance(result, tt.TensorHandle):
+            pairs.append((result, np.asarray(array)))
+        else:
+            assert not isinstance(array, np.ndarray | np.generic) and result == array, note
+    return pairs

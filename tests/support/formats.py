@@ -1,13 +1,9 @@
-"""A server with a folder to load from, and each format's own library as the other side."""
+"""Each format's own library, as the other side of a load or a save."""
 
 import importlib.util
 
 import numpy as np
 import pytest
-
-import teletensor as tt
-from support import Server
-from support.object_stores import started_once
 
 LIBRARIES = {"safetensors": "safetensors", "h5": "h5py", "zarr": "zarr", "parquet": "pyarrow"}
 
@@ -19,50 +15,6 @@ def each_format(*suffixes):
 
     cases = [pytest.param(x, marks=mark(LIBRARIES.get(x, "numpy"))) for x in suffixes]
     return pytest.mark.parametrize("suffix", cases)
-
-
-@started_once
-def root(tmp_path_factory):
-    yield tmp_path_factory.mktemp("root")
-
-
-_servers = []
-
-
-@pytest.fixture
-def server(root, pytestconfig):
-    """One for all the modules that import this, so that it imports the libraries once."""
-    roots = "--writable-root", f"data={root}", "--writable-root", "bucket=memory://"
-    if not _servers:
-        _servers.append(Server(*roots, "--root", f"fixed={root}", "--memory-limit", "1GiB"))
-        pytestconfig.add_cleanup(_servers[0].__exit__)
-    return _servers[0]
-
-
-class Folder:
-    """`folder / name` is a file's path here, and `folder(name)` the server's."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def __truediv__(self, name):
-        return self.path / name
-
-    def __call__(self, name):
-        return f"data/{self.path.name}/{name}"
-
-    def load(self, name, *arguments, **options):
-        return tt.load(self(name), *arguments, **options)
-
-    def contents(self):
-        return {x: x.is_file() and x.read_bytes() for x in self.path.rglob("*")}
-
-
-@pytest.fixture
-def folder(root, ctx):
-    path = root / str(len(list(root.iterdir())))
-    path.mkdir()
-    return Folder(path)
 
 
 def write_with_library(path, arrays):

@@ -66,22 +66,7 @@ def answers(url):
     return True
 
 
-def started_once(start):
-    """A session fixture would run again for each module that imports it."""
-    buckets = []
-
-    @pytest.fixture(scope="session", name=start.__name__)
-    def fixture(pytestconfig, tmp_path_factory):
-        if not buckets:
-            stack = contextlib.ExitStack()
-            pytestconfig.add_cleanup(stack.close)
-            buckets.append(stack.enter_context(contextlib.contextmanager(start)(tmp_path_factory)))
-        return buckets[0]
-
-    return fixture
-
-
-@started_once
+@pytest.fixture(scope="session")
 def s3_bucket(tmp_path_factory):
     """On SeaweedFS, which checks the requests' signatures.
 
@@ -125,7 +110,7 @@ def s3_bucket(tmp_path_factory):
         )
 
 
-@started_once
+@pytest.fixture(scope="session")
 def gcs_bucket(tmp_path_factory):
     emulator = find_program("gcp-storage-emulator")
     if not importlib.util.find_spec("gcsfs"):

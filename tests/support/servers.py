@@ -29,8 +29,11 @@ class Server:
         self.token = urllib.parse.parse_qs(parts.query).get("token", [""])[0]
         self.metadata = [("authorization", f"Bearer {self.token}")]
 
+    def open_channel(self, *options):
+        return grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0), *options])
+
     def ask(self, method, request):
-        with grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        with self.open_channel() as channel:
             stub = service_pb2_grpc.TeletensorStub(channel)
             return getattr(stub, method)(request, 60, self.metadata)
 
@@ -53,8 +56,7 @@ class Team(Server):
         self.file = TokenFile(folder / "tokens.json")
         self.tokens = {user: self.file.add(user, is_admin=user == "root") for user in users}
         super().__init__("--token-file", str(self.file.path), *flags, **options)
-        unlimited = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
-        self.channel = grpc.insecure_channel(self.address, unlimited)
+        self.channel = self.open_channel(("grpc.max_receive_message_length", -1))
         self.stub = service_pb2_grpc.TeletensorStub(self.channel)
 
     def connect(self, user, name=None):

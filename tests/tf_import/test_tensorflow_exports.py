@@ -24,13 +24,6 @@ from teletensor._tensorflow.ops import OPS
 from teletensor_protocol.v1 import tensorflow_pb2 as pb
 
 
-@pytest.fixture(scope="module")
-def shared_ctx(server):
-    """Opening a context takes longer than most of these cases run."""
-    with tt.connect(server.url, new=True) as context:
-        yield context
-
-
 def loaded(name):
     case = load_case(name)
     return tt.from_tensorflow(case.data), case

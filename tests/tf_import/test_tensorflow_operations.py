@@ -2,22 +2,17 @@
 
 import re
 
-import grpc
 import numpy as np
 import pytest
 
 import teletensor as tt
-from support import assert_matches, read_page
+from support import assert_matches, raises, read_page
 from support.tf_functions import assert_close
 from teletensor._tensorflow.ops import OPS
 
 M = np.float32([[1, 2], [3, 4]])
 WIDE = np.float32([[1, 2, 3], [4, 5, 6]])
 LOGITS = np.float32([[1, 2, 3], [-5, -4, -3], [2, 0, -1]])
-
-
-def raises(code, match=None):
-    return pytest.raises(tt.Error, match=match, check=lambda e: e.code is grpc.StatusCode[code])
 
 
 def test_the_builder(ctx):
@@ -68,9 +63,9 @@ def test_the_builder(ctx):
         ("NoOp", [], {}, []),
     ],
 )
-def test_values(ctx, prepare, name, inputs, attrs, expected):
+def test_values(shared_ctx, prepare, name, inputs, attrs, expected):
     given = [prepare(x) if isinstance(x, np.ndarray) else x for x in inputs]
-    results = ctx.execute(name, *given, **attrs)
+    results = shared_ctx.execute(name, *given, **attrs)
     assert all(isinstance(x, tt.TensorHandle) for x in results)
     assert_close(results, expected)
 

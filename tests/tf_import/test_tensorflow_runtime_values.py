@@ -17,15 +17,8 @@ LOSS = "SparseSoftmaxCrossEntropyWithLogits"
 
 
 @pytest.fixture(scope="module")
-def ctx(server):
-    """Opening a context takes longer than most of these cases run."""
-    with tt.connect(server.url, new=True) as context:
-        yield context
-
-
-@pytest.fixture(params=["eager", "traced"])
-def wrap(request):
-    return tt.function if request.param == "traced" else lambda f: f
+def ctx(shared_ctx):
+    return shared_ctx
 
 
 def rows(*row):

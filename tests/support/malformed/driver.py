@@ -97,7 +97,7 @@ class Driver:
         self.process = psutil.Process(self.server.process.pid)
         if hasattr(resource, "prlimit"):
             resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (_MAX_PROCESS_BYTES,) * 2)
-        self.channel = cleanup.enter_context(grpc.insecure_channel(self.server.address))
+        self.channel = cleanup.enter_context(self.server.open_channel())
         self._hidden = [*_NEVER_SAID, str(folder), *self.server.tokens.values()]
         self._hidden = [*(text.encode() for text in self._hidden), SECRET[:24].tobytes()]
         with self.server.connect("alice") as ctx:

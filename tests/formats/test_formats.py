@@ -1,7 +1,5 @@
 """What `tt.load` and `tt.save` do in every format."""
 
-# ruff: noqa: F811 (fixtures)
-
 import gc
 import os
 import signal
@@ -14,14 +12,7 @@ import pytest
 
 import teletensor as tt
 from support import DTYPES, Server, assert_equal_arrays, assert_matches, eventually, run_python
-from support.formats import (  # noqa: F401
-    each_format,
-    folder,
-    read_with_library,
-    root,
-    server,
-    write_with_library,
-)
+from support.formats import each_format, read_with_library, write_with_library
 from teletensor_protocol.v1 import formats_pb2, service_pb2_grpc
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -333,7 +324,7 @@ class Plain:
 
 @pytest.fixture
 def plain(server):
-    with grpc.insecure_channel(server.address) as channel:
+    with server.open_channel() as channel:
         yield Plain(channel, server)
 
 

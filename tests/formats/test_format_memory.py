@@ -39,16 +39,6 @@ def _nothing_stays_reserved(ctx, live):
     assert_matches(earlier, np.arange(9))
 
 
-@pytest.fixture
-def h5py():
-    return pytest.importorskip("h5py")
-
-
-@pytest.fixture
-def zarr():
-    return pytest.importorskip("zarr")
-
-
 def test_a_compressed_archive_is_counted_as_it_will_be(folder):
     np.savez_compressed(folder / "x.npz", x=np.frombuffer(ZEROS))
     with pytest.raises(MemoryError, match=REFUSAL):

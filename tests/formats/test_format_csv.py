@@ -1,13 +1,10 @@
 """CSV as people save it gives the clean file's array, or a message that settles it."""
 
-# ruff: noqa: F811 (fixtures)
-
 import numpy as np
 import pytest
 
 import teletensor as tt
 from support import DTYPES, assert_equal_arrays, assert_matches
-from support.formats import folder, root, server  # noqa: F401
 
 TABLE = np.array([[1, 2.5, -3], [1234.5, 0.25, 6]])
 ROWS = "1,2.5,-3\n1234.5,0.25,6\n"

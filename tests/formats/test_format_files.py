@@ -1,7 +1,5 @@
 """What is particular to each binary format, in files that its own library wrote."""
 
-# ruff: noqa: F811 (fixtures)
-
 import json
 import os
 import re
@@ -13,19 +11,9 @@ import pytest
 
 import teletensor as tt
 from support import assert_equal_arrays, assert_matches
-from support.formats import each_format, folder, root, server  # noqa: F401
+from support.formats import each_format
 
 MATRIX = np.arange(24.0).reshape(6, 4)
-
-
-@pytest.fixture
-def h5py():
-    return pytest.importorskip("h5py")
-
-
-@pytest.fixture
-def zarr():
-    return pytest.importorskip("zarr", minversion="3")
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from support.object_stores import gcs_bucket, s3_bucket  # noqa: F401

@@ -13,6 +13,7 @@ from teletensor_server import __version__
 SLOW_ON_BOTH_SIDES = [
     *("cryptography", "fsspec", "prometheus_client", "psutil", "importlib.metadata", "http"),
     *("numpy.ma", "numpy.polynomial", "numpy.random", "numpy.testing"),
+    *("teletensor_protocol.ssh", "teletensor_server.process.personal"),
 ]
 SLOW_IN_THE_CLIENT = [
     *("html", "teletensor._files", "teletensor._files.arrays", "teletensor._functions.tracing"),

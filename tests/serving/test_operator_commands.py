@@ -18,6 +18,7 @@ from support import COMMAND, Server, Team, assert_matches, endless_loop, eventua
 from support.certificates import Issued
 from support.command import HOSTILE, teletensor
 from teletensor_protocol.v1.admin_pb2 import ServerStatus, UserStatus
+from teletensor_server import cli
 from teletensor_server.network import own_certificate
 from teletensor_server.process import metrics
 
@@ -206,12 +207,12 @@ def test_a_draining_server_is_not_healthy():
         del stuck
 
 
-@pytest.mark.parametrize(
-    "words", ["serve", "token", "token add", "status", "cancel", "close", "health"]
-)
+@pytest.mark.parametrize("words", [*cli._COMMANDS, "token add", "token list", "token revoke"])
 def test_help(words):
     status, out, _ = teletensor(*words.split(), "--help")
-    assert status == 0 and out.startswith(f"usage: teletensor {words} ") and "--config" in out
+    assert status == 0 and out.startswith(f"usage: teletensor {words} ")
+    assert f"\n  teletensor {words}" in out.partition("example")[2]
+    assert ("--config" in out) == (words not in ("stop", "tunnel"))
 
 
 def test_metrics(team):

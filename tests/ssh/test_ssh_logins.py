@@ -90,7 +90,7 @@ def test_a_host_that_never_answers_is_given_up_on(box):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         login = Login(destination.parse(f"ssh://box:{mute.getsockname()[1]}"))
         with contextlib.closing(login), pytest.raises(ConnectionError, match="did not answer"):
-            login.ask("join", may_prompt=False, seconds=0.2)
+            login.ask("join", seconds=0.2)
     assert not box.clients()
 
 

@@ -53,28 +53,33 @@ class Login:
         # Not a pipe, which someone would have to keep empty.
         self._stderr = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._bytes_shown = 0
+        self._is_background = False
 
     def ask(
         self,
         action: Action,
         *,
-        may_prompt: bool = True,
+        is_background: bool = False,
         may_share: bool = True,
         seconds: float = LOGIN_SECONDS,
     ) -> Report:
-        """The report of `teletensor tunnel`. `may_share` allows a ControlMaster's connection."""
-        with terminal.if_attended() if may_prompt else contextlib.nullcontext() as tty:
+        """The report of `teletensor tunnel`. `may_share` allows a ControlMaster's connection.
+
+        In the background, `seconds` bounds each step. Otherwise only a log-in that cannot prompt.
+        """
+        self._is_background = is_background
+        with contextlib.nullcontext() if is_background else terminal.if_attended() as tty:
             has_askpass = os.environ.get("SSH_ASKPASS_REQUIRE") in ("prefer", "force")
             can_prompt = tty is not None or has_askpass
             options = [] if can_prompt else ["BatchMode=yes"]
             self._start(action, options if may_share else [*options, "ControlPath=none"])
             report = self._next_report(
-                _ANSWERING_SECONDS if can_prompt and may_prompt else seconds, tty
+                _ANSWERING_SECONDS if can_prompt and not is_background else seconds, tty
             )
         if report is None:
             raise self._refusal(can_prompt)
         if report.kind == dialogue.LOGGED_IN:
-            report = self._next_report(_STARTING_SECONDS if may_prompt else seconds, None)
+            report = self._next_report(seconds if is_background else _STARTING_SECONDS, None)
         self.stream.settimeout(None)
         return self._checked(report)
 
@@ -147,6 +152,8 @@ class Login:
         return kind(problem)
 
     def _without_prompts(self) -> str:
+        if self._is_background:
+            return "To let it ask, call tt.connect() again in a terminal"
         return (
             f"It cannot ask for anything here, so `ssh {self._destination}` must work without a "
             "prompt: with a known host, and a key, an agent or a ControlMaster"

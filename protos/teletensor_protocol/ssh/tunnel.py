@@ -187,10 +187,10 @@ class Tunnel:
                 try:
                     # A ControlMaster may be hanging on the link that dropped, or be the only way.
                     is_odd = failures % 2 == 1
-                    self._log_in("join", may_prompt=False, may_share=is_odd, seconds=seconds)
+                    self._log_in("join", is_background=True, may_share=is_odd, seconds=seconds)
                     return
                 except AuthenticationError as error:
-                    self.problem = f"{error}. In a terminal, tt.connect() lets it ask"
+                    self.problem = str(error)
                     pause = min(4 * pause, _MAX_DENIED_PAUSE_SECONDS)
                 except (Error, OSError) as error:
                     self.problem = str(error)

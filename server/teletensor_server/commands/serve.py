@@ -113,13 +113,8 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         granted = roots.Roots.whole_disk(is_embedded=args.embedded)
     else:
         granted = roots.Roots.from_flags(args)
-    tokens = None if args.no_auth or is_private else token_file.TokenFile.from_flags(args)
-    is_team = tokens is not None and bool(args.token_file or tokens.path.exists())
-    if tokens and (leak := _leak(granted, [tokens.path, *where.secret_files], args.state_dir)):
-        if is_team:
-            raise ValueError(f"{leak}: keep the server's state, tokens and key outside its roots")
-        _log.info("this server will take no users' tokens: %s", leak)
-        tokens = None
+    has_no_users = args.no_auth or is_private
+    tokens, is_team = (None, False) if has_no_users else _users_tokens(args, granted, where)
     configured = "" if is_private else _configured_token(tokens if is_team else None)
     # Only a token that ends with this process is printed.
     generated = "" if args.no_auth or configured or is_team else token_file.new_token()
@@ -188,6 +183,21 @@ def _print_url(url: str, token: str) -> None:
     # LAPACK complains there about clients' data, and would wait on a pipe that nobody reads.
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
+
+
+def _users_tokens(
+    args: argparse.Namespace, granted: roots.Roots, where: listener.Listener
+) -> tuple[token_file.TokenFile | None, bool]:
+    """The file to follow, and whether it is in use already."""
+    tokens = token_file.TokenFile.from_flags(args)
+    is_team = bool(args.token_file or tokens.path.exists())
+    leak = _leak(granted, [tokens.path, *where.secret_files], args.state_dir)
+    if leak is None:
+        return tokens, is_team
+    if is_team:
+        raise ValueError(f"{leak}: keep the server's state, tokens and key outside its roots")
+    _log.info("this server will take no users' tokens: %s", leak)
+    return None, False
 
 
 def _configured_token(tokens: token_file.TokenFile | None) -> str:

@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import sys
@@ -6,6 +7,7 @@ import pytest
 
 import teletensor as tt
 from support import Server
+from teletensor._core import dispatch
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.backends.resident import LIBRARY_ERROR
 
@@ -17,6 +19,16 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports large libraries and leaves little garbage, so looking for it is waste."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -86,3 +98,16 @@ def failing(ctx):
 def wrap(request):
     """Runs the test with a function as it is, and again traced."""
     return tt.function if request.param == "traced" else lambda f: f
+
+
+@pytest.fixture
+def issued(monkeypatch):
+    """How often each op has been dispatched."""
+    counts, original = collections.Counter(), dispatch.dispatch
+    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
+    monkeypatch.setattr(
+        dispatch,
+        "dispatch",
+        lambda t, op, *rest: counts.update([op.name]) or original(t, op, *rest),
+    )
+    return counts

@@ -29,11 +29,11 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("is_chunked", [False, True], ids=["inline", "chunked"])
 def test_arrays_come_back_as_they_went(source, is_chunked):
-    rng = np.random.default_rng(0)
+    values = np.random.default_rng(0).uniform(0, 100, 10_007)  # a prime, so chunks differ
     for dtype in DTYPES:
         rows = 130_001 // dtype.itemsize if is_chunked else 4  # the strided part is over a chunk
-        values = rng.uniform(0, 100, (3, rows, 7))
-        array = SOURCES[source]((values * (1 + 1j) if dtype.kind == "c" else values).astype(dtype))
+        cast = (values * (1 + 1j) if dtype.kind == "c" else values).astype(dtype)
+        array = SOURCES[source](np.resize(cast, (3, rows, 7)))
         back = tt.asarray(array).resolve()
         assert type(back) is np.ndarray
         assert back.flags.writeable

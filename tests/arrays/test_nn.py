@@ -10,7 +10,6 @@ import pytest
 import teletensor as tt
 from support import BACKEND
 from teletensor import nn
-from teletensor._core import dispatch
 from teletensor._gradients import backward
 from teletensor_protocol import ops
 from teletensor_server import kernels
@@ -527,12 +526,8 @@ def curved(call):
     return lambda *inputs: call(*inputs) ** 2
 
 
-def test_every_op_is_run_and_its_gradient_checked(monkeypatch):
-    run, differentiated = set(), set()
-    original, step_back = dispatch.dispatch, backward._step_back
-    monkeypatch.setattr(
-        dispatch, "dispatch", lambda t, op, *rest: run.add(op.name) or original(t, op, *rest)
-    )
+def test_every_op_is_run_and_its_gradient_checked(issued, monkeypatch):
+    differentiated, step_back = set(), backward._step_back
     monkeypatch.setattr(
         backward,
         "_step_back",
@@ -545,7 +540,7 @@ def test_every_op_is_run_and_its_gradient_checked(monkeypatch):
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from None
     catalogue = {name for name in ops.CATALOGUE if name.startswith("nn_")}
-    assert catalogue - run == set()
+    assert catalogue - issued.keys() == set()
     assert catalogue - differentiated == {"nn_one_hot"}  # it takes only integers
 
 

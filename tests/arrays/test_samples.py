@@ -14,7 +14,6 @@ from support import DTYPES, EXHAUSTIVE, compare, compare_each, flatten
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, UNTRACEABLE, check_all, evaluate, inputs_of
 from teletensor import _numpy
-from teletensor._core import dispatch
 from teletensor_protocol import ops
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
@@ -79,27 +78,22 @@ def test_row_matches_numpy_in_a_function(name):
     check_all(name, check)
 
 
-def test_every_op_and_function_has_a_row(monkeypatch):
-    ops_run, functions_called = set(), set()
-    original, call_function = dispatch.dispatch, _numpy.call_function
-    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
-    monkeypatch.setattr(
-        dispatch, "dispatch", lambda t, op, *rest: ops_run.add(op.name) or original(t, op, *rest)
-    )
+def test_every_op_and_function_has_a_row(issued, monkeypatch):
+    functions_called, call_function = set(), _numpy.call_function
     monkeypatch.setattr(
         _numpy,
         "call_function",
         lambda f, *a, **k: functions_called.add(f) or call_function(f, *a, **k),
     )
     for name, expressions in ROWS.items():
-        ops_run.clear()
+        issued.clear()
         for dtype, expression in itertools.product(("f8", "c16", "u1"), expressions):
-            if dtype != "f8" and (name in ops_run or name not in ops.CATALOGUE):
+            if dtype != "f8" and (name in issued or name not in ops.CATALOGUE):
                 break
             with contextlib.suppress(tt.Error), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 evaluate(expression, tt, inputs_of(expression, tt, np.dtype(dtype)))
-        assert name in ops_run or name not in ops.CATALOGUE, name
+        assert name in issued or name not in ops.CATALOGUE, name
     assert set(ops.CATALOGUE) - set(ROWS) == TESTED_ELSEWHERE
     assert [f.__name__ for f in set(_numpy.FUNCTIONS) - functions_called] == []
     assert len(_numpy.FUNCTIONS) + len(_numpy.UFUNCS) >= 300

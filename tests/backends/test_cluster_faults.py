@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +13,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 pytest.importorskip("distributed")
 
 import teletensor as tt
-from support import COMMAND, Server, eventually, interrupted_after, run_python
+from support import (
+    Server,
+    eventually,
+    interrupted_after,
+    refused_start,
+    run_python,
+)
 from support.cluster import DEVICE, Cluster
 
 WORKER_BYTES, SERVER_BYTES = 400 << 20, 96 << 20
@@ -221,13 +226,7 @@ def test_a_lost_scheduler_harms_nothing_else(tmp_path):
 def test_a_scheduler_that_is_not_there_stops_the_command(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
-        result = subprocess.run(
-            [COMMAND, "serve", "--listen", "127.0.0.1:0", "--cluster", address],
-            capture_output=True,
-            text=True,
-            env={**os.environ, **IMPATIENT},
-            timeout=60,
-        )
+        result = refused_start("--cluster", address, env=IMPATIENT)
     assert result.returncode == 1
     assert f"cannot reach a scheduler at {address}" in result.stderr
 

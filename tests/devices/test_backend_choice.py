@@ -2,12 +2,11 @@
 
 import argparse
 import os
-import subprocess
 
 import pytest
 
 import teletensor as tt
-from support import COMMAND, run_python
+from support import refused_start, run_python
 from teletensor_server.backends import choosing
 from teletensor_server.backends.device import Device
 
@@ -61,10 +60,7 @@ def test_with_no_gpu_neither_is_imported(unusable, tmp_path):
 
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_missing_library_is_named_with_its_extra(unusable, name):
-    command = [COMMAND, "serve", "--listen", "127.0.0.1:0", "--backend", name]
-    result = subprocess.run(
-        command, capture_output=True, text=True, timeout=60, env=os.environ | unusable, check=False
-    )
+    result = refused_start("--backend", name, env=unusable)
     assert result.returncode == 1
     assert f"pip install 'teletensor[{name}]': no {name} here" in result.stderr
 

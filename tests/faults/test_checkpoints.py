@@ -6,7 +6,6 @@ import random
 import resource
 import shutil
 import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +14,15 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import COMMAND, DTYPES, EXHAUSTIVE, SAMPLES, Server, assert_matches, eventually
+from support import (
+    DTYPES,
+    EXHAUSTIVE,
+    SAMPLES,
+    Server,
+    assert_matches,
+    eventually,
+    refused_start,
+)
 
 SAMPLE = SAMPLES / "state_v1"
 NAME = "survey/../é"
@@ -264,6 +271,5 @@ def test_refusals(tmp_path, server):
         with pytest.raises(RuntimeError, match="named context"):
             ctx.checkpoint()
         for path, message in ((tmp_path, "another server"), (os.devnull, "cannot use")):
-            command = [COMMAND, "serve", "--listen", "127.0.0.1:0", "--state-dir", path]
-            second = subprocess.run(command, capture_output=True, text=True, timeout=30)
+            second = refused_start("--state-dir", path)
             assert second.returncode == 1 and message in second.stderr

@@ -1,22 +1,16 @@
 """Promise 3: a failure stays with its dependents."""
 
-import inspect
-
 import grpc
 import pytest
 
 import teletensor as tt
-from support import assert_matches
-
-
-def next_line():
-    return f"{__file__}:{inspect.currentframe().f_back.f_lineno + 1}"
+from support import assert_matches, here
 
 
 @pytest.mark.parametrize("size", [3, 500_000], ids=["inline", "chunked"])
 def test_a_failure_is_raised_on_reading_a_dependent_with_its_op_and_line(ctx, size):
     base, exponent = tt.full(size, 2), tt.full(size, -1)
-    line = next_line()
+    line = here(1)
     dependent = (base**exponent + 1)[::-1]
     unrelated = base + 1
     assert (unrelated.resolve() == 3).all()
@@ -100,7 +94,7 @@ def test_a_failure_in_a_function_names_it_and_its_op(ctx):
     def invert(x):
         return x + 1, x**-x
 
-    line = next_line()
+    line = here(1)
     first, _ = invert(tt.asarray([2]))
     with pytest.raises(ValueError, match=r"invert.*pow: Integers") as caught:
         first.resolve()

@@ -3,12 +3,11 @@
 import argparse
 import errno
 import os
-import subprocess
 
 import pytest
 
 import teletensor as tt
-from support import COMMAND, Server, run_python
+from support import Server, refused_start, run_python
 from teletensor_protocol import errors
 from teletensor_server.files import roots
 
@@ -182,8 +181,7 @@ def test_bad_flags(flags, message):
 
 
 def test_a_bad_flag_stops_the_command():
-    command = [COMMAND, "serve", "--listen", "127.0.0.1:0", "--root", "data=/no/such/folder"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    result = refused_start("--root", "data=/no/such/folder")
     assert result.returncode == 1
     assert result.stderr == "teletensor: root 'data': '/no/such/folder' is not a folder\n"
 

@@ -1,6 +1,5 @@
 """The tape, `grad`, custom gradients and the checker."""
 
-import collections
 import math
 
 import grpc
@@ -10,26 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import teletensor as tt
 from support import assert_matches
-from teletensor._core import dispatch
 from teletensor._gradients import registry
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 M = np.float32([[1, 2], [3, 4]])
 X = np.random.default_rng(0).uniform(0.5, 2, (3, 4))
-
-
-@pytest.fixture
-def issued(monkeypatch):
-    """How often each op has been dispatched."""
-    counts, original = collections.Counter(), dispatch.dispatch
-    monkeypatch.setattr(dispatch, "repeat", lambda *_: None)
-    monkeypatch.setattr(
-        dispatch,
-        "dispatch",
-        lambda t, op, *rest: counts.update([op.name]) or original(t, op, *rest),
-    )
-    return counts
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import http.server
 import signal
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,15 +10,9 @@ import grpc
 import pytest
 
 import teletensor as tt
-from support import COMMAND, Server, assert_matches
+from support import Server, assert_matches, refused_start, run_command
 from teletensor._wire import handshake
 from teletensor_protocol.v1 import service_pb2 as pb
-
-
-def serve(*flags):
-    return subprocess.run(
-        [COMMAND, "serve", *flags], capture_output=True, text=True, timeout=30, check=False
-    )
 
 
 def test_it_prints_one_url_with_a_new_token(server):
@@ -45,7 +38,7 @@ def test_it_stops_cleanly_in_the_middle_of_work(number):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 def test_a_port_in_use_is_an_error(server, host):
-    result = serve("--listen", f"{host}:{server.port}")
+    result = refused_start(listen=f"{host}:{server.port}")
     assert (result.returncode, result.stdout) == (1, "")
     assert "already in use" in result.stderr
 
@@ -61,7 +54,7 @@ def test_a_port_in_use_is_an_error(server, host):
     ],
 )
 def test_bad_flags(flags, message):
-    result = serve(*flags)
+    result = run_command("serve", *flags)
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
@@ -71,7 +64,7 @@ def test_a_unix_socket_is_private_and_not_taken_over(tmp_path):
     path = tmp_path / "a b"
     with Server("--no-auth", listen=f"unix:{path}"), tt.connect(f"unix:{path}"):
         assert path.stat().st_mode & 0o077 == 0
-        assert "already in use" in serve("--listen", f"unix:{path}").stderr
+        assert "already in use" in refused_start(listen=f"unix:{path}").stderr
         assert_matches(tt.ones(1), [1.0])
 
 

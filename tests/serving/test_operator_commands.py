@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import socket
-import subprocess
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,16 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import teletensor as tt
-from support import COMMAND, Server, Team, assert_matches, endless_loop, eventually, read_page
+from support import (
+    Server,
+    Team,
+    assert_matches,
+    endless_loop,
+    eventually,
+    read_page,
+    refused_start,
+    run_command,
+)
 from support.certificates import Issued
 from support.command import HOSTILE, teletensor
 from teletensor_protocol.v1.admin_pb2 import ServerStatus, UserStatus
@@ -187,9 +195,7 @@ def test_nothing_answers():
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        result = subprocess.run(
-            [COMMAND, "health", address], capture_output=True, text=True, timeout=30, check=False
-        )
+        result = run_command("health", address)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
         assert "refused" in result.stderr
         silent.listen()
@@ -246,10 +252,7 @@ def test_metrics(team):
     ours = {name.removeprefix("teletensor_") for name, *_ in after if "process" not in name}
     assert all(f"`{name}`" in manual for name in ours)
 
-    flags = ["--listen", "127.0.0.1:0", "--metrics", url.split("/")[2], "--log-format", "json"]
-    second = subprocess.run(
-        [COMMAND, "serve", *flags], capture_output=True, text=True, timeout=30, check=False
-    )
+    second = refused_start("--metrics", url.split("/")[2], "--log-format", "json")
     assert (second.returncode, second.stdout) == (1, "")
     assert re.search("--metrics .* already in use", json.loads(second.stderr)["message"])
 

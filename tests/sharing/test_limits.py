@@ -5,14 +5,21 @@ import gc
 import queue
 import re
 import resource
-import subprocess
 
 import numpy as np
 import pytest
 from grpc import StatusCode
 
 import teletensor as tt
-from support import COMMAND, Team, assert_matches, endless_loop, eventually, fails, read_page
+from support import (
+    Team,
+    assert_matches,
+    endless_loop,
+    eventually,
+    fails,
+    read_page,
+    refused_start,
+)
 from teletensor_protocol import literals
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.access.limits import Limits
@@ -330,6 +337,5 @@ def test_checkpoint_space(team):
     "flag", ["--max-rank=65", "--max-call-depth=65", "--max-message-size=1KiB", "--max-handles=0"]
 )
 def test_a_limit_out_of_range_stops_the_command(flag):
-    command = [COMMAND, "serve", "--listen", "127.0.0.1:0", flag]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    result = refused_start(flag)
     assert result.returncode and flag.partition("=")[0] in result.stderr

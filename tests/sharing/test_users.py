@@ -4,7 +4,6 @@ import contextlib
 import gc
 import queue
 import shutil
-import subprocess
 
 import grpc
 import numpy as np
@@ -12,7 +11,16 @@ import pytest
 from grpc import StatusCode
 
 import teletensor as tt
-from support import COMMAND, SAMPLES, Server, Team, assert_matches, endless_loop, eventually, fails
+from support import (
+    SAMPLES,
+    Server,
+    Team,
+    assert_matches,
+    endless_loop,
+    eventually,
+    fails,
+    refused_start,
+)
 from teletensor_protocol.v1 import admin_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.access.token_file import TokenFile
@@ -349,10 +357,10 @@ def test_a_server_whose_root_holds_its_state_stays_one_users(tmp_path):
 def test_a_teams_root_may_not_hold_the_servers_secrets(tmp_path, exposed):
     (tmp_path / "root").mkdir()
     (tmp_path / "link").symlink_to(tmp_path / "root")
-    flags = ["--listen", "127.0.0.1:0", "--root", f"all={tmp_path}/link"]
+    flags = ["--root", f"all={tmp_path}/link"]
     for flag in ("--state-dir", "--token-file"):
         flags += [flag, tmp_path / ("root/kept" if flag == exposed else "elsewhere")]
-    result = subprocess.run([COMMAND, "serve", *flags], capture_output=True, text=True, timeout=30)
+    result = refused_start(*flags)
     assert result.returncode == 1 and "the root 'all' would let every user read" in result.stderr
 
 

@@ -15,7 +15,7 @@ from support.comparisons import (
 )
 from support.errors import fails, here, raises
 from support.modes import BACKEND, COMMAND, EXHAUSTIVE, REPEATABLE_COMPLEX, SAME_NUMPY
-from support.processes import run_python
+from support.processes import refused_start, run_command, run_python
 from support.relay import Relay
 from support.servers import Server, Team
 from support.waiting import endless_loop, eventually, interrupted_after
@@ -49,5 +49,7 @@ __all__ = [
     "public_type",
     "raises",
     "read_page",
+    "refused_start",
+    "run_command",
     "run_python",
 ]

@@ -1,11 +1,10 @@
 """The values that TensorFlow's eager runtime is tested with, under its names for the ops."""
 
-import grpc
 import numpy as np
 import pytest
 
 import teletensor as tt
-from support import assert_matches
+from support import assert_matches, raises
 from support.tf_functions import assert_close, function, node
 
 M = np.float32([[1, 2], [3, 4]])
@@ -25,10 +24,6 @@ def rows(*row):
     return np.tile(row, (3, 1))
 
 
-def invalid_argument():
-    return pytest.raises(tt.Error, check=lambda e: e.code is grpc.StatusCode.INVALID_ARGUMENT)
-
-
 @pytest.mark.parametrize(
     ("op", "output", "x", "expected"),
     [
@@ -46,7 +41,7 @@ def test_alone_and_in_functions(ctx, wrap, op, output, x, expected):
 @pytest.mark.parametrize("other", [np.ones((3, 2), np.float32), M.astype(np.float64)])
 def test_a_bad_product_leaves_the_context_working(ctx, other):
     m = tt.asarray(M)
-    with invalid_argument():
+    with raises("INVALID_ARGUMENT"):
         ctx.execute("MatMul", m, other)
     assert_matches(*ctx.execute("MatMul", m, m), SQUARED)
     ctx.sync()
@@ -67,7 +62,7 @@ def test_a_bad_product_leaves_the_context_working(ctx, other):
 )
 def test_inferred_attributes(ctx, op, inputs, inferred, others):
     assert_close(ctx.execute(op, *inputs), tt.resolve(*ctx.execute(op, *inputs, **inferred)))
-    with invalid_argument():
+    with raises("INVALID_ARGUMENT"):
         ctx.execute(op, *inputs, **others)
 
 
@@ -167,7 +162,7 @@ def test_custom_gradients(ctx, wrap):
         return wrap(tt.grad(f))(np.float32(x))
 
     assert gradient("Exp", lambda g: g, 1).item() == 1
-    with invalid_argument():
+    with raises("INVALID_ARGUMENT"):
         gradient("Neg", None, 2)
 
 

@@ -8,6 +8,7 @@ What can be done with it      `ops`, with `attributes` and `sliding`; `functions
 How it travels                `tensors`, `literals`, `chunks`, `rings`
 How a server is reached       `addresses`, `dialing`, `trust`, `pem`, `diagnosis`
 What can go wrong             `errors`
+How people read it            `showing`
 """
 
 PROTOCOL_VERSION = 1

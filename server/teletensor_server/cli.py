@@ -10,9 +10,9 @@ import sys
 import textwrap
 from typing import Any, NoReturn
 
+from teletensor_protocol.showing import printable
 from teletensor_server import __version__
 from teletensor_server.process import logs, settings
-from teletensor_server.process.escaping import printable
 
 _log = logging.getLogger(__name__)
 _COMMANDS = {

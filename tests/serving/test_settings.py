@@ -9,6 +9,7 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches, read_page, run_python
 from support.command import teletensor
+from teletensor_protocol.showing import show_size
 from teletensor_server.commands import serve
 from teletensor_server.process import logs, units
 
@@ -205,7 +206,7 @@ def test_the_embedded_server_ignores_settings(tmp_path):
 
 
 def test_sizes_and_times_for_people():
-    sizes = [units.show_size(x) for x in (0, 1023, 1024, 3 << 29, 1 << 52)]
+    sizes = [show_size(x) for x in (0, 1023, 1024, 3 << 29, 1 << 52)]
     assert sizes == ["0B", "1023B", "1.0KiB", "1.5GiB", "4096.0TiB"]
     times = [units.show_duration(x) for x in (0.3, 90, 600, 3 * 3600, 7 * 86400)]
     assert times == ["0.3s", "90s", "10m", "3h", "7d"]

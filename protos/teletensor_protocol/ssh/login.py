@@ -9,6 +9,7 @@ import tempfile
 import time
 
 from teletensor_protocol.errors import AuthenticationError, Error, UnavailableError
+from teletensor_protocol.showing import printable
 from teletensor_protocol.ssh import dialogue, terminal
 from teletensor_protocol.ssh.destination import Destination
 from teletensor_protocol.ssh.dialogue import Action, Report
@@ -177,7 +178,7 @@ class Login:
                     f"run there {_INSTALLING.format('--upgrade ')}"
                 )
             case (dialogue.FAILED, fields):
-                problem = f"at {where}, {_printable(fields['problem'])}"
+                problem = f"at {where}, {printable(fields['problem'])}"
             case _:
                 return report
         raise UnavailableError(problem)
@@ -191,7 +192,7 @@ class Login:
         start = max(os.fstat(descriptor).st_size - _MAX_COMPLAINT, 0)
         text = os.pread(descriptor, _MAX_COMPLAINT, start).decode(errors="replace")
         lines = (line.strip("@ ") for line in text.splitlines() if leaving_out not in line)
-        return _printable(" ".join(filter(None, lines)))
+        return printable(" ".join(filter(None, lines)))
 
     def cut(self) -> None:
         self._job.kill()
@@ -207,7 +208,3 @@ class Login:
         self._job.let_go()
         for each in (self.stream, self._sshs_end, self._stderr):
             each.close()
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

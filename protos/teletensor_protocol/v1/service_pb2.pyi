@@ -11,10 +11,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ["code", "commands", "floats", "op_count", "reads", "scalars", "sequence"]
+    __slots__ = ["code", "commands", "floats", "is_timed", "op_count", "reads", "scalars", "sequence"]
     CODE_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
+    IS_TIMED_FIELD_NUMBER: _ClassVar[int]
     OP_COUNT_FIELD_NUMBER: _ClassVar[int]
     READS_FIELD_NUMBER: _ClassVar[int]
     SCALARS_FIELD_NUMBER: _ClassVar[int]
@@ -22,11 +23,12 @@ class Batch(_message.Message):
     code: _containers.RepeatedScalarFieldContainer[int]
     commands: _containers.RepeatedCompositeFieldContainer[Command]
     floats: _containers.RepeatedScalarFieldContainer[float]
+    is_timed: bool
     op_count: int
     reads: _containers.RepeatedScalarFieldContainer[int]
     scalars: _containers.RepeatedCompositeFieldContainer[_data_pb2.Literal]
     sequence: int
-    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ..., is_timed: bool = ...) -> None: ...
 
 class BoundFunction(_message.Message):
     __slots__ = ["callees", "captures", "function", "updated"]
@@ -141,6 +143,14 @@ class Command(_message.Message):
     sync: SyncRequest
     together: Together
     def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., together: _Optional[_Union[Together, _Mapping]] = ..., lower: _Optional[_Union[LowerRequest, _Mapping]] = ...) -> None: ...
+
+class Cost(_message.Message):
+    __slots__ = ["count", "seconds"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    seconds: float
+    def __init__(self, count: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class CreateContextRequest(_message.Message):
     __slots__ = ["name", "protocol_version"]
@@ -286,6 +296,18 @@ class FunctionRequest(_message.Message):
     name: str
     def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
+class Glimpse(_message.Message):
+    __slots__ = ["edge_items", "edges", "failure", "header"]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    EDGE_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    edge_items: int
+    edges: _data_pb2.Tensor
+    failure: Failure
+    header: _data_pb2.Tensor
+    def __init__(self, header: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., edges: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., edge_items: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
 class Hello(_message.Message):
     __slots__ = ["attachment", "server_id"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +337,53 @@ class Input(_message.Message):
     id: int
     literal: _data_pb2.Literal
     def __init__(self, id: _Optional[int] = ..., literal: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+
+class Inventory(_message.Message):
+    __slots__ = ["functions", "largest", "memory_used", "name_count", "names", "queued_ops", "tensor_count", "user_memory_limit", "user_memory_used", "version"]
+    class Array(_message.Message):
+        __slots__ = ["device", "id", "is_published", "is_variable", "name", "spec"]
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        ID_FIELD_NUMBER: _ClassVar[int]
+        IS_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
+        IS_VARIABLE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        SPEC_FIELD_NUMBER: _ClassVar[int]
+        device: str
+        id: int
+        is_published: bool
+        is_variable: bool
+        name: str
+        spec: _data_pb2.TensorSpec
+        def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ..., is_variable: bool = ..., is_published: bool = ...) -> None: ...
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    NAME_COUNT_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_OPS_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_COUNT_FIELD_NUMBER: _ClassVar[int]
+    USER_MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    USER_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    largest: _containers.RepeatedCompositeFieldContainer[Inventory.Array]
+    memory_used: int
+    name_count: int
+    names: _containers.RepeatedCompositeFieldContainer[Inventory.Array]
+    queued_ops: int
+    tensor_count: int
+    user_memory_limit: int
+    user_memory_used: int
+    version: str
+    def __init__(self, version: _Optional[str] = ..., memory_used: _Optional[int] = ..., user_memory_used: _Optional[int] = ..., user_memory_limit: _Optional[int] = ..., queued_ops: _Optional[int] = ..., tensor_count: _Optional[int] = ..., largest: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., name_count: _Optional[int] = ..., names: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class InventoryRequest(_message.Message):
+    __slots__ = ["after_sequence", "attachment"]
+    AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    after_sequence: int
+    attachment: str
+    def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class Kept(_message.Message):
     __slots__ = ["device", "id", "tensor", "variable"]
@@ -380,6 +449,18 @@ class Output(_message.Message):
     spec: _data_pb2.TensorSpec
     def __init__(self, id: _Optional[int] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
 
+class PeekRequest(_message.Message):
+    __slots__ = ["after_sequence", "attachment", "id", "window"]
+    AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    after_sequence: int
+    attachment: str
+    id: int
+    window: Window
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., after_sequence: _Optional[int] = ...) -> None: ...
+
 class PublishRequest(_message.Message):
     __slots__ = ["attachment", "name", "withdraw"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
@@ -431,7 +512,14 @@ class ReleaseRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ["failed", "malformed", "read_failure", "results", "sequence", "tensors"]
+    __slots__ = ["costs", "failed", "malformed", "read_failure", "results", "sequence", "tensors"]
+    class CostsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Cost
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Cost, _Mapping]] = ...) -> None: ...
     class ResultsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -439,19 +527,21 @@ class Reply(_message.Message):
         key: int
         value: Result
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+    COSTS_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     MALFORMED_FIELD_NUMBER: _ClassVar[int]
     READ_FAILURE_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
+    costs: _containers.MessageMap[str, Cost]
     failed: _containers.RepeatedScalarFieldContainer[int]
     malformed: Failure
     read_failure: Failure
     results: _containers.MessageMap[int, Result]
     sequence: int
     tensors: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
-    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ..., costs: _Optional[_Mapping[str, Cost]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ["attachment", "ids"]
@@ -606,3 +696,15 @@ class VariableInfo(_message.Message):
     key: bytes
     trainable: bool
     def __init__(self, key: _Optional[bytes] = ..., trainable: bool = ...) -> None: ...
+
+class Window(_message.Message):
+    __slots__ = ["offset", "order", "shape", "strides"]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    order: _containers.RepeatedScalarFieldContainer[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, offset: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., order: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -161,6 +161,16 @@ class TeletensorStub(object):
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.FromString,
                 )
+        self.Peek = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Peek',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.PeekRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Glimpse.FromString,
+                )
+        self.GetInventory = channel.unary_unary(
+                '/teletensor.v1.Teletensor/GetInventory',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Inventory.FromString,
+                )
         self.GetStatus = channel.unary_unary(
                 '/teletensor.v1.Teletensor/GetStatus',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
@@ -366,6 +376,18 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Peek(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetInventory(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -535,6 +557,16 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.OpenRing,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.SerializeToString,
+            ),
+            'Peek': grpc.unary_unary_rpc_method_handler(
+                    servicer.Peek,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.PeekRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Glimpse.SerializeToString,
+            ),
+            'GetInventory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetInventory,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Inventory.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -1042,6 +1074,40 @@ class Teletensor(object):
         return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/OpenRing',
             teletensor__protocol_dot_v1_dot_service__pb2.OpenRingRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.RingOffer.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Peek(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Peek',
+            teletensor__protocol_dot_v1_dot_service__pb2.PeekRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Glimpse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetInventory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetInventory',
+            teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Inventory.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

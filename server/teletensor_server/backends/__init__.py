@@ -39,6 +39,12 @@ class Backend:
         for device in self._by_name.values():
             device.wait()
 
+    def wait_for_kernels(self) -> None:
+        """Leaves out a cluster, where a wait would cut its graphs short and raise its failures."""
+        for device in self._by_name.values():
+            if device.is_counted:
+                device.wait()
+
     def try_out(self) -> None:
         for device in self._by_name.values():
             device.try_out()

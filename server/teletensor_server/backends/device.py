@@ -88,6 +88,14 @@ class Device:
         """From now on, nothing writes into its buffer."""
         value.array.flags.writeable = False
 
+    def take(self, array: Any, picks: Sequence[Any]) -> Any:
+        """`array[picks]`, for a NumPy array of integers for each axis."""
+        return array[tuple(picks)]
+
+    def is_finished(self, array: Any) -> bool:
+        """False while other machines are still computing it."""
+        return True
+
     def summarize(self, array: Any) -> str:
         return summarize(array)
 

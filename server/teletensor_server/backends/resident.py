@@ -52,8 +52,7 @@ class ResidentDevice(Device, abc.ABC):
     ) -> Kernel | None: ...
 
     @abc.abstractmethod
-    def take(self, array: Any, picks: Sequence[Any]) -> Any:
-        """`array[picks]`, for a NumPy array of integers for each axis."""
+    def take(self, array: Any, picks: Sequence[Any]) -> Any: ...
 
     def shares_memory(self, first: Any, second: Any) -> bool:
         return first is second

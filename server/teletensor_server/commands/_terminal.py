@@ -4,7 +4,7 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 
-from teletensor_server.process.escaping import printable
+from teletensor_protocol.showing import printable
 
 
 def show(line: str = "") -> None:

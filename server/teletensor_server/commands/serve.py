@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from teletensor_protocol.showing import show_size
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server import backends
 from teletensor_server.access import limits, token_file
@@ -142,7 +143,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             _log.info("taking users' tokens%s", hint, extra=fields)
         if not args.embedded:
             most = users.limits.memory_limit, users.limits.user_memory_limit
-            _log.info("arrays may take %s, and a user's %s", *map(units.show_size, most))
+            _log.info("arrays may take %s, and a user's %s", *map(show_size, most))
         serving = f"serving with the {backends.active.name} back end on "
         serving += ", ".join(backends.active.names)
         if personal:

@@ -6,11 +6,12 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from teletensor_protocol.showing import show_size
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserStatus
 from teletensor_server.commands import _remote
 from teletensor_server.commands._terminal import show, show_table
 from teletensor_server.process.escaping import word
-from teletensor_server.process.units import show_duration, show_size
+from teletensor_server.process.units import show_duration
 
 EPILOG = f"""
 examples:

@@ -51,6 +51,7 @@ class Attachment:
         self.queued_ops = 0
         # The open stream's messages. An error ends the stream with it, and None ends it well.
         self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
+        self.looking = asyncio.Lock()  # so that looks take one thread between them
         self._user = context.user
         self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
         self._workers = workers
@@ -155,7 +156,7 @@ class Attachment:
         if not self.ledger.admit(sequence, ops, nbytes) or self._ending:
             return
         is_cancelled = sequence <= self._cancelled_through
-        is_next = not (self._jobs or is_cancelled)
+        is_next = not (self._jobs or is_cancelled or batch.is_timed)
         if is_next and (reply := brief.run(batch, self.table, self._interpreter.numbered)):
             self._reply(reply)
             self._user.ops += ops

@@ -32,6 +32,10 @@ class Box:
         with self.access:
             return self.value
 
+    def read_unless_busy(self) -> Value | None:
+        value: Value | None = vars(self).get("value")
+        return None if self.access.locked() else value
+
 
 class Unloaded(NamedTuple):
     """Stands for what a checkpoint could not give back. Later checkpoints carry its record on."""

@@ -16,6 +16,7 @@ from teletensor_server.executor import shortcuts, steps, together, variables
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value
 from teletensor_server.executor.numbered import INTEGERS, TINY_BYTES, NumberedOp
+from teletensor_server.executor.stopwatch import Stopwatch
 from teletensor_server.executor.workers import Workers
 from teletensor_server.fusion.eager import Execution
 from teletensor_server.fusion.window import Window
@@ -23,6 +24,7 @@ from teletensor_server.fusion.window import Window
 _OPS_PER_COMMAND = 10  # roughly, in time
 # The commands that may stand among the ops of a group, since they touch no tensor.
 _PREPARATIONS = ("define", "register_function")
+_TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
 
 
 def _is_preparation(batch: pb.Batch, index: int) -> bool:
@@ -42,6 +44,7 @@ class Interpreter:
         self._helpers = together.Helpers(workers, table.user)
         self.numbered: dict[int, NumberedOp] = {}
         self._answered_bytes = 0  # in the present batch
+        self._stopwatch: Stopwatch | None = None  # if that is timed
         # Each command's handler, and the field of `Result` for its answer.
         self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
             "summarize": (calls.summarize, "summary"),
@@ -72,11 +75,15 @@ class Interpreter:
         message = pb.ServerMessage()
         reply = message.reply
         reply.sequence, self._answered_bytes = batch.sequence, 0
+        self._stopwatch = Stopwatch(self.numbered, reply) if batch.is_timed else None
         try:
             self._run_records(batch, job, reply)
         except Exception as error:
             malformed = InvalidValueError(f"malformed batch: {error}")
             reply.malformed.CopyFrom(errors.to_failure(malformed))
+        if self._stopwatch:
+            self._stopwatch.start("")
+            self._stopwatch = None
         boxes.take_turns(job, ())
         try:
             self._calls.read(batch.reads[:], reply)
@@ -87,7 +94,8 @@ class Interpreter:
 
     def _run_records(self, batch: pb.Batch, job: Job, reply: pb.Reply) -> None:
         """The hot loop. No local outlives a record holding a Value: that would force a copy."""
-        entries, numbered_ops, account = self._table.entries, self.numbered, job.account
+        entries, account = self._table.entries, job.account
+        numbered_ops = self._stopwatch or self.numbered
         capacity = self._table.capacity
         # Slices, because iterating over a repeated field ends in a costly IndexError.
         code, scalars = batch.code[:], list(map(literals.decode_scalar, batch.scalars[:]))
@@ -157,12 +165,15 @@ class Interpreter:
                 batch, code, position, tables, lambda i: self._run_command(batch, i, job, reply)
             )
         finally:
+            if self._stopwatch:
+                self._stopwatch.count([*window.ops.values()][1:])  # the first has been looked up
             Execution(
                 window,
                 self._table.entries,
                 job,
                 lambda op, output, operands: self._run_op(op, output, operands, job, reply),
                 lambda op, output, error: self._fail(op, output, [], error, reply),
+                self._stopwatch,
             ).run()
 
     def _run_group(
@@ -213,6 +224,9 @@ class Interpreter:
                 promised.update(outputs)
                 position = start + numbered.arity
         finally:
+            if self._stopwatch:
+                self._stopwatch.count(together_ops := [x.numbered for x in members])
+                self._stopwatch.start_on(together_ops)
             self._helpers.run(members, job)
             for member in members:
                 self._store(member, reply)
@@ -318,6 +332,8 @@ class Interpreter:
         kind = command.WhichOneof("kind")
         if job.is_alerted:
             job.heed(_OPS_PER_COMMAND)
+        if self._stopwatch and kind in _TIMED_COMMANDS:
+            self._stopwatch.start(kind)
         if kind == "together":
             return command.together.count
         if kind == "define":

@@ -1,5 +1,6 @@
 """An entry in an attachment's table of numbered ops."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from teletensor_server.executor.steps import Step
 from teletensor_server.fusion import options
 
 TINY_BYTES = 4096
-_MAX_RANK = 64
+_MAX_LABEL = 60
 
 
 class _Itself:
@@ -60,10 +61,20 @@ class NumberedOp:
         self.shortcut: shortcuts.Shortcut | None = None
         self.is_brief = False
         # Until it is prepared, the client's word will do: a window checks what it takes.
-        size = math.prod(define.outputs[0].shape.dims[:_MAX_RANK]) if define.outputs else 0
+        size = math.prod(define.outputs[0].shape.dims[: shapes.MAX_RANK]) if define.outputs else 0
         self.is_large = options.active.is_on and size >= options.active.min_size
         self.seconds: float | None = None  # of its last run in a group
         self.revision = 0  # of the function library
+
+    @functools.cached_property
+    def label(self) -> str:
+        """What a user would call it."""
+        op, attrs = self.define.op, self.define.attrs
+        if op == "call" and "function" in attrs:
+            return f"{attrs['function'].function_value.partition('@')[0][:_MAX_LABEL]}()"
+        if op == "strided_update" and "combine" in attrs:
+            return f"{attrs['combine'].string_value[:_MAX_LABEL] or 'assign'} in place"
+        return op[:_MAX_LABEL]
 
     def promises(self, outputs: Sequence[Spec]) -> bool:
         """Whether the client was told of such results."""

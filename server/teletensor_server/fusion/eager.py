@@ -8,6 +8,7 @@ from teletensor_server.executor.frames import Instruction
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value
 from teletensor_server.executor.numbered import NumberedOp
+from teletensor_server.executor.stopwatch import Stopwatch
 from teletensor_server.fusion import passes
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.window import Window
@@ -19,6 +20,7 @@ class Execution(NamedTuple):
     job: Job
     run_op: Callable[[NumberedOp, int, list[Any]], None]  # it fills `entries`, as `fail` does
     fail: Callable[[NumberedOp, int, Exception], None]
+    stopwatch: Stopwatch | None
 
     def run(self) -> None:
         self._run_all(self.window.schedule(), self.window.freed)
@@ -33,6 +35,9 @@ class Execution(NamedTuple):
             else:
                 self.entries.pop(slot, None)
         for x, its_frees in zip(work, frees, strict=True):
+            if self.stopwatch:
+                parts = x.instructions if isinstance(x, Loop) else [x]
+                self.stopwatch.start_on([self.window.ops[y.outputs[0]] for y in parts])
             if not isinstance(x, Loop):
                 [output] = x.outputs
                 self.run_op(self.window.ops[output], output, self._take(x.inputs, its_frees))

@@ -14,7 +14,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.access.gate import address_of
 from teletensor_server.contexts.calls import Calls
-from teletensor_server.network import administration, stream, transfers
+from teletensor_server.network import administration, looking, stream, transfers
 from teletensor_server.network.hosting import Host
 from teletensor_server.network.rpc import Handler, Rpc, guarded, unary
 
@@ -144,6 +144,8 @@ _METHODS: dict[str, Handler] = {
     "Upload": transfers.upload,
     "Download": transfers.download,
     "OpenRing": unary(pb.OpenRingRequest, transfers.open_ring),
+    "Peek": unary(pb.PeekRequest, looking.peek),
+    "GetInventory": unary(pb.InventoryRequest, looking.get_inventory),
     "Attach": stream.attach,
 }
 

@@ -9,7 +9,8 @@ import sys
 import threading
 from typing import Any
 
-from teletensor_server.process.escaping import printable, word
+from teletensor_protocol.showing import printable
+from teletensor_server.process.escaping import word
 
 _log = logging.getLogger(__name__)
 # Any other attribute of a record came from `extra`.

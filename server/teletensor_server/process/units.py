@@ -39,11 +39,6 @@ def switch(text: str) -> bool:
     return is_on
 
 
-def show_size(total: int) -> str:
-    power = min(max(total.bit_length() - 1, 0) // 10, 4)
-    return f"{total / 1024**power:.1f}{'KMGT'[power - 1]}iB" if power else f"{total}B"
-
-
 def show_duration(seconds: float) -> str:
     unit = next((unit for unit, length in _SECONDS.items() if seconds >= 2 * length), "s")
     return f"{seconds / _SECONDS[unit]:.0f}{unit}" if seconds >= 10 else f"{seconds:.1f}s"

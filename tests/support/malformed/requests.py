@@ -370,6 +370,7 @@ def _valid_stream(s):
         *({kind: {}} for kind in ("get_stats", "list_names", "list_published")),
         code=[4, 50, 13, VARIABLE, 5, 51, 13, 6, 53, 51, 52, 1, 54, 13, 0],
         floats=[2.0],
+        is_timed=True,
         sequence=2,
     )
     brief = batch(code=[1, 60, 54, 0, -54], floats=[1.0], reads=[60], sequence=3)
@@ -515,6 +516,12 @@ VALID = {
         pb.DownloadRequest, ids=[MATRIX, VECTOR], offset=_one_of(0, 50), ring=_one_of("", "unknown")
     ),
     "OpenRing": _on(pb.OpenRingRequest),
+    "Peek": _on(
+        pb.PeekRequest,
+        id=MATRIX,
+        window={"offset": 4, "shape": [2, 2], "strides": [-3, 1], "order": [0, 1]},
+    ),
+    "GetInventory": _on(pb.InventoryRequest),
     "GetStatus": lambda s: pb.Empty(),
     "CancelContext": _own_context,
     "EndContext": _own_context,
@@ -593,6 +600,7 @@ INVALID = {
         _on(pb.DownloadRequest, ids=[VECTOR], offset=_one_of(25, 2**63, 2**64 - 1)),
         _on(pb.DownloadRequest, ids=lambda s: [s.unfinished_upload()]),
     ],
+    "Peek": [_on(pb.PeekRequest, id=VECTOR, window={"offset": 3, "order": [0]})],
     "CancelContext": [_absent_context],
     "EndContext": [_absent_context],
     "Attach": [

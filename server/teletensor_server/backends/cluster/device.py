@@ -14,6 +14,7 @@ from teletensor_protocol.errors import Error, UnsupportedError
 from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.showing import show_size
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.cluster import graphs, kernels, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, check_count
@@ -26,7 +27,6 @@ from teletensor_server.backends.resident import DeclinedError, Kernel
 from teletensor_server.backends.spread import Reader, SpreadDevice
 from teletensor_server.executor import jobs
 from teletensor_server.executor.memory import Value
-from teletensor_server.process import units
 
 _MAX_LOCAL_BYTES = 256  # less than the book-keeping for a task
 _MAX_EMBEDDED_BYTES = 1 << 20
@@ -88,8 +88,8 @@ class ClusterDevice(SpreadDevice):
         largest = max((x for x in arrays if x.is_known), key=lambda x: x.nbytes)
         return UnsupportedError(
             f"{problem}, and {largest.describe()} is too large for the server to take over: it has "
-            f"{units.show_size(largest.nbytes)}, and the limit is "
-            f"{units.show_size(self._gather_bytes)} (--cluster-gather-limit). {advice}"
+            f"{show_size(largest.nbytes)}, and the limit is "
+            f"{show_size(self._gather_bytes)} (--cluster-gather-limit). {advice}"
         )
 
     def excuse(self, error: Exception, subject: str) -> None:

@@ -218,3 +218,22 @@ def _positions_of(x: Array, extreme: Array, *offsets: Array) -> Any:
 
 def _magnitudes(power: float, dtype: DType, x: Array) -> Any:
     return np.abs(x if x.dtype.kind == "c" else x.astype(dtype, copy=False)) ** power
+
+
+@kernel("histogram", scope="with an array of edges, and no weights, range or density", reads=True)
+def _histogram(call: Call, x: DaskArray, *named: Any) -> list[DaskArray]:
+    given = call.op.arguments([x, *named], call.attrs)[1]
+    require(is_array(x) and x.ndim and is_array(given.get("edges")) and call.shape[0])
+    require(given.keys().isdisjoint({"weights", "low"}) and not given.get("density"))
+    edges = call.read(given["edges"])
+    np.histogram(np.empty(0, x.dtype), edges)  # so that edges out of order fail this op
+    count = functools.partial(_counted, edges, x.ndim)
+    name = graphs.new_name("histogram")
+    layer = {(name, *at, 0): (count, (x.name, *at)) for at in np.ndindex(*x.numblocks)}
+    chunks = (*((1,) * n for n in x.numblocks), call.shape)
+    total = graphs.folded(graphs.array(name, layer, chunks, call.dtype, x), range(x.ndim), np.add)
+    return [graphs.with_ones(total, call.shape), given["edges"]]
+
+
+def _counted(edges: Array, rank: int, block: Array) -> Array:
+    return np.histogram(block, edges)[0].reshape(*[1] * rank, -1)

@@ -18,6 +18,8 @@ from teletensor._files.streams import Writer
 from teletensor._functions.tracing import TracedFunction
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.reading import Status
+from teletensor._notebook.previews import Preview
+from teletensor._notebook.profiles import Profile, Wait
 from teletensor._numpy.table import NOT_GIVEN
 from teletensor._tensorflow.imported import ImportedFunction
 
@@ -29,6 +31,7 @@ NAMES_PATH = ROOT / "tests/public_names.txt"
 AREAS: dict[str, list[str | type]] = {
     "Connecting": ["connect", "Context", Stats, "Error"],
     "Handles": ["TensorHandle", "resolve", Status, Flat, Flags],
+    "Notebooks": [Preview, "profile", Profile, Wait, "load_ipython_extension"],
     "Operations": ["Operation"],
     "Functions": [
         *("function", TracedFunction, "TensorSpec", "FunctionDef", "FunctionBuilder"),

@@ -11,6 +11,8 @@ ALLOWED = {
     "client": COMMON | {"teletensor"},
     "server": COMMON | {"teletensor_server", "fsspec", "grpc_health", "grpc_reflection", "uvloop"},
 }
+# Imported for a progress bar, and inside IPython.
+ALLOWED["client"] |= {"IPython", "tqdm"}
 # Nothing that a client sends may become code.
 BANNED = {"ctypes", "marshal", "pickle", "shelve"}
 # Imported when they are first needed, so that an embedded server starts without them.

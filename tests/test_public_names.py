@@ -84,12 +84,14 @@ def test_objects_offer_only_their_public_members(three_devices):
             return op.run(inputs)
 
     with tt.connect(three_devices.url, new=True) as ctx, ctx.files.open("data/new", "wb") as file:
-        x, double = tt.eye(2), tt.function(lambda x: x + x)
+        with tt.profile() as cost:
+            x, double = tt.eye(2), tt.function(lambda x: x + x)
         things = [
             *(ctx, ctx.stats(), ctx.create_operation("add"), ctx.files, ctx.files.stat("data")),
             *(file, x, x.status(), x.flat, x.flags, x.device, tt.Variable(x), tt.Error()),
             *(double, double.trace(x), tt.TensorSpec(), tt.FunctionBuilder(), tt.GradientTape()),
             *(tt.from_tensorflow('signature { name: "f" }'), tt.ParallelDevice(["cpu:0"])),
+            *(x.preview(), cost),
             *(tt.random.default_rng(), tt.finfo(x), tt.__array_namespace_info__()),
         ]
         custom = ctx.register_device("/job:localhost/replica:0/task:0/device:CUSTOM:0", Hooks())

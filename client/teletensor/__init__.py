@@ -176,11 +176,13 @@ from teletensor._handles.handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import resolve
 from teletensor._handles.variable import Variable
+from teletensor._notebook.extension import load_ipython_extension
 from teletensor._numpy.creation import meshgrid
 from teletensor._numpy.joining import repeat, roll, tile, tril, triu
 from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
+from teletensor._wire.sites import ipython as _ipython
 from teletensor_protocol.errors import Error
 
 if _typing.TYPE_CHECKING:
@@ -198,11 +200,13 @@ if _typing.TYPE_CHECKING:
     from teletensor._gradients.registry import register_gradient
     from teletensor._gradients.tape import GradientTape
     from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
+    from teletensor._notebook.profiles import profile
     from teletensor._tensorflow.imported import from_tensorflow
 
 # Loaded at their first use, to keep the import quick.
 _LAZY = {
     "Context": "._contexts.context",
+    "profile": "._notebook.profiles",
     "load": "._files.arrays",
     "save": "._files.arrays",
     "FunctionBuilder": "._functions.builder",
@@ -328,6 +332,7 @@ __all__ = [
     "linalg",
     "linspace",
     "load",
+    "load_ipython_extension",
     "log",
     "log1p",
     "log2",
@@ -361,6 +366,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "profile",
     "random",
     "real",
     "reciprocal",
@@ -430,3 +436,7 @@ def __getattr__(name: str) -> _typing.Any:
 def __dir__() -> list[str]:
     special = (name for name in globals() if name.startswith("__"))
     return sorted({*__all__, *_numpy.names(), *special})
+
+
+if _shell := _ipython():
+    load_ipython_extension(_shell)

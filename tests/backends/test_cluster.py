@@ -259,3 +259,19 @@ def test_a_named_array_is_restored_to_the_cluster(cluster, tmp_path):
         with Server(*more, *flags) as later, tt.connect(later.url, name="work", new=True) as ctx:
             assert str(ctx["x"].device) == device
             assert np.array_equal(ctx["x"].resolve(), ARRAYS["x"] + 1)
+
+
+def test_looking_and_previews(ctx):
+    array = RNG.normal(size=(300, 40))
+    x = there(array) + 1
+    ctx.sync()
+    assert eventually(lambda: str((array + 1).T[1:]) in repr(x.T[1:]))
+    assert eventually(lambda: "(300, 40)  float64  cluster:0" in str(ctx))
+    preview = x.preview()
+    assert (preview.mean, preview.std) == pytest.approx((array.mean() + 1, array.std()))
+    assert (preview.counts.sum(), preview.thumbnail.shape) == (array.size, (100, 40))
+    assert preview.counts.tolist() == np.histogram(array + 1, preview.bin_edges)[0].tolist()
+    x[0, :9] = np.nan
+    assert (x.preview().nans, x.preview().thumbnail.min()) == (9, 1)
+    with pytest.raises(ValueError, match="monotonic"):
+        np.histogram(x, [2, 1])[0].resolve()

@@ -16,7 +16,8 @@ SLOW_ON_BOTH_SIDES = [
     *("teletensor_protocol.ssh", "teletensor_server.process.personal"),
 ]
 SLOW_IN_THE_CLIENT = [
-    *("html", "teletensor._files", "teletensor._files.arrays", "teletensor._functions.tracing"),
+    *("html", "tqdm", "teletensor._notebook.cards"),
+    *("teletensor._files", "teletensor._files.arrays", "teletensor._functions.tracing"),
     *("teletensor._gradients", "teletensor._devices.parallel", "teletensor._tensorflow.imported"),
 ]
 SLOW_IN_THE_SERVER = [
@@ -67,7 +68,8 @@ def test_a_first_result_loads_nothing_slow_on_either_side():
 
 def test_late_names_are_listed_and_declared_for_type_checkers():
     assert {*tt._LAZY} <= {*tt.__all__}
-    [block] = [x for x in ast.parse(Path(tt.__file__).read_text()).body if isinstance(x, ast.If)]
+    statements = ast.parse(Path(tt.__file__).read_text()).body
+    [block] = [x for x in statements if ast.unparse(x).startswith("if _typing.TYPE_CHECKING")]
     declared = {name.name: line.module for line in block.body for name in line.names}
     assert declared == {name: f"teletensor{module}" for name, module in tt._LAZY.items()}
     assert output_of("import teletensor as tt; print({*tt.__all__} - {*dir(tt)})") == "set()\n"

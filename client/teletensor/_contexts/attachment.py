@@ -9,7 +9,8 @@ from teletensor._contexts.numbering import Numbering
 from teletensor._core.place import Place, Pull
 from teletensor._core.values import Cell, Operand, Value
 from teletensor._devices.table import DeviceTable
-from teletensor._wire import sites, transfers
+from teletensor._wire import meters_running, sites, transfers
+from teletensor._wire.glances import Glances
 from teletensor._wire.link import Link
 from teletensor._wire.outbox import Batch
 from teletensor_protocol import functions, specs, tensors
@@ -50,6 +51,10 @@ class Attachment(Place):
         self.next_id = 1
         self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
+        self.glances = Glances(link)
+        self.glimpses: dict[object, pb.Glimpse] = {}  # those that displays have had
+        for meter in meters_running:
+            meter.follow(link)
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def _join(self, link: Link, context: "Context", name: str, home: "Attachment") -> None:
@@ -76,9 +81,9 @@ class Attachment(Place):
         record[1] = first = self.next_id
         self.next_id = first + (len(outputs) or 1)
         if len(outputs) == 1:
-            values = [Value(self, first, outputs[0])]
+            values = [Value(self, first, outputs[0], site)]
         else:
-            values = [Value(self, i, spec) for i, spec in enumerate(outputs, first)]
+            values = [Value(self, i, spec, site) for i, spec in enumerate(outputs, first)]
         batch.sites[first] = site
         batch.op_count += 1
         batch.code.extend(record)
@@ -115,10 +120,11 @@ class Attachment(Place):
         outbox = self.outbox
         spec = specs.spec_of(array, dtype)
         value = outbox.locked(self._new_value, spec)
+        value.site = sites.caller(1)
         if spec.nbytes <= INLINE_BYTES:
             command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
             tensors.write(command.put.tensor, array, dtype)
-            outbox.locked(self._record_put, command, sites.caller(1))
+            outbox.locked(self._record_put, command, value.site)
             return value
         outbox.locked(self._make_room)
         transfers.upload(self.link, value.id, array, dtype, self.wire_name)
@@ -197,8 +203,7 @@ class Attachment(Place):
             self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
             return value
 
-        for reader in cell.readers or ():
-            reader.forget(None)
+        cell.warn_readers()
         self.together(lambda: self.rebind(cell, last_good()))
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
@@ -208,7 +213,8 @@ class Attachment(Place):
             nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
         batch = outbox.locked(self._send_reads, ids if nbytes <= INLINE_BYTES else [])
         if nbytes > INLINE_BYTES:
-            arrays = transfers.download(self.link, ids, batch, keep=values)
+            total = nbytes if all(x.spec.is_known for x in values) else None
+            arrays = transfers.download(self.link, ids, batch, total, keep=values)
             for value, array in zip(values, arrays, strict=True):
                 if not value.spec.is_known:
                     value.spec = specs.spec_of(array, array.dtype)._replace(form=value.spec.form)

@@ -14,6 +14,7 @@ from teletensor._devices.device import Device, device_of
 from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handles.handle import TensorHandle
+from teletensor._notebook import Displayed
 from teletensor._wire import patience
 from teletensor._wire.errands import Call
 from teletensor._wire.link import Link
@@ -23,6 +24,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
     from teletensor._files.files import Files
+    from teletensor._notebook.cards import Card
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Stats:
     live_bytes: int
 
 
-class Context:
+class Context(Displayed):
     """Made by `tt.connect`. Many threads can share one, and `with` closes it."""
 
     __module__ = "teletensor"
@@ -243,7 +245,12 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __repr__(self) -> str:
+    def _card(self) -> "Card":
+        from teletensor._notebook import contexts
+
+        return contexts.card(self._attachment)
+
+    def _outline(self) -> str:
         link = self._attachment.link
         state = "" if link.outbox.error is None else ", closed"
         named = "" if self._name is None else f" {self._name!r}"

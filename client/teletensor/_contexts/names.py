@@ -13,6 +13,7 @@ from teletensor._functions.definition import FunctionDef
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable
+from teletensor._wire import sites
 from teletensor_protocol import functions, specs, tensors
 from teletensor_protocol.errors import (
     InvalidKeyError,
@@ -65,7 +66,7 @@ class Names:
 
         def share() -> Value:
             key, old = cell.shared_key or os.urandom(16), cell.value
-            new = Value(old.owner, attachment.reserve_ids(1), old.spec)
+            new = Value(old.owner, attachment.reserve_ids(1), old.spec, old.site)
             info = pb.VariableInfo(key=key, trainable=old.marked().is_trainable)
             attachment.post(share=pb.Share(id=old.id, output=new.id, variable=info))
             cell.shared_key, cell.value, self._cells[key] = key, new, cell
@@ -84,7 +85,7 @@ class Names:
 
     def _fetch(self, command: str, name: str) -> TensorHandle:
         attachment = self._attachment
-        value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN)
+        value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN, sites.caller(1))
         request = pb.NameRequest(name=_existing(name), output=value.id)
         x = self.handle_on(value, attachment.request(counted=True, **{command: request}).kept, name)
         if (trace := dispatch.active_trace.get()) is not None:

@@ -15,9 +15,10 @@ from teletensor._core.values import Cell, Operand, Pending, Target, Value, View
 from teletensor._devices.device import Device, target_of
 from teletensor._devices.scope import active_device
 from teletensor._handles.handle import TensorHandle
+from teletensor._wire.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import InvalidValueError, UnsupportedError, translating
+from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
@@ -75,8 +76,12 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
         attrs, inputs = absorb_transposes(inputs)
     if is_plain and 0 < len(inputs) < 3 and (result := repeat(op, attrs, inputs)) is not None:
         return result
-    target = find_target(inputs)
-    [value] = dispatch(target, op, attrs, to_operands(op, inputs, target))
+    try:
+        target = find_target(inputs)
+        [value] = dispatch(target, op, attrs, to_operands(op, inputs, target))
+    except Error as error:
+        hide_own_frames(error)
+        raise
     return TensorHandle(Cell(value))
 
 

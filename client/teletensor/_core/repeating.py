@@ -66,7 +66,7 @@ def repeat(op: Op, attrs: Attrs, inputs: tuple[Any, ...]) -> TensorHandle | None
         home = owner.home
         output = home.next_id
         home.next_id = output + 1
-        value = Value(owner, output, plan.outputs[0])
+        value = Value(owner, output, plan.outputs[0], site)
         batch.sites[output] = site
         batch.op_count += 1
         if plan.is_large:

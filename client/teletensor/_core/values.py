@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from teletensor._wire.sites import Site
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
@@ -27,12 +28,15 @@ class Mark:
 class Value:
     """An immutable array that its owner holds under an id, until this is collected."""
 
-    __slots__ = ("__del__", "id", "mark", "owner", "spec")
+    __slots__ = ("__del__", "id", "mark", "owner", "site", "spec")
 
-    def __init__(self, owner: "Target", value_id: int, spec: Spec) -> None:
+    def __init__(
+        self, owner: "Target", value_id: int, spec: Spec, site: Site | None = None
+    ) -> None:
         self.owner = owner
         self.id = value_id
         self.spec = spec
+        self.site = site  # the line that made it
         self.mark: Mark | None = None
         # The finalizer can run anywhere, so it only appends the free's record to a list. It is
         # no Python function, because a Ctrl-C that lands in one of those is swallowed.
@@ -54,7 +58,7 @@ class Value:
         """The spec without the array, which may then be freed or written over."""
         twin = Value.__new__(Value)
         twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
-        twin.__del__ = partial(int)
+        twin.site, twin.__del__ = self.site, partial(int)
         return twin
 
 
@@ -74,6 +78,10 @@ class Cell:
     def __init__(self, value: Value) -> None:
         self.value = value
         self.readers: weakref.WeakSet[Reader] | None = None
+
+    def warn_readers(self, written: "View | None" = None) -> None:
+        for reader in self.readers or ():
+            reader.forget(written)
 
     def shadow(self, parameter: Value) -> "Cell":
         """What stands for this cell in a function that captures it."""

@@ -206,8 +206,7 @@ class CustomPlace(Place):
         parts = self._own_parts(cell.value)
         if parts is None:
             raise UnsupportedError(f"{self.name} cannot recover an array: it has no `parts` hook")
-        for reader in cell.readers or ():
-            reader.forget(None)
+        cell.warn_readers()
         for x in parts:
             unobserved(x.recover)
 

@@ -16,6 +16,7 @@ from teletensor._core.place import Place
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, server_path
 from teletensor._handles.handle import TensorHandle
+from teletensor._wire import sites
 from teletensor_protocol import dtypes, indexing, literals, specs, tensors
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -91,7 +92,9 @@ def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
         loaded = attachment.request(load=request).loaded
         first = attachment.reserve_ids(len(loaded.arrays) or 1)
         for value_id, array in enumerate(loaded.arrays, first):
-            held.append(Value(attachment, value_id, tensors.decode_header(array.header)))
+            held.append(
+                Value(attachment, value_id, tensors.decode_header(array.header), sites.caller(1))
+            )
         attachment.post(load=LoadRequest(id=request.id, unpack=first))
         if not loaded.is_named:
             return TensorHandle(Cell(held[1]))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from teletensor._contexts.attachment import Attachment
+from teletensor._wire.progress import Progress, Reading
 from teletensor_protocol.errors import Error, StorageError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
 
@@ -43,8 +44,18 @@ class Channel:
     def new_handle(self) -> contextlib.AbstractContextManager[int]:
         return self.discarding_on_failure(secrets.randbits(63))
 
-    def pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
-        """The file has to reach `stop`."""
+    def read(
+        self, handle: int, start: int, stop: int, path: str, write: Callable[[bytes], object]
+    ) -> None:
+        """Gives `write` the pieces. The file has to reach `stop`."""
+        done = 0
+        with Progress() as progress:
+            for piece in self._pieces(handle, start, stop, path):
+                write(piece)
+                done += len(piece)
+                progress.show(Reading("downloading", done, stop - start))
+
+    def _pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
         pending: collections.deque[tuple[Pending, int]] = collections.deque()
         while start < stop or pending:
             while start < stop and len(pending) < WINDOW:
@@ -67,6 +78,7 @@ class Outflow:
         self._handle = handle
         self._pending: collections.deque[Pending] = collections.deque()
         self.sent = 0
+        self.on_answer: Callable[[int], None] | None = None  # gets about how much has arrived
 
     def open(self, path: str, mode: FileRequest.Open.Mode) -> None:
         request = FileRequest.Open(handle=self._handle, path=path, mode=mode)
@@ -82,3 +94,5 @@ class Outflow:
         self._pending.append(self._channel.start(write=request, counted=bool(then)))
         while len(self._pending) > (0 if then else WINDOW):
             self._pending.popleft()()
+            if self.on_answer:
+                self.on_answer(max(self.sent - len(self._pending) * PIECE_BYTES, 0))

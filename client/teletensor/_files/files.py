@@ -14,6 +14,7 @@ from teletensor._contexts.attachment import Attachment
 from teletensor._files import local, paths, streams
 from teletensor._files.channel import PIECE_BYTES, Channel, Outflow
 from teletensor._files.paths import PathLike
+from teletensor._wire.progress import Progress, Reading
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest
 
@@ -35,8 +36,9 @@ class FileInfo:
 class Files:
     """The server's files, as `ctx.files`. A path starts with a root's name, as in "data/x.npy".
 
-    The embedded server has no roots, and takes paths as this process would. Every call waits
-    for the context's queued work, and raises Python's usual OSErrors.
+    The embedded server has no roots, and takes paths as this process would. Nor has one reached by
+    `ssh://`, whose paths start from your home folder there. Every call waits for the context's
+    queued work, and raises Python's usual OSErrors.
     """
 
     def __init__(self, attachment: Attachment) -> None:
@@ -167,24 +169,27 @@ class Files:
     def _receive(self, name: str, file: IO[bytes], start: int, stop: int) -> None:
         with self._channel.new_handle() as handle:
             stop = min(stop, self._open(handle, name, Open.READ))
-            file.writelines(self._channel.pieces(handle, start, stop, name))
+            self._channel.read(handle, start, stop, name, file.write)
             self._channel.call(close=handle)
 
     def write_bytes(self, path: PathLike, data: bytes | bytearray | memoryview) -> None:
         """Replaces the file's contents, all at once or not at all."""
         view = streams.as_bytes(data)
         starts = range(0, len(view), PIECE_BYTES)
-        self._replace(self._path(path), (bytes(view[i : i + PIECE_BYTES]) for i in starts))
+        pieces = (bytes(view[i : i + PIECE_BYTES]) for i in starts)
+        self._replace(self._path(path), pieces, len(view))
 
     def upload(self, local_path: PathLike, path: PathLike) -> None:
         """Copies a file to the server. `path` is replaced only once it has all come."""
         name = self._path(path)
         with open(os.path.expanduser(local_path), "rb") as file:
-            self._replace(name, iter(functools.partial(file.read, PIECE_BYTES), b""))
+            pieces = iter(functools.partial(file.read, PIECE_BYTES), b"")
+            self._replace(name, pieces, os.fstat(file.fileno()).st_size)
 
-    def _replace(self, name: str, pieces: Iterable[bytes]) -> None:
-        with self._channel.new_handle() as handle:
+    def _replace(self, name: str, pieces: Iterable[bytes], size: int) -> None:
+        with self._channel.new_handle() as handle, Progress() as progress:
             outflow = Outflow(self._channel, handle)
+            outflow.on_answer = lambda done: progress.show(Reading("uploading", done, size or None))
             outflow.open(name, Open.REPLACE)
             for piece in pieces:
                 outflow.send(piece)

@@ -57,17 +57,21 @@ class RawReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         _check_open(self)
         view, filled = memoryview(buffer).cast("B"), 0
-        stop = min(self._position + len(view), self._size)
-        for piece in self._channel.pieces(self._handle, self._position, stop, self.name):
+
+        def fill(piece: bytes) -> None:
+            nonlocal filled
             view[filled : filled + len(piece)] = piece
             filled += len(piece)
+
+        stop = min(self._position + len(view), self._size)
+        self._channel.read(self._handle, self._position, stop, self.name, fill)
         self._position += filled
         return filled
 
     def readall(self) -> bytes:
         _check_open(self)
         whole = io.BytesIO()  # it gives up its buffer, where `join` would hold the file twice
-        whole.writelines(self._channel.pieces(self._handle, self._position, self._size, self.name))
+        self._channel.read(self._handle, self._position, self._size, self.name, whole.write)
         self._position += whole.tell()
         return whole.getvalue()
 

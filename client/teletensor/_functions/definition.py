@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike
 
 from teletensor._handles.handle import TensorHandle
+from teletensor._notebook import Displayed
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import dtypes, functions, literals, specs
 from teletensor_protocol.attributes import as_int
@@ -22,6 +23,9 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.v1 import data_pb2
+
+if TYPE_CHECKING:
+    from teletensor._notebook.cards import Card
 
 
 def _dimension(size: int | None) -> int | None:
@@ -98,7 +102,7 @@ class Origin(NamedTuple):
     callee_sites: BodySites
 
 
-class FunctionDef(literals.Callee):
+class FunctionDef(literals.Callee, Displayed):
     """A function as a flat list of ops. It comes from `FunctionBuilder` or from `f.trace`."""
 
     __module__ = "teletensor"
@@ -166,7 +170,12 @@ class FunctionDef(literals.Callee):
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionDef.from_bytes, (self.to_bytes(),)
 
-    def __repr__(self) -> str:
+    def _card(self) -> "Card":
+        from teletensor._notebook import listings
+
+        return listings.of_definition(self._message)
+
+    def _outline(self) -> str:
         message = self._message
         return (
             f"<teletensor.FunctionDef {self.name!r}: {len(message.parameters)} parameters, "

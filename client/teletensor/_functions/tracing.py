@@ -23,6 +23,7 @@ from teletensor._functions.watching import Watch
 from teletensor._gradients import registry
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import snapshot
+from teletensor._notebook import Displayed, cards, listings
 from teletensor_protocol import specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
@@ -68,7 +69,7 @@ def _anchor(x: Any, cache: _Cache, key: Hashable) -> Any:
         return x  # then its id cannot come to mean another object
 
 
-class TracedFunction:
+class TracedFunction(Displayed):
     """What `tt.function` returns."""
 
     def __init__(
@@ -188,7 +189,11 @@ class TracedFunction:
         functools.update_wrapper(twin, twin._body, updated=())
         return twin
 
-    def __repr__(self) -> str:
+    def _card(self) -> cards.Card:
+        traces = [x.trace.function.serialized for x in list(self._traces.values())]
+        return listings.of_traced(self._name, self._body, traces)
+
+    def _outline(self) -> str:
         return f"<teletensor.function {self._name}>"
 
 

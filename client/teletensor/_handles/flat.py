@@ -62,7 +62,8 @@ class Flags:
     def _is_dense(self, direction: int) -> bool:
         if not views.settle(self._x) and self._x._view is None:  # a function takes it as row-major
             return direction == 1 or self._x.ndim < 2
-        shape, _, strides, *_ = views.window_of(self._x).spec
+        spec = self._x._spec
+        shape, _, strides, *_ = spec if spec.is_known else views.window_of(self._x).spec
         is_part = getattr(self._x._view, "part", None) is not None
         return not is_part and layout.is_row_major(shape[::direction], strides[::direction])
 

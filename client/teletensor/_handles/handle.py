@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _loading
 from teletensor._core.values import Cell, Pending, View
 from teletensor._devices.device import Device, device_of, target_of
 from teletensor._handles.methods import Methods
 from teletensor._handles.operators import Operators, is_operand
 from teletensor._wire import sites
+from teletensor._wire.tracebacks import hide_own_frames
 from teletensor_protocol import devices, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
+    Error,
     ExportError,
     InvalidTypeError,
     InvalidValueError,
@@ -29,6 +33,9 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
+
+if TYPE_CHECKING:
+    from teletensor._notebook.previews import Preview
 
 Axes = int | tuple[int, ...] | None
 ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -155,9 +162,19 @@ class TensorHandle(Operators, Methods):
             raise InvalidTypeError(f"len() of an array of shape {self.shape}{hint}")
         return int(length)
 
-    def __repr__(self) -> str:
+    # ---- Looking, which starts no work and waits for none
+
+    def _outline(self) -> str:
         shape, dtype, *_ = self._spec
         return f'{type(self).__name__}(shape={shape}, dtype={dtype}, device="{self.device}")'
+
+    def __repr__(self) -> str:
+        try:
+            _loading.preload("teletensor._notebook.handles")
+            from teletensor._notebook import handles
+        except ImportError:  # Python is exiting
+            return self._outline()
+        return handles.as_text(self)
 
     def __str__(self) -> str:
         """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
@@ -167,19 +184,43 @@ class TensorHandle(Operators, Methods):
         return str(self.resolve()) if has_number else repr(self)
 
     def _repr_html_(self) -> str:
-        import html  # slow to import
+        _loading.preload("teletensor._notebook.handles")
+        from teletensor._notebook import handles
 
-        return f"<code>{html.escape(repr(self))}</code>"
+        return handles.as_html(self)
 
     # ---- Reading, which waits
 
     def resolve(self) -> Array:
         """Copies the value back, as a writable NumPy array of the caller's own."""
+        try:
+            attachment = reading.place_of(self).home
+            if self._ahead is not None and (local := self._ahead()) is not None:
+                attachment.check_usable()
+                return np.array(local)
+            return attachment.resolve([dispatch.read(self, attachment)])[0]
+        except (Error, KeyboardInterrupt) as error:
+            hide_own_frames(error)
+            raise
+
+    def resolve_async(self) -> Coroutine[Any, Any, Array]:
+        """As `resolve`, for `await`: the event loop goes on meanwhile. Later updates of the handle
+        do not show. Cancelling it, as a timeout does, cancels no work on the server.
+        """
+        from teletensor._wire import awaiting  # asyncio is slow to import
+
         attachment = reading.place_of(self).home
-        if self._ahead is not None and (local := self._ahead()) is not None:
-            attachment.check_usable()
-            return np.array(local)
-        return attachment.resolve([dispatch.read(self, attachment)])[0]
+        resolve = functools.partial(attachment.resolve, [dispatch.read(self, attachment)])
+        return awaiting.on_a_thread(attachment.outbox, sites.users_own(), lambda: resolve()[0])
+
+    def preview(self) -> Preview:
+        """Waits for statistics, a histogram and, of an image or a matrix, a thumbnail.
+
+        The server reduces the array, so they take two round trips and at most 70 kB.
+        """
+        from teletensor._notebook import previews
+
+        return previews.of(self)
 
     def status(self) -> reading.Status:
         """Waits for the value, and says whether it could be computed. Nothing is downloaded."""
@@ -303,11 +344,19 @@ class TensorHandle(Operators, Methods):
 
     def __getitem__(self, key: Any) -> TensorHandle:
         """Takes any of NumPy's indices, and gives a view where NumPy does."""
-        return indexing.getitem(self, key)
+        try:
+            return indexing.getitem(self, key)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Writes without waiting, at the cost of the size of the value."""
-        indexing.setitem(self, key, value)
+        try:
+            indexing.setitem(self, key, value)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
     def __delitem__(self, key: Any) -> NoReturn:
         raise InvalidValueError("cannot delete array elements")
@@ -340,12 +389,20 @@ class TensorHandle(Operators, Methods):
         return sys.modules["teletensor"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return _numpy.call_ufunc(ufunc, method, inputs, kwargs)
+        try:
+            return _numpy.call_ufunc(ufunc, method, inputs, kwargs)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
     ) -> Any:
-        return _numpy.call_function(function, args, kwargs, like=self)
+        try:
+            return _numpy.call_function(function, args, kwargs, like=self)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
 
 # These modules are written in terms of the class, and its methods in terms of them.

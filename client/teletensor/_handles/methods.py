@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -100,7 +101,15 @@ class Methods:
     @property
     def imag(self: Any) -> TensorHandle:
         """The imaginary parts: a view, or read-only zeros if the array is real."""
-        return elementwise.imag(self)
+        spec = self._spec
+        if not (
+            spec.is_known and spec.shape and spec.dtype.kind != "c" and dispatch.has_data(self)
+        ):
+            return elementwise.imag(self)
+        # A debugger reads every property, so the zeros are not made until they are used.
+        op, make = ops.elementwise.imag, functools.partial(elementwise.imag, self)
+        zeros = Pending(views.result_of(op, spec, ()), op, (), (self,), make)
+        return views.read_only(views.pending(self, zeros), "real numbers have no imaginary part")
 
     @imag.setter
     def imag(self: Any, values: Any) -> None:

@@ -88,4 +88,4 @@ def debug_string(x: TensorHandle) -> str:
         text = f"<{error}>"
     elif len(text) > _MAX_DEBUG_CHARACTERS:
         text = f"{text[:_MAX_DEBUG_CHARACTERS]} [...]"
-    return repr(x).replace("(", f"({text}, ", 1)
+    return x._outline().replace("(", f"({text}, ", 1)

@@ -63,8 +63,7 @@ def update(
             )
         return value
 
-    for reader in cell.readers or ():
-        reader.forget(window)
+    cell.warn_readers(window)
     target.in_place(lambda: target.rebind(cell, compute()))
 
 
@@ -92,8 +91,7 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
         attrs = OF_VARIABLE if kind is VariableCell else ()
         outputs = dispatch.dispatch(home, ops.control.replace, attrs, inputs)
         for cell, value in zip(group, outputs, strict=True):
-            for reader in cell.readers or ():
-                reader.forget(None)
+            cell.warn_readers()
             home.rebind(cell, value)
 
 

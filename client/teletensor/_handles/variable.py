@@ -71,7 +71,9 @@ class Variable(TensorHandle):
         return TensorHandle(self._viewed_cell())
 
     def _viewed_cell(self) -> Cell:
-        home = dispatch.home_of(self)
+        home, value = dispatch.home_of(self), self._cell.value
+        if home.has_data and not (self._cell.shared_key or dispatch.active_tapes.get()):
+            return Cell(value.alias(value.spec, None))  # no op, for a debugger that reads `T`
         return Cell(
             dispatch.dispatch(home, ops.control.identity, (), [dispatch.read(self, home)])[0]
         )

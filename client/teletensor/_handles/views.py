@@ -38,7 +38,7 @@ def settle(x: TensorHandle) -> bool:
     if isinstance(x._view, Pending) and x._view.locate and value.owner.has_data:
         reads_indices = x._view.key is not None
         if not reads_indices or dispatch.has_data(x):
-            x._view = x._view.locate()._view
+            x._rebind(x._view.locate())
     return is_placed(x)
 
 

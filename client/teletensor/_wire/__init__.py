@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from teletensor._wire.link import Link
+    from teletensor._wire.meters import Meter
 
 # Dispatch, an exit and a fork need these, and must not load gRPC for them.
 BATCH_OPS = 1024
 CLOSE_SECONDS = 1.0
 open_links: set["Link"] = set()
+meters_running: list["Meter"] = []

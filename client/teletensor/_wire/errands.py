@@ -10,6 +10,7 @@ import grpc
 from teletensor._wire import handshake
 from teletensor._wire.link import RETRY_SECONDS, Link
 from teletensor._wire.patience import POLL_SECONDS
+from teletensor._wire.progress import Reading
 from teletensor_protocol.errors import AuthenticationError, UnavailableError, quote
 
 T = TypeVar("T")
@@ -31,6 +32,10 @@ class Errand(Generic[T]):
     def attempt(self, channel: grpc.Channel) -> T:
         raise NotImplementedError
 
+    def measure(self) -> Reading | None:
+        """For the progress bar."""
+        return None
+
     def finish(self) -> None:
         """Runs on the errand's thread, whatever the outcome."""
 
@@ -51,7 +56,7 @@ class Errand(Generic[T]):
 
         try:
             threading.Thread(target=self._report, name="teletensor-errand", daemon=True).start()
-            self.link.outbox.wait_until(has_ended)
+            self.link.outbox.wait_until(has_ended, self.measure)
         except BaseException:
             self.is_wanted = False
             raise

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from teletensor._wire import BATCH_OPS, patience, sites
+from teletensor._wire import BATCH_OPS, meters_running, patience, sites, tracebacks
 from teletensor._wire.patience import POLL_SECONDS, Outage, Wait
+from teletensor._wire.progress import Progress, Reading
 from teletensor._wire.sites import BodySites, Site
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
 from teletensor_protocol.errors import Error, LimitError
@@ -49,6 +50,7 @@ class Batch:
         self.reads: list[int] = []
         self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
         self.on_failure: dict[int, Callable[[], None]] = {}  # by a command's index
+        self.meters = meters_running[:]
         self.op_count = 0
         self.last_large = 0  # what `op_count` was after the last op with a large result
         self._held_since = self._grew_at = 0.0
@@ -103,6 +105,8 @@ class Batch:
         batch.code.extend(self.code)
         batch.floats.extend(self.floats)
         batch.reads.extend(self.reads)
+        if self.meters:
+            batch.is_timed = True
         if self.scalars or self.commands:
             batch.scalars.extend(self.scalars)
             batch.commands.extend(self.commands)
@@ -136,7 +140,7 @@ class Outbox:
         self._unreplied: collections.deque[Batch] = collections.deque()
         self._ops_in_flight = self._bytes_in_flight = 0
         self._keeps_batch = False
-        self._failure_sites: collections.OrderedDict[int, tuple[str, list[BodySites]]]
+        self._failure_sites: collections.OrderedDict[int, tuple[Site, list[BodySites]]]
         self._failure_sites = collections.OrderedDict()
 
     # ---- For users' threads
@@ -188,7 +192,8 @@ class Outbox:
         return self._start_batch()
 
     def _wait_for_room(self, has_room: Callable[[], bool]) -> None:
-        self.wait_until(lambda: self._room.wait_for(has_room, POLL_SECONDS))
+        if not has_room():
+            self.wait_until(lambda: self._room.wait_for(has_room, POLL_SECONDS))
         self.raise_if_failed()
 
     @property
@@ -218,16 +223,57 @@ class Outbox:
         self.open = None
         self.wake.put(None)
 
-    def wait_until(self, is_done: Callable[[], object]) -> None:
-        """Every wait is this one. `is_done` blocks for a moment."""
+    def end_batch(self) -> Batch | None:
+        """Sends what is queued, and gives the last unanswered batch. The caller holds the lock."""
+        self.send_now()
+        return next(reversed(self._unsent or self._unreplied), None)
+
+    def hurry_frees(self) -> None:
+        """Sends them now, unless that would mean waiting."""
+        if self.dropped and self.error is None and self.lock.acquire(timeout=_LINGER_SECONDS):
+            try:
+                if len(self._unsent) < _MAX_UNSENT_BATCHES:
+                    self.batch()
+                    self.send_now()
+            finally:
+                self.lock.release()
+
+    def wait_until(
+        self, is_done: Callable[[], object], measure: Callable[[], Reading | None] | None = None
+    ) -> None:
+        """Every wait is this one. `is_done` blocks for a moment, and `measure` is a transfer's."""
+        began = time.monotonic()
         try:
-            wait = Wait(self.patience)
-            while not is_done():
-                self.raise_if_failed()
-                wait.check(self.outage)
+            if not is_done():
+                self._wait_longer(is_done, measure, began)
         except KeyboardInterrupt:
-            self.locked(self._cancel)
+            self.cancel()
             raise
+        finally:
+            for meter in meters_running:
+                meter.note_wait(time.monotonic() - began)
+
+    def _wait_longer(
+        self,
+        is_done: Callable[[], object],
+        measure: Callable[[], Reading | None] | None,
+        began: float,
+    ) -> None:
+        wait = Wait(self.patience, began)
+        queued = self.locked(lambda: [*self._unreplied, *self._unsent])
+        total = sum(len(batch.sites) for batch in queued) or 1
+        with Progress(began) as progress:
+            while True:
+                self.raise_if_failed()
+                wait.check(self.outage, progress)
+                done = sum(len(batch.sites) for batch in queued if batch.reply is not None)
+                reading = measure and measure()
+                progress.show(reading or Reading("waiting for the server", done, total, "op"))
+                if is_done():
+                    return
+
+    def cancel(self) -> None:
+        self.locked(self._cancel)
 
     def _cancel(self) -> None:
         self.send_now()  # the next op starts a batch that is not cancelled
@@ -260,12 +306,14 @@ class Outbox:
             raise errors.translate(self.error)
 
     def error_for(self, failure: pb.Failure) -> Error:
-        site, bodies = self._failure_sites.get(failure.origin, ("", []))
-        where = f" (issued at {site})" if site else ""
-        for body in bodies:
-            if inner := body.get(failure.function, {}).get(failure.node):
-                where = f" (issued at {sites.describe(inner)}, in a call at {site})"
-        return errors.of_kind(failure.kind, failure.message + where)
+        if failure.origin not in self._failure_sites:
+            return errors.of_kind(failure.kind, failure.message)
+        site, bodies = self._failure_sites[failure.origin]
+        inner = [x for body in bodies if (x := body.get(failure.function, {}).get(failure.node))]
+        path = [site, *inner[-1:]]
+        where = ", in a call at ".join(map(sites.describe, reversed(path)))
+        error = errors.of_kind(failure.kind, f"{failure.message} (issued at {where})")
+        return error if failure.kind == "cancelled" else tracebacks.blame(error, *path)
 
     # ---- For the sender and the reader, which Ctrl-C never interrupts
 
@@ -333,6 +381,8 @@ class Outbox:
             for index, undo in batch.on_failure.items():
                 if index in reply.results:
                     undo()
+            for meter in batch.meters:
+                meter.note_reply(reply)
             batch.reply = reply
             if not had_credit:
                 self.wake.put(None)
@@ -343,8 +393,7 @@ class Outbox:
 
     def _remember_site(self, origin: int, batch: Batch) -> None:
         if origin in batch.sites:
-            site = sites.describe(batch.sites[origin])
-            self._failure_sites[origin] = site, batch.bodies.get(origin, [])
+            self._failure_sites[origin] = batch.sites[origin], batch.bodies.get(origin, [])
             if len(self._failure_sites) > _MAX_FAILURE_SITES:
                 self._failure_sites.popitem(last=False)
 

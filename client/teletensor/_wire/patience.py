@@ -1,12 +1,23 @@
 """How long a call waits for a server that cannot be reached."""
 
+import contextvars
 import logging
 import math
 import os
 import time
+from dataclasses import dataclass
 from typing import Any
 
-from teletensor_protocol.errors import Error, InvalidValueError, UnavailableError, quote, translate
+from teletensor._wire.progress import Progress
+from teletensor._wire.sites import Site
+from teletensor_protocol.errors import (
+    CancelledError,
+    Error,
+    InvalidValueError,
+    UnavailableError,
+    quote,
+    translate,
+)
 
 POLL_SECONDS = 0.25
 _DEFAULT_SECONDS = 60
@@ -40,15 +51,28 @@ class Outage:
         self.began = time.monotonic()
 
 
+@dataclass
+class Awaiter:
+    """The coroutine for which a thread waits."""
+
+    site: Site
+    has_left: bool = False
+
+
+awaiter: contextvars.ContextVar[Awaiter | None] = contextvars.ContextVar("awaiter", default=None)
+
+
 class Wait:
     """One call's wait. Each call has the whole of the patience, for each outage."""
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, patience: float, began: float) -> None:
         self._patience = patience
-        self._began = time.monotonic()
+        self._began = began
         self._has_told = False
 
-    def check(self, outage: Outage | None) -> None:
+    def check(self, outage: Outage | None, progress: Progress) -> None:
+        if (coroutine := awaiter.get()) and coroutine.has_left:
+            raise CancelledError("nobody is waiting any more")
         if outage is None:
             return
         if distrust := outage.distrust:
@@ -62,4 +86,5 @@ class Wait:
         if waited >= _QUIET_SECONDS and not self._has_told:
             self._has_told = True
             limit = "" if math.isinf(self._patience) else f" up to {self._patience:g} s"
+            progress.clear()
             _log.warning("teletensor: %s; waiting%s for it to come back", outage.reason, limit)

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from types import CodeType
-from typing import TypeAlias
+from types import CodeType, FrameType
+from typing import Any, TypeAlias
 
 Site: TypeAlias = tuple[CodeType, int]
 BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
@@ -22,12 +22,41 @@ def caller(depth: int) -> Site:
     return frame.f_code, frame.f_lasti
 
 
-def describe(site: Site) -> str:
+def users_own() -> Site:
+    """As `caller`, but it passes over installed libraries too, if any other code is running."""
+    import sysconfig
+
+    libraries = tuple(sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib"))
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith((PACKAGE, *libraries, "<frozen")):
+        frame = frame.f_back
+    return (frame.f_code, frame.f_lasti) if frame else caller(1)
+
+
+def ipython() -> Any:
+    """The running shell, or None."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython and get_ipython()
+
+
+def line_of(site: Site) -> int:
     code, offset = site
-    line = next(
-        (n for start, end, n in code.co_lines() if start <= offset < end), code.co_firstlineno
-    )
-    return sys.intern(f"{code.co_filename}:{line}")
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return next(lines, None) or code.co_firstlineno
+
+
+def describe(site: Site, *, is_short: bool = False) -> str:
+    """A notebook's cell goes by its number, since its file is a temporary one."""
+    file, shell = site[0].co_filename, ipython()
+    if shell and (cell := shell.compile.format_code_name(file)):
+        return f"{cell[1]}, line {line_of(site)}"
+    return f"{os.path.basename(file) if is_short else file}:{line_of(site)}"
+
+
+def source(site: Site) -> str:
+    import linecache
+
+    return linecache.getline(site[0].co_filename, line_of(site)).strip()
 
 
 def level() -> int:

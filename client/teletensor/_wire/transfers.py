@@ -11,6 +11,7 @@ from teletensor._wire import handshake
 from teletensor._wire.errands import Errand
 from teletensor._wire.link import Link
 from teletensor._wire.outbox import Batch
+from teletensor._wire.progress import Reading
 from teletensor_protocol import chunks, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import UnavailableError, translating
@@ -30,9 +31,11 @@ def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str =
         raise
 
 
-def download(link: Link, ids: Sequence[int], after: Batch, keep: object) -> list[Array]:
+def download(
+    link: Link, ids: Sequence[int], after: Batch, nbytes: int | None, keep: object
+) -> list[Array]:
     """The arrays as they are once the batch has run, in one round trip."""
-    outcome = _Download(link, ids, after, keep).run()
+    outcome = _Download(link, ids, after, nbytes, keep).run()
     if isinstance(outcome, pb.Failure):
         link.outbox.wait_for_reply(after)  # by then the failure's call site is known
         raise link.outbox.error_for(outcome)
@@ -64,6 +67,11 @@ class _Upload(Errand[None]):
     def __init__(self, link: Link, tensor_id: int, array: Array, dtype: DType, device: str) -> None:
         super().__init__(link)
         self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
+        self._sent = 0
+
+    def measure(self) -> Reading:
+        total = self._array.size * self._dtype.itemsize
+        return Reading("uploading", min(self._sent, total), total)
 
     def attempt(self, channel: grpc.Channel) -> None:
         try:
@@ -94,6 +102,7 @@ class _Upload(Errand[None]):
         def steps() -> Iterator[None]:
             for size in ring.send(chunks.pieces(self._array, self._dtype)):
                 link.bytes_sent += size
+                self._sent += size
                 link.chunks_taken += 1
                 yield
 
@@ -122,20 +131,33 @@ class _Upload(Errand[None]):
     def _messages(self, offset: int, data: Iterable[bytes]) -> Iterator[bytes]:
         link = self.link
         yield self._header(offset)
+        self._sent = offset
         for chunk in itertools.takewhile(lambda _: self.is_wanted, data):
             link.bytes_sent += len(chunk)
             yield chunk
+            self._sent += len(chunk)
             link.chunks_taken += 1
 
 
 class _Download(Errand[list[Array] | pb.Failure]):
-    def __init__(self, link: Link, ids: Sequence[int], after: Batch, keep: object) -> None:
+    def __init__(
+        self, link: Link, ids: Sequence[int], after: Batch, nbytes: int | None, keep: object
+    ) -> None:
         super().__init__(link)
+        self._nbytes = nbytes
         self._request = pb.DownloadRequest(
             attachment=link.welcome.attachment, ids=ids, after_sequence=after.sequence
         )
         self._keep = keep  # the server must not be told to free these before the thread ends
         self._assemblies: list[chunks.Assembly] = []
+
+    def measure(self) -> Reading | None:
+        """Until the first header comes, it is the ops that are being waited for."""
+        if not (assemblies := self._assemblies[:]):
+            return None
+        if self._nbytes is None and len(assemblies) == len(self._request.ids):
+            self._nbytes = sum(x.spec.nbytes for x in assemblies)
+        return Reading("downloading", self.progress, self._nbytes)
 
     def attempt(self, channel: grpc.Channel) -> list[Array] | pb.Failure:
         call: Any = channel.unary_stream(f"{handshake.SERVICE}/Download")

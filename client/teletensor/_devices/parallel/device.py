@@ -179,6 +179,11 @@ class _ParallelPlace(CustomPlace):
         return [TensorHandle(Cell(value)) for value in values]
 
 
+def parts_of(value: Value) -> Parts:
+    """None, unless it is on a parallel device."""
+    return value.owner.payload_of(value) if isinstance(value.owner, _ParallelPlace) else ()
+
+
 class ParallelDevice(Device):
     """A device made of others. An op on one of its arrays runs on all of them at once.
 

@@ -1,0 +1,134 @@
+"""A context's display: its server, its memory, and what takes that memory."""
+
+import collections
+import gc
+from typing import Any
+
+from teletensor._contexts.attachment import Attachment
+from teletensor._core.values import Value
+from teletensor._handles.handle import TensorHandle
+from teletensor._notebook import cards, history
+from teletensor._wire import sites
+from teletensor_protocol import tensors
+from teletensor_protocol.v1 import service_pb2 as pb
+
+
+def card(attachment: Attachment) -> cards.Card:
+    link, name = attachment.link, attachment.context.name
+    title = "Context" if name is None else f"Context {name!r}"
+    shown = cards.Card(title, [f"on {link.description}"], "connected")
+    inventory = _fetch(attachment)
+    version = f"teletensor {inventory.version}, " if inventory else ""
+    devices = ", ".join(link.welcome.devices)
+    words = f"{version}{link.welcome.backend} on {devices}, as the user {link.welcome.user}"
+    shown.parts.append(cards.Note(words))
+    if inventory is None:
+        shown.state = attachment.glances.excuse
+        shown.parts += [cards.Note(str(link.outbox.error))] if link.outbox.error else []
+    else:
+        shown.parts += [_memory(inventory), *_names(inventory), *_arrays(attachment, inventory)]
+    return shown
+
+
+def _fetch(attachment: Attachment) -> pb.Inventory | None:
+    found: list[bytes] = []
+    attachment.outbox.hurry_frees()
+    request = pb.InventoryRequest(
+        attachment=attachment.link.welcome.attachment,
+        after_sequence=attachment.outbox.last_sequence,
+    )
+    attachment.glances.ask("GetInventory", request, found.append)
+    return pb.Inventory.FromString(found[0]) if found else None
+
+
+def _memory(inventory: pb.Inventory) -> cards.Part:
+    own, used, limit = (
+        inventory.memory_used,
+        inventory.user_memory_used,
+        inventory.user_memory_limit,
+    )
+    words = f"Memory: {cards.size(used)} of {cards.size(limit)}"
+    words += f" ({cards.size(own)} in this context)" if own != used else ""
+    words += f"; {cards.count(inventory.tensor_count, 'live array')}"
+    words += f"; {cards.count(inventory.queued_ops, 'op')} queued" if inventory.queued_ops else ""
+    return cards.Gauge(words, used / (limit or 1))
+
+
+def _columns(row: pb.Inventory.Array) -> list[str]:
+    if not row.HasField("spec"):
+        return ["?"] * 4
+    spec = tensors.decode_spec(row.spec)
+    return [str(spec.shape), str(spec.dtype), cards.size(spec.nbytes), row.device]
+
+
+def _names(inventory: pb.Inventory) -> list[cards.Part]:
+    rows = [
+        [
+            x.name,
+            *_columns(x),
+            ", ".join(["variable"] * x.is_variable + ["published"] * x.is_published),
+        ]
+        for x in inventory.names
+    ]
+    header = ["Named", "Shape", "Dtype", "Size", "Device", ""]
+    parts: list[cards.Part] = [cards.Table(header, rows, numeric=[3])] if rows else []
+    if more := inventory.name_count - len(rows):
+        parts.append(cards.Note(f"and {more:,} more: list(ctx) has them all"))
+    if inventory.functions:
+        parts.append(cards.Note(f"Functions: {', '.join(inventory.functions)}"))
+    return parts
+
+
+def _arrays(attachment: Attachment, inventory: pb.Inventory) -> list[cards.Part]:
+    shell = sites.ipython()
+    stale = history.kept_only_by_history(shell) if shell else set()
+    values = _live_values(attachment)
+    wasted = {key for key, twins in values.items() if stale.issuperset(map(id, twins))}
+    holders = _holders(shell, attachment) if shell else {}
+    rows = []
+    for row in inventory.largest:
+        if row.id in values:  # else its free is on the way
+            held = ", ".join(holders.get(row.id, ()))
+            if row.id in wasted:
+                held = f"only {held or 'the output history'}"
+            site = next((x.site for x in values[row.id] if x.site), None)
+            made = f"{sites.describe(site, is_short=True)}: {sites.source(site)}" if site else ""
+            shape, dtype, size, device = _columns(row)
+            rows.append([size, shape, dtype, device, *[held] * bool(shell), made.rstrip(": ")])
+    header = ["Largest", "Shape", "Dtype", "Device", *["Held by"] * bool(shell), "Made at"]
+    parts: list[cards.Part] = [cards.Table(header, rows, numeric=[0])] if rows else []
+    if wasted:
+        specs = [values[key][0].spec for key in wasted]
+        total = cards.size(sum(x.nbytes for x in specs if x.is_known))
+        parts.append(
+            cards.Note(
+                f"Only IPython's output history keeps {cards.count(len(wasted), 'array')} alive "
+                f"({total}). To clear it, run %reset -f out"
+            )
+        )
+    return parts
+
+
+def _live_values(attachment: Attachment) -> dict[int, list[Value]]:
+    """By id. The collector's list of objects spares every op the cost of keeping one."""
+    found = collections.defaultdict(list)
+    for x in gc.get_referrers(Value):
+        if type(x) is Value and _is_in(attachment, x):
+            found[x.id].append(x)
+    return dict(found)
+
+
+def _is_in(attachment: Attachment, value: Value) -> bool:
+    owner = getattr(value, "owner", None)  # another thread may be making it
+    return isinstance(owner, Attachment) and owner.home is attachment
+
+
+def _holders(shell: Any, attachment: Attachment) -> dict[int, list[str]]:
+    """The notebook's own names for each array."""
+    named = {str(k): x for k, x in list(shell.user_ns.items()) if k not in shell.user_ns_hidden}
+    outputs = {f"Out[{number}]": x for number, x in history.outputs_of(shell).items()}
+    holders = collections.defaultdict(list)
+    for name, x in (named | outputs).items():
+        if issubclass(type(x), TensorHandle) and _is_in(attachment, x._cell.value):
+            holders[x._cell.value.id].append(name)
+    return holders

@@ -1,0 +1,151 @@
+"""A handle's text and HTML forms. They queue nothing, and wait for nothing that is queued."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from teletensor._contexts.attachment import Attachment
+from teletensor._core.values import Pending, Value, View
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor._notebook import cards
+from teletensor_protocol import ops, tensors
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.v1 import service_pb2 as pb
+
+_MAX_REMEMBERED = 256
+_MAX_PARTS = 4
+
+
+class _Look(NamedTuple):
+    state: str
+    text: str = ""
+
+
+def as_text(x: TensorHandle) -> str:
+    look = _look(x)
+    size = "".join(f", size={text}" for text in _size(x))
+    head = f"{x._outline()[:-1]}{size}, state={look.state})"
+    return "\n".join([head, *(part.text() for part in _body(look))])
+
+
+def as_html(x: TensorHandle) -> str:
+    look = _look(x)
+    name = getattr(x, "name", None)
+    title = type(x).__name__ + ("" if name is None else f" {name!r}")
+    facts = [f"shape {x._spec.shape}", str(x._spec.dtype), *_size(x), str(x.device)]
+    return cards.Card(title, facts, look.state, _body(look)).html()
+
+
+def _size(x: TensorHandle) -> list[str]:
+    return [cards.size(x._spec.nbytes)] if x._spec.is_known else []
+
+
+def _body(look: _Look) -> list[cards.Part]:
+    if look.state != "ready":
+        return [cards.Note(look.text)] if look.text else []
+    return [cards.Listing(look.text.split("\n"))] if look.text else []
+
+
+def _look(x: TensorHandle) -> _Look:
+    owner = x._cell.value.owner
+    try:
+        if isinstance(owner, Attachment):
+            return _look_on_server(x, owner)
+        return _look_at_parts(x) if owner.has_data else _Look("traced")
+    except Exception as error:  # a display that raised would hide whatever the user is debugging
+        return _Look("unknown", f"{type(error).__name__}: {error}")
+
+
+def _look_at_parts(x: TensorHandle) -> _Look:
+    """Only a parallel device's: the hooks of any other might start work."""
+    from teletensor._devices.parallel.device import parts_of
+
+    parts = parts_of(x._cell.value)
+    if not parts:
+        return _Look("on a custom device")
+    looks = [(part.device, _look(part)) for part in parts[:_MAX_PARTS]]
+    unready = next((look for _, look in looks if look.state != "ready"), None)
+    if unready or x._view is not None:
+        return unready or _Look("ready")
+    lines = [f"{device}:\n{look.text}" for device, look in looks]
+    return _Look("ready", "\n".join(lines + ["..."] * (len(parts) > _MAX_PARTS)))
+
+
+def _look_on_server(x: TensorHandle, owner: Attachment) -> _Look:
+    value = x._cell.value
+    if not value.spec.is_known:
+        glimpse = _peek(owner, value, None, is_shared=False)
+        if glimpse is None or not glimpse.HasField("header"):
+            return _unready(owner, glimpse)
+        value.spec = tensors.decode_header(glimpse.header)._replace(form=value.spec.form)
+    if _can_place(x):
+        views.settle(x)
+    window = x._view if isinstance(x._view, View) else None
+    glimpse = _peek(owner, value, window, is_shared=bool(x._cell.shared_key))
+    if glimpse is None or not glimpse.HasField("header"):
+        return _unready(owner, glimpse)
+    if isinstance(x._view, Pending):
+        return _Look("ready", "(this view takes an op to read: summarize_value() shows it)")
+    if not math.prod(x._spec.shape):
+        return _Look("ready", "[]")
+    edges = tensors.decode(glimpse.edges)
+    if window is not None and window.part is not None:
+        edges = edges.real if window.part is ops.elementwise.real else edges.imag
+    return _Look("ready", _printed(edges, glimpse.edge_items))
+
+
+def _can_place(x: TensorHandle) -> bool:
+    """Whether arithmetic will do, now that the base's shape is known."""
+    view = x._view
+    if not isinstance(view, Pending):
+        return x._cell.value.spec.is_known
+    parent = view.inputs[0]
+    is_zeros = view.op is ops.elementwise.imag and parent._spec.dtype == view.spec.dtype
+    return view.locate is not None and view.key is None and not is_zeros and _can_place(parent)
+
+
+def _printed(edges: Array, edge_items: int) -> str:
+    if not edge_items:
+        return str(edges)
+    shown = min(edge_items, np.get_printoptions()["edgeitems"])
+    return np.array2string(edges, threshold=0, edgeitems=shown)
+
+
+def _unready(owner: Attachment, glimpse: pb.Glimpse | None) -> _Look:
+    if glimpse is None:
+        return _Look(owner.home.glances.excuse, str(owner.outbox.error or ""))
+    if not glimpse.HasField("failure"):
+        return _Look("pending")
+    state = "cancelled" if glimpse.failure.kind == "cancelled" else "failed"
+    return _Look(state, str(owner.outbox.error_for(glimpse.failure)))
+
+
+def _peek(
+    owner: Attachment, value: Value, view: View | None, *, is_shared: bool
+) -> pb.Glimpse | None:
+    """A value never changes, so a second look costs nothing. Others can change a shared one."""
+    link, remembered, key = owner.link, owner.home.glimpses, (value.id, view)
+    if link.is_up and not is_shared and (known := remembered.get(key)):
+        return known
+    request = pb.PeekRequest(
+        attachment=link.welcome.attachment, id=value.id, after_sequence=link.outbox.last_sequence
+    )
+    if view is not None:
+        shape, _, strides, *_ = view.spec
+        request.window.CopyFrom(
+            pb.Window(offset=view.offset, shape=shape, strides=strides, order=value.spec.order)
+        )
+    found: list[pb.Glimpse] = []
+
+    def take(answer: bytes) -> None:
+        # It holds `value` until now, or the server could have been writing over what it read.
+        found.append(glimpse := pb.Glimpse.FromString(answer))
+        if glimpse.HasField("header") and not is_shared:
+            if len(remembered) >= _MAX_REMEMBERED:
+                remembered.clear()
+            remembered[value.id, view] = glimpse
+
+    owner.home.glances.ask("Peek", request, take)
+    return found[0] if found else None

@@ -1,0 +1,60 @@
+"""Finds the arrays that nothing but IPython's record of past outputs keeps alive."""
+
+import collections
+import gc
+import re
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from teletensor._core.place import Place
+from teletensor._core.values import Value
+
+_OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
+# These are alive anyway, and lead to all the rest of the process.
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.FrameType, Place)
+_MAX_OBJECTS = 200_000
+
+
+def outputs_of(shell: Any) -> dict[int, Any]:
+    return dict(shell.history_manager.output_hist)
+
+
+def kept_only_by_history(shell: Any) -> set[int]:
+    """The `id`s of Values. As in Python's own collector, an object is alive for another reason if
+    it has more references than can be accounted for, and so is all that it leads to.
+    """
+    objects, references = _reach(shell)
+    unreferenced = object()
+    objects[marker := id(unreferenced)] = unreferenced
+    del unreferenced
+    counts = {key: sys.getrefcount(objects[key]) for key in objects}
+    alive = [key for key, count in counts.items() if count - counts[marker] > references[key]]
+    while alive:
+        if (x := objects.pop(alive.pop(), None)) is not None:
+            alive += map(id, gc.get_referents(x))
+    return {key for key, x in objects.items() if type(x) is Value}
+
+
+def _reach(shell: Any) -> tuple[dict[int, Any], collections.Counter[int]]:
+    """What the history leads to, by `id`, and how often it and they refer to each."""
+    objects: dict[int, Any] = {}
+    references: collections.Counter[int] = collections.Counter()
+    waiting = list(_references(shell))
+    while waiting and len(objects) < _MAX_OBJECTS:
+        x = waiting.pop()
+        if gc.is_tracked(x) and not issubclass(type(x), _OPAQUE):
+            references[id(x)] += 1
+            if id(x) not in objects:
+                objects[id(x)] = x
+                waiting += gc.get_referents(x)
+    return objects, references
+
+
+def _references(shell: Any) -> Iterator[Any]:
+    """Each past output, once for every place in which IPython keeps it."""
+    yield from shell.history_manager.output_hist.values()
+    for space in (shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)):
+        yield from [x for name, x in space.items() if _OUTPUT_NAME.fullmatch(str(name))]
+    yield getattr(shell.last_execution_result, "result", None)

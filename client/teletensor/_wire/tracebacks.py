@@ -1,0 +1,55 @@
+"""Makes an error's traceback about the user's code."""
+
+import sys
+from types import CodeType, FrameType, FunctionType, TracebackType
+from typing import Any
+
+from teletensor._wire import sites
+from teletensor_protocol.errors import Error
+
+_OWN_PACKAGES = ("teletensor", "teletensor_protocol", "contextlib", "threading")
+
+
+class FailedOp(Exception):
+    """The cause of an error that is raised later than the line that issued its op."""
+
+    __module__ = "teletensor"
+
+
+def _is_own(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """A bare `Error` is a fault of teletensor's, and keeps them. So does `python -X dev`."""
+    if type(error) is Error or sys.flags.dev_mode:
+        return
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries += [] if _is_own(entry.tb_frame) else [entry]
+        entry = entry.tb_next
+    for kept in reversed(entries):
+        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+    error.__traceback__ = entry
+
+
+def blame(error: Error, *path: sites.Site) -> Error:
+    """Has a traceback open with these lines, the outermost first, though their frames are gone."""
+    entry = None
+    for site in reversed(path):
+        line = sites.line_of(site)
+        entry = TracebackType(entry, _frame_at(site[0], line), -1, line)
+    error.__cause__ = FailedOp("this line's op failed on the server").with_traceback(entry)
+    return error
+
+
+def _frame_at(code: CodeType, line: int) -> FrameType:
+    """A paused generator's, since that has no caller whose variables it would keep alive."""
+    source = "def f():" + "\n" * (line - code.co_firstlineno) + " yield"
+    names = {x: getattr(code, x) for x in ("co_name", "co_qualname") if hasattr(code, x)}
+    body = compile(source, code.co_filename, "exec").co_consts[0]
+    space: dict[str, Any] = {}
+    function = FunctionType(body.replace(co_firstlineno=code.co_firstlineno, **names), space)
+    next(space.setdefault("generator", function()))
+    frame: FrameType = space["generator"].gi_frame
+    return frame

@@ -1,0 +1,146 @@
+"""Progress bars, `await`, and what a traceback shows."""
+
+import asyncio
+import contextlib
+import io
+import signal
+import sys
+import threading
+import traceback
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import Relay, Server, assert_matches, endless_loop, eventually, interrupted_after
+from teletensor._wire import outbox, progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(outbox, "POLL_SECONDS", 0.05)
+
+
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
+def test_a_long_wait_has_a_bar_in_a_terminal_and_none_in_a_log(ctx, impatient, stream):
+    for _ in range(2):
+        with contextlib.redirect_stderr(stream()) as output, interrupted_after(0.5):
+            endless_loop(tt.ones(1)).resolve()
+        if stream is Terminal:
+            assert "waiting for the server:" in output.getvalue()
+            assert not output.getvalue().split("\r")[-2].strip()  # it has been wiped
+        else:
+            assert output.getvalue() == ""
+
+
+def test_transfers_have_bars(tmp_path, impatient):
+    data = np.ones(1 << 19)
+    with (
+        Server("--writable-root", f"out={tmp_path}") as server,
+        Relay(server.port) as relay,
+        tt.connect(relay.address, token=server.token, new=True) as ctx,
+    ):
+        x = tt.ones(data.size)
+        relay.bytes_per_second = 10e6
+        for action, transfer in [
+            ("downloading", x.resolve),
+            ("uploading", lambda: tt.asarray(data)),
+            ("uploading", lambda: ctx.files.write_bytes("out/x", data.data)),
+            ("downloading", lambda: ctx.files.read_bytes("out/x")),
+        ]:
+            with contextlib.redirect_stderr(Terminal()) as output:
+                transfer()
+            assert f"{action}:" in output.getvalue() and "/4.00M" in output.getvalue()
+
+
+@pytest.mark.parametrize("size", [3, 500_000])
+def test_awaiting_gives_the_value_at_the_call(ctx, failing, size):
+    async def main():
+        x = tt.zeros(size)
+        reads = []
+        for _ in range(10):
+            reads.append(x[1:].resolve_async())
+            x += 1
+        with pytest.raises(ValueError, match="negative"):
+            await failing().resolve_async()
+        return await asyncio.gather(*reads)
+
+    with tt.profile() as cost:
+        assert [a.mean() for a in asyncio.run(main())] == list(range(10))
+    assert any("reads.append" in wait.source for wait in cost.waits)
+
+
+def test_the_loop_goes_on_and_a_timeout_loses_no_work(server):
+    async def main():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(waited.resolve_async(), 0.05)
+        assert eventually(lambda: "teletensor-await" not in str(threading.enumerate()))
+        read = asyncio.ensure_future(waited.resolve_async())
+        await asyncio.sleep(0.05)
+        assert not read.done()
+        relay.is_down = False
+        return await read
+
+    handler = signal.getsignal(signal.SIGINT)
+    with Relay(server.port) as relay, tt.connect(relay.address, token=server.token, new=True):
+        relay.is_down = True
+        relay.cut()
+        waited = tt.arange(3) + 1
+        assert asyncio.run(main()).tolist() == [1, 2, 3]
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_during_an_await_cancels_the_work(ctx):
+    async def main():
+        asyncio.get_running_loop().call_later(0.05, signal.raise_signal, signal.SIGINT)
+        await x.resolve_async()
+
+    x = endless_loop(tt.ones(1))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            asyncio.run(main())
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert_matches(tt.arange(2), np.arange(2))
+    assert "cancelled" in x.status().message
+
+
+@pytest.mark.skipif(sys.flags.dev_mode, reason="-X dev keeps all frames")
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + x[1:],
+        lambda x: x[7],
+        lambda x: np.stack([x, x[1:]]),
+        lambda x: np.add(x, [1, 2]),
+    ],
+)
+def test_a_mistakes_traceback_is_of_the_users_code(ctx, mistake):
+    with pytest.raises(tt.Error) as caught:
+        mistake(tt.ones(3))
+    files = [frame.filename for frame in traceback.extract_tb(caught.value.__traceback__)]
+    assert files[:2] == [__file__] * 2 and len(files) <= 3
+
+
+def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(ctx):
+    @tt.function
+    def power(x):
+        return x ** tt.asarray([-1])
+
+    later = power(tt.asarray([2])) + 1
+    with pytest.raises(ValueError, match="negative") as caught:
+        later.resolve()
+    text = "".join(traceback.format_exception(caught.value))
+    sources = [line.strip() for line in text.splitlines() if line.startswith("    ")]
+    assert [x for x in sources if x.strip("^~")] == [
+        "later = power(tt.asarray([2])) + 1",
+        "return x ** tt.asarray([-1])",
+        "later.resolve()",
+    ]

@@ -11,12 +11,13 @@ LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py
 BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
 	$(patsubst %,tests/arrays/test_%.py,samples views programs nn) \
 	$(patsubst %,tests/gradients/test_gradient_%.py,rules linalg) \
-	$(patsubst %,tests/functions/test_%.py,control_flow variables)
+	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
+	$(patsubst %,tests/notebook/test_%.py,displays previews)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
 
 .PHONY: demo test test-backends test-large test-long test-load lint bench bench-details \
-	conformance coverage-table api-reference stubs clean
+	conformance coverage-table api-reference notebooks stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
@@ -71,6 +72,9 @@ coverage-table: $(VENV)/installed-test
 
 api-reference: $(VENV)/installed-test
 	$(VENV)/bin/python scripts/api_reference.py
+
+notebooks: $(VENV)/installed-render
+	$(VENV)/bin/python scripts/render_notebooks.py $(PICTURES)
 
 stubs: $(STUBS_VENV)/installed
 	$(STUBS_VENV)/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS_OUT) \

@@ -1,0 +1,45 @@
+"""The notebooks in examples/ run on a real kernel, and show what they say that they show."""
+
+import contextlib
+import os
+import re
+import signal
+
+import pytest
+
+from support import ROOT
+from support.kernels import execute
+
+
+def text_of(name, folder):
+    pytest.importorskip("sklearn")
+    notebook = execute(ROOT / f"examples/{name}.ipynb", folder)
+    outputs = [x for cell in notebook.cells for x in cell.get("outputs", [])]
+    text = "\n".join(x.get("text") or x["data"]["text/plain"] for x in outputs)
+    assert "Warning" not in text
+    assert all(path.name.startswith(("IPYTHON", "JUPYTER")) for path in folder.iterdir())
+    return text
+
+
+def test_the_tour(tmp_path):
+    text = text_of("1_tour", tmp_path)
+    assert re.findall(r"(\d+) round trip", text) == ["300", "1"]
+    assert all(x in text for x in ("shape=(1000, 1000)", "Preview", "def energy(", "Context"))
+
+
+def test_the_analysis(tmp_path):
+    text = text_of("2_analysis", tmp_path)
+    assert text.count("<Figure") == 2
+    assert float(re.search(r"held-out rows: (.*)%", text)[1]) > 90
+    table, moved = map(float, re.findall(r"([\d.]+) MB", text))
+    assert moved < table / 100
+
+
+def test_the_training(tmp_path):
+    try:
+        text = text_of("3_training", tmp_path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.kill(int((tmp_path / "rehearsal/pid").read_text()), signal.SIGKILL)
+    assert "lost the connection" in text and "200 steps" in text
+    assert float(re.search(r"400 steps, accuracy on held-out digits: (.*)%", text)[1]) > 88

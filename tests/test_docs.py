@@ -1,4 +1,4 @@
-"""The manual's examples run."""
+"""The manual's examples run, and its links hold."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import ROOT, blocks, run_python
+from support import ROOT, blocks, read_page, run_python
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 
@@ -48,3 +48,20 @@ def test_the_coverage_table_is_current():
     if "NumPy {}.{} ".format(*np.__version__.split(".")) not in written:
         pytest.skip("the table is for another version of NumPy")
     assert written == runpy.run_path(str(ROOT / "scripts/coverage_table.py"))["page"]()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_paths_lead_somewhere(page):
+    text = re.sub("```.*?```", "", read_page(page), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+    for path in re.findall(r"`((?:client|protos|server|tests|scripts|benchmarks)/[\w./]*)`", text):
+        assert (ROOT / path).exists(), path
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"({page})" not in read_page("README.md")] == []

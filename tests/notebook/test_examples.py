@@ -24,7 +24,10 @@ def text_of(name, folder):
 def test_the_tour(tmp_path):
     text = text_of("1_tour", tmp_path)
     assert re.findall(r"(\d+) round trip", text) == ["300", "1"]
-    assert all(x in text for x in ("shape=(1000, 1000)", "Preview", "def energy(", "Context"))
+    assert all(
+        x in text
+        for x in ("shape=(1000, 1000)", "Preview", "Singular matrix", "def energy(", "only Out[")
+    )
 
 
 def test_the_analysis(tmp_path):

@@ -54,7 +54,15 @@ def test_completion_starts_no_work(kernel):
 
 def test_arrays_that_only_the_output_history_holds_are_pointed_out(kernel):
     kernel.run("kept = tt.ones(1 << 17); box = {'inner': tt.ones(1 << 18)}")
-    for shown in ("kept", "kept[1:]", "box['inner']", "tt.ones(1 << 20)", "[tt.ones(1 << 19)]"):
+    kernel.run("f = tt.function(lambda a: a + kept); f(kept);")
+    for shown in (
+        "f",
+        "kept",
+        "kept[1:]",
+        "box['inner']",
+        "tt.ones(1 << 20)",
+        "[tt.ones(1 << 19)]",
+    ):
         kernel.run(shown)
     text = context_report(kernel)
     assert re.search(r"8\.0 MiB .* only Out\[\d+\] +In\[\d+\], line 1: tt.ones\(1 << 20\)", text)

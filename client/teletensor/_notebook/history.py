@@ -14,7 +14,7 @@ from teletensor._core.values import Value
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 # These are alive anyway, and lead to all the rest of the process.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.FrameType, Place)
-_MAX_OBJECTS = 200_000
+_MAX_OBJECTS = 50_000
 
 
 def outputs_of(shell: Any) -> dict[int, Any]:
@@ -41,10 +41,12 @@ def _reach(shell: Any) -> tuple[dict[int, Any], collections.Counter[int]]:
     """What the history leads to, by `id`, and how often it and they refer to each."""
     objects: dict[int, Any] = {}
     references: collections.Counter[int] = collections.Counter()
-    waiting = list(_references(shell))
+    waiting = collections.deque(_references(shell))  # the nearest first, in case of too many
+    # An output can lead back to the history itself, whose references are counted already.
+    own = {id(x) for x in (shell, shell.last_execution_result, *_stores(shell))}
     while waiting and len(objects) < _MAX_OBJECTS:
-        x = waiting.pop()
-        if gc.is_tracked(x) and not issubclass(type(x), _OPAQUE):
+        x = waiting.popleft()
+        if gc.is_tracked(x) and id(x) not in own and not issubclass(type(x), _OPAQUE):
             references[id(x)] += 1
             if id(x) not in objects:
                 objects[id(x)] = x
@@ -52,9 +54,15 @@ def _reach(shell: Any) -> tuple[dict[int, Any], collections.Counter[int]]:
     return objects, references
 
 
+def _stores(shell: Any) -> list[dict[Any, Any]]:
+    outputs = shell.history_manager.output_hist
+    return [outputs, shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)]
+
+
 def _references(shell: Any) -> Iterator[Any]:
     """Each past output, once for every place in which IPython keeps it."""
-    yield from shell.history_manager.output_hist.values()
-    for space in (shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)):
+    by_number, *spaces = _stores(shell)
+    yield from by_number.values()
+    for space in spaces:
         yield from [x for name, x in space.items() if _OUTPUT_NAME.fullmatch(str(name))]
     yield getattr(shell.last_execution_result, "result", None)

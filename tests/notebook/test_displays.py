@@ -155,6 +155,9 @@ def test_the_imaginary_part_of_real_numbers_is_made_when_it_is_used(ctx):
     assert_matches(x.imag + 1, zeros + 1)
     assert_matches(x.imag[1:].T.reshape(-1), zeros[1])
     assert (x.imag.flags.c_contiguous, x.imag.flags.writeable) == (True, False)
+    captured = x.imag
+    assert_matches(tt.function(lambda: captured.reshape(-1) + 1)(), np.ones(6))
+    assert_matches(captured, zeros)
     assert x.view("i8").flags.c_contiguous
     with pytest.raises(ValueError, match="no imaginary part"):
         x.imag[0] = 1

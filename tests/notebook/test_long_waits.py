@@ -12,7 +12,15 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Relay, Server, assert_matches, endless_loop, eventually, interrupted_after
+from support import (
+    Relay,
+    Server,
+    assert_matches,
+    endless_loop,
+    eventually,
+    interrupted_after,
+    run_python,
+)
 from teletensor._wire import outbox, progress
 
 
@@ -37,6 +45,25 @@ def test_a_long_wait_has_a_bar_in_a_terminal_and_none_in_a_log(ctx, impatient, s
             assert not output.getvalue().split("\r")[-2].strip()  # it has been wiped
         else:
             assert output.getvalue() == ""
+
+
+def test_a_stand_in_for_standard_error_does_not_break_a_wait(ctx, impatient):
+    with contextlib.redirect_stderr(object()), interrupted_after(0.3):
+        endless_loop(tt.ones(1)).resolve()
+
+
+def test_a_bar_leaves_multiprocessing_alone():
+    code = """
+        import multiprocessing, sys
+        from teletensor._wire.progress import Progress, Reading
+
+        sys.stderr.isatty = lambda: True
+        with Progress(began=-5) as progress:
+            progress.show(Reading("uploading", 1, 2))
+        multiprocessing.set_start_method("spawn")
+    """
+    result = run_python(code)
+    assert result.returncode == 0 and "uploading" in result.stderr, result.stderr
 
 
 def test_transfers_have_bars(tmp_path, impatient):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -107,7 +108,9 @@ class Methods:
         ):
             return elementwise.imag(self)
         # A debugger reads every property, so the zeros are not made until they are used.
-        op, make = ops.elementwise.imag, functools.partial(elementwise.imag, self)
+        # They are made where x is, whatever trace or scope is active by then.
+        make = functools.partial(contextvars.Context().run, elementwise.imag, self)
+        op = ops.elementwise.imag
         zeros = Pending(views.result_of(op, spec, ()), op, (), (self,), make)
         return views.read_only(views.pending(self, zeros), "real numbers have no imaginary part")
 

@@ -1,5 +1,6 @@
 """A progress bar for whatever takes over a second, if someone is there to see it."""
 
+import functools
 import sys
 import threading
 import time
@@ -23,7 +24,18 @@ def _is_notebook() -> bool:
 
 
 def _is_watched() -> bool:
-    return _is_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        return _is_notebook() or sys.stderr.isatty()
+    except (AttributeError, ValueError):  # it is closed, or a logger stands in for it
+        return False
+
+
+@functools.cache
+def _bar_type() -> Any:
+    from tqdm import tqdm
+
+    # tqdm's own lock would settle multiprocessing's start method before the user has chosen one.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
 
 
 class Progress:
@@ -51,12 +63,10 @@ class Progress:
             self._bar.clear()
 
     def _open(self, reading: Reading, elapsed: float) -> None:
-        from tqdm import tqdm
-
         if self._bar is not None:
             self._bar.close()
         is_bytes = reading.unit == "B"
-        self._bar = tqdm(
+        self._bar = _bar_type()(
             desc=reading.action,
             total=reading.total,
             initial=reading.done,

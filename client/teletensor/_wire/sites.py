@@ -48,7 +48,8 @@ def line_of(site: Site) -> int:
 def describe(site: Site, *, is_short: bool = False) -> str:
     """A notebook's cell goes by its number, since its file is a temporary one."""
     file, shell = site[0].co_filename, ipython()
-    if shell and (cell := shell.compile.format_code_name(file)):
+    name_of = shell and getattr(shell.compile, "format_code_name", None)  # IPython 7 has none
+    if name_of and (cell := name_of(file)):
         return f"{cell[1]}, line {line_of(site)}"
     return f"{os.path.basename(file) if is_short else file}:{line_of(site)}"
 

@@ -19,9 +19,22 @@ from teletensor_protocol import attributes, shapes, specs
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import rearranging as ops
 
+_NUMBERS = (int, float, complex)
+
 
 def _members(arrays: Any) -> list[TensorHandle]:
     return as_handles(*manipulation.members(arrays))
+
+
+def _with_weak_numbers(parts: Any) -> Any:
+    """A Python number takes the arrays' dtype, as it does in a ufunc."""
+    if not any(type(x) in _NUMBERS for x in parts):
+        return parts
+    pairs = zip(parts, as_handles(*parts), strict=True)
+    kinds = [x if type(x) in _NUMBERS else handle.dtype for x, handle in pairs]
+    return [
+        np.asarray(x).astype(np.result_type(*kinds)) if type(x) in _NUMBERS else x for x in parts
+    ]
 
 
 def _cast_all(arrays: Any, out: Any, dtype: Any, casting: Any) -> list[TensorHandle]:
@@ -39,6 +52,8 @@ def _cast_all(arrays: Any, out: Any, dtype: Any, casting: Any) -> list[TensorHan
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    if axis is None and dtype is None and out is None:
+        arrays = _with_weak_numbers(manipulation.members(arrays))
     return into(out, manipulation.concat(_cast_all(arrays, out, dtype, casting), axis))
 
 

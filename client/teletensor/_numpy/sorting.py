@@ -9,6 +9,7 @@ from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flat
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._handles.handle import TensorHandle
+from teletensor._numpy.joining import concatenate
 from teletensor._numpy.table import forward, implements, register
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Op
@@ -125,4 +126,4 @@ def in1d(ar1: Input, ar2: Input, *args: Any, **kwargs: Any) -> TensorHandle:
 
 @implements
 def union1d(ar1: Input, ar2: Input) -> Any:
-    return unique(manipulation.concat([ar1, ar2], None))
+    return unique(concatenate([ar1, ar2], None))

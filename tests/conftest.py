@@ -1,6 +1,7 @@
 import collections
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -17,6 +18,7 @@ for variable in list(os.environ):
 # The tests start many processes, on few cores.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["SCIPY_ARRAY_API"] = "1"  # read when SciPy is imported
 

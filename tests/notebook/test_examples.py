@@ -39,6 +39,8 @@ def test_the_analysis(tmp_path):
 
 
 def test_the_training(tmp_path):
+    (tmp_path / "rehearsal").mkdir()
+    (tmp_path / "rehearsal/url").write_text(f"unix:{tmp_path}/gone")  # as after a reboot
     try:
         text = text_of("3_training", tmp_path)
     finally:

@@ -52,6 +52,16 @@ def test_completion_starts_no_work(kernel):
     assert counts.stdout == "0 0\n"
 
 
+def test_ipythons_own_inspections_do_not_wait(kernel):
+    kernel.run("x = endless(); some = x.reshape(1)[x.reshape(1) > 0]")
+    assert "pending" in kernel.run("%whos").stdout
+    for name in ("x", "some", "ctx"):
+        kernel.run(f"{name}?")
+        assert kernel.client.inspect(name, reply=True, timeout=60)["content"]["found"]
+    stopped = kernel.run("len(some)", interrupt_at="waiting for the server", status="error")
+    assert "KeyboardInterrupt" in stopped.traceback and ".py" not in stopped.traceback
+
+
 def test_arrays_that_only_the_output_history_holds_are_pointed_out(kernel):
     kernel.run("kept = tt.ones(1 << 17); box = {'inner': tt.ones(1 << 18)}")
     kernel.run("f = tt.function(lambda a: a + kept); f(kept);")
@@ -98,7 +108,7 @@ def test_the_magic_reports_on_a_cell_that_runs_as_any_other(kernel):
 def test_a_long_wait_shows_a_bar_and_the_stop_button_cancels_it(kernel, wait):
     kernel.run("done = tt.arange(3); ctx.sync(); x = endless()")
     output = kernel.run(wait, interrupt_at="waiting for the server", status="error")
-    assert "outbox.py" not in output.traceback
+    assert ".py" not in output.traceback and "100%" not in output.stderr
     assert kernel.run("print(done.sum())").stdout == "3\n"
     assert "state=cancelled" in kernel.run("x").text
 

@@ -47,6 +47,22 @@ def test_a_long_wait_has_a_bar_in_a_terminal_and_none_in_a_log(ctx, impatient, s
             assert output.getvalue() == ""
 
 
+def test_the_bar_moves_within_a_batch(ctx, impatient):
+    def make():
+        return endless_loop(tt.ones(1) + 1 + 1)
+
+    def cancel():
+        eventually(lambda: "| 3/" in output.getvalue())
+        ctx._attachment.outbox.cancel()
+
+    x = ctx._attachment.together(make)
+    with contextlib.redirect_stderr(Terminal()) as output:
+        threading.Thread(target=cancel).start()
+        with pytest.raises(RuntimeError, match="cancelled"):
+            x.resolve()
+    assert "| 3/" in output.getvalue()
+
+
 def test_a_stand_in_for_standard_error_does_not_break_a_wait(ctx, impatient):
     with contextlib.redirect_stderr(object()), interrupted_after(0.3):
         endless_loop(tt.ones(1)).resolve()
@@ -154,6 +170,11 @@ def test_a_mistakes_traceback_is_of_the_users_code(ctx, mistake):
         mistake(tt.ones(3))
     files = [frame.filename for frame in traceback.extract_tb(caught.value.__traceback__)]
     assert files[:2] == [__file__] * 2 and len(files) <= 3
+
+
+def test_so_is_that_of_any_mistake_that_ends_a_script(server):
+    code = f"import teletensor as tt; tt.connect({server.url!r}); tt.ones(3).reshape(7)"
+    assert run_python(code).stderr.count("File ") == 1
 
 
 def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(ctx):

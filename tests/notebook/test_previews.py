@@ -22,7 +22,7 @@ def check(array):
     actual = np.array([found.min, found.max, found.mean, found.std], np.longdouble)
     assert np.allclose(actual, expected, rtol=1e-6, atol=1e-12 * np.abs(finite).max())
     assert found.counts.sum() == finite.size
-    assert "histogram" in found._repr_html_() and f"{found.max:.6g}" in repr(found)
+    assert "histogram" in found._repr_html_() and f"{found.std:.6g}" in repr(found)
     return found
 
 
@@ -95,6 +95,11 @@ def test_it_needs_no_copy_of_the_array_on_either_side():
 
 def test_an_array_of_several_bands(ctx):
     check(RANDOM.normal(size=(3, 700_001)).astype("f4") * 1j)
+
+
+def test_close_and_large_numbers_are_told_apart(ctx):
+    assert "1,234,567" in repr(check(np.array([0, 1234567])))
+    assert "1000000001" in repr(check(np.array([1e9, 1e9 + 1])))
 
 
 def test_a_failed_array_raises(failing):

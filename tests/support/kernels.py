@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import time
 from dataclasses import dataclass, field
 
 import pytest
@@ -58,6 +59,7 @@ class Kernel:
                 setattr(output, content["name"], getattr(output, content["name"]) + content["text"])
             if interrupt_at and interrupt_at in output.stderr:
                 interrupt_at = None
+                time.sleep(0.1)  # so that it does not land in the writing of that text
                 self.manager.interrupt_kernel()
 
         reply = self.client.execute_interactive(

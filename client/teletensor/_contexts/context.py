@@ -15,11 +15,11 @@ from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handles.handle import TensorHandle
 from teletensor._notebook import Displayed
-from teletensor._wire import patience
+from teletensor._wire import patience, sites
 from teletensor._wire.errands import Call
 from teletensor._wire.link import Link
 from teletensor_protocol import functions
-from teletensor_protocol.errors import NotFoundError
+from teletensor_protocol.errors import InvalidTypeError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
@@ -154,6 +154,8 @@ class Context(Displayed):
 
     def __len__(self) -> int:
         """The number of named arrays and variables."""
+        if sites.is_inspection():
+            raise InvalidTypeError("counting a context's names would wait for its queue")
         return len(self.keys())
 
     def __bool__(self) -> bool:

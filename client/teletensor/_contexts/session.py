@@ -11,7 +11,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from teletensor import _loading
-from teletensor._wire import CLOSE_SECONDS, open_links, patience
+from teletensor._wire import CLOSE_SECONDS, open_links, patience, tracebacks
 from teletensor._wire.embedded import EmbeddedServer
 from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
 
@@ -70,6 +70,7 @@ def connect(
     global _default, _has_connected
     if _is_forked:
         raise StateError(_FORKED)
+    tracebacks.shorten_at_exit()
     if name is not None:
         _loading.preload("teletensor_protocol.functions")
         from teletensor_protocol import functions

@@ -179,6 +179,7 @@ class TensorHandle(Operators, Methods):
     def __str__(self) -> str:
         """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
         has_number = self._spec.shape == () and dispatch.has_data(self)
+        has_number = has_number and not sites.is_inspection()
         if has_number and reading.place_of(self).part_count > 1:
             return self.summarize_value()
         return str(self.resolve()) if has_number else repr(self)

@@ -9,6 +9,7 @@ import numpy as np
 from teletensor._core import dispatch
 from teletensor._core.values import Pending, View
 from teletensor._handles.handle import TensorHandle
+from teletensor._wire import sites
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidValueError, translating
 from teletensor_protocol.layout import Ints
@@ -33,6 +34,8 @@ def settle(x: TensorHandle) -> bool:
     """Waits for whatever it takes to place x. In a function's definition that may be impossible."""
     if is_placed(x):
         return True
+    if sites.is_inspection():
+        return False
     value = x._cell.value
     value.owner.settle(value)
     if isinstance(x._view, Pending) and x._view.locate and value.owner.has_data:

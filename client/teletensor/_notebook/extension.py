@@ -22,15 +22,11 @@ def load_ipython_extension(shell: Any) -> None:
         if cell is not None:
             shell.run_cell(cell)
 
-    def render(error: Error) -> Any:
-        tracebacks.hide_own_frames(error)
-        return shell.InteractiveTB.structured_traceback(type(error), error, error.__traceback__)
-
     shell.register_magic_function(teletensor, "line_cell")
     if _as_line_magic not in shell.input_transformers_cleanup:
         shell.events.register("post_execute", functools.partial(_finish_reset, shell))
         shell.input_transformers_cleanup.append(_as_line_magic)
-    Error._render_traceback_ = render  # type: ignore[attr-defined]
+    Error._render_traceback_ = tracebacks.for_ipython  # type: ignore[attr-defined]
 
 
 def _finish_reset(shell: Any) -> None:

@@ -93,7 +93,8 @@ def _look_on_server(x: TensorHandle, owner: Attachment) -> _Look:
     edges = tensors.decode(glimpse.edges)
     if window is not None and window.part is not None:
         edges = edges.real if window.part is ops.elementwise.real else edges.imag
-    return _Look("ready", _printed(edges, glimpse.edge_items))
+    flattened = "flattened: " if edges.ndim < len(x._spec.shape) else ""
+    return _Look("ready", flattened + _printed(edges, glimpse.edge_items))
 
 
 def _can_place(x: TensorHandle) -> bool:

@@ -17,6 +17,11 @@ _RAMP = np.array([[40, 20, 90], [45, 105, 160], [50, 180, 140], [250, 230, 60]])
 _BESIDE = "display:inline-block;vertical-align:top;margin:10px 14px 0 0"
 
 
+def digits_between(least: float, most: float) -> int:
+    """Enough significant digits to tell the two apart."""
+    return next((n for n in range(6, 18) if f"{least:.{n - 2}g}" != f"{most:.{n - 2}g}"), 6)
+
+
 class Histogram(NamedTuple):
     counts: Array
     edges: Array
@@ -24,23 +29,26 @@ class Histogram(NamedTuple):
     def _heights(self, most: int) -> list[int]:
         return [int(x) for x in np.ceil(self.counts / (self.counts.max() or 1) * most)]
 
+    def _edge(self, index: int) -> str:
+        return f"{self.edges[index]:.{digits_between(self.edges[0], self.edges[-1])}g}"
+
     def text(self) -> str:
         bars = "".join(_BARS[height] for height in self._heights(len(_BARS) - 1))
-        return f"{self.edges[0]:.4g} |{bars}| {self.edges[-1]:.4g}"
+        return f"{self._edge(0)} |{bars}| {self._edge(-1)}"
 
     def html(self) -> str:
         tallest = _HEIGHT - 18
         bars = "".join(
-            f'<div title="{count:,} from {edge:.4g}" style="flex:1;margin-right:1px;'
+            f'<div title="{count:,} from {self._edge(index)}" style="flex:1;margin-right:1px;'
             f'height:{height}px;background:{ACCENT}"></div>'
-            for count, edge, height in zip(
-                self.counts, self.edges[:-1], self._heights(tallest), strict=True
+            for index, (count, height) in enumerate(
+                zip(self.counts, self._heights(tallest), strict=True)
             )
         )
         return (
             f'<div class="histogram" style="{_BESIDE};width:{_WIDTH}px">'
             f'<div style="display:flex;align-items:flex-end;height:{tallest}px">{bars}</div>'
-            f'<span>{self.edges[0]:.4g}</span><span style="float:right">{self.edges[-1]:.4g}</span>'
+            f'<span>{self._edge(0)}</span><span style="float:right">{self._edge(-1)}</span>'
             "</div>"
         )
 

@@ -44,7 +44,9 @@ class Preview(Displayed):
         facts = [f"shape {self.shape}", str(self.dtype)]
         facts += ["magnitudes"] * (self.dtype.kind == "c")
         header = ["min", "max", "mean", "std", "NaN", "inf"]
-        row = [f"{x:.6g}" for x in (self.min, self.max, self.mean, self.std)]
+        digits = pictures.digits_between(self.min, self.max)
+        row = [format(x, "," if type(x) is int else f".{digits}g") for x in (self.min, self.max)]
+        row += [f"{self.mean:.{digits}g}", f"{self.std:.6g}"]
         row += [f"{self.nans:,}", f"{self.infinities:,}"]
         parts: list[cards.Part] = [cards.Table(header, [row])]
         if self.counts.size:

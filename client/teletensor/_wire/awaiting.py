@@ -36,7 +36,8 @@ async def on_a_thread(outbox: Outbox, site: sites.Site, wait: Callable[[], T]) -
     with _counting_interrupts() as was_interrupted:
         try:
             return await asyncio.wrap_future(outcome)
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as cancellation:
+            tracebacks.shorten_in_ipython(cancellation)
             awaiter.has_left = True
             if was_interrupted():
                 outbox.cancel()

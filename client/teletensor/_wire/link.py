@@ -191,6 +191,7 @@ class Link:
                     raise Error(f"the server could not read a batch: {reply.malformed.message}")
                 if not outbox.settle(reply) and message.HasField("credit"):
                     outbox.grant(message.credit)
+                    outbox.newest_id = message.newest_id or outbox.newest_id
                     outbox.outage = None
         except grpc.RpcError as error:
             if outbox.error is None:

@@ -130,6 +130,8 @@ class Outbox:
         self.outage: Outage | None = None
         self.patience = patience.default()
         self.replied = self.acknowledged = self.cancelled_through = 0
+        self.newest_id = 0  # on the server, as of the last heartbeat
+        self.wants_news = False  # of that, for a progress bar
         self.lasting = 0  # the last batch whose effects outlive the attachment
         self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the sender
         self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the watchdog
@@ -246,8 +248,9 @@ class Outbox:
         try:
             if not is_done():
                 self._wait_longer(is_done, measure, began)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             self.cancel()
+            tracebacks.shorten_in_ipython(interrupt)
             raise
         finally:
             for meter in meters_running:
@@ -266,11 +269,18 @@ class Outbox:
             while True:
                 self.raise_if_failed()
                 wait.check(self.outage, progress)
-                done = sum(len(batch.sites) for batch in queued if batch.reply is not None)
+                self.wants_news = progress.is_drawn
+                done = self._count_done(queued)
                 reading = measure and measure()
                 progress.show(reading or Reading("waiting for the server", done, total, "op"))
                 if is_done():
+                    wait.check(None, progress)  # a bar must not reach its end for nobody
                     return
+
+    def _count_done(self, batches: list[Batch]) -> int:
+        running = next((x for x in batches if x.reply is None), None)
+        begun = sum(i <= self.newest_id for i in list(running.sites)) if running else 0
+        return begun + sum(len(x.sites) for x in batches if x.reply is not None)
 
     def cancel(self) -> None:
         self.locked(self._cancel)

@@ -1,6 +1,5 @@
 """A progress bar for whatever takes over a second, if someone is there to see it."""
 
-import functools
 import sys
 import threading
 import time
@@ -30,11 +29,11 @@ def _is_watched() -> bool:
         return False
 
 
-@functools.cache
 def _bar_type() -> Any:
     from tqdm import tqdm
 
-    # tqdm's own lock would settle multiprocessing's start method before the user has chosen one.
+    # tqdm's own lock would settle multiprocessing's start method before the user has chosen one,
+    # and Ctrl-C can leave it taken.
     return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
 
 
@@ -45,13 +44,13 @@ class Progress:
         self._began = began or time.monotonic()
         self._bar: Any = None
         self._action = ""
-        self._has_line = False
+        self.is_drawn = False
 
     def show(self, reading: Reading) -> None:
         elapsed = time.monotonic() - self._began
-        if not self._has_line and elapsed >= _QUIET_SECONDS and _is_watched():
-            self._has_line = _drawing.acquire(blocking=False)
-        if not self._has_line:
+        if not self.is_drawn and elapsed >= _QUIET_SECONDS and _is_watched():
+            self.is_drawn = _drawing.acquire(blocking=False)
+        if not self.is_drawn:
             return
         if reading.action != self._action:
             self._open(reading, elapsed)
@@ -85,7 +84,7 @@ class Progress:
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
-        if self._has_line:
+        if self.is_drawn:
             _drawing.release()
         if self._bar is not None:
             if _is_notebook():  # it cannot take a line back, and would show an empty red box

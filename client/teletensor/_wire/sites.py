@@ -9,6 +9,11 @@ Site: TypeAlias = tuple[CodeType, int]
 BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Modules and functions that call `str`, `len` and `shape` on whatever they find.
+_INSPECTORS = (
+    *("IPython.core.oinspect", "IPython.core.magics.namespace", "jedi.", "spyder_kernels."),
+    *("_pydev", "pydevd", "_VSCODE_", "_jupyterlab_variableinspector_"),
+)
 
 
 def caller(depth: int) -> Site:
@@ -66,3 +71,12 @@ def level() -> int:
     while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
         frame, depth = frame.f_back, depth + 1
     return depth
+
+
+def is_inspection() -> bool:
+    """Whether the caller is a tool that describes variables, and so must not be kept waiting."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    names = str(frame.f_globals.get("__name__")), frame.f_code.co_name
+    return any(name.startswith(_INSPECTORS) for name in names)

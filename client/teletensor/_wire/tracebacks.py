@@ -1,5 +1,6 @@
 """Makes an error's traceback about the user's code."""
 
+import functools
 import sys
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
@@ -31,6 +32,33 @@ def hide_own_frames(error: BaseException) -> None:
     for kept in reversed(entries):
         entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
     error.__traceback__ = entry
+
+
+def for_ipython(error: BaseException) -> Any:
+    """What IPython shows for an error that has this as its `_render_traceback_`."""
+    hide_own_frames(error)
+    return sites.ipython().InteractiveTB.structured_traceback(
+        type(error), error, error.__traceback__
+    )
+
+
+def shorten_in_ipython(error: BaseException) -> None:
+    """For one that is no `Error`."""
+    if sites.ipython():
+        vars(error)["_render_traceback_"] = functools.partial(for_ipython, error)
+
+
+@functools.cache
+def shorten_at_exit() -> None:
+    """Does the same for an `Error` that ends a script, and then calls the hook that was there."""
+
+    def hook(kind: type[BaseException], error: BaseException, entry: TracebackType | None) -> None:
+        if isinstance(error, Error):
+            hide_own_frames(error)
+            entry = error.__traceback__
+        previous(kind, error, entry)
+
+    previous, sys.excepthook = sys.excepthook, hook
 
 
 def blame(error: Error, *path: sites.Site) -> Error:

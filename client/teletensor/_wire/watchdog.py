@@ -37,8 +37,8 @@ class Watchdog:
     def _tick(self) -> None:
         link = self._link
         self._ticks += 1
-        if self._ticks % _HEARTBEAT_TICKS == 0:
-            link.is_heartbeat_due = True
+        if self._ticks % _HEARTBEAT_TICKS == 0 or link.outbox.wants_news:
+            link.is_heartbeat_due, link.outbox.wants_news = True, False
         heard = link.bytes_received + link.chunks_taken
         self._silent_ticks = self._silent_ticks + 1 if heard == self._heard else 0
         self._heard = heard

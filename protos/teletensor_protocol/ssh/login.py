@@ -35,7 +35,7 @@ _OPTIONS = [
 ]
 _DENIED = re.compile(r"Permission denied \(|Too many authentication failures")
 _INSTALLING = (
-    "`python3 -m pip install {}teletensor`, with the path of its checkout or wheel for the name"
+    "`python3 -m pip install {}/path/to/teletensor`, with the path of its checkout or wheel"
 )
 _LINKING = (
     "If it is in a virtual or conda environment, activate that there and run `mkdir -p "

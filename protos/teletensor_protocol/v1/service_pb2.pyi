@@ -594,12 +594,14 @@ class RingOffer(_message.Message):
     def __init__(self, name: _Optional[str] = ..., ticket: _Optional[bytes] = ..., proof: _Optional[bytes] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ["credit", "reply"]
+    __slots__ = ["credit", "newest_id", "reply"]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_ID_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     credit: Credit
+    newest_id: int
     reply: Reply
-    def __init__(self, reply: _Optional[_Union[Reply, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+    def __init__(self, reply: _Optional[_Union[Reply, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., newest_id: _Optional[int] = ...) -> None: ...
 
 class SetNameRequest(_message.Message):
     __slots__ = ["attachment", "id", "name"]

@@ -29,10 +29,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="ssh://[USER@]HOST[:PORT] (default: $TELETENSOR_ADDRESS if it is one, or else this "
         "machine)",
     )
+    parser.add_argument("--personal", action="store_true", help="the one on this machine")
 
 
 def run(args: argparse.Namespace) -> None:
-    address = args.address or os.environ.get("TELETENSOR_ADDRESS", "")
+    address = args.address or ("" if args.personal else os.environ.get("TELETENSOR_ADDRESS", ""))
     if addresses.is_ssh(address):
         there = destination.parse(address)
         where, was_running = f"at {there}", _stop_at(there)

@@ -105,6 +105,13 @@ class TensorTable:
         if len(self.entries) < max(self.capacity + _MAX_FAILURES_OVER_LIMIT, self._counted):
             self.entries[tensor_id] = entry
 
+    def newest_id(self) -> int:
+        """0 if it cannot be told just now."""
+        try:
+            return next(reversed(self.entries), 0)
+        except RuntimeError:  # a worker has changed the table meanwhile
+            return 0
+
     def fresh_id(self) -> int:
         """For callers that leave the choice to the server."""
         return next(i for i in self._fresh_ids if i not in self.entries)

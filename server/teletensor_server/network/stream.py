@@ -56,6 +56,7 @@ async def _read(
             # Anything already on its way is answer enough.
             if message.heartbeat and outgoing.empty():
                 answer = pb.ServerMessage(credit=attachment.ledger.credit)
+                answer.newest_id = attachment.table.newest_id()
                 outgoing.put_nowait(answer.SerializeToString())
         # A client that has finished sending is still owed its replies.
         await attachment.wait_for_batch(attachment.ledger.received)

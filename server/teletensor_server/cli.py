@@ -1,6 +1,7 @@
 """The `teletensor` command."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -69,7 +70,10 @@ def main() -> None:
     # gRPC's core writes to standard error by itself, in a format of its own.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     arguments = [_expand(x) for x in sys.argv[1:]]
+    gc.disable()  # loading modules leaves little to collect, and looking takes a quarter of a start
     parser, commands = _parsers(arguments)
+    gc.freeze()
+    gc.enable()
     args = _parse(parser, arguments)
     sources, is_json = None, False
     try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -155,7 +156,7 @@ def test_ctrl_c_during_an_await_cancels_the_work(ctx):
     assert "cancelled" in x.status().message
 
 
-@pytest.mark.skipif(sys.flags.dev_mode, reason="-X dev keeps all frames")
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare `raise` puts the frames back")
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -177,18 +178,17 @@ def test_so_is_that_of_any_mistake_that_ends_a_script(server):
     assert run_python(code).stderr.count("File ") == 1
 
 
-def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(ctx):
-    @tt.function
-    def power(x):
-        return x ** tt.asarray([-1])
-
-    later = power(tt.asarray([2])) + 1
-    with pytest.raises(ValueError, match="negative") as caught:
-        later.resolve()
-    text = "".join(traceback.format_exception(caught.value))
-    sources = [line.strip() for line in text.splitlines() if line.startswith("    ")]
-    assert [x for x in sources if x.strip("^~")] == [
+def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(server, tmp_path):
+    lines = [
+        f"import teletensor as tt; tt.connect({server.url!r})",
+        "@tt.function",
+        "def power(x):",
+        "    return x ** tt.asarray([-1])",
         "later = power(tt.asarray([2])) + 1",
-        "return x ** tt.asarray([-1])",
         "later.resolve()",
     ]
+    (tmp_path / "script.py").write_text("\n".join(lines))
+    command = [sys.executable, tmp_path / "script.py"]
+    text = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    sources = [line.strip() for line in text.splitlines() if line.startswith("    ")]
+    assert [x for x in sources if x.strip("^~")] == [lines[4], lines[3].strip(), lines[5]]

@@ -62,8 +62,7 @@ class Flags:
     def _is_dense(self, direction: int) -> bool:
         if not views.settle(self._x) and self._x._view is None:  # a function takes it as row-major
             return direction == 1 or self._x.ndim < 2
-        spec = self._x._spec
-        shape, _, strides, *_ = spec if spec.is_known else views.window_of(self._x).spec
+        shape, _, strides, *_ = views.known_spec(self._x)
         is_part = getattr(self._x._view, "part", None) is not None
         return not is_part and layout.is_row_major(shape[::direction], strides[::direction])
 

@@ -129,7 +129,7 @@ class TensorHandle(Operators, Methods):
     @property
     def strides(self) -> Ints:
         """The steps along the axes, in bytes, as NumPy's would be."""
-        spec = self._spec if self._spec.is_known else views.window_of(self).spec
+        spec = views.known_spec(self)
         is_part = isinstance(self._view, View) and self._view.part is not None
         return tuple(stride * self.itemsize * (1 + is_part) for stride in spec.strides)
 

@@ -51,6 +51,11 @@ def window_of(x: TensorHandle) -> View:
     return x._view if isinstance(x._view, View) else View(0, x._spec)
 
 
+def known_spec(x: TensorHandle) -> Spec:
+    """With its strides. It waits only if those depend on data."""
+    return x._spec if x._spec.is_known else window_of(x).spec
+
+
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
     start, spec, part = window_of(x)

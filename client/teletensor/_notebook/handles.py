@@ -43,9 +43,10 @@ def _size(x: TensorHandle) -> list[str]:
 
 
 def _body(look: _Look) -> list[cards.Part]:
-    if look.state != "ready":
-        return [cards.Note(look.text)] if look.text else []
-    return [cards.Listing(look.text.split("\n"))] if look.text else []
+    if not look.text:
+        return []
+    is_ready = look.state == "ready"
+    return [cards.Listing(look.text.split("\n")) if is_ready else cards.Note(look.text)]
 
 
 def _look(x: TensorHandle) -> _Look:

@@ -274,7 +274,7 @@ class Outbox:
                 reading = measure and measure()
                 progress.show(reading or Reading("waiting for the server", done, total, "op"))
                 if is_done():
-                    wait.check(None, progress)  # a bar must not reach its end for nobody
+                    patience.check_awaiter()  # a bar must not reach its end for nobody
                     return
 
     def _count_done(self, batches: list[Batch]) -> int:

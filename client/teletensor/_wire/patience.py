@@ -62,6 +62,11 @@ class Awaiter:
 awaiter: contextvars.ContextVar[Awaiter | None] = contextvars.ContextVar("awaiter", default=None)
 
 
+def check_awaiter() -> None:
+    if (coroutine := awaiter.get()) and coroutine.has_left:
+        raise CancelledError("nobody is waiting any more")
+
+
 class Wait:
     """One call's wait. Each call has the whole of the patience, for each outage."""
 
@@ -71,8 +76,7 @@ class Wait:
         self._has_told = False
 
     def check(self, outage: Outage | None, progress: Progress) -> None:
-        if (coroutine := awaiter.get()) and coroutine.has_left:
-            raise CancelledError("nobody is waiting any more")
+        check_awaiter()
         if outage is None:
             return
         if distrust := outage.distrust:

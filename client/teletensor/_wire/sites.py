@@ -1,5 +1,6 @@
 """Where in the user's code an op was issued. Sites never leave the client."""
 
+import functools
 import os
 import sys
 from types import CodeType, FrameType
@@ -27,13 +28,19 @@ def caller(depth: int) -> Site:
     return frame.f_code, frame.f_lasti
 
 
-def users_own() -> Site:
-    """As `caller`, but it passes over installed libraries too, if any other code is running."""
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    """How their files' names begin."""
     import sysconfig
 
-    libraries = tuple(sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib"))
+    folders = (sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib"))
+    return PACKAGE, *folders, "<frozen"
+
+
+def users_own() -> Site:
+    """As `caller`, but it passes over installed libraries too, if any other code is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith((PACKAGE, *libraries, "<frozen")):
+    while frame and frame.f_code.co_filename.startswith(_libraries()):
         frame = frame.f_back
     return (frame.f_code, frame.f_lasti) if frame else caller(1)
 
@@ -75,8 +82,6 @@ def level() -> int:
 
 def is_inspection() -> bool:
     """Whether the caller is a tool that describes variables, and so must not be kept waiting."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
-        frame = frame.f_back
+    frame = sys._getframe(level() - 1)
     names = str(frame.f_globals.get("__name__")), frame.f_code.co_name
     return any(name.startswith(_INSPECTORS) for name in names)

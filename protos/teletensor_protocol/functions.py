@@ -60,6 +60,11 @@ def check_version(definition: data_pb2.FunctionDef) -> None:
         )
 
 
+def stem_of(name: str) -> str:
+    """Without the digest that a private function's name ends with."""
+    return name.partition("@")[0]
+
+
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable():
         raise InvalidValueError(

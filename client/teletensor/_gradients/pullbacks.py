@@ -76,7 +76,7 @@ def _trace(
     present: Sequence[int],
     summed: Sequence[int],
 ) -> Pullback:
-    name = f"gradient of {function.name.partition('@')[0]}"[:MAX_STEM_LENGTH]
+    name = f"gradient of {functions.stem_of(function.name)}"[:MAX_STEM_LENGTH]
     with Graph(name) as graph, graph.tracing():
 
         def parameter(spec: Spec) -> TensorHandle:

@@ -7,6 +7,7 @@ from typing import Any
 from teletensor._notebook import cards
 from teletensor_protocol import literals, tensors
 from teletensor_protocol.errors import Error, quote
+from teletensor_protocol.functions import stem_of
 from teletensor_protocol.v1 import data_pb2
 
 _MAX_LINES = 60
@@ -41,20 +42,15 @@ def _listing(definition: data_pb2.FunctionDef) -> cards.Part:
 
 def _lines(definition: data_pb2.FunctionDef) -> list[str]:
     parameters = [f"{x.name}: {_spec(x.spec)}" for x in definition.parameters]
-    head = [f"def {_stem(definition.name)}({', '.join(parameters)}):"]
+    head = [f"def {stem_of(definition.name)}({', '.join(parameters)}):"]
     if len(head[0]) > _MAX_WIDTH:
-        head = [f"def {_stem(definition.name)}(", *(f"    {x}," for x in parameters), "):"]
+        head = [f"def {stem_of(definition.name)}(", *(f"    {x}," for x in parameters), "):"]
     body = [line for helper in definition.helpers for line in _lines(helper)]
     body += [*map(_call, definition.nodes), f"return {', '.join(definition.results)}"]
     return [
         *head,
         *(f"    {x}" if len(x) <= _MAX_WIDTH else f"    {x[:_MAX_WIDTH]}..." for x in body),
     ]
-
-
-def _stem(name: str) -> str:
-    """Without the digest that a traced function's name ends with."""
-    return name.partition("@")[0]
 
 
 def _spec(message: data_pb2.TensorSpec) -> str:
@@ -67,14 +63,14 @@ def _spec(message: data_pb2.TensorSpec) -> str:
 def _call(node: data_pb2.Node) -> str:
     inputs = [x.ref or _literal(x.scalar) for x in node.inputs]
     attrs = [f"{name}={_literal(node.attrs[name])}" for name in sorted(node.attrs)]
-    return f"{node.name} = {_stem(node.op)}({', '.join(inputs + attrs)})"
+    return f"{node.name} = {stem_of(node.op)}({', '.join(inputs + attrs)})"
 
 
 def _literal(literal: data_pb2.Literal) -> str:
     if literal.HasField("tensor_value"):
         return f"<{literal.tensor_value.dtype}{literal.tensor_value.shape}>"
     if literal.HasField("function_value") or literal.HasField("dtype_value"):
-        return _stem(literal.function_value) or literal.dtype_value
+        return stem_of(literal.function_value) or literal.dtype_value
     try:
         return quote(literals.decode(literal))
     except Error:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from teletensor_protocol import errors, shapes, tensors
+from teletensor_protocol import errors, layout, shapes, tensors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidValueError
 from teletensor_protocol.layout import Ints
@@ -46,9 +46,7 @@ def _checked_shape(window: pb.Window, value: Value) -> Ints:
     shapes.permutation(window.order, len(value.spec.shape))
     if len(window.strides) != len(shape):
         raise InvalidValueError("a window needs a stride for each axis")
-    reaches = [(n - 1) * stride for n, stride in zip(shape, window.strides, strict=True)]
-    first = window.offset + sum(x for x in reaches if x < 0)
-    last = window.offset + sum(x for x in reaches if x > 0)
+    first, last = (window.offset + x for x in layout.reach(shape, tuple(window.strides)))
     if 0 not in shape and not 0 <= first <= last < math.prod(value.spec.shape):
         raise InvalidValueError("the window reaches outside its tensor")
     return shape

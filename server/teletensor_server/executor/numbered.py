@@ -9,6 +9,7 @@ import numpy as np
 
 from teletensor_protocol import literals, ops, shapes, tensors
 from teletensor_protocol.errors import OutOfMemoryError, StateError, translate
+from teletensor_protocol.functions import stem_of
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
@@ -71,7 +72,7 @@ class NumberedOp:
         """What a user would call it."""
         op, attrs = self.define.op, self.define.attrs
         if op == "call" and "function" in attrs:
-            return f"{attrs['function'].function_value.partition('@')[0][:_MAX_LABEL]}()"
+            return f"{stem_of(attrs['function'].function_value)[:_MAX_LABEL]}()"
         if op == "strided_update" and "combine" in attrs:
             return f"{attrs['combine'].string_value[:_MAX_LABEL] or 'assign'} in place"
         return op[:_MAX_LABEL]

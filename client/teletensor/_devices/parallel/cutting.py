@@ -105,7 +105,7 @@ def _piece(
     function: Function, inputs: Mapping[Ref, Spec], nodes: Sequence[Node], results: Sequence[Ref]
 ) -> Function:
     """Its nodes keep their names and lines, for the sake of errors."""
-    name = function.name.partition("@")[0] or "function"
+    name = functions.stem_of(function.name) or "function"
     message = data_pb2.FunctionDef(name=name, version=functions.FORMAT_VERSION)
     renamed = {x: Ref(f"input@{index}", 0) for index, x in enumerate(inputs)}
     for x, spec in inputs.items():

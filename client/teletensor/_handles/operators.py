@@ -19,7 +19,7 @@ from teletensor_protocol.ops import elementwise as ufuncs
 
 if TYPE_CHECKING:
     import teletensor._core.dispatch
-    import teletensor._handles.updates
+    import teletensor._handles.updates  # noqa: F401
     from teletensor._handles.handle import TensorHandle
 
 _Binary = Callable[[Any, Any], "TensorHandle"]
@@ -67,6 +67,11 @@ def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
         )
 
     return _binary(op), reflected, in_place
+
+
+def _divmod(x: Any, y: Any) -> tuple[TensorHandle, TensorHandle]:
+    quotient, rest = _core.dispatch.apply_all(ufuncs.divmod, x, y)
+    return quotient, rest
 
 
 def _or_repetition(multiply: _Binary) -> _Binary:
@@ -129,10 +134,11 @@ class Operators:
         return _handles.updates.combine_in_place(shortcut, self)
 
     def __divmod__(self: Any, other: Any) -> tuple[TensorHandle, TensorHandle]:
-        return teletensor.divmod(self, other) if is_operand(other) else NotImplemented
+        is_ours = is_operand(other) and not wraps_arrays(other)
+        return _divmod(self, other) if is_ours else NotImplemented
 
     def __rdivmod__(self: Any, other: Any) -> tuple[TensorHandle, TensorHandle]:
-        return teletensor.divmod(other, self) if is_operand(other) else NotImplemented
+        return _divmod(other, self) if is_operand(other) else NotImplemented
 
     def __neg__(self: Any) -> TensorHandle:
         return _core.dispatch.apply(ufuncs.negative, self)

@@ -121,3 +121,16 @@ def test_tracebacks_lead_with_the_users_line_and_have_none_of_ours(kernel):
     lines = re.findall(r"--> \d (.*)", late)
     assert lines == ["bad = tt.asarray([2]) ** exponents", "float((bad + 1).sum())"]
     assert re.search(r"issued at In\[\d+\], line 2", late) and ".py" not in at_once + late
+
+
+@pytest.mark.parametrize("mode", ["Context", "Plain", "Verbose"])
+def test_an_uncaught_late_failure_is_shown_and_the_kernel_goes_on(kernel, mode):
+    kernel.run(f"%xmode {mode}\n@tt.function\ndef invert(a):\n    return np.linalg.inv(a)")
+    for code, lines in [
+        ("np.linalg.inv(tt.zeros((2, 2))).resolve()", ["np.linalg.inv(tt.zeros((2, 2)))"]),
+        ("y = invert(tt.zeros((2, 2)))\nawait y.resolve_async()", ["y = inv", "return np.linalg"]),
+        ("y = tt.zeros(10**13)\nctx.sync()", ["y = tt.zeros(10**13)"]),
+    ]:
+        cause, _ = kernel.run(code, status="error").traceback.split("direct cause")
+        assert all(line in cause for line in lines)
+    assert kernel.run("%xmode Context\nprint(tt.arange(3).sum())").stdout.endswith("3\n")

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from types import CodeType, FrameType, FunctionType, TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from teletensor._wire import sites
@@ -62,22 +62,14 @@ def shorten_at_exit() -> None:
 
 
 def blame(error: Error, *path: sites.Site) -> Error:
-    """Has a traceback open with these lines, the outermost first, though their frames are gone."""
-    entry = None
-    for site in reversed(path):
-        line = sites.line_of(site)
-        entry = TracebackType(entry, _frame_at(site[0], line), -1, line)
-    error.__cause__ = FailedOp("this line's op failed on the server").with_traceback(entry)
+    """Has a traceback open with these lines, the outermost first. Their frames are gone."""
+    lines = ["this line's op failed on the server", *map(_as_in_a_traceback, path)]
+    error.__cause__ = FailedOp("\n".join(lines))
     return error
 
 
-def _frame_at(code: CodeType, line: int) -> FrameType:
-    """A paused generator's, since that has no caller whose variables it would keep alive."""
-    source = "def f():" + "\n" * (line - code.co_firstlineno) + " yield"
-    names = {x: getattr(code, x) for x in ("co_name", "co_qualname") if hasattr(code, x)}
-    body = compile(source, code.co_filename, "exec").co_consts[0]
-    space: dict[str, Any] = {}
-    function = FunctionType(body.replace(co_firstlineno=code.co_firstlineno, **names), space)
-    next(space.setdefault("generator", function()))
-    frame: FrameType = space["generator"].gi_frame
-    return frame
+def _as_in_a_traceback(site: sites.Site) -> str:
+    code, line, source = site[0], sites.line_of(site), sites.source(site)
+    if sites.ipython():
+        return f"{sites.describe(site)}\n----> {line} {source}"
+    return f'  File "{code.co_filename}", line {line}, in {code.co_name}\n    {source}'.rstrip()

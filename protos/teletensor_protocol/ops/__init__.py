@@ -29,10 +29,20 @@ from teletensor_protocol.ops import (
     strided,
     ufunc_methods,
 )
-from teletensor_protocol.ops._op import CATALOGUE, NAMED_INPUTS, Attrs, Body, Effect, Op
+from teletensor_protocol.ops._op import (
+    CATALOGUE,
+    ERRSTATE,
+    NAMED_INPUTS,
+    Attrs,
+    Body,
+    Effect,
+    Op,
+    without_errstate,
+)
 
 __all__ = [
     "CATALOGUE",
+    "ERRSTATE",
     "NAMED_INPUTS",
     "Attrs",
     "Effect",
@@ -55,6 +65,7 @@ __all__ = [
     "statistical",
     "strided",
     "ufunc_methods",
+    "without_errstate",
 ]
 
 

@@ -28,6 +28,8 @@ T = TypeVar("T")
 CATALOGUE: dict[str, "Op"] = {}
 # The attribute that says which optional inputs follow the others.
 NAMED_INPUTS = "named_inputs"
+# Any op may have this attribute, last: the floating-point conditions that make it fail.
+ERRSTATE = "errstate"
 _OPTIONAL_INPUT = Spec | None
 _LARGE_DIMENSION = 1 << 20
 _MAX_EXAMPLE_SIZES = 32
@@ -57,6 +59,10 @@ class Needs(enum.Enum):
     NOTHING = enum.auto()
     RANKS = enum.auto()
     SHAPES = enum.auto()
+
+
+def without_errstate(attrs: Attrs) -> Attrs:
+    return attrs[:-1] if attrs and attrs[-1][0] == ERRSTATE else attrs
 
 
 def accept_scalars(*operands: Any, **attrs: Any) -> None:
@@ -122,6 +128,8 @@ class Op:
 
     def convert(self, name: str, value: Any, lookup: Callable[[Any], Body] | None = None) -> Any:
         """Checks one attribute. `lookup` finds the functions that attributes name."""
+        if name == ERRSTATE:
+            return attributes.CONVERTERS[attributes.Strings](value)
         if name not in self._converters:
             raise self._unknown(name)
         converter = self._converters[name] or lookup
@@ -134,7 +142,7 @@ class Op:
     def bind(self, given: Mapping[str, Any], lookup: Callable[[Any], Body] | None = None) -> Attrs:
         """Checks all attributes. None stands for the default."""
         for name in given:
-            if name not in self._converters:
+            if name not in self._converters and name != ERRSTATE:
                 raise self._unknown(name)
         bound = []
         for name, required in self._declared:
@@ -143,6 +151,8 @@ class Op:
                 bound.append((name, self.convert(name, value, lookup)))
             elif required:
                 raise InvalidValueError(f"{self.name}: attribute {name} is not set")
+        if given.get(ERRSTATE):
+            bound.append((ERRSTATE, self.convert(ERRSTATE, given[ERRSTATE])))
         return tuple(bound)
 
     def line_up(self, inputs: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -167,6 +177,7 @@ class Op:
 
     def infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         """The specs of the results, or NumPy's error."""
+        attrs = without_errstate(attrs)
         if not self.is_cacheable or self.takes_function:
             return self._infer(inputs, attrs)
         try:
@@ -224,7 +235,7 @@ class Op:
         if all(x.dtype is not None for x in operands if isinstance(x, Spec)):
             stand_ins = [x.stand_in() if isinstance(x, Spec) else x for x in operands]
             with translating(self.name), np.errstate(all="ignore"):
-                self.probe(*stand_ins, **dict(attrs))
+                self.probe(*stand_ins, **dict(without_errstate(attrs)))
 
 
 class _TooLargeToRemember(Exception):

@@ -55,6 +55,12 @@ class Device:
         step = steps.prepare(op, attrs, inputs, outputs)
         return step._replace(role=roles.of(op, attrs, inputs, outputs))
 
+    def prepare_with_numpy(
+        self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
+    ) -> Step:
+        """As `prepare`, for an op that NumPy itself has to run, unfused."""
+        return steps.prepare(op, attrs, inputs, outputs)
+
     def merge(self, function: Function, body: Body) -> Body:
         """The same body, in fewer instructions if that is quicker."""
         return runs.merge(bodies.merge(body))

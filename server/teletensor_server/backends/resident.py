@@ -107,6 +107,11 @@ class ResidentDevice(Device, abc.ABC):
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         return Step(op, outputs, _Runner(self, op, attrs, inputs, outputs).run)
 
+    def prepare_with_numpy(
+        self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
+    ) -> Step:
+        return Step(op, outputs, _Runner(self, op, attrs, inputs, outputs).through_numpy)
+
 
 class _Runner:
     def __init__(
@@ -137,7 +142,7 @@ class _Runner:
                 return self._compute(self._kernel, job, operands)
             except Exception as error:
                 self._device.excuse(error, self._op.name)
-        return self._through_numpy(job, operands)
+        return self.through_numpy(job, operands)
 
     def _compute(self, kernel: Kernel, job: Job, operands: list[Any]) -> list[Value]:
         device, account = self._device, job.account
@@ -194,7 +199,7 @@ class _Runner:
     def _numpy_step(self) -> Step:
         return steps.prepare(self._op, self._attrs, *self._plain)
 
-    def _through_numpy(self, job: Job, operands: list[Any]) -> list[Value]:
+    def through_numpy(self, job: Job, operands: list[Any]) -> list[Value]:
         device = self._device
         device.check_fallback(self._op, *self._plain)
         with device.allocating():

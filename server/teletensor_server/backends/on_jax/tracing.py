@@ -55,6 +55,8 @@ class Trace:
     def op(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], operands: Sequence[Any]
     ) -> list[Any]:
+        if "errstate" in dict(attrs):
+            raise DeclinedError("is under np.errstate")
         inputs = list(map(unplaced, inputs))
         outputs = op.infer(inputs, attrs)
         if not all(x.is_known for x in (*inputs, *outputs)):

@@ -19,7 +19,7 @@ from teletensor_server import kernels
 from teletensor_server.backends import standard
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_jax import compiling, tracing
-from teletensor_server.backends.on_jax.executable import Executable
+from teletensor_server.backends.on_jax.executable import Executable, quick_to_compile
 from teletensor_server.backends.on_jax.library import LIBRARY
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
 from teletensor_server.executor.frames import Body
@@ -30,7 +30,6 @@ _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 _MAX_GATHERED = 1 << 18
 _WINDOWED = (ops.strided.strided_view, ops.strided.strided_update)
 _SMALL_BYTES = 16 << 10
-_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 # On small arrays in the server's own memory, these are not worth compiling for each shape.
 _ONLY_COPYING = {"broadcast_to", "copy", "full", "getitem", "ones", "permute_dims", "zeros"}
 _ONLY_COPYING |= {"reshape", "strided_view"}
@@ -57,7 +56,8 @@ def _executable(
             operands if offset is None else [operands[0], offset, *operands[2:]], conditions
         )
 
-    options = _QUICK_TO_COMPILE if place.platform == "cpu" and _are_small(*inputs, *outputs) else {}
+    is_small = place.platform == "cpu" and _are_small(*inputs, *outputs)
+    options = quick_to_compile(place) if is_small else {}
     try:
         return Executable(place, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
     except DeclinedError:

@@ -1,5 +1,6 @@
 """A traced computation, which XLA compiles at its first use."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -19,6 +20,18 @@ _EXACT = {"xla_allow_excess_precision": False, "xla_disable_hlo_passes": "algsim
 # YNNPACK fuses elementwise ops with their sum. It counts on that pass to tidy up broadcasts,
 # and crashes the process on `x - x.max(keepdims=True)`.
 _WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+@functools.cache
+def quick_to_compile(place: Any) -> dict[str, Any]:
+    """The options that only save time, less those that this release of XLA has dropped."""
+    known = {}
+    for name, value in _QUICK_TO_COMPILE.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            compile_for(place, lambda: (), [], **{name: value})
+            known[name] = value
+    return known
 
 
 def abstract(spec: Spec, place: Any = None) -> Any:

@@ -127,7 +127,7 @@ def test_a_handle_has_the_ndarrays_methods_and_attributes():
 
 def test_a_conversion_is_repeated_only_after_an_update(trips):
     x = tt.arange(3)
-    x.to_numpy()[0] = 7
+    assert not x.to_numpy().flags.writeable
     assert (x.to_numpy().tolist(), trips()) == ([0, 1, 2], 1)
     x[1:][0] = 5
     assert (x.to_numpy().tolist(), trips()) == ([0, 5, 2], 1)

@@ -1,6 +1,5 @@
 """The tape, `grad`, custom gradients and the checker."""
 
-import math
 
 import grpc
 import numpy as np
@@ -350,15 +349,6 @@ def test_the_checker(traced):
     frozen = tt.custom_gradient(lambda x: (x * x, lambda g: 2 * g * tt.stop_gradient(x)))
     with pytest.raises(AssertionError, match="order 2"):
         tt.check_gradients(frozen, X, order=2, traced=traced)
-
-
-def test_a_conversion_that_cuts_the_gradient_warns():
-    with pytest.warns(UserWarning, match="no gradient passes through a local copy"):
-        tt.grad(lambda x: np.array([x[0], x[1]]).sum())(X)
-    with pytest.warns(UserWarning, match="no gradient passes through a local copy"):
-        tt.grad(lambda x: x * math.exp(x))(1.0)
-    with pytest.warns(UserWarning, match="no gradient passes through it.*custom_gradient"):
-        tt.grad(lambda x: np.frompyfunc(math.exp, 1, 1)(x).sum())(X)
 
 
 @pytest.mark.filterwarnings("error")

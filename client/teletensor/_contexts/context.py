@@ -1,6 +1,8 @@
 """A context: a client's arrays and functions on one server."""
 
 import contextlib
+import math
+import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,7 +21,7 @@ from teletensor._wire import patience, sites
 from teletensor._wire.errands import Call
 from teletensor._wire.link import Link
 from teletensor_protocol import functions
-from teletensor_protocol.errors import InvalidTypeError, NotFoundError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Context(Displayed):
         self._names = Names(self._attachment)
         self._library = Library(self._attachment, self._names, is_shared=name is not None)
         self._on_close = contextlib.ExitStack()
+        self._download_limit: float = 1 << 30
 
     @property
     def name(self) -> str | None:
@@ -68,6 +71,23 @@ class Context(Displayed):
     @patience.setter
     def patience(self, seconds: float | None) -> None:
         self._attachment.link.outbox.patience = patience.checked(seconds, "patience")
+
+    @property
+    def download_limit(self) -> float:
+        """The most bytes that a conversion such as `np.asarray(x)` may fetch over a network.
+
+        It starts at 1 GiB, and None lifts it. `resolve()` has no limit.
+        """
+        return self._download_limit
+
+    @download_limit.setter
+    def download_limit(self, nbytes: float | None) -> None:
+        limit: Any = math.inf if nbytes is None else nbytes
+        if isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not float(limit) >= 0:
+            raise InvalidValueError(
+                f"download_limit is a number of bytes, or None for no limit, not {quote(nbytes)}"
+            )
+        self._download_limit = math.inf if limit == math.inf else math.floor(limit)
 
     @property
     def backend(self) -> str:

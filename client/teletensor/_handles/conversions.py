@@ -1,20 +1,114 @@
-"""Downloads for other libraries, which convert a handle without knowing that it is remote."""
+"""Local copies for code that converts a handle without knowing that it is remote.
+
+Such code expects the array itself. So the copy must not take a write, cut a gradient or be huge.
+"""
 
 import collections
 import weakref
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from teletensor._core import dispatch
 from teletensor._core.values import Pending
-from teletensor._handles import views
+from teletensor._handles import callers, downloads, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import ExportError, InvalidValueError, NoGradientError
 
 _MAX_BYTES = 1 << 24
 _recent: collections.deque[Array] = collections.deque(maxlen=4)  # as for scatter(x, y, s, c)
 
 
-def resolve_and_remember(x: TensorHandle) -> Array:
+def _is_watched(x: TensorHandle) -> bool:
+    return x._cell.value.owner.has_data and dispatch.is_watched(x)
+
+
+def check(*handles: TensorHandle) -> None:
+    """Comes before any download that the user did not ask for with `resolve()`."""
+    if any(map(_is_watched, handles)):
+        raise NoGradientError(
+            "no gradient passes through a local copy of a watched handle. Keep it on the server: "
+            "`total = total + x` for `total += x`, tt.zeros for an array to fill in, np.stack for "
+            "a list. If a constant is what you want, call resolve()"
+        )
+    if limited := list(filter(downloads.is_limited, handles)):
+        downloads.check(limited[0], sum(x.nbytes for x in limited))
+
+
+def check_number(x: TensorHandle, module: str) -> None:
+    if _is_watched(x) and not callers.is_formatting():
+        raise NoGradientError(
+            "no gradient passes through a Python number made from a watched handle. Keep it on "
+            f"the server: NumPy's functions for {module}'s, tt.zeros for an array to fill in. If "
+            "a constant is what you want, as for a log, call item()"
+        )
+
+
+def fetch(x: TensorHandle) -> Array:
+    """`resolve()` within the download limit, for a method that copies by its nature."""
+    if downloads.is_limited(x):
+        downloads.check(x, x.nbytes)
+    return x.resolve()
+
+
+def to_array(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Array:
+    if copy is False:
+        raise InvalidValueError("a remote array cannot become a local one without a copy")
+    check(x)
+    # `np.array([x, y])` goes on to call float() on each.
+    fetched = _resolve_and_remember(x) if x._spec.shape == () else x.resolve()
+    array = np.asarray(fetched, dtype)
+    if not copy and array.dtype == fetched.dtype:
+        _protect(array, x)
+    return downloads.count(array, x)
+
+
+def to_numpy(x: TensorHandle) -> Array:
+    check(x)
+    return downloads.count(_protect(_resolve_and_remember(x), x), x)
+
+
+resolve_and_remember = to_numpy
+
+
+def to_dlpack(x: TensorHandle, copy: bool | None, options: dict[str, Any]) -> Any:
+    if copy is False:
+        raise ExportError("a remote array cannot be exported without a copy")
+    if not copy and callers.package_of(callers.outside()) == "torch":
+        raise ExportError(
+            "torch has no read-only tensors, and a write would not reach the handle: use "
+            "torch.from_dlpack(x, copy=True) or torch.from_numpy(x.resolve())"
+        )
+    check(x)
+    array = x.resolve()
+    # DLPack has had the flag since 1.0. JAX, TensorFlow and NumPy 2.0 lack it, and never write.
+    if not copy and (options["max_version"] or (0, 0)) >= (1, 0):
+        _protect(array, x)
+    return array.__dlpack__(**{name: it for name, it in options.items() if it is not None})
+
+
+def to_strided(x: TensorHandle) -> Array:
+    """x as a view of a copy of its whole base.
+
+    `as_strided` applies `x.strides` to what it converted, and would read outside a compact copy.
+    """
+    offset, _, part = views.window_of(x)
+    base = TensorHandle(x._cell)
+    check(base)
+    stored = _protect(base.transpose(base._spec.order).ravel().resolve(), x)
+    start = offset * stored.itemsize + (x.itemsize if part and part.name == "imag" else 0)
+    return np.ndarray(x.shape, x.dtype, stored, start if x.size else 0, x.strides)
+
+
+def _protect(array: Array, x: TensorHandle) -> Array:
+    """A write into it would be meant for x. One of NumPy's scalars shares its data with nothing."""
+    array.flags.writeable = views.is_scalar(x)
+    return array
+
+
+def _resolve_and_remember(x: TensorHandle) -> Array:
     """Keeps the last few results, since matplotlib converts an argument several times."""
     cell, value_id = x._cell, x._cell.value.id
     is_local = x._ahead is not None and x._ahead() is not None
@@ -27,16 +121,3 @@ def resolve_and_remember(x: TensorHandle) -> Array:
         remembered = weakref.ref(copy) if copy.ndim else lambda: copy
         x._ahead = lambda: remembered() if cell.value.id == value_id else None
     return array
-
-
-def resolve_in_place(x: TensorHandle) -> Array:
-    """x as a read-only view of a copy of its whole base.
-
-    `as_strided` applies `x.strides` to what it converted, and would read outside a compact copy.
-    """
-    offset, _, part = views.window_of(x)
-    base = TensorHandle(x._cell)
-    stored = base.transpose(base._spec.order).ravel().resolve()
-    stored.flags.writeable = False  # a write into the copy would be lost without a word
-    start = offset * stored.itemsize + (x.itemsize if part and part.name == "imag" else 0)
-    return np.ndarray(x.shape, x.dtype, stored, start if x.size else 0, x.strides)

@@ -7,7 +7,6 @@ import functools
 import math
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -25,7 +24,6 @@ from teletensor_protocol import devices, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
     Error,
-    ExportError,
     InvalidTypeError,
     InvalidValueError,
     quote,
@@ -243,22 +241,15 @@ class TensorHandle(Operators, Methods):
         reading.place_of(self).recover(self._cell)
         return self
 
-    def _warn_if_watched(self, remedy: str) -> None:
-        if dispatch.has_data(self) and dispatch.is_watched(self):
-            warnings.warn(
-                f"no gradient passes through a local copy of a handle: use {remedy} if a constant "
-                "is what you want",
-                stacklevel=sites.level(),
-            )
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise InvalidValueError("a remote array cannot become a local one without a copy")
-        self._warn_if_watched("np.stack for a list of handles, or resolve()")
-        if sys._getframe(1).f_code is _AS_STRIDED:
-            return conversions.resolve_in_place(self)
-        is_one = self._spec.shape == ()  # `np.array([x, y])` goes on to call float() on each
-        return np.asarray(self.to_numpy() if is_one else self.resolve(), dtype)
+        """A local copy. It is read-only wherever NumPy would have given the array itself."""
+        try:
+            if sys._getframe(1).f_code is _AS_STRIDED:
+                return conversions.to_strided(self)
+            return conversions.to_array(self, dtype, copy)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
     def __dlpack__(
         self,
@@ -268,15 +259,9 @@ class TensorHandle(Operators, Methods):
         dl_device: tuple[enum.IntEnum, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Exports a copy, in this machine's memory."""
-        if copy is False:
-            raise ExportError("a remote array cannot be exported without a copy")
-        options: dict[str, Any] = {
-            "stream": stream,
-            "max_version": max_version,
-            "dl_device": dl_device,
-        }
-        return self.resolve().__dlpack__(**{k: x for k, x in options.items() if x is not None})
+        """Exports a copy, in this machine's memory. It is read-only unless `copy` is true."""
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        return conversions.to_dlpack(self, copy, options)
 
     def __dlpack_device__(self) -> tuple[enum.IntEnum, int]:
         return _DLPackDevice.CPU, 0
@@ -300,11 +285,11 @@ class TensorHandle(Operators, Methods):
         return int(self._convert(int))
 
     def __float__(self) -> float:
-        self._warn_if_watched("NumPy's functions in place of math's, or item()")
+        conversions.check_number(self, "math")
         return float(self._convert(float))
 
     def __complex__(self) -> complex:
-        self._warn_if_watched("NumPy's functions in place of cmath's, or item()")
+        conversions.check_number(self, "cmath")
         return complex(self._convert(complex))
 
     def __index__(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.values import View
-from teletensor._handles import reading, views
+from teletensor._handles import downloads, reading, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array
@@ -46,7 +46,10 @@ class _Rows:
         if not (is_inside and holds[i - start]):
             nbytes = _BLOCK_BYTES_AFTER_A_WRITE if is_inside else self._next_bytes
             self._next_bytes = min(4 * nbytes, _MAX_BLOCK_BYTES)
-            start, rows = i, self._x[i : i + max(nbytes // self.row_bytes, 1)].resolve()
+            block = self._x[i : i + max(nbytes // self.row_bytes, 1)]
+            if block.ndim == 1:  # a row is counted by whatever converts it
+                downloads.check(block, (i + len(block)) * self.row_bytes)
+            start, rows = i, block.resolve()
             self._block = start, rows, np.ones(len(rows), bool)
         return rows[i - start]
 

@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from teletensor._core import dispatch
-from teletensor._handles import reading
+from teletensor._handles import conversions, reading
 from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
-from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.errors import NoGradientError, UnsupportedError
 
 _MAX_LOCAL_BYTES = 1 << 20
 
@@ -33,20 +35,42 @@ def run_locally(
         )
     if _find_handles(kwargs.get("out")):
         refuse_output(name)
-    message = f"{name} does not run on the server, so its inputs were fetched"
-    if any(map(dispatch.is_watched, handles)):
-        message += ", and no gradient passes through it: give it one with tt.custom_gradient"
-    warnings.warn(message, stacklevel=sites.level())
     try:
-        return run_on_copies(function, args, kwargs)
+        result = _call(function, args, kwargs, handles)
     except ValueError as error:
         if "read-only" in str(error):
             refuse_output(name)
         raise
+    if any(map(dispatch.is_watched, handles)) and _needs_gradient(result):
+        raise NoGradientError(
+            f"{name} does not run on the server, so no gradient passes through it: give it one "
+            "with tt.custom_gradient, or pass it resolve() of its inputs for a constant"
+        )
+    message = f"{name} does not run on the server, so its inputs were fetched"
+    warnings.warn(message, stacklevel=sites.level())
+    return result
+
+
+def _needs_gradient(result: Any) -> bool:
+    """Text, counts and bools have none to lose."""
+    if isinstance(result, list | tuple):
+        return any(map(_needs_gradient, result))
+    return not isinstance(result, str | int | None) and np.asarray(result).dtype.kind in "fcO"
 
 
 def run_on_copies(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """For a function that writes into a local array."""
     handles = _find_handles([args, kwargs])
+    conversions.check(*handles)
+    return _call(function, args, kwargs, handles)
+
+
+def _call(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    handles: list[TensorHandle],
+) -> Any:
     arrays = dict(zip(map(id, handles), reading.resolve(*handles), strict=True))
     for array in arrays.values():
         array.flags.writeable = False  # a write into the copy would be lost without a word

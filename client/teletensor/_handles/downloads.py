@@ -1,0 +1,94 @@
+"""The limit on what moves over a network without `resolve()`."""
+
+import sys
+import threading
+import warnings
+import weakref
+from types import FrameType
+
+from teletensor._handles import callers, reading
+from teletensor._handles.handle import TensorHandle
+from teletensor._wire import sites
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import LimitError
+
+_QUIET_BYTES = 1 << 24
+_COUNTED_BYTES = 1 << 10  # smaller copies are not worth adding up
+_warned: set[tuple[str, int]] = set()
+
+
+class _Copies(threading.local):
+    """Those that the latest call has made. NumPy converts a list's handles one at a time."""
+
+    def __init__(self) -> None:
+        self.call: object = None
+        self.arrays: list[weakref.ref[Array]] = []
+        self.nbytes = 0  # of some that have gone since, too
+
+    def recount(self, frame: FrameType) -> None:
+        """Keeps those in use. One with a name is an earlier turn's, in `y = np.asarray(x)`."""
+        named = set(map(id, frame.f_locals.values()))
+        held = [x for ref in self.arrays if (x := ref()) is not None and id(x) not in named]
+        self.arrays, self.nbytes = list(map(weakref.ref, held)), sum(x.nbytes for x in held)
+
+
+_copies = _Copies()
+
+
+def is_limited(x: TensorHandle) -> bool:
+    return not reading.place_of(x).home.link.may_share_memory
+
+
+def check(x: TensorHandle, nbytes: int) -> None:
+    """Warns of, or refuses, fetching this much from x's server, with what the same call holds."""
+    if (nbytes < _COUNTED_BYTES and nbytes <= _limit_of(x)) or not is_limited(x):
+        return
+    frame, limit = callers.outside(), _limit_of(x)
+    if _copies.call != (call := (id(frame), frame.f_code, frame.f_lasti)):
+        _copies.call, _copies.arrays, _copies.nbytes = call, [], 0
+    if nbytes + _copies.nbytes <= min(limit, _QUIET_BYTES):
+        return
+    site = sites.users_own()
+    line = site[0].co_filename, sites.line_of(site)
+    if nbytes + _copies.nbytes <= limit and line in _warned:
+        return
+    _copies.recount(frame)
+    total = nbytes + _copies.nbytes
+    name, level = _culprit(site)
+    if total > limit:
+        raise LimitError(
+            f"{name} would download {total:,} bytes or more, and ctx.download_limit is {limit:,}: "
+            "call resolve() if you want the values here, or raise the limit. To keep a list of "
+            "handles on the server, np.stack it"
+        )
+    if total > _QUIET_BYTES and line not in _warned:
+        _warned.add(line)
+        warnings.warn(
+            f"{name} is downloading {total / 2**20:,.0f} MiB or more from the server: call "
+            "resolve() first if you want the values here",
+            stacklevel=level,
+        )
+
+
+def count(array: Array, x: TensorHandle) -> Array:
+    """Adds a copy of x to those of the call that was last checked."""
+    if array.nbytes >= _COUNTED_BYTES and is_limited(x):
+        _copies.arrays.append(weakref.ref(array))
+        _copies.nbytes += array.nbytes
+    return array
+
+
+def _limit_of(x: TensorHandle) -> float:
+    return reading.place_of(x).home.context.download_limit
+
+
+def _culprit(site: sites.Site) -> tuple[str, int]:
+    """The library's function that the user's line called, and the `stacklevel` of that line."""
+    frame, level, name = sys._getframe(1), 1, "a conversion to a local array"
+    while (frame.f_code, frame.f_lasti) != site and frame.f_back:
+        function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+        is_wrapper = "<" in function or callers.package_of(frame) in sys.stdlib_module_names
+        if not is_wrapper and callers.package_of(frame) != "teletensor":
+            name = f"{callers.module_of(frame).partition('._')[0]}.{function}"
+        frame, level = frame.f_back, level + 1
+    return name, level

@@ -35,7 +35,8 @@ def pytest_collection():
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_settings(tmp_path_factory):
-    """Keeps servers away from the tokens and the certificate of whoever runs the tests."""
+    """Keeps servers away from the tokens, certificate and state of whoever runs the tests."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("settings"))
 
 

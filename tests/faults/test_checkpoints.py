@@ -40,8 +40,8 @@ class Running(Server):
         return self.ctx
 
     def __exit__(self, *exception):
+        super().__exit__()  # first, or closing would write a checkpoint
         self.ctx.close()
-        super().__exit__()
 
 
 def files(state, pattern="*"):
@@ -262,11 +262,7 @@ def test_an_array_over_the_memory_limit_stays_on_disk(tmp_path):
         assert (ctx["big"].sum(), ctx["small"]) == (200_000, 2)
 
 
-def test_refusals(tmp_path, server):
-    with tt.connect(server.url, name="no state") as ctx:
-        with pytest.raises(RuntimeError, match="--state-dir"):
-            ctx.checkpoint()
-        ctx.delete_context("no state")
+def test_refusals(tmp_path):
     with Server("--state-dir", str(tmp_path)) as first, tt.connect(first.url) as ctx:
         with pytest.raises(RuntimeError, match="named context"):
             ctx.checkpoint()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 import urllib.parse
 
 import grpc
@@ -13,15 +14,18 @@ from teletensor_server.access.token_file import TokenFile
 
 
 class Server:
+    """It has a state folder of its own, unless `env` gives XDG_STATE_HOME."""
+
     def __init__(
         self, *flags, listen="127.0.0.1:0", env=None, stderr=subprocess.DEVNULL, command=COMMAND
     ):
+        self._state = tempfile.TemporaryDirectory(prefix="state-", ignore_cleanup_errors=True)
         self.process = subprocess.Popen(
             [command, "serve", "--listen", listen, "--backend", BACKEND, *flags],
             stdout=subprocess.PIPE,
             stderr=stderr,
             text=True,
-            env={**os.environ, **(env or {})},
+            env={**os.environ, "XDG_STATE_HOME": self._state.name, **(env or {})},
         )
         self.url = self.process.stdout.readline().strip()
         parts = urllib.parse.urlsplit(self.url)
@@ -47,6 +51,7 @@ class Server:
     def __exit__(self, *exception):
         self.kill()
         self.process.stdout.close()
+        self._state.cleanup()
 
 
 class Team(Server):

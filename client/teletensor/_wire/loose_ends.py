@@ -1,16 +1,18 @@
 """What has to reach the server before a client leaves: names, and the ends of unclosed files."""
 
 import collections
+import contextlib
 import logging
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from teletensor._wire.outbox import Batch, Outbox
-from teletensor_protocol.errors import Error
+from teletensor_protocol.errors import AuthenticationError, CancelledError, Error, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.files_pb2 import FileRequest
 
-_PATIENCE_FOR_FILES = 1.0  # seconds
+_BRIEF_PATIENCE = 1.0  # seconds
 
 _log = logging.getLogger("teletensor")
 
@@ -22,6 +24,8 @@ class LooseEnds:
         self.last_calls: collections.deque[FileRequest] = collections.deque()
         self._outbox = outbox
         self._last_naming = 0  # the last batch that changes what a name holds
+        self._last_checkpoint = 0  # and the last whose checkpoint has been answered
+        self.request_checkpoint: Callable[[], None] | None = None  # if the server keeps them
         self._last_writes: collections.deque[tuple[Batch, int]] = collections.deque(maxlen=64)
 
     def note_naming(self) -> None:
@@ -30,6 +34,17 @@ class LooseEnds:
 
     def forget_names(self) -> None:
         self._outbox.lasting = self._last_naming = 0
+
+    @contextlib.contextmanager
+    def checkpointing(self, sequence: int) -> Iterator[None]:
+        """A failure that the caller has seen is not raised again when the context closes."""
+        try:
+            yield
+        except Error as error:
+            if not isinstance(error, ConnectionError | CancelledError):
+                self._last_checkpoint = sequence
+            raise
+        self._last_checkpoint = sequence
 
     def send_last_calls(self) -> None:
         while self.last_calls:
@@ -52,13 +67,13 @@ class LooseEnds:
                 self._queue_last_call()
             return bool(self.last_calls) or outbox.replied < outbox.lasting
 
-    def tie_up(self, patience: float) -> None:
-        """Waits for them, and logs what may be lost."""
+    def tie_up(self, patience: float, *, may_raise: bool = False) -> None:
+        """Waits for them, and then until the names are on disk. Logs what may be lost."""
         outbox = self._outbox
         if outbox.error is not None:
             return
         has_names = outbox.replied < self._last_naming
-        outbox.patience = patience if has_names else min(patience, _PATIENCE_FOR_FILES)
+        outbox.patience = patience if has_names else min(patience, _BRIEF_PATIENCE)
         try:
             for writer in list(self.writers):
                 writer._leave_last_call()
@@ -73,3 +88,19 @@ class LooseEnds:
             if batch.reply is not None and batch.reply.results[index].HasField("failure"):
                 message = batch.reply.results[index].failure.message
                 _log.warning("teletensor: a file that was never closed is incomplete: %s", message)
+        if outbox.replied >= self._last_naming:
+            self._save_names(may_raise)
+
+    def _save_names(self, may_raise: bool) -> None:
+        """A server that cannot be reached has the names, and saves them by itself if it lives."""
+        if self.request_checkpoint is None or self._last_naming <= self._last_checkpoint:
+            return
+        try:
+            with self.checkpointing(self._last_naming):
+                self.request_checkpoint()
+        except NotFoundError:
+            pass  # the context was deleted
+        except Error as error:
+            if may_raise and not isinstance(error, ConnectionError | AuthenticationError):
+                raise
+            _log.warning("teletensor: the last changes to names may not be on disk: %s", error)

@@ -54,7 +54,7 @@ def slug(name: str) -> str:
 
 
 class Hashing:
-    """A file that NumPy writes to a block at a time."""
+    """A file that is written a block at a time."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -69,11 +69,12 @@ def new_path(folder: Path, name: str, suffix: str) -> Path:
     return folder / f"{slug(name)}-{secrets.token_hex(8)}.{suffix}"
 
 
-def write(path: Path, fill: Callable[[Hashing], object]) -> StoredFile:
+def write(path: Path, fill: Callable[[Hashing], object], *, is_synced: bool = True) -> StoredFile:
     with path.open("wb") as file:
         fill(hashing := Hashing(file))
         file.flush()
-        os.fsync(file.fileno())
+        if is_synced:
+            os.fsync(file.fileno())
     return StoredFile(path, hashing.digest.hexdigest(), _stamp(path))
 
 

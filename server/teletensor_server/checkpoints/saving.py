@@ -2,25 +2,31 @@
 
 import contextlib
 import hashlib
+import threading
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from teletensor_protocol.errors import DiskFullError, Error, StateError, quote, translate
+from teletensor_protocol.errors import (
+    DiskFullError,
+    Error,
+    NotFoundError,
+    StateError,
+    quote,
+    translate,
+)
 from teletensor_protocol.functions import Function
 from teletensor_server.access.users import User
-from teletensor_server.backends import moving
-from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
+from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.checkpoints import disk
+from teletensor_server.checkpoints.arrays import PendingArray
 from teletensor_server.checkpoints.folder import Folder
-from teletensor_server.contexts import boxes
 from teletensor_server.contexts.boxes import Box, Unloaded
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.function_library import Registration
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Account, Budget, Value
 from teletensor_server.files.syncing import sync
-from teletensor_server.formats import npy
+
+_POLL_SECONDS = 0.1
 
 
 def empty_contents(context: Context) -> dict[str, Any]:
@@ -34,7 +40,8 @@ def count_space(context: Context, folder: Folder, nbytes: int) -> None:
 
 
 def space_needed(context: Context, folder: Folder) -> int:
-    return _Snapshot(context, folder).nbytes
+    with contextlib.closing(_Snapshot(context, folder)) as snapshot:
+        return snapshot.nbytes
 
 
 def _check_space(user: User, growth: int) -> None:
@@ -58,19 +65,24 @@ async def wait_for_values(context: Context) -> None:
                 await value.spec.device.finish(value.array)
 
 
-def save(context: Context, folder: Folder) -> None:
+def save(context: Context, folder: Folder, out_of_time: threading.Event) -> None:
     """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else."""
+    counted = folder.nbytes
     try:
-        snapshot = _Snapshot(context, folder)
-        _check_space(context.user, snapshot.nbytes - folder.nbytes)
-        contents = snapshot.write()
+        with contextlib.closing(_Snapshot(context, folder)) as snapshot:
+            snapshot.wait_for_updates(out_of_time)
+            nbytes = snapshot.nbytes
+            _check_space(context.user, nbytes - counted)
+            count_space(context, folder, max(nbytes, counted))  # the user's others may be saving
+            contents = snapshot.write()
         if contents != folder.contents or not (folder.manifest and folder.manifest.is_untouched()):
             folder.manifest = disk.write_manifest(folder.path, contents)
             folder.contents = contents
     except BaseException:
+        count_space(context, folder, counted)
         folder.sweep()
         raise
-    count_space(context, folder, snapshot.nbytes)
+    count_space(context, folder, nbytes)
     sync(folder.path)  # only then can the last checkpoint's files go
     folder.sweep()
     if snapshot.left_out:
@@ -78,65 +90,125 @@ def save(context: Context, folder: Folder) -> None:
 
 
 class _Snapshot:
-    """It holds the values of one moment, so an update that comes later writes into a copy."""
+    """The context as it is when this joins the server's list, which every update looks at."""
 
     def __init__(self, context: Context, folder: Folder) -> None:
         self._context, self._folder = context, folder
-        published = context.published()
-        self._names, self._functions = context.names(), context.functions.lasting()
-        self._published = [name for name in published if name in self._names]
-        registrations = [x for x in self._functions.values() if isinstance(x, Registration)]
-        kept = [x for x in self._names.values() if isinstance(x, Box)]
-        kept += [box for x in registrations for box in x.captures]
-        with boxes.accessing(kept):
-            self._values = {box: (box.version, box.value) for box in kept}
+        self._account = context.user.account
+        self._by_box: weakref.WeakKeyDictionary[Box, PendingArray] = weakref.WeakKeyDictionary()
+        self._arrays: dict[PendingArray, str] = {}  # each with a name, for people
         self.left_out: Error | None = None
-        self._records: dict[Box, dict[str, Any]] = {}
+        self._records: dict[PendingArray, dict[str, Any]] = {}
+        with context.frozen():
+            self._published = context.published()
+            self._names = {
+                name: x if isinstance(x, Unloaded) else self._pending(x, name)
+                for name, x in context.names().items()
+            }
+            # No box is kept here, or its value would outlast its name.
+            self._functions = context.functions.lasting()
+            self._captures: dict[str, list[PendingArray]] = {}
+            for name, x in self._functions.items():
+                if isinstance(x, Registration):
+                    self._captures[name] = [self._pending(box, name) for box in x.captures]
+                    self._functions[name] = x._replace(captures=())
+            self._account.server.snapshots.append(self)
+        self._busy = [x for x in self._arrays if not x.try_to_read()]
+
+    def _pending(self, box: Box, name: str) -> PendingArray:
+        if box not in self._by_box:
+            self._by_box[box] = PendingArray(box, disk.new_path(self._folder.path, name, "npy"))
+            self._arrays[self._by_box[box]] = name
+        return self._by_box[box]
+
+    def close(self) -> None:
+        for array in self._arrays:
+            array.close()
+        self._account.server.snapshots.remove(self)
+
+    # ---- For clients' threads
+
+    def before_update(self, boxes: Iterable[Box]) -> None:
+        for array in filter(None, map(self._by_box.get, boxes)):
+            array.read()
+            array.let_go(self._account)
+
+    def after_drop(self, box: Box) -> None:
+        if (array := self._by_box.get(box)) and array.try_to_read():
+            array.let_go(self._account)
+
+    def free_memory(self) -> None:
+        for array in self._arrays:
+            array.free_memory()
+
+    # ---- For the checkpoint's thread
+
+    @property
+    def nbytes(self) -> int:
+        registrations = [x for x in self._functions.values() if isinstance(x, Registration)]
         definitions = {f.serialized for x in registrations for f in x.function.with_callees()}
-        self.nbytes = sum(map(len, definitions))
-        self.nbytes += sum(value.spec.nbytes for _, value in self._values.values())
+        return sum(map(len, definitions)) + sum(x.nbytes for x in self._arrays)
+
+    def wait_for_updates(self, out_of_time: threading.Event) -> None:
+        while self._busy:
+            self._check_wanted()
+            self._busy = [x for x in self._busy if not x.try_to_read(_POLL_SECONDS)]
+            if out_of_time.is_set():
+                return
+
+    def _check_wanted(self) -> None:
+        if self._context.is_deleted:
+            raise NotFoundError("the context was deleted")
 
     def write(self) -> dict[str, Any]:
         contents = empty_contents(self._context)
+        names, functions = contents["names"], contents["functions"]
+        if self._busy:
+            # Mixing new values with the busy variable's old one would give a state that never was.
+            names |= self._folder.contents.get("names", {})
+            functions |= self._folder.contents.get("functions", {})
+            self.left_out = StateError(
+                f"{quote(self._arrays[self._busy[0]])} is still being updated, so the last "
+                "checkpoint stays, and only new names were added to it (--drain-time)"
+            )
         for name, x in self._names.items():
+            if name in names or x in self._busy:
+                continue
             if record := x.record if isinstance(x, Unloaded) else self._named_array(x, name):
-                contents["names"][name] = record
-        contents["published"] = [name for name in self._published if name in contents["names"]]
+                names[name] = record
         for name, entry in self._functions.items():
-            record = entry.record if isinstance(entry, Unloaded) else self._registration(entry)
-            contents["functions"][name] = record
+            if name in functions or any(x in self._busy for x in self._captures.get(name, ())):
+                continue
+            functions[name] = (
+                entry.record if isinstance(entry, Unloaded) else self._registration(entry, name)
+            )
+        contents["published"] = [name for name in self._published if name in names]
         folder = self._folder
         contents["damaged"] = sorted(x for x in folder.spared if (folder.path / x).exists())
         return contents
 
-    def _named_array(self, box: Box, name: str) -> dict[str, Any] | None:
+    def _named_array(self, array: PendingArray, name: str) -> dict[str, Any] | None:
         """As when a failed value is named, what was there stays."""
-        held = self._values.get(box)
         try:
-            return self._array(box, name)
+            return self._array(array)
         except Error as error:
-            if not (held and isinstance(held[1].spec.device, SpreadDevice)):
+            if not array.is_unavailable:
                 raise
-            self._values[box] = held  # it may have another name
             self.left_out = translate(error, f"all was saved but {quote(name)}")
         earlier: dict[str, Any] | None = self._folder.contents.get("names", {}).get(name)
         return earlier
 
-    def _array(self, box: Box, name: str) -> dict[str, Any]:
-        if box not in self._records:
-            version, value = self._values.pop(box)
-            if not (box.saved and box.saved[0] == version and box.saved[1].is_untouched()):
-                path = disk.new_path(self._folder.path, name, "npy")
-                stored = disk.write(path, lambda file: _write_array(file, value))
-                box.saved = version, stored
-            record = self._records[box] = box.saved[1].record
-            if isinstance(value.spec.device, SpreadDevice):
-                record["device"] = value.spec.device.name
-            if (info := box.variable) is not None:
+    def _array(self, array: PendingArray) -> dict[str, Any]:
+        if array not in self._records:
+            self._check_wanted()
+            record = self._records[array] = array.store().record
+            if array.cluster:
+                record["device"] = array.cluster.name
+            if (info := array.variable) is not None:
                 record["variable"] = {"key": info.key.hex(), "trainable": info.trainable}
-        return self._records[box]
+        return self._records[array]
 
-    def _registration(self, entry: Registration) -> dict[str, Any]:
+    def _registration(self, entry: Registration, name: str) -> dict[str, Any]:
         """A function keeps its callees even if they are removed, so they are listed before it."""
         positions = {function: i for i, function in enumerate(entry.function.with_callees())}
         definitions = []
@@ -146,7 +218,7 @@ class _Snapshot:
         return {
             "count": entry.lasting,
             "definitions": definitions,
-            "captures": [self._array(box, entry.function.name) for box in entry.captures],
+            "captures": list(map(self._array, self._captures[name])),
             "updated": list(entry.updated),
         }
 
@@ -156,17 +228,3 @@ class _Snapshot:
             path = disk.new_path(self._folder.path, function.name, "pb")
             known[checksum] = disk.write(path, lambda file: file.write(function.serialized))
         return known[checksum]
-
-
-def _write_array(file: Any, value: Value) -> None:
-    device = value.spec.device
-    if isinstance(device, SpreadDevice) and not device.is_finished(value.array):
-        raise StateError("it is still being computed")  # one thread writes for all users
-    # Not counted, or a user whose memory is full could not be saved.
-    account = Account(Budget(), Budget())
-    if Streamed.suits(value):
-        streamed: Any = Streamed(value, Slab(account))
-        npy.write_array(file, streamed, Job(account, cancelled=False))
-    else:
-        copy = moving.on_host(value, account)
-        np.lib.format.write_array(file, copy.array, allow_pickle=False)

@@ -1,10 +1,11 @@
-"""The state directory: its lock, its folders, and the one thread that writes to them."""
+"""The state directory: its folders, and the threads that write to them."""
 
 import asyncio
-import fcntl
 import logging
 import secrets
 import shutil
+import threading
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,42 +21,34 @@ from teletensor_server.files.syncing import sync
 
 _log = logging.getLogger(__name__)
 _PASSING = ".passing-"  # starts the name of a folder that is being made or removed
-
-
-class StateDirectoryError(ValueError):
-    pass
+_SLOW_SECONDS = 1
+_LAST_WAIT_SECONDS = 3
 
 
 class StateDirectory:
-    def __init__(self, path: Path) -> None:
+    """A context's writes come one after another, and wait for no other context's."""
+
+    def __init__(self, path: Path, users: Users) -> None:
         self._contexts = path / "contexts"
-        try:
-            path.mkdir(0o700, parents=True, exist_ok=True)
-            self._lock = (path / "lock").open("a")  # the kernel unlocks it when this process ends
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._contexts.mkdir(0o700, exist_ok=True)
-            sync(path)
-            sync(path.absolute().parent)
-        except BlockingIOError:
-            raise StateDirectoryError(
-                f"another server is using the state directory {str(path)!r}"
-            ) from None
-        except OSError as error:
-            raise StateDirectoryError(
-                f"cannot use the state directory {str(path)!r}: {error.strerror}"
-            ) from None
+        self._users = users
         self._folders: dict[Context, Folder] = {}
         self.saved = self.failed = 0
         self._unreadable: dict[str, str] = {}  # why, by the folder's name
-        self._writer = ThreadPoolExecutor(1, "teletensor-checkpoint")
+        # Each kernel that is running can keep one of these waiting.
+        self._writers = ThreadPoolExecutor(users.limits.max_threads + 2, "teletensor-checkpoint")
+        self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]
+        self._turns = weakref.WeakValueDictionary()  # by key, since a namesake has the same folder
+        self._writes: set[asyncio.Task[errors.Error | None]] = set()
+        self._in_background: dict[Context, asyncio.Task[bool]] = {}
+        self._out_of_time = threading.Event()
 
-    def restore(self, users: Users) -> list[Context]:
+    def restore(self) -> list[Context]:
         for path in sorted(self._contexts.iterdir()):
             if path.name.startswith(_PASSING):
                 shutil.rmtree(path, ignore_errors=True)
             elif path.is_dir():
                 try:
-                    context = restoring.restore(folder := Folder(path), users)
+                    context = restoring.restore(folder := Folder(path), self._users)
                 except disk.DamageError as damage:
                     _log.error("a context was not restored: %s", damage)
                     self._unreadable[path.name] = str(damage)
@@ -77,38 +70,57 @@ class StateDirectory:
 
     async def save(self, context: Context) -> None:
         try:
-            await self._write(lambda: self._save(context), f"checkpoint of {quote(context.name)}")
+            await self._write(self._save, context, f"checkpoint of {quote(context.name)}")
         except errors.Error:
             self.failed += not context.is_deleted
             raise
         self.saved += 1
 
-    async def save_all(self, contexts: Iterable[Context]) -> bool:
-        """Logs failures, and returns whether there were none."""
-        is_whole = True
-        for context in list(contexts):
-            try:
-                await self.save(context)
-            except errors.Error as error:
-                if not context.is_deleted:
-                    _log.error("%s", error, extra=context.log_fields)
-                    is_whole = False
+    async def try_to_save(self, context: Context) -> bool:
+        """Logs a failure, and returns whether there was none."""
+        try:
+            await self.save(context)
+        except errors.Error as error:
+            if not context.is_deleted:
+                _log.error("%s", error, extra=context.log_fields)
+                return False
+        return True
+
+    async def save_in_background(self, contexts: Iterable[Context]) -> None:
+        """One at a time, but a slow one is left to finish by itself."""
+        running = {context: x for context, x in self._in_background.items() if not x.done()}
+        self._in_background = running
+        for context in [x for x in contexts if x not in running]:
+            running[context] = asyncio.create_task(self.try_to_save(context))
+            await asyncio.wait([running[context]], timeout=_SLOW_SECONDS)
+
+    async def save_last(self, contexts: Iterable[Context]) -> bool:
+        """Gives up on an update that does not end. Returns whether all were saved whole."""
+        asyncio.get_running_loop().call_later(_LAST_WAIT_SECONDS, self._out_of_time.set)
+        is_whole = all(await asyncio.gather(*map(self.try_to_save, contexts)))
+        await asyncio.gather(*self._writes)  # a deletion must not be undone by the restart
         return is_whole
 
     async def delete(self, context: Context) -> None:
-        await self._write(lambda: self._delete(context), f"deleting {quote(context.name)}")
+        await self._write(self._delete, context, f"deleting {quote(context.name)}")
 
-    async def _write(self, work: Callable[[], None], subject: str) -> None:
+    async def _write(self, work: Callable[[Context], None], context: Context, subject: str) -> None:
         """It goes on if its caller leaves."""
 
         def report() -> errors.Error | None:
             try:
-                work()
+                work(context)
             except Exception as error:
                 return errors.translate(error, subject)  # with no frames to keep arrays alive
             return None
 
-        if failure := await asyncio.shield(asyncio.wrap_future(self._writer.submit(report))):
+        async def in_turn() -> errors.Error | None:
+            async with self._turns.setdefault(context.key, asyncio.Lock()):
+                return await asyncio.wrap_future(self._writers.submit(report))
+
+        self._writes.add(task := asyncio.create_task(in_turn()))
+        task.add_done_callback(self._writes.discard)
+        if failure := await asyncio.shield(task):
             raise failure
 
     def _save(self, context: Context) -> None:
@@ -118,7 +130,7 @@ class StateDirectory:
         if folder is None or not folder.path.exists():
             self._delete(context)
             folder = self._folders[context] = self._create(context)
-        saving.save(context, folder)
+        saving.save(context, folder, self._out_of_time)
         sync(self._contexts)
 
     def _passing_path(self) -> Path:

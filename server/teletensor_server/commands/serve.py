@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import os
 import resource
@@ -24,7 +25,8 @@ from teletensor_server.files import roots
 from teletensor_server.fusion import options as fusion_options
 from teletensor_server.network import administration, listener
 from teletensor_server.network.hosting import Host
-from teletensor_server.process import daemon, home, logs, monitoring, settings, units
+from teletensor_server.process import daemon, home, logs, monitoring, settings, state_folder, units
+from teletensor_server.process.state_folder import StateFolder
 
 if TYPE_CHECKING:
     from teletensor_server.process.personal import PersonalServer
@@ -46,7 +48,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.register("action", "store_true", settings.Switch)
     listener.add_flags(parser)
     access = parser.add_argument_group(
-        "access", "With no users (see `teletensor token`), the URL holds a token made for this run."
+        "access",
+        "With no users (see `teletensor token`), the URL holds the server's own token.",
     )
     access.add_argument(
         "--no-auth", action="store_true", help="ask for no token; refused off loopback"
@@ -76,6 +79,7 @@ def _add_keeping_flags(group: argparse._ActionsContainer) -> None:
         help="how long a client that is cut off keeps its unnamed arrays (default: 12h)",
     )
     home.add_flags(group)
+    state_folder.add_flags(group)
     group.add_argument(
         "--checkpoint-interval",
         type=units.duration,
@@ -115,26 +119,34 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     else:
         granted = roots.Roots.from_flags(args)
     has_no_users = args.no_auth or is_private
-    tokens, is_team = (None, False) if has_no_users else _users_tokens(args, granted, where)
+    folder, state_problem = _state_folder(args, where)
+    if folder and isinstance(where, listener.TcpListener):
+        where = dataclasses.replace(where, last_port=folder.port)
+    tokens, is_team = (None, False) if has_no_users else _users_tokens(args, granted, where, folder)
     configured = "" if is_private else _configured_token(tokens if is_team else None)
-    # Only a token that ends with this process is printed.
-    generated = "" if args.no_auth or configured or is_team else token_file.new_token()
+    generated = ""  # only such a token is printed
+    if not (args.no_auth or configured or is_team):
+        generated = folder.token() if folder and not is_private else token_file.new_token()
 
     backends.active = choosing.from_flags(args)
     fusion_options.active = fusion_options.from_flags(args, backends.active.name)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None
-    if args.state_dir is not None:
+    if folder:
         from teletensor_server.checkpoints.state import StateDirectory  # slow to import
 
-        state = StateDirectory(args.state_dir.expanduser())
+        state = StateDirectory(folder.path, users)
     own_token = None if args.no_auth else configured or generated
     gate = Gate(own_token, tokens, users.limits.max_failed_logins)
-    host = Host(gate, Registry(users, granted, args.lease), state)
+    host = Host(gate, Registry(users, granted, args.lease), state, state_problem)
 
     def announce(url: str) -> None:
         loop = asyncio.get_running_loop()
         monitoring.start(args, lambda: asyncio.run_coroutine_threadsafe(status(), loop).result())
+        if folder:
+            _log.info("keeping named contexts in %r", str(folder.path))
+            if isinstance(where, listener.TcpListener) and not where.port:
+                folder.keep_port(urllib.parse.urlsplit(url).port or 0)
         if tokens and is_team:
             count = len(host.gate.grants)
             # Every new installation starts without users, so that is no cause for a warning.
@@ -177,6 +189,24 @@ def _as_personal(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> "Pe
     return personal
 
 
+def _state_folder(
+    args: argparse.Namespace, where: listener.Listener
+) -> tuple[StateFolder | None, str]:
+    """Or why there is none. Work without names needs no home folder."""
+    if args.embedded or args.no_state:
+        return None, ""
+    if args.state_dir:
+        return StateFolder(args.state_dir.expanduser()), ""
+    try:
+        return state_folder.default_for(where), ""
+    except state_folder.InUseError:
+        raise
+    except state_folder.StateFolderError as error:
+        problem = f"{error}. Start the server with --state-dir DIR, or else with --no-state"
+        _log.warning("this server refuses named contexts, which it would lose: %s", problem)
+        return None, problem
+
+
 def _print_url(url: str, token: str) -> None:
     if token:
         url += f"{'&' if '?' in url else '?'}{urllib.parse.urlencode({'token': token})}"
@@ -187,12 +217,15 @@ def _print_url(url: str, token: str) -> None:
 
 
 def _users_tokens(
-    args: argparse.Namespace, granted: roots.Roots, where: listener.Listener
+    args: argparse.Namespace,
+    granted: roots.Roots,
+    where: listener.Listener,
+    folder: StateFolder | None,
 ) -> tuple[token_file.TokenFile | None, bool]:
     """The file to follow, and whether it is in use already."""
     tokens = token_file.TokenFile.from_flags(args)
     is_team = bool(args.token_file or tokens.path.exists())
-    leak = _leak(granted, [tokens.path, *where.secret_files], args.state_dir)
+    leak = _leak(granted, [tokens.path, *where.secret_files], folder)
     if leak is None:
         return tokens, is_team
     if is_team:
@@ -211,8 +244,8 @@ def _configured_token(tokens: token_file.TokenFile | None) -> str:
     return token
 
 
-def _leak(granted: roots.Roots, files: list[Path], state_dir: Path | None) -> str | None:
-    for secret in [*files, *([state_dir / "contexts"] if state_dir else [])]:
+def _leak(granted: roots.Roots, files: list[Path], folder: StateFolder | None) -> str | None:
+    for secret in [*files, *([folder.path / "contexts"] if folder else [])]:
         if (root := granted.holding(secret)) is not None:
             return f"the root {root!r} would let every user read {str(secret)!r}"
     return None

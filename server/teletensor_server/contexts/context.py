@@ -1,5 +1,6 @@
 """What a context's attachments share: named values and registered functions."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -29,7 +30,7 @@ class Context:
         self._published: set[str] = set()
         self._names: dict[str, Box | Unloaded] = {}
         self._by_value: weakref.WeakValueDictionary[int, Box] = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def new_account(self) -> Account:
         self.accounts.add(account := self.user.new_account())
@@ -43,9 +44,20 @@ class Context:
     def set(self, name: str, kept: Box | Unloaded) -> None:
         functions.check_name(name)
         with self._lock:
-            is_new = name not in self._names
+            old = self._names.get(name)
             self._names[name] = kept
-            self.user.handles += is_new
+            self.user.handles += old is None
+        if old is not kept:
+            self._note_drop(old)
+
+    def _note_drop(self, kept: Box | Unloaded | None) -> None:
+        if isinstance(kept, Box):
+            for snapshot in self.user.account.server.snapshots.copy():
+                snapshot.after_drop(kept)
+
+    def frozen(self) -> contextlib.AbstractContextManager[object]:
+        """No name changes inside this block."""
+        return self._lock
 
     def has(self, name: str) -> bool:
         return name in self._names
@@ -65,6 +77,7 @@ class Context:
             self.user.handles -= kept is not None
         if kept is None:
             raise self._missing(name)
+        self._note_drop(kept)
 
     def clear(self) -> None:
         """Frees the values now. A cycle of references could keep the context itself for long."""

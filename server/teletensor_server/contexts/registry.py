@@ -91,9 +91,13 @@ class Registry:
             f"unknown attachment {quote(attachment_id)}: it was closed, or its lease ended"
         )
 
-    def detach(self, user: str, attachment_id: str) -> None:
-        if attachment := self._find(user, attachment_id):
-            self._remove(attachment, NotFoundError("the context was closed"))
+    def detach(self, user: str, attachment_id: str) -> Context | None:
+        """Returns the context that it has left, if it was in one."""
+        attachment = self._find(user, attachment_id)
+        if attachment is None:
+            return None
+        self._remove(attachment, NotFoundError("the context was closed"))
+        return attachment.context
 
     def _remove(self, attachment: Attachment, reason: Error) -> None:
         del self.attachments[attachment.id]

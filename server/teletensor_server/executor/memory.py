@@ -2,21 +2,35 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
 
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import UNKNOWN, Spec
 
 
+class Snapshot(Protocol):
+    """A checkpoint that is being written, as those who need its memory see it."""
+
+    def before_update(self, boxes: Iterable[Any]) -> None:
+        """Lets go of these variables' values. The caller has access to them."""
+
+    def after_drop(self, box: Any) -> None:
+        """Lets go of the value of a name that was deleted or set again."""
+
+    def free_memory(self) -> None:
+        """Finishes with all that nobody else holds."""
+
+
 class Budget:
     """The memory of the whole server, or of one user."""
 
-    __slots__ = ("limit", "used")
+    __slots__ = ("limit", "snapshots", "used")
 
     def __init__(self, limit: int = sys.maxsize) -> None:
         self.limit = limit
         self.used = 0
+        self.snapshots: list[Snapshot] = []  # only the server's has any; go through a copy
 
 
 class Account:
@@ -36,6 +50,13 @@ class Account:
     @property
     def free_bytes(self) -> int:
         return min(self.server.limit - self.server.used, self.user.limit - self.user.used)
+
+    def make_room(self, nbytes: int) -> bool:
+        """Waits for checkpoints to give memory back, and says whether that much is free."""
+        for snapshot in self.server.snapshots.copy():
+            if self.free_bytes < nbytes <= min(self.server.limit, self.user.limit):
+                snapshot.free_memory()
+        return nbytes <= self.free_bytes
 
     def refusal(self, nbytes: int, purpose: str = "") -> OutOfMemoryError:
         user, server, need = self.user, self.server, f"cannot allocate {nbytes:,} bytes{purpose}"
@@ -69,7 +90,8 @@ class Value:
             server, user = account.server, account.user
             if server.used + nbytes > server.limit or user.used + nbytes > user.limit:
                 self.nbytes = 0
-                raise account.refusal(nbytes)
+                if not account.make_room(nbytes):
+                    raise account.refusal(nbytes)
             server.used += nbytes
             user.used += nbytes
             account.used += nbytes

@@ -41,6 +41,8 @@ def run_on_values(
         lender = lender if lender is not None and operands[0] is lender else None
         operands[:] = map(_opened, operands)
         with boxes.accessing(targets.values()):
+            for snapshot in job.account.server.snapshots.copy():
+                snapshot.before_update(targets.values())
             _run_in_place(run, operands, lender)
             for index, box in targets.items():
                 if result := entries.get(output + index):

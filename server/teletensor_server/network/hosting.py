@@ -19,6 +19,8 @@ class Host:
     gate: Gate
     registry: Registry
     state: "StateDirectory | None"
+    # Why not, if the operator meant there to be a state directory.
+    state_problem: str = ""
     health: Health = field(default_factory=Health)
     started: float = field(default_factory=time.monotonic)
     # How many have ended, by method and status code.
@@ -27,7 +29,7 @@ class Host:
 
     def __post_init__(self) -> None:
         self.gate.on_revoked = self.registry.revoke
-        for context in self.state.restore(self.registry.users) if self.state else ():
+        for context in self.state.restore() if self.state else ():
             self.registry.add(context)
 
     async def delete_context(self, user: str, name: str, spared: str = "") -> None:
@@ -37,6 +39,10 @@ class Host:
         if self.state is not None:
             await self.state.delete(context)
 
-    async def save(self) -> bool:
+    async def save_in_background(self) -> None:
+        if self.state is not None:
+            await self.state.save_in_background(self.registry.contexts.values())
+
+    async def save_last(self) -> bool:
         """Returns whether every named context is on disk, if there is a state directory."""
-        return self.state is None or await self.state.save_all(self.registry.contexts.values())
+        return self.state is None or await self.state.save_last(self.registry.contexts.values())

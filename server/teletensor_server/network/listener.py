@@ -63,6 +63,7 @@ class TcpListener:
     ip: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
     tls: "ServerTls | None" = None
+    last_port: int = 0  # what port 0 tries first, so that the URL stays the same
 
     @property
     def is_local(self) -> bool:
@@ -74,15 +75,12 @@ class TcpListener:
 
     def bind(self, server: grpc.aio.Server) -> str:
         """Returns the URL."""
-        address = _join(str(self.ip), self.port)
         try:
-            if self.tls:
-                port = server.add_secure_port(address, self.tls.credentials())
-            else:
-                port = server.add_insecure_port(address)
-        except RuntimeError:
-            family = socket.AF_INET6 if self.ip.version == 6 else socket.AF_INET
-            raise ListenError(_why_not(family, (str(self.ip), self.port), address)) from None
+            port = self._add_port(server, self.port or self.last_port)
+        except ListenError:
+            if self.port or not self.last_port:
+                raise
+            port = self._add_port(server, 0)
         host = socket.gethostname() if self.ip.is_unspecified else str(self.ip)
         if self.tls:
             return f"teletensor://{_join(self.tls.host_for_url(host), port)}?{self.tls.query}"
@@ -91,6 +89,16 @@ class TcpListener:
                 "tokens and data cross the network unencrypted; clients must give plaintext=True"
             )
         return f"teletensor://{_join(host, port)}"
+
+    def _add_port(self, server: grpc.aio.Server, port: int) -> int:
+        address = _join(str(self.ip), port)
+        try:
+            if self.tls:
+                return server.add_secure_port(address, self.tls.credentials())
+            return server.add_insecure_port(address)
+        except RuntimeError:
+            family = socket.AF_INET6 if self.ip.version == 6 else socket.AF_INET
+            raise ListenError(_why_not(family, (str(self.ip), port), address)) from None
 
 
 Listener = UnixListener | TcpListener

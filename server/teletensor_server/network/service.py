@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health
 
 from teletensor_protocol import PROTOCOL_VERSION, ops
-from teletensor_protocol.errors import StateError, UnavailableError, UnsupportedError
+from teletensor_protocol.errors import StateError, StorageError, UnavailableError, UnsupportedError
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
@@ -33,6 +33,8 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         )
     if host.health.state == "draining":
         raise UnavailableError("the server is shutting down")
+    if host.state_problem and request.name:
+        raise StorageError(f"a restart would lose the names: the server {host.state_problem}")
     if host.state is not None and request.name:
         host.state.check_readable(rpc.caller.user, request.name)
     attachment = host.registry.attach(rpc.caller, request.name)
@@ -52,7 +54,11 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
 
 
 async def _close_context(rpc: Rpc, request: pb.CloseContextRequest) -> pb.Empty:
-    rpc.host.registry.detach(rpc.caller.user, request.attachment)
+    registry, state = rpc.host.registry, rpc.host.state
+    context = registry.detach(rpc.caller.user, request.attachment)
+    # For a client that leaves without a `Checkpoint`, such as one that was only collected.
+    if state and context and context.name and not registry.attached_to(context):
+        await state.try_to_save(context)
     return pb.Empty()
 
 
@@ -74,7 +80,10 @@ async def _delete_context(rpc: Rpc, request: pb.DeleteContextRequest) -> pb.Empt
 async def _checkpoint(rpc: Rpc, request: pb.CheckpointRequest) -> pb.Empty:
     attachment, state = rpc.attachment(request.attachment), rpc.host.state
     if state is None:
-        raise StateError("this server keeps no checkpoints: start it with --state-dir")
+        raise StateError(
+            "this server keeps no checkpoints: it is the embedded one, or has --no-state. Connect "
+            "to `teletensor serve`, which keeps them in its --state-dir"
+        )
     if not attachment.context.name:
         raise StateError("only a named context has checkpoints: use tt.connect(..., name=...)")
     from teletensor_server.checkpoints import saving  # the state directory has loaded it

@@ -48,6 +48,11 @@ async def upload(rpc: Rpc) -> None:
     header = opening.upload
     attachment = rpc.attachment(header.attachment)
     table = attachment.table
+    if table.account.server.snapshots:  # waiting for one would hold up the event loop
+        nbytes = tensors.decode_header(header.tensor).nbytes
+        if nbytes > table.account.free_bytes and not header.offset:
+            await asyncio.to_thread(table.account.make_room, nbytes)
+            attachment.check_open()
     tensor_id = header.id or table.fresh_id()
     received, offset = _begin(table, tensor_id, header), header.offset
     try:

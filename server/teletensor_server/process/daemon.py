@@ -79,7 +79,7 @@ async def serve(
     deadline = time.monotonic() + _WIND_DOWN_SECONDS
     while host.state and any(x.is_busy for x in attachments) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
-    return await host.save()
+    return await host.save_last()
 
 
 def _listen_for_signals(is_embedded: bool) -> asyncio.Queue[int]:
@@ -108,7 +108,7 @@ def _chores(host: Host, checkpoint_seconds: float) -> list[Awaitable[None]]:
     return [
         garbage.collect(host.registry),
         _every(min(host.registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), end_leases),
-        _every(checkpoint_seconds, host.save),
+        _every(checkpoint_seconds, host.save_in_background),
         _every(_TOKEN_POLL_SECONDS, follow_tokens),
         _every(_BACK_END_POLL_SECONDS, host.health.try_back_end),
     ]

@@ -9,7 +9,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from teletensor_protocol import sockets
+from teletensor_server.process import home
 
 _WAIT_SECONDS = 180  # torch can take minutes to load from a shared disk, and a checkpoint to write
 _POLL_SECONDS = 0.02
@@ -46,10 +46,8 @@ class Card(NamedTuple):
 
 class PersonalServer:
     def __init__(self) -> None:
-        self.machine = socket.gethostname()  # a home folder can be shared between machines
-        state = os.environ.get("XDG_STATE_HOME", "")
-        base = Path(state) if os.path.isabs(state) else Path.home() / ".local/state"
-        self._folder = base / "teletensor" / re.sub(r"[^\w.-]", "_", self.machine)
+        self.machine = socket.gethostname()
+        self._folder = home.state_of_machine()
         self._card = self._folder / "server.json"
         self.log = self._folder / "server.log"
 

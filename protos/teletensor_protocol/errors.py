@@ -93,6 +93,18 @@ class DivisionByZeroError(Error, ZeroDivisionError):
     code = _Code("INVALID_ARGUMENT")
 
 
+class RemoteFloatingPointError(Error, FloatingPointError):
+    kind = "floating_point"
+    code = _Code("INVALID_ARGUMENT")
+
+
+class RemoteRuntimeWarning(Error, RuntimeWarning):
+    """A floating-point warning that a filter has turned into an error."""
+
+    kind = "runtime_warning"
+    code = _Code("INVALID_ARGUMENT")
+
+
 class FailedAssertionError(Error, AssertionError):
     kind = "assertion"
     code = _Code("INVALID_ARGUMENT")
@@ -227,6 +239,7 @@ _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     IndexError: InvalidIndexError,
     OverflowError: NumberOverflowError,
     ZeroDivisionError: DivisionByZeroError,
+    FloatingPointError: RemoteFloatingPointError,
     MemoryError: OutOfMemoryError,
     NotImplementedError: UnsupportedError,
     RuntimeError: StateError,

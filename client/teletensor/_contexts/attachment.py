@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from teletensor._contexts.numbering import Numbering
+from teletensor._core.handlers import would_catch
 from teletensor._core.place import Place, Pull
 from teletensor._core.values import Cell, Operand, Value
 from teletensor._devices.table import DeviceTable
@@ -28,6 +29,18 @@ T = TypeVar("T")
 
 # Up to this size an array travels on the stream; a larger one goes in chunks beside it.
 INLINE_BYTES = 1 << 20
+# Awaited commands whose changes are saved at close.
+_LASTING = ("delete_name", "publish", "register_function", "remove_function")
+# Those whose waits can raise another op's failure, and lose nothing by it.
+_TAKING_DROPPED = ("describe", "save")
+
+
+class _Check:
+    """Ops that a caller's handler is waiting for, and the cells that they have updated."""
+
+    def __init__(self) -> None:
+        self.ops: list[tuple[Batch, int]] = []
+        self.cells: dict[Cell, Attachment] = {}
 
 
 def _undeclare(
@@ -49,6 +62,7 @@ class Attachment(Place):
         self._numbering = Numbering(link.welcome.ops)
         self.plans = self._numbering.plans
         self.next_id = 1
+        self._check: _Check | None = None  # put off until the end of `together`
         self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.glances = Glances(link)
@@ -68,15 +82,19 @@ class Attachment(Place):
         self.outbox.raise_if_failed()
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        return self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+        values, check = self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+        if check is not None:
+            self._await(check)
+        return values
 
     def _record(
         self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
-    ) -> list[Value]:
+    ) -> tuple[list[Value], _Check | None]:
         batch = self.outbox.batch()
         if op.takes_function:
             self._declare(batch, op, attrs)
-        record, outputs = self._numbering.encode(batch, op, attrs, operands)
+        record, plan = self._numbering.encode(batch, op, attrs, operands)
+        outputs, check = plan.outputs, None
         # An op with no outputs takes an id too, to be known by if it fails.
         record[1] = first = self.next_id
         self.next_id = first + (len(outputs) or 1)
@@ -84,10 +102,46 @@ class Attachment(Place):
             values = [Value(self, first, outputs[0], site)]
         else:
             values = [Value(self, i, spec, site) for i, spec in enumerate(outputs, first)]
+        if plan.errors:
+            batch.can_fail |= plan.can_fail
+            if would_catch(plan.errors):
+                check = self._add_check(batch, first)
         batch.sites[first] = site
         batch.op_count += 1
         batch.code.extend(record)
-        return values
+        return values, check
+
+    def _add_check(self, batch: Batch, origin: int) -> _Check | None:
+        """None inside `together`, where nothing may wait."""
+        check = self.home._check or _Check()
+        check.ops.append((batch, origin))
+        batch.checks.append(origin)
+        if not self.outbox.keeps_batch:
+            return check
+        self.home._check = check
+        return None
+
+    def _await(self, check: _Check) -> None:
+        """Raises only the ops' own failures: the handler was not written for an earlier op's."""
+        outbox = self.outbox
+        outbox.locked(outbox.send_now)
+        self.link.round_trips += 1
+        errors = [
+            outbox.error_for(failure)
+            for batch, origin in check.ops
+            for failure in outbox.wait_for_reply(batch).checked
+            if failure.origin == origin
+        ]
+        if errors:
+            for cell, place in check.cells.items():
+                place.recover(cell)
+            errors[0].__cause__ = None  # its line is still running
+            raise errors.pop(0)
+        self._count_wait()
+
+    def _count_wait(self) -> None:
+        if self.link.tally is not None:
+            self.link.tally.count()
 
     def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
         """Registers each private function at its first use, until it is collected."""
@@ -164,10 +218,20 @@ class Attachment(Place):
         return value
 
     def together(self, work: Callable[[], T]) -> T:
-        result: T = self.outbox.locked(self.outbox.in_one_batch, work)
+        result, check = self.outbox.locked(self._in_one_batch, work)
+        if check is not None:
+            self._await(check)
         return result
 
     in_place = together
+
+    def _in_one_batch(self, work: Callable[[], T]) -> tuple[T, _Check | None]:
+        if self.outbox.keeps_batch:
+            return self.outbox.in_one_batch(work), None
+        try:
+            return self.outbox.in_one_batch(work), self.home._check
+        finally:
+            self.home._check = None
 
     def side_by_side(self, count: int, work: Callable[[], T]) -> T:
         """As `together`, for work that is `count` independent ops, which may then run at once."""
@@ -181,6 +245,8 @@ class Attachment(Place):
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value
+        if self.home._check is not None:
+            self.home._check.cells[cell] = self
         if cell.shared_key:
             self._note_lasting()
 
@@ -211,6 +277,7 @@ class Attachment(Place):
         for value in values:
             ids.append(value.id)
             nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
+        self._count_wait()
         batch = outbox.locked(self._send_reads, ids if nbytes <= INLINE_BYTES else [])
         if nbytes > INLINE_BYTES:
             total = nbytes if all(x.spec.is_known for x in values) else None
@@ -221,13 +288,14 @@ class Attachment(Place):
             return arrays
         self.link.round_trips += 1
         reply = outbox.wait_for_reply(batch)
+        outbox.raise_dropped(reply)
         if reply.HasField("read_failure"):
             raise outbox.error_for(reply.read_failure)
         return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
 
-    def _send_reads(self, ids: list[int]) -> Batch:
+    def _send_reads(self, ids: list[int], takes_dropped: bool = True) -> Batch:
         batch = self.outbox.batch()
-        batch.reads = ids
+        batch.reads, batch.takes_dropped = ids, takes_dropped
         self.outbox.send_now()
         return batch
 
@@ -247,7 +315,7 @@ class Attachment(Place):
 
     def flush(self) -> int:
         """Sends all queued work, and gives the number of its last batch."""
-        return self.outbox.locked(self._send_reads, []).sequence
+        return self.outbox.locked(self._send_reads, [], False).sequence
 
     def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
         """Sends a `Command` at once, behind all queued work, and waits for its result."""
@@ -256,11 +324,15 @@ class Attachment(Place):
     def start(self, *, counted: bool = True, **command: Any) -> Callable[[], pb.Result]:
         """As `request`, but the waiting is left to the function that it returns."""
         outbox = self.outbox
+        if counted and "file" not in command:  # a large file takes many calls
+            self._count_wait()
         batch, index = outbox.locked(self._send_command, pb.Command(**command))
 
         def wait() -> pb.Result:
             self.link.round_trips += counted
-            result = outbox.wait_for_reply(batch).results[index]
+            reply = outbox.wait_for_reply(batch)
+            outbox.raise_dropped(reply)
+            result = reply.results[index]
             if result.HasField("failure"):
                 raise outbox.error_for(result.failure)
             return result
@@ -269,7 +341,10 @@ class Attachment(Place):
 
     def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
         batch = self.outbox.batch()
-        index = batch.add_command(command)
+        index, kind = batch.add_command(command), command.WhichOneof("kind")
+        batch.takes_dropped = kind in _TAKING_DROPPED
+        if kind in _LASTING:
+            self._note_lasting()
         self.outbox.send_now()
         return batch, index
 

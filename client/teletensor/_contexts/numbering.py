@@ -6,10 +6,10 @@ from typing import Any
 
 from teletensor._core.values import Operand, Value, check_scalars, specs_of
 from teletensor._wire.outbox import Batch
-from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, literals, tensors
-from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, failing, literals, tensors
+from teletensor_protocol.errors import OutOfMemoryError, UnsupportedError
 from teletensor_protocol.functions import Function
-from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -24,12 +24,18 @@ _SOURCES: dict[object, pb.Define.Source] = {
 
 
 class _Plan:
-    __slots__ = ("accepted", "is_large", "number", "outputs")
+    __slots__ = ("accepted", "can_fail", "errors", "is_large", "number", "outputs")
 
-    def __init__(self, number: int, outputs: list[Spec], operands: Sequence[Operand]) -> None:
+    def __init__(
+        self, number: int, op: Op, attrs: Attrs, operands: Sequence[Operand], outputs: list[Spec]
+    ) -> None:
         self.number = number
         self.outputs = outputs
         self.is_large = any(x.is_known and math.prod(x.shape) >= LARGE_SIZE for x in outputs)
+        self.errors = failing.errors_of(op, attrs, specs_of(operands))
+        self.can_fail = bool(self.errors)
+        if self.is_large and op.effect in (Effect.NEW, Effect.CALL):
+            self.errors += (OutOfMemoryError,)
         # For each Python integer: its position, and the range that NumPy has accepted there.
         self.accepted = [[i, 0, 1] for i, x in enumerate(operands) if type(x) is int]
 
@@ -60,8 +66,8 @@ class Numbering:
 
     def encode(
         self, batch: Batch, op: Op, attrs: Attrs, operands: Sequence[Any]
-    ) -> tuple[list[int], list[Spec]]:
-        """The op's record, with its output id left to fill in, and the specs of its outputs."""
+    ) -> tuple[list[int], _Plan]:
+        """The op's record, with its output id left to fill in, and its plan."""
         key: list[Any] = [op, _without_functions(attrs) if op.takes_function else attrs]
         record = [0, 0]
         for x in operands:
@@ -91,7 +97,7 @@ class Numbering:
         record[0] = plan.number
         if plan.is_large:
             batch.last_large = batch.op_count + 1
-        return record, plan.outputs
+        return record, plan
 
     def _define(
         self, batch: Batch, key: list[Any], attrs: Attrs, operands: Sequence[Operand]
@@ -115,7 +121,7 @@ class Numbering:
             device=self._device,
         )
         batch.add_command(pb.Command(define=define))
-        plan = _Plan(number, outputs, operands)
+        plan = _Plan(number, op, attrs, operands, outputs)
         if op.is_cacheable:
             self.plans[tuple(key)] = plan
         return plan

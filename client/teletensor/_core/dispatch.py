@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from teletensor._contexts import session
+from teletensor._core import errstate
 from teletensor._core.place import Place, Pull
 from teletensor._core.repeating import absorb_transposes, repeat
 from teletensor._core.values import Cell, Operand, Pending, Target, Value, View
@@ -57,16 +58,20 @@ active_tapes = contextvars.ContextVar("tapes", default=())
 
 def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
     """The target runs the op's rule, so a shape or dtype error is raised from here."""
+    if conditions := errstate.current():
+        attrs = errstate.added_to(op, attrs, operands, conditions)
     outputs = target.submit(op, attrs, operands)
     for tape in active_tapes.get():
-        tape.observe(op, attrs, operands, outputs)
+        tape.observe(op, ops.without_errstate(attrs), operands, outputs)
     return outputs
 
 
 def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     """Runs an op that has one output. The keywords are its attributes and optional inputs."""
     attrs: Attrs = ()
-    is_plain = not (active_tapes.get() or active_trace.get() or active_device.get())
+    is_plain = not (
+        active_tapes.get() or active_trace.get() or active_device.get() or errstate.current()
+    )
     if keywords:
         if op.optional_inputs:
             inputs = op.line_up(inputs, keywords)

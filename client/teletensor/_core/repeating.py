@@ -7,6 +7,7 @@ arrays on one of a server's devices, or numbers. Anything else takes the general
 from sys import _getframe
 from typing import Any
 
+from teletensor._core.handlers import would_catch
 from teletensor._core.values import Cell, Value, View
 from teletensor._handles.handle import TensorHandle
 from teletensor._wire import BATCH_OPS, sites
@@ -53,6 +54,10 @@ def repeat(op: Op, attrs: Attrs, inputs: tuple[Any, ...]) -> TensorHandle | None
         for index, least, most in plan.accepted:
             if not least <= inputs[index] <= most:
                 return None
+        if plan.errors:
+            if would_catch(plan.errors):  # then it has to wait
+                return None
+            batch.can_fail |= plan.can_fail
         if x_kind is float:
             batch.floats.append(x)
             x = len(batch.floats) - 1

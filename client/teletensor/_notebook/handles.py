@@ -121,7 +121,7 @@ def _unready(owner: Attachment, glimpse: pb.Glimpse | None) -> _Look:
     if not glimpse.HasField("failure"):
         return _Look("pending")
     state = "cancelled" if glimpse.failure.kind == "cancelled" else "failed"
-    return _Look(state, str(owner.outbox.error_for(glimpse.failure)))
+    return _Look(state, str(owner.outbox.failures.describe(glimpse.failure)))
 
 
 def _peek(

@@ -1,6 +1,7 @@
 """Carries an outbox's batches over gRPC, on a new stream whenever one drops."""
 
 import contextlib
+import logging
 import math
 import queue
 import threading
@@ -14,6 +15,7 @@ from teletensor._wire import CLOSE_SECONDS, handshake, open_links, patience
 from teletensor._wire.embedded import EmbeddedServer
 from teletensor._wire.loose_ends import LooseEnds
 from teletensor._wire.outbox import Outbox
+from teletensor._wire.tally import WaitTally
 from teletensor._wire.watchdog import Watchdog
 from teletensor_protocol import diagnosis
 from teletensor_protocol.addresses import Address
@@ -38,6 +40,9 @@ _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for thi
 RETRY_SECONDS = 0.1
 _IMPOSTOR_POLL_SECONDS = 1.0
 _SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
+_VERDICT_SECONDS = 3.0  # for which a client that leaves waits to learn whether its last ops fail
+
+_log = logging.getLogger("teletensor")
 
 
 class Link:
@@ -65,8 +70,10 @@ class Link:
         self.is_heartbeat_due = False
         self.is_abandoned = False  # set by a finalizer
         self.loose_ends = LooseEnds(self.outbox)
+        self.tally = WaitTally() if self.is_remote else None
         open_links.add(self)
-        threading.Thread(target=self._read, name="teletensor-reader", daemon=True).start()
+        self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
+        self._reader.start()
         threading.Thread(target=Watchdog(self).run, name="teletensor-watchdog", daemon=True).start()
 
     @property
@@ -76,6 +83,11 @@ class Link:
     @property
     def may_share_memory(self) -> bool:
         return self.address.port is None and self.tunnel is None
+
+    @property
+    def is_remote(self) -> bool:
+        """Loopback counts, since it may be one end of a tunnel."""
+        return not (self.is_embedded or self.may_share_memory)
 
     @property
     def description(self) -> str:
@@ -124,9 +136,28 @@ class Link:
         )
 
     def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
-        if not self.outbox.fail(reason or StateError("the context is closed")):
+        try:
+            if reason is None and self.is_up and threading.current_thread() is not self._reader:
+                self._await_verdict()
+        finally:
+            self._end(reason or StateError("the context is closed"), timeout)
+
+    def _await_verdict(self) -> None:
+        batch = self.outbox.locked(self.outbox.last_fallible)
+        deadline = time.monotonic() + _VERDICT_SECONDS
+        while batch is not None and not batch.await_reply() and self.is_up:
+            if time.monotonic() > deadline:
+                _log.warning(
+                    "teletensor: the context was closed before its last ops had run, so whether "
+                    "they fail is not known: ctx.sync() waits for them"
+                )
+                return
+
+    def _end(self, reason: Error, timeout: float) -> None:
+        if not self.outbox.fail(reason):
             return
         open_links.discard(self)
+        self.outbox.failures.log_unseen()
         outage = self.outbox.outage
         is_long_gone = outage is not None and time.monotonic() - outage.began > CLOSE_SECONDS
         if not (self.is_embedded or is_long_gone):

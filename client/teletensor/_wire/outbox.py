@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from teletensor._wire import BATCH_OPS, meters_running, patience, sites, tracebacks
+from teletensor._wire import BATCH_OPS, meters_running, patience, tracebacks
+from teletensor._wire.failures import Failures
 from teletensor._wire.patience import POLL_SECONDS, Outage, Wait
 from teletensor._wire.progress import Progress, Reading
 from teletensor._wire.sites import BodySites, Site
@@ -26,7 +27,6 @@ _MAX_FORMULA_SECONDS = 0.1
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16
-_MAX_FAILURE_SITES = 1 << 16
 
 T = TypeVar("T")
 
@@ -48,6 +48,9 @@ class Batch:
         self.sites: dict[int, Site] = {}  # by the id of an op's first output
         self.bodies: dict[int, list[BodySites]] = {}  # likewise, of the functions that it calls
         self.reads: list[int] = []
+        self.checks: list[int] = []  # ops whose callers wait to learn whether they fail
+        self.takes_dropped = False  # whether a wait will raise a failure that no handle holds
+        self.can_fail = False  # other than for want of memory
         self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
         self.on_failure: dict[int, Callable[[], None]] = {}  # by a command's index
         self.meters = meters_running[:]
@@ -105,6 +108,9 @@ class Batch:
         batch.code.extend(self.code)
         batch.floats.extend(self.floats)
         batch.reads.extend(self.reads)
+        batch.takes_dropped = self.takes_dropped
+        if self.checks:
+            batch.checks.extend(self.checks)
         if self.meters:
             batch.is_timed = True
         if self.scalars or self.commands:
@@ -141,9 +147,8 @@ class Outbox:
         self._unsent: collections.deque[Batch] = collections.deque()
         self._unreplied: collections.deque[Batch] = collections.deque()
         self._ops_in_flight = self._bytes_in_flight = 0
-        self._keeps_batch = False
-        self._failure_sites: collections.OrderedDict[int, tuple[Site, list[BodySites]]]
-        self._failure_sites = collections.OrderedDict()
+        self.keeps_batch = False
+        self.failures = Failures()
 
     # ---- For users' threads
 
@@ -166,7 +171,7 @@ class Outbox:
         if batch is None:
             batch = self._wait_for_batch()
         elif batch.op_count >= BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
-            if batch.is_full() and not self._keeps_batch:
+            if batch.is_full() and not self.keeps_batch:
                 self.add_frees()  # they tell the server which results it need not keep
                 batch = self._wait_for_batch()
         if self.dropped:
@@ -176,12 +181,12 @@ class Outbox:
     def in_one_batch(self, work: Callable[[], T]) -> T:
         """The caller holds the lock. Any wait for room, which gives it up, comes before `work`."""
         self.batch()
-        was_kept = self._keeps_batch
+        was_kept = self.keeps_batch
         try:
-            self._keeps_batch = True
+            self.keeps_batch = True
             result = work()
         finally:
-            self._keeps_batch = was_kept
+            self.keeps_batch = was_kept
         self.add_frees()  # tells the server that it may reuse the buffers of replaced values
         return result
 
@@ -316,14 +321,16 @@ class Outbox:
             raise errors.translate(self.error)
 
     def error_for(self, failure: pb.Failure) -> Error:
-        if failure.origin not in self._failure_sites:
-            return errors.of_kind(failure.kind, failure.message)
-        site, bodies = self._failure_sites[failure.origin]
-        inner = [x for body in bodies if (x := body.get(failure.function, {}).get(failure.node))]
-        path = [site, *inner[-1:]]
-        where = ", in a call at ".join(map(sites.describe, reversed(path)))
-        error = errors.of_kind(failure.kind, f"{failure.message} (issued at {where})")
-        return error if failure.kind == "cancelled" else tracebacks.blame(error, *path)
+        return self.failures.take(failure)
+
+    def raise_dropped(self, reply: pb.Reply) -> None:
+        if reply.HasField("dropped"):
+            raise self.error_for(reply.dropped)
+
+    def last_fallible(self) -> Batch | None:
+        """Sends what is queued, and gives the last unanswered batch with an op that can fail."""
+        self.send_now()
+        return next((x for x in reversed([*self._unreplied, *self._unsent]) if x.can_fail), None)
 
     # ---- For the sender and the reader, which Ctrl-C never interrupts
 
@@ -383,8 +390,8 @@ class Outbox:
             self.replied += 1
             self._ops_in_flight -= batch.op_count
             self._bytes_in_flight -= batch.nbytes
-            for origin in reply.failed[:]:
-                self._remember_site(origin, batch)
+            if reply.failed or reply.HasField("unseen"):
+                self.failures.note(reply, batch.sites, batch.bodies)
             for index in batch.namings:
                 if index in reply.results:
                     _log.warning("teletensor: %s", self.error_for(reply.results[index].failure))
@@ -400,12 +407,6 @@ class Outbox:
                 self._room.notify_all()
         batch.pending.release()
         return True
-
-    def _remember_site(self, origin: int, batch: Batch) -> None:
-        if origin in batch.sites:
-            self._failure_sites[origin] = batch.sites[origin], batch.bodies.get(origin, [])
-            if len(self._failure_sites) > _MAX_FAILURE_SITES:
-                self._failure_sites.popitem(last=False)
 
     def fail(self, error: Error) -> bool:
         """Ends the attachment for good. Returns False if it had already ended."""

@@ -37,12 +37,22 @@ def _libraries() -> tuple[str, ...]:
     return PACKAGE, *folders, "<frozen"
 
 
-def users_own() -> Site:
-    """As `caller`, but it passes over installed libraries too, if any other code is running."""
+def is_in_library(code: CodeType) -> bool:
+    file = code.co_filename
+    return file.startswith(_libraries()) or "site-packages" in file or "dist-packages" in file
+
+
+def users_frame() -> FrameType:
+    """The innermost outside installed libraries; failing that, outside this package."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_libraries()):
+    while frame and is_in_library(frame.f_code):
         frame = frame.f_back
-    return (frame.f_code, frame.f_lasti) if frame else caller(1)
+    return frame or sys._getframe(level() - 1)
+
+
+def users_own() -> Site:
+    frame = users_frame()
+    return frame.f_code, frame.f_lasti
 
 
 def ipython() -> Any:

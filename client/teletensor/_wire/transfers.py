@@ -37,8 +37,11 @@ def download(
     """The arrays as they are once the batch has run, in one round trip."""
     outcome = _Download(link, ids, after, nbytes, keep).run()
     if isinstance(outcome, pb.Failure):
-        link.outbox.wait_for_reply(after)  # by then the failure's call site is known
+        link.outbox.raise_dropped(link.outbox.wait_for_reply(after))  # which tells the op's line
         raise link.outbox.error_for(outcome)
+    after.await_reply()  # it was sent before the data
+    if after.reply is not None:
+        link.outbox.raise_dropped(after.reply)
     return outcome
 
 

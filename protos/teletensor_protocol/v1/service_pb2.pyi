@@ -11,7 +11,8 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ["code", "commands", "floats", "is_timed", "op_count", "reads", "scalars", "sequence"]
+    __slots__ = ["checks", "code", "commands", "floats", "is_timed", "op_count", "reads", "scalars", "sequence", "takes_dropped"]
+    CHECKS_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +21,8 @@ class Batch(_message.Message):
     READS_FIELD_NUMBER: _ClassVar[int]
     SCALARS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TAKES_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    checks: _containers.RepeatedScalarFieldContainer[int]
     code: _containers.RepeatedScalarFieldContainer[int]
     commands: _containers.RepeatedCompositeFieldContainer[Command]
     floats: _containers.RepeatedScalarFieldContainer[float]
@@ -28,7 +31,8 @@ class Batch(_message.Message):
     reads: _containers.RepeatedScalarFieldContainer[int]
     scalars: _containers.RepeatedCompositeFieldContainer[_data_pb2.Literal]
     sequence: int
-    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ..., is_timed: bool = ...) -> None: ...
+    takes_dropped: bool
+    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ..., is_timed: bool = ..., takes_dropped: bool = ..., checks: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BoundFunction(_message.Message):
     __slots__ = ["callees", "captures", "function", "updated"]
@@ -161,11 +165,12 @@ class CreateContextRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CreateContextResponse(_message.Message):
-    __slots__ = ["attachment", "backend", "credit", "devices", "max_message_bytes", "ops", "protocol_version", "server_id", "user"]
+    __slots__ = ["attachment", "backend", "credit", "devices", "keeps_checkpoints", "max_message_bytes", "ops", "protocol_version", "server_id", "user"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -175,12 +180,13 @@ class CreateContextResponse(_message.Message):
     backend: str
     credit: Credit
     devices: _containers.RepeatedScalarFieldContainer[str]
+    keeps_checkpoints: bool
     max_message_bytes: int
     ops: _containers.RepeatedScalarFieldContainer[str]
     protocol_version: int
     server_id: str
     user: str
-    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
+    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ..., keeps_checkpoints: bool = ...) -> None: ...
 
 class Credit(_message.Message):
     __slots__ = ["bytes", "ops"]
@@ -512,7 +518,7 @@ class ReleaseRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ["costs", "failed", "malformed", "read_failure", "results", "sequence", "tensors"]
+    __slots__ = ["checked", "costs", "dropped", "failed", "malformed", "read_failure", "results", "sequence", "tensors", "unseen"]
     class CostsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -527,21 +533,27 @@ class Reply(_message.Message):
         key: int
         value: Result
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+    CHECKED_FIELD_NUMBER: _ClassVar[int]
     COSTS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
     MALFORMED_FIELD_NUMBER: _ClassVar[int]
     READ_FAILURE_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    checked: _containers.RepeatedCompositeFieldContainer[Failure]
     costs: _containers.MessageMap[str, Cost]
+    dropped: Failure
     failed: _containers.RepeatedScalarFieldContainer[int]
     malformed: Failure
     read_failure: Failure
     results: _containers.MessageMap[int, Result]
     sequence: int
     tensors: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
-    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ..., costs: _Optional[_Mapping[str, Cost]] = ...) -> None: ...
+    unseen: Unseen
+    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ..., costs: _Optional[_Mapping[str, Cost]] = ..., dropped: _Optional[_Union[Failure, _Mapping]] = ..., checked: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., unseen: _Optional[_Union[Unseen, _Mapping]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ["attachment", "ids"]
@@ -668,6 +680,14 @@ class Together(_message.Message):
     COUNT_FIELD_NUMBER: _ClassVar[int]
     count: int
     def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Unseen(_message.Message):
+    __slots__ = ["count", "first"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    first: _containers.RepeatedCompositeFieldContainer[Failure]
+    def __init__(self, first: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., count: _Optional[int] = ...) -> None: ...
 
 class UploadHeader(_message.Message):
     __slots__ = ["attachment", "device", "id", "offset", "tensor"]

@@ -10,7 +10,7 @@ from teletensor_protocol.chunks import Assembly
 from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
-from teletensor_protocol.v1.service_pb2 import Failure
+from teletensor_protocol.v1.service_pb2 import Failure, Reply
 from teletensor_server.access.users import User
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
@@ -19,6 +19,7 @@ from teletensor_server.executor.memory import Account, Value
 
 MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
+_MAX_REPORTED_FAILURES = 10
 _MAX_FAILURES_OVER_LIMIT = 100_000
 
 
@@ -58,6 +59,10 @@ def failure_of(error: Exception) -> Failure:
     return error.failure if isinstance(error, FailedValueError) else errors.to_failure(error)
 
 
+def _origin(entry: Entry | None) -> int:
+    return entry.failure.origin if isinstance(entry, Failed) else 0
+
+
 def unknown_id(tensor_id: int) -> NotFoundError:
     return NotFoundError(f"no tensor has the id {tensor_id}")
 
@@ -72,7 +77,9 @@ class TensorTable:
         self.account = account
         self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
-        self._unseen: dict[int, Failure] = {}
+        self.unseen: dict[int, Failure] = {}  # by origin
+        self._holders: dict[int, int] = {}  # likewise: a tensor that had it at the last look
+        self._has_news = False  # of `unseen`
         self._unseen_lock = threading.Lock()  # downloads read on the event loop
         self._fresh_ids = itertools.count(1)
 
@@ -155,14 +162,34 @@ class TensorTable:
 
     def note_failure(self, failure: Failure) -> None:
         with self._unseen_lock:
-            if len(self._unseen) < _MAX_UNSEEN_FAILURES:
-                self._unseen[failure.origin] = failure
+            if len(self.unseen) < _MAX_UNSEEN_FAILURES:
+                self.unseen[failure.origin], self._has_news = failure, True
 
     def raise_unseen(self) -> None:
         with self._unseen_lock:
-            if self._unseen:
-                raise FailedValueError(self._unseen.pop(next(iter(self._unseen))))
+            if self.unseen:
+                self._has_news = True
+                raise FailedValueError(self.unseen.pop(next(iter(self.unseen))))
+
+    def take_dropped(self) -> Failure | None:
+        """The first unseen failure that no read can come upon any more."""
+        with self._unseen_lock:
+            if any(_origin(self.entries.get(self._holders.get(x, x))) != x for x in self.unseen):
+                entries = list(self.entries.items())
+                self._holders = {_origin(x): i for i, x in entries if type(x) is Failed}
+                for origin in self.unseen:
+                    if origin not in self._holders:
+                        self._has_news = True
+                        return self.unseen.pop(origin)
+        return None
+
+    def report_unseen(self, reply: Reply) -> None:
+        if self._has_news or reply.checked:
+            with self._unseen_lock:
+                first = itertools.islice(self.unseen.values(), _MAX_REPORTED_FAILURES)
+                reply.unseen.first.extend(first)
+                reply.unseen.count, self._has_news = len(self.unseen), False
 
     def _mark_seen(self, failure: Failure) -> None:
         with self._unseen_lock:
-            self._unseen.pop(failure.origin, None)
+            self._has_news |= self.unseen.pop(failure.origin, None) is not None

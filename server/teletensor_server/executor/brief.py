@@ -30,7 +30,7 @@ def run(
     code, reads = batch.code, batch.reads
     if len(code) > _MAX_WORDS or len(reads) > _MAX_WORDS:
         return None
-    if len(table.entries) + _MAX_WORDS > table.capacity:
+    if len(table.entries) + _MAX_WORDS > table.capacity or table.unseen:
         return None
     done = _run_records(batch, table, numbered_ops)
     table.recount()

@@ -1,7 +1,7 @@
 """Runs the records of a batch. service.proto describes them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals
@@ -22,6 +22,7 @@ from teletensor_server.fusion.eager import Execution
 from teletensor_server.fusion.window import Window
 
 _OPS_PER_COMMAND = 10  # roughly, in time
+_MAX_CHECKED = 64
 # The commands that may stand among the ops of a group, since they touch no tensor.
 _PREPARATIONS = ("define", "register_function")
 _TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
@@ -44,6 +45,7 @@ class Interpreter:
         self._helpers = together.Helpers(workers, table.user)
         self.numbered: dict[int, NumberedOp] = {}
         self._answered_bytes = 0  # in the present batch
+        self._checks: Collection[int] = ()  # likewise
         self._stopwatch: Stopwatch | None = None  # if that is timed
         # Each command's handler, and the field of `Result` for its answer.
         self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
@@ -75,6 +77,7 @@ class Interpreter:
         message = pb.ServerMessage()
         reply = message.reply
         reply.sequence, self._answered_bytes = batch.sequence, 0
+        self._checks = set(batch.checks[:])
         self._stopwatch = Stopwatch(self.numbered, reply) if batch.is_timed else None
         try:
             self._run_records(batch, job, reply)
@@ -86,9 +89,13 @@ class Interpreter:
             self._stopwatch = None
         boxes.take_turns(job, ())
         try:
-            self._calls.read(batch.reads[:], reply)
+            if batch.takes_dropped and not job.cancelled and (x := self._table.take_dropped()):
+                reply.dropped.CopyFrom(x)
+            else:
+                self._calls.read(batch.reads[:], reply)
         except Exception as error:
             reply.read_failure.CopyFrom(failure_of(error))
+        self._table.report_unseen(reply)
         self._table.user.failed_ops += len(reply.failed)
         return message.SerializeToString()
 
@@ -320,7 +327,9 @@ class Interpreter:
     def _originate(self, error: Exception, origin: int, reply: pb.Reply) -> pb.Failure:
         failure = errors.to_failure(error, origin)
         reply.failed.append(origin)
-        if not isinstance(error, CancelledError):
+        if origin in self._checks and len(reply.checked) < _MAX_CHECKED:
+            reply.checked.append(failure)
+        elif not isinstance(error, CancelledError):
             self._table.note_failure(failure)
         return failure
 

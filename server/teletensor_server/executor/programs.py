@@ -13,7 +13,7 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
-from teletensor_server.executor import frames, steps
+from teletensor_server.executor import errstate, frames, steps
 from teletensor_server.executor.frames import Body, Instruction
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value, counted_bytes
@@ -48,6 +48,8 @@ def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> St
     outputs = [device.placed(x) for x in op.infer(list(map(unplaced, inputs)), attrs)]
     if not all(x.is_known for x in inputs):  # in a function, after a shape that depends on data
         return Step(op, outputs, _preparing_late(op, attrs, device))
+    if ops.ERRSTATE in dict(attrs):
+        return errstate.prepare(op, attrs, inputs, outputs, device)
     if op.effect is Effect.FORWARD:
         return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
     if op.effect is not Effect.CALL:

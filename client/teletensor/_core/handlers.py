@@ -1,0 +1,194 @@
+"""Says whether a caller could catch an op's error, in which case the op has to wait.
+
+A handler that names the error counts wherever it is. One for any error counts in the user's code,
+and in a library that the user's code has called, but not in whatever runs that code.
+"""
+
+import builtins
+import enum
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+from teletensor._core import clauses
+from teletensor._core.clauses import Clause, Name
+from teletensor._wire import sites
+
+Types: TypeAlias = tuple[type[BaseException], ...]
+_Lookup: TypeAlias = Callable[[Name], Any]
+
+_MAX_SITES = 4096
+_MAX_MANAGER_DEPTH = 4
+_RUNNERS = ("_pytest", "pluggy", "IPython", "ipykernel", "tornado", "debugpy", "pydevd", "_pydev")
+
+
+class _AnyError(BaseException):
+    """Stands for a catch-all in a context manager of the user's, whoever enters it."""
+
+
+class _Author(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    RUNNER = enum.auto()  # the standard library too
+
+
+class _Site(NamedTuple):
+    code: CodeType  # so that its id is not used again
+    author: _Author | None  # None is teletensor
+    fixed: Types
+    changing: list[Clause]  # their names are looked up each time
+
+
+_sites: dict[tuple[int, int], _Site] = {}
+
+
+def would_catch(errors: Types, below: CodeType | None = None) -> bool:
+    """The search stops at a frame of the code `below`."""
+    frame: FrameType | None = sys._getframe(1) if errors else None
+    is_under_user = True
+    while frame is not None and (code := frame.f_code) is not below:
+        _, author, caught, changing = _sites.get((id(code), frame.f_lasti)) or _learn(frame)
+        if changing:
+            caught += _caught_in(frame, changing)
+        if author is _Author.USER:
+            is_under_user = False
+        if caught:
+            is_meant = author is _Author.USER or (is_under_user and author is _Author.LIBRARY)
+            if _match(caught, errors, is_meant):
+                return True
+        frame = frame.f_back
+    return False
+
+
+def _match(caught: Types, errors: Types, takes_catch_all: bool) -> bool:
+    for kind in caught:
+        is_catch_all = kind is Exception or kind is BaseException
+        if is_catch_all and not takes_catch_all:
+            continue
+        for error in errors:
+            # Any large op can run out of memory, and ops that wait cannot be fused.
+            if issubclass(error, MemoryError) and not issubclass(kind, MemoryError):
+                continue
+            if kind is _AnyError or issubclass(error, kind):
+                return True
+    return False
+
+
+def _author_of(code: CodeType, space: dict[str, Any]) -> _Author | None:
+    module = str(space.get("__name__"))
+    if code.co_filename.startswith(sites.PACKAGE):
+        return None
+    if module.startswith(_RUNNERS):
+        return _Author.RUNNER
+    if not sites.is_in_library(code):
+        return _Author.USER
+    is_standard = module.partition(".")[0] in sys.stdlib_module_names or module == "__main__"
+    return _Author.RUNNER if is_standard else _Author.LIBRARY
+
+
+def _learn(frame: FrameType) -> _Site:
+    """Most of a deep stack is libraries' code, whose clauses need looking at only once."""
+    code = frame.f_code
+    author, fixed, changing = _author_of(code, frame.f_globals), [], []
+    for clause in clauses.around(code, frame.f_lasti) if author else ():
+        caught = _caught_in(frame, [clause])
+        is_variable = any(x.is_local for x in clause.names) and (caught or not clause.is_with)
+        if author is _Author.USER or is_variable:
+            changing.append(clause)
+        else:
+            fixed += caught
+    if len(_sites) >= _MAX_SITES:
+        _sites.clear()
+    site = _sites[id(code), frame.f_lasti] = _Site(code, author, tuple(fixed), changing)
+    return site
+
+
+def _caught_in(frame: FrameType, found: list[Clause], depth: int = 0) -> Types:
+    def look_up(name: Name) -> Any:
+        if name.is_local and name.root in variables:
+            return variables[name.root]
+        return _global(frame.f_globals, name.root)
+
+    has_locals = any(x.is_local for clause in found for x in clause.names)
+    variables = frame.f_locals if has_locals else {}
+    caught = tuple([kind for clause in found for kind in _caught_by(clause, look_up, depth)])
+    if has_locals and sys.version_info < (3, 13):
+        _forget_snapshot(frame, variables)
+    return caught
+
+
+def _forget_snapshot(frame: FrameType, variables: dict[str, Any]) -> None:
+    """The copy of a function's variables that `f_locals` leaves would keep their arrays alive."""
+    code = frame.f_code
+    # The frame, the caller, and this call twice. One more is the function's own `locals()`.
+    if code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(variables) <= _SNAPSHOT_HOLDERS:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            variables.pop(name, None)
+
+
+_SNAPSHOT_HOLDERS = 4 if sys.version_info >= (3, 11) else 5  # 3.10 keeps an argument on its stack
+
+
+def _global(space: dict[str, Any], name: str) -> Any:
+    return space[name] if name in space else vars(builtins).get(name)
+
+
+def _evaluate(name: Name, look_up: _Lookup) -> Any:
+    """It runs no property or `__getattr__`, and gives None for what it cannot find."""
+    x = look_up(name)
+    for attribute in name.attributes:
+        if type(x) is ModuleType:
+            x = vars(x).get(attribute)
+        else:
+            x = inspect.getattr_static(x, attribute, None)
+    return x
+
+
+def _as_types(x: Any) -> Types | None:
+    kinds = x if type(x) is tuple else (x,)
+    are_errors = all(isinstance(y, type) and issubclass(y, BaseException) for y in kinds)
+    return kinds if are_errors else None
+
+
+def _caught_by(clause: Clause, look_up: _Lookup, depth: int) -> Iterator[type[BaseException]]:
+    values = [_evaluate(name, look_up) for name in clause.names]
+    named = list(map(_as_types, values))
+    for kinds in named:  # those of a `with` are the arguments of `suppress`, `raises` and the like
+        yield from kinds or ()
+    if not clause.is_with:
+        if not named or None in named:
+            yield BaseException
+    elif values and not any(named) and depth < _MAX_MANAGER_DEPTH:
+        yield from _caught_by_manager(values[0], depth + 1)
+
+
+def _caught_by_manager(manager: Any, depth: int) -> Iterator[type[BaseException]]:
+    """It may also be the class or the function that makes one."""
+    kind = manager if issubclass(type(manager), type) else type(manager)
+    if kind is FunctionType:
+        body = vars(manager).get("__wrapped__")  # by `contextmanager`
+        if type(body) is FunctionType and body.__code__.co_flags & inspect.CO_GENERATOR:
+            code, space = body.__code__, body.__globals__
+            for clause in clauses.around_yields(code):
+                caught = _caught_by(clause, lambda name: _global(space, name.root), depth)
+                yield from _as_written_in(code, space, tuple(caught))
+        return
+    leave = getattr(kind, "__exit__", None)
+    if type(leave) is not FunctionType or not clauses.may_return_true(leave.__code__):
+        return
+    yield from _as_written_in(leave.__code__, leave.__globals__, (BaseException,))
+    for x in list(getattr(manager, "__dict__", {}).values()) if kind is not manager else ():
+        if type(x) is GeneratorType and (frame := x.gi_frame) is not None:
+            caught_there = _caught_in(frame, clauses.around(x.gi_code, frame.f_lasti), depth)
+            yield from _as_written_in(x.gi_code, frame.f_globals, caught_there)
+        else:
+            yield from _as_types(x) or ()
+
+
+def _as_written_in(code: CodeType, space: dict[str, Any], caught: Types) -> Types:
+    """A library's manager that sees every error is an ordinary one."""
+    named = tuple([x for x in caught if x is not Exception and x is not BaseException])
+    is_users = len(named) < len(caught) and _author_of(code, space) is _Author.USER
+    return (*named, _AnyError) if is_users else named

@@ -1,0 +1,66 @@
+"""What a client knows of its ops that have failed: their lines, and which nobody has seen."""
+
+import collections
+import logging
+from collections.abc import Mapping
+
+from teletensor._wire import sites, tracebacks
+from teletensor._wire.sites import BodySites, Site
+from teletensor_protocol import errors
+from teletensor_protocol.errors import Error
+from teletensor_protocol.v1 import service_pb2 as pb
+
+_MAX_SITES = 1 << 16
+
+_log = logging.getLogger("teletensor")
+
+
+class Failures:
+    """Each is known by its origin, the id of its op's first output."""
+
+    def __init__(self) -> None:
+        self._sites: collections.OrderedDict[int, tuple[Site, list[BodySites]]]
+        self._sites = collections.OrderedDict()
+        self._on_server: dict[int, pb.Failure] = {}  # the first of those that it holds as unseen
+        self._more_on_server = 0
+        self._delivered: dict[int, pb.Failure] = {}  # for a wait, which may have been given up
+
+    def note(
+        self, reply: pb.Reply, lines: Mapping[int, Site], bodies: Mapping[int, list[BodySites]]
+    ) -> None:
+        for origin in reply.failed[:]:
+            if origin in lines:
+                self._sites[origin] = lines[origin], bodies.get(origin, [])
+                if len(self._sites) > _MAX_SITES:
+                    self._sites.popitem(last=False)
+        if reply.HasField("unseen"):
+            self._on_server = {x.origin: x for x in reply.unseen.first}
+            self._more_on_server = reply.unseen.count - len(self._on_server)
+            for x in (*reply.checked, *[reply.dropped][: reply.HasField("dropped")]):
+                if x.kind != "cancelled":
+                    self._delivered[x.origin] = x
+
+    def take(self, failure: pb.Failure) -> Error:
+        """As `describe`, for one that the user is about to see."""
+        self._on_server.pop(failure.origin, None)
+        self._delivered.pop(failure.origin, None)
+        return self.describe(failure)
+
+    def describe(self, failure: pb.Failure) -> Error:
+        if failure.origin not in self._sites:
+            return errors.of_kind(failure.kind, failure.message)
+        site, bodies = self._sites[failure.origin]
+        inner = [x for body in bodies if (x := body.get(failure.function, {}).get(failure.node))]
+        path = [site, *inner[-1:]]
+        where = ", in a call at ".join(map(sites.describe, reversed(path)))
+        error = errors.of_kind(failure.kind, f"{failure.message} (issued at {where})")
+        return error if failure.kind == "cancelled" else tracebacks.blame(error, *path)
+
+    def log_unseen(self) -> None:
+        """For when no wait is left to raise them."""
+        for _, failure in sorted({**self._on_server, **self._delivered}.items()):
+            error = self.take(failure)
+            name = type(error).__mro__[2].__name__  # NumPy's, which follows `Error`
+            _log.error("teletensor: an op failed, and nothing read its result: %s: %s", name, error)
+        if self._more_on_server:
+            _log.error("teletensor: %d more failed unread", self._more_on_server)

@@ -52,8 +52,10 @@ class Observer(Protocol):
 
 
 active_trace: contextvars.ContextVar["Graph | None"] = contextvars.ContextVar("trace", default=None)
-active_tapes: contextvars.ContextVar[tuple[Observer, ...]]
-active_tapes = contextvars.ContextVar("tapes", default=())
+# What a thread with no tape of its own finds. It is empty unless another thread has one open.
+other_threads: list[Observer] = []
+active_tapes: contextvars.ContextVar[Sequence[Observer]]
+active_tapes = contextvars.ContextVar("tapes", default=other_threads)  # noqa: B039
 
 
 def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:

@@ -72,12 +72,15 @@ class Reader(Protocol):
 class Cell:
     """What views of the same data share. An update points it at a new value."""
 
-    __slots__ = ("__weakref__", "readers", "value")
-    shared_key = b""
+    __slots__ = ("__weakref__", "readers", "shared_key", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.readers: weakref.WeakSet[Reader] | None = None
+        self.shared_key = b""  # if set, its ids stand for an array that other clients can change
+
+    def prepare_write(self) -> None:
+        """Called before each update, and before the update reads the cell."""
 
     def warn_readers(self, written: "View | None" = None) -> None:
         for reader in self.readers or ():
@@ -95,7 +98,7 @@ class VariableCell(Cell):
     With a `shared_key`, their ids stand for a variable on the server, which others can change.
     """
 
-    __slots__ = ("_value", "shared_key")
+    __slots__ = ("_value",)
 
     def __init__(self, value: Value, shared_key: bytes = b"") -> None:
         self._value = value

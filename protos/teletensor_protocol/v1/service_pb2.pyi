@@ -392,16 +392,18 @@ class InventoryRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class Kept(_message.Message):
-    __slots__ = ["device", "id", "tensor", "variable"]
+    __slots__ = ["device", "id", "serial", "tensor", "variable"]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
     device: str
     id: int
+    serial: int
     tensor: _data_pb2.Tensor
     variable: VariableInfo
-    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class ListNamesRequest(_message.Message):
     __slots__ = ["attachment"]
@@ -626,14 +628,18 @@ class SetNameRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ["id", "output", "variable"]
+    __slots__ = ["id", "name", "output", "serial", "variable"]
     ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
     id: int
+    name: str
     output: int
+    serial: int
     variable: VariableInfo
-    def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., output: _Optional[int] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., name: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class Stats(_message.Message):
     __slots__ = ["live_bytes", "live_tensors"]

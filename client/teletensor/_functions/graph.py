@@ -62,6 +62,7 @@ class Graph:
         self.dropped: collections.deque[int] = collections.deque(maxlen=0)  # nothing to free
         self.is_open = True
         self.has_updates = False  # of arrays that can have views
+        self.has_tape = False  # which knows arrays by their cells
         self.place = outer if isinstance(outer, Place) else None  # where it will be called
         self._enclosing: list[Graph] = []
         # The id of each value that was fetched while tracing, by its cell.
@@ -217,6 +218,10 @@ class Graph:
     def note_volatile(self, cell: Cell) -> None:
         """Another client can change what the Python has seen, so the function holds only once."""
         self.reads[cell] = 0  # no value has this id
+
+    def note_tape(self) -> None:
+        for graph in (*self._enclosing, self):
+            graph.has_tape = True
 
     def note_state(self, state: TensorHandle) -> None:
         """A variable or a generator's state was made."""

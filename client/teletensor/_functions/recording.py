@@ -11,7 +11,7 @@ import numpy as np
 from teletensor import _tree
 from teletensor._core import dispatch
 from teletensor._core.place import Place
-from teletensor._core.values import Cell, Pending, Value, View
+from teletensor._core.values import Cell, Pending, Value, VariableCell, View
 from teletensor._functions import program
 from teletensor._functions.definition import TensorSpec
 from teletensor._functions.graph import Graph
@@ -119,6 +119,7 @@ class Trace:
         outputs: list[TensorHandle] = []
         self._results: list[Callable[[list[TensorHandle]], Any]] = []
         self._depends_on_layout = graph.has_updates
+        self._has_tape = graph.has_tape
         for x in recording.results:
             is_placed = is_numeric(x) and not isinstance(x._view, Pending)
             if not is_numeric(x):
@@ -156,7 +157,7 @@ class Trace:
         is_flat = self._structure == (tuple, None, None, (None,) * len(outputs))
         # Most calls need none of what follows an op with effects or views.
         self.is_plain = (
-            not (has_effects or self._depends_on_layout or self._fixed_specs)
+            not (has_effects or self._depends_on_layout or self._fixed_specs or self._has_tape)
             and ((is_flat or self._structure is None) and len(outputs) == len(self._results))
             and len(sources) == len(recording.parameters)
         )
@@ -171,6 +172,12 @@ class Trace:
             views.settle(x) and layout.is_row_major(x.shape, x._spec.strides) for x in arguments
         ):
             return False
+        if self._has_tape and arguments:
+            cells = [x._cell for x in (*arguments, *self._captures)]
+            if len(set(cells)) < len(cells) or any(
+                isinstance(x._cell, VariableCell) for x in arguments
+            ):
+                return False
         if not (self.updated or self._updated_captures):
             return True
         uses = collections.Counter([x._cell for x in (*arguments, *self._captures)])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from teletensor import _tree
-from teletensor._core import dispatch
+from teletensor._core import dispatch, errstate
 from teletensor._core.place import Place
 from teletensor._core.values import Cell
 from teletensor._functions.definition import FunctionDef, TensorSpec
@@ -137,7 +137,7 @@ class TracedFunction(Displayed):
 
     def _trace_for(self, attachment: Place, leaves: list[Any], structure: _tree.Structure) -> Trace:
         rules = len(registry.REGISTERED)  # a gradient that is taken inside may come out otherwise
-        key = (attachment.key, rules, structure, *map(key_of, leaves))
+        key = (attachment.key, rules, errstate.current(), structure, *map(key_of, leaves))
         with self._lock:
             cached = self._traces.get(key)
             if cached is not None and cached.watch.holds() and cached.trace.is_current():

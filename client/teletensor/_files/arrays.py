@@ -16,6 +16,7 @@ from teletensor._core.place import Place
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, server_path
 from teletensor._handles.handle import TensorHandle
+from teletensor._labels import refuse_labelled
 from teletensor._wire import sites
 from teletensor_protocol import dtypes, indexing, literals, specs, tensors
 from teletensor_protocol.errors import (
@@ -38,6 +39,7 @@ def load(
     columns: Choice | None = None,
     format: str | None = None,
     device: str | None = None,
+    decode: bool = True,
     dtype: DTypeLike | None = None,
     missing: complex | None = None,
     delimiter: str | None = None,
@@ -54,6 +56,9 @@ def load(
     `key` picks one array, group or column, or with a list several. `index`, such as
     `np.s_[:100, ::2]`, reads that part of each. The suffix gives the format, unless `format` does.
 
+    NetCDF4, HDF5 and Zarr arrays are unpacked and masked as xarray does it, and a MATLAB 7.3 matrix
+    has the shape that it has in MATLAB. `decode=False` gives the stored numbers instead.
+
     For Parquet and CSV, `columns` makes one matrix of the columns with those names or positions,
     of `dtype`, with `missing` (NaN by default) in its empty cells.
 
@@ -69,6 +74,7 @@ def load(
             format=_option("format", format, str),
             key=_selection(key),
             index=_index_terms(index),
+            as_stored=not _flag("decode", decode),
             columns=_selection(columns),
             dtype=None if dtype is None else dtypes.NAMES[dtypes.canonical(dtype)],
             missing=None if missing is None else literals.encode(missing),
@@ -120,6 +126,8 @@ def save(
     and `compress` for .npz and HDF5.
     """
     arrays = list(x.values()) if isinstance(x, Mapping) else [x]
+    with translating("save"):
+        refuse_labelled([x, *arrays] if isinstance(x, Mapping) else x)
     attachment = _place_for("save", arrays, device).home
     with translating("save"):
         names = list(x) if isinstance(x, Mapping) else []
@@ -159,6 +167,12 @@ def _option(name: str, value: Any, kind: type) -> Any:
     if value is not None and not isinstance(value, kind):
         raise InvalidTypeError(f"{name}= is a {kind.__name__}, not {quote(value)}")
     return value
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise InvalidTypeError(f"{name}= is True or False, not {quote(value)}")
+    return bool(value)
 
 
 def _count(name: str, value: int | None) -> int | None:

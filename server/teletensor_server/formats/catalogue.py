@@ -34,7 +34,10 @@ class Format(NamedTuple):
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
 _TEXT_OPTIONS = ("delimiter", "decimal", "header", "comments", "encoding", "skiprows", "max_rows")
-_COMMON_FIELDS = ("attachment", "path", "format", "id", "index", "ids", "names", "device")
+_COMMON_FIELDS = (
+    *("attachment", "path", "format", "id", "index"),
+    *("ids", "names", "device", "as_stored"),
+)
 _FORMATS = (
     Format("npy", ["npy"]),
     Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False),

@@ -11,11 +11,11 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
-from teletensor._core.dispatch import apply
 from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor._numpy.joining import roll
+from teletensor._numpy.outputs import apply_into
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import fourier as ops
@@ -37,7 +37,7 @@ def _along_one_axis(op: Op, doc: str) -> Callable[..., TensorHandle]:
     def transform(
         a: Input, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
     ) -> Any:
-        return table.into(out, apply(op, a, n=n, axis=axis, norm=norm))
+        return apply_into(out, op, a, n=n, axis=axis, norm=norm)
 
     return _published(transform, op.name, doc)
 
@@ -49,7 +49,7 @@ def _along_many_axes(op: Op, doc: str, axes: Any = None) -> Callable[..., Tensor
         x = as_handle(a)
         if axes is None:
             axes = range(-(x.ndim if s is None else len(s)), 0)
-        return table.into(out, apply(op, x, s=s, axes=axes, norm=norm))
+        return apply_into(out, op, x, s=s, axes=axes, norm=norm)
 
     return _published(transform, op.name if axes is None else f"{op.name[:-1]}2", doc)
 

@@ -15,6 +15,7 @@ from teletensor._array.manipulation import matrix_transpose, moveaxis
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
+from teletensor._numpy.products import into_exactly
 from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops import decompositions as ops
 from teletensor_protocol.ops import linear_algebra as products
@@ -208,7 +209,7 @@ def vector_norm(
 
 def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     """The product of two or more matrices, taken in the cheapest order."""
-    return table.into(out, apply(products.multi_dot, *arrays))
+    return into_exactly(out, apply(products.multi_dot, *arrays))
 
 
 def cross(x1: Input, x2: Input, /, *, axis: int = -1) -> TensorHandle:

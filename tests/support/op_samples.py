@@ -113,6 +113,14 @@ rows("histogramdd", *each("np.histogram2d(u, v, $)", "5", "t", "(3, 6), [[0, 3],
 rows("bincount", "np.@f(i)", "np.@f(i, u, 9)", "np.@f(u)")
 rows("digitize", "np.@f(c, t)", "np.@f(u, [1, 2], right=True)")
 
+rows("with_out", "np.sum(c, 1, out=np.zeros_like(c[:, 0], 'c16'), where=k, initial=u[0])")
+rows(
+    "with_out",
+    "np.cumprod(c, 2, out=np.zeros_like(c, 'c16'))",
+    "np.std(u, out=np.zeros_like(i[0]))",
+)
+rows("with_out", "np.add.reduceat(u, i, out=np.zeros_like(u, 'c16'))")
+
 # ---- Sorting, searching and sets
 rows(
     "sort argsort",
@@ -138,6 +146,7 @@ rows("intersect1d", "np.@f(i, u, return_indices=True)")
 # ---- Indexing
 rows("strided_view", "a[1:, ::-2, None, 1]")
 rows("strided_update", "put_in(c.copy('K'), np.s_[1, ::2], b[0, :3])", "u.fill(2), u")
+rows("as_element", *each("put_in(i.astype('i1'), 0, $)", "u[0]", "u[0] * 100.0", "u[0] * np.nan"))
 rows(
     "gather", *each("a[$]", "k", "[1, 0]", ":, i", "1, i", "..., i", "[0], :, i", ":, i, i", "2, i")
 )
@@ -155,6 +164,7 @@ rows("take_along_axis", "np.@f(a, np.argsort(c, 1), 1)", "np.@f(a, i, None)", "n
 rows("choose", "np.@f(i % 3, [u, v, 0])", "i.@f(c[0], mode='clip')")
 rows("select", "np.@f([k, c > 2], [a, 1.5], u).copy()", "np.@f([i > 2], [u])")
 rows("piecewise", "np.@f(u, [i < 1, i > 2], [lambda x: x + x, 1, 0])")
+rows("piecewise", "np.@f(u, [True, False] * 3 + [True], [3, 4])", "np.@f(c, k, [1, 2])")
 rows("unravel_index", "[x.copy() for x in np.@f(i, (2, 3))]", "np.@f(c.argmax(), c.shape)")
 rows("ravel_multi_index", "np.@f((i, i), (5, 6))", "np.@f([i, i], (2, 6), 'clip', 'F')")
 rows("ix_", "c[0][np.@f(i, i > 1)]")

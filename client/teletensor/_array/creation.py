@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, Target
 from teletensor._devices import scope
-from teletensor._handles import views
+from teletensor._handles import updates, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.errors import ExportError, InvalidValueError, translating
@@ -49,8 +49,10 @@ def asarray(
         return x.astype(wanted)
     if copy is False:
         raise InvalidValueError("asarray: a local array cannot become a remote one without a copy")
-    target = dispatch.find_target(dispatch.handles_in(obj), device)
+    target = dispatch.find_target(handles := dispatch.handles_in(obj), device)
     with translating("asarray"):
+        if handles:
+            obj = updates.as_elements(obj, wanted, target)
         return TensorHandle(Cell(dispatch.upload(obj, target, wanted)))
 
 
@@ -162,7 +164,7 @@ def full_like(
 
 def _as_number(x: Any) -> Any:
     """A bound decides the result's length, so one that is a handle has to be read."""
-    return x.resolve()[()] if isinstance(x, TensorHandle) and x.ndim == 0 else x
+    return np.asarray(x)[()] if isinstance(x, TensorHandle) and x.ndim == 0 else x
 
 
 def arange(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._array import creation
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout
@@ -38,9 +39,14 @@ class Flat:
     def __setitem__(self, key: Any, values: Any) -> None:
         """Writes into the array. Too few values are repeated."""
         flat = self.base.reshape(-1)
-        if np.size(values) == 1:
-            flat[key] = np.reshape(values, ()) if np.ndim(values) else values
-        elif np.size(values):
+        if hasattr(key, "__index__") and not np.ndim(key):
+            try:
+                flat[key] = values
+            except (OverflowError, TypeError) as error:  # NumPy has one error for them all here
+                raise InvalidValueError(str(error)) from None
+        elif (values := creation.asarray(values, flat.dtype, device=flat.device)).size == 1:
+            flat[key] = values.reshape(())
+        elif values.size:
             flat[key] = np.resize(values, flat[key].shape)
         if flat._cell is not self.base._cell:
             self.base[...] = flat.reshape(self.base.shape)

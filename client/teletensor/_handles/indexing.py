@@ -232,7 +232,8 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     if combine:
         operands = dispatch.to_operands(op, [source], target)
     else:
-        operands = [updates.assignable(source, x, target, is_element=False)]
+        by_arrays = any(_is_mask(t) or t.ndim for t in terms if isinstance(t, _ARRAYS))
+        operands = [updates.assignable(source, x, target, is_element=False, by_arrays=by_arrays)]
     if (covered := _counting_masks(x, terms)) and isinstance(operands[0], Value):
         with translating("item assignment"):
             shapes.check_assignable(operands[0].spec.shape, covered.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,20 @@ def _like(function: Callable[..., Any]) -> Callable[..., TensorHandle]:
     method.__name__ = method.__qualname__ = function.__name__
     method.__doc__ = f"As `numpy.{function.__name__}` of this array."
     return method
+
+
+def _of_scalars(name: str, doc: str) -> property:
+    """An attribute that a handle has only where NumPy's scalar of its dtype would have it."""
+
+    def get(self: Any) -> Any:
+        dtype = self._spec.dtype
+        if not (views.is_scalar(self) and dtype is not None and hasattr(dtype.type, name)):
+            raise AttributeError(f"an array of {self._spec.describe()} has no attribute {name!r}")
+        if name in ("numerator", "denominator"):
+            return self if name == "numerator" else 1
+        return lambda: self._convert(lambda array: getattr(array[()], name)())
+
+    return property(get, doc=doc)
 
 
 class Methods:
@@ -226,19 +241,34 @@ class Methods:
         resized.reshape(-1)[:kept] = self.reshape(-1)[:kept]
         self._rebind(resized)
 
+    # ---- As on NumPy's scalars
+
+    as_integer_ratio = _of_scalars("as_integer_ratio", "A float scalar's method. It waits.")
+    bit_count = _of_scalars("bit_count", "An integer scalar's method. It waits.")
+    hex = _of_scalars("hex", "A float64 scalar's method. It waits.")
+    is_integer = _of_scalars("is_integer", "A real scalar's method. It waits.")
+    numerator = _of_scalars("numerator", "An integer scalar itself.")
+    denominator = _of_scalars("denominator", "1, for an integer scalar.")
+
+    def __floor__(self: Any) -> int:
+        return int(self._convert(lambda array: math.floor(array[()])))
+
+    def __ceil__(self: Any) -> int:
+        return int(self._convert(lambda array: math.ceil(array[()])))
+
     # ---- These copy the value back
 
     def to_numpy(self: Any) -> dtypes.Array:
-        """`resolve()`, under the name that matplotlib and xarray look for."""
-        return conversions.resolve_and_remember(self)
+        """A read-only copy, under the name that matplotlib and xarray look for."""
+        return conversions.to_numpy(self)
 
     def tolist(self: Any) -> Any:
         """Copies the value back, as nested lists."""
-        return self.resolve().tolist()
+        return conversions.fetch(self).tolist()
 
     def tobytes(self: Any, order: str = "C") -> bytes:
         """Copies the value back, as raw bytes."""
-        return self.resolve().tobytes(order)  # type: ignore[no-any-return]
+        return conversions.fetch(self).tobytes(order)  # type: ignore[arg-type]
 
     def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
         """Copies the value back, into a local file. `tt.save` writes one on the server."""

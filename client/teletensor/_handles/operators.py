@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from teletensor import (  # their modules are built on the handle, so they are l
     _handles,
 )
 from teletensor_protocol import ops, specs
-from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.errors import UnsupportedDTypeError, UnsupportedError
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as ufuncs
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import teletensor._handles.updates  # noqa: F401
     from teletensor._handles.handle import TensorHandle
 
+_NO_NUMBERS = (type(None), str, bytes, dict, set, frozenset)
 _Binary = Callable[[Any, Any], "TensorHandle"]
 
 
@@ -49,8 +51,16 @@ def _equality(op: Op) -> _Binary:
     binary = _binary(op)
 
     def compare(x: Any, other: Any) -> TensorHandle:
-        # No number equals None or a string, and none equals NaN.
-        return binary(x, math.nan if other is None or isinstance(other, str) else other)
+        result = binary(x, other)
+        if result is not NotImplemented or hasattr(type(other), "__array_ufunc__"):
+            return result
+        if isinstance(other, numbers.Number):  # Python would go on to compare identities
+            raise UnsupportedDTypeError(
+                f"cannot compare an array with a {type(other).__name__}: convert it with float()"
+            )
+        if isinstance(other, _NO_NUMBERS) or type(other).__eq__ is object.__eq__:
+            return binary(x, math.nan)  # which no number equals either
+        return result
 
     return compare
 
@@ -76,11 +86,15 @@ def _divmod(x: Any, y: Any) -> tuple[TensorHandle, TensorHandle]:
 
 def _or_repetition(multiply: _Binary) -> _Binary:
     """`*` means something else between a list and one of NumPy's integers, and on `np.matrix`."""
+    is_reflected = multiply.__name__ == "reflected"
 
     def method(x: Any, other: Any) -> Any:
         kind = type(other)
         if kind in (list, tuple) and x._spec.form == specs.NUMPY_SCALAR:
-            return other * x.__index__()
+            # Python repeats a list on the left itself, and for `*=` does so in place.
+            return (
+                NotImplemented if is_reflected and x.dtype.kind in "iu" else other * x.__index__()
+            )
         if kind is np.matrix and x.ndim:
             raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
         return multiply(x, other)

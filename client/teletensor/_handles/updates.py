@@ -20,10 +20,12 @@ from teletensor._core.values import (
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Attrs, Op
 
 OF_VARIABLE: Attrs = (("is_variable", True),)
+_MATMUL = ops.linear_algebra.matmul
 
 
 def check_writable(x: TensorHandle) -> None:
@@ -95,14 +97,43 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
             home.rebind(cell, value)
 
 
-def assignable(source: Any, x: TensorHandle, target: Target, *, is_element: bool) -> Operand:
-    """What an assignment into x takes `source` for."""
+def as_elements(source: Any, dtype: DType | None, target: Target) -> Any:
+    """`source`, with the check that NumPy makes of each scalar on its way into a signed integer.
+
+    NaN and an overflow raise there, where an array's would be cast without a word.
+    """
+    if dtype is None or dtype.kind not in "iu":
+        return source
+    if not isinstance(source, TensorHandle):
+        if dispatch.handles_in(source):
+            return [as_elements(part, dtype, target) for part in source]
+        return np.asarray([source], dtype)[0, ...] if isinstance(source, np.generic) else source
+    given = source._spec.dtype
+    if given is not None and (given is dtype or np.can_cast(given, dtype)):
+        return source
+    op = ops.elementwise.as_element if views.is_scalar(source) else ops.elementwise.astype
+    return dispatch.apply_on(target, op, (("dtype", dtype),), [source])[0]
+
+
+def assignable(
+    source: Any, x: TensorHandle, target: Target, *, is_element: bool, by_arrays: bool = False
+) -> Operand:
+    """What an assignment into x takes `source` for. An index `by_arrays` casts NumPy's scalars."""
     with translating("item assignment"):
-        if dispatch.is_remote(source):
-            value = dispatch.upload(source, target)
+        if isinstance(source, TensorHandle):
+            if views.is_scalar(source) and not by_arrays:
+                source = as_elements(source, x._spec.dtype, target)
+            value = dispatch.read(source, target)
             if is_element and value.spec.shape:
                 raise InvalidValueError("setting an array element with a sequence")
             return value
+        if dispatch.handles_in(source):
+            if is_element:
+                raise InvalidValueError("setting an array element with a sequence")
+            dtype = x._spec.dtype
+            return dispatch.upload(as_elements(source, dtype, target), target, dtype)
+        if by_arrays and isinstance(source, np.generic):
+            source = np.asarray(source)
         if is_element or np.isscalar(source):
             # NumPy's own conversion: 1.5 fits an integer array, and NaN or 1j does not.
             slot = np.empty(1, x.dtype)
@@ -123,9 +154,19 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
         x[...] = result
         return x
     check_writable(x)
+    if op is _MATMUL and _has_own_rows(x, other):
+        result = dispatch.apply(op, x, other)
+        check_output(op.name, result, x)
+        x[...] = result
+        return x
     target = dispatch.home_of(x)
     update(x, target, dispatch.to_operands(op, [other], target), op.name)
     return x
+
+
+def _has_own_rows(x: TensorHandle, other: Any) -> bool:
+    """An update would copy such a matrix first, and BLAS rounds `x @ x.T` in a way of its own."""
+    return isinstance(other, TensorHandle) and other._cell is x._cell and other.ndim == x.ndim > 1
 
 
 def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:

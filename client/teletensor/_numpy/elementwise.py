@@ -10,11 +10,13 @@ from teletensor._array import elementwise
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._core.dispatch import apply
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.table import NOT_GIVEN, forward, implements, into, register
+from teletensor._numpy.outputs import apply_into, into
+from teletensor._numpy.table import NOT_GIVEN, forward, implements, register
 from teletensor._numpy.ufuncs import call_ufunc
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import elementwise as ops
+from teletensor_protocol.specs import SCALAR_SPECS
 
 forward(ops.sinc, ops.i0, ops.real_if_close)
 
@@ -58,7 +60,7 @@ def isrealobj(x: Any) -> bool:
 
 @implements
 def around(a: Input, decimals: int = 0, out: Any = None) -> Any:
-    return into(out, elementwise.round(a, decimals))
+    return apply_into(out, ops.round, a, decimals=decimals)
 
 
 register("round", around)
@@ -66,7 +68,15 @@ register("round", around)
 
 @implements
 def fix(x: Input, out: Any = None) -> Any:
-    return into(out, elementwise.trunc(x))
+    return np.trunc(as_handle(x, out), out)
+
+
+def _cast_for_clip(x: TensorHandle, *bounds: Any, **loop: Any) -> list[Any]:
+    """NumPy is asked about empty arrays, to check the casts and to choose the dtype."""
+    given = [y if y is None or type(y) in SCALAR_SPECS else as_handle(y, x) for y in (x, *bounds)]
+    empty: list[Any] = [np.empty(0, y.dtype) if isinstance(y, TensorHandle) else y for y in given]
+    dtype = np.clip(*empty, **loop).dtype
+    return [y.astype(dtype, copy=False) if isinstance(y, TensorHandle) else y for y in given]
 
 
 @implements
@@ -86,6 +96,9 @@ def clip(
         raise InvalidTypeError("clip takes both `a_min` and `a_max`, of which one can be None")
     elif min is not NOT_GIVEN or max is not NOT_GIVEN:
         raise InvalidValueError("`min` and `max` cannot be given with `a_min` and `a_max`")
+    if loop := {key: kwargs[key] for key in ("dtype", "casting", "signature") if key in kwargs}:
+        a, a_min, a_max = _cast_for_clip(as_handle(a, a_min, a_max), a_min, a_max, **loop)
+        kwargs.pop("signature", None)
     clipped = elementwise.clip(a, a_min, a_max)
     if out is None and not kwargs:
         return clipped
@@ -95,13 +108,13 @@ def clip(
 @implements
 def isposinf(x: Input, out: Any = None) -> Any:
     x = as_handle(x)
-    return into(out, elementwise.isinf(x) & ~elementwise.signbit(x))
+    return np.logical_and(elementwise.isinf(x), ~elementwise.signbit(x), out)
 
 
 @implements
 def isneginf(x: Input, out: Any = None) -> Any:
     x = as_handle(x)
-    return into(out, elementwise.isinf(x) & elementwise.signbit(x))
+    return np.logical_and(elementwise.isinf(x), elementwise.signbit(x), out)
 
 
 @implements

@@ -13,8 +13,9 @@ from teletensor._core import dispatch
 from teletensor._core.dispatch import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
+from teletensor._numpy.outputs import into
 from teletensor._numpy.shapes import atleast_1d, atleast_2d, atleast_3d
-from teletensor._numpy.table import implements, into
+from teletensor._numpy.table import implements
 from teletensor_protocol import attributes, shapes, specs
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import rearranging as ops

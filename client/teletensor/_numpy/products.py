@@ -11,16 +11,26 @@ from teletensor._array.manipulation import flat, with_order
 from teletensor._core.dispatch import apply
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.table import implements, into, register
-from teletensor_protocol.errors import InvalidValueError
+from teletensor._numpy.outputs import check_is_array, into
+from teletensor._numpy.table import implements, register
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import linear_algebra as ops
 
 register("tensordot", linear_algebra.tensordot)
 
 
+def into_exactly(out: Any, product: TensorHandle) -> Any:
+    """`dot` neither casts into `out`, nor steps through it."""
+    if out is not None:
+        check_is_array(out)
+        if out.dtype != product.dtype or not out.flags.c_contiguous:
+            raise InvalidValueError(f"`out` must be a row-major array of {product.dtype}")
+    return into(out, product)
+
+
 @implements
 def dot(a: Input, b: Input, out: Any = None) -> Any:
-    return into(out, apply(ops.dot, a, b))
+    return into_exactly(out, apply(ops.dot, a, b))
 
 
 @implements
@@ -35,7 +45,7 @@ def vdot(a: Input, b: Input, /) -> TensorHandle:
 
 @implements
 def outer(a: Input, b: Input, out: Any = None) -> Any:
-    return into(out, flat(a, b)[:, None] * flat(b, a))
+    return np.multiply(flat(a, b)[:, None], flat(b, a), out)
 
 
 @implements
@@ -87,10 +97,16 @@ def einsum(
     optimize: Any = False,
     dtype: Any = None,
     order: str = "K",
-    casting: str = "safe",
+    casting: Any = "safe",
 ) -> Any:
     subscripts, arrays = _subscripts(operands)
     handles = as_handles(*arrays)
+    if out is not None:
+        check_is_array(out)
+        if dtype is None and not optimize:  # `out` takes part in choosing what the sums are made in
+            dtype = np.result_type(*handles, out)
+        elif dtype is not None and not np.can_cast(out.dtype, dtype, casting):  # it is read too
+            raise InvalidTypeError(f"cannot cast `out` from {out.dtype} by the rule {casting!r}")
     strategy = optimize if isinstance(optimize, str) else "greedy" if optimize else None
     attrs = {"subscripts": subscripts, "optimize": strategy, "dtype": dtype, "casting": casting}
     if len(handles) == 1 and out is None and dtype is None and views.is_placed(handles[0]):
@@ -101,7 +117,7 @@ def einsum(
             steps = list(zip(labels, x._spec.strides, strict=True))
             strides = tuple(sum(step for label, step in steps if label == axis) for axis in kept)
             return views.view(x, result.shape, strides)
-    return into(out, with_order(apply(ops.einsum, *handles, **attrs), order))
+    return into(out, with_order(apply(ops.einsum, *handles, **attrs), order), casting)
 
 
 @implements

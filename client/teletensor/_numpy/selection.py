@@ -10,8 +10,10 @@ from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
 from teletensor._core.dispatch import apply, apply_all, handles_in, is_remote
+from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.table import NOT_GIVEN, implements, into
+from teletensor._numpy.outputs import check_is_array, into
+from teletensor._numpy.table import NOT_GIVEN, implements
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import selection as ops
@@ -67,6 +69,9 @@ def take(a: Input, indices: Any, axis: Any = None, out: Any = None, mode: str = 
     """The slices at these indices along an axis; with no axis, the elements."""
     x = as_handle(a, indices)
     indices = _indices(indices, _length(x, axis), mode)
+    if out is not None:  # NumPy casts `out` to x's dtype first, by a rule that has changed
+        check_is_array(out)
+        np.empty(0, x.dtype).take([], out=np.empty(0, out.dtype))
     return into(out, apply(ops.take, x, indices, axis=axis, mode=mode))
 
 
@@ -113,12 +118,22 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> TensorHandle:
     return result
 
 
+def _is_one_condition(condlist: Any, x: TensorHandle) -> bool:
+    """NumPy tells by the first member: a list or an array there makes it a list of conditions."""
+    if not isinstance(condlist, list | tuple):
+        return np.ndim(condlist) < 1 + bool(x.ndim)
+    first = condlist[0]
+    is_array = isinstance(first, TensorHandle) and not views.is_scalar(first)
+    return bool(x.ndim) and not (is_array or isinstance(first, list | np.ndarray))
+
+
 @implements
 def piecewise(x: Input, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> TensorHandle:
     """The functions are called here, with handles."""
     x = as_handle(x)
-    is_one = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim
-    masks = [as_handle(c, x).astype(bool, copy=False) for c in ([condlist] if is_one else condlist)]
+    if _is_one_condition(condlist, x):
+        condlist = [condlist]
+    masks = [as_handle(c, x).astype(bool, copy=False) for c in manipulation.members(condlist)]
     if len(funclist) == len(masks) + 1:
         masks.append(~manipulation.stack(masks).any(0))
     if len(funclist) != len(masks):

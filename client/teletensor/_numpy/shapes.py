@@ -100,6 +100,9 @@ def size(a: Input, axis: Any = None) -> Any:
 
 def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None = None) -> bool:
     """Asks NumPy about the same two windows on local memory, which it never reads."""
+    if any(isinstance(x, np.ndarray) and not x.flags.writeable for x in (a, b)):
+        # It may be `np.asarray(handle)`, which has to be copied before it is written.
+        return test is np.may_share_memory
     if not (isinstance(a, TensorHandle) and isinstance(b, TensorHandle) and a._cell is b._cell):
         return False
     if not (views.settle(a) and views.settle(b)):

@@ -11,8 +11,10 @@ from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._core.dispatch import apply, apply_all, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
-from teletensor._numpy.shapes import atleast_2d
-from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, into, register
+from teletensor._numpy.outputs import check_is_array
+from teletensor._numpy.shapes import atleast_1d, atleast_2d
+from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, register
+from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import histograms
 from teletensor_protocol.ops import statistical as ops
@@ -41,20 +43,42 @@ for _function in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
     FUNCTIONS[_function] = functools.partial(_checking_q, FUNCTIONS[_function], _top)
 
 
-@implements
-def cumulative_sum(x: Input, /, *, out: Any = None, **options: Any) -> Any:
-    return into(out, statistical.cumulative_sum(x, **options))
+def _cumulative(
+    function: Callable[..., Any],
+    ufunc: np.ufunc,
+    x: Input,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Any:
+    if out is None:
+        return function(x, axis=axis, dtype=dtype, include_initial=include_initial)
+    check_is_array(out)
+    x = atleast_1d(as_handle(x, out))
+    if axis is None and x.ndim > 1:
+        raise InvalidValueError("an array of over one dimension needs an axis")
+    axis = 0 if axis is None else axis
+    lead = (slice(None),) * shapes.axis_index(axis, x.ndim)
+    written = out._for_writing() if isinstance(out, TensorHandle) else out
+    ufunc.accumulate(x, axis, dtype, written[(*lead, slice(int(include_initial), None))])
+    if include_initial:
+        written[(*lead, 0)] = ufunc.identity
+    return out
 
 
-@implements
-def cumulative_prod(x: Input, /, *, out: Any = None, **options: Any) -> Any:
-    return into(out, statistical.cumulative_prod(x, **options))
+register("cumulative_sum", functools.partial(_cumulative, statistical.cumulative_sum, np.add))
+register(
+    "cumulative_prod", functools.partial(_cumulative, statistical.cumulative_prod, np.multiply)
+)
 
 
 @implements
 def ptp(a: Input, axis: Any = None, out: Any = None, keepdims: Any = NOT_GIVEN) -> Any:
     x = as_handle(a)
-    return into(out, x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims))
+    return np.subtract(x.max(axis, out, keepdims), x.min(axis, None, keepdims), out)
 
 
 def _variables(m: Input, y: Any, rowvar: bool) -> TensorHandle:

@@ -14,9 +14,12 @@ from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
-from teletensor_protocol import errors, shapes
+from teletensor._numpy.outputs import apply_into
+from teletensor._numpy.outputs import into as into
+from teletensor_protocol import errors
 from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import Op
+from teletensor_protocol.ops import statistical as reductions
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -30,6 +33,10 @@ WRITERS: set[Function] = set()
 
 NOT_GIVEN: Any = np._NoValue
 _HINTS = ("overwrite_input", "subok")  # they change no result
+_TAKING_LISTS = {
+    *(reductions.average, reductions.median, reductions.nanmedian),
+    *(reductions.quantile, reductions.nanquantile, reductions.percentile, reductions.nanpercentile),
+}
 _signature = functools.cache(inspect.signature)
 
 
@@ -53,18 +60,6 @@ def creates(implementation: F) -> F:
 def writes(implementation: F) -> F:
     WRITERS.add(getattr(np, implementation.__name__))
     return implements(implementation)
-
-
-def into(out: Any, result: TensorHandle) -> Any:
-    """Honours `out=`, which may be a local array."""
-    if out is None:
-        return result
-    if not isinstance(out, TensorHandle | np.ndarray):
-        raise InvalidTypeError(f"`out` must be an array, not a {type(out).__name__}")
-    if not shapes.compatible(result._spec.shape, out.shape):
-        raise InvalidValueError(f"`out` has shape {out.shape}, and the result {result.shape}")
-    out[...] = result if isinstance(out, TensorHandle) else result.resolve()
-    return out
 
 
 def forward(*ops: Op, allows_0d_axis: bool = False) -> None:
@@ -94,10 +89,12 @@ def _forward(op: Op, allows_0d_axis: bool, /, *args: Any, **kwargs: Any) -> Any:
         keywords[name] = value
     if allows_0d_axis and "axis" in keywords:
         keywords["axis"] = lenient_axis(inputs[0], keywords["axis"])
-    if op.name.endswith("std") and out is not None and out.dtype.kind not in "fc":
-        raise InvalidTypeError(f"{op.name}: cannot cast a square root to {out.dtype}")
+    if type(keywords.get("axis")) is list and op not in _TAKING_LISTS:
+        raise InvalidTypeError(f"{op.name}: several axes go in a tuple, not in a list")
+    if out is not None:
+        return apply_into(out, op, *inputs, **keywords)
     results = dispatch.apply_all(op, *inputs, **keywords)
-    return into(out, results[0]) if len(results) == 1 else tuple(results)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def call_function(

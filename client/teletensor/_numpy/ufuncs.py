@@ -13,7 +13,8 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._handles.operators import wraps_arrays
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
-from teletensor._numpy.table import NOT_GIVEN, into
+from teletensor._numpy.outputs import apply_into, check_is_array
+from teletensor._numpy.table import NOT_GIVEN
 from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, translating
 from teletensor_protocol.ops import Op, ufunc_methods
@@ -109,8 +110,7 @@ def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) 
         where = creation.as_handle(where, result)
     if out is None:  # where NumPy leaves old bytes, these are zeros
         return result if where is True else elementwise.where(where, result, result.dtype.type(0))
-    if not isinstance(out, TensorHandle | np.ndarray):
-        raise InvalidTypeError(f"{name}: `out` must be an array, not a {type(out).__name__}")
+    check_is_array(out)
     updates.check_output(name, result, out, casting)
     np.copyto(out, result, "unsafe", where)  # type: ignore[arg-type]
     return out
@@ -125,6 +125,8 @@ def _reduce(
     where: Any = True,
     **attrs: Any,
 ) -> Any:
+    if type(axis) is list:
+        raise InvalidTypeError("reduce: several axes go in a tuple, not in a list")
     keywords = {
         "axis": lenient_axis(x, axis),
         "initial": None if initial is NOT_GIVEN else initial,
@@ -138,7 +140,7 @@ def _method(
 ) -> Any:
     if ufunc.signature:
         raise Declined
-    return into(out[0], dispatch.apply(op, *inputs, combine=UFUNCS[ufunc].name, **attrs))
+    return apply_into(out[0], op, *inputs, combine=UFUNCS[ufunc].name, **attrs)
 
 
 def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:

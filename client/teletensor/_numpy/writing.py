@@ -11,10 +11,16 @@ from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import writes
 from teletensor_protocol import shapes
-from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
+from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError, quote
 
 
 def _as_elements(values: Any, x: TensorHandle) -> TensorHandle:
+    """Numbers and lists are converted, but an array has to fit."""
+    is_array = isinstance(values, np.ndarray) or (
+        isinstance(values, TensorHandle) and not views.is_scalar(values)
+    )
+    if is_array and not np.can_cast(values.dtype, x.dtype):
+        raise InvalidTypeError(f"cannot cast from {values.dtype} to {x.dtype} by the rule 'safe'")
     return creation.asarray(values, x.dtype, device=x.device)
 
 
@@ -25,12 +31,18 @@ def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any =
     if casting != "unsafe":
         stand_in = np.empty(0, src.dtype) if isinstance(src, TensorHandle) else src
         np.copyto(np.empty(0, dst.dtype), stand_in, casting)
+    if isinstance(src, TensorHandle):
+        src = creation.asarray(src) if views.is_scalar(src) else src  # which is cast unchecked
+    else:
+        src = np.full((), src, dst.dtype)[()]
     if where is True:
         dst[...] = src
     else:
         where = as_handle(where, dst).astype(bool, casting="safe", copy=False)
         shapes.check_broadcast_to(where._spec.shape, dst._spec.shape)
-        dst[...] = elementwise.where(where, _as_elements(src, dst), dst)
+        dst[...] = elementwise.where(
+            where, creation.asarray(src, dst.dtype, device=dst.device), dst
+        )
 
 
 @writes

@@ -90,6 +90,7 @@ def _miniature(x: Spec, shape: Ints, fill: Fill) -> Any:
 
 def mirror(
     function: Callable[..., Any],
+    /,
     *inputs: Any,
     shapes: Sequence[Dims] | None = None,
     fill: Fill = np.ones,

@@ -182,6 +182,20 @@ def astype(x: Spec, *, dtype: DType) -> Spec:
     return specs.compacted(x._replace(dtype=dtype))
 
 
+def _as_element(x: Any, *, dtype: DType) -> Any:
+    slot = np.empty(1, dtype)
+    slot[0] = np.asarray(x)[()]
+    return slot[0]
+
+
+@op(reference=_as_element)
+def as_element(x: Spec, *, dtype: DType) -> Spec:
+    """A scalar, as NumPy writes it into an element. NaN or an overflow fails, unlike in a cast."""
+    if x.shape not in ((), None):
+        raise InvalidValueError("setting an array element with a sequence")
+    return specs.computed((), dtype)
+
+
 @sized(lambda x, dtype: np.array(x, order="C").view(dtype))
 def reinterpret(x: Spec, *, dtype: DType) -> Spec:
     """The same bytes as another dtype. If its size differs, so does the last dimension."""

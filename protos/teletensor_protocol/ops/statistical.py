@@ -203,6 +203,12 @@ nancumsum, nancumprod = _running(np.nancumsum), _running(np.nancumprod)
 median, nanmedian = _median(np.median), _median(np.nanmedian)
 quantile, nanquantile = _quantile(np.quantile), _quantile(np.nanquantile)
 percentile, nanpercentile = _quantile(np.percentile), _quantile(np.nanpercentile)
+TAKING_OUT = (
+    *(sum, prod, nansum, nanprod, mean, nanmean, var, std, nanvar, nanstd),
+    *(min, max, nanmin, nanmax, all, any, argmin, argmax, nanargmin, nanargmax),
+    *(cumsum, cumprod, nancumsum, nancumprod, median, nanmedian),
+    *(quantile, nanquantile, percentile, nanpercentile),
+)
 
 
 @op(reference=np.count_nonzero)

@@ -35,6 +35,8 @@ def owning(reference: Kernel) -> Kernel:
 
     def kernel(*arrays: Any, **keywords: Any) -> Any:
         inputs = (*arrays, *keywords.values())
+        if type(initial := keywords.get("initial")) is np.ndarray:
+            keywords["initial"] = initial[()]  # NumPy checks that a scalar fits, and casts an array
         try:
             results = reference(*arrays, **keywords)
         except AttributeError:  # NumPy made a Python object of it, and took that for an array

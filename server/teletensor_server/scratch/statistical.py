@@ -7,7 +7,9 @@ import numpy as np
 
 from teletensor_protocol.dtypes import INT64, DType
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import outputs
 from teletensor_server.scratch.model import (
+    ESTIMATES,
     INDEX,
     Call,
     Operand,
@@ -137,6 +139,15 @@ def _quantile(
     if method in _PICKING or q.dtype.kind != "f":  # `take` wants the lanes' axis first
         return held + x.nbytes * (count > 1) + 2 * call.out
     return held + 5 * call.size * double(x).itemsize
+
+
+@estimates("with_out")
+def _with_out(call: Call, out: Operand, x: Operand, *rest: Operand, **options: Any) -> float:
+    """As the op itself at the widest dtype that it could work in, and `out` beside that."""
+    op, keywords = outputs.unwrap(**options)
+    dtype = np.result_type(double(out, x), keywords.get("dtype", float))
+    wide = Call(op.name, [call.outputs[0]._replace(dtype=dtype)], out.copy_as(dtype), call.account)
+    return call.out + ESTIMATES[op.name](wide, x, *rest, **keywords)
 
 
 @estimates("average")

@@ -1,0 +1,21 @@
+"""Gradients of the ops that NumPy's ways of writing a result call for."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor._core.dispatch import apply
+from teletensor._gradients.registry import no_gradient
+from teletensor._gradients.rules._composite import composite_gradient
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol.ops import elementwise, outputs
+
+no_gradient(elementwise.as_element)
+
+
+@composite_gradient(outputs.with_out)
+def _with_out(out: TensorHandle, x: Any, *rest: Any, **options: Any) -> TensorHandle:
+    op, keywords = outputs.unwrap(**options)
+    if isinstance(x, TensorHandle) and out.dtype.kind == x.dtype.kind:
+        x = x.astype(np.result_type(x, out), copy=False)
+    return apply(op, x, *rest, **keywords).astype(out.dtype, copy=False)

@@ -1,0 +1,66 @@
+"""`out=`, which may be a local array."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor._core import dispatch
+from teletensor._core.values import Cell, specs_of
+from teletensor._handles.handle import TensorHandle
+from teletensor_protocol import ops, shapes, specs
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.ops import Op
+from teletensor_protocol.specs import Spec
+
+
+def check_is_array(out: Any) -> None:
+    if not isinstance(out, TensorHandle | np.ndarray):
+        raise InvalidTypeError(f"`out` must be an array, not a {type(out).__name__}")
+
+
+def into(out: Any, result: TensorHandle, casting: Any = "unsafe") -> Any:
+    """Honours `out=` where NumPy only copies its result there."""
+    if out is None:
+        return result
+    check_is_array(out)
+    if not shapes.compatible(result._spec.shape, out.shape):
+        raise InvalidValueError(f"`out` has shape {out.shape}, and the result {result.shape}")
+    np.copyto(out, result, casting)
+    return out
+
+
+def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> Any:
+    """Honours `out=` where NumPy computes in it, as a reduction does."""
+    if out is None:
+        return dispatch.apply(op, *inputs, **keywords)
+    check_is_array(out)
+    inputs = op.line_up(inputs, keywords)
+    attrs, target = op.bind(keywords), dispatch.find_target((*inputs, out))
+    operands = dispatch.to_operands(op, inputs, target)
+    given = out._spec if isinstance(out, TensorHandle) else specs.spec_of(out, out.dtype)
+    if _changes_result(op, given, op.infer(specs_of(operands), attrs)[0]):
+        options = {"axes" if key == "axis" and type(x) is tuple else key: x for key, x in attrs}
+        op, attrs = (
+            ops.outputs.with_out,
+            ops.outputs.with_out.bind({**options, "function": op.name}),
+        )
+        if not isinstance(out, TensorHandle):  # its elements need not travel
+            like = ops.creation.zeros.bind(
+                {"shape": out.shape, "dtype": out.dtype, "order": given.order}
+            )
+            operands[:0] = dispatch.dispatch(target, ops.creation.zeros, like, ())
+        else:
+            operands.insert(0, dispatch.read(out, target))
+    [value] = dispatch.dispatch(target, op, attrs, operands)
+    del operands  # or the update would have to copy `out`
+    return into(out, TensorHandle(Cell(value)))
+
+
+def _changes_result(op: Op, out: Spec, result: Spec) -> bool:
+    """Otherwise the plain op will do, which fuses and has kernels on every back end."""
+    if out.dtype is None or result.dtype is None or out.dtype != result.dtype:
+        return True
+    if op is ops.statistical.std and out.dtype.kind not in "fc":  # its square root is refused
+        return True
+    # A mean of float16 is summed in float32, unless the sum has to go into `out`.
+    return out.dtype == np.float16 or (out.is_known and out.order != result.order)

@@ -82,6 +82,7 @@ def _checks_bounds(inputs: Sequence[Spec], attrs: dict[str, Any]) -> bool:
 
 _fail("cholesky eig eigh eigvals eigvalsh inv lstsq pinv solve svd", LinearAlgebraError)
 _fail("condition_number matrix_rank polyfit roots", LinearAlgebraError)
+_fail("poly_from_roots", LinearAlgebraError, when=lambda xs, _: len(xs[0].shape or ()) != 1)
 _fail("matrix_power", LinearAlgebraError, when=lambda _, attrs: attrs["n"] < 0)
 _fail(
     "norm",
@@ -119,6 +120,13 @@ _fail(
     when=lambda inputs, _: any(map(_is_array, inputs[1:])),
 )
 _fail("nn_sparse_softmax_cross_entropy nn_sparse_softmax_residual", InvalidValueError)
+_fail("as_element", InvalidValueError, NumberOverflowError)
+_fail(
+    "max min nanmax nanmin nanprod nansum pad prod reduce sum",
+    InvalidValueError,
+    NumberOverflowError,
+    when=lambda _, attrs: {"initial", "values"} & set(attrs.get(NAMED_INPUTS, ())),
+)
 _fail("nn_check_numerics", InvalidValueError)
 _fail("assert", FailedAssertionError)
 
@@ -139,7 +147,7 @@ _DIVIDING = ("divmod", "floor_divide", "fmod", "reciprocal", "remainder")
 def errors_of(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Errors:
     """Want of memory is left out, since any op can meet that."""
     options = dict(attrs)
-    rows = _TABLE.get(op.name, ())
+    rows = _TABLE.get(options["function"] if op.name == "with_out" else op.name, ())
     found = [error for errors, applies in rows if applies(inputs, options) for error in errors]
     for condition in options.get(ERRSTATE, ()):
         found.append(

@@ -118,6 +118,8 @@ def test_a_function_follows_the_state_inside_it_and_that_of_each_call():
     assert float(plain(zero)) == np.inf
     with np.errstate(divide="raise"):
         assert float(quiet(zero)) == np.inf
+        with pytest.raises(FloatingPointError):
+            plain(zero)
     assert float(plain(zero)) == np.inf
     with pytest.raises(FloatingPointError):
         strict(zero)

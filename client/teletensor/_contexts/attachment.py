@@ -135,7 +135,7 @@ class Attachment(Place):
         if errors:
             for cell, place in check.cells.items():
                 place.recover(cell)
-            errors[0].__cause__ = None  # its line is still running
+            errors[0].__cause__, errors[0].__suppress_context__ = None, False  # its line is here
             raise errors.pop(0)
         self._count_wait()
 

@@ -55,7 +55,7 @@ active_trace: contextvars.ContextVar["Graph | None"] = contextvars.ContextVar("t
 # What a thread with no tape of its own finds. It is empty unless another thread has one open.
 other_threads: list[Observer] = []
 active_tapes: contextvars.ContextVar[Sequence[Observer]]
-active_tapes = contextvars.ContextVar("tapes", default=other_threads)  # noqa: B039
+active_tapes = contextvars.ContextVar("tapes", default=other_threads)
 
 
 def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
@@ -291,6 +291,8 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
     array = np.asarray(source, None if is_numeric else dtype)
     if dtype is None:
         dtype = dtypes.canonical(array.dtype)
+    elif array.dtype.kind in "fc" and errstate.current():
+        array = array.astype(dtype, copy=False)  # here, where the user's state holds
     if array.ndim == 0 and array.dtype == dtype and array == array:
         # As a numbered op it costs a few bytes. A NaN goes as data, which keeps its payload.
         attrs = ("shape", ()), ("dtype", dtype)

@@ -3,7 +3,7 @@
 import contextvars
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,14 +27,9 @@ def _find_variable() -> contextvars.ContextVar[Any]:
 _get_state = _find_variable().get
 
 
-class _Settings(NamedTuple):
-    state: object
-    filters: Sequence[object] | None
-    raising: tuple[str, ...] = ()
-    warning: tuple[str, ...] = ()  # if a filter makes that an error
-
-
-_last = _Settings(None, None)
+# NumPy's state, the filters, the conditions that raise, and those whose warnings are errors.
+_Settings: TypeAlias = tuple[object, object, tuple[str, ...], tuple[str, ...]]
+_last: _Settings = (None, None, (), ())
 
 
 def current() -> tuple[str, ...]:
@@ -58,7 +53,7 @@ def _read_settings() -> _Settings:
     raising += [f"{name}:{mode}" for name, mode in modes.items() if f":{mode}" in _CALLBACKS]
     warned = [name for name, mode in modes.items() if mode == "warn" and _is_error(name, filters)]
     as_warnings = tuple([name + failing.AS_WARNING for name in warned])
-    return _Settings(_get_state(None), filters, tuple(raising), as_warnings)
+    return _get_state(None), filters, tuple(raising), as_warnings
 
 
 def _is_error(condition: str, filters: Sequence[Any]) -> bool:

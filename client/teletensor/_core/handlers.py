@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from teletensor._core import clauses
 from teletensor._core.clauses import Clause, Name
@@ -19,6 +19,10 @@ from teletensor._wire import sites
 Types: TypeAlias = tuple[type[BaseException], ...]
 _Lookup: TypeAlias = Callable[[Name], Any]
 
+_CATCH_ALLS = (Exception, BaseException)
+_HAS_NO_TABLES = sys.version_info < (3, 11)
+# Of a frame's `f_locals` in `_forget_snapshot`. Python 3.10 also keeps an argument on its stack.
+_SNAPSHOT_HOLDERS = 5 if sys.version_info < (3, 11) else 4
 _MAX_SITES = 4096
 _MAX_MANAGER_DEPTH = 4
 _RUNNERS = ("_pytest", "pluggy", "IPython", "ipykernel", "tornado", "debugpy", "pydevd", "_pydev")
@@ -34,52 +38,53 @@ class _Author(enum.Enum):
     RUNNER = enum.auto()  # the standard library too
 
 
-class _Site(NamedTuple):
-    code: CodeType  # so that its id is not used again
-    author: _Author | None  # None is teletensor
-    fixed: Types
-    changing: list[Clause]  # their names are looked up each time
-
-
+# By a code's id and an offset: what is caught there, the clauses whose names have to be looked up
+# each time, who wrote them, and the code, so that its id is not used again.
+_Site: TypeAlias = tuple[Types, list[Clause], _Author | None, CodeType]
 _sites: dict[tuple[int, int], _Site] = {}
 
 
 def would_catch(errors: Types, below: CodeType | None = None) -> bool:
     """The search stops at a frame of the code `below`."""
     frame: FrameType | None = sys._getframe(1) if errors else None
-    is_under_user = True
     while frame is not None and (code := frame.f_code) is not below:
-        _, author, caught, changing = _sites.get((id(code), frame.f_lasti)) or _learn(frame)
-        if changing:
-            caught += _caught_in(frame, changing)
-        if author is _Author.USER:
-            is_under_user = False
-        if caught:
-            is_meant = author is _Author.USER or (is_under_user and author is _Author.LIBRARY)
-            if _match(caught, errors, is_meant):
-                return True
+        if _HAS_NO_TABLES or code.co_exceptiontable:
+            caught, changing, author, _ = _sites.get((id(code), frame.f_lasti)) or _learn(frame)
+            if changing:
+                caught += _caught_in(frame, changing)
+            for kind in caught:
+                if _takes_any(kind, errors) and (
+                    kind not in _CATCH_ALLS or _is_meant(frame, author)
+                ):
+                    return True
         frame = frame.f_back
     return False
 
 
-def _match(caught: Types, errors: Types, takes_catch_all: bool) -> bool:
-    for kind in caught:
-        is_catch_all = kind is Exception or kind is BaseException
-        if is_catch_all and not takes_catch_all:
-            continue
-        for error in errors:
-            # Any large op can run out of memory, and ops that wait cannot be fused.
-            if issubclass(error, MemoryError) and not issubclass(kind, MemoryError):
-                continue
-            if kind is _AnyError or issubclass(error, kind):
-                return True
+def _takes_any(kind: type[BaseException], errors: Types) -> bool:
+    for error in errors:
+        # Any large op can run out of memory, and ops that wait cannot be fused.
+        is_too_wide = issubclass(error, MemoryError) and not issubclass(kind, MemoryError)
+        if not is_too_wide and (kind is _AnyError or issubclass(error, kind)):
+            return True
     return False
 
 
+def _is_meant(holder: FrameType, author: _Author | None) -> bool:
+    """Whether that frame's catch-all was written with this op in mind."""
+    if author is not _Author.LIBRARY:
+        return author is _Author.USER
+    frame: Any = sys._getframe(1)
+    while frame is not holder and _author_of(frame.f_code, frame.f_globals) is not _Author.USER:
+        frame = frame.f_back
+    return frame is holder
+
+
 def _author_of(code: CodeType, space: dict[str, Any]) -> _Author | None:
-    module = str(space.get("__name__"))
+    """None is teletensor."""
     if code.co_filename.startswith(sites.PACKAGE):
         return None
+    module = str(space.get("__name__"))
     if module.startswith(_RUNNERS):
         return _Author.RUNNER
     if not sites.is_in_library(code):
@@ -94,14 +99,14 @@ def _learn(frame: FrameType) -> _Site:
     author, fixed, changing = _author_of(code, frame.f_globals), [], []
     for clause in clauses.around(code, frame.f_lasti) if author else ():
         caught = _caught_in(frame, [clause])
-        is_variable = any(x.is_local for x in clause.names) and (caught or not clause.is_with)
-        if author is _Author.USER or is_variable:
+        may_name_errors = caught or (author is _Author.LIBRARY and not clause.is_with)
+        if author is _Author.USER or (may_name_errors and any(x.is_local for x in clause.names)):
             changing.append(clause)
         else:
-            fixed += caught
+            fixed += [x for x in caught if author is _Author.LIBRARY or x not in _CATCH_ALLS]
     if len(_sites) >= _MAX_SITES:
         _sites.clear()
-    site = _sites[id(code), frame.f_lasti] = _Site(code, author, tuple(fixed), changing)
+    site = _sites[id(code), frame.f_lasti] = tuple(fixed), changing, author, code
     return site
 
 
@@ -122,13 +127,10 @@ def _caught_in(frame: FrameType, found: list[Clause], depth: int = 0) -> Types:
 def _forget_snapshot(frame: FrameType, variables: dict[str, Any]) -> None:
     """The copy of a function's variables that `f_locals` leaves would keep their arrays alive."""
     code = frame.f_code
-    # The frame, the caller, and this call twice. One more is the function's own `locals()`.
+    # With one more holder it is the function's own `locals()`.
     if code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(variables) <= _SNAPSHOT_HOLDERS:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             variables.pop(name, None)
-
-
-_SNAPSHOT_HOLDERS = 4 if sys.version_info >= (3, 11) else 5  # 3.10 keeps an argument on its stack
 
 
 def _global(space: dict[str, Any], name: str) -> Any:
@@ -189,6 +191,6 @@ def _caught_by_manager(manager: Any, depth: int) -> Iterator[type[BaseException]
 
 def _as_written_in(code: CodeType, space: dict[str, Any], caught: Types) -> Types:
     """A library's manager that sees every error is an ordinary one."""
-    named = tuple([x for x in caught if x is not Exception and x is not BaseException])
+    named = tuple([x for x in caught if x not in _CATCH_ALLS])
     is_users = len(named) < len(caught) and _author_of(code, space) is _Author.USER
     return (*named, _AnyError) if is_users else named

@@ -4,7 +4,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from teletensor_protocol import specs
+from teletensor_protocol.dtypes import Scalar
 from teletensor_protocol.errors import (
     DivisionByZeroError,
     Error,
@@ -44,7 +47,7 @@ def _has_kind(x: Spec, kinds: str) -> bool:
 
 
 def _is_integer_power(inputs: Sequence[Spec], attrs: dict[str, Any]) -> bool:
-    """A Python integer is checked on the user's line."""
+    """A negative Python integer counts as an array here."""
     base, exponent = inputs[0], inputs[-1]
     return _has_kind(base, "biu") and _has_kind(exponent, "i") and _is_array(exponent)
 
@@ -144,26 +147,48 @@ _QUIET = frozenset(_MOVING.split())
 _DIVIDING = ("divmod", "floor_divide", "fmod", "reciprocal", "remainder")
 
 
-def errors_of(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> Errors:
+def errors_of(op: Op, attrs: Attrs, operands: Sequence[Spec | Scalar]) -> Errors:
     """Want of memory is left out, since any op can meet that."""
-    options = dict(attrs)
+    options, inputs = dict(attrs), list(map(_spec_of, operands))
     rows = _TABLE.get(options["function"] if op.name == "with_out" else op.name, ())
     found = [error for errors, applies in rows if applies(inputs, options) for error in errors]
     for condition in options.get(ERRSTATE, ()):
         found.append(
             RemoteRuntimeWarning if condition.endswith(AS_WARNING) else RemoteFloatingPointError
         )
+    if op.reference and any(type(x) is int and not _fits(x, inputs) for x in operands):
+        found.append(NumberOverflowError)  # such an op has no probe
     if op.effect is Effect.CALL:
         from teletensor_protocol.functions import named_in  # it loads protobuf
 
         found += [error for body in named_in(attrs) for error in _errors_in(body)]
     if not all(x.is_known for x in inputs):  # the rule has only guessed
         has_one_array = sum(x.shape != () for x in inputs) == 1
-        if not (has_one_array and op.name in _FOR_ANY_SHAPE):
+        if not (has_one_array and _takes_any_shape(op, options)):
             found += [InvalidValueError, InvalidIndexError]
         if any(x.dtype is None for x in inputs):
             found.append(InvalidTypeError)
     return tuple(dict.fromkeys(found))
+
+
+def _spec_of(x: Any) -> Spec:
+    if isinstance(x, Spec):
+        return x
+    spec = specs.SCALAR_SPECS[type(x)]
+    return spec._replace(form=specs.NUMPY_SCALAR) if type(x) is int and x < 0 else spec
+
+
+def _fits(number: int, inputs: Sequence[Spec]) -> bool:
+    kinds = [np.iinfo(x.dtype) for x in inputs if x.dtype is not None and x.dtype.kind in "iu"]
+    return all(kind.min <= number <= kind.max for kind in kinds)
+
+
+def _takes_any_shape(op: Op, attrs: dict[str, Any]) -> bool:
+    if op.name == "getitem":
+        return not any(term.lstrip("-").isdigit() for term in attrs["index"])
+    if op.name == "reshape":
+        return set(attrs["shape"]) - {1} == {-1}
+    return op.name in _FOR_ANY_SHAPE
 
 
 def _errors_in(function: "Function") -> Errors:
@@ -174,7 +199,8 @@ def _errors_in(function: "Function") -> Errors:
         found: set[type[Error]] = set()
         for node in function.nodes:
             inputs = input_specs(node, known)
-            found.update(errors_of(node.op, node.attrs, inputs))
+            operands = [known[x] if isinstance(x, Ref) else x for x in node.inputs]
+            found.update(errors_of(node.op, node.attrs, operands))
             outputs = node.op.infer(inputs, node.attrs)
             known.update((Ref(node.name, index), spec) for index, spec in enumerate(outputs))
         _of_functions[function] = tuple(found)

@@ -30,6 +30,9 @@ MISTAKES = [
     "x[x > 1] = i",
     "x ** -x",
     "x **= -x",
+    "x ** 3, x ** -1",
+    "x **= -1",
+    "function(lambda a: a ** -1)(x)",
     "np.power(x, -x, out=x)",
     "x[x > 9].max()",
     "np.argmin(x[x > 9])",
@@ -77,7 +80,8 @@ def test_only_an_op_that_can_fail_waits_and_only_for_its_handler(shared_ctx):
     def cannot_fail():
         x[x > 1] = 0
         x[1:] += 1
-        return x**2, m**m, m / 0, x[x > 1].mean() * 2, np.sort(x), np.linalg.det(m), sure(m)
+        x[x > 1][::-1]
+        return x**3, x - 1, m**m, m / 0, x[x > 1].mean() * 2, np.sort(x), np.linalg.det(m), sure(m)
 
     def can_fail():
         return np.linalg.inv(m), x[x * 0]
@@ -116,6 +120,7 @@ def test_a_handler_is_not_given_an_earlier_ops_failure(shared_ctx):
             shared_ctx.sync()
 
 
+@pytest.mark.filterwarnings("ignore:.*has waited")
 @pytest.mark.parametrize("name", ROWS if EXHAUSTIVE else sorted(ROWS)[::16])
 def test_no_sample_fails_behind_its_handlers_back(shared_ctx, name):
     def fed(expression, dtype, change):

@@ -218,6 +218,7 @@ class Attachment(Place):
         return value
 
     def together(self, work: Callable[[], T]) -> T:
+        result: T
         result, check = self.outbox.locked(self._in_one_batch, work)
         if check is not None:
             self._await(check)

@@ -1,10 +1,11 @@
 """The table of numbered ops: each (op, attributes, input specs) is checked and sent once."""
 
+import copy
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from teletensor._core.values import Operand, Value, check_scalars, specs_of
+from teletensor._core.values import Operand, Value, check_scalars, errors_of, specs_of
 from teletensor._wire.outbox import Batch
 from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, failing, literals, tensors
 from teletensor_protocol.errors import OutOfMemoryError, UnsupportedError
@@ -32,12 +33,16 @@ class _Plan:
         self.number = number
         self.outputs = outputs
         self.is_large = any(x.is_known and math.prod(x.shape) >= LARGE_SIZE for x in outputs)
-        self.errors = failing.errors_of(op, attrs, specs_of(operands))
-        self.can_fail = bool(self.errors)
-        if self.is_large and op.effect in (Effect.NEW, Effect.CALL):
-            self.errors += (OutOfMemoryError,)
+        allocates_much = self.is_large and op.effect in (Effect.NEW, Effect.CALL)
+        self.errors: failing.Errors = (OutOfMemoryError,) if allocates_much else ()
+        self.can_fail = False  # other than for want of memory
+        self.add_errors(failing.errors_of(op, attrs, specs_of(operands)))
         # For each Python integer: its position, and the range that NumPy has accepted there.
         self.accepted = [[i, 0, 1] for i, x in enumerate(operands) if type(x) is int]
+
+    def add_errors(self, errors: failing.Errors) -> None:
+        if errors:
+            self.errors, self.can_fail = tuple({*self.errors, *errors}), True
 
 
 def _without_functions(attrs: Attrs) -> Attrs:
@@ -93,7 +98,12 @@ class Numbering:
             x = operands[accepted[0]]
             if not accepted[1] <= x <= accepted[2]:
                 check_scalars(op, attrs, operands)
-                accepted[1:] = min(x, accepted[1]), max(x, accepted[2])
+                errors = errors_of(op, attrs, operands) if x < 0 or op.reference else ()
+                if set(errors).issubset(plan.errors):
+                    accepted[1:] = min(x, accepted[1]), max(x, accepted[2])
+                else:  # it is this integer that can make it fail
+                    plan = copy.copy(plan)
+                    plan.add_errors(errors)
         record[0] = plan.number
         if plan.is_large:
             batch.last_large = batch.op_count + 1

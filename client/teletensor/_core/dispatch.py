@@ -10,6 +10,7 @@ import numpy as np
 
 from teletensor._contexts import session
 from teletensor._core import errstate
+from teletensor._core.handlers import would_catch
 from teletensor._core.place import Place, Pull
 from teletensor._core.repeating import absorb_transposes, repeat
 from teletensor._core.values import Cell, Operand, Pending, Target, Value, View
@@ -17,7 +18,7 @@ from teletensor._devices.device import Device, target_of
 from teletensor._devices.scope import active_device
 from teletensor._handles.handle import TensorHandle
 from teletensor._wire.tracebacks import hide_own_frames
-from teletensor_protocol import dtypes, ops
+from teletensor_protocol import dtypes, failing, ops
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedError, translating
 from teletensor_protocol.layout import Ints
@@ -259,6 +260,17 @@ def read(handle: TensorHandle, target: Target) -> Value:
         attrs = window_attrs(value.spec, view)
         [value] = dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))
     return value if view.part is None else dispatch(target, view.part, (), (value,))[0]
+
+
+def check_view(x: TensorHandle) -> TensorHandle:
+    """Reads a pending view now, if a handler is there for the error that reading it may give."""
+    view, target = x._view, active_trace.get() or x._cell.value.owner
+    assert isinstance(view, Pending)
+    inputs = [y._spec if isinstance(y, TensorHandle) else y for y in view.inputs]
+    known = [y for y in inputs if type(y) is Spec or type(y) in SCALAR_SPECS]
+    if would_catch(failing.errors_of(view.op, view.attrs, known)):
+        read(x, target)
+    return x
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from teletensor._wire.sites import Site
+from teletensor_protocol import failing
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
@@ -144,6 +145,10 @@ Operand: TypeAlias = Value | Scalar
 
 def specs_of(operands: Sequence[Operand]) -> list[Spec]:
     return [x.spec if isinstance(x, Value) else SCALAR_SPECS[type(x)] for x in operands]
+
+
+def errors_of(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> failing.Errors:
+    return failing.errors_of(op, attrs, [x.spec if isinstance(x, Value) else x for x in operands])
 
 
 def check_scalars(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> None:

@@ -72,14 +72,14 @@ def _on_scalars_first(runner: Runner, op: Op, device: Device) -> Runner:
 def _undoing(runner: Runner, attrs: Attrs) -> Runner:
     """NumPy raises after it has written, and a failed update is to destroy nothing."""
     window = tuple([x for x in attrs if x[0] in ("order", "shape", "strides")])
-    view = kernels.bind(ops.strided.strided_view, window) if window else lambda base, offset: base
+    view = kernels.bind(ops.strided.strided_view, window)
     order = dict(window).get("order")
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         base = operands[0].array
         if not base.flags.writeable or (order and not base.transpose(order).flags.c_contiguous):
             return runner(job, operands)  # it works on a copy
-        written = view(base, operands[1])
+        written = view(base, operands[1]) if window else base
         with reserving(job.account, written.nbytes):
             before = written.copy("K")
             try:

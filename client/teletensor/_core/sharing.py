@@ -1,0 +1,60 @@
+"""Cells that several threads or clients may update, and how an update stays whole among theirs."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from teletensor._core.values import Cell, Target, Value, VariableCell
+
+T = TypeVar("T")
+
+
+class NamedCell(Cell):
+    """Holds what a name held when it was fetched. Its first update makes it that array itself."""
+
+    __slots__ = ("_join", "name")
+
+    def __init__(self, value: Value, name: str, join: Callable[[Cell], object]) -> None:
+        super().__init__(value)
+        self.name = name
+        self._join = join
+
+    def prepare_write(self) -> None:
+        if not self.shared_key:
+            self._join(self)
+
+    def shadow(self, parameter: Value) -> Cell:
+        return Cell(self.value).shadow(parameter)
+
+
+def is_contended(cell: Cell) -> bool:
+    """Whether its updates are promised to be atomic."""
+    return bool(cell.shared_key) or isinstance(cell, VariableCell | NamedCell)
+
+
+def atomically(cells: Sequence[Cell], target: Target, work: Callable[[], T]) -> T:
+    """Runs `work`, which must not wait, with no other update of these cells between its ops."""
+    shared = [cell for cell in cells if cell.shared_key]
+    holding: Any = getattr(target, "holding", None)  # only a server has other clients
+    return target.together(functools.partial(holding, shared, work) if shared and holding else work)
+
+
+class _Writes(threading.local):
+    def __init__(self) -> None:
+        self.counts: weakref.WeakKeyDictionary[Cell, int] = weakref.WeakKeyDictionary()
+
+
+_writes = _Writes()
+
+
+def own_writes(cell: Cell) -> int:
+    """A number that grows when this thread updates a contended cell."""
+    return _writes.counts.get(cell, 0)
+
+
+def begin_write(cell: Cell) -> None:
+    if is_contended(cell):
+        cell.prepare_write()
+        _writes.counts[cell] = own_writes(cell) + 1

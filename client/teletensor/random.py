@@ -12,7 +12,7 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._contexts import session
-from teletensor._core import dispatch
+from teletensor._core import dispatch, sharing
 from teletensor._core.place import Place
 from teletensor._core.values import Cell, StateCell, Target
 from teletensor._devices.device import device_of, target_of
@@ -107,7 +107,7 @@ class Generator:
             updates.replace([cell], [after], target)
             return TensorHandle(Cell(sample))
 
-        return target.together(draw)
+        return sharing.atomically([cell], target, draw)
 
     def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
         size = None if size is None else attributes.as_ints(size)
@@ -258,8 +258,9 @@ def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
         return seed
     with translating("default_rng"):
         bits = np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed)
-    if device is not None and dispatch.active_trace.get() is None:
-        device = device_of(dispatch.find_target((), device))
+    if device is not None:
+        target = dispatch.find_target((), device)  # a trace has to learn of the choice too
+        device = device if dispatch.active_trace.get() else device_of(target)
     return Generator(bits, is_seeded=seed is not None, device=device)
 
 

@@ -56,7 +56,7 @@ def test_a_name_keeps_the_value_and_not_the_cell(pair):
         mine["whole"], mine["view"], mine["element"] = x, x.T[::-2], x[1, 1, 1]
         x[...] = 0
         assert mine.stats().round_trips == trips
-        theirs["whole"][0] = 0
+        theirs["whole"].copy()[0] = 0
         for name, expected in (
             ("whole", local),
             ("view", local.T[::-2]),
@@ -142,6 +142,7 @@ def test_a_failed_update_fails_only_its_own_client(failing, pair):
         assert not v.status().ok
         assert theirs["w"].tolist() == v.recover().tolist() == [0, 1, 2]
     v.assign(failing())
+    assert not v.status().ok
     v.assign([7, 8, 9])
     mine.stats()
     theirs["w"].assign_add([1, 1, 1])

@@ -22,19 +22,31 @@ def test_a_variable_reads_like_a_handle():
     assert ({v: "state"}[v], repr(v)[:9]) == ("state", "Variable(")
 
 
-def test_reads_are_snapshots():
+def test_a_value_that_was_read_stays_as_it_was():
     source = tt.asarray(M)
     v = tt.Variable(source)
-    reads = [v.read_value(), tt.asarray(v), v[:], v.T.T, v.reshape(2, 2), v.view(), v + 0]
-    reads += [np.broadcast_to(v, (2, 2)), copy.deepcopy(v), tt.function(lambda: v)(), source]
-    rows = list(v)
+    reads = [v.read_value(), v.copy(), v + 0, v[[0, 1]], copy.deepcopy(v), tt.function(lambda: v)()]
+    element = v[0, 0]
     v.assign_add(M)
     v[0] = 9
     v *= 2
-    for x in [*reads, tt.stack(rows)]:
+    for x in [*reads, source]:
         assert_matches(x, M)
     reads[0][...] = source[...] = 0
     assert_matches(v, np.float32([[18, 18], [12, 16]]))
+    assert element == 1
+
+
+def test_views_follow_it():
+    v = tt.Variable(M)
+    views = [tt.asarray(v), v[:], v.T.T, v.reshape(2, 2), v.view(), np.broadcast_to(v, (2, 2))]
+    views.append(tt.function(lambda: v[:2])())
+    rows = list(v)
+    assert rows[1].tolist() == [3, 4]
+    v.assign(M.T * 2)
+    v[0] = 9
+    for x in [*views, tt.stack(rows), np.stack([row.resolve() for row in rows])]:
+        assert x.tolist() == [[9, 9], [4, 8]]
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tt.function], ids=["eager", "traced"])

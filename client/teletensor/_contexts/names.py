@@ -1,5 +1,6 @@
 """The values that a context keeps under names, and the variables that its clients share."""
 
+import functools
 import os
 import weakref
 from collections.abc import Iterator, Mapping
@@ -8,16 +9,19 @@ from typing import Any
 from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
 from teletensor._core.place import Pull
+from teletensor._core.sharing import AliasCell, NamedCell
 from teletensor._core.values import Cell, Mark, Value, VariableCell
 from teletensor._functions.definition import FunctionDef
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable
+from teletensor._labels import refuse_labelled
 from teletensor._wire import sites
-from teletensor_protocol import functions, specs, tensors
+from teletensor_protocol import functions, ops, specs, tensors
 from teletensor_protocol.errors import (
     InvalidKeyError,
     InvalidTypeError,
+    NoGradientError,
     StateError,
     UnsupportedError,
     quote,
@@ -33,10 +37,16 @@ class Names:
         self._variables: weakref.WeakValueDictionary[bytes, Variable]
         self._variables = weakref.WeakValueDictionary()
         self._cells: weakref.WeakValueDictionary[bytes, Cell] = weakref.WeakValueDictionary()
+        self._marks: dict[str, Mark] = {}  # of the arrays that were named while a tape watched them
 
     def set(self, name: str, x: Any) -> None:
         functions.check_name(name)
+        # `ctx[name] += y` ends by setting the name to the array that it has just updated.
+        cell = x._cell if isinstance(x, TensorHandle) and x._view is None else None
+        is_own = isinstance(cell, NamedCell) and cell.name == name and bool(cell.shared_key)
         if dispatch.active_trace.get() is not None:
+            if is_own:
+                return
             raise StateError(
                 f"a traced function cannot set the name {quote(name)}: return the value, or "
                 "update a named variable"
@@ -47,50 +57,98 @@ class Names:
                 f"ctx.register_function(f.trace(...), {quote(name)})"
             )
         with translating(f"name {quote(name)}"):
-            value = self.to_keep(x)
+            refuse_labelled(x)
+            if isinstance(x, Variable):
+                value = self._share(x)
+            else:
+                value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
         self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
+        self._marks.pop(name, None)
+        if value.mark and not isinstance(x, Variable) and dispatch.active_tapes.get():
+            self._marks[name] = value.mark
 
-    def to_keep(self, x: Any) -> Value:
-        """x's present value or, if it is a variable, what stands for that on the server."""
+    def _present(self, x: Any) -> Value:
         attachment = self._attachment
-        if not isinstance(x, TensorHandle):
-            return attachment.receive(dispatch.upload(x, dispatch.target_in(attachment, [x])))
-        if type(x._cell) is not VariableCell:
+        if isinstance(x, TensorHandle):
             return dispatch.read(x, attachment)
-        if x._cell.value.owner.pull == Pull.CUSTOM:
+        return attachment.receive(dispatch.upload(x, dispatch.target_in(attachment, [x])))
+
+    def to_keep(self, x: TensorHandle, *, is_updated: bool = False) -> Value:
+        """What a registered function keeps of a whole array that it has captured.
+
+        One that it updates, such as a generator's state, becomes one array for all clients.
+        """
+        is_variable = isinstance(x._cell, VariableCell)
+        return self._share(x) if is_variable or is_updated else self._present(x)
+
+    def _share(self, x: TensorHandle) -> Value:
+        attachment, cell = self._attachment, x._cell
+        while isinstance(cell, AliasCell):
+            cell = cell.origin
+        if cell.value.owner.pull == Pull.CUSTOM:
             raise UnsupportedError(
-                f"a variable on {x.device} exists only in this client, so the server cannot keep it"
+                f"an array that is updated on {x.device} exists only in this client, so the "
+                "server cannot keep it"
             )
-        cell = dispatch.cell_in(attachment, x._cell)
-        assert isinstance(cell, VariableCell)
+        attachment.receive(cell.value)  # refuses another context's
+        cell.prepare_write()
 
         def share() -> Value:
-            key, old = cell.shared_key or os.urandom(16), cell.value
-            new = Value(old.owner, attachment.reserve_ids(1), old.spec, old.site)
-            info = pb.VariableInfo(key=key, trainable=old.marked().is_trainable)
-            attachment.post(share=pb.Share(id=old.id, output=new.id, variable=info))
-            cell.shared_key, cell.value, self._cells[key] = key, new, cell
-            if isinstance(x, Variable):
+            key = cell.shared_key or os.urandom(16)
+            info = pb.VariableInfo(key=key, trainable=cell.value.marked().is_trainable)
+            new = self._post_share(cell, key, pb.Share(variable=info))
+            if isinstance(cell, VariableCell):
+                self._cells[key] = cell
+            if isinstance(x, Variable) and x._cell is cell:
                 self._variables[key] = x
             return new
 
         return attachment.together(share)
 
+    def _post_share(self, cell: Cell, key: bytes, request: pb.Share) -> Value:
+        old = cell.value
+        new = Value(old.owner, self._attachment.reserve_ids(1), old.spec, old.site)
+        new.mark, request.id, request.output = old.marked(), old.id, new.id
+        self._attachment.post(share=request)
+        cell.warn_readers()
+        cell.shared_key, cell.value = key, new
+        return new
+
+    def _join(self, name: str, serial: int, cell: Cell) -> None:
+        """From now on the cell stands for the named array, and not for one of its values."""
+
+        def join() -> None:
+            if not cell.shared_key:  # or another thread has
+                self._post_share(cell, os.urandom(16), pb.Share(name=name, serial=serial))
+
+        self._attachment.together(join)
+
     def get(self, name: str) -> TensorHandle:
-        return self._fetch("get_name", name)
+        x, serial = self._fetch("get_name", name)
+        if isinstance(x, Variable):
+            return _noted(x)
+        if not serial:
+            return _noted(views.read_only(x, "this server cannot update a named array: upgrade it"))
+        value = x._cell.value
+        if mark := self._marks.get(name):
+            stored = value.ghost()
+            stored.mark = mark
+            for tape in dispatch.active_tapes.get():
+                rule = functools.partial(_refuse_gradient, name)
+                tape.observe(ops.control.identity, (), [stored], [value], rule)
+        join = functools.partial(self._join, name, serial)
+        return _noted(TensorHandle(NamedCell(value, name, join)))
 
     def get_published(self, name: str) -> TensorHandle:
-        x = self._fetch("get_published", name)
-        return views.read_only(x, "it is a published array. Write into a copy")
+        x, _ = self._fetch("get_published", name)
+        return _noted(views.read_only(x, "it is a published array. Write into a copy"))
 
-    def _fetch(self, command: str, name: str) -> TensorHandle:
+    def _fetch(self, command: str, name: str) -> tuple[TensorHandle, int]:
         attachment = self._attachment
         value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN, sites.caller(1))
         request = pb.NameRequest(name=_existing(name), output=value.id)
-        x = self.handle_on(value, attachment.request(counted=True, **{command: request}).kept, name)
-        if (trace := dispatch.active_trace.get()) is not None:
-            trace.note_volatile(x._cell)
-        return x
+        kept = attachment.request(counted=True, **{command: request}).kept
+        return self.handle_on(value, kept, name), kept.serial
 
     def handle_on(self, value: Value, kept: pb.Kept, name: str | None = None) -> TensorHandle:
         """The same variable always gives the same object, so that tapes and traces know it."""
@@ -141,6 +199,20 @@ class Published(Mapping[str, TensorHandle]):
 
     def __repr__(self) -> str:
         return "<teletensor published arrays>"  # a repr never waits for the server
+
+
+def _noted(x: TensorHandle) -> TensorHandle:
+    """The name may hold something else at a function's next call."""
+    if (trace := dispatch.active_trace.get()) is not None:
+        trace.note_volatile(x._cell)
+    return x
+
+
+def _refuse_gradient(name: str, use: object) -> Any:
+    raise NoGradientError(
+        f"no gradient passes through the name {quote(name)}: use the handle that it was set to, "
+        "or tt.stop_gradient if a constant is what you want"
+    )
 
 
 def _existing(name: Any) -> str:

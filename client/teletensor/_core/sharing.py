@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from teletensor._core.values import Cell, Target, Value, VariableCell
+from teletensor._core.values import Cell, Mark, Target, Value, VariableCell
 
 T = TypeVar("T")
 
@@ -27,6 +27,40 @@ class NamedCell(Cell):
 
     def shadow(self, parameter: Value) -> Cell:
         return Cell(self.value).shadow(parameter)
+
+
+class AliasCell(VariableCell):
+    """A variable's cell once more. While it has a `mark`, tapes take it for another variable."""
+
+    __slots__ = ("mark", "origin")
+
+    def __init__(self, origin: Cell) -> None:
+        self.origin = origin
+        self.mark: Mark | None = None
+
+    @property
+    def value(self) -> Value:
+        value = self.origin.value
+        return value.alias(value.spec, self.mark or value.mark)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self.origin.value = value
+
+    @property
+    def shared_key(self) -> bytes:  # type: ignore[override]
+        return self.origin.shared_key
+
+    @property
+    def readers(self) -> Any:
+        return self.origin.readers
+
+    @readers.setter
+    def readers(self, readers: Any) -> None:
+        self.origin.readers = readers
+
+    def shadow(self, parameter: Value) -> Cell:
+        return VariableCell(self.value).shadow(parameter)
 
 
 def is_contended(cell: Cell) -> bool:

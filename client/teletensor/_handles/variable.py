@@ -1,6 +1,5 @@
 """Variables: arrays that keep their identity as their values change."""
 
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,11 +22,11 @@ _KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # a Python number fits its ow
 class Variable(TensorHandle):
     """An array of fixed shape and dtype, whose value can be replaced. It reads like a handle.
 
-    Whatever is read from it, slices and transposes included, is a snapshot. Tapes watch it without
-    being asked, unless it is not `trainable`.
+    Its slices and transposes are views, as an ndarray's are. Tapes watch it without being asked,
+    unless it is not `trainable`.
     """
 
-    __slots__ = ("name",)
+    __slots__ = ("_aliases", "name")
     __module__ = "teletensor"
 
     def __init__(
@@ -49,6 +48,7 @@ class Variable(TensorHandle):
         value.mark = Mark(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
         self.name = name
+        self._aliases: list[Variable] = []  # those that `tt.grad` has finished with
         if (trace := dispatch.active_trace.get()) is not None:
             trace.note_state(self)
 
@@ -56,7 +56,7 @@ class Variable(TensorHandle):
     def _on(cls, cell: Cell, name: str | None) -> "Variable":
         variable = cls.__new__(cls)
         TensorHandle.__init__(variable, cell)
-        variable.name = name
+        variable.name, variable._aliases = name, []
         return variable
 
     @property
@@ -68,28 +68,11 @@ class Variable(TensorHandle):
 
     def read_value(self) -> TensorHandle:
         """The present value, which later updates do not change. Nothing is copied."""
-        return TensorHandle(self._viewed_cell())
-
-    def _viewed_cell(self) -> Cell:
         home, value = dispatch.home_of(self), self._cell.value
         if home.has_data and not (self._cell.shared_key or dispatch.active_tapes.get()):
-            return Cell(value.alias(value.spec, None))  # no op, for a debugger that reads `T`
-        return Cell(
-            dispatch.dispatch(home, ops.control.identity, (), [dispatch.read(self, home)])[0]
-        )
-
-    def __getitem__(self, key: Any) -> TensorHandle:
-        """A small part is copied, or `v[i] += x` would have to copy the whole to spare a view."""
-        part = self.read_value()[key]
-        is_small = part._spec.is_known and 2 * part._spec.nbytes <= self._spec.nbytes
-        return _whole(part) if is_small else part
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.read_value())
-
-    def view(self, dtype: DTypeLike | None = None) -> TensorHandle:
-        """A view of the present value, which later updates do not change."""
-        return self.read_value().view(dtype)
+            return TensorHandle(Cell(value.alias(value.spec, None)))
+        [present] = dispatch.dispatch(home, ops.control.identity, (), [dispatch.read(self, home)])
+        return TensorHandle(Cell(present))
 
     def __hash__(self) -> int:
         """By identity, so that an optimiser can keep its state in a dict."""
@@ -137,12 +120,6 @@ class Variable(TensorHandle):
         message = f"{action}: the variable is {self._spec.describe()}, not {x._spec.describe()}"
         ops.control.check_same(x._spec, self._spec, message)
         return x
-
-    def _for_writing(self) -> TensorHandle:
-        return TensorHandle(self._cell, None, self._read_only)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._for_writing()[key] = value
 
     def _rebind(self, other: TensorHandle) -> NoReturn:
         raise InvalidTypeError("a variable's shape cannot change")

@@ -1,6 +1,8 @@
 """The requests that move values between an attachment's table and its context."""
 
+import contextlib
 import secrets
+import threading
 
 from teletensor_protocol import MAX_CAPTURES, errors
 from teletensor_protocol.errors import InvalidValueError, LimitError
@@ -11,10 +13,12 @@ from teletensor_server.contexts import boxes
 from teletensor_server.contexts.boxes import Box
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.contexts.table import Failed, FailedValueError, TensorTable, failure_of
+from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.executor import steps, variables
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value
+
+_naming = threading.Lock()  # so that a name that is made writable was not set or deleted meanwhile
 
 
 class Keeping:
@@ -36,7 +40,9 @@ class Keeping:
     def set_name(self, request: pb.SetNameRequest, job: Job) -> pb.Empty:
         if not self._context.has(request.name):
             self._table.check_count(1)
-        self._context.set(request.name, self._box(request.id, job))
+        box = self._box(request.id, job)
+        with _naming:
+            self._context.set(request.name, box)
         return pb.Empty()
 
     def set_name_unawaited(self, request: pb.SetNameRequest, job: Job) -> None:
@@ -53,7 +59,10 @@ class Keeping:
             raise FailedValueError(failure) from None
 
     def get_name(self, request: pb.NameRequest, job: Job) -> pb.Kept:
-        return self._hand_over(self._context.get(request.name), request.output)
+        box = self._context.get(request.name)
+        kept = self._hand_over(box, request.output)
+        kept.serial = box.serial
+        return kept
 
     def _hand_over(self, box: Box, output: int) -> pb.Kept:
         tensor_id, value = output or self._table.fresh_id(), box.read()
@@ -64,7 +73,8 @@ class Keeping:
         return pb.Kept(id=tensor_id, tensor=header, variable=box.variable, device=device.name)
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:
-        self._context.delete(request.name)
+        with _naming:
+            self._context.delete(request.name)
         return pb.Empty()
 
     def list_names(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
@@ -91,9 +101,21 @@ class Keeping:
         entry = self._table.entry(request.id)
         # A copy, since a field keeps its whole batch in memory.
         info = pb.VariableInfo(key=request.variable.key[:64], trainable=request.variable.trainable)
-        if not isinstance(entry, Failed | Box):
+        if request.name and isinstance(entry, Value):
+            entry = self._writable(request.name, request.serial) or Box(entry).writable()
+        elif isinstance(entry, Value):
             entry = Box(entry, info)
+        elif isinstance(entry, Box) and entry.variable is None and info.key:
+            entry.variable = info
         self._table.keep_regardless(request.output, entry)
+
+    def _writable(self, name: str, serial: int) -> Box | None:
+        """The named array, unless the name has let go of it."""
+        with _naming, contextlib.suppress(errors.InvalidKeyError, errors.StorageError):
+            if (box := self._context.get(name)).serial == serial:
+                self._context.set(name, box := box.writable())
+                return box
+        return None
 
     def hold(self, request: pb.Hold, job: Job) -> None:
         held = (variables.box_in(self._table.entries.get(i)) for i in request.ids)
@@ -108,7 +130,9 @@ class Keeping:
         found = [self._box(tensor_id, job) for tensor_id in request.captures]
         for index in request.updated:
             if found[index].variable is None:
-                found[index] = Box(found[index].value, pb.VariableInfo(key=secrets.token_bytes(16)))
+                found[index] = Box(
+                    found[index].read(), pb.VariableInfo(key=secrets.token_bytes(16))
+                )
         return found
 
     def bind_function(self, request: pb.NameRequest, job: Job) -> pb.BoundFunction:

@@ -18,7 +18,7 @@ from teletensor._core.values import Cell, StateCell, Target
 from teletensor._devices.device import device_of, target_of
 from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.table import into
+from teletensor._numpy.outputs import into
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, translating
 from teletensor_protocol.ops import Op

@@ -16,6 +16,7 @@ from teletensor._gradients.rules import (  # noqa: F401
     manipulation,
     neural,
     norms,
+    outputs,
     polynomials,
     quantiles,
     random,

@@ -167,7 +167,8 @@ def test_a_long_copy_can_be_cancelled(url, path, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["file", "large"]
 
 
-def fill(folder, name):
+def fill(draft, name):
+    folder = draft.path
     os.mkdir(f"{folder}/c")
     for file in ("zarr.json", f"c/{name}"):
         with open(f"{folder}/{file}", "w") as opened:
@@ -222,7 +223,7 @@ def test_the_next_write_undoes_a_killed_one_and_spares_a_live_one(url, tmp_path)
 
         flags = argparse.Namespace(embedded=False, root=[], writable_root=[sys.argv[1]])
         with Roots.from_flags(flags).locate("w/z").replacing_folder() as folder:
-            pathlib.Path(folder, "zarr.json").write_text("new")
+            pathlib.Path(folder.path, "zarr.json").write_text("new")
             sys.addaudithook(die_when_the_old_folder_has_gone)
     """
     with roots.locate("w/live").replacing() as live:

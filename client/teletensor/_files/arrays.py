@@ -49,6 +49,7 @@ def load(
     encoding: str | None = None,
     skiprows: int | None = None,
     max_rows: int | None = None,
+    skip_empty_rows: bool | None = None,
 ) -> Any:
     """Has the server read a .npy, .npz, safetensors, HDF5, Zarr, Parquet or CSV file, and waits.
 
@@ -64,7 +65,8 @@ def load(
 
     The other options are for CSV, and are only needed where a file is ambiguous: `delimiter`,
     the `decimal` mark, whether there is a `header`, what starts `comments`, the `encoding`
-    (UTF-8 by default), the lines to skip at the top, and the most rows to read.
+    (UTF-8 by default), the lines to skip at the top, the most rows to read, and whether to
+    `skip_empty_rows`.
     """
     place = _place_for("load", [], device)
     attachment = place if isinstance(place, Attachment) else place.home
@@ -85,6 +87,7 @@ def load(
             encoding=_canonical_encoding(_option("encoding", encoding, str)),
             skiprows=_count("skiprows", skiprows),
             max_rows=_count("max_rows", max_rows),
+            skip_empty_rows=_option("skip_empty_rows", skip_empty_rows, bool),
             device=attachment.wire_name,
         )
     return _tree.map_leaves(lambda x: dispatch.move(x, place), _run_load(attachment, request))

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LoadRequest(_message.Message):
-    __slots__ = ["as_stored", "attachment", "columns", "comments", "decimal", "delimiter", "device", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "skiprows", "unpack"]
+    __slots__ = ["as_stored", "attachment", "columns", "comments", "decimal", "delimiter", "device", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "skip_empty_rows", "skiprows", "unpack"]
     AS_STORED_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class LoadRequest(_message.Message):
     MISSING_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SKIPROWS_FIELD_NUMBER: _ClassVar[int]
+    SKIP_EMPTY_ROWS_FIELD_NUMBER: _ClassVar[int]
     UNPACK_FIELD_NUMBER: _ClassVar[int]
     as_stored: bool
     attachment: str
@@ -44,9 +45,10 @@ class LoadRequest(_message.Message):
     max_rows: int
     missing: _data_pb2.Literal
     path: str
+    skip_empty_rows: bool
     skiprows: int
     unpack: int
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ..., skip_empty_rows: bool = ...) -> None: ...
 
 class LoadResponse(_message.Message):
     __slots__ = ["arrays", "is_named"]

@@ -37,7 +37,9 @@ class FileCalls:
             case "glob":
                 return _names(globbing.matches(self._roots, request.glob, job))
             case "stat":
-                return _info(locate(request.stat).stat())
+                location = locate(request.stat)
+                found = location.stat()
+                return _info(found._replace(size=location.size()) if found.size is None else found)
             case "find":
                 return _info(self._find(request.find))
             case "read":
@@ -111,7 +113,10 @@ class FileCalls:
 
 
 def _info(found: Stat | None) -> FileResponse:
-    return FileResponse(info=found and FileInfo(**found._asdict()))
+    if found is None:
+        return FileResponse()
+    info = FileInfo(size=found.size, mtime=found.mtime, is_dir=found.is_dir, is_file=found.is_file)
+    return FileResponse(info=info)
 
 
 def _names(names: Iterable[str]) -> FileResponse:

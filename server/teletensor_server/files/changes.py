@@ -29,7 +29,7 @@ def _parent(location: Location) -> Location:
 
 def remove_file(location: Location) -> None:
     location.check_removable()
-    with location.reporting():
+    with location.changing(is_folder=False):
         location.root.store.remove_file(location.parts)
 
 
@@ -41,7 +41,7 @@ def remove_folder(location: Location) -> None:
 
 def remove_tree(location: Location, job: Cancellable) -> None:
     location.check_removable()
-    with location.reporting():
+    with location.changing(is_folder=True):
         location.root.store.remove_tree(location.parts, job)
 
 
@@ -51,10 +51,10 @@ def copy(source: Location, target: Location, job: Cancellable) -> None:
     target.check_can_name_a_file()
     if _are_one_file(source, target):
         return
-    with target.reporting():
+    with target.changing(is_folder=False):
         if source.root.store.copy_directly(source.parts, target.root.store, target.parts):
             return
-    with target.replacing(job) as path, open(path, "wb") as file:
+    with target.writing(job) as file:
         file.writelines(pieces(source, job))
 
 
@@ -75,7 +75,7 @@ def rename(source: Location, target: Location, job: Cancellable) -> None:
         return
     with source.reporting():
         source.root.store.check_movable(source.parts, job)
-    with target.reporting():
+    with source.changing(is_folder=is_dir), target.changing(is_folder=is_dir):
         if source.root.store.move_directly(source.parts, target.root.store, target.parts):
             return
     if is_dir:

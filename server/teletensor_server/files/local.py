@@ -7,6 +7,7 @@ move a link.
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import BinaryIO
 from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files import staging
 from teletensor_server.files.store import (
+    Draft,
     Entry,
     Parts,
     Stat,
@@ -22,6 +24,8 @@ from teletensor_server.files.store import (
     os_error,
 )
 from teletensor_server.files.syncing import sync
+
+_MAX_UNSIZED_BYTES = 16 << 20
 
 
 class LocalStore:
@@ -69,11 +73,19 @@ class LocalStore:
             return [Entry(x.name, x.is_dir(follow_symlinks=False), x.is_symlink()) for x in found]
 
     def open(self, parts: Parts) -> BinaryIO:
-        return open(self.local_path(parts), "rb", opener=open_regular)
+        file = open(self.local_path(parts), "rb", opener=open_regular)  # noqa: SIM115
+        if os.fstat(file.fileno()).st_size:
+            return file
+        with file:  # those in /proc claim to be empty, and some never end
+            os.set_blocking(file.fileno(), False)
+            data = file.read(_MAX_UNSIZED_BYTES + 1) or b""
+        if len(data) > _MAX_UNSIZED_BYTES:
+            raise os_error(errno.EINVAL, "it has no size, and goes on for over 16 MiB")
+        return io.BytesIO(data)
 
     def read_range(self, parts: Parts, start: int, stop: int) -> bytes:
         with self.open(parts) as file:
-            stop = min(stop, os.fstat(file.fileno()).st_size)
+            stop = min(stop, file.seek(0, os.SEEK_END))
             file.seek(min(start, stop))
             return file.read(max(stop - start, 0))
 
@@ -94,7 +106,12 @@ class LocalStore:
         _sync_folder(folder)
 
     @contextlib.contextmanager
-    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
+    def writing(self, parts: Parts, job: Cancellable | None) -> Iterator[BinaryIO]:
+        with self.replacing(parts, job) as path, open(path, "wb") as file:
+            yield file
+
+    @contextlib.contextmanager
+    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[Draft]:
         target = self.local_path(parts)
         if target == self._folder:
             raise os_error(errno.EACCES, "a root itself cannot be replaced")
@@ -105,7 +122,7 @@ class LocalStore:
         with staging.scratch(folder) as scratch:
             new = f"{scratch}/new/{name}"
             os.mkdir(new)
-            yield new
+            yield Draft(new)
             for parent, _, files in os.walk(new):
                 for file in files:
                     stop_if_cancelled(job)

@@ -2,19 +2,23 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from contextlib import AbstractContextManager
+from typing import BinaryIO, TypeVar
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import AccessDeniedError, Error, FileMissingError, quote
 from teletensor_server.executor.cancelling import Cancellable
-from teletensor_server.files import staging
-from teletensor_server.files.store import Entry, Parts, Stat, Store
+from teletensor_server.files import consolidation, staging
+from teletensor_server.files.store import Draft, Entry, Parts, Stat, Store
 
 _MAX_PATH_LENGTH = 4096
 _MAX_PATH_DEPTH = 256  # making a folder with its parents takes the square of this in time
 _SCRATCH = re.compile(rf"/[^'\"]*{re.escape(staging.PREFIX)}\d+/\w+/new/")
+
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +91,13 @@ class Location:
         with self.reporting():
             return self.root.store.stat(self.parts)
 
+    def size(self) -> int:
+        """It reads the file through, if its store cannot say."""
+        if (size := self.stat().size) is not None:
+            return size
+        with self.reporting(), self.open() as file:
+            return file.seek(0, os.SEEK_END)
+
     def stat_if_exists(self) -> Stat | None:
         try:
             return self.stat()
@@ -121,23 +132,37 @@ class Location:
         with self.reporting():
             return self.root.store.read_range(self.parts, start, stop)
 
-    @contextlib.contextmanager
-    def replacing(self, job: Cancellable | None = None) -> Iterator[str]:
-        """Yields a local path with this file's name, at which nothing exists yet.
+    def writing(self, job: Cancellable | None = None) -> AbstractContextManager[BinaryIO]:
+        """Yields a file to write from start to end, which a remote root sends on as it fills.
 
-        What the block writes there replaces this file, unless it fails or `job` is cancelled.
+        It then replaces this file, unless the block fails or `job` is cancelled.
         """
         self.check_writable()
         self.check_can_name_a_file()
-        with self.reporting(), self.root.store.replacing(self.parts, job) as path:
-            yield path
+        return self._swapping(self.root.store.writing(self.parts, job), is_folder=False)
 
-    @contextlib.contextmanager
-    def replacing_folder(self, job: Cancellable | None = None) -> Iterator[str]:
+    def replacing(self, job: Cancellable | None = None) -> AbstractContextManager[str]:
+        """As `writing`, for those who seek: yields a local path at which nothing exists yet."""
+        self.check_writable()
+        self.check_can_name_a_file()
+        return self._swapping(self.root.store.replacing(self.parts, job), is_folder=False)
+
+    def replacing_folder(self, job: Cancellable | None = None) -> AbstractContextManager[Draft]:
         """Yields an empty local folder, which then replaces this one and all that is in it."""
         self.check_removable()
-        with self.reporting(), self.root.store.replacing_folder(self.parts, job) as path:
-            yield path
+        return self._swapping(self.root.store.replacing_folder(self.parts, job), is_folder=True)
+
+    @contextlib.contextmanager
+    def _swapping(self, swap: AbstractContextManager[_T], *, is_folder: bool) -> Iterator[_T]:
+        with self.reporting(), contextlib.ExitStack() as after_the_swap, swap as draft:
+            yield draft
+            after_the_swap.enter_context(self.changing(is_folder=is_folder))
+
+    @contextlib.contextmanager
+    def changing(self, *, is_folder: bool) -> Iterator[None]:
+        """For a block that changes what is here. A Zarr store around it stays true."""
+        with self.reporting(), consolidation.kept_true(self.root.store, self.parts, is_folder):
+            yield
 
     def check_writable(self) -> None:
         if not self.root.is_writable:

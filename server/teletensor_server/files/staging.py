@@ -15,6 +15,7 @@ import os
 import secrets
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 
 from teletensor_server.files.store import os_error
@@ -38,6 +39,11 @@ def scratch(folder: str) -> Iterator[str]:
         yield path
     finally:
         _clear(folder, path, lock)
+
+
+def temporary() -> contextlib.AbstractContextManager[str]:
+    """A scratch folder in TMPDIR, for the files of a remote root."""
+    return scratch(tempfile.gettempdir())
 
 
 def is_in_use(folder: str, name: str) -> bool:

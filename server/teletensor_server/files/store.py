@@ -1,6 +1,7 @@
 """What a root is made of: a folder on a local disk, or something that fsspec reaches."""
 
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
 
@@ -11,16 +12,25 @@ Parts: TypeAlias = tuple[str, ...]
 
 
 class Stat(NamedTuple):
-    size: int  # 0 for a folder
+    size: int | None  # 0 for a folder; None if only reading the file would tell
     mtime: float | None  # seconds since the epoch; a bucket's folders have none
     is_dir: bool
     is_file: bool  # a FIFO or a device is neither
+    version: str = ""  # a remote store's own mark, which changes with the contents
 
 
 class Entry(NamedTuple):
     name: str
     is_dir: bool  # false for a link, wherever it leads
     is_link: bool
+
+
+class Draft(NamedTuple):
+    """A local folder that is being filled, and will then replace another."""
+
+    path: str
+    # Says that the files so far are whole, so they may leave for a remote store now.
+    offload: Callable[[], None] = lambda: None
 
 
 class Store(Protocol):
@@ -47,9 +57,13 @@ class Store(Protocol):
 
     def replacing(self, parts: Parts, job: Cancellable | None) -> AbstractContextManager[str]: ...
 
+    def writing(
+        self, parts: Parts, job: Cancellable | None
+    ) -> AbstractContextManager[BinaryIO]: ...
+
     def replacing_folder(
         self, parts: Parts, job: Cancellable | None
-    ) -> AbstractContextManager[str]: ...
+    ) -> AbstractContextManager[Draft]: ...
 
     def make_folder(self, parts: Parts) -> None: ...
 

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-import tempfile
+from typing import IO
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import CancelledError, Error, StateError, quote
@@ -15,14 +15,14 @@ from teletensor_server.files.location import Location
 from teletensor_server.files.store import os_error
 
 Open, Write = FileRequest.Open, FileRequest.Write
-_MODES = {Open.TRUNCATE: "wb", Open.APPEND: "ab", Open.CREATE: "xb", Open.REPLACE: "wb"}
+_MODES = {Open.TRUNCATE: "wb", Open.APPEND: "ab", Open.CREATE: "xb"}
 
 
 class Writer:
-    """Writes to a local file: the target, its replacement, or a copy that each flush uploads."""
+    """Writes to the target, to its replacement, or to a local copy that each flush uploads."""
 
     def __init__(self, location: Location, mode: FileRequest.Open.Mode, job: Cancellable) -> None:
-        if mode not in _MODES:
+        if mode not in Open.Mode.values():
             raise errors.InvalidValueError(f"there is no mode {mode}")
         location.check_can_name_a_file()
         self._location = location
@@ -30,14 +30,19 @@ class Writer:
         self._written = 0
         self._failure: Error | None = None
         self._is_copy = self._has_news = False
+        self._is_on_disk = location.local_path is not None
         with location.reporting(), contextlib.ExitStack() as stack:
             path = location.local_path
+            self._file: IO[bytes]
             if mode == Open.REPLACE:
-                path = stack.enter_context(location.replacing(self))
-            elif path is None:
-                path = stack.enter_context(staging.scratch(tempfile.gettempdir())) + "/copy"
-                self._is_copy = True
-            self._file = stack.enter_context(open(path, _MODES[mode], opener=open_regular))
+                self._file = stack.enter_context(location.writing(self))
+            else:
+                if path is None:
+                    path = stack.enter_context(staging.temporary()) + "/copy"
+                    self._is_copy = True
+                else:
+                    stack.enter_context(location.changing(is_folder=False))
+                self._file = stack.enter_context(open(path, _MODES[mode], opener=open_regular))
             if self._is_copy:
                 self._start_copy(mode)
             self.initial_size = self._file.tell()
@@ -45,7 +50,7 @@ class Writer:
 
     @property
     def cancelled(self) -> bool:
-        """For `replacing`, which ends in a later job than it began in."""
+        """For `writing`, which ends in a later job than it began in."""
         return self._job.cancelled
 
     def _start_copy(self, mode: FileRequest.Open.Mode) -> None:
@@ -92,11 +97,11 @@ class Writer:
         self._file.flush()
         if self._is_copy and self._has_news:
             self._upload()
-        if request.then == Write.SYNC:
+        if request.then == Write.SYNC and self._is_on_disk:
             os.fsync(self._file.fileno())
         if request.then == Write.CLOSE:
             self._stack.close()
 
     def discard(self) -> None:
         with contextlib.suppress(CancelledError, OSError), self._stack:
-            raise CancelledError("the write was abandoned")  # so that `replacing` replaces nothing
+            raise CancelledError("the write was abandoned")  # so that `writing` replaces nothing

@@ -33,7 +33,10 @@ class Format(NamedTuple):
 
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
-_TEXT_OPTIONS = ("delimiter", "decimal", "header", "comments", "encoding", "skiprows", "max_rows")
+_TEXT_OPTIONS = (
+    *("delimiter", "decimal", "header", "comments", "encoding"),
+    *("skiprows", "max_rows", "skip_empty_rows"),
+)
 _COMMON_FIELDS = (
     *("attachment", "path", "format", "id", "index"),
     *("ids", "names", "device", "as_stored"),

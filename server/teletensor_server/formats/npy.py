@@ -72,7 +72,7 @@ def _check_no_unit(header: bytes, length_bytes: int) -> None:
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
     if isinstance(arrays, dict):
         raise InvalidValueError("a .npy file holds one array: save a dict as .npz")
-    with location.replacing(job) as path, open(path, "wb") as file:
+    with location.writing(job) as file:
         write_array(file, arrays, job)
 
 

@@ -76,7 +76,7 @@ def _describe(
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
     method = zipfile.ZIP_DEFLATED if request.compress else zipfile.ZIP_STORED
-    with location.replacing(job) as path, zipfile.ZipFile(path, "w", method) as archive:
+    with location.writing(job) as file, zipfile.ZipFile(file, "w", method) as archive:
         for name, array in by_name(arrays).items():
             if "\0" in name:
                 raise InvalidValueError("a name in a zip archive cannot hold a null character")

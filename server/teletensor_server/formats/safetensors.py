@@ -110,9 +110,9 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         }
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
-    with location.replacing(job) as path:
-        with open(path, "wb") as file:
-            file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
-            for name in in_file_order:
-                raw.write(file, named[name], LITTLE_ENDIAN[named[name].dtype], job)
-        _check(path)
+    if len(header) > _MAX_HEADER_BYTES:
+        raise InvalidValueError("the names and shapes are too long for safetensors: use .npz")
+    with location.writing(job) as file:
+        file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
+        for name in in_file_order:
+            raw.write(file, named[name], LITTLE_ENDIAN[named[name].dtype], job)

@@ -5,17 +5,17 @@ import errno
 import functools
 import os
 import re
-import tempfile
 import urllib.parse
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
+from teletensor_server.executor import jobs
 from teletensor_server.executor.cancelling import Cancellable
 from teletensor_server.files import staging
 from teletensor_server.files.remote import swapping
 from teletensor_server.files.remote.reader import RemoteReader
-from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.store import Entry, Parts, Stat, Store, os_error
+from teletensor_server.files.remote.system import NoRangesError, RemoteSystem
+from teletensor_server.files.store import Draft, Entry, Parts, Stat, Store, os_error
 
 # s3fs cuts a key at "?versionId=", and URL parsers drop control characters.
 _MISREAD = re.compile(r"[\x00-\x1f]|\?versionId=")
@@ -109,35 +109,70 @@ class RemoteStore:
 
     def open(self, parts: Parts) -> BinaryIO:
         before = self._stat_file(parts)
-        fetch, release = self._system.open(parts)
+        stack = contextlib.ExitStack()
+        copy = self._local_copy(parts, stack) if before.size is None else None
+        if copy is None:
+            fetch_range, release = self._system.open(parts)
+            stack.callback(release)
+        size = copy.seek(0, os.SEEK_END) if copy else before.size or 0
+
+        def fetch(start: int, stop: int) -> bytes:
+            nonlocal copy
+            if copy is None:
+                with contextlib.suppress(NoRangesError):
+                    return fetch_range(start, stop)
+                copy = self._local_copy(parts, stack)
+            copy.seek(start)
+            return copy.read(stop - start)
 
         def finish() -> None:
-            release()
+            stack.close()
             if self._find(parts) != before:  # ranges may have come from two versions
                 raise os_error(errno.EIO, "the file changed while it was being read")
 
-        return cast(BinaryIO, RemoteReader(fetch, before.size, finish))
+        return cast(BinaryIO, RemoteReader(fetch, size, finish))
+
+    def _local_copy(self, parts: Parts, stack: contextlib.ExitStack) -> BinaryIO:
+        """Of a file that can only be fetched whole. It has no name, and goes when it is closed."""
+        with staging.temporary() as scratch:
+            self._system.download(parts, f"{scratch}/copy", jobs.current.get())
+            return stack.enter_context(open(f"{scratch}/copy", "rb"))
 
     def read_range(self, parts: Parts, start: int, stop: int) -> bytes:
-        stop = min(stop, self._stat_file(parts).size)
-        return self._system.read(parts, start, stop) if start < stop else b""
+        size = self._stat_file(parts).size
+        if size is None or self._system.is_web:  # which may answer a range with the whole file
+            with self.open(parts) as file:
+                file.seek(start)
+                return file.read(max(stop - start, 0))
+        stop = min(stop, size)
+        data = self._system.read(parts, start, stop) if start < stop else b""
+        if len(data) != max(stop - start, 0):
+            raise os_error(errno.EIO, "the file changed while it was being read")
+        return data
+
+    @contextlib.contextmanager
+    def writing(self, parts: Parts, job: Cancellable | None) -> Iterator[BinaryIO]:
+        self._check_target(parts, is_dir=False)
+        with (
+            swapping.replacing_file(self._system, parts, job) as new,
+            self._system.uploading(new, job) as file,
+        ):
+            yield file
 
     @contextlib.contextmanager
     def replacing(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
         self._check_target(parts, is_dir=False)
-        with staging.scratch(tempfile.gettempdir()) as scratch:
-            new = f"{scratch}/new/{parts[-1]}"
-            yield new
-            swapping.replace_file(self._system, new, parts, os.path.basename(scratch), job)
+        with staging.temporary() as scratch:
+            path = f"{scratch}/new/{parts[-1]}"
+            yield path
+            with swapping.replacing_file(self._system, parts, job) as new:
+                self._system.upload(path, new, job)
 
     @contextlib.contextmanager
-    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[str]:
+    def replacing_folder(self, parts: Parts, job: Cancellable | None) -> Iterator[Draft]:
         self._check_target(parts, is_dir=True)
-        with staging.scratch(tempfile.gettempdir()) as scratch:
-            new = f"{scratch}/new/{parts[-1]}"
-            os.mkdir(new)
-            yield new
-            swapping.replace_folder(self._system, new, parts, os.path.basename(scratch), job)
+        with swapping.replacing_folder(self._system, parts, job) as draft:
+            yield draft
 
     def make_folder(self, parts: Parts) -> None:
         if self._find(parts) is not None:

@@ -15,46 +15,58 @@ import hashlib
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from teletensor_server.executor.cancelling import Cancellable, stop_if_cancelled
 from teletensor_server.files import staging
 from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.store import Parts
+from teletensor_server.files.store import Draft, Parts
 
 # They go first and come last, so that half a Zarr store does not open and read as zeros.
 _METADATA = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
 
 
-def replace_file(
-    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Cancellable | None
-) -> None:
+@contextlib.contextmanager
+def replacing_file(system: RemoteSystem, target: Parts, job: Cancellable | None) -> Iterator[Parts]:
+    """Yields where to upload the new file."""
     if system.is_bucket:
         sweep(system, target[:-1])
-        system.upload(local_path, target, job)
+        yield target
         return
-    with _scratch(system, target[:-1], write_id) as scratch:
+    with _scratch(system, target[:-1]) as (_, scratch):
         system.make_folder(scratch)
-        system.upload(local_path, (*scratch, "new"), job)
+        yield (*scratch, "new")
         stop_if_cancelled(job)
         system.move((*scratch, "new"), target)
 
 
-def replace_folder(
-    system: RemoteSystem, local_path: str, target: Parts, write_id: str, job: Cancellable | None
-) -> None:
-    found = (path for path in Path(local_path).rglob("*") if path.is_file())
-    files = [path.relative_to(local_path).parts for path in found]
-    with _scratch(system, target[:-1], write_id) as scratch:
+@contextlib.contextmanager
+def replacing_folder(
+    system: RemoteSystem, target: Parts, job: Cancellable | None
+) -> Iterator[Draft]:
+    with _scratch(system, target[:-1]) as (local, scratch):
         new, old, note = (*scratch, "new"), (*scratch, "old"), (*scratch, "swapping", target[-1])
+        folder = Path(local, "new", target[-1])
+        folder.mkdir()
 
         def upload(file: Parts) -> None:
-            system.upload(os.path.join(local_path, *file), new + file, job)
+            system.upload(os.path.join(folder, *file), new + file, job)
+            os.unlink(os.path.join(folder, *file))
 
-        _fill(system, new, files, upload, job)
+        def offload(kept: Collection[str] = _METADATA) -> None:
+            """The library that writes a Zarr store reads its metadata again."""
+            files = []
+            for parent, folders, names in os.walk(folder):
+                files += [Path(parent, x).relative_to(folder).parts for x in names if x not in kept]
+                if not (folders or names) and Path(parent) != folder:
+                    os.rmdir(parent)
+            _fill(system, new, files, upload, job)
+
+        yield Draft(str(folder), offload)
+        offload(kept=())
         _copy_files(system, target, old, job)
-        with tempfile.NamedTemporaryFile(dir=os.path.dirname(local_path)) as empty:
+        with tempfile.NamedTemporaryFile(dir=local) as empty:
             _fill(
                 system, note[:-1], [note[-1:]], lambda _: system.upload(empty.name, note, job), job
             )
@@ -79,14 +91,16 @@ def _area(folder: Parts) -> Parts:
 
 
 @contextlib.contextmanager
-def _scratch(system: RemoteSystem, folder: Parts, write_id: str) -> Iterator[Parts]:
+def _scratch(system: RemoteSystem, folder: Parts) -> Iterator[tuple[str, Parts]]:
+    """A local folder, and a remote one of the same name."""
     sweep(system, folder)
-    scratch = (*_area(folder), write_id)
-    try:
-        yield scratch
-    finally:
-        with contextlib.suppress(OSError):  # the next sweep tries again
-            _clear(system, scratch)
+    with staging.temporary() as local:
+        scratch = (*_area(folder), os.path.basename(local))
+        try:
+            yield local, scratch
+        finally:
+            with contextlib.suppress(OSError):  # the next sweep tries again
+                _clear(system, scratch)
 
 
 def _clear(system: RemoteSystem, scratch: Parts) -> None:

@@ -9,12 +9,13 @@ import contextlib
 import datetime
 import errno
 import functools
+import io
 import logging
 import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import fsspec
 
@@ -35,6 +36,7 @@ _FOLDER_TYPES = {"httpd/unix-directory", "application/x-directory"}
 _FOLDER = Stat(0, None, is_dir=True, is_file=False)
 _CONCURRENT_CALLS = 16
 _PART_BYTES = 8 << 20
+_EQUAL_PARTS = 1500  # later ones grow, so that terabytes fit in the 10,000 that S3 takes
 _ERRNOS = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -42,6 +44,31 @@ _ERRNOS = {
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
 }
+
+
+class NoRangesError(Exception):
+    """A web server gives this file only from its start."""
+
+
+class _Upload(io.BufferedIOBase):
+    """Only goes forward. Closing it commits nothing, since libraries close on failure too."""
+
+    def __init__(self, send: Callable[[memoryview, int], None]) -> None:
+        self._send, self._position = send, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        for start in range(0, len(view), _PART_BYTES):
+            piece = view[start : start + _PART_BYTES]
+            self._send(piece, self._position)
+            self._position += len(piece)
+        return len(view)
 
 
 class RemoteSystem:
@@ -54,6 +81,7 @@ class RemoteSystem:
             _check_installed(name, scheme)
         self.is_bucket = len(schemes) == 1 and schemes[0] in _BUCKET_SCHEMES
         self._is_s3 = self.is_bucket and _BUCKET_SCHEMES[schemes[0]] == "s3"
+        self.is_web = len(schemes) == 1 and schemes[0] in ("http", "https")
         if self.is_bucket and not url.partition("://")[2].strip("/"):
             raise ValueError(f"root {name!r}: the URL has to name a bucket")
 
@@ -62,6 +90,9 @@ class RemoteSystem:
         with self._connecting:
             system, base = fsspec.core.url_to_fs(self._url, skip_instance_cache=True)
         system.dircache.use_listings_cache = False  # others write to the store too
+        if self.is_web:  # or a range could be one of the compressed bytes
+            headers = {**system.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+            system.kwargs["headers"] = headers
         return system, base.rstrip("/")
 
     def _path(self, parts: Parts) -> str:
@@ -73,11 +104,15 @@ class RemoteSystem:
         """A library's message can hold the bucket, the endpoint or a signed URL."""
         try:
             yield self._connection[0]
-        except Error:
+        except (Error, NoRangesError):
             raise
         except Exception as error:
             number = next((n for kind, n in _ERRNOS.items() if isinstance(error, kind)), None)
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOTEMPTY):
+            if isinstance(error, OSError) and error.errno in (
+                errno.ENOSPC,
+                errno.EFBIG,
+                errno.ENOTEMPTY,
+            ):
                 number = error.errno
             if number in (None, errno.EACCES):
                 _log.warning("root %r: %r", self._name, error)
@@ -96,14 +131,20 @@ class RemoteSystem:
         with self._using() as system:
             try:
                 info = system.info(self._path(parts))
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                # fsspec calls any failure of a web server a missing file, which Zarr would fill in.
+                status = getattr(cause := error.__cause__, "status", None)
+                if self.is_web and cause and status not in (404, 410):
+                    raise PermissionError(status) if status in (401, 403) else cause from None
                 if parts or not self.is_bucket:
                     raise
                 _check_bucket(system, self._path(()).partition("/")[0])
                 return _FOLDER  # a prefix can be empty
             if not parts or _is_folder(info):
                 return _FOLDER
-            return Stat(int(info["size"] or 0), _mtime(info), is_dir=False, is_file=True)
+            # Some web servers answer HEAD with a length of 0, whatever the file.
+            size = None if self.is_web and not info["size"] else _size(info)
+            return Stat(size, _mtime(info), False, is_file=True, version=_version(info))
 
     def list(self, parts: Parts) -> builtins.list[Entry]:
         entries = {}
@@ -158,8 +199,13 @@ class RemoteSystem:
 
         def fetch(start: int, stop: int) -> bytes:
             with self._using():
-                file.seek(start)
-                return bytes(file.read(stop - start))
+                try:
+                    file.seek(start)
+                    return bytes(file.read(stop - start))
+                except ValueError:
+                    if self.is_web:
+                        raise NoRangesError from None
+                    raise
 
         def release() -> None:
             with self._using():
@@ -171,18 +217,48 @@ class RemoteSystem:
         with self._using() as system:
             return bytes(system.cat_file(self._path(parts), start=start, end=stop))
 
-    def upload(self, local_path: str, parts: Parts, job: Cancellable | None) -> None:
-        class Progress(fsspec.Callback):  # type: ignore[misc]
-            def call(self, *args: Any, **kwargs: Any) -> None:
-                if self.value != self.size:  # after the last part it is too late
-                    stop_if_cancelled(job)
+    def download(self, parts: Parts, local_path: str, job: Cancellable | None) -> None:
+        """In one request, which ends where the file does, whatever size the store gave."""
+        # With headers, gcsfs does not split the download into ranges.
+        options: dict[str, Any] = {"headers": {}} if self.is_bucket and not self._is_s3 else {}
+        with self._using() as system:
+            system.get_file(self._path(parts), local_path, callback=_Progress(job), **options)
 
+    @contextlib.contextmanager
+    def uploading(self, parts: Parts, job: Cancellable | None) -> Iterator[BinaryIO]:
+        """Sends what is written in parts. In a bucket the file appears if the block ends well."""
+
+        def send(piece: memoryview, position: int) -> None:
+            stop_if_cancelled(job)
+            with self._using():
+                if self._is_s3:
+                    file.blocksize = max(_PART_BYTES, position // _EQUAL_PARTS)
+                file.write(piece)
+
+        options = {"block_size": _PART_BYTES} if self.is_bucket else {}
+        with self._using() as system:
+            file = system.open(self._path(parts), "wb", **options)
+        try:
+            yield cast(BinaryIO, _Upload(send))
+            stop_if_cancelled(job)
+            with self._using():
+                file.close()
+        except BaseException:
+            with contextlib.suppress(Exception):  # the first failure is the one to report
+                if self.is_bucket:
+                    file.closed = True  # or collecting it would commit what it has
+                    file.discard()
+                else:
+                    file.close()
+            raise
+
+    def upload(self, local_path: str, parts: Parts, job: Cancellable | None) -> None:
         stop_if_cancelled(job)
         # s3fs would hold ten parts of 50 MiB at once. S3 takes up to 10,000.
         part_bytes = _PART_BYTES * (1 + os.path.getsize(local_path) // (9000 * _PART_BYTES))
         options = {"chunksize": part_bytes} if self.is_bucket else {}
         with self._using() as system:
-            system.put_file(local_path, self._path(parts), callback=Progress(), **options)
+            system.put_file(local_path, self._path(parts), callback=_Progress(job), **options)
 
     def copy(self, source: Parts, target: Parts) -> None:
         with self._using() as system:
@@ -239,6 +315,16 @@ class RemoteSystem:
             self.remove_folder(top + folder)
 
 
+class _Progress(fsspec.Callback):  # type: ignore[misc]
+    def __init__(self, job: Cancellable | None) -> None:
+        super().__init__()
+        self._job = job
+
+    def call(self, *args: Any, **kwargs: Any) -> None:
+        if self.value != self.size:  # after the last part it is too late
+            stop_if_cancelled(self._job)
+
+
 def _check_installed(name: str, scheme: str) -> None:
     try:
         fsspec.get_filesystem_class(scheme)
@@ -261,6 +347,17 @@ def _check_bucket(system: Any, bucket: str) -> None:
 def _is_folder(info: dict[str, Any]) -> bool:
     is_marker = info.get("ContentType") in _FOLDER_TYPES or info["name"].endswith("/")
     return info["type"] == "directory" or (is_marker and not info["size"])
+
+
+def _size(info: dict[str, Any]) -> int | None:
+    """GCS gives a gzip-encoded object's size as it is stored, and its bytes decompressed."""
+    is_encoded = info.get("contentEncoding") not in (None, "", "identity")
+    return None if is_encoded or info["size"] is None or info["size"] < 0 else int(info["size"])
+
+
+def _version(info: dict[str, Any]) -> str:
+    """The machines behind one web address can differ in their ETags, so the time comes first."""
+    return next((str(info[x]) for x in ("generation", "Last-Modified", "ETag") if x in info), "")
 
 
 def _mtime(info: dict[str, Any]) -> float | None:

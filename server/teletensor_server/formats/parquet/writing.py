@@ -56,8 +56,7 @@ def _write(location: Location, arrays: Arrays, request: SaveRequest, rows: int, 
     fields = [(name, _to_arrow(array[:0]).type) for name, array in columns.items()]
     schema = pa.schema(fields, MATRIX_MARK if is_matrix else None)
     with (
-        location.replacing(job) as path,
-        open(path, "wb") as file,  # pyarrow would read a name as a URL
+        location.writing(job) as file,
         pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=False) as writer,
     ):
         for start in range(0, len(next(iter(columns.values()))), rows):

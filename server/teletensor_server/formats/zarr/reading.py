@@ -59,7 +59,7 @@ def find_metadata(folder: Location) -> tuple[str, int] | None:
     """Its name and size."""
     for name in METADATA_FILES if folder.is_dir() else ():
         with contextlib.suppress(FileNotFoundError):
-            return name, min(folder.child(name).stat().size, _MAX_METADATA_BYTES)
+            return name, min(folder.child(name).size(), _MAX_METADATA_BYTES)
     return None
 
 

@@ -16,7 +16,7 @@ from teletensor_server.formats import blocks
 def _span(chunk: Location, byte_range: Any) -> tuple[int, int]:
     if isinstance(byte_range, RangeByteRequest):
         return byte_range.start, byte_range.end
-    size = chunk.stat().size
+    size = chunk.size()
     if byte_range is None:
         return 0, size
     is_offset = isinstance(byte_range, OffsetByteRequest)

@@ -23,8 +23,8 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         groups.check_paths(arrays, METADATA_FILES)
         if any("\\" in name for name in arrays):
             raise InvalidValueError("Zarr would turn a backslash in a name into a slash")
-    with location.replacing_folder(job) as path:
-        store = zarr.storage.LocalStore(path)
+    with location.replacing_folder(job) as draft:
+        store = zarr.storage.LocalStore(draft.path)
         if isinstance(arrays, dict):
             zarr.create_group(store)
         for name, array in arrays.items() if isinstance(arrays, dict) else [("", arrays)]:

@@ -11,6 +11,8 @@ services:
       - "7531:7531"
     volumes:
       - state:/var/lib/teletensor
+      # A write to a bucket can be staged here whole, so it is on disk and not in memory.
+      - scratch:/tmp
     # Arrays get 80% of it. With the two equal, there is no swap.
     mem_limit: 8g
     memswap_limit: 8g
@@ -20,8 +22,6 @@ services:
     # Time to drain, and for the last checkpoint.
     stop_grace_period: 5m
     read_only: true
-    tmpfs:
-      - /tmp:size=256m,mode=1777
     cap_drop:
       - ALL
     security_opt:
@@ -33,3 +33,4 @@ services:
 
 volumes:
   state:
+  scratch:

@@ -91,9 +91,16 @@ spec:
             - name: scratch
               mountPath: /tmp
       volumes:
+        # A write to a bucket can be staged here whole. When this volume is full the write fails,
+        # whereas a full emptyDir gets the pod evicted, with everyone's arrays.
         - name: scratch
-          emptyDir:
-            sizeLimit: 1Gi
+          ephemeral:
+            volumeClaimTemplate:
+              spec:
+                accessModes: [ReadWriteOnce]
+                resources:
+                  requests:
+                    storage: 20Gi
   volumeClaimTemplates:
     - metadata:
         name: state

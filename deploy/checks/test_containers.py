@@ -11,7 +11,21 @@ import pytest
 import yaml
 from images import Container
 from machines import CHECKOUT, Service, output
-from using import after, await_url, find_the_array, leave_an_array, manual, on_loopback, stop
+from using import (
+    BUCKET,
+    after,
+    await_url,
+    find_the_array,
+    leave_an_array,
+    manual,
+    on_loopback,
+    save_to_a_bucket,
+    stop,
+)
+
+
+def temporary_folder(container):
+    return container.run("python3", "-c", "import tempfile; print(tempfile.gettempdir())").strip()
 
 
 def serve_twice(container, words, probes, add_user, show_url):
@@ -26,9 +40,10 @@ def serve_twice(container, words, probes, add_user, show_url):
         token = container.run(*shlex.split(add_user)).strip()
         leave_an_array(on_loopback(url), token)
         stop(service, token)
-    with container.start(words) as service:
+    with container.start([*words, "--writable-root", BUCKET]) as service:
         assert await_url(service, show_url) == url
         find_the_array(on_loopback(url), token)
+        save_to_a_bucket(on_loopback(url), token)
         stop(service, token)
     return url
 
@@ -51,15 +66,15 @@ def test_compose(image, tmp_path):
     settings = json.loads(run_compose(compose + "config --format json"))["services"]["teletensor"]
     assert settings["build"] == {"context": str(CHECKOUT), "dockerfile": "deploy/Dockerfile"}
     assert [port["target"] for port in settings["ports"]] == image.ports
-    assert [volume["target"] for volume in settings["volumes"]] == image.volumes
+    volumes = [volume["target"] for volume in settings["volumes"] if volume["type"] == "volume"]
+    assert {*image.volumes} <= {*volumes}
 
     container = Container(image, tmp_path, settings["hostname"], settings.get("environment", {}))
-    for folder in image.volumes:  # as Docker makes a volume
+    for folder in volumes:  # as Docker makes a volume
         model = image.machine.path(folder).stat()
         options = f"uid={model.st_uid},gid={model.st_gid},mode={model.st_mode & 0o7777:o}"
         container.mount_empty(folder, options)
-    for mount in settings["tmpfs"]:
-        container.mount_empty(*mount.split(":"))
+    assert temporary_folder(container) in volumes
     words = (settings["entrypoint"] or image.entrypoint) + (settings["command"] or image.cmd)
     add_user = after(compose + "exec teletensor ", add_user)
     url = serve_twice(container, words, [image.health_check], add_user, show_url)
@@ -85,6 +100,12 @@ def test_the_pod(image, tmp_path):
     assert [mounts[claim["metadata"]["name"]] for claim in claims] == image.volumes
     for folder in mounts.values():  # as the kubelet makes a volume
         container.mount_empty(folder, f"uid=0,gid={security['fsGroup']},mode=2775")
+    # The kubelet evicts a pod that outgrows an emptyDir, or a limit on the node's own disk.
+    [scratch] = template["spec"]["volumes"]
+    assert mounts[scratch["name"]] == temporary_folder(container)
+    room = scratch["ephemeral"]["volumeClaimTemplate"]["spec"]["resources"]["requests"]["storage"]
+    memory = settings["resources"]["limits"]["memory"]
+    assert int(room.removesuffix("Gi")) >= 2 * int(memory.removesuffix("Gi"))
     words = settings.get("command", image.entrypoint) + settings.get("args", image.cmd)
     kinds = ("startup", "readiness", "liveness")
     probes = {tuple(settings[f"{kind}Probe"]["exec"]["command"]) for kind in kinds}

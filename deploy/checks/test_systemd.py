@@ -1,5 +1,6 @@
 """The unit, its settings file, and nginx in front of it."""
 
+import json
 import os
 import re
 import shlex
@@ -8,7 +9,17 @@ import shutil
 import numpy as np
 import pytest
 from machines import Machine, Service, output
-from using import after, await_url, find_the_array, leave_an_array, manual, on_loopback, stop
+from using import (
+    BUCKET,
+    after,
+    await_url,
+    find_the_array,
+    leave_an_array,
+    manual,
+    on_loopback,
+    save_to_a_bucket,
+    stop,
+)
 
 import teletensor as tt
 
@@ -28,7 +39,7 @@ class Host(Machine):
     def directives(self, name):
         return re.findall(rf"^{name}=(.*)", self.path(UNIT).read_text(), re.MULTILINE)
 
-    def start(self, folder, writable=()):
+    def start(self, folder, writable=(), **settings):
         """Its system calls are written to `folder`/trace."""
         [command], [user] = self.directives("ExecStart"), self.directives("User")
         [state], [mode] = self.directives("StateDirectory"), self.directives("StateDirectoryMode")
@@ -37,7 +48,9 @@ class Host(Machine):
         view = self.read_only_view()
         for inside in (state, *writable):
             output("mount", "--bind", self.path(inside), view.path(inside))
-        view.mount_empty("/tmp", "mode=1777")
+        view.mount_empty("/tmp", "mode=1777,size=64m")  # as where it is in memory
+        view.mount_empty("/var/tmp", "mode=1777")
+        view.env |= dict(x.split("=", 1) for x in self.directives("Environment")) | settings
         view.user = user
         tracer = ["strace", "--follow-forks", "--output", folder / "trace"]
         umask = int(*self.directives("UMask"), 8)
@@ -74,12 +87,22 @@ def assert_within_filters(host, folder):
     assert made - allowed == set()
     [families] = host.directives("RestrictAddressFamilies")
     assert set(re.findall(r" socket\((\w+)", trace)) <= set(families.split())
-    assert not re.findall(r".*(?:PROT_WRITE\|PROT_EXEC|mprotect\(.*PROT_EXEC|CLONE_NEW).*", trace)
+    assert "CLONE_NEW" not in trace
+    if re.search(r"PROT_WRITE\|PROT_EXEC|mprotect\(.*PROT_EXEC", trace):
+        assert not host.directives("MemoryDenyWriteExecute")
 
 
 def test_systemd_accepts_the_unit(host):
     assert host.shell(f"systemd-analyze verify --man=no {UNIT} 2>&1") == ""
     host.run("systemd-analyze", "security", "--offline=true", "--threshold=20", UNIT)
+
+
+def test_the_unit_hides_no_gpu(host):
+    """By systemd's own reading, since other directives imply these."""
+    command = ["systemd-analyze", "security", "--offline=true", "--json=short", UNIT]
+    is_set = {x["json_field"]: x["set"] for x in json.loads(host.run(*command))}
+    assert not (is_set["PrivateDevices"] or is_set["DeviceAllow"] or is_set["ProtectClock"])
+    assert not host.directives("DeviceAllow") + host.directives("DevicePolicy")
 
 
 def test_installing_upgrading_and_adding_nginx(host, tmp_path_factory):
@@ -104,6 +127,15 @@ def test_installing_upgrading_and_adding_nginx(host, tmp_path_factory):
         assert await_url(service, SHOW_URL) == url
         find_the_array(on_loopback(url), token)
         use_every_format(on_loopback(url), token)
+        stop(service, token)
+    assert_within_filters(host, folder)
+
+    host.shell("/opt/teletensor/bin/pip install '.[jax]'", "/checkout")
+    on_jax = {"TELETENSOR_BACKEND": "jax", "TELETENSOR_WRITABLE_ROOT": BUCKET}
+    with host.start(folder := tmp_path_factory.mktemp("on-jax"), **on_jax) as service:
+        assert await_url(service, SHOW_URL) == url
+        leave_an_array(on_loopback(url), token)
+        save_to_a_bucket(on_loopback(url), token)
         stop(service, token)
     assert_within_filters(host, folder)
 

@@ -9,6 +9,7 @@ from machines import CHECKOUT, output
 
 import teletensor as tt
 
+BUCKET = "bucket=memory://"
 _ARRAY = np.random.default_rng(0).random((600, 600))
 
 
@@ -39,7 +40,6 @@ def on_loopback(url):
 
 
 def leave_an_array(url, token):
-    """Only the checkpoint at SIGTERM will keep it."""
     with tt.connect(url, token=token, name="survey", new=True) as ctx:
         x = tt.asarray(_ARRAY)
         np.testing.assert_allclose(np.linalg.solve(x, x @ x).resolve(), _ARRAY, atol=1e-8)
@@ -49,6 +49,18 @@ def leave_an_array(url, token):
 def find_the_array(url, token):
     with tt.connect(url, token=token, name="survey", new=True) as ctx:
         np.testing.assert_array_equal(ctx["x"].resolve(), _ARRAY * 2)
+
+
+def save_to_a_bucket(url, token):
+    """The server needs BUCKET as a writable root."""
+    with tt.connect(url, token=token, new=True) as ctx:
+        tt.save("bucket/x.npy", tt.ones(300 << 20, dtype="uint8"))
+        assert tt.load("bucket/x.npy").sum() == 300 << 20
+        ctx.files.remove("bucket/x.npy")
+        with ctx.files.open("bucket/staged", "wb") as file:
+            for _ in range(300):
+                file.write(bytes(1 << 20))
+        assert ctx.files.stat("bucket/staged").size == 300 << 20
 
 
 def stop(service, token):

@@ -169,7 +169,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         return administration.status(host)
 
     # A small round trip takes several turns of the loop, and uvloop's save it nearly a tenth.
-    return uvloop.run(
+    is_saved = uvloop.run(
         daemon.serve(
             where,
             host,
@@ -179,6 +179,9 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             is_embedded=args.embedded,
         )
     )
+    if personal and not is_saved:
+        personal.note_unsaved()
+    return is_saved
 
 
 def _as_personal(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> "PersonalServer":

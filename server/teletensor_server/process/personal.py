@@ -49,6 +49,7 @@ class PersonalServer:
         self.machine = socket.gethostname()
         self._folder = home.state_of_machine()
         self._card = self._folder / "server.json"
+        self._unsaved = self._folder / "unsaved"  # left by a server whose last checkpoint failed
         self.log = self._folder / "server.log"
 
     # ---- For the server itself
@@ -68,6 +69,10 @@ class PersonalServer:
             json.dump(Card(os.getpid(), args.listen.removeprefix("unix:"), token)._asdict(), file)
         draft.replace(self._card)
         cleanup.callback(self._card.unlink, missing_ok=True)
+
+    def note_unsaved(self) -> None:
+        with contextlib.suppress(OSError):
+            self._unsaved.touch()
 
     # ---- For the other commands
 
@@ -103,6 +108,7 @@ class PersonalServer:
         if card is None:
             return False
         try:
+            self._unsaved.unlink(missing_ok=True)
             os.kill(card.pid, signal.SIGTERM)
         except OSError as error:
             raise self._error(f"(process {card.pid}) cannot be stopped: {error.strerror}") from None
@@ -110,6 +116,8 @@ class PersonalServer:
             with self._turn() as vacancy:
                 if vacancy is not None or self._read_card() not in (card, None):
                     break
+        if self._unsaved.exists():
+            raise self._error("has stopped, but could not save all of its named contexts")
         return True
 
     @contextlib.contextmanager

@@ -1,0 +1,209 @@
+"""A checkpoint among updates. It is held open in this process, where timing would not do."""
+
+import contextlib
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support import eventually
+from teletensor_protocol import specs
+from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.access.limits import Limits
+from teletensor_server.access.users import Users
+from teletensor_server.backends.device import Device
+from teletensor_server.checkpoints import arrays, disk, saving
+from teletensor_server.checkpoints.folder import Folder
+from teletensor_server.contexts.boxes import Box
+from teletensor_server.contexts.context import Context
+from teletensor_server.executor import steps, variables
+from teletensor_server.executor.jobs import Job
+from teletensor_server.executor.memory import Value
+
+SHAPE = (20, 50)
+NBYTES = 8000
+ARRAY = np.arange(1000.0).reshape(SHAPE)
+
+
+class FullCard(Device):
+    """Its arrays are not in the server's memory, and it has no room for a copy."""
+
+    is_numpy = is_in_host_memory = False
+
+    def to_numpy(self, array):
+        return array.copy("K")
+
+    def copy(self, array, order):
+        raise MemoryError
+
+
+class Scene:
+    def __init__(self, path, room, device=None):
+        """`room` is in arrays."""
+        given = dict.fromkeys(Limits.__dataclass_fields__, 1 << 30)
+        limits = Limits(**given | {"memory_limit": int(room * NBYTES) + 64})
+        self.context = Context(Users(limits)["default"], "work")
+        self.account = self.context.new_account()
+        self.folder, self.out_of_time, self.device = Folder(path), threading.Event(), device
+
+    def value(self, array):
+        spec = specs.spec_of(array, array.dtype)._replace(device=self.device)
+        value = Value(self.account, spec, spec.nbytes)
+        value.array = array.copy("K")
+        return value
+
+    def name(self, name, array, is_variable=True):
+        box = Box(self.value(array), VariableInfo(key=name.encode()) if is_variable else None)
+        self.context.set(name, box)
+        return box
+
+    def update(self, box, kernel):
+        operands, entries, job = [box], {}, Job(self.account, cancelled=False)
+
+        def run():
+            [entries[1]] = steps._updating(kernel, None)(job, operands)
+
+        variables.run_on_values(run, operands, [0], entries, 1, job)
+
+    def increment(self, box):
+        self.update(box, lambda x: np.add(x, 1, out=x))
+
+    @contextlib.contextmanager
+    def updating(self, box):
+        began, may_end = threading.Event(), threading.Event()
+
+        def kernel(x):
+            began.set()
+            may_end.wait(20)
+            x += 1
+
+        with ThreadPoolExecutor(1) as pool:
+            update = pool.submit(self.update, box, kernel)
+            try:
+                assert began.wait(20)
+                yield
+            finally:
+                may_end.set()
+            update.result()
+
+    def save(self):
+        saving.save(self.context, self.folder, self.out_of_time)
+
+    @contextlib.contextmanager
+    def saving(self):
+        """The checkpoint waits for a variable's update until the block ends."""
+        with ThreadPoolExecutor(1) as pool:
+            with self.updating(self.name("slow", np.zeros(1))):
+                checkpoint = pool.submit(self.save)
+                assert eventually(lambda: self.account.server.snapshots)
+                yield
+            checkpoint.result()
+        assert not self.account.server.snapshots
+
+    def on_disk(self):
+        manifest = json.loads((self.folder.path / "manifest.json").read_text())
+        names = manifest["contents"]["names"]
+        return {name: np.load(self.folder.path / x["file"]).tolist() for name, x in names.items()}
+
+
+@pytest.mark.parametrize("device", [None, FullCard("gpu:0")], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("room", [1, 2])
+def test_an_update_stays_in_place_and_out_of_the_checkpoint(tmp_path, room, device):
+    scene = Scene(tmp_path, room, device)
+    v = scene.name("v", ARRAY)
+    buffer = v.value.array.ctypes.data
+    with scene.saving():
+        scene.increment(v)
+        scene.increment(v)
+        assert v.value.array.ctypes.data == buffer
+        assert bool([*tmp_path.glob("v-*")]) == (room == 1)  # it waits for the disk only if it must
+    assert scene.on_disk() == {"v": ARRAY.tolist(), "slow": [1]}
+    assert scene.account.server.used == NBYTES + 8
+    scene.save()
+    assert scene.on_disk()["v"] == (ARRAY + 2).tolist()
+
+
+@pytest.mark.parametrize("room", [1, 2])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+def test_an_update_between_two_blocks(tmp_path, monkeypatch, room, order):
+    scene, array = Scene(tmp_path, room), ARRAY.reshape(4, 5, 50).transpose(order)
+    v, write, pool = scene.name("v", array), disk.Hashing.write, ThreadPoolExecutor(1)
+    updates = []
+
+    def write_and_update(file, data):
+        write(file, data)
+        if len(data) == 800 and not updates:
+            updates.append(pool.submit(scene.increment, v))
+            assert eventually(updates[0].done if room == 2 else v.access.locked)
+
+    monkeypatch.setattr(arrays, "_BLOCK_BYTES", 800)
+    monkeypatch.setattr(disk.Hashing, "write", write_and_update)
+    with pool:
+        scene.save()
+    updates[0].result()
+    assert scene.on_disk() == {"v": array.tolist()}
+    np.testing.assert_array_equal(v.value.array, array + 1)
+
+
+@pytest.mark.parametrize("how", ["update", "delete", "set", "clear"])
+def test_a_checkpoint_gives_its_memory_to_whoever_needs_it(tmp_path, how):
+    scene = Scene(tmp_path, 2)
+    scene.name("x", ARRAY, is_variable=how == "update")
+    with scene.saving():
+        if how == "update":
+            scene.increment(scene.context.get("x"))
+        elif how == "delete":
+            scene.context.delete("x")
+        elif how == "set":
+            scene.name("x", np.zeros(1))
+        else:  # as when a function goes, with what it captured
+            scene.context.clear()
+        Value(scene.account, specs.UNKNOWN, NBYTES * (1 if how == "update" else 2))
+        with pytest.raises(MemoryError):
+            Value(scene.account, specs.UNKNOWN, NBYTES * 2 + 60)
+    assert scene.on_disk()["x"] == ARRAY.tolist()
+
+
+def test_an_array_that_has_lost_its_name_is_updated_in_place(tmp_path):
+    scene = Scene(tmp_path, 1)
+    operands = [scene.name("x", ARRAY, is_variable=False).value]
+    with scene.saving():
+        scene.context.delete("x")
+        steps._updating(lambda x: x.fill(0), None)(Job(scene.account, False), operands)
+    assert scene.on_disk()["x"] == ARRAY.tolist()
+
+
+def test_a_failed_write_fails_the_checkpoint_and_not_the_update(tmp_path):
+    scene = Scene(tmp_path / "missing", 1)
+    v = scene.name("v", ARRAY)
+    with pytest.raises(FileNotFoundError), scene.saving():
+        scene.increment(v)
+    np.testing.assert_array_equal(v.value.array, ARRAY + 1)
+    assert scene.context.user.checkpoint_bytes == 0
+
+
+def test_an_update_of_a_saved_variable_holds_up_nothing(tmp_path):
+    scene = Scene(tmp_path, 1)
+    v, step = scene.name("v", np.zeros(1)), scene.name("step", np.zeros(1))
+    scene.save()
+    scene.increment(step)
+    with scene.updating(v):
+        scene.save()
+    assert scene.on_disk() == {"v": [0], "step": [1]}
+    scene.save()
+    assert scene.on_disk() == {"v": [1], "step": [1]}
+
+
+def test_giving_up_on_an_update_mixes_no_two_moments(tmp_path):
+    scene = Scene(tmp_path, 1)
+    v, step = scene.name("v", np.zeros(1)), scene.name("step", np.zeros(1))
+    scene.save()
+    scene.increment(v)
+    scene.increment(step)
+    scene.name("new", np.ones(1))
+    scene.out_of_time.set()
+    with scene.updating(v), pytest.raises(RuntimeError, match="'v' is still being updated"):
+        scene.save()
+    assert scene.on_disk() == {"v": [0], "step": [0], "new": [1]}

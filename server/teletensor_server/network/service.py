@@ -50,6 +50,7 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         credit=attachment.ledger.credit,
         max_message_bytes=host.registry.users.limits.max_message_size,
         user=rpc.caller.user,
+        keeps_checkpoints=host.state is not None,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import EXHAUSTIVE, assert_matches, here
+from support import EXHAUSTIVE, assert_matches, endless_loop, here
 from support.op_samples import ROWS
 from support.sample_inputs import SOURCES, evaluate
 
@@ -201,7 +201,14 @@ def test_closing_logs_the_failures_that_nobody_saw(ctx, caplog):
     del held
 
 
-def test_so_does_the_end_of_a_script(server):
+def test_closing_gives_up_on_work_that_does_not_end_and_says_so(ctx, caplog, monkeypatch):
+    monkeypatch.setattr("teletensor._wire.link._VERDICT_SECONDS", 0)
+    np.linalg.inv(endless_loop(tt.ones((1, 1))))
+    ctx.close()
+    assert "closed before its last ops had run" in caplog.text
+
+
+def test_an_unseen_failure_is_logged_at_the_end_of_a_script(server):
     code = "import sys, teletensor as tt; tt.connect(sys.argv[1]); tt.linalg.inv(tt.zeros((2, 2)))"
     ended = subprocess.run([sys.executable, "-c", code, server.url], capture_output=True, text=True)
     assert "inv: Singular matrix (issued at <string>:1)" in ended.stderr

@@ -7,7 +7,14 @@ from typing import TypeAlias
 
 from teletensor_protocol import errors, tensors
 from teletensor_protocol.chunks import Assembly
-from teletensor_protocol.errors import InvalidValueError, NotFoundError, StateError
+from teletensor_protocol.errors import (
+    CancelledError,
+    InvalidValueError,
+    LimitError,
+    NotFoundError,
+    OutOfMemoryError,
+    StateError,
+)
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure, Reply
@@ -78,7 +85,8 @@ class TensorTable:
         self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
         self.unseen: dict[int, Failure] = {}  # by origin
-        self._holders: dict[int, int] = {}  # likewise: a tensor that had it at the last look
+        # Those of them that a read raises once they are dropped, each with an id that last held it.
+        self._due: dict[int, int] = {}
         self._has_news = False  # of `unseen`
         self._unseen_lock = threading.Lock()  # downloads read on the event loop
         self._fresh_ids = itertools.count(1)
@@ -164,24 +172,32 @@ class TensorTable:
         with self._unseen_lock:
             if len(self.unseen) < _MAX_UNSEEN_FAILURES:
                 self.unseen[failure.origin], self._has_news = failure, True
+                if failure.kind != CancelledError.kind:
+                    self._due[failure.origin] = failure.origin
 
     def raise_unseen(self) -> None:
         with self._unseen_lock:
             if self.unseen:
-                self._has_news = True
-                raise FailedValueError(self.unseen.pop(next(iter(self.unseen))))
+                raise FailedValueError(self._see(next(iter(self.unseen))))
 
     def take_dropped(self) -> Failure | None:
         """The first unseen failure that no read can come upon any more."""
         with self._unseen_lock:
-            if any(_origin(self.entries.get(self._holders.get(x, x))) != x for x in self.unseen):
+            due = list(self._due)
+            if any(_origin(self.entries.get(self._due[x])) != x for x in due):
                 entries = list(self.entries.items())
-                self._holders = {_origin(x): i for i, x in entries if type(x) is Failed}
-                for origin in self.unseen:
-                    if origin not in self._holders:
-                        self._has_news = True
-                        return self.unseen.pop(origin)
-        return None
+                holders = {_origin(x): i for i, x in entries if type(x) is Failed}
+                self._due = {x: holders.get(x, 0) for x in due}
+            dropped = next((x for x in due if not self._due[x]), None)
+            return None if dropped is None else self._see(dropped)
+
+    def _see(self, origin: int) -> Failure:
+        """A limit refuses op after op, so one refusal speaks for the others so far."""
+        failure, self._has_news = self.unseen.pop(origin), True
+        self._due.pop(origin, None)
+        if failure.kind in (LimitError.kind, OutOfMemoryError.kind):
+            self._due = {x: i for x, i in self._due.items() if self.unseen[x].kind != failure.kind}
+        return failure
 
     def report_unseen(self, reply: Reply) -> None:
         if self._has_news or reply.checked:
@@ -192,4 +208,5 @@ class TensorTable:
 
     def _mark_seen(self, failure: Failure) -> None:
         with self._unseen_lock:
-            self._has_news |= self.unseen.pop(failure.origin, None) is not None
+            if failure.origin in self.unseen:
+                self._see(failure.origin)

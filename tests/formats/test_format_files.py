@@ -209,6 +209,32 @@ def test_hdf5_links_and_types(folder, h5py):
             folder.load("x.h5", key)
 
 
+@pytest.mark.parametrize("is_swmr", [False, True])
+def test_hdf5_that_a_writer_holds_is_refused(folder, h5py, is_swmr):
+    with h5py.File(folder / "x.h5", "w", libver="latest" if is_swmr else None) as file:
+        data = file.create_dataset("v", data=[0, 0], chunks=(2,))
+        if is_swmr:
+            file.swmr_mode = True
+        file.flush()
+        data[:] = 5
+        with pytest.raises(RuntimeError, match=r"x.h5.*open for writing"):
+            folder.load("x.h5")
+        if not is_swmr:
+            with pytest.raises(RuntimeError, match=r"x.h5.*open for writing"):
+                tt.save(folder("x.h5"), MATRIX)
+    with h5py.File(folder / "x.h5") as reader:
+        assert_matches(folder.load("x.h5", "v"), reader["v"][:])
+
+
+def test_hdf5_with_many_arrays_between_its_metadata(folder, h5py):
+    arrays = {f"g{i % 3}/a{i}": np.arange(i * 37 % 900, dtype="u2") + i for i in range(100)}
+    tt.save(folder("x.h5"), arrays)
+    with h5py.File(folder / "x.h5", "a") as file:
+        file["more"] = MATRIX
+        for name, array in arrays.items():
+            assert_equal_arrays(file[name][:], array)
+
+
 def test_hdf5_layouts(folder, h5py):
     with h5py.File(folder / "x.h5", "w", userblock_size=512) as file:
         file["plain"] = MATRIX
@@ -329,6 +355,14 @@ def test_parquet_and_pandas(folder, pa):
     frame.iloc[[0, 1, 4]].rename_axis("id").to_parquet(folder / "y.parquet")
     assert_matches(folder.load("y.parquet", columns=-1), MATRIX[[0, 1, 4], -1])
     assert_matches(folder.load("y.parquet", "id"), [0, 1, 4])
+
+
+def test_parquet_periods_are_not_taken_for_their_ordinals(folder, pa):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=2, freq="M")})
+    frame.to_parquet(folder / "x.parquet")
+    with pytest.raises(TypeError, match=r"'month' holds pandas\.period"):
+        folder.load("x.parquet")
 
 
 def test_steps_through_parquet_batches_of_nested_lists(folder, pa):

@@ -306,6 +306,15 @@ def test_a_save_that_fails_midway_keeps_the_old_file(folder, cramped, suffix):
     assert folder.contents() == before
 
 
+def test_a_compressed_hdf5_save_that_fails_midway(folder, cramped, h5py):
+    with tt.connect(cramped.url, new=True):
+        x = tt.random.default_rng(0).random((20_000, 4))
+        with pytest.raises(OSError, match=r"x.h5.*too large"):
+            tt.save(folder("x.h5"), x, compress=True)
+        assert not folder.contents()
+        tt.save(folder("x.h5"), MATRIX, compress=True)
+
+
 class Plain:
     """The plain RPCs."""
 

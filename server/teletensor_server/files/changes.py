@@ -1,6 +1,5 @@
 """Making, copying, renaming and removing, with the same outcome in every kind of root."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from teletensor_protocol.errors import IsAFolderError, quote
@@ -12,8 +11,8 @@ _PIECE_BYTES = 1 << 20
 
 def make_folder(folder: Location, *, parents: bool, exist_ok: bool) -> None:
     missing = [folder]
-    while parents and missing[-1].parts and not _parent(missing[-1]).exists():
-        missing.append(_parent(missing[-1]))
+    while parents and missing[-1].parts and not missing[-1].parent.exists():
+        missing.append(missing[-1].parent)
     for location in reversed(missing):
         try:
             with location.reporting():
@@ -21,10 +20,6 @@ def make_folder(folder: Location, *, parents: bool, exist_ok: bool) -> None:
         except FileExistsError:
             if not ((exist_ok or location is not folder) and location.is_dir()):
                 raise
-
-
-def _parent(location: Location) -> Location:
-    return dataclasses.replace(location, parts=location.parts[:-1])
 
 
 def remove_file(location: Location) -> None:

@@ -70,6 +70,15 @@ class Location:
         with self.reporting():
             return self.root.store.local_path(self.parts)
 
+    @property
+    def name(self) -> str:
+        return self.parts[-1] if self.parts else self.root.name
+
+    @property
+    def parent(self) -> "Location":
+        """A root is its own."""
+        return dataclasses.replace(self, parts=self.parts[:-1])
+
     def checked(self) -> "Location":
         with self.reporting():
             self.root.store.check(self.parts)

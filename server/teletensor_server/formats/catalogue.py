@@ -30,6 +30,7 @@ class Format(NamedTuple):
     options: Collection[str] = ()
     is_read_in_parts: bool = True  # a part costs about its share of the time
     is_written_in_blocks: bool = True  # all that it asks of an array is in `spread.Streamed`
+    dialects: Collection[str] = ()  # the suffixes of what it reads, but does not write
 
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
@@ -45,7 +46,13 @@ _FORMATS = (
     Format("npy", ["npy"]),
     Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False),
     Format("safetensors", ["safetensors", "sft"], "safetensors", ["key"]),
-    Format("hdf5", ["hdf5", "h5", "hdf", "he5"], "h5py", ["key", "compress"]),
+    Format(
+        "hdf5",
+        ["hdf5", "h5", "hdf", "he5"],
+        "h5py",
+        ["key", "compress"],
+        dialects=["nc", "nc4", "mat"],
+    ),
     Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"]),
     Format(
         "parquet", ["parquet", "pq", "parq"], "pyarrow", _TABLE_OPTIONS, is_written_in_blocks=False
@@ -85,6 +92,10 @@ def format_of(request: LoadRequest | SaveRequest) -> Format:
     for candidate in _FORMATS:
         if suffix in candidate.suffixes:
             return candidate
+        if suffix in candidate.dialects:
+            if isinstance(request, LoadRequest):
+                return candidate
+            raise InvalidValueError(f".{suffix} files are only read: save as .h5 or .zarr")
     problem = (
         f"there is no format {quote(request.format)}"
         if request.format

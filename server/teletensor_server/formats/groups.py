@@ -52,7 +52,9 @@ def _find(root: Group, key: str) -> Stored | Group:
         with naming(quote(key)):
             member = node.member(name) if name in node.names else None
         if member is None:
-            raise InvalidKeyError(f"there is no {quote(key)}, only {listing(node.names)}")
+            raise InvalidKeyError(
+                f"there is no {quote(key)}, only {listing([x for x in node.names if x != name])}"
+            )
         node = member
     return node
 

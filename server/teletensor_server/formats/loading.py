@@ -89,7 +89,13 @@ def _read(
                 picked = _ranges(stored.shape, index) if spec.nbytes else []
                 if stat and spec.nbytes:
                     part = Part(
-                        location, stat, request.SerializeToString(), name, picked, spec.shape
+                        location,
+                        stat,
+                        request.SerializeToString(),
+                        name,
+                        (stored.shape, stored.dtype),
+                        picked,
+                        spec.shape,
                     )
                     far.append((position, part, stored.chunk))
                     continue

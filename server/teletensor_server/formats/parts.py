@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from teletensor_protocol.dtypes import Array
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import FileMissingError, StateError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
@@ -40,8 +40,12 @@ class Part:
     stat: Stat
     request: bytes
     name: str
+    whole: tuple[Ints, DType]  # of the stored array
     picked: Sequence[range]
     shape: Ints
+
+    def __str__(self) -> str:
+        return quote(self.location.shown)
 
     def long_axes(self) -> dict[int, int]:
         """For each axis that is longer than 1, the stored array's."""
@@ -60,6 +64,8 @@ class Part:
             reporting.naming(self.name and quote(self.name)),
         ):
             stored = contents[self.name] if isinstance(contents, dict) else contents
+            if (stored.shape, stored.dtype) != self.whole:
+                raise StateError("it has changed since it was loaded: load it again")
             block = read(stored, picked, tuple(map(len, ranges)))
         self._check_unchanged()
         return block

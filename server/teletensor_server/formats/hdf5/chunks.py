@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from h5py import h5z
 
-from teletensor_protocol.dtypes import Array
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_server.executor.jobs import Job
@@ -22,8 +22,9 @@ _COPIES = 4  # of a chunk: as it is stored, inflated in pieces, joined, and unsh
 
 
 class Reader:
-    def __init__(self, dataset: Any, job: Job, *, is_as_numpy: bool) -> None:
+    def __init__(self, dataset: Any, element: DType, job: Job, *, is_as_numpy: bool) -> None:
         self._dataset, self._job, self._is_as_numpy = dataset, job, is_as_numpy
+        self._element = element
         settings = dataset.id.get_create_plist()
         self._filters = [settings.get_filter(i) for i in range(settings.get_nfilters())]
         self._chunk: Ints = dataset.chunks
@@ -39,7 +40,7 @@ class Reader:
                 pairs = list(zip(there, self._chunk, strict=True))
                 origin = tuple(part.start // n * n for part, n in pairs)
                 if (chunk := self._read(origin, buffer)) is None:
-                    out[here] = self._dataset[there]
+                    out[here] = self._dataset[there].view(self._element)
                 else:
                     within = (slice(x.start % n, (x.stop - 1) % n + 1, x.step) for x, n in pairs)
                     out[here] = chunk[tuple(within)]
@@ -73,7 +74,7 @@ class Reader:
                 return None
         if len(data) != self._nbytes:
             raise self._lie(origin)
-        return np.frombuffer(data, self._dataset.dtype).reshape(self._chunk) if is_decoded else None
+        return np.frombuffer(data, self._element).reshape(self._chunk) if is_decoded else None
 
     def _check_lzf(self, origin: Ints, data: Any, earlier: list[int]) -> None:
         if set(earlier) <= {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:

@@ -24,6 +24,7 @@ from teletensor_server.formats.parquet.pages import Pages, footer_length
 from teletensor_server.formats.stored import UNNAMED, Contents, Ranges, Stored
 
 MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
+_EXTENSION = b"ARROW:extension:name"
 _COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each
 _BATCH_ELEMENTS = 1 << 16
 _BYTES_IN_BATCH = 64  # for each element: its levels, its value, and the copies that convert it
@@ -107,7 +108,11 @@ class _Table:
     def _column(self, name: str) -> _Column:
         if (position := self._schema.get_field_index(name)) < 0:
             raise InvalidValueError(f"several columns have the name {quote(name)}")
-        element, lengths = self._schema.field(position).type, []
+        field = self._schema.field(position)
+        element, lengths = field.type, []
+        # pyarrow shows a type that only pandas knows, such as its periods, as the integers in it.
+        if (extension := (field.metadata or {}).get(_EXTENSION, b"")).startswith(b"pandas."):
+            element = extension.decode(errors="replace")
         while isinstance(element, _LISTS):
             lengths.append(getattr(element, "list_size", None))
             element = element.value_type

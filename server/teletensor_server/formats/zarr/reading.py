@@ -5,7 +5,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import zarr
@@ -22,9 +22,9 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
-from teletensor_server.formats import blocks, groups
+from teletensor_server.formats import blocks, cf, groups
 from teletensor_server.formats.stored import Contents, Ranges, Stored
-from teletensor_server.formats.zarr import guard
+from teletensor_server.formats.zarr import attributes, guard
 from teletensor_server.formats.zarr.store import ArrayStore
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -47,7 +47,7 @@ _CODECS = frozenset(
 @contextlib.contextmanager
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
     location.stat()  # a missing store is a missing file
-    root = _node(location, job)
+    root = _node(location, request, job)
     if root is None:
         raise InvalidValueError(f"a Zarr store is a folder with {' or '.join(METADATA_FILES)}")
     if isinstance(root, Stored) and request.HasField("key"):
@@ -63,21 +63,66 @@ def find_metadata(folder: Location) -> tuple[str, int] | None:
     return None
 
 
-def _node(folder: Location, job: Job) -> Stored | groups.Group | None:
+def members(group: Location) -> list[str]:
+    return sorted(set(group.children()) - {*METADATA_FILES, ".zattrs", ".zmetadata"})
+
+
+@contextlib.contextmanager
+def reading_metadata(folder: Location, job: Job) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The file's name, or "" if there is none, and its contents with the attributes among them."""
+    name, size = find_metadata(folder) or ("", 0)
+    with contextlib.ExitStack() as stack:
+
+        def parsed(file: Location, size: int) -> Any:
+            stack.enter_context(blocks.reserving(job, blocks.BYTES_FOR_METADATA * size))
+            return json.loads(file.read_range(0, size))
+
+        metadata = parsed(folder.child(name), size) if name else {}
+        if name == ".zarray":
+            with contextlib.suppress(FileNotFoundError):
+                file = folder.child(".zattrs")
+                metadata["attributes"] = parsed(file, min(file.size(), _MAX_METADATA_BYTES))
+        yield name, {**metadata, "attributes": metadata.get("attributes") or {}}
+
+
+def is_group(name: str, metadata: dict[str, Any]) -> bool:
+    return name == ".zgroup" or metadata.get("node_type") == "group"
+
+
+def _node(
+    folder: Location,
+    request: LoadRequest,
+    job: Job,
+    siblings: Callable[[], list[cf.Attributes]] = list,
+) -> Stored | groups.Group | None:
     """Walks the folders itself: consolidated metadata can be stale, and can name any path."""
-    if (found := find_metadata(folder)) is None:
-        return None
-    name, size = found
-    with blocks.reserving(job, blocks.BYTES_FOR_METADATA * size):
-        metadata = json.loads(folder.child(name).read_range(0, size))
-        if name != ".zgroup" and metadata.get("node_type") != "group":
-            metadata.pop("attributes", None)
-            return _describe(folder, name, metadata, job)
-    members = sorted(set(folder.children()) - {*METADATA_FILES, ".zattrs", ".zmetadata"})
-    return groups.Group(members, lambda member: _node(folder.child(member), job))
+    with reading_metadata(folder, job) as (name, metadata):
+        if not name:
+            return None
+        if not is_group(name, metadata):
+            stored, array = _describe(folder, name, metadata, job)
+            if request.as_stored:
+                return stored
+            found = attributes.for_decoding(metadata, array)
+            if attributes.names_dimensions(metadata):
+                found = cf.with_units_of_bounded(found, folder.name, stored.shape, siblings)
+            return cf.decoded(stored, found, job)
+    names = members(folder)
+    inside = functools.cache(lambda: [_bounds_of(folder.child(x), job) for x in names])
+    return groups.Group(names, lambda member: _node(folder.child(member), request, job, inside))
 
 
-def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -> Stored:
+def _bounds_of(folder: Location, job: Job) -> cf.Attributes:
+    with reading_metadata(folder, job) as (_, metadata):
+        return {key: metadata["attributes"].get(key) for key in ("bounds", "units")}
+
+
+def _describe(
+    folder: Location, name: str, metadata: dict[str, Any], job: Job
+) -> tuple[Stored, Any]:
+    """With the library's array."""
+    metadata = {key: value for key, value in metadata.items() if key != "attributes"}
+
     def opened(metadata: dict[str, Any]) -> Any:
         store = ArrayStore(folder, {name: json.dumps(metadata).encode(), ".zattrs": b"{}"}, job)
         return zarr.open_array(store, mode="r", zarr_format=2 if name == ".zarray" else 3)
@@ -91,7 +136,7 @@ def _describe(folder: Location, name: str, metadata: dict[str, Any], job: Job) -
         width += _MAX_ITEM_BYTES  # shards that are decoded whole, with their indices
     limit = math.prod(array.chunks) * width * 33 // 32 + 1024  # with checksums and headers
     fill = functools.partial(_fill, opened(guard.guarded(metadata, limit)), limit, job)
-    return Stored(array.shape, dtype, fill, chunk=array.chunks)
+    return Stored(array.shape, dtype, fill, chunk=array.chunks), array
 
 
 def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) -> None:

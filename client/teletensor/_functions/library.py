@@ -78,7 +78,8 @@ class Library:
                 )
             request = pb.RegisterFunctionRequest(function=fdef._message)
             shared = function.captures if self._is_shared else ()
-            kept = [self._names.to_keep(x) for x in shared]
+            updated = {x._cell for x in function.updated}
+            kept = [self._names.to_keep(x, is_updated=x._cell in updated) for x in shared]
             request.captures.extend(value.id for value in kept)
             if shared:
                 cells = [x._cell for x in shared]

@@ -1,6 +1,7 @@
 """A context: a client's arrays and functions on one server."""
 
 import contextlib
+import functools
 import math
 import numbers
 from collections.abc import Iterator, Mapping
@@ -17,7 +18,7 @@ from teletensor._functions.definition import FunctionDef
 from teletensor._functions.library import Library
 from teletensor._handles.handle import TensorHandle
 from teletensor._notebook import Displayed
-from teletensor._wire import patience, sites
+from teletensor._wire import last_checkpoint, patience, sites
 from teletensor._wire.errands import Call
 from teletensor._wire.link import Link
 from teletensor_protocol import functions
@@ -52,6 +53,8 @@ class Context(Displayed):
         self._library = Library(self._attachment, self._names, is_shared=name is not None)
         self._on_close = contextlib.ExitStack()
         self._download_limit: float = 1 << 30
+        if link.welcome.keeps_checkpoints:
+            link.loose_ends.request_checkpoint = functools.partial(last_checkpoint.request, link)
 
     @property
     def name(self) -> str | None:
@@ -131,13 +134,14 @@ class Context(Displayed):
         """Frees this client's arrays, and its handles raise from now on.
 
         Queued work is dropped, except what a name, a named variable or a file is waiting for.
+        If this client changed a name, it returns once that is on disk. Unseen failures are logged.
         """
         session.forget(self)
         try:
             self._on_close.close()
         finally:
             try:
-                self._attachment.link.loose_ends.tie_up(self.patience)
+                self._attachment.link.loose_ends.tie_up(self.patience, may_raise=True)
             finally:
                 self._attachment.link.close()
 
@@ -200,7 +204,8 @@ class Context(Displayed):
         request = pb.CheckpointRequest(
             attachment=link.welcome.attachment, after_sequence=self._attachment.flush()
         )
-        Call(link, "Checkpoint", request).run()
+        with link.loose_ends.checkpointing(request.after_sequence):
+            Call(link, "Checkpoint", request).run()
 
     def list_contexts(self) -> list[str]:
         """The names of this user's named contexts."""

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from teletensor_protocol.ssh.destination import Destination
     from teletensor_protocol.ssh.tunnel import Tunnel
 
-_EXIT_PATIENCE_SECONDS = 3
-
 _lock = threading.RLock()
 _by_arguments: weakref.WeakValueDictionary[object, Context] = weakref.WeakValueDictionary()
 _default: Context | None = None
@@ -162,7 +160,7 @@ def forget(context: Context) -> None:
 def _close_all() -> None:
     try:
         for link in list(open_links):
-            link.loose_ends.tie_up(min(link.outbox.patience, _EXIT_PATIENCE_SECONDS))
+            link.loose_ends.tie_up(link.outbox.patience)
     finally:
         deadline = time.monotonic() + CLOSE_SECONDS
         for link in list(open_links):

@@ -1,8 +1,9 @@
 """What a handle learns from the stack, about callers that offer it no other way to know."""
 
 import dis
+import functools
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 
 
 def outside() -> FrameType:
@@ -21,8 +22,37 @@ def package_of(frame: FrameType) -> str:
     return module_of(frame).partition(".")[0]
 
 
-def is_formatting() -> bool:
-    """Whether the caller is at `text % numbers`, which calls `float()` on each."""
-    frame = outside()
-    at = (x for x in dis.get_instructions(frame.f_code) if x.offset == frame.f_lasti)
-    return any(x.opname.endswith("_MODULO") or x.argrepr in ("%", "%=") for x in at)
+def frames_in(*packages: str) -> list[FrameType]:
+    """The calls inside these that led here, innermost first. The last is the one the user made."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = outside()
+    while frame and (package := package_of(frame)) in (*packages, "numpy", "contextlib"):
+        frames += [frame] * (package in packages)
+        frame = frame.f_back
+    return frames
+
+
+def is_at(frame: FrameType, *operations: str) -> bool:
+    """Whether the instruction that is running is one of these, by its name or its operator."""
+    return not _read(frame.f_code, frame.f_lasti, frame.f_lineno)[0].isdisjoint(operations)
+
+
+def mentions(frame: FrameType, *names: str) -> bool:
+    """Whether the running line uses one of these names, or keywords as "name=".
+
+    Nothing else tells which compiled function it has called.
+    """
+    return not _read(frame.f_code, frame.f_lasti, frame.f_lineno)[1].isdisjoint(names)
+
+
+@functools.lru_cache(maxsize=256)
+def _read(code: CodeType, offset: int, line: int) -> tuple[set[str], set[object]]:
+    spans = [range(start, end) for start, end, at in code.co_lines() if at == line]
+    done = [x for x in dis.get_instructions(code) if x.offset <= offset]
+    names: set[object] = set()
+    for x in (x for x in done if any(x.offset in span for span in spans)):
+        if x.opcode in dis.hasconst and isinstance(keywords := code.co_consts[x.arg or 0], tuple):
+            names.update(f"{keyword}=" for keyword in keywords)
+        elif x.opcode not in dis.hasconst and "LOAD" in x.opname:
+            names.add(x.argval)
+    return {done[-1].opname, done[-1].argrepr}, names

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from teletensor._core import dispatch
 from teletensor._core.values import Pending
-from teletensor._handles import callers, downloads, views
+from teletensor._handles import callers, downloads, libraries, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import ExportError, InvalidValueError, NoGradientError
@@ -38,7 +38,8 @@ def check(*handles: TensorHandle) -> None:
 
 
 def check_number(x: TensorHandle, module: str) -> None:
-    if _is_watched(x) and not callers.is_formatting():
+    """`text % x` calls `float()` too, but only to print."""
+    if _is_watched(x) and not callers.is_at(callers.outside(), "%", "%=", "BINARY_MODULO"):
         raise NoGradientError(
             "no gradient passes through a Python number made from a watched handle. Keep it on "
             f"the server: NumPy's functions for {module}'s, tt.zeros for an array to fill in. If "
@@ -56,27 +57,25 @@ def fetch(x: TensorHandle) -> Array:
 def to_array(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Array:
     if copy is False:
         raise InvalidValueError("a remote array cannot become a local one without a copy")
+    is_own = copy or (dtype is not None and np.dtype(dtype) != x.dtype)
+    is_own = libraries.may_write(x) or is_own
     check(x)
     # `np.array([x, y])` goes on to call float() on each.
-    fetched = _resolve_and_remember(x) if x._spec.shape == () else x.resolve()
-    array = np.asarray(fetched, dtype)
-    if not copy and array.dtype == fetched.dtype:
-        _protect(array, x)
-    return downloads.count(array, x)
+    array = np.asarray(_resolve_and_remember(x) if x._spec.shape == () else x.resolve(), dtype)
+    return downloads.count(array if is_own else _protect(_directed_like(array, x), x), x)
 
 
 def to_numpy(x: TensorHandle) -> Array:
+    is_own = libraries.may_write(x)
     check(x)
-    return downloads.count(_protect(_resolve_and_remember(x), x), x)
-
-
-resolve_and_remember = to_numpy
+    array = _resolve_and_remember(x)
+    return downloads.count(array if is_own else _protect(array, x), x)
 
 
 def to_dlpack(x: TensorHandle, copy: bool | None, options: dict[str, Any]) -> Any:
     if copy is False:
         raise ExportError("a remote array cannot be exported without a copy")
-    if not copy and callers.package_of(callers.outside()) == "torch":
+    if not copy and libraries.is_shared_with_torch():
         raise ExportError(
             "torch has no read-only tensors, and a write would not reach the handle: use "
             "torch.from_dlpack(x, copy=True) or torch.from_numpy(x.resolve())"
@@ -100,6 +99,12 @@ def to_strided(x: TensorHandle) -> Array:
     stored = _protect(base.transpose(base._spec.order).ravel().resolve(), x)
     start = offset * stored.itemsize + (x.itemsize if part and part.name == "imag" else 0)
     return np.ndarray(x.shape, x.dtype, stored, start if x.size else 0, x.strides)
+
+
+def _directed_like(array: Array, x: TensorHandle) -> Array:
+    """With x's reversed axes reversed in memory too, which is the order that `np.nditer` takes."""
+    axes = tuple(i for i, stride in enumerate(x._spec.strides or ()) if stride < 0)
+    return np.flip(np.flip(array, axes).copy("K"), axes) if axes else array
 
 
 def _protect(array: Array, x: TensorHandle) -> Array:

@@ -36,7 +36,7 @@ _copies = _Copies()
 
 
 def is_limited(x: TensorHandle) -> bool:
-    return not reading.place_of(x).home.link.may_share_memory
+    return reading.place_of(x).home.link.is_remote
 
 
 def check(x: TensorHandle, nbytes: int) -> None:

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from teletensor import _loading
 from teletensor._core.values import Cell, Pending, View
 from teletensor._devices.device import Device, device_of, target_of
+from teletensor._handles import libraries
 from teletensor._handles.methods import Methods
 from teletensor._handles.operators import Operators, is_operand
 from teletensor._wire import sites
@@ -26,6 +27,7 @@ from teletensor_protocol.errors import (
     Error,
     InvalidTypeError,
     InvalidValueError,
+    StateError,
     quote,
     translating,
 )
@@ -301,6 +303,7 @@ class TensorHandle(Operators, Methods):
         """Where NumPy has a scalar, so that `counts[labels[i]]` works on a dict."""
         if self._spec.form != specs.NUMPY_SCALAR:
             raise InvalidTypeError("unhashable type: 'TensorHandle'")
+        libraries.check_label(self, StateError)  # pandas would swallow a TypeError
         return hash(self.item())
 
     def __format__(self, format_spec: str) -> str:
@@ -309,6 +312,11 @@ class TensorHandle(Operators, Methods):
     def __round__(self, ndigits: int | None = None) -> Any:
         """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
         return self._convert(lambda a: round(a.item())) if ndigits is None else self.round(ndigits)
+
+    def __bytes__(self) -> bytes:
+        """The raw bytes. Python would otherwise make one of each element."""
+        array = conversions.fetch(self)
+        return bytes(array[()] if views.is_scalar(self) else array)
 
     def __trunc__(self) -> int:
         return int(self)
@@ -367,12 +375,22 @@ class TensorHandle(Operators, Methods):
 
     # ---- How other libraries find functions that work on handles
 
+    @libraries.HiddenFromXarrayIndexing
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *ARRAY_API_VERSIONS):
             raise InvalidValueError(
                 f"version {quote(api_version)} of the Array API is not supported"
             )
-        return sys.modules["teletensor"]
+        return np if libraries.scipy_needs_numpy() else sys.modules["teletensor"]
+
+    _typ = property(libraries.pandas_type)
+
+    @property
+    def __numpy_dtype__(self) -> DType:
+        """NumPy takes a scalar for its dtype, but no array. Libraries tell `output`s apart so."""
+        if self._spec.form != specs.NUMPY_SCALAR:
+            raise InvalidTypeError("a handle is no dtype, nor an output that local code can fill")
+        return self.dtype
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from teletensor._core import dispatch
 from teletensor._core.place import Pull
 from teletensor._core.values import Cell, Pending, Value, View
-from teletensor._handles import iteration, updates, views
+from teletensor._handles import iteration, libraries, updates, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
@@ -204,6 +204,9 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
     updates.check_writable(window)
     if _is_same_window(source, window):
         return  # the second half of `x[a:b] += y`
+    if type(key) is int and _is_other_row(source, window) and libraries.is_shuffling():
+        _swap_once(x, key, source)
+        return
     target = dispatch.home_of(x)
     is_element = window._spec.shape == () and ... not in terms
     operands = [updates.assignable(source, window, target, is_element=is_element)]
@@ -214,6 +217,20 @@ def _is_same_window(source: Any, window: TensorHandle) -> bool:
     if not isinstance(source, TensorHandle) or source._cell is not window._cell:
         return False
     return not isinstance(source._view, Pending) and source._view == window._view
+
+
+def _is_other_row(source: Any, row: TensorHandle) -> bool:
+    if not isinstance(source, TensorHandle) or source._cell is not row._cell:
+        return False
+    return bool(row._spec.shape) and source._spec == row._spec
+
+
+def _swap_once(x: TensorHandle, i: int, other: TensorHandle) -> None:
+    """`shuffle` assigns to the later row and then to the earlier. The first does all the work."""
+    first, (offset, _, _) = views.window_of(x), views.window_of(other)
+    j = (offset - first.offset) // first.spec.strides[0]
+    if j < i:
+        x[[i, j]] = x[[j, i]]
 
 
 def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:

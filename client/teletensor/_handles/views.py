@@ -69,7 +69,7 @@ def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> Tensor
 def pending(x: TensorHandle, how: Pending) -> TensorHandle:
     """A view that follows updates of x, though where it lies in x is not known yet."""
     x._cell.value.owner.check_usable(x._cell.value)
-    return TensorHandle(x._viewed_cell(), how, x._read_only)
+    return dispatch.check_view(TensorHandle(x._viewed_cell(), how, x._read_only))
 
 
 def lay_out(fresh: TensorHandle, order: Ints | None) -> TensorHandle:

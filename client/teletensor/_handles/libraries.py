@@ -1,0 +1,165 @@
+"""Corrections for libraries that would misread a handle, and have no protocol to tell them better.
+
+Each recognises its caller by name, so tests/arrays/test_misreadings.py runs the real libraries.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from teletensor._handles import callers
+from teletensor_protocol.errors import Error, UnsupportedError
+
+# These never fill an argument for their caller, yet some of their routines refuse a read-only one.
+_SCIPY_READERS = (
+    *("scipy.cluster", "scipy.fft", "scipy.integrate", "scipy.interpolate", "scipy.optimize"),
+    *("scipy.signal", "scipy.spatial.transform"),
+)
+_SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
+
+
+# ---- Writes
+
+
+def may_write(x: Any) -> bool:
+    """Whether the library that is converting x keeps its writes to itself.
+
+    Raises if its user has asked for a write into x that a read-only copy would not stop.
+    """
+    if frames := callers.frames_in("pandas"):
+        check_label(x)
+        # Unless told not to, pandas copies an ndarray too. It sets the flag to False itself.
+        entry, user = frames[-1], frames[-1].f_back or frames[-1]
+        return not (entry.f_locals.get("copy") is False and callers.mentions(user, "copy="))
+    frames = callers.frames_in("scipy", "sklearn")
+    if not frames:
+        _check_numpy(callers.outside())
+        return False
+    module = callers.module_of(frames[-1])
+    if module.startswith("sklearn."):
+        _check_sklearn(frames)
+        return not module.startswith("sklearn.utils.validation")
+    if module.startswith("scipy.ndimage"):  # parts of it take any other `output` for a dtype
+        _check_outputs(frames[-1], "output", "distances", "indices")
+    return module.startswith(_SCIPY_READERS)
+
+
+def _check_numpy(frame: FrameType) -> None:
+    if callers.package_of(frame) != "numpy":
+        return
+    if frame.f_code.co_name == "require" and "W" in frame.f_locals.get("requirements", ()):
+        raise UnsupportedError(
+            "np.require cannot give a local array whose writes reach a handle: write into the "
+            "handle itself, or into x.resolve()"
+        )
+    if frame.f_code.co_name in ("_mean", "_var", "_std"):  # they would leave the sum there
+        _check_outputs(frame, "out")
+
+
+def _check_outputs(frame: FrameType, *names: str) -> None:
+    for name in names:
+        if hasattr(frame.f_locals.get(name), "resolve"):
+            raise UnsupportedError(
+                f"{frame.f_code.co_name.lstrip('_')} runs here, so cannot write into a handle: "
+                f"leave out `{name}`, and assign the result with `x[...] = result`"
+            )
+
+
+def _check_sklearn(frames: list[FrameType]) -> None:
+    """scikit-learn quietly copies a read-only input, though it was told to work in place."""
+    for frame in reversed(frames):
+        if callers.module_of(frame).startswith(_SKLEARN_IN_PLACE):
+            copy = frame.f_locals.get("copy")
+            if copy is None:
+                copy = getattr(frame.f_locals.get("self"), "copy", None)
+            if copy is False and frame.f_code.co_name not in ("fit", "partial_fit"):
+                raise UnsupportedError(
+                    "scikit-learn works on a local copy, so copy=False cannot reach a handle: "
+                    "leave it out, and assign the result with `x[...] = result`"
+                )
+            return
+
+
+def is_shared_with_torch() -> bool:
+    """Whether torch would have shared an ndarray's memory. It ignores DLPack's read-only flag."""
+    frames = callers.frames_in("torch")
+    user = frames[-1].f_back if frames else None
+    return user is not None and callers.mentions(user, "from_dlpack", "as_tensor", "asarray")
+
+
+def is_shuffling() -> bool:
+    """For `x[i] = x[j]` on rows: whether it is half of a swap in NumPy's compiled `shuffle`.
+
+    That takes anything but an ndarray for a list, whose items are no views.
+    """
+    frame = sys._getframe(2)
+    while frame.f_code.co_name in ("setitem", "__setitem__") and frame.f_back:
+        if callers.package_of(frame) != "teletensor":
+            break
+        frame = frame.f_back
+    if callers.is_at(frame, "STORE_SUBSCR") or callers.mentions(frame, "setitem", "__setitem__"):
+        return False
+    if callers.mentions(frame, "shuffle"):
+        return True
+    raise UnsupportedError(
+        "compiled code is moving a handle's rows as if it were a list, which would lose some. To "
+        "shuffle it, write `x[...] = x[rng.permutation(len(x))]`"
+    )
+
+
+# ---- pandas
+
+
+def pandas_type(x: Any) -> str:
+    """The tag by which pandas knows its own classes. This one is a wrapper around an ndarray."""
+    frames = callers.frames_in("pandas")
+    if any(frame.f_code.co_name == "maybe_convert_ix" for frame in frames[:4]):
+        return "series"  # else `.iloc[rows, columns] = ...` writes points, and not the block
+    check_label(x)
+    return "npy_extension"
+
+
+def check_label(x: Any, error: type[Error] = UnsupportedError) -> None:
+    """pandas takes a 0-d handle for a label that it does not have, and adds a row for it."""
+    if x._spec.shape == () and (frames := callers.frames_in("pandas")):
+        key = frames[-1].f_locals.get("key")
+        if any(part is x for part in (key if isinstance(key, tuple) else [key])):
+            raise error("pandas cannot look up a 0-d handle: use x.item()")
+
+
+# ---- The Array API
+
+
+class HiddenFromXarrayIndexing:
+    """Wraps `__array_namespace__`, so that xarray indexes a handle as it does an ndarray.
+
+    Its adapter for the Array API writes points for blocks, and gives copies for views.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, x: Any, kind: type | None = None) -> Any:
+        if x is not None and sys._getframe(1).f_code.co_name == "as_indexable":
+            raise AttributeError("__array_namespace__")
+        return self._method.__get__(x, kind)
+
+
+def scipy_needs_numpy() -> bool:
+    """Above one dimension, scipy.stats applies its `nan_policy` to NumPy's arrays alone."""
+    for frame in callers.frames_in("scipy"):
+        if frame.f_code.co_name != "array_namespace":
+            break
+    else:
+        return False
+    if frame.f_code.co_name != "axis_nan_policy_wrapper":
+        return False
+    names = frame.f_locals
+    samples = [x for x in names.get("samples", ()) if hasattr(x, "dtype")]
+    axis = names.get("kwds", {}).get("axis", names.get("default_axis", 0))
+    if axis is None or all(x.ndim < 2 for x in samples):
+        return False
+    return any(x.dtype.kind in "fc" and np.isnan(x).any() for x in samples)

@@ -9,7 +9,7 @@ import numpy as np
 from teletensor._core import dispatch
 from teletensor._core.place import Pull
 from teletensor._core.values import Cell, Pending, Value, View
-from teletensor._handles import iteration, libraries, updates, views
+from teletensor._handles import increments, iteration, libraries, updates, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
@@ -106,12 +106,13 @@ def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
     terms, has_arrays = _read_key(key, x)
     if has_arrays:
-        return _gather(x, terms)
+        return increments.remember(x, key, _gather(x, terms))
     result = _select(x, terms)
     is_element = result._spec.shape == () and ... not in terms
     if is_element:
         result = dispatch.apply(ops.manipulation.copy, result)
         result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
+        increments.remember(x, key, result)
     if x._ahead is not None:
         result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
     return result
@@ -185,6 +186,8 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
         x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
         x._ahead = None
     terms, has_arrays = _read_key(key, x)
+    if increments.finish(x, key, terms, source):
+        return
     if has_arrays:
         scatter(x, tuple(terms), source)
         return

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor._core import dispatch
-from teletensor._core.values import Cell, View
+from teletensor._core.values import VariableCell, View
 from teletensor._handles import downloads, reading, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout
@@ -72,18 +72,18 @@ class _Rows:
 def iterate(x: TensorHandle) -> Iterator[Any]:
     count = len(x)
     can_read = dispatch.has_data(x) and reading.place_of(x).part_count == 1
-    if not can_read or (x.ndim == 1 and dispatch.is_watched(x)):
+    may_change_unseen = x._cell.shared_key or isinstance(x._cell, VariableCell)
+    if not can_read or (dispatch.is_watched(x) if x.ndim == 1 else may_change_unseen):
         yield from map(x.__getitem__, range(count))
         return
     rows = _Rows(x if views.settle(x) else x.copy())
-    is_private = type(x._cell) is Cell and not x._cell.shared_key  # else it may change unseen
     for i in range(count):
         if x.ndim == 1:
             local = x._ahead and x._ahead()
             yield rows.get(i) if local is None else local[i]
         else:
             row = x[i]
-            if is_private and row._ahead is None and rows.row_bytes <= _FIRST_BLOCK_BYTES:
+            if row._ahead is None and rows.row_bytes <= _FIRST_BLOCK_BYTES:
                 row._ahead = functools.partial(rows.get, i)
             yield row
 

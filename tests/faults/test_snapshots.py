@@ -175,6 +175,19 @@ def test_an_array_that_has_lost_its_name_is_updated_in_place(tmp_path):
     assert scene.on_disk()["x"] == ARRAY.tolist()
 
 
+def test_a_named_array_that_is_written_to(tmp_path):
+    scene = Scene(tmp_path, 1)
+    serial = scene.name("x", ARRAY, is_variable=False).serial
+    with scene.saving():
+        scene.increment(x := scene.context.make_writable("x", serial))
+    assert scene.on_disk()["x"] == ARRAY.tolist()
+    scene.out_of_time.set()
+    with scene.updating(x), pytest.raises(RuntimeError, match="'x' is still being updated"):
+        scene.save()
+    scene.save()
+    assert scene.on_disk()["x"] == (ARRAY + 2).tolist()
+
+
 def test_a_failed_write_fails_the_checkpoint_and_not_the_update(tmp_path):
     scene = Scene(tmp_path / "missing", 1)
     v = scene.name("v", ARRAY)

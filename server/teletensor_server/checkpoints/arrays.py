@@ -47,7 +47,7 @@ class PendingArray:
         """False while an update has the box."""
         if (box := self._unread) is None:
             return True
-        if box.variable is None:  # nothing changes it
+        if not box.is_writable:
             self.read()
         elif box.access.acquire(timeout=seconds):
             try:

@@ -50,7 +50,19 @@ class Context:
         if old is not kept:
             self._note_drop(old)
 
+    def make_writable(self, name: str, serial: int) -> Box | None:
+        """The named array, unless the name has let go of it."""
+        with self._lock:
+            old = self._names.get(name)
+            if not (isinstance(old, Box) and old.serial == serial):
+                return None
+            new = self._names[name] = old.writable()
+        if old is not new:
+            self._note_drop(old)
+        return new
+
     def _note_drop(self, kept: Box | Unloaded | None) -> None:
+        """It can wait for the disk, so the caller holds no lock."""
         if isinstance(kept, Box):
             for snapshot in self.user.account.server.snapshots.copy():
                 snapshot.after_drop(kept)

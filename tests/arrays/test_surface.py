@@ -11,6 +11,7 @@ import pickle
 import pkgutil
 import re
 import types
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ rows("__ceil__", "math.ceil(f)", "math.ceil(f * np.nan)")
 rows("__hash__", "{7: 'found'}[n]", "hash(f)", "hash(x + 1)")
 rows("__format__", "f'{f:.1f} {n:03d} {n}'", "f'{x:.1f}'")
 rows("__str__", "str(f)")
+rows("__bytes__", "bytes(n)", "bytes(i)")
 rows("__len__", "len(x)", "len(f)")
 rows("__contains__", "4 in x", "5 in x")
 rows("__iter__", "list(x)", "list(z)", "list(f)")
@@ -99,6 +101,8 @@ rows("item", "x.item(1)", "f.item()", "x.item()")
 rows("put", "x.put([0, 3], [1, 2])")
 rows("reshape", "x.reshape(4)", "x.reshape(1, -1, order='F')")
 rows("resize", "((y := x.T.copy('K')).resize(3, 2, refcheck=False), y)")
+rows("resize", "((y := x + 0), y[0], y.resize(9))", "((y := x + 0).resize(), y)")
+rows("resize", "((y := x.T).resize(1, 4), y)", "x[:, 0].resize(2)")
 rows("sort", "x.sort()", "x.sort(0)")
 rows("swapaxes", "x.swapaxes(0, 1)")
 rows("dump", "(x.dump(path), pickle.loads(path.read_bytes()))")
@@ -161,6 +165,7 @@ def check(ours, numpys, make, path):
             assert (type(x), x) == (type(y), y), ours
 
 
+@pytest.mark.filterwarnings("ignore:.*has waited for the server")
 @pytest.mark.parametrize("make", [tt.asarray, tt.Variable])
 def test_every_name_does_what_an_ndarrays_does(make, tmp_path):
     pairs = [(row, row) for row in dict.fromkeys(flatten(list(ROWS.values())))]
@@ -250,7 +255,5 @@ def test_a_refused_scalar_leaves_the_array_as_it_was(wrap):
 
 
 def test_a_number_that_numpy_would_make_an_object_is_not_compared_by_identity():
-    from fractions import Fraction
-
     with pytest.raises(TypeError, match=r"float\(\)"):
         tt.asarray([0.5]) == Fraction(1, 2)  # noqa: B015

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._core.values import Pending
-from teletensor_protocol import attributes, dtypes, ops
+from teletensor_protocol import attributes, dtypes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class Methods:
 
     @real.setter
     def real(self: Any, values: Any) -> None:
-        elementwise.real(self._for_writing())[...] = values
+        elementwise.real(self)[...] = values
 
     @property
     def imag(self: Any) -> TensorHandle:
@@ -133,7 +134,7 @@ class Methods:
     def imag(self: Any, values: Any) -> None:
         if self.dtype.kind != "c":
             raise InvalidTypeError("the array has no imaginary part to set")
-        elementwise.imag(self._for_writing())[...] = values
+        elementwise.imag(self)[...] = values
 
     @property
     def flat(self: Any) -> Flat:
@@ -229,16 +230,29 @@ class Methods:
         np.put(self, indices, values, mode)
 
     def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
-        """Cuts the array short or fills it up with zeros. Views of it keep the old data."""
+        """Cuts the array short or fills it up with zeros."""
+        if not shape or shape[0] is None:
+            return
         dims = attributes.as_ints(shape[0] if len(shape) == 1 else shape)
-        resized = creation.zeros(dims, self.dtype, device=self.device)
-        if resized.size == self.size:
-            self.shape = dims
+        shapes.check(dims)
+        if not (self.flags.c_contiguous or self.flags.f_contiguous):
+            raise InvalidValueError("cannot resize an array that has gaps")
+        order = "F" if manipulation.is_column_major("A", self) else "C"
+        if math.prod(dims) == self.size:
+            self._rebind(self.reshape(dims, order=order))
             return
         if not self.flags.owndata:
             raise InvalidValueError("cannot resize this array: it does not own its data")
+        self._ahead = None
+        if refcheck and sys.getrefcount(self._cell) > 2:  # this handle's, and the argument
+            raise InvalidValueError(
+                "cannot resize an array that has views: use np.resize, or refcheck=False"
+            )
+        resized = manipulation.with_order(
+            creation.zeros(dims, self.dtype, device=self.device), order
+        )
         kept = min(resized.size, self.size)
-        resized.reshape(-1)[:kept] = self.reshape(-1)[:kept]
+        resized.ravel(order)[:kept] = self.ravel(order)[:kept]
         self._rebind(resized)
 
     # ---- As on NumPy's scalars

@@ -20,7 +20,7 @@ from teletensor_protocol.ops import elementwise as ufuncs
 
 if TYPE_CHECKING:
     import teletensor._core.dispatch
-    import teletensor._handles.updates  # noqa: F401
+    import teletensor._handles.increments  # noqa: F401
     from teletensor._handles.handle import TensorHandle
 
 _NO_NUMBERS = (type(None), str, bytes, dict, set, frozenset)
@@ -73,7 +73,9 @@ def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
 
     def in_place(x: Any, other: Any) -> TensorHandle:
         return (
-            _handles.updates.combine_in_place(op, x, other) if is_operand(other) else NotImplemented
+            _handles.increments.combine_in_place(op, x, other)
+            if is_operand(other)
+            else NotImplemented
         )
 
     return _binary(op), reflected, in_place
@@ -145,7 +147,7 @@ class Operators:
         shortcut = self._power_shortcut(exponent)
         if shortcut is None or self.dtype.kind not in "fc":
             return self._power_in_place(exponent)  # type: ignore[no-any-return]
-        return _handles.updates.combine_in_place(shortcut, self)
+        return _handles.increments.combine_in_place(shortcut, self)
 
     def __divmod__(self: Any, other: Any) -> tuple[TensorHandle, TensorHandle]:
         is_ours = is_operand(other) and not wraps_arrays(other)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
+from teletensor._core import dispatch, sharing
 from teletensor._core.place import Place
 from teletensor._core.values import (
     Cell,
@@ -29,11 +29,14 @@ _MATMUL = ops.linear_algebra.matmul
 
 
 def check_writable(x: TensorHandle) -> None:
+    """Every update starts with this, before it reads x."""
     reason = x._read_only
     if not reason and isinstance(x._view, Pending) and not views.settle(x):
         reason = views.NEEDS_SHAPES if views.can_settle(x) else "it has another dtype than its base"
     if reason:
         raise InvalidValueError(f"the assignment destination is read-only: {reason}")
+    if type(x._cell) is not Cell or x._cell.shared_key:
+        sharing.begin_write(x._cell)
 
 
 def update(
@@ -58,13 +61,18 @@ def update(
     def compute() -> Value:
         inputs = [cell.value, window.offset, *operands]
         operands.clear()
-        [value] = dispatch.dispatch(target, op, attrs, inputs)
-        if type(cell) is VariableCell and not target.has_data:  # marks are not saved with nodes
-            [value] = dispatch.dispatch(
-                target, ops.control.replace, OF_VARIABLE, [value, inputs[0]]
-            )
-        return value
+        return dispatch.dispatch(target, op, attrs, inputs)[0]
 
+    def assign() -> None:
+        """A gradient needs the old value, and has to see that a variable was assigned."""
+        old = dispatch.read(TensorHandle(cell), target)
+        replace(
+            [cell], dispatch.dispatch(target, op, attrs, [old, window.offset, *operands]), target
+        )
+
+    if (dispatch.active_tapes.get() or not target.has_data) and sharing.is_contended(cell):
+        sharing.atomically([cell], target, assign)
+        return
     cell.warn_readers(window)
     target.in_place(lambda: target.rebind(cell, compute()))
 
@@ -87,10 +95,13 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
     for (kind, home), group in groups.items():
         if kind is StateCell:
             for cell, value in group.items():
-                [cell.value] = dispatch.dispatch(home, ops.control.or_else, (), [value, cell.value])
+                [new] = dispatch.dispatch(home, ops.control.or_else, (), [value, cell.value])
+                if cell.shared_key:
+                    [new] = dispatch.dispatch(home, ops.control.replace, (), [new, cell.value])
+                home.rebind(cell, new)
             continue
         inputs = [*group.values(), *[cell.value for cell in group]]
-        attrs = OF_VARIABLE if kind is VariableCell else ()
+        attrs = OF_VARIABLE if issubclass(kind, VariableCell) else ()
         outputs = dispatch.dispatch(home, ops.control.replace, attrs, inputs)
         for cell, value in zip(group, outputs, strict=True):
             cell.warn_readers()

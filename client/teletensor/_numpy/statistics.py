@@ -62,10 +62,9 @@ def _cumulative(
         raise InvalidValueError("an array of over one dimension needs an axis")
     axis = 0 if axis is None else axis
     lead = (slice(None),) * shapes.axis_index(axis, x.ndim)
-    written = out._for_writing() if isinstance(out, TensorHandle) else out
-    ufunc.accumulate(x, axis, dtype, written[(*lead, slice(int(include_initial), None))])
+    ufunc.accumulate(x, axis, dtype, out[(*lead, slice(int(include_initial), None))])
     if include_initial:
-        written[(*lead, 0)] = ufunc.identity
+        out[(*lead, 0)] = ufunc.identity
     return out
 
 

@@ -15,7 +15,6 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.outputs import apply_into
-from teletensor._numpy.outputs import into as into
 from teletensor_protocol import errors
 from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import Op
@@ -112,7 +111,8 @@ def call_function(
             return fallback.run_on_copies(function, args, kwargs)  # writing here is asking
         if not args:  # it came by keyword
             kwargs = dict(list(kwargs.items())[1:])
-        args = (first._for_writing(), *args[1:])
+        first._cell.prepare_write()  # before the function reads it
+        args = (first, *args[1:])
     options = (
         {**kwargs, "device": like.device} if like is not None and function in CREATORS else kwargs
     )

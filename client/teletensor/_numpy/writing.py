@@ -7,6 +7,7 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import flat
+from teletensor._core import dispatch, sharing
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import writes
@@ -40,9 +41,13 @@ def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any =
     else:
         where = as_handle(where, dst).astype(bool, casting="safe", copy=False)
         shapes.check_broadcast_to(where._spec.shape, dst._spec.shape)
-        dst[...] = elementwise.where(
-            where, creation.asarray(src, dst.dtype, device=dst.device), dst
-        )
+        src = creation.asarray(src, dst.dtype, device=dst.device)
+        if sharing.is_contended(dst._cell) and dispatch.has_data(dst):
+            # Writing the other elements back could undo another client's update of them.
+            where = manipulation.broadcast_to(where, dst.shape)
+            dst[where] = manipulation.broadcast_to(src, dst.shape)[where]
+        else:
+            dst[...] = elementwise.where(where, src, dst)
 
 
 @writes

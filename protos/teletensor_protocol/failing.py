@@ -150,8 +150,9 @@ _DIVIDING = ("divmod", "floor_divide", "fmod", "reciprocal", "remainder")
 def errors_of(op: Op, attrs: Attrs, operands: Sequence[Spec | Scalar]) -> Errors:
     """Want of memory is left out, since any op can meet that."""
     options, inputs = dict(attrs), list(map(_spec_of, operands))
-    rows = _TABLE.get(options["function"] if op.name == "with_out" else op.name, ())
-    found = [error for errors, applies in rows if applies(inputs, options) for error in errors]
+    name, own = (options["function"], inputs[1:]) if op.name == "with_out" else (op.name, inputs)
+    rows = _TABLE.get(name, ())
+    found = [error for errors, applies in rows if applies(own, options) for error in errors]
     for condition in options.get(ERRSTATE, ()):
         found.append(
             RemoteRuntimeWarning if condition.endswith(AS_WARNING) else RemoteFloatingPointError

@@ -25,6 +25,8 @@ MISTAKES = [
     "x[i]",
     "np.take(x, i)",
     "x[i] = 1",
+    "m[i[2]]",
+    "x[x > 1].reshape(5)",
     "x[1:][i] += 1",
     "np.add.at(x, i, 1)",
     "x[x > 1] = i",
@@ -186,6 +188,14 @@ def test_a_failure_that_was_read_is_not_raised_again():
         bad.resolve()
     del bad
     assert_matches(x, [0, 1, 2])
+
+
+def test_nor_is_another_op_of_the_same_call(shared_ctx):
+    slope = tt.grad(lambda x: tt.nn.sparse_softmax_cross_entropy(x, -1))(tt.ones(3))
+    assert not slope.status().ok
+    del slope
+    assert_matches(tt.ones(1), [1.0])
+    assert "out of range" in str(unseen(shared_ctx))
 
 
 def test_closing_logs_the_failures_that_nobody_saw(ctx, caplog):

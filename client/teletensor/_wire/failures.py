@@ -11,8 +11,14 @@ from teletensor_protocol.errors import Error
 from teletensor_protocol.v1 import service_pb2 as pb
 
 _MAX_SITES = 1 << 16
+_MAX_ALIKE = 1000  # the server holds no more as unseen
+_REFUSALS = (errors.LimitError.kind, errors.OutOfMemoryError.kind)
 
 _log = logging.getLogger("teletensor")
+
+
+def _line(site: Site) -> tuple[str, int]:
+    return site[0].co_filename, sites.line_of(site)
 
 
 class Failures:
@@ -21,6 +27,8 @@ class Failures:
     def __init__(self) -> None:
         self._sites: collections.OrderedDict[int, tuple[Site, list[BodySites]]]
         self._sites = collections.OrderedDict()
+        self._by_line: dict[tuple[str, int], list[int]] = {}  # since that line's last was read
+        self.excused: list[int] = []  # for the next batch
         self._on_server: dict[int, pb.Failure] = {}  # the first of those that it holds as unseen
         self._more_on_server = 0
         self._delivered: dict[int, pb.Failure] = {}  # for a wait, which may have been given up
@@ -31,8 +39,11 @@ class Failures:
         for origin in reply.failed[:]:
             if origin in lines:
                 self._sites[origin] = lines[origin], bodies.get(origin, [])
+                alike = self._by_line.setdefault(_line(lines[origin]), [])
+                alike += [origin][: _MAX_ALIKE - len(alike)]
                 if len(self._sites) > _MAX_SITES:
-                    self._sites.popitem(last=False)
+                    _, (site, _) = self._sites.popitem(last=False)
+                    self._by_line.pop(_line(site), None)
         if reply.HasField("unseen"):
             self._on_server = {x.origin: x for x in reply.unseen.first}
             self._more_on_server = reply.unseen.count - len(self._on_server)
@@ -41,9 +52,15 @@ class Failures:
                     self._delivered[x.origin] = x
 
     def take(self, failure: pb.Failure) -> Error:
-        """As `describe`, for one that the user is about to see."""
+        """As `describe`, for one that the user is about to see.
+
+        One mistake can fail several ops of a call, and a limit refuses op after op. So no later
+        read is to raise the others from the same line.
+        """
         self._on_server.pop(failure.origin, None)
-        self._delivered.pop(failure.origin, None)
+        was_read = self._delivered.pop(failure.origin, None) is None
+        if (was_read or failure.kind in _REFUSALS) and (place := self._sites.get(failure.origin)):
+            self.excused += self._by_line.pop(_line(place[0]), ())
         return self.describe(failure)
 
     def describe(self, failure: pb.Failure) -> Error:

@@ -49,6 +49,7 @@ class Batch:
         self.bodies: dict[int, list[BodySites]] = {}  # likewise, of the functions that it calls
         self.reads: list[int] = []
         self.checks: list[int] = []  # ops whose callers wait to learn whether they fail
+        self.excused: list[int] = []
         self.takes_dropped = False  # whether a wait will raise a failure that no handle holds
         self.can_fail = False  # other than for want of memory
         self.namings: list[int] = []  # commands that nobody waits for, but whose failure matters
@@ -109,8 +110,9 @@ class Batch:
         batch.floats.extend(self.floats)
         batch.reads.extend(self.reads)
         batch.takes_dropped = self.takes_dropped
-        if self.checks:
+        if self.checks or self.excused:
             batch.checks.extend(self.checks)
+            batch.excused.extend(self.excused)
         if self.meters:
             batch.is_timed = True
         if self.scalars or self.commands:
@@ -356,6 +358,8 @@ class Outbox:
                 self.open = None
             batch = self._unsent.popleft()
             self._unreplied.append(batch)
+            while self.failures.excused:
+                batch.excused.append(self.failures.excused.pop())
             batch.serialize(self.replied)
             self.acknowledged = self.replied
             self._ops_in_flight += batch.op_count

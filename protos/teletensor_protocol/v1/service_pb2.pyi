@@ -11,10 +11,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Batch(_message.Message):
-    __slots__ = ["checks", "code", "commands", "floats", "is_timed", "op_count", "reads", "scalars", "sequence", "takes_dropped"]
+    __slots__ = ["checks", "code", "commands", "excused", "floats", "is_timed", "op_count", "reads", "scalars", "sequence", "takes_dropped"]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    EXCUSED_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     IS_TIMED_FIELD_NUMBER: _ClassVar[int]
     OP_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +26,7 @@ class Batch(_message.Message):
     checks: _containers.RepeatedScalarFieldContainer[int]
     code: _containers.RepeatedScalarFieldContainer[int]
     commands: _containers.RepeatedCompositeFieldContainer[Command]
+    excused: _containers.RepeatedScalarFieldContainer[int]
     floats: _containers.RepeatedScalarFieldContainer[float]
     is_timed: bool
     op_count: int
@@ -32,7 +34,7 @@ class Batch(_message.Message):
     scalars: _containers.RepeatedCompositeFieldContainer[_data_pb2.Literal]
     sequence: int
     takes_dropped: bool
-    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ..., is_timed: bool = ..., takes_dropped: bool = ..., checks: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., op_count: _Optional[int] = ..., code: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., scalars: _Optional[_Iterable[_Union[_data_pb2.Literal, _Mapping]]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., reads: _Optional[_Iterable[int]] = ..., is_timed: bool = ..., takes_dropped: bool = ..., checks: _Optional[_Iterable[int]] = ..., excused: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BoundFunction(_message.Message):
     __slots__ = ["callees", "captures", "function", "updated"]

@@ -10,9 +10,7 @@ from teletensor_protocol.chunks import Assembly
 from teletensor_protocol.errors import (
     CancelledError,
     InvalidValueError,
-    LimitError,
     NotFoundError,
-    OutOfMemoryError,
     StateError,
 )
 from teletensor_protocol.specs import Spec
@@ -180,8 +178,8 @@ class TensorTable:
             if self.unseen:
                 raise FailedValueError(self._see(next(iter(self.unseen))))
 
-    def take_dropped(self) -> Failure | None:
-        """The first unseen failure that no read can come upon any more."""
+    def take_dropped(self, reads: Iterable[int]) -> Failure | None:
+        """The first unseen failure that no tensor holds. It stands in for the reads' own."""
         with self._unseen_lock:
             due = list(self._due)
             if any(_origin(self.entries.get(self._due[x])) != x for x in due):
@@ -189,15 +187,22 @@ class TensorTable:
                 holders = {_origin(x): i for i, x in entries if type(x) is Failed}
                 self._due = {x: holders.get(x, 0) for x in due}
             dropped = next((x for x in due if not self._due[x]), None)
-            return None if dropped is None else self._see(dropped)
+            if dropped is None:
+                return None
+            for tensor_id in reads:
+                self._due.pop(_origin(self.entries.get(tensor_id)), None)
+            return self._see(dropped)
 
     def _see(self, origin: int) -> Failure:
-        """A limit refuses op after op, so one refusal speaks for the others so far."""
-        failure, self._has_news = self.unseen.pop(origin), True
+        self._has_news = True
         self._due.pop(origin, None)
-        if failure.kind in (LimitError.kind, OutOfMemoryError.kind):
-            self._due = {x: i for x, i in self._due.items() if self.unseen[x].kind != failure.kind}
-        return failure
+        return self.unseen.pop(origin)
+
+    def excuse(self, origins: Iterable[int]) -> None:
+        """Leaves these to `Sync`."""
+        with self._unseen_lock:
+            for origin in origins:
+                self._due.pop(origin, None)
 
     def report_unseen(self, reply: Reply) -> None:
         if self._has_news or reply.checked:

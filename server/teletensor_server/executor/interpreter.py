@@ -78,6 +78,8 @@ class Interpreter:
         reply = message.reply
         reply.sequence, self._answered_bytes = batch.sequence, 0
         self._checks = set(batch.checks[:])
+        if self._table.unseen:
+            self._table.excuse(batch.excused)
         self._stopwatch = Stopwatch(self.numbered, reply) if batch.is_timed else None
         try:
             self._run_records(batch, job, reply)
@@ -89,8 +91,9 @@ class Interpreter:
             self._stopwatch = None
         boxes.take_turns(job, ())
         try:
-            if batch.takes_dropped and not job.cancelled and (x := self._table.take_dropped()):
-                reply.dropped.CopyFrom(x)
+            may_drop = batch.takes_dropped and self._table.unseen and not job.cancelled
+            if may_drop and (dropped := self._table.take_dropped(batch.reads)):
+                reply.dropped.CopyFrom(dropped)
             else:
                 self._calls.read(batch.reads[:], reply)
         except Exception as error:

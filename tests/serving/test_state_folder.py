@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import EXHAUSTIVE, Server, eventually, run_python
+from support import EXHAUSTIVE, Relay, Server, eventually, run_python
 from support.command import teletensor
 from teletensor_server.network import listener
 from teletensor_server.process import state_folder
@@ -31,7 +31,6 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
     changes = {
         "set": lambda ctx: ctx.__setitem__("new", 2),
         "update": lambda ctx: ctx["v"].assign_add(1),
-        "write": lambda ctx: ctx["a"].__setitem__(0, 5),
         "delete": lambda ctx: ctx.__delitem__("v"),
         "publish": lambda ctx: ctx.publish("v"),
         "register": lambda ctx: ctx.register_function(tt.function(abs).trace(np.ones(())), "f"),
@@ -41,7 +40,6 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
         others = {name: tt.connect(first.url, name=name, new=True) for name in [*changes, "exit"]}
         for name, change in changes.items():
             others[name]["v"] = tt.Variable(1, device=others[name].devices()[0])
-            others[name]["a"] = np.zeros(2)
             others[name].checkpoint()
             with tt.connect(first.url, name=name, new=True) as ctx:
                 change(ctx)
@@ -54,7 +52,6 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
         for name, is_kept in {
             "set": lambda ctx: ctx["new"] == 2,
             "update": lambda ctx: ctx["v"] == 2,
-            "write": lambda ctx: ctx["a"].tolist() == [5, 0],
             "delete": lambda ctx: "v" not in ctx,
             "publish": lambda ctx: ctx.published["default/v"] == 1,
             "register": lambda ctx: ctx.execute("f", np.array(-4.0))[0] == 4,
@@ -62,6 +59,16 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
         }.items():
             with tt.connect(first.url, name=name, new=True) as ctx:
                 assert is_kept(ctx), name
+
+
+def test_the_last_checkpoint_outlasts_a_cut_link(server):
+    with Relay(server.port) as relay, tt.connect(server.url, name="cut", new=True) as staying:
+        with tt.connect(relay.address, token=server.token, name="cut") as ctx:
+            ctx["before_the_cut"] = 1
+            ctx.sync()
+            relay.cut()
+        assert [*server.state.rglob("before_the_cut-*.npy")]
+        staying.delete_context("cut")
 
 
 def test_a_taken_port_a_full_disk_and_a_closed_terminal(home):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 import urllib.parse
+from pathlib import Path
 
 import grpc
 
@@ -20,6 +21,7 @@ class Server:
         self, *flags, listen="127.0.0.1:0", env=None, stderr=subprocess.DEVNULL, command=COMMAND
     ):
         self._state = tempfile.TemporaryDirectory(prefix="state-", ignore_cleanup_errors=True)
+        self.state = Path(self._state.name)
         self.process = subprocess.Popen(
             [command, "serve", "--listen", listen, "--backend", BACKEND, *flags],
             stdout=subprocess.PIPE,

@@ -1,7 +1,7 @@
 """Tables of numbers as text. Python's csv module splits and joins the cells.
 
 Before `reading` takes the rows from `text`, `layout` and `delimiters` work out where the table is
-and how its `numbers` are spelt.
+and how its `numbers` are spelt. `edges` finds first and last rows that may not be data.
 """
 
 from teletensor_server.formats.csv.reading import read

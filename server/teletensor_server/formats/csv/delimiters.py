@@ -8,14 +8,15 @@ from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_server.formats.csv import numbers, text
 from teletensor_server.formats.csv.text import Row
 
-_RIVALS_OF_THE_COMMA = "\t;| "
+USUAL = "\t;| ,"  # the first wins a tie
 
 
 def find_delimiter(lines: list[tuple[int, str]], decimal: str) -> str:
     """The one that leaves the most digits in cells that are numbers."""
-    tables = {delimiter: _split(lines, delimiter) for delimiter in f"{_RIVALS_OF_THE_COMMA},"}
-    # Spaces are common in the text of a file that has commas.
-    tables[" "] = [x for x in tables[" "] if all("," not in y or numbers.is_value(y) for y in x)]
+    tables = {delimiter: _split(lines, delimiter) for delimiter in USUAL}
+    # Spaces are common in the text of a file that has commas or tabs.
+    spaced = _split([x for x in lines if "\t" not in x[1].strip() or _has_only_values(x[1])], " ")
+    tables[" "] = [x for x in spaced if all("," not in y or numbers.is_value(y) for y in x)]
     scores = {
         # A lone "1,5" is two cells, unless the caller has said otherwise.
         delimiter: _digits(rows, delimiter == "," or (delimiter, decimal) == (";", ","))
@@ -28,7 +29,28 @@ def find_delimiter(lines: list[tuple[int, str]], decimal: str) -> str:
             f"line {number}: commas or spaces could separate the numbers of {quote(line.strip())}: "
             "pass delimiter=, or decimal=',' for one column"
         )
+    if best == "\t":
+        _check_tabs_are_not_blanks([x for x in lines if "\t" in x[1]])
     return best if scores[best] else ","
+
+
+def _has_only_values(line: str) -> bool:
+    return all(map(numbers.is_value, line.split()))
+
+
+def _check_tabs_are_not_blanks(lines: list[tuple[int, str]]) -> None:
+    """np.loadtxt splits at each run of spaces and tabs, which may give another whole table."""
+    # A header with spaces in it does not say how many columns there are.
+    lines = [(n, x) for n, x in lines if " " not in x or any(map(numbers.is_value, x.split()))]
+    if len({len(line.split()) for _, line in lines}) > 1:
+        return
+    for number, line in lines:
+        cells = [cell.strip() for cell in line.rstrip().split("\t")]
+        if any(not cell or (" " in cell and _has_only_values(cell)) for cell in cells):
+            raise InvalidValueError(
+                f"line {number}: each tab, or each run of spaces and tabs, could separate the "
+                f"cells of {quote(line.rstrip())}: pass delimiter='\\t' or delimiter=' '"
+            )
 
 
 def _split(lines: list[tuple[int, str]], delimiter: str) -> list[list[str]]:

@@ -2,26 +2,24 @@
 
 import collections
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, NoReturn, TypeVar
 
 from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
-from teletensor_server.formats.csv import delimiters, numbers
+from teletensor_server.formats.csv import delimiters, edges, numbers
 from teletensor_server.formats.csv.text import Row, Text, check_delimiter, split
 
 T = TypeVar("T")
 
 MATRIX_NOTE = "# a matrix of one column\n"  # without it, one column is a vector
 
-_SAMPLE_COUNTS = range(5, 200)
+_SAMPLE_COUNTS = range(edges.TOP_ROWS, 200)
 _SAMPLE_LENGTH = 1 << 16
-_EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
-_INTEGER = re.compile(r" *[+-]?[0-9]{1,20} *")
+_DECLARED_DELIMITER = re.compile(r'(?:# |")?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 _SPLIT_NUMBER = re.compile(r"[+-]?\d+,\d+[eE]|-0,")
-_YEARS = range(1800, 2200)
+_ROWS_THAT_SHOW_INTEGERS = 50
 
 
 class Layout(NamedTuple):
@@ -35,7 +33,7 @@ class Layout(NamedTuple):
 def find(text: Text, request: LoadRequest) -> Layout:
     first, delimiter = request.skiprows + 1, ""
     _, opening = next(text.lines(first), (0, ""))
-    if declared := _EXCEL_DELIMITER.fullmatch(opening):
+    if declared := _DECLARED_DELIMITER.fullmatch(opening):
         first, delimiter = first + 1, declared[1]
     if request.HasField("delimiter"):
         delimiter = request.delimiter
@@ -48,9 +46,11 @@ def find(text: Text, request: LoadRequest) -> Layout:
     rows = _sample(text.rows(first, check_delimiter(delimiter)), _characters)
     if not rows:
         raise InvalidValueError("it has no rows")
-    top = _Top(rows)
+    top = _Top(rows, delimiter)
     if request.HasField("header"):
         header, first_line = top.first_header() if request.header else None, rows[0].line
+        if header and not _is_wording(header):
+            _check_names_are_not_above(text, first, header, delimiter)
     else:
         header = top.likely_header()
         first_line = 0 if header else top.first_line_without_header()
@@ -60,9 +60,10 @@ def find(text: Text, request: LoadRequest) -> Layout:
         if len(names) == top.width - 1:  # R gives the column of row names no name
             names.insert(0, "")
     else:
-        if not request.HasField("delimiter") and not declared:
-            top.check_is_not_one_column(first_line, delimiter)
         names = _names_in_comment(text, first, first_line, delimiter, top.width)
+        has_names = names or _skipped_names(text, first, delimiter, top.width, set())
+        if not (declared or has_names or _implies_columns(request)):
+            top.check_is_not_one_column(first_line, request.decimal)
         first_line = first if first_line == rows[0].line else first_line  # with any empty cells
     width = max(top.width, len(names))
     asked = {x.name.casefold() for x in (*request.key.items, *request.columns.items) if x.name}
@@ -71,6 +72,23 @@ def find(text: Text, request: LoadRequest) -> Layout:
     if not _has_names(names, asked):
         _check_names_are_not_below(rows, first_line, asked)
     return Layout(delimiter, first_line, width, names, opening == MATRIX_NOTE)
+
+
+def is_ambiguous(cells: list[list[str]], delimiter: str) -> bool:
+    """Whether a file that starts with these rows of numbers may need an option."""
+    top = _Top(list(itertools.starmap(Row, enumerate(cells, 1))), delimiter)
+    try:
+        top.check_is_not_one_column(top.first_line_without_header(), "")
+    except InvalidValueError:
+        return True
+    return False
+
+
+def _implies_columns(request: LoadRequest) -> bool:
+    """Whether the options make no sense for one column of fractions."""
+    items = *request.key.items, *request.columns.items
+    has_second = any(item.position not in (0, -1) for item in items)
+    return request.HasField("delimiter") or has_second or "int" in request.dtype
 
 
 def _has_names(cells: list[str], asked: set[str]) -> bool:
@@ -97,6 +115,11 @@ def _check_names_are_not_below(rows: list[Row], first_line: int, asked: set[str]
                 f"there is no column of that name above line {row.line}, which has "
                 f"{quote(row.cells)}: pass skiprows={row.line - 1} if that is the header"
             )
+
+
+def _check_names_are_not_above(text: Text, first: int, row: Row, delimiter: str) -> None:
+    if _names_in_comment(text, first, row.line, delimiter, len(row.cells)):
+        _refuse_as_header_or_data(row, "the comment above it could be the header")
 
 
 def _characters(row: Row) -> int:
@@ -127,7 +150,7 @@ def _filled(row: Row) -> set[int]:
 
 
 def _length(row: Row) -> int:
-    return max(_filled(row)) + 1
+    return max(_filled(row), default=-1) + 1
 
 
 def _is_wording(row: Row) -> bool:
@@ -136,26 +159,22 @@ def _is_wording(row: Row) -> bool:
     return any(map(str.isalpha, "".join(row.cells)))
 
 
-def _is_evenly_spaced_from_zero(cells: list[str]) -> bool:
-    try:
-        values = [float(cell.replace(",", ".")) for cell in cells]
-    except ValueError:
-        return False
-    steps = (math.isclose(x, n * values[0], rel_tol=1e-3) for n, x in enumerate(values, 1))
-    return len(values) > 1 and all(steps)
+def _shape(label: str) -> str:
+    return re.sub(r"\d+", "0", label.strip())
 
 
-def _refuse_as_header_or_data(row: Row, reason: str) -> NoReturn:
+def _refuse_as_header_or_data(row: Row, reason: str, for_data: str = "") -> NoReturn:
+    skip = f"skiprows={row.line - 1} with " if row.line > 1 else ""
     raise InvalidValueError(
-        f"line {row.line} could be a header or data, since {reason}: pass header=True or "
-        f"header=False, or skiprows={row.line} to ignore it"
+        f"line {row.line} could be a header or data, since {reason}: pass {skip}header=True or "
+        f"header=False{for_data}"
     )
 
 
 class _Top:
     """The first rows: those above the first full row with a number in it, and the rest."""
 
-    def __init__(self, rows: list[Row]) -> None:
+    def __init__(self, rows: list[Row], delimiter: str) -> None:
         values = {x.line: {i for i, y in enumerate(x.cells) if numbers.is_value(y)} for x in rows}
         valued = [row for row in rows if values[row.line]]
         counts = collections.Counter(len(row.cells) for row in valued or rows)
@@ -163,7 +182,7 @@ class _Top:
         self.width = max(n for n in map(_length, valued or rows) if n <= usual)
         full = (row.line for row in valued if len(row.cells) >= self.width)
         start = next(full, rows[-1].line + 1)
-        self._rows = rows
+        self._rows, self._delimiter = rows, delimiter
         self._above = [row for row in rows if row.line < start]
         self._body = rows[len(self._above) :]
         self._numeric: set[int] = set().union(*(values[row.line] for row in self._body))
@@ -186,20 +205,34 @@ class _Top:
         if not candidates:
             return None
         header = max(reversed(candidates), key=lambda row: len(_filled(row)))
+        spacing = next(row.line for row in self._rows if row.line > header.line) - header.line
         for row in candidates:
-            if row.line == header.line - 1 and _filled(row) >= _filled(header):
+            if 0 < header.line - row.line <= spacing and _filled(row) >= _filled(header):
                 raise InvalidValueError(
                     f"lines {row.line} and {header.line} could both be the header, or the second "
                     f"a damaged row: pass skiprows={row.line} to start at the second, or "
                     f"skiprows={header.line} to ignore it. columns= takes the names of either"
                 )
         self._check_is_no_damaged_row(header)
+        for row in self._above:
+            if row.line < header.line and all(numbers.is_value(row.cells[i]) for i in _filled(row)):
+                raise InvalidValueError(
+                    f"line {row.line} has only numbers, and is above the header on line "
+                    f"{header.line}: pass skiprows={header.line - 1} to start there"
+                )
+            if row.line > header.line and _filled(row) & self._numeric and _is_wording(row):
+                raise InvalidValueError(
+                    f"line {row.line} has no number, and could be units or data: pass "
+                    f"skiprows={row.line} to leave it out, or skiprows={header.line} with "
+                    "header=False to keep it. columns= still takes the names"
+                )
         return header
 
     def _check_is_no_damaged_row(self, row: Row) -> None:
         cells = [row.cells[i].strip() for i in sorted(_filled(row) & self._numeric)]
-        if cells and all(map(numbers.DAMAGED_NUMBER.fullmatch, cells)):
-            _refuse_as_header_or_data(row, f"{quote(cells[0])} starts as a number does")
+        is_repeated = len(set(cells)) == 1 < len(cells) < len(_filled(row))
+        if is_repeated or (cells and all(map(numbers.STAND_IN.fullmatch, cells))):
+            _refuse_as_header_or_data(row, f"{quote(cells[0])} could stand for a number")
 
     def _could_be_header(self, row: Row) -> bool:
         filled = _filled(row)
@@ -228,52 +261,53 @@ class _Top:
         for column in sorted(_filled(first) & self._numeric):
             if not numbers.is_value(cell := first.cells[column]):
                 _refuse_as_header_or_data(first, f"it has {quote(cell)} among numbers")
-        if self._counts_its_columns(first):
-            _refuse_as_header_or_data(first, "it counts up, unlike the others")
-        if self._is_pandas_header(first):
-            _refuse_as_header_or_data(first, "pandas writes such a header")
+        if not edges.is_marked(first.cells) and (reason := self._reason_for_header()):
+            is_split = self._split_number(first.line, "")
+            _refuse_as_header_or_data(
+                first, reason, f" with delimiter={self._delimiter!r}" if is_split else ""
+            )
         return first.line
 
-    def _is_pandas_header(self, row: Row) -> bool:
-        """The "0" above a series, or any numbers above an index that counts the rows."""
-        first, *rest = map(str.strip, row.cells)
-        below = [x.cells[0].strip() for x in self._body[1:] if 0 in _filled(x)]
-        if not below:
-            return False
-        if rest:
-            counts = len(below) > 1 and below == [str(n) for n in range(len(self._body) - 1)]
-            return not first and (rest == ["0"] or counts)
-        if first != "0" or any(map(_INTEGER.fullmatch, below)):
-            return False
-        # Whatever writes 1 as "1.0" would not write a value of 0 as "0".
-        is_whole = (re.search(r"[.,]0+$", cell) for cell in below)
-        return any(is_whole) or not _is_evenly_spaced_from_zero(below)
+    def _reason_for_header(self) -> str:
+        first, *below = self._body
+        labels = (_filled(first) - self._numeric) & set(range(self.width))
+        below = [row for row in below if len(row.cells) >= self.width]
+        if any(_shape(first.cells[i]) == _shape(row.cells[i]) for row in below for i in labels):
+            return ""  # a class, a date or an id, like those below it
+        is_below_full = below and all(row.cells[0].strip() for row in below)
+        if is_below_full and _filled(first) == set(range(1, self.width)):
+            return "pandas leaves the cell above an index empty"
+        columns = sorted(_filled(first) & self._numeric)[: edges.COLUMNS]
+        cells = [[row.cells[i] for i in columns] for row in (first, *below)[: edges.TOP_ROWS]]
+        return edges.reason_for_header(cells, bool(labels), self._delimiter)
 
-    def _counts_its_columns(self, row: Row) -> bool:
-        """As pandas numbers columns that have no names, and as tables of years do."""
-        columns = sorted(_filled(row) & self._numeric)
-        if len(columns) < 2 or not all(_INTEGER.fullmatch(row.cells[i]) for i in columns):
-            return False
-        labels = [int(row.cells[i]) for i in columns]
-        if labels != list(range(labels[0], labels[0] + len(labels))):
-            return False
-        if columns[0] > 0 and (labels[0] in _YEARS or not (labels[0] or row.cells[0].strip())):
-            return True
-        below = ([x.cells[i] for x in self._body[1:] if i in _filled(x)] for i in columns)
-        is_label = labels[0] == 0 or labels[0] in _YEARS
-        return is_label and not any(all(map(_INTEGER.fullmatch, cells)) for cells in below)
-
-    def check_is_not_one_column(self, first_line: int, delimiter: str) -> None:
-        """Under one name, or with a cell such as "05" or "5E-03", "1,5" may be one number."""
-        rows = [row for row in self._rows if row.line >= first_line]
-        if self.width < 2 or not all(numbers.is_value(delimiter.join(x.cells)) for x in rows):
-            return
-        has_zeros = any(re.match(r"0\d", cell) for row in rows for cell in row.cells[1:])
-        has_signs = any(_SPLIT_NUMBER.match(delimiter.join(row.cells)) for row in rows)
-        is_ragged = any(len(row.cells) < self.width for row in rows)
-        if has_zeros or has_signs or is_ragged or self._above:
-            row = next(row for row in rows if len(row.cells) > 1)
+    def check_is_not_one_column(self, first_line: int, decimal: str) -> None:
+        if row := self._split_number(first_line, decimal):
+            number = self._delimiter.join(row.cells)
+            needs_mark = "," in number and len(numbers.decimal_marks(number)) > 1 and not decimal
             raise InvalidValueError(
-                f"line {row.line}: {quote(delimiter.join(row.cells))} could be one number or "
-                f"several: pass delimiter={delimiter!r} for several, or delimiter=';' for one"
+                f"line {row.line}: {quote(number)} could be one number or several: pass "
+                f"delimiter={self._delimiter!r} for several, or delimiter=';' "
+                f"{'with decimal= ' if needs_mark else ''}for one"
             )
+
+    def _split_number(self, first_line: int, decimal: str) -> Row | None:
+        """On every line, "1,5" may be one number. So may "1 050", or "1 250" under one name."""
+        rows = [row for row in self._rows if row.line >= first_line]
+        split_rows = [row for row in rows if len(row.cells) > 1]
+        joined = [self._delimiter.join(row.cells) for row in split_rows]
+        marks = set(decimal or ".,")
+        if self.width < 2 or any(marks.isdisjoint(numbers.decimal_marks(x)) for x in joined):
+            return None
+        ends = [cell for row in rows for cell in row.cells[1:]]
+        # Fractions have either one length, or no zeros at their ends.
+        are_integers = len(set(map(len, ends))) > 1 and any(re.fullmatch(r"\d+0", x) for x in ends)
+        is_pair = (self.width, self._delimiter) == (2, ",")
+        is_likely = (
+            (is_pair and not (are_integers and len(rows) >= _ROWS_THAT_SHOW_INTEGERS))
+            or any(re.match(r"0\d", cell) for cell in ends)
+            or any(map(_SPLIT_NUMBER.match, joined))
+            or any(len(row.cells) < self.width for row in rows)
+            or self._above
+        )
+        return split_rows[0] if is_likely and split_rows else None

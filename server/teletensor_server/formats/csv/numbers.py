@@ -4,7 +4,9 @@ import contextlib
 import math
 import re
 
-from teletensor_protocol.dtypes import Scalar
+import numpy as np
+
+from teletensor_protocol.dtypes import Array, Scalar
 
 # In any language, an error value is "#" and a word in capitals. Most forms cannot be a comment.
 _CAPITALS = r"[\u00a1\u00bf]?(?=[^\W\d_])[^\s,;|#a-z\u00e0-\u00ff\u03ac-\u03ce\u0430-\u045f]+"
@@ -15,7 +17,12 @@ SPREADSHEET_ERROR = re.compile(
 )
 POSSIBLE_ERROR = re.compile(rf"#{_CAPITALS}")
 OVERFLOW = re.compile(r"#{3,}")  # what a spreadsheet shows in a column that is too narrow
-DAMAGED_NUMBER = re.compile(r"[^\w\s]{0,2}\d[\d.,]*([^\s\d.,-]\S*| \S{1,3})")  # "1.5x", "2 kg"
+INTEGER = re.compile(r" *[+-]?[0-9]{1,20} *")
+# What is typed where a number belongs: "1.5x", "2 kg", "?", "n.d."
+STAND_IN = re.compile(
+    r"[^\w\s]{0,2}\d[\d.,]*([^\s\d.,-]\S*| \S{1,3})|[\W\d]*"
+    r"|(?i:n\. ?[ad]\.?|n/d|nil|missing|unknown|no data|<\w+)|ND|NaT|TBD"
+)
 _WORDS: dict[str, Scalar | None] = {
     **dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "null", "none"]),
     **{word: word == "true" for word in ("true", "false")},
@@ -47,7 +54,8 @@ class NotANumberError(Exception):
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip().lower().replace("\u2212", "-")
+    text = cell.strip()
+    return text if text == "Na" else text.lower().replace("\u2212", "-")  # sodium is not missing
 
 
 def decimal_marks(cell: str) -> list[str]:
@@ -80,6 +88,17 @@ def parse(cells: list[str], mark: str) -> list[Scalar | None]:
     except ValueError:
         raise NotANumberError(len(values)) from None
     return values
+
+
+def to_floats(cells: list[str], mark: str) -> Array:
+    """With NaN for each cell that is no real number."""
+    try:
+        values = parse(cells, mark)
+        return np.array([x if type(x) in (int, float) else np.nan for x in values], float)
+    except (NotANumberError, OverflowError):
+        if len(cells) == 1:
+            return np.array([np.nan])
+        return np.concatenate([to_floats([cell], mark) for cell in cells])
 
 
 def _parse_one(text: str, mark: str) -> Scalar | None:

@@ -18,13 +18,14 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.executor.jobs import Job
 from teletensor_server.files.location import Location
 from teletensor_server.formats import blocks, tables
-from teletensor_server.formats.csv import delimiters, layout, numbers
+from teletensor_server.formats.csv import delimiters, edges, layout, numbers
 from teletensor_server.formats.csv.text import Row, Text
 from teletensor_server.formats.stored import Contents, Ranges, Stored
 
 _BLOCK_CELLS = 1 << 13
 _BLOCK_CHARACTERS = 1 << 18
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?", re.IGNORECASE)
+_LAST_ROWS = 100
+_TOTAL = re.compile(r"((grand )?totals?|sum(me)?|gesamt|average|mean):?", re.IGNORECASE)
 _UINT64 = np.dtype(np.uint64)
 _NATURAL_DTYPES = {bool: dtypes.BOOL, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
 
@@ -71,11 +72,8 @@ class _Table:
 
     def _rows(self) -> Iterator[Row]:
         width = self._layout.width
-        rows = self._text.rows(
-            self._layout.first_line, self._layout.delimiter, is_one_column=width == 1
-        )
+        rows = self._text.rows(self._layout.first_line, self._layout.delimiter, width)
         limit = self._request.max_rows if self._request.HasField("max_rows") else None
-        count = 0
         for count, row in enumerate(itertools.islice(rows, limit)):
             if len(row.cells) < width or any(map(str.strip, row.cells[width:])):
                 option = f"max_rows={count} stops before it" if count else "skiprows= passes it"
@@ -84,11 +82,6 @@ class _Table:
                     f"{quote(row.cells)}. If it is no part of the table, {option}"
                 )
             yield row
-        if count and limit is None and any(_TOTAL.fullmatch(cell.strip()) for cell in row.cells):
-            raise InvalidValueError(
-                f"line {row.line} could be a row of totals: pass max_rows={count} to leave it "
-                f"out, or max_rows={count + 1} to keep it"
-            )
 
     def _blocks(self) -> Iterator[list[Row]]:
         text, length = self._text, max(_BLOCK_CELLS // self._layout.width, 1)
@@ -103,16 +96,44 @@ class _Table:
 
     def _survey(self, arrays: Sequence[list[int]]) -> tuple[int, list[DType]]:
         """The number of rows, and a dtype for each list of columns."""
-        if (asked := tables.asked_dtype(self._request)) is not None:
-            return sum(1 for _ in self._rows()), [asked] * len(arrays)
+        asked = tables.asked_dtype(self._request)
         length, needs = 0, [set[DType]() for _ in arrays]
+        before: list[Row] = []
+        end: list[Row] = []
         for rows in self._blocks():
             length += len(rows)
-            for columns, needed in zip(arrays, needs, strict=True):
+            end, before = (before + rows)[-_LAST_ROWS:], rows
+            for columns, needed in zip(arrays, needs, strict=True) if asked is None else ():
                 # Only a complex number can widen floats, and parsing is most of the cost.
                 if dtypes.FLOAT64 not in needed or "j" in "".join(_cells(rows, columns)).lower():
                     needed.update(_group_by_dtype(self._parse(rows, columns)))
-        return length, [_common_dtype(needed) for needed in needs]
+        if length > 1 and not self._request.HasField("max_rows") and self._has_totals(end, length):
+            raise InvalidValueError(
+                f"line {end[-1].line} could be a row of totals: pass max_rows={length - 1} to "
+                f"leave it out, or max_rows={length} to keep it"
+            )
+        return length, [_common_dtype(needed) if asked is None else asked for needed in needs]
+
+    def _has_totals(self, end: list[Row], length: int) -> bool:
+        """`end` is the last few of the table's rows."""
+        cells = end[-1].cells
+        if any(_TOTAL.fullmatch(cell.strip()) for cell in cells):
+            return True
+        last = numbers.to_floats(cells[: edges.COLUMNS], self._decimal)
+        columns = np.flatnonzero(abs(last) > 0).tolist()
+        if not columns or edges.is_marked(cells):
+            return False
+
+        def floats(rows: list[Row]) -> Array:
+            return numbers.to_floats(_cells(rows, columns), self._decimal).reshape(len(rows), -1)
+
+        last, recent = last[columns], floats(end)
+        if len(end) == length:
+            return edges.are_totals(last, [recent])
+        # Only a row that stands out from its neighbours is worth another pass over the file.
+        usual = np.nansum(abs(recent[:-1]) / (len(end) - 1), axis=0)
+        stands_out = np.mean(abs(last) / min(length / 3, 3) > usual) >= 0.5
+        return bool(stands_out) and edges.are_totals(last, map(floats, self._blocks()))
 
     def _describe(self, columns: list[int], length: int, dtype: DType, is_vector: bool) -> Stored:
         def fill(out: Array, ranges: Ranges) -> None:

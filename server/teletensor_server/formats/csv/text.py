@@ -1,12 +1,13 @@
 """A file's lines, and its rows of cells."""
 
+import codecs
 import contextlib
 import csv
 import functools
 import io
 import re
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, NoReturn
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
@@ -25,6 +26,11 @@ _ENCODINGS = re.compile(
     r"ascii|utf-8(-sig)?|utf-(16|32)(-le|-be)?|iso8859-([1-9]|1[013-6])|koi8-[ru]|mac-roman"
     r"|cp(125[0-8]|437|85[02]|866|874|932|949|950)|shift_jis|euc_(jp|kr)|gb(k|2312|18030)|big5"
 )
+_BYTE_ORDER_MARKS = {
+    "utf-8": (codecs.BOM_UTF8,),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 
 class Row(NamedTuple):
@@ -40,8 +46,15 @@ def check_delimiter(delimiter: str) -> str:
 
 def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
     if delimiter == " ":
-        lines = map(str.strip, lines)
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _refuse_as_gap_or_row(number: int) -> NoReturn:
+    raise InvalidValueError(
+        f"line {number} is empty, and could be a gap or a row of missing values: pass "
+        "skip_empty_rows=True or skip_empty_rows=False"
+    )
 
 
 class Text:
@@ -55,9 +68,13 @@ class Text:
         self._encoding = request.encoding or "utf-8"
         if not _ENCODINGS.fullmatch(self._encoding):
             raise InvalidValueError(f"the encoding {quote(self._encoding)} is not supported")
+        start = file.read(4)
+        declared = (name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks))
+        self._encoding = next(declared, self._encoding)
         codec = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
         self._text = io.TextIOWrapper(file, codec)
         self._job = job
+        self._skips_empty = request.skip_empty_rows if request.HasField("skip_empty_rows") else None
         self._has_own_comments = request.HasField("comments")
         self.comments = request.comments if self._has_own_comments else "#"
 
@@ -77,7 +94,7 @@ class Text:
             number += error.object.count(b"\n", 0, error.start) + 1
             raise InvalidValueError(
                 f"line {number} is not {self._encoding} text: pass encoding=, such as 'cp1252' "
-                "or 'utf-16'"
+                "or 'utf-16-le'"
             ) from None
 
     def _whole_line(self, number: int, start: str) -> str:
@@ -115,11 +132,8 @@ class Text:
             return line if is_cell else before
         return line
 
-    def rows(self, first: int, delimiter: str, *, is_one_column: bool = False) -> Iterator[Row]:
-        """Those from line `first` that are neither comments nor empty.
-
-        In one column, a pair of quotes is how writers tell an empty cell from an empty row.
-        """
+    def rows(self, first: int, delimiter: str, width: int = 0) -> Iterator[Row]:
+        """Those from line `first`, without comments. Empty ones only count given a `width`."""
         start = 0  # the line on which the present row began, since quotes can span lines
         line, has_begun = "", False
 
@@ -133,7 +147,7 @@ class Text:
                     yield line
                 elif self.comments in line and self.is_comment(line):
                     self._check_is_no_row(number, line, delimiter, has_begun)
-                    is_bare = is_one_column and numbers.OVERFLOW.fullmatch(line.strip())
+                    is_bare = width == 1 and numbers.OVERFLOW.fullmatch(line.strip())
                     hashes = (hashes or number) if is_bare and hashes is not None else None
                 else:
                     if hashes:
@@ -143,20 +157,33 @@ class Text:
             if hashes:
                 self._refuse_as_comment_or_row(hashes)
 
+        empty, last = 0, ["0"]  # the first empty row that is in doubt, and the last full one
         try:
             for cells in split(feed(), delimiter, strict=True):
-                if any(map(str.strip, cells)) or (is_one_column and line.strip() == '""'):
-                    has_begun = True
+                if any(map(str.strip, cells)):
+                    if empty:
+                        _refuse_as_gap_or_row(empty)
+                    has_begun, last = True, cells
                     yield Row(start, cells)
+                elif 0 < width <= (len(cells) or 1) and not self._skips_empty:
+                    # In one column, a pair of quotes is how writers spell an empty cell.
+                    if self._skips_empty is False or (width == 1 and line.strip() == '""'):
+                        yield Row(start, [""] * width)
+                    elif width > 1 or has_begun or first > 1:
+                        empty = empty or start
                 start = 0
         except csv.Error as error:
             raise InvalidValueError(
                 f"line {start}: a quote is out of place, or this is not text ({error})"
             ) from None
+        # Excel pads the end of a table. pandas can only have a row of NaN if all are floats.
+        if empty and width > 1 and not any(map(numbers.INTEGER.fullmatch, last)):
+            _refuse_as_gap_or_row(empty)
 
     def _check_is_no_row(self, number: int, line: str, delimiter: str, has_begun: bool) -> None:
         first, *rest = map(str.strip, next(split([line], delimiter)))
-        if first.strip("#") and " " not in first and rest and numbers.is_value(rest[-1]):
+        is_label = re.fullmatch(r"#+([^\s#]\S*|\d.*)", first)
+        if is_label and rest and numbers.is_value(rest[-1]):
             self._refuse_as_comment_or_row(number)
         is_error = has_begun and numbers.POSSIBLE_ERROR.fullmatch(first)
         is_overflow = rest and numbers.OVERFLOW.fullmatch(first)

@@ -70,7 +70,7 @@ def _cluster(args: argparse.Namespace) -> Device:
 
 def _asked_for(args: argparse.Namespace) -> tuple[str, list[Device]]:
     try:
-        return args.backend, _devices(args.backend, args)
+        return args.backend, _usable(args.backend, args)
     except ImportError as error:
         raise ValueError(
             f"--backend {args.backend} needs pip install 'teletensor[{args.backend}]': {error}"
@@ -83,19 +83,37 @@ def _best(args: argparse.Namespace) -> tuple[str, list[Device]]:
         if importlib.util.find_spec(name) is None:
             continue
         try:
-            members = _devices(name, args)
+            members = _usable(name, args)
         except Exception as error:
             _log.warning("%s is installed, but cannot be used: %s", name, error)
             continue
         if members[0].name.startswith("gpu"):
             return name, members
-        _log.info("%s is installed, but does not find the GPU", name)
+        _log.info("%s is installed, but finds no GPU that it can use", name)
     return "numpy", _devices("numpy", args)
 
 
 def has_gpu(folder: Path) -> bool:
     """NVIDIA's driver makes a file for each GPU; under Windows there is `dxg` for all."""
     return any(re.fullmatch(r"nvidia\d+|dxg", path.name) for path in folder.glob("*"))
+
+
+def _usable(name: str, args: argparse.Namespace) -> list[Device]:
+    """A library lists a GPU without starting it, so only an op shows that the driver suits it."""
+    members = []
+    for device in _devices(name, args):
+        try:
+            if not device.is_numpy:
+                device.try_out()
+        except MemoryError as error:
+            _log.warning("%s", error)  # it will work once the other process lets go
+        except Exception as error:
+            if device.is_in_host_memory:
+                raise ValueError(f"{name} fails on {device.name}: {error}") from None
+            _log.warning("%s cannot use %s, which is left out: %s", name, device.name, error)
+            continue
+        members.append(device)
+    return members
 
 
 def _devices(name: str, args: argparse.Namespace) -> list[Device]:

@@ -4,9 +4,12 @@ The `device` makes an `executable` of each op, from the standard kernels and JAX
 `compiling` makes one of as much of a function as `tracing` can follow.
 """
 
+import logging
 import os
 
 from teletensor_server.backends.device import Device
+
+_log = logging.getLogger(__name__)
 
 
 def start(cpu_count: int, *, allows_tf32: bool) -> list[Device]:
@@ -25,6 +28,10 @@ def start(cpu_count: int, *, allows_tf32: bool) -> list[Device]:
     }
     for name, value in settings.items():
         jax.config.update(name, value)
-    gpus = [x for x in jax.local_devices() if x.platform == "gpu"]
+    try:
+        gpus = [x for x in jax.local_devices() if x.platform == "gpu"]
+    except RuntimeError as error:
+        _log.warning("jax cannot use the GPUs, which are left out: %s", error)
+        gpus = []
     kinds = {"gpu": gpus, "cpu": jax.local_devices(backend="cpu")}
     return [JaxDevice(f"{kind}:{i}", x) for kind, xs in kinds.items() for i, x in enumerate(xs)]

@@ -1,6 +1,7 @@
 """A device of torch's. Its ops run at once, and its views share their bases' memory."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ from teletensor_server.backends.on_torch.library import AS_SIGNED, NATIVE, Torch
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
 
 _ONLY_MOVING = {"broadcast_to", "copy", "permute_dims", "reshape", "strided_view", "unstack"}
+# Only torch's own allocator has an exception for it. A card in exclusive mode is "busy".
+_NO_ROOM = re.compile(
+    "can't allocate memory|out of memory|_ALLOC(ATION)?_FAILED|busy or unavailable"
+)
 
 
 def _stands_alone(result: Any) -> Any:
@@ -92,8 +97,8 @@ class TorchDevice(ResidentDevice):
         return is_dense_in(array, order)
 
     def is_out_of_memory(self, error: Exception) -> bool:
-        is_of_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
-        return is_of_cpu or isinstance(error, torch.OutOfMemoryError)
+        is_worded_so = isinstance(error, RuntimeError) and _NO_ROOM.search(str(error))
+        return bool(is_worded_so) or isinstance(error, torch.OutOfMemoryError)
 
     def wait(self) -> None:
         if not self.is_in_host_memory:

@@ -17,7 +17,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 
 HOST = "127.0.0.1"
-SERVE = ("-m", "teletensor_server", "serve", "--listen", f"{HOST}:0")
+SERVE = ("-m", "teletensor_server", "serve", "--no-state", "--listen", f"{HOST}:0")
 BULK_BYTES = 256 << 20
 CHUNK_BYTES = 1 << 20
 

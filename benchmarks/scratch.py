@@ -115,7 +115,8 @@ def serve_measuring(log_path: str) -> None:
     vars(scratch)["NEGLIGIBLE_BYTES"], vars(steps)["prepare"] = 0, measuring
     memory.Value.__init__ = noting  # type: ignore[method-assign, assignment]
     listen = f"{harness.HOST}:0"
-    sys.argv[1:] = ["serve", "--no-auth", "--listen", listen, "--memory-limit", "1GiB"]
+    flags = ["--no-auth", "--no-state", "--listen", listen, "--memory-limit", "1GiB"]
+    sys.argv[1:] = ["serve", *flags]
     cli.main()
 
 

@@ -3,7 +3,9 @@
 These run on each device of the back end that TELETENSOR_TEST_BACKEND names.
 """
 
+import asyncio
 import functools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import pytest
 import teletensor as tt
 from support import BACKEND, DTYPES, Server, assert_matches, compare
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import backends
+from teletensor_server.network.health import Health
 
 pytestmark = pytest.mark.skipif(BACKEND == "numpy", reason="needs TELETENSOR_TEST_BACKEND")
 
@@ -86,6 +90,29 @@ def test_a_number_divided_by_itself_is_one(device):
     assert (x / x.max() == 1).all()
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_quotients_and_whole_roots_are_numpys(device, dtype, is_traced):
+    def compute(x, y):
+        root = np.sqrt(np.floor(x / 4) ** 2)
+        return x / y, x / x, x / 49, 1 / x, x / x.max(axis=1, keepdims=True), x // y, root
+
+    arrays = np.random.default_rng(0).uniform(1, 1000, (2, 256, 256)).astype(dtype)
+    results = (tt.function(compute) if is_traced else compute)(*map(tt.asarray, arrays))
+    for result, expected in zip(results, compute(*arrays), strict=True):
+        np.testing.assert_array_equal(result.resolve(), expected)
+
+
+@pytest.mark.parametrize("n", [8, 9, 8190, 8192, 9000])
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_half_a_spectrum_has_real_ends(device, dtype, n):
+    real, imaginary = np.random.default_rng(0).normal(size=(2, 4097, 2))
+    half = (real + 1j * imaginary).astype(dtype)
+    half[[0, 4, 4095, 4096]] += 30j
+    for transform in (np.fft.irfft, np.fft.hfft):
+        assert_matches(transform(tt.asarray(half), n, 0), transform(half, n, 0))
+
+
 def test_products_keep_all_of_float32(device):
     x = tt.full((256, 256), 1 + 2**-20, dtype="f4")
     assert (x @ tt.eye(256, dtype="f4") == x).all()
@@ -157,6 +184,31 @@ def test_an_allocation_that_the_library_refuses_is_a_memory_error():
         with pytest.raises(MemoryError, match="out of memory"):
             tt.ones(2**55).resolve()
         assert tt.ones(3).sum() == 3
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="these are torch's words")
+@pytest.mark.parametrize(
+    ("message", "is_passing"),
+    [
+        ("CUDA error: out of memory", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("CUDA error: CUDA-capable device(s) is/are busy or unavailable", True),
+        ("CUDA error: an illegal memory access was encountered", False),
+    ],
+)
+def test_a_full_or_busy_card_is_no_fault(monkeypatch, message, is_passing):
+    from teletensor_server.backends.on_torch.device import TorchDevice, torch
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", Mock(side_effect=RuntimeError(message)))
+    monkeypatch.setattr(
+        backends, "active", backends.Backend("torch", [TorchDevice("cpu:0", "cpu")])
+    )
+
+    async def state():
+        await (health := Health()).try_back_end()
+        return health.state
+
+    assert asyncio.run(state()) == ("serving" if is_passing else "faulty")
 
 
 def fallbacks(server):

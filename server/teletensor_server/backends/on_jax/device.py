@@ -127,9 +127,9 @@ class JaxDevice(ResidentDevice):
     def to_numpy(self, array: Any) -> Array:
         with self.allocating():
             # `np.asarray` would leave its result with the array, where nothing counts it.
-            local: Array = (
-                np.from_dlpack(array) if self.is_in_host_memory else np.asarray(array.copy())
-            )
+            if not self.is_in_host_memory:
+                array = jax.device_put(array, jax.local_devices(backend="cpu")[0])
+            local: Array = np.from_dlpack(array)
         return local
 
     def receive(self, array: Any, source: Device) -> Any:

@@ -16,7 +16,10 @@ Traceable: TypeAlias = Callable[[Sequence[Any], list[Any]], list[Any]]
 
 # XLA would otherwise skip a rounding that the program asks for, cancel `log(exp(x))`, and
 # multiply by a divisor's reciprocal, after which `floor(x / 49)` is 0 at 49.
-_EXACT = {"xla_allow_excess_precision": False, "xla_disable_hlo_passes": "algsimp"}
+_EXACT = {
+    "xla_allow_excess_precision": False,
+    "xla_disable_hlo_passes": "algsimp,gpu-algebraic-simplifier",
+}
 # YNNPACK fuses elementwise ops with their sum. It counts on that pass to tidy up broadcasts,
 # and crashes the process on `x - x.max(keepdims=True)`.
 _WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -26,16 +29,17 @@ _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_em
 @functools.cache
 def quick_to_compile(place: Any) -> dict[str, Any]:
     """The options that only save time, less those that this release of XLA has dropped."""
-    known = {}
+    known: dict[str, Any] = {}
     for name, value in _QUICK_TO_COMPILE.items():
+        option: dict[str, Any] = {name: value}
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            compile_for(place, lambda: (), [], **{name: value})
-            known[name] = value
+            compile_for(place, lambda: (), [], **option)
+            known |= option
     return known
 
 
 def abstract(spec: Spec, place: Any = None) -> Any:
-    sharding = place and jax.sharding.SingleDeviceSharding(place)
+    sharding = place and jax.sharding.make_single_device_sharding(place)
     return jax.ShapeDtypeStruct(spec.shape, spec.dtype, sharding=sharding)
 
 
@@ -66,7 +70,7 @@ def compile_for(
         options |= _WITHOUT_YNNPACK
     jitted = jax.jit(
         function,
-        out_shardings=jax.sharding.SingleDeviceSharding(place),
+        out_shardings=jax.sharding.make_single_device_sharding(place),
         donate_argnums=(0,) if donates else (),
         keep_unused=True,
     )

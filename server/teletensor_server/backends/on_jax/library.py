@@ -18,7 +18,34 @@ from teletensor_server.backends.resident import DeclinedError
 from teletensor_server.backends.standard.library import Convolution, Library, Window
 from teletensor_server.backends.view_plans import Move
 
-_SPECIAL = {"erf": lax.erf, "erfc": lax.erfc}
+
+def _rounded_correctly(function: Callable[..., Any], growth: int) -> Callable[..., Any]:
+    """On a GPU, XLA's float32 quotients and roots are approximate, so that `x / x` is not 1.
+
+    Doubles round right. LLVM would narrow them again, but for scaling the first operand by 4,
+    which scales the result by `growth`.
+    """
+
+    def in_doubles(x: Any, *others: Any) -> Any:
+        result = function(x.astype(float) * 4, *(y.astype(float) for y in others))
+        return (result * (1 / growth)).astype(x.dtype)
+
+    def run(*operands: Any) -> Any:
+        if jnp.result_type(*operands) != np.float32:
+            return function(*operands)
+        return lax.platform_dependent(*operands, cpu=function, default=in_doubles)
+
+    return run
+
+
+_divide = _rounded_correctly(jnp.divide, 4)
+_SPECIAL = {
+    "divide": _divide,
+    "reciprocal": lambda x: _divide(jnp.ones((), x.dtype), x),
+    "sqrt": _rounded_correctly(jnp.sqrt, 2),
+    "erf": lax.erf,
+    "erfc": lax.erfc,
+}
 
 
 def _moves(base: Any, window: Window) -> list[Move] | None:

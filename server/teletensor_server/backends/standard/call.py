@@ -113,6 +113,13 @@ class Call:
             x = self.xp.reshape(x, x.shape[x.ndim - len(shape) :])
         return x if x.shape == shape else self.xp.broadcast_to(x, shape)
 
+    def divide(self, x: Any, y: Any) -> Any:
+        """Of arrays of one dtype. Unlike `/`, it is rounded correctly on every device."""
+        return self.library.function("divide")(x, y)
+
+    def sqrt(self, x: Any) -> Any:
+        return self.library.function("sqrt")(x)
+
     def conjugate(self, x: Any) -> Any:
         return self.xp.conj(x) if self.dtype_of(x).kind == "c" else x
 

@@ -117,7 +117,7 @@ def _pow(c: Call, dtype: DType, x: Any, y: Any) -> Any:
     if dtype.kind != "f":
         c.expect((y >= 0) & (y < 64))  # XLA reads six bits of the exponent
     elif x.ndim and not y.ndim:  # NumPy takes a square root, which differs at -inf
-        return c.xp.where(y == 0.5, c.xp.sqrt(x), c.xp.pow(x, y))
+        return c.xp.where(y == 0.5, c.sqrt(x), c.xp.pow(x, y))
     return c.xp.pow(x, y)
 
 
@@ -131,7 +131,7 @@ def _divided(c: Call, dtype: DType, x: Any, y: Any) -> tuple[Any, Any]:
     # torch's vectorised `fmod` gives NaN if the quotient overflows.
     c.expect(xp.isfinite(y) & xp.isfinite(x / y))
     rest = c.library.function("fmod")(x, y)
-    quotient, is_opposite = (x - rest) / y, (rest != 0) & ((y < 0) != (rest < 0))
+    quotient, is_opposite = c.divide(x - rest, y), (rest != 0) & ((y < 0) != (rest < 0))
     quotient = xp.where(is_opposite, quotient - 1, quotient)
     whole = xp.floor(quotient)
     whole = xp.where(quotient - whole > 0.5, whole + 1, whole)

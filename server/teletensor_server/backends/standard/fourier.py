@@ -19,4 +19,13 @@ def _transform(c: Call, x: Any, **options: Any) -> Any:
     x = c.cast(x, real if is_real else np.result_type(real, np.complex64))
     decline_if(math.prod(x.shape) == 1)
     c.expect(c.xp.isfinite(x))  # each library spreads infinities and NaNs in its own way
+    if c.name in ("irfft", "hfft"):
+        x = _with_real_ends(c, x, options.get("axis", -1) % x.ndim)
     return getattr(c.xp.fft, c.name)(x, **options)
+
+
+def _with_real_ends(c: Call, half: Any, axis: int) -> Any:
+    """NumPy ignores the imaginary parts of the zero and Nyquist terms, and cuFFT may not."""
+    terms = c.xp.reshape(c.arange(half.shape[axis]), (-1, *[1] * (half.ndim - 1 - axis)))
+    is_end = (terms == 0) | (2 * terms == c.shape[axis])
+    return c.xp.where(is_end, c.cast(c.xp.real(half), c.dtype_of(half)), half)

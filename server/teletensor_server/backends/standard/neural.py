@@ -40,7 +40,7 @@ def _gelu(c: Call, x: Any, *, approximate: bool = False) -> Any:
 def _divide_no_nan(c: Call, x1: Any, x2: Any) -> Any:
     decline_if(c.dtype.kind != "f")
     x1, x2 = c.cast(x1, c.dtype), c.cast(x2, c.dtype)
-    return c.xp.where(x2 == 0, c.cast(0, c.dtype), x1 / x2)
+    return c.xp.where(x2 == 0, c.cast(0, c.dtype), c.divide(x1, x2))
 
 
 @kernel("nn_check_numerics")
@@ -62,7 +62,7 @@ def _shifted(c: Call, x: Any, axis: int) -> Any:
 @kernel("nn_softmax")
 def _softmax(c: Call, x: Any, *, axis: int = -1) -> Any:
     powers = c.xp.exp(_shifted(c, x, axis))
-    return powers / total(c, powers, (axis,))
+    return c.divide(powers, total(c, powers, (axis,)))
 
 
 @kernel("nn_log_softmax")

@@ -69,7 +69,8 @@ def _mean(c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, **opt
     axes = axes_of(axis, x.ndim)
     dtype = c.dtype if "dtype" in options or c.name == "nanmean" else working(c.dtype)
     counts, where = _counts(c, x, axes, where, dtype)
-    return c.xp.reshape(total(c, _operand(c, x, dtype, 0, where), axes) / counts, c.shape)
+    sums = total(c, _operand(c, x, dtype, 0, where), axes)
+    return c.xp.reshape(c.divide(sums, counts), c.shape)
 
 
 @kernel("var std nanvar nanstd")
@@ -87,11 +88,11 @@ def _spread(
     counts, where = _counts(c, x, axes, where, c.dtype)
     c.expect(count_along(x.shape, axes) > correction if where is None else counts > correction)
     x = _operand(c, x, c.dtype, 0, where)
-    centred = x - total(c, x, axes) / counts
+    centred = x - c.divide(total(c, x, axes), counts)
     if where is not None:
         centred = c.xp.where(where, centred, c.cast(0, c.dtype))
-    variance = total(c, centred * centred, axes) / (counts - correction)
-    return c.xp.reshape(c.xp.sqrt(variance) if c.name.endswith("std") else variance, c.shape)
+    variance = c.divide(total(c, centred * centred, axes), counts - correction)
+    return c.xp.reshape(c.sqrt(variance) if c.name.endswith("std") else variance, c.shape)
 
 
 def _ordered(c: Call, x: Any) -> Any:
@@ -162,5 +163,5 @@ def _norm(c: Call, x: Any, *, ord: Any = None, axis: Ints | None = None, **_: An
     if ord == math.inf:
         result = reduce(c, c.xp.max, sizes, axes)
     else:
-        result = total(c, sizes, axes) if ord == 1 else c.xp.sqrt(total(c, sizes * sizes, axes))
+        result = total(c, sizes, axes) if ord == 1 else c.sqrt(total(c, sizes * sizes, axes))
     return c.xp.reshape(result, c.shape)

@@ -104,7 +104,7 @@ def _avg_pool(c: Call, x: Any, g: Any = None, *, window: Ints, **attrs: Any) -> 
     x, counts = geometry.enter(x), geometry.counts()
 
     def pool(images: Any) -> Any:
-        return c.xp.sum(geometry.taps(images), axis=0) / counts
+        return c.divide(c.xp.sum(geometry.taps(images), axis=0), counts)
 
     return geometry.leave(
         pool(x) if g is None else c.library.transposed(pool, x, geometry.enter(g))

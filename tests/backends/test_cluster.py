@@ -102,20 +102,37 @@ def test_ops_stay_distributed(ctx, code):
 
 
 @pytest.mark.parametrize("code", ["x", "z", "n[:, :9]", "x.T"])
-def test_svd_differs_only_in_signs(ctx, code):
+def test_svd_has_numpys_signs(ctx, code):
     a, matrix = run(code, tt), run(code, np)
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     expected = np.linalg.svd(matrix, full_matrices=False)
-    assert_close([abs(u), s, abs(vh)], list(map(abs, expected)))
+    assert_close([u, s, vh], list(expected))
     assert_close([u * s @ vh, np.linalg.svdvals(a)], [matrix * 1.0, expected.S])
 
 
-def test_qr_differs_only_in_signs(ctx):
-    matrix = RNG.normal(size=(700, 8))
+@pytest.mark.parametrize("shape", [(700, 7), (151, 5)])
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_qr_has_numpys_signs(ctx, shape, imaginary):
+    matrix = RNG.normal(size=shape) + imaginary * RNG.normal(size=shape)
     q, r = np.linalg.qr(a := there(matrix))
     expected = np.linalg.qr(matrix)
-    assert_close([abs(q), abs(r), q @ r], [*map(abs, expected), matrix])
-    assert_close(abs(np.linalg.qr(a, "r")), abs(expected.R))
+    assert_close([q, r, q @ r], [*expected, matrix])
+    assert_close(np.linalg.qr(a, "r"), expected.R)
+
+
+def test_workers_decode_what_they_load(ctx, files):
+    h5py = pytest.importorskip("h5py")
+    numbers = np.arange(6000, dtype="i2").reshape(100, 60)
+    with h5py.File(files / "meant.h5", "w") as file:
+        file["packed"] = file["matlab"] = numbers
+        file["packed"].attrs.update(scale_factor=0.5, _FillValue=67)
+        file["matlab"].attrs["MATLAB_class"] = "int16"
+    loaded = tt.load("data/meant.h5", index=np.s_[1:, ::-1], device=DEVICE)
+    packed = np.where(numbers == 67, np.nan, numbers / 2)
+    np.testing.assert_array_equal(loaded["packed"].resolve(), packed[1:, ::-1], strict=True)
+    np.testing.assert_array_equal(loaded["matlab"].resolve(), numbers.T[1:, ::-1], strict=True)
+    stored = tt.load("data/meant.h5", "packed", decode=False, device=DEVICE)
+    np.testing.assert_array_equal(stored.resolve(), numbers, strict=True)
 
 
 def test_functions_control_flow_and_gradients(ctx):

@@ -157,6 +157,26 @@ def test_what_cannot_be_computed_again_is_an_error(server, dask, files):
         del ctx["uploaded"]
 
 
+def test_a_lost_chunk_is_not_read_again_from_a_store_that_has_changed(ctx, dask, files):
+    zarr = pytest.importorskip("zarr")
+    dask.wait_for_workers(2)
+    names = "same", "written", "retyped"
+    stores = [zarr.create_array(files / f"{x}.zarr", data=np.ones(1000)) for x in names]
+    same, *changed = (tt.load(f"data/{x}.zarr", device=DEVICE) for x in names)
+    stores[1][500] = 2
+    metadata = files / "retyped.zarr/zarr.json"
+    metadata.write_text(metadata.read_text().replace('"float64"', '"int64"').replace("0.0", "0"))
+    for pid in dask.run(os.getpid).values():
+        os.kill(pid, signal.SIGKILL)
+    for name, x in zip(names[1:], changed, strict=True):
+        with pytest.raises(RuntimeError, match=f"{name}.zarr.* has changed since it was loaded"):
+            x.sum().resolve()
+    assert same.sum().resolve() == 1000
+    sums = [key for key in dask.get_metadata([]) if isinstance(key, tuple)]
+    del same
+    assert eventually(lambda: not all(dask.get_metadata([key], None) for key in sums))
+
+
 def test_sync_waits_for_its_own_work_and_can_be_cancelled(server, dask, occupied):
     release = occupied()
     with tt.connect(server.url, new=True) as other, tt.connect(server.url, new=True) as ctx:

@@ -120,10 +120,14 @@ def gcs_bucket(tmp_path_factory):
     command = [emulator, "start", "--host=127.0.0.1", f"--port={port}", "--in-memory"]
     with running([*command, f"--default-bucket={BUCKET}"], tmp_path_factory.mktemp("gcs")):
         assert eventually(lambda: answers(f"{endpoint}/storage/v1/b/{BUCKET}"))
-        settings = {
-            "STORAGE_EMULATOR_HOST": endpoint,
-            "FSSPEC_GCS_TOKEN": "anon",
-            # It would ask a second service, which is not emulated, for the bucket's type.
-            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
-        }
-        yield Bucket(f"gs://{BUCKET}", {**OFFLINE, **settings})
+        yield Bucket(f"gs://{BUCKET}", gcs_settings(endpoint))
+
+
+def gcs_settings(endpoint):
+    return {
+        **OFFLINE,
+        "STORAGE_EMULATOR_HOST": endpoint,
+        "FSSPEC_GCS_TOKEN": "anon",
+        # It would ask a second service, which is not emulated, for the bucket's type.
+        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    }

@@ -1,6 +1,8 @@
 """What runs on the workers. A task never writes into its inputs: Dask may use them again."""
 
+import functools
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from teletensor_protocol import ops
 from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import StateError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs
 from teletensor_server import kernels
@@ -52,7 +55,19 @@ def same(x: Any) -> Any:
 
 def loaded(read: Callable[..., Array], ranges: Sequence[range]) -> Array:
     """A file that would take more than the worker has is refused, and does not kill it."""
-    return read(ranges, distributed.get_worker().memory_manager.memory_limit)
+    worker = distributed.get_worker()
+    block = read(ranges, worker.memory_manager.memory_limit)
+    # A lost chunk is read again, and sizes and times do not show every change to a file. The
+    # scheduler keeps the first reading's sum for as long as it keeps the task.
+    key = [worker.get_current_task()]
+    checksum = f"{block.dtype} {zlib.crc32(block.ravel('K').data)}"
+    ask = functools.partial(distributed.utils.sync, worker.loop)
+    first = ask(worker.scheduler.get_metadata, keys=key, default=None)
+    if first is None:
+        ask(worker.scheduler.set_metadata, keys=key, value=checksum)
+    elif first != checksum:
+        raise StateError(f"{read} has changed since it was loaded: load it again")
+    return block
 
 
 def sliced(index: tuple[slice, ...], block: Array) -> Array:
@@ -97,6 +112,15 @@ def folded(combine: np.ufunc, first: Array, *rest: Array) -> Array:
         for part in rest:
             combine(total, part, out=total)
     return total
+
+
+def shortened(first_block: Array, r: Array) -> Array:
+    return np.concatenate([first_block[: len(r)], r])
+
+
+def lengthened(q: Array, factor: Array, is_first: bool) -> Array:
+    top, rest = np.split(factor, 2)
+    return np.concatenate([top, q @ rest]) if is_first else q @ rest
 
 
 def accumulated(

@@ -247,9 +247,9 @@ class RemoteSystem:
             with contextlib.suppress(Exception):  # the first failure is the one to report
                 if self.is_bucket:
                     file.closed = True  # or collecting it would commit what it has
+                if self._is_s3:  # GCS forgets an unfinished upload by itself
                     file.discard()
-                else:
-                    file.close()
+                file.close()
             raise
 
     def upload(self, local_path: str, parts: Parts, job: Cancellable | None) -> None:

@@ -1,15 +1,16 @@
 """Products, as sums of the blocks' products; and the factors of tall, skinny matrices."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from teletensor_protocol import shapes
+from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.linear_algebra import einsum_labels
-from teletensor_server.backends.cluster import graphs
+from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import Labels, evenly, rechunked
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
@@ -75,11 +76,16 @@ def _einsum(call: Call, *operands: DaskArray) -> DaskArray:
     return _contracted(call, operands, labels, output)
 
 
-def _tall_qr(call: Call, x: DaskArray) -> tuple[DaskArray, DaskArray]:
+def _shortened(call: Call, x: DaskArray) -> tuple[DaskArray, Callable[[DaskArray], DaskArray]]:
+    """One block with the same R as a tall matrix, and what turns its Q or U into the matrix's.
+
+    It is the top square, above the R of the other rows. LAPACK takes its signs from that square,
+    so they come out as NumPy's do.
+    """
     rows, columns = x.shape
     dtype = x.dtype if x.dtype.kind in "fc" else np.dtype(float)
     require(rows >= columns and columns**2 * dtype.itemsize <= call.gather_bytes)
-    require(x.npartitions > 1 or x.nbytes > call.gather_bytes)  # else even the signs are NumPy's
+    require(x.npartitions > 1 or x.nbytes > call.gather_bytes)
     # Dask's tree only narrows if a block has twice as many rows as columns.
     if x.numblocks[1] > 1 or min(x.chunks[0]) < 2 * columns:
         height = max(call.chunking.chunk_bytes // (columns * dtype.itemsize), 2 * columns)
@@ -90,40 +96,55 @@ def _tall_qr(call: Call, x: DaskArray) -> tuple[DaskArray, DaskArray]:
         )
     # Under a new name, or two factorisations of one array would share tasks.
     x = x.map_blocks(np.asarray, dtype, name=graphs.new_name("cast"), meta=np.empty((0, 0), dtype))
-    q, r = da.linalg.tsqr(x)
-    return q, r
+    if x.npartitions == 1:
+        return x, tasks.same
+    q, r = da.linalg.tsqr(x[columns:])
+    name = graphs.new_name("shorten")
+    layer = {(name, 0, 0): (tasks.shortened, (x.name, 0, 0), (r.name, 0, 0))}
+
+    def lengthen(factor: DaskArray) -> DaskArray:
+        own = graphs.new_name("lengthen")
+        layer = {
+            (own, i, 0): (tasks.lengthened, (q.name, i, 0), (factor.name, 0, 0), i == 0)
+            for i in range(q.npartitions)
+        }
+        return graphs.array(own, layer, x.chunks, factor.dtype, q, factor)
+
+    return graphs.array(name, layer, ((2 * columns,), (columns,)), dtype, x, r), lengthen
+
+
+def _factors(call: Call, x: DaskArray, sizes: Sequence[Ints]) -> list[DaskArray]:
+    """The op's own kernel on one block: Dask's SVD would loop for ever on an infinity."""
+    name = graphs.new_name("factors")
+    whole = {name: (call.numpy_kernel, (x.name, 0, 0))}
+    results = []
+    for position, (shape, output) in enumerate(zip(sizes, call.outputs, strict=True)):
+        own = graphs.new_name("factor")
+        pick = operator.itemgetter(position) if len(sizes) > 1 else tasks.same
+        layer: dict[Any, Any] = {**whole, (own, *[0] * len(shape)): (pick, name)}
+        results.append(graphs.array(own, layer, tuple((n,) for n in shape), output.dtype, x))
+    return results
 
 
 @kernel("qr", scope=f"{_SKINNY}, if it is tall and the mode is 'reduced' or 'r'")
 def _qr(call: Call, x: DaskArray) -> list[DaskArray]:
     require_arrays(x)
     require(x.ndim == 2 and call.options.get("mode", "reduced") in ("reduced", "r"))
-    return list(_tall_qr(call, x)[-len(call.outputs) :])
+    short, lengthen = _shortened(call, x)
+    *q, r = _factors(call, short, [short.shape, x.shape[1:] * 2][-len(call.outputs) :])
+    return [*map(lengthen, q), r]
 
 
 @kernel("svd", scope=f"{_SKINNY}, with full_matrices=False or compute_uv=False")
 def _svd(call: Call, x: DaskArray) -> list[DaskArray]:
-    """Through R, and the op's own kernel: Dask's would loop for ever on an infinity."""
     require_arrays(x)
     has_vectors = len(call.outputs) > 1
     require(x.ndim == 2 and not call.options.get("hermitian"))
     require(not has_vectors or not call.options.get("full_matrices", True))
-    is_wide = x.shape[0] < x.shape[1]
-    q, r = _tall_qr(call, x.T if is_wide else x)
-    side, call.witness = r.shape[:1], int(has_vectors)
-    name = graphs.new_name("svd")
-    small = {(name, 0): (call.numpy_kernel, (r.name, 0, 0))}
-    factors = graphs.array(name, small, (side,), call.outputs[call.witness].dtype, r)
+    is_wide, side = x.shape[0] < x.shape[1], min(x.shape)
+    short, lengthen = _shortened(call, x.T if is_wide else x)
+    short, call.witness = short.T if is_wide else short, int(has_vectors)
     if not has_vectors:
-        return [factors]
-
-    def factor(position: int, chunks: graphs.Chunks) -> DaskArray:
-        own = graphs.new_name("factor")
-        layer = {(own, *[0] * len(chunks)): (operator.itemgetter(position), (name, 0))}
-        return graphs.array(own, layer, chunks, call.outputs[position].dtype, factors)
-
-    u, s, vh = factor(0, (side, side)), factor(1, (side,)), factor(2, (side, side))
-    own = graphs.new_name("rotate")
-    layer = {(own, i, 0): (np.matmul, (q.name, i, 0), (u.name, 0, 0)) for i in range(q.npartitions)}
-    u = graphs.array(own, layer, q.chunks, u.dtype, q, u)
-    return [vh.T, s, u.T] if is_wide else [u, s, vh]
+        return _factors(call, short, [(side,)])
+    u, s, vh = _factors(call, short, [(short.shape[0], side), (side,), (side, short.shape[1])])
+    return [u, s, lengthen(vh.T).T] if is_wide else [lengthen(u), s, vh]

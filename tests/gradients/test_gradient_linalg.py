@@ -183,9 +183,9 @@ def with_unknown_lengths(x, axes):
         ("np.einsum('iij,jk->k', a, b[0]), np.inner(a, b.mT)", [(3, 3, 2), (1, 2, 4)], [0, 1, 2]),
         ("la.cholesky(positive(a)), la.det(a), la.slogdet(a), la.inv(a)", [(2, 3, 3)], [0]),
         ("la.eigh(a), la.eigvals(a), la.eig(a), la.cond(a, 1)", [(2, 3, 3)], [0]),
-        ("la.qr(a, 'complete'), la.svd(a), la.pinv(a, 0.5)", [(2, 4, 2)], [0]),
-        ("la.qr(a, 'complete'), la.svd(a), la.pinv(a, 0.5)", [(4, 2)], [0]),
-        ("la.qr(a), la.svd(a), la.norm(a, 2), la.norm(a, 1)", [(2, 4)], [0, 1]),
+        ("la.qr(a, 'complete'), svd_invariants(a, 2), la.pinv(a, 0.5)", [(2, 4, 2)], [0]),
+        ("la.qr(a, 'complete'), svd_invariants(a, 2), la.pinv(a, 0.5)", [(4, 2)], [0]),
+        ("la.qr(a), svd_invariants(a, 2), la.norm(a, 2), la.norm(a, 1)", [(2, 4)], [0, 1]),
         ("la.lstsq(a, b)", [(5, 2), (5,)], [0]),
         ("np.fft.rfft(a), np.fft.irfft(a, 5), np.fft.fftn(a, (3, 3), (0, 1))", [(2, 5)], [0, 1]),
         ("np.convolve(a, b, 'valid'), np.correlate(a, b, 'same')", [(2,), (5,)], [0]),
@@ -333,6 +333,22 @@ def test_a_vector_has_a_gradient_though_other_values_repeat():
 def test_results_that_are_smooth_at_the_identity():
     tt.check_gradients(lambda a: (usv := la.svd(a)).U @ usv.Vh, np.eye(3))
     tt.check_gradients(lambda a: (tt.linalg.pinv(a), la.det(a)), np.eye(3), order=2)
+
+
+@pytest.mark.parametrize(
+    ("expression", "x"),
+    [
+        ("la.eigh(a)[1].real[1]", np.array([[2, 1j], [1 - 1j, 3]])),
+        ("la.svd(a).U.imag[1]", np.array([[2, 1j], [1 - 1j, 3]])),
+        ("la.svd(a).U[0, 2]", np.array([[1.0], [2], [3]])),
+        ("la.eigh(a)[1][0, 1]", np.eye(2)),
+        ("((e := la.eigh(a))[1] * np.exp(e[0]) @ e[1].T)[0, 1]", np.eye(2)),
+    ],
+)
+def test_a_result_that_depends_on_lapacks_choice_has_no_gradient(expression, x):
+    g = tt.grad(lambda a: function_of(expression)(a).sum())(x)
+    with pytest.raises(tt.Error, match="has no gradient here"):
+        g.resolve()
 
 
 def test_eig_follows_the_phase_that_numpy_gives():

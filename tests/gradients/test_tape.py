@@ -1,6 +1,5 @@
 """The tape, `grad`, custom gradients and the checker."""
 
-
 import grpc
 import numpy as np
 import pytest

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from teletensor._array.creation import as_handle
 from teletensor._core import dispatch
 from teletensor._core.values import Mark, Operand, Value
-from teletensor._gradients import registry, shaping
+from teletensor._gradients import assignments, registry, shaping
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._gradients.totals import Picked, Total, Window
 from teletensor_protocol import shapes
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
 
 
@@ -38,7 +38,17 @@ def backpropagate(entries: list[Entry], totals: dict[Mark, Total], sources: set[
             live.update(filter(None, entry.output_marks))
             path.append((entry, rule))
     entries.clear()
+    if any(assignments.is_assignment(entry.op, entry.attrs) for entry, _ in path):
+        carrying = assignments.carrying([entry for entry, _ in path], sources)
+    else:
+        carrying = set()
     while path:
+        if carrying and any(x in carrying and x in totals for x in path[-1][0].output_marks):
+            raise NoGradientError(
+                "the result uses a variable that was assigned a value that needs a gradient, and "
+                "none passes through an assignment to a variable: keep that value in a plain "
+                "handle, such as tt.zeros gives, or assign tt.stop_gradient of it"
+            )
         _step_back(*path.pop(), totals, sources, live)
 
 

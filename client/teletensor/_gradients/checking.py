@@ -10,7 +10,7 @@ from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._devices.device import device_of
 from teletensor._functions.tracing import TracedFunction
-from teletensor._gradients.tape import GradientTape
+from teletensor._gradients.tape import PrivateTape
 from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
@@ -91,7 +91,7 @@ def _check(
     weights = [_random_like(y, rng) * np.isfinite(y) for y in results]
 
     def pull(*xs: TensorHandle) -> list[TensorHandle]:
-        with GradientTape(watch_accessed_variables=False) as tape:
+        with PrivateTape() as tape:
             tape.watch(xs)
             ys = evaluate(xs)
         found = zip(xs, tape.gradient(ys, xs, weights), strict=True)

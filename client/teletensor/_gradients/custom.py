@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from teletensor import _tree
 from teletensor._core import dispatch
 from teletensor._core.values import Operand, Target, Value
@@ -15,6 +17,7 @@ from teletensor._gradients.registry import Use
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
+from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
 
 
@@ -49,12 +52,45 @@ class _Outsiders:
         self._inside.update((y.owner, y.id) for y in outputs)
 
 
-def refuse_unexplained(use: Use, places: Sequence[int]) -> None:
+def refuse_unexplained(use: Use, places: Sequence[int], reason: str = "") -> None:
     if any(use.needed[i] for i in places):
         raise NoGradientError(
-            "a custom_gradient function uses an array that needs a gradient, and is not one of its "
-            "positional arguments: pass it as one, or through tt.stop_gradient"
+            reason
+            or "a custom_gradient function uses an array that needs a gradient, and is not one of "
+            "its positional arguments: pass it as one, or through tt.stop_gradient"
         )
+
+
+def refusing(
+    results: Sequence[TensorHandle], inputs: Sequence[TensorHandle], reason: str
+) -> list[TensorHandle]:
+    """The results again. A gradient that goes from them to any of the inputs is an error."""
+    target = dispatch.find_target([*results, *inputs])
+    operands = [dispatch.read(x, target) for x in (*results, *inputs)]
+    places, op = tuple(range(len(operands))), ops.control.custom_gradient
+    if not isinstance(target, Graph):
+        outputs = [y.alias(y.spec, None) for y in operands[: len(results)]]
+
+        def rule(use: Use) -> list[Any]:
+            refuse_unexplained(use, places, reason)
+            return [None] * len(places)
+
+        for tape in dispatch.active_tapes.get():
+            tape.observe(op, (), operands, outputs, rule)
+        return list(map(dispatch.as_whole, outputs))
+    with Graph("refusal", target) as graph, graph.tracing():  # so the reason is saved and sent
+        dispatch.apply_all(ops.control.assert_, np.False_, message=reason)
+        backward = graph.compile([])
+    attrs: Attrs = ("results", len(results)), ("gives", ()), ("unexplained", places)
+    outputs = dispatch.dispatch(target, op, (*attrs, ("backward", backward)), operands)
+    return list(map(dispatch.as_whole, outputs))
+
+
+def reason_in(backward: Function) -> str:
+    """The one that `refusing` was given, if it made this function."""
+    if backward.parameters or not backward.nodes:
+        return ""
+    return str(dict(backward.nodes[-1].attrs).get("message", ""))
 
 
 class _Backward:

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from teletensor._core import dispatch
 from teletensor._core.values import Value
 from teletensor._functions import program
@@ -14,7 +16,7 @@ from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
 from teletensor._functions.python import MAX_STEM_LENGTH
 from teletensor._gradients import registry
-from teletensor._gradients.tape import GradientTape
+from teletensor._gradients.tape import PrivateTape
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import functions, ops, specs
 from teletensor_protocol.functions import Function, Ref
@@ -84,7 +86,8 @@ def _trace(
 
         xs = list(map(parameter, inputs))
         sources = [xs[i] for i in needed]
-        with GradientTape(watch_accessed_variables=False) as tape:
+        # Each node brings the errstate that it was recorded under.
+        with PrivateTape() as tape, np.errstate(all="ignore"):
             tape.watch(sources)
             ys = _replay(function, [x._cell.value for x in xs], graph)
         targets = [*(dispatch.as_whole(ys[i]) for i in present), *(xs[i] for i in summed)]

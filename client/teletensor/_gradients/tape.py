@@ -9,9 +9,11 @@ from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, Mark, Operand, Pending, Value
 from teletensor._devices import scope
-from teletensor._gradients import shaping
+from teletensor._gradients import registry, shaping
+from teletensor._gradients.assignments import is_assignment
 from teletensor._gradients.backward import Entry, backpropagate
 from teletensor._gradients.registry import JointRule
+from teletensor._gradients.threads import open_tapes
 from teletensor._gradients.totals import Total
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
@@ -20,6 +22,7 @@ from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
     InvalidValueError,
+    NoGradientError,
     StateError,
     translating,
 )
@@ -38,15 +41,34 @@ class Recorder:
         self.entries: list[Entry] = []
         self.tracked: set[Mark] = set()
         self._watches_variables = watches_variables
+        self._rules = registry.rules()
+        # By a variable's mark, that of the tracked value that it was last assigned.
+        self._assigned: dict[Mark | None, Mark] = {}
 
     def stop(self) -> None:
         """Forgets what it has, and records no more."""
         self.entries, self.tracked, self._watches_variables = [], set(), False
+        self._assigned = {}
+
+    def mark_of(self, x: Operand) -> Mark | None:
+        """What it knows x by, if it tracks x."""
+        if type(x) is not Value or x.mark is None:
+            return None
+        return self._assigned.get(x.mark) or self._if_tracked(x.mark)
+
+    def _if_tracked(self, mark: Mark | None) -> Mark | None:
+        is_tracked = mark in self.tracked or (
+            mark and mark.is_trainable and self._watches_variables
+        )
+        return mark if is_tracked else None
 
     def tracks(self, x: Operand) -> bool:
-        if type(x) is not Value or x.mark is None:
-            return False
-        return x.mark in self.tracked or (x.mark.is_trainable and self._watches_variables)
+        return self.mark_of(x) is not None
+
+    def watch(self, mark: Mark) -> None:
+        if self._if_tracked(mark) is None:
+            self._assigned.pop(mark, None)
+        self.tracked.add(mark)
 
     def observe(
         self,
@@ -56,9 +78,11 @@ class Recorder:
         outputs: Sequence[Value],
         rule: JointRule | None = None,
     ) -> None:
-        marks = [x.mark if self.tracks(x) else None for x in operands]
-        if not any(marks):
+        marks = list(map(self.mark_of, operands))
+        if not any(marks) or (rule is None and self._rules.get(op.name, True) is None):
             return
+        if is_assignment(op, attrs):
+            self._note_assignment(operands, outputs, marks)
         made = [y.marked() if shaping.is_inexact(y.spec) else None for y in outputs]
         if not any(made):
             return
@@ -68,6 +92,50 @@ class Recorder:
             # Holding on to them would make each update copy the whole array.
             operands, outputs = [operands[0].ghost(), *operands[1:]], [outputs[0].ghost()]
         self.entries.append(Entry(op, attrs, tuple(operands), tuple(outputs), marks, made, rule))
+
+    def _note_assignment(
+        self, operands: Sequence[Value], outputs: Sequence[Value], marks: list[Mark | None]
+    ) -> None:
+        """Later reads go through this op, so that the backward pass can tell what they lose."""
+        for index, y in enumerate(outputs):
+            variable = operands[len(outputs) + index].mark
+            marks[len(outputs) + index] = self._if_tracked(variable)
+            self._assigned.pop(variable, None)
+            if marks[index] and shaping.is_inexact(y.spec):
+                self._assigned[variable] = y.marked()
+
+
+def _set_observing(observer: dispatch.Observer, is_on: bool) -> None:
+    tapes = [x for x in dispatch.active_tapes.get() if x is not observer and x is not open_tapes]
+    is_eager = dispatch.active_trace.get() is None
+    tapes += [observer] * is_on
+    dispatch.active_tapes.set(tuple(tapes) if tapes or not is_eager else dispatch.other_threads)
+    open_tapes.set(observer, is_open=is_on and is_eager)
+
+
+@contextlib.contextmanager
+def observing(observer: dispatch.Observer, is_on: bool) -> Iterator[None]:
+    was_on = observer in dispatch.active_tapes.get()
+    if is_on == was_on:
+        yield
+        return
+    _set_observing(observer, is_on)
+    try:
+        yield
+    finally:
+        _set_observing(observer, was_on)
+
+
+@contextlib.contextmanager
+def _own_tapes_only() -> Iterator[None]:
+    """Another thread's tape would only keep this one's arrays alive."""
+    token = dispatch.active_tapes.set(
+        [x for x in dispatch.active_tapes.get() if x is not open_tapes]
+    )
+    try:
+        yield
+    finally:
+        dispatch.active_tapes.reset(token)
 
 
 def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]:
@@ -83,6 +151,7 @@ def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]
 
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
+    x._cell.value.marked()  # a shared array is read into a new value, which takes its mark
     return dispatch.read(TensorHandle(x._cell), dispatch.home_of(x))
 
 
@@ -105,28 +174,23 @@ class GradientTape:
         """Records the block's ops."""
         if self._recorder in dispatch.active_tapes.get():
             raise StateError("this tape is already recording")
-        self._set_recording(True)
+        self._note_in_trace()
+        _set_observing(self._recorder, True)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._set_recording(False)
+    def _note_in_trace(self) -> None:
+        if (trace := dispatch.active_trace.get()) is not None:
+            trace.note_tape()
 
-    def _set_recording(self, is_on: bool) -> None:
-        others = [tape for tape in dispatch.active_tapes.get() if tape is not self._recorder]
-        dispatch.active_tapes.set((*others, *[self._recorder] * is_on))
-
-    @contextlib.contextmanager
-    def _recording(self, is_on: bool) -> Iterator[None]:
-        was_on = self._recorder in dispatch.active_tapes.get()
-        self._set_recording(is_on)
-        try:
-            yield
-        finally:
-            self._set_recording(was_on)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _set_observing(self._recorder, False)
+        # NumPy hides why `local[i] = x` was refused.
+        if type(error) is ValueError and isinstance(error.__cause__, NoGradientError):
+            raise error.__cause__ from None
 
     def stop_recording(self) -> contextlib.AbstractContextManager[None]:
         """A `with` block whose ops this tape does not record."""
-        return self._recording(False)
+        return observing(self._recorder, False)
 
     def watch(self, arrays: Any) -> None:
         """Records, from now on, what depends on a handle or on those in a nest of them.
@@ -136,7 +200,7 @@ class GradientTape:
         for x in _handles(arrays, "what is watched")[0]:
             if shaping.is_inexact(x._spec):
                 mark = self._watched[x._cell] = _stored(x).marked()
-                self._recorder.tracked.add(mark)
+                self._recorder.watch(mark)
 
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
         """The gradients of the target's sum, in a nest like that of `sources`.
@@ -158,27 +222,37 @@ class GradientTape:
         if output_gradients is not None:
             with translating("output_gradients"):
                 seeds = _tree.leaves_like(target_structure, output_gradients)
-        with self._recording(True):  # reading a view is an op
+        with observing(self._recorder, True):  # reading a view is an op
             values = [dispatch.read(y, dispatch.home_of(y)) for y in targets]
         # Each seed is checked before the tape is spent.
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
         totals: dict[Mark, Total] = {}
         for y, seed in seeded:
-            if y.mark and self._recorder.tracks(y):
-                totals.setdefault(y.mark, Total(dispatch.as_whole(y))).add(seed)
+            if mark := self._recorder.mark_of(y):
+                totals.setdefault(mark, Total(dispatch.as_whole(y))).add(seed)
         marks = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
             self._is_spent = True
             self._recorder.stop()
         trace = dispatch.active_trace.get()
-        with contextlib.nullcontext() if trace is None else trace.private_updates():
+        with _own_tapes_only() if trace is None else trace.private_updates():
             backpropagate(entries, totals, set(filter(None, marks)))
         results = [
             _gradient_of(x, totals[mark]) if mark and mark in totals else None
             for x, mark in zip(wanted, marks, strict=True)
         ]
         return _tree.unflatten(structure, [g if g is None else _unshared(g) for g in results])
+
+
+class PrivateTape(GradientTape):
+    """For sources that were made for it, and so share their cells with nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(watch_accessed_variables=False)
+
+    def _note_in_trace(self) -> None:
+        pass
 
 
 def _seed(given: Any, value: Value) -> TensorHandle:

@@ -11,7 +11,8 @@ from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._functions.python import ARRAYS, is_numeric
 from teletensor._gradients import shaping
-from teletensor._gradients.tape import GradientTape
+from teletensor._gradients.aliases import Aliases
+from teletensor._gradients.tape import PrivateTape, observing
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable
 from teletensor_protocol import attributes, ops, shapes
@@ -29,10 +30,12 @@ def stop_gradient(x: Any, /) -> Any:
     return _tree.map_leaves(stopped, x)
 
 
-def _as_source(x: Any, beside: Sequence[Any]) -> TensorHandle | None:
+def _as_source(x: Any, beside: Sequence[Any], aliases: Aliases) -> TensorHandle | None:
     """A value of its own, so that another use of the same array does not count for it."""
-    if x is None or (isinstance(x, Variable) and shaping.is_inexact(x._spec)):
-        return x  # the function may reach a variable by other ways too, or update it
+    if x is None:
+        return None
+    if isinstance(x, Variable) and shaping.is_inexact(x._spec):
+        return aliases.of(x)
     if not is_numeric(x):
         raise InvalidTypeError(f"a gradient cannot be taken with respect to a {type(x).__name__}")
     x = creation.as_handle(x, *beside)
@@ -74,18 +77,22 @@ def value_and_grad(
                 f"argnums is {argnums}, but the call has {len(args)} positional arguments"
             )
         beside, arguments = _tree.flatten(args)[0], list(args)
-        for i in {i % len(args) for i in positions}:
-            arguments[i] = _tree.map_leaves(lambda x: _as_source(x, beside), args[i])
-        chosen = tuple(arguments[i] for i in positions)
-        leaves, structure = _tree.flatten(chosen if np.ndim(argnums) else chosen[0])
-        sources = [x for x in leaves if x is not None]
-        with GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            result = function(*arguments, **kwargs)
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise InvalidTypeError("with has_aux=True the function must return a pair")
-            y = _as_objective(result[0] if has_aux else result, sources)
-        found = zip(sources, tape.gradient(y, sources), strict=True)
+        with Aliases() as aliases:
+            for i in {i % len(args) for i in positions}:
+                arguments[i] = _tree.map_leaves(lambda x: _as_source(x, beside, aliases), args[i])
+            chosen = tuple(arguments[i] for i in positions)
+            leaves, structure = _tree.flatten(chosen if np.ndim(argnums) else chosen[0])
+            sources = [x for x in leaves if x is not None]
+            with PrivateTape() as tape, observing(aliases, bool(aliases)):
+                tape.watch(sources)
+                result = function(*arguments, **kwargs)
+                if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                    raise InvalidTypeError("with has_aux=True the function must return a pair")
+                y = _as_objective(result[0] if has_aux else result, sources)
+            found = list(zip(sources, tape.gradient(y, sources), strict=True))
+        for x, g in found:
+            if g is None:
+                aliases.check_unused(x, _tree.flatten((args, kwargs))[0])
         gradients = (creation.zeros_like(x, device=x.device) if g is None else g for x, g in found)
         filled = [None if x is None else next(gradients) for x in leaves]
         return (y, result[1]) if has_aux else y, _tree.unflatten(structure, filled)

@@ -30,19 +30,28 @@ _MAX_UNTRACEABLE_SIGNATURES = 64
 
 
 def from_tensorflow(
-    data: bytes | str, /, *, entry: str | None = None, attrs: Mapping[str, Any] | None = None
+    data: bytes | str,
+    /,
+    *,
+    entry: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    ignore_custom_gradients: bool = False,
 ) -> "ImportedFunction":
     """A callable for a TensorFlow `FunctionDef` or `FunctionDefLibrary`, binary or text.
 
     It runs the function named `entry`, or else the first one, and returns a list of its results.
     Pass a `tt.Variable` for each resource argument. `attrs` gives values to the attributes that
-    the function's signature declares, if it has any.
+    the function's signature declares, if it has any. A custom gradient that the file does not hold
+    is an error when it is needed, unless `ignore_custom_gradients` asks for the ops' own.
     """
-    functions = parse(data)
+    contents = parse(data)
+    functions = contents.functions
     entry = next(iter(functions)) if entry is None else entry
     if entry not in functions:
         raise NotFoundError(f"no function is named {quote(entry)}: {quote(list(functions))}")
-    body = Library(functions).find(FunctionRef(entry, attrs or {}))
+    body = Library(contents, ignores_gradients=ignore_custom_gradients).find(
+        FunctionRef(entry, attrs or {})
+    )
     for name in (*body.input_types, *body.output_types):
         if name not in (*ARRAY, RESOURCE):
             raise UnsupportedError(

@@ -1,5 +1,6 @@
 """Checks a file's functions, and makes bodies of them. Nothing runs here."""
 
+import dataclasses
 import graphlib
 import heapq
 import itertools
@@ -7,14 +8,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from teletensor._tensorflow import attributes
+from teletensor._tensorflow import attributes, overrides
 from teletensor._tensorflow.attributes import Count, TypeNames
 from teletensor._tensorflow.body import Body, Step
-from teletensor._tensorflow.data_types import TypeName, type_name
+from teletensor._tensorflow.data_types import ARRAY, TypeName, type_name
 from teletensor._tensorflow.decoding import Decoder, FunctionRef, enum_name
 from teletensor._tensorflow.ops import OPS, Call
+from teletensor._tensorflow.overrides import Run
+from teletensor._tensorflow.parsing import Contents
 from teletensor._tensorflow.signatures import Arg, check_types
 from teletensor_protocol.errors import (
+    Error,
     InvalidTypeError,
     InvalidValueError,
     LimitError,
@@ -28,11 +32,14 @@ from teletensor_protocol.v1 import tensorflow_pb2 as pb
 _MAX_CALL_DEPTH = 40
 _MAX_INLINED_NODES = 2_000_000
 _REFERENCE = re.compile(r"([^:]+)(?::([^:\d-][^:]*))?(?::(\d{1,9}))?", re.ASCII)
+# What some versions of TensorFlow call the ordinary gradient of a call.
+_OWN_GRADIENT = re.compile(r"(Stateful)?PartitionedCall(Unused|-\d+)?")
 
 
 class Library:
-    def __init__(self, functions: Mapping[str, pb.FunctionDef]) -> None:
-        self.functions = functions
+    def __init__(self, contents: Contents, *, ignores_gradients: bool = False) -> None:
+        self.functions, self._function_gradients, self.node_gradients = contents
+        self.ignores_gradients = ignores_gradients
         self.decoder = Decoder()
         self._bodies: dict[tuple[str, str], Body] = {}
         self._callers: list[str] = []
@@ -56,9 +63,40 @@ class Library:
             key = name, _fingerprint(attrs)
             if key not in self._bodies:
                 self._callers.append(name)
-                self._bodies[key] = _Builder(self, self.functions[name], attrs).build()
-                self._callers.pop()
+                try:
+                    body = _Builder(self, self.functions[name], attrs).build()
+                    self._bodies[key] = self._with_own_gradient(body, attrs)
+                finally:
+                    self._callers.pop()
         return self._bodies[key]
+
+    def _with_own_gradient(self, body: Body, attrs: Mapping[str, Any]) -> Body:
+        if self.ignores_gradients or body.name not in self._function_gradients:
+            return body
+        name, count = self._function_gradients[body.name], len(body.input_types)
+        try:
+            takes = [*body.input_types, *body.output_types]
+            gradient = self.gradient_function(name, attrs, takes)
+            if len(gradient.output_types) != count:
+                raise InvalidValueError(f"it does not have {count} results")
+            run = overrides.applying(body, lambda xs, gs: dict(enumerate(gradient(*xs, *gs))))
+        except Error as error:
+            problem = f"the gradient function of {quote(body.name)} cannot be used: {error}"
+            run = overrides.refusing(body, problem)
+        results = range(count, count + len(body.results))
+        step = Step(f"function {quote(body.name)}", run, range(count), results, body.is_stateful)
+        return dataclasses.replace(
+            body, steps=[step], results=results, slot_count=results.stop, unchanged=frozenset()
+        )
+
+    def gradient_function(self, name: str, attrs: Mapping[str, Any], takes: Sequence[str]) -> Body:
+        gradient = self.find(FunctionRef(name, attrs))
+        if len(gradient.input_types) > len(takes):
+            raise UnsupportedError("it captures tensors, and the file does not say which")
+        check_types("input", takes, gradient.input_types)
+        if not set(takes) <= set(ARRAY):
+            raise UnsupportedError("it takes something other than arrays")
+        return gradient
 
     def _bind(self, signature: pb.OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
         """Values for the attributes that the function declares. Others are ignored."""
@@ -208,9 +246,54 @@ class _Builder:
         start = len(self._types)
         for name, output_types in outputs:
             self._slots[node.name, name] = self._allocate(output_types)
+        slots = range(start, len(self._types))
+        override = message.attr.get("_gradient_op_type")
+        kind = node.op if override is None else override.s.decode(errors="replace")
+        is_ordinary = kind == node.op or (self._callees and _OWN_GRADIENT.fullmatch(kind))
+        if not (is_ordinary or library.ignores_gradients):
+            overridden = self._overridden(run, node, kind, types, self._types[start:])
+            return Step(label, overridden, inputs, slots, run.is_stateful)
         if node.op in ("Identity", "IdentityN") and not is_call:
             self._origins |= {i: self._origins.get(x, x) for i, x in enumerate(inputs, start)}
-        return Step(label, run, inputs, range(start, len(self._types)), run.is_stateful)
+        return Step(label, run, inputs, slots, run.is_stateful)
+
+    def _overridden(
+        self, run: Run, node: _Node, kind: str, takes: Sequence[str], gives: Sequence[str]
+    ) -> Run:
+        """The node, with the gradient that TensorFlow has registered as `kind`."""
+        are_arrays = {*takes, *gives} <= set(ARRAY)
+        if kind in ("Identity", "IdentityN") and len(takes) == len(gives) and are_arrays:
+            return overrides.applying(run, overrides.straight_through)
+        if kind == "StopGradient" and are_arrays:
+            return overrides.applying(run, overrides.stopped)
+        problem = (
+            f"the node {quote(node.name)} of {quote(self._function.signature.name)} has a gradient "
+            f"of its own in TensorFlow, {quote(kind)}, which "
+        )
+        name = self._library.node_gradients.get(kind)
+        if name is None:
+            return overrides.refusing(run, problem + "is not in the file")
+        if node.op != "IdentityN":
+            return overrides.refusing(run, problem + "is applied only for tf.custom_gradient")
+        try:
+            gradient = self._library.gradient_function(name, {}, gives)
+        except Error as error:
+            return overrides.refusing(run, problem + f"cannot be used: {error}")
+        # The node takes the results and then the arguments, and passes only the results on. The
+        # function leaves out the gradients that are None, so it fits only if none is.
+        first = self._outputs_in_use(node.name, len(gives))
+        places = [i for i in range(first, len(takes)) if takes[i].startswith(("float", "complex"))]
+        if [takes[i] for i in places] != list(gradient.output_types):
+            return overrides.refusing(run, problem + "does not say which arguments it is for")
+        self._callees.append(gradient)
+        return overrides.applying(run, lambda _, gs: dict(zip(places, gradient(*gs), strict=True)))
+
+    def _outputs_in_use(self, name: str, count: int) -> int:
+        """How many of a node's outputs there are, up to the last one that is read."""
+        inputs = (text for node in self._function.node_def for text in node.input)
+        found = map(_REFERENCE.fullmatch, (*inputs, *self._function.ret.values()))
+        indices = (x[3] for x in found if x and x[1] == name)
+        return max((int(index) + 1 if index else count for index in indices), default=0)
 
     def _unsupported(self, op: str) -> str:
         """Names the function's other unsupported ops too, so that one attempt finds them all."""

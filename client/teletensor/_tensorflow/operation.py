@@ -67,6 +67,8 @@ class TensorFlowOperation:
             self._lengths.setdefault(arg.number_attr, end - start)
 
     def set_attr(self, name: str, value: Any) -> None:
+        if name == "_gradient_op_type":
+            raise UnsupportedError(f"{self._op.name}: use tt.custom_gradient in place of {name}")
         if value is not None:
             value = value.copy() if isinstance(value, np.ndarray) else value
             with translating(self._op.name):

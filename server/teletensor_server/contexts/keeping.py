@@ -1,8 +1,6 @@
 """The requests that move values between an attachment's table and its context."""
 
-import contextlib
 import secrets
-import threading
 
 from teletensor_protocol import MAX_CAPTURES, errors
 from teletensor_protocol.errors import InvalidValueError, LimitError
@@ -17,8 +15,6 @@ from teletensor_server.contexts.table import FailedValueError, TensorTable, fail
 from teletensor_server.executor import steps, variables
 from teletensor_server.executor.jobs import Job
 from teletensor_server.executor.memory import Value
-
-_naming = threading.Lock()  # so that a name that is made writable was not set or deleted meanwhile
 
 
 class Keeping:
@@ -40,9 +36,7 @@ class Keeping:
     def set_name(self, request: pb.SetNameRequest, job: Job) -> pb.Empty:
         if not self._context.has(request.name):
             self._table.check_count(1)
-        box = self._box(request.id, job)
-        with _naming:
-            self._context.set(request.name, box)
+        self._context.set(request.name, self._box(request.id, job))
         return pb.Empty()
 
     def set_name_unawaited(self, request: pb.SetNameRequest, job: Job) -> None:
@@ -73,8 +67,7 @@ class Keeping:
         return pb.Kept(id=tensor_id, tensor=header, variable=box.variable, device=device.name)
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:
-        with _naming:
-            self._context.delete(request.name)
+        self._context.delete(request.name)
         return pb.Empty()
 
     def list_names(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
@@ -102,20 +95,13 @@ class Keeping:
         # A copy, since a field keeps its whole batch in memory.
         info = pb.VariableInfo(key=request.variable.key[:64], trainable=request.variable.trainable)
         if request.name and isinstance(entry, Value):
-            entry = self._writable(request.name, request.serial) or Box(entry).writable()
+            named = self._context.make_writable(request.name, request.serial)
+            entry = named or Box(entry).writable()
         elif isinstance(entry, Value):
             entry = Box(entry, info)
         elif isinstance(entry, Box) and entry.variable is None and info.key:
             entry.variable = info
         self._table.keep_regardless(request.output, entry)
-
-    def _writable(self, name: str, serial: int) -> Box | None:
-        """The named array, unless the name has let go of it."""
-        with _naming, contextlib.suppress(errors.InvalidKeyError, errors.StorageError):
-            if (box := self._context.get(name)).serial == serial:
-                self._context.set(name, box := box.writable())
-                return box
-        return None
 
     def hold(self, request: pb.Hold, job: Job) -> None:
         held = (variables.box_in(self._table.entries.get(i)) for i in request.ids)

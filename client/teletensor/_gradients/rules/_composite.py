@@ -7,7 +7,7 @@ from typing import Any
 from teletensor._array import creation
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._gradients.registry import Use, joint_gradient
-from teletensor._gradients.tape import GradientTape
+from teletensor._gradients.tape import PrivateTape
 from teletensor_protocol import ops
 from teletensor_protocol.ops import Op
 
@@ -33,7 +33,7 @@ def _pull_back(composition: Composition, use: Use) -> list[Any]:
     sources = {i: apply(ops.control.identity, x) for i, (x, needed) in enumerate(pairs) if needed}
     inputs = [sources.get(i, x) for i, x in enumerate(use.inputs)]
     positional, keywords = use.op.arguments(inputs, use.attrs)
-    with GradientTape(watch_accessed_variables=False) as tape:
+    with PrivateTape() as tape:
         tape.watch(list(sources.values()))
         results = composition(*positional, **keywords)
     seeded = zip(results if isinstance(results, list) else [results], use.gradients, strict=False)
@@ -54,7 +54,7 @@ def through(function: Callable[..., Any], g: Any, *inputs: Any) -> list[Callable
             return creation.zeros_like(inputs[index])
         # A value of its own, since one array can be given for two inputs.
         [x] = apply_all(ops.control.identity, inputs[index])
-        with GradientTape(watch_accessed_variables=False) as tape:
+        with PrivateTape() as tape:
             tape.watch(x)
             y = function(*inputs[:index], x, *inputs[index + 1 :])
         if not isinstance(g, list):

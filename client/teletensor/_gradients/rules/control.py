@@ -59,7 +59,7 @@ def _replace(use: Use) -> list[Any]:
 @joint_gradient(ops.control.custom_gradient)
 def _custom_gradient(use: Use) -> list[Any]:
     attrs = dict(use.attrs)
-    custom.refuse_unexplained(use, attrs["unexplained"])
+    custom.refuse_unexplained(use, attrs["unexplained"], custom.reason_in(attrs["backward"]))
     seeds, backward = use.gradients_or_zeros(), attrs["backward"]
     closure = use.inputs[len(use.inputs) + len(seeds) - len(backward.parameters) :]
     outputs = program.call(dispatch.find_target(seeds), backward, [*seeds, *closure])

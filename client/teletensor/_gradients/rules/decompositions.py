@@ -1,9 +1,9 @@
 """Gradients of factorisations.
 
 NumPy does not say which phase a complex eigenvector of `eigh` or a singular vector has, which
-basis it picks for a repeated value, or how `svd` fills out a full matrix. The rules take those
-choices as fixed, so they suit a result that does not depend on them. Where two values are equal,
-their vectors are taken not to mix: that keeps NaN out, but drops a term from a second derivative.
+basis it picks for a repeated value, or how `svd` fills out a full matrix. The gradient of a result
+that depends on such a choice fails. So does one that weights vectors by their repeated
+value, since what their mixing adds cannot be had from the vectors' gradient.
 """
 
 from typing import Any
@@ -13,6 +13,8 @@ import numpy as np
 from teletensor import linalg
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
+from teletensor._core import dispatch
+from teletensor._functions.control import cond
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._lengths import length, positions, resized, shorter
@@ -33,6 +35,7 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import triu
 from teletensor._numpy.selection import take_along_axis
 from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.ops import control
 from teletensor_protocol.ops import decompositions as ops
 
 no_gradient(ops.matrix_rank)
@@ -102,6 +105,49 @@ def _gaps(values: TensorHandle) -> TensorHandle:
     return row(values) - column(values)
 
 
+def _size(*gradients: Any) -> Any:
+    return total(*(None if g is None else _sum(abs(g)) for g in gradients))
+
+
+def _sum(x: TensorHandle) -> TensorHandle:
+    return x.sum((-2, -1))
+
+
+def _unless_arbitrary(name: str, result: TensorHandle, lost: Any, size: Any) -> TensorHandle:
+    """The result, which fails if the part of the gradient that it leaves out is more than noise."""
+    noise = float(np.finfo(result.dtype or np.float32).eps) ** 0.5
+
+    def fail() -> TensorHandle:
+        message = (
+            f"{name} has no gradient here: the result depends on a complex vector's phase, on the "
+            "extra vectors of full_matrices=True, or on the vectors of a repeated value. Write it "
+            "without those, or use tt.custom_gradient"
+        )
+        dispatch.apply_all(control.assert_, np.False_, message=message)
+        return result
+
+    checked: TensorHandle = cond((lost > noise * size).any(), fail, lambda: result)
+    return checked
+
+
+def _left_out(within: TensorHandle, values: TensorHandle, g_values: Any) -> TensorHandle:
+    """How much of the vectors' gradient, in their own basis, the rules cannot follow."""
+    is_free = _gaps(values) == 0  # a vector's phase, and the turning of those with equal values
+    lost = _sum(masked(abs(skew(within)), is_free))
+    if g_values is None:
+        return lost
+    # If the values weight the vectors, turning those matters as soon as the values part.
+    is_weighted = is_free & ~on_diagonal(within)
+    return lost + _sum(masked(abs(within), is_weighted))
+
+
+def _of_completion(g: Any, full: TensorHandle, count: Any) -> Any:
+    if g is None or resized(full, -1, count) is full:
+        return None
+    rest, g_rest = (resized(x, -1, length(full, -1) - count, -count) for x in (full, g))
+    return _sum(abs(skew(adjoint(rest) @ g_rest)))
+
+
 def of_singular_values(g: TensorHandle, x: TensorHandle, hermitian: bool = False) -> TensorHandle:
     u, _, vh = linalg.svd(x, full_matrices=False, hermitian=hermitian)
     result: TensorHandle = (u * row(g)) @ vh
@@ -111,8 +157,10 @@ def of_singular_values(g: TensorHandle, x: TensorHandle, hermitian: bool = False
 def _of_singular_triples(g: Any, y: Any, x: TensorHandle, full_matrices: bool) -> Any:
     (g_u, g_s, g_vh), (u, s, vh) = g, y
     g_v, v = None if g_vh is None else adjoint(g_vh), adjoint(vh)
+    size, lost = _size(g_u, g_v), None
     if full_matrices:
         count = shorter(length(x, -2), length(x, -1))
+        lost = total(_of_completion(g_u, u, count), _of_completion(g_v, v, count))
         (g_u, u), (g_v, v) = _without_completion(g_u, u, count), _without_completion(g_v, v, count)
     if g_u is None and g_v is None:
         return (u * row(g_s)) @ adjoint(v)
@@ -130,7 +178,8 @@ def _of_singular_triples(g: Any, y: Any, x: TensorHandle, full_matrices: bool) -
     result = before @ adjoint(v)
     if g_v is not None and (is_open or m < n):
         result = result + u @ adjoint(over(g_v - v @ right, row(s)))
-    return result
+    lost = total(lost, _left_out(total(left, right), s, g_s))
+    return _unless_arbitrary("svd", result, lost, size)
 
 
 @gradient(ops.svd)
@@ -153,9 +202,14 @@ def _svd(
 @gradient(ops.eigh)
 def _eigh(g: Any, y: Any, x: Any, *, UPLO: str = "L") -> TensorHandle:
     (g_w, g_v), (w, v) = g, y
-    stretched = None if g_w is None else v * row(g_w)
-    turned = None if g_v is None else v @ over(skew(adjoint(v) @ g_v) * 0.5, _gaps(w))
-    return onto_triangle(total(stretched, turned) @ adjoint(v), upper=UPLO.upper() == "U")
+    stretched: Any = None if g_w is None else v * row(g_w)
+    upper = UPLO.upper() == "U"
+    if g_v is None:
+        return onto_triangle(stretched @ adjoint(v), upper=upper)
+    within = adjoint(v) @ g_v
+    turned = v @ over(skew(within) * 0.5, _gaps(w))
+    result = onto_triangle(total(stretched, turned) @ adjoint(v), upper=upper)
+    return _unless_arbitrary("eigh", result, _left_out(within, w, g_w), _size(g_v))
 
 
 @gradient(ops.eigvalsh)

@@ -9,7 +9,7 @@ from teletensor._array import creation, elementwise
 from teletensor._core import dispatch
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use, joint_gradient
-from teletensor._gradients.tape import LINEAR_UPDATES, GradientTape
+from teletensor._gradients.tape import LINEAR_UPDATES, PrivateTape
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
@@ -84,7 +84,7 @@ def _strided_update(use: Use) -> Sequence[Any]:
     if use.needed[2]:  # a value of its own, though it may be the base, as in `x *= x`
         operand = dispatch.apply(ops.control.identity, operand)
     sources = [x for x, needed in zip((old, operand), use.needed[::2], strict=True) if needed]
-    with GradientTape(watch_accessed_variables=False) as tape:
+    with PrivateTape() as tape:
         tape.watch(sources)
         new = dispatch.apply(combiner, *(old, operand)[: len(combiner.inputs)])
     found = tape.gradient(new, sources, place.read(g))

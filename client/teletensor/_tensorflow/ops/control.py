@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 import teletensor as tt
+from teletensor._gradients import custom
 from teletensor._tensorflow import values
 from teletensor._tensorflow.attributes import Callee, Callees
 from teletensor._tensorflow.data_types import ANY
 from teletensor._tensorflow.ops._op import Attrs, Register, Takes, op, passing
 from teletensor._tensorflow.signatures import check_types
 from teletensor._tensorflow.values import NeedsValues, Value, known_shape
-from teletensor_protocol.errors import InvalidValueError, UnsupportedError, translating
+from teletensor_protocol.errors import InvalidValueError, translating
 
 _MAX_UNROLLED_ITERATIONS = 10_000
 _Branch = Callable[[], list[Value]]
@@ -37,10 +38,7 @@ def _stop_gradient(x: Value) -> Value:
 
 @op("PreventGradient", "input: T -> output: T", takes=Takes.HANDLES)
 def _prevent_gradient(x: Value, *, message: str = "") -> Value:
-    def refuse(_: Value) -> Value:
-        raise UnsupportedError(f"a gradient reached PreventGradient: {message}")
-
-    return tt.custom_gradient(lambda y: (values.snapshot(y), refuse))(x)
+    return custom.refusing([x], [x], f"a gradient reached PreventGradient: {message}")[0]
 
 
 @op(

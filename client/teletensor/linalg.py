@@ -72,8 +72,8 @@ def svd(
     a: Input, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     """The singular value decomposition, with the largest value first."""
-    options = {"full_matrices": full_matrices, "compute_uv": compute_uv, "hermitian": hermitian}
-    results = apply_all(ops.svd, a, **options)
+    options = {"full_matrices": bool(full_matrices), "compute_uv": bool(compute_uv)}
+    results = apply_all(ops.svd, a, hermitian=hermitian, **options)
     return SVDResult(*results) if compute_uv else results[0]
 
 
@@ -175,7 +175,11 @@ def tensorsolve(a: Input, b: Input, axes: Any = None) -> TensorHandle:
 
 def matrix_power(a: Input, n: int) -> TensorHandle:
     """The matrix to an integer power."""
-    return apply(ops.matrix_power, a, n=n)
+    x = as_handle(a)
+    if type(n) is int and n == 1:  # NumPy gives the matrix itself
+        ops.matrix_power.infer([x._spec], (("n", n),))
+        return x
+    return apply(ops.matrix_power, x, n=n)
 
 
 def matrix_rank(

@@ -196,6 +196,41 @@ def test_a_watched_value_is_not_written_into_a_local_array(write):
     assert local.any()
 
 
+@pytest.mark.parametrize("call", ["x.astype('>f8')", "x.view('>f8')"])
+def test_another_byte_order_is_refused(call):
+    with pytest.raises(TypeError, match="byteswap"):
+        eval(call, {"x": tt.ones(2)})
+
+
+@pytest.mark.parametrize("imaginary", [0j, 1j])
+def test_real_if_close_gives_a_view(imaginary):
+    def compute(xp):
+        z = xp.asarray([1, 2 + imaginary])
+        np.real_if_close(z)[0] = 7
+        return z
+
+    compare(compute)
+
+
+def test_a_scalar_is_no_out():
+    x = tt.zeros(2)
+    with pytest.raises(TypeError, match=r"x\[i, \.\.\.\]"):
+        np.sum(tt.ones(3), out=x[0])
+    np.sum(tt.ones(3), out=x[0, ...])
+    assert x.tolist() == [3, 0]
+
+
+def test_elements_outside_where_neither_fail_nor_spoil_the_gradient():
+    x = tt.asarray([2.0, 0.0])
+
+    def inverses(x):
+        return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+
+    with np.errstate(all="raise"):
+        assert inverses(x).tolist() == [0.5, 0]
+    assert tt.grad(lambda x: inverses(x).sum())(x).tolist() == [-0.25, 0]
+
+
 @pytest.mark.skipif(not SAME_NUMPY, reason="it is about the last bit")
 def test_a_matrix_times_its_own_transpose_in_place():
     def compute(xp):

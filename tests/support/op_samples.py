@@ -46,6 +46,7 @@ rows("real imag", "np.@f(a).copy()", "a.@f[1:, ::2].copy()", "a[0, 0, 0].@f")
 rows("astype", *each("a.astype($)", "bool", "np.complex64", "a.dtype", "'c16', 'F'"))
 rows("astype", "a.astype('f4', casting='safe')", "np.astype(a, np.complex128)")
 rows("reinterpret", "a.copy().view('u1')", "c.astype('c16', 'C').view('f8')[..., 1::2].copy()")
+rows("reinterpret", "m.mT.view('u1').copy()")
 rows("byteswap", "c.byteswap().byteswap()", "u.byteswap(True).view('u1')")
 rows("fix", "np.@f(c / 1).copy()")
 rows("sinc i0 angle iscomplex isreal isposinf isneginf", "np.@f(c).copy()", "np.@f(u[0])")
@@ -53,6 +54,12 @@ rows("nan_to_num", "np.@f(a)", "np.@f(a, nan=1, posinf=2.5)", "(np.@f(u, False),
 rows("real_if_close", "np.@f(c).copy()", "np.@f(u.real + 0j).copy()")
 rows("complex_if", *each("np.emath.$(u.real.astype(float) - 2)", "sqrt", "log", "log2", "log10"))
 rows("complex_if", *each("np.emath.$(u.real / 9.0)", "arccos", "arcsin", "arctanh", "sqrt"))
+rows(
+    "on_scalars", "(u[0] * 1j) * (v[1] * (2 + 1j)), abs(u[2] * (1 + 3j)), (1.1 + 3j) * (u[3] + 1j)"
+)
+rows("isclose", "xp.isclose(u, v, t, np.float32(0.1))", "np.isclose(0.5, u, np.float64(0.7))")
+rows("nan_to_num", "(np.@f((x := np.array(a[0, 0, :1] + np.nan, like=a))[0, ...], False), x)")
+rows("real_if_close", "np.@f(u.real).fill(1), u")
 rows("allclose", "np.@f(a, a)", "np.@f(a, a, equal_nan=True)", "np.@f(c, u)")
 rows("array_equal array_equiv", "np.@f(a, a)", "np.@f(c, c)", "np.@f(u, u[None])", "np.@f(u, m)")
 rows("array_equal", "np.@f(a, a, equal_nan=True)")
@@ -64,11 +71,17 @@ rows("add", "np.add(u, 2, out=c.copy(), where=k)", "np.add(u, v, out=np.zeros(7,
 rows("add", "np.add.outer(u, m)", "np.add(a, b, order='F')", "np.add(u, v, out=u[:3])")
 rows("add", "np.add([1] * 7, u)", "np.arange(7) + u", "np.float32(2) + u", "u + (1,)")
 rows("sqrt", "np.sqrt(u, out=u)", "np.sqrt(u, where=i > 1, out=np.zeros_like(u, 'c16'))")
+rows(
+    "pow",
+    "np.power(i, i - 2, out=i + 9, where=i > 1)",
+    "np.power(u, 2, out=v, where=[1, 0] * 3 + [1])",
+)
 rows("divmod", "np.divmod(u, v, out=(u.copy(), None))")
 rows("reduce", *each("np.add.reduce(a, $)", *AXES), "np.maximum.reduce(a)", "np.hypot.reduce(c)")
 rows("reduce", "np.minimum.reduce(c, 1, initial=2, where=k)", "np.subtract.reduce(c, None)")
 rows("reduce", "np.logical_or.reduce([k, ~k][0], dtype=bool)", "np.add.reduce(c, (0, 1), out=u)")
 rows("accumulate", "np.maximum.@f(a)", "np.add.@f(c, -1, 'c16')", "np.logaddexp.@f(u)")
+rows("accumulate", "np.add.@f(c, None)")
 rows("reduceat", "np.add.@f(c, [0, 3, 1], 1)", "np.maximum.@f(u, i)")
 rows("scatter", "np.add.at(u, i, v), u", "np.maximum.at(u, [0, 0, 1], 3), u")
 rows("scatter", "np.negative.at(u, i), u", "np.multiply.at(m, (0, i, i), v), m")
@@ -146,7 +159,7 @@ rows("intersect1d", "np.@f(i, u, return_indices=True)")
 # ---- Indexing
 rows("strided_view", "a[1:, ::-2, None, 1]")
 rows("strided_update", "put_in(c.copy('K'), np.s_[1, ::2], b[0, :3])", "u.fill(2), u")
-rows("as_element", *each("put_in(i.astype('i1'), 0, $)", "u[0]", "u[0] * 100.0", "u[0] * np.nan"))
+rows("as_element", *each("put_in(i.astype('i1'), 0, $)", "u[0]", "u[0] * np.nan"))
 rows(
     "gather", *each("a[$]", "k", "[1, 0]", ":, i", "1, i", "..., i", "[0], :, i", ":, i, i", "2, i")
 )
@@ -170,6 +183,7 @@ rows("ravel_multi_index", "np.@f((i, i), (5, 6))", "np.@f([i, i], (2, 6), 'clip'
 rows("ix_", "c[0][np.@f(i, i > 1)]")
 rows("diag_indices_from tril_indices_from triu_indices_from", "[x.copy() for x in np.@f(m[0])]")
 rows("put", "np.@f(u, [0, -1, 2], [1, 0]), u", "m.T.@f(i + 60, v, 'wrap'), m", "np.@f(u, 9, 1)")
+rows("put", "np.@f(u, i > 1, v), u", "np.@f(c := np.tile(u, 30), i.astype('i1'), 1, 'wrap'), c")
 rows("putmask place", "np.@f(u, i > 1, [1, 0]), u", "np.@f(m, m > 2, v), m")
 rows("copyto", "np.@f(m, 1), m", "np.@f(u, v, where=i > 1), u", "np.@f(u, t), u")
 rows("put_along_axis", "np.@f(m, m.argmax(1, keepdims=True), 0, 1), m", "np.@f(u, i, 1, None), u")
@@ -184,6 +198,7 @@ rows(
     "np.@f(np.max, 1, c[:, :, :2]).copy()",
     "np.@f(np.diag, 0, c[:, :2, 0]).copy()",
 )
+rows("apply_along_axis", "np.@f(lambda lane: lane.fill(1) or 2, 1, x := c.copy()).copy(), x")
 rows("apply_over_axes", "np.@f(np.sum, c, [0, 2])")
 
 # ---- Shapes
@@ -253,6 +268,7 @@ rows("full", "np.zeros_like(a, shape=(4, 3, 2))", "np.ones_like(a, 'f4', 'F')")
 rows("full_like", "np.ones_like(a[k])", "np.zeros_like(a[k], bool)", "np.@f(a[k], 2.5)")
 rows("arange", *each("xp.arange($)", "5", "1, 2, 0.1", "9, 2, -3", "3, 1", "2, dtype=a.dtype"))
 rows("arange", "np.arange(3, like=a)", "np.fromfunction(lambda y, x: y - x, (2, 3), like=a)")
+rows("arange", "xp.@f(np.float32(0.3), 9, np.float32(0.7))", "xp.@f(np.uint64(3))")
 rows("linspace", *each("xp.linspace($)", "0, 1, 7", "1, 2j, 3, False", "np.float32(1), 2"))
 rows(
     "linspace",
@@ -299,6 +315,7 @@ rows(
     "np.@f('i->', u)",
 )
 rows("einsum", "np.@f('ij,jk,k', m[0], c[0], u, optimize=True)", "np.einsum_path('i,i', u, v)[1]")
+rows("einsum", "np.@f('ij,jk,k', m[0], c[0], u, optimize=['einsum_path', (0, 1), (0, 1)])")
 rows("cholesky", "np.linalg.@f(s)", "np.linalg.@f(s, upper=True)", "np.linalg.@f(c)")
 rows("qr", *each("np.linalg.@f(c$)", "", ".mT", ".mT, 'complete'", ", 'r'"))
 rows(
@@ -330,6 +347,7 @@ rows("solve", "np.linalg.@f(m, c)", "np.linalg.@f(m, u[:5])", "np.linalg.@f(m, u
 rows("solve", "np.linalg.tensorsolve(m[0, :4, :4].reshape(4, 2, 2), u[:4])")
 rows("lstsq", "np.linalg.@f(c[0].T, u)", "np.linalg.@f(c[0], m[0], 0.1)", "np.linalg.@f(c[0], u)")
 rows("matrix_power", *each("np.linalg.@f(m, $).copy()", "0", "1", "3", "-1", "0.5"))
+rows("matrix_power", "np.linalg.@f(m, 1).fill(1), m")
 rows("matrix_rank", "np.linalg.@f(c)", "np.linalg.@f(c[0], 2.0)")
 rows("norm", *each("np.linalg.@f(c, $)", "None", "1, 1", "np.inf, 0, True", "'nuc', (1, 2)", "2"))
 rows("norm", "np.linalg.matrix_norm(c, ord=1)", "np.linalg.@f(u, 0)")
@@ -368,6 +386,7 @@ rows("roots", "np.@f([t[0], u[1], 2]).copy()", "np.@f(t).tolist()")
 rows("poly_from_roots", "np.poly(s[0]).copy()", "np.poly(t).tolist()")
 rows("polyadd polysub polymul polydiv", "np.@f(u, t[:3])")
 rows("polyder polyint", "np.@f(u)", "np.@f(u, 2)")
+rows("polyadd", "np.@f(u, m[0])")
 rows("vander", "np.@f(u)", "np.@f(u, 9, True)")
 
 # ---- Random draws

@@ -1,5 +1,6 @@
 """Functions that make arrays. A `device` from `ctx.devices()` picks the context too."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -167,6 +168,16 @@ def _as_number(x: Any) -> Any:
     return np.asarray(x)[()] if isinstance(x, TensorHandle) and x.ndim == 0 else x
 
 
+def _in_doubles(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
+    """Bounds for the same range. NumPy finds its length and its second element in their dtype."""
+    with np.errstate(all="ignore"):
+        steps, second = (stop - start) / step, start + step
+    if not isinstance(second, np.floating) or not np.isfinite(steps) or second == start:
+        return start, stop, step
+    start, step = float(start), float(second) - float(start)
+    return start, start + (math.ceil(steps) - 0.5) * step, step
+
+
 def arange(
     start: float,
     /,
@@ -178,7 +189,10 @@ def arange(
 ) -> TensorHandle:
     """Numbers from `start` up to but without `stop`. With one argument, from 0 up to it."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = map(_as_number, bounds)
+    start, stop, step = numbers = tuple(map(_as_number, bounds))
+    if any(isinstance(x, np.uint64 | np.float16 | np.float32) for x in numbers):
+        dtype = np.result_type(np.int64, *map(np.asarray, numbers)) if dtype is None else dtype
+        start, stop, step = _in_doubles(start, stop, step)
     target = dispatch.find_target(bounds, device)
     return _create(ops.creation.arange, target, start=start, stop=stop, step=step, dtype=dtype)
 
@@ -196,7 +210,7 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing."""
     target = dispatch.find_target((start, stop), device)
-    attrs = {"num": num, "endpoint": endpoint, "dtype": dtype, "axis": axis}
+    attrs = {"num": num, "endpoint": bool(endpoint), "dtype": dtype, "axis": axis}
     samples = _create(ops.creation.linspace, target, start, stop, **attrs)
     if not retstep:
         return samples

@@ -1,5 +1,6 @@
 """Functions that work element by element, with NumPy's broadcasting and promotion."""
 
+import builtins
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from teletensor._devices.scope import overrides_scope
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.errors import UnsupportedDTypeError
 from teletensor_protocol.ops import elementwise as ops
+from teletensor_protocol.specs import SCALAR_SPECS
 
 
 def _is_kind(x: TensorHandle, kinds: str) -> bool:
@@ -360,10 +364,19 @@ def where(condition: Input, x1: Input, x2: Input, /) -> TensorHandle:
 
 
 def isclose(
-    x1: Input, x2: Input, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    x1: Input, x2: Input, /, rtol: Input = 1e-5, atol: Input = 1e-8, equal_nan: bool = False
 ) -> TensorHandle:
     """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`."""
-    return apply(ops.isclose, x1, x2, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    if type(rtol) in (int, float) and type(atol) in (int, float):
+        return apply(ops.isclose, x1, x2, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    # Python's numbers stay as they are, so that they take the arrays' dtype.
+    given = (x1, float(x2) if isinstance(x2, int) else x2, rtol, atol)
+    a, b, r, t = (x if type(x) in SCALAR_SPECS else as_handle(x, *given) for x in given)
+    if isinstance(b, TensorHandle):
+        b = astype(b, np.result_type(b.dtype, 1.0), copy=False)
+    limit = add(t, multiply(r, abs(b) if isinstance(b, TensorHandle) else builtins.abs(b)))
+    close = less_equal(abs(subtract(a, b)), limit) & isfinite(b) | equal(a, b)
+    return close | isnan(a) & isnan(b) if equal_nan else close
 
 
 def clip(x: Input, /, min: Any = None, max: Any = None) -> TensorHandle:
@@ -400,12 +413,23 @@ def imag(x: Input, /) -> TensorHandle:
     return views.part_of(ops.imag, x)
 
 
+def native(dtype: DTypeLike) -> DType:
+    """The dtype for a cast or a view. Whoever asks for another byte order there means the bytes."""
+    wanted = dtypes.canonical(dtype)
+    if dtype is not wanted and not np.dtype(dtype).isnative:
+        raise UnsupportedDTypeError(
+            f"a handle is always in the machine's byte order, not {np.dtype(dtype).str!r}: use "
+            f"{wanted} and byteswap(), or resolve() first"
+        )
+    return wanted
+
+
 @overrides_scope
 def astype(
     x: Input, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
 ) -> TensorHandle:
     """x, cast to `dtype`. With `copy=False` it is x itself if no cast is needed."""
-    x, wanted = as_handle(x), dtypes.canonical(dtype)
+    x, wanted = as_handle(x), native(dtype)
     x = x if device is None else x.to_device(device)
     if not copy and x._spec.dtype is not None and x.dtype == wanted:
         return x

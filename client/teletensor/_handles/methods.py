@@ -189,14 +189,19 @@ class Methods:
             raise InvalidTypeError(
                 f"cannot cast from {self.dtype} to {dtype} by the rule {casting!r}"
             )
+        if order in ("A", "a"):
+            order = "F" if self.flags.f_contiguous else "C"
         return manipulation.with_order(elementwise.astype(self, dtype, copy=copy), order)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> TensorHandle:
         """The same data. As another dtype it follows updates, but cannot be written."""
-        if dtype is None or dtypes.canonical(dtype) == self.dtype:
+        if dtype is None or (wanted := elementwise.native(dtype)) == self.dtype:
             return self[...]  # type: ignore[no-any-return]
-        op, attrs = ops.elementwise.reinterpret, (("dtype", dtypes.canonical(dtype)),)
-        views.settle(self)
+        op, attrs = ops.elementwise.reinterpret, (("dtype", wanted),)
+        if views.settle(self) and wanted.itemsize != self.itemsize and self.ndim and self.size:
+            has_gaps = self.shape[-1] > 1 and self.strides[-1] != self.itemsize
+            if has_gaps:
+                raise InvalidValueError("a dtype of another size needs a last axis without gaps")
         spec = views.result_of(op, self._spec, attrs)
         return views.pending(self, Pending(spec, op, attrs, (self,), None))
 

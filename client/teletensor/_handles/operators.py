@@ -86,17 +86,29 @@ def _divmod(x: Any, y: Any) -> tuple[TensorHandle, TensorHandle]:
     return quotient, rest
 
 
+def _is_complex_scalar(x: Any) -> bool:
+    if not isinstance(x, Operators):
+        return isinstance(x, complex | np.complexfloating)
+    spec = x._spec  # type: ignore[attr-defined]
+    return spec.form == specs.NUMPY_SCALAR and spec.dtype is not None and spec.dtype.kind == "c"
+
+
 def _or_repetition(multiply: _Binary) -> _Binary:
-    """`*` means something else between a list and one of NumPy's integers, and on `np.matrix`."""
+    """`*` means something else between a list and one of NumPy's integers, and on `np.matrix`.
+
+    Between complex scalars it has a rounding of its own.
+    """
     is_reflected = multiply.__name__ == "reflected"
 
     def method(x: Any, other: Any) -> Any:
         kind = type(other)
-        if kind in (list, tuple) and x._spec.form == specs.NUMPY_SCALAR:
-            # Python repeats a list on the left itself, and for `*=` does so in place.
-            return (
-                NotImplemented if is_reflected and x.dtype.kind in "iu" else other * x.__index__()
-            )
+        if x._cell.value.spec.form == specs.NUMPY_SCALAR and kind is not float:
+            if kind in (list, tuple) and x._view is None:
+                # Python repeats a list on the left itself, and for `*=` does so in place.
+                is_count = is_reflected and x.dtype.kind in "iu"
+                return NotImplemented if is_count else other * x.__index__()
+            if _is_complex_scalar(x) and _is_complex_scalar(other):
+                return _core.dispatch.apply(ufuncs.on_scalars, x, other, combine="multiply")
         if kind is np.matrix and x.ndim:
             raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
         return multiply(x, other)
@@ -163,6 +175,8 @@ class Operators:
         return _core.dispatch.apply(ufuncs.positive, self)
 
     def __abs__(self: Any) -> TensorHandle:
+        if _is_complex_scalar(self):
+            return _core.dispatch.apply(ufuncs.on_scalars, self, combine="abs")
         return _core.dispatch.apply(ufuncs.abs, self)
 
     def __invert__(self: Any) -> TensorHandle:

@@ -12,7 +12,7 @@ from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import creates, implements, register
 from teletensor_protocol import ops
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 
 register("linspace", creation.linspace)
 register("astype", elementwise.astype)
@@ -41,7 +41,10 @@ def array(
     ndmin: int = 0,
     device: Any = None,
 ) -> TensorHandle:
-    x = manipulation.with_order(creation.asarray(object, dtype, device=device, copy=copy), order)
+    given = creation.asarray(object, dtype, device=device, copy=copy)
+    x = manipulation.with_order(given, order)
+    if copy is False and x is not given:
+        raise InvalidValueError(f"the array cannot be put in order {quote(order)} without a copy")
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
@@ -96,6 +99,8 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None)
 
 @creates
 def arange(*args: Any, start: Any = None, **kwargs: Any) -> TensorHandle:
+    if args and start is not None:
+        raise InvalidTypeError("arange: `start` is given twice")
     if not args:
         args = (0 if start is None else start,)
     return creation.arange(*args, **kwargs)
@@ -187,7 +192,7 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> TensorHandle:
-    attrs = {"num": num, "endpoint": endpoint, "dtype": dtype, "axis": axis}
+    attrs = {"num": num, "endpoint": bool(endpoint), "dtype": dtype, "axis": axis}
     return dispatch.apply(ops.creation.geomspace, start, stop, **attrs)
 
 

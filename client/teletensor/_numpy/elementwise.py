@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array import elementwise
+from teletensor._array import creation, elementwise
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._core.dispatch import apply
+from teletensor._core.dispatch import apply, has_data
+from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import apply_into, into
 from teletensor._numpy.table import NOT_GIVEN, forward, implements, register
@@ -18,7 +19,19 @@ from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import elementwise as ops
 from teletensor_protocol.specs import SCALAR_SPECS
 
-forward(ops.sinc, ops.i0, ops.real_if_close)
+forward(ops.sinc, ops.i0)
+
+
+@implements
+def real_if_close(a: Input, tol: float = 100) -> TensorHandle:
+    """NumPy gives the array itself or a view of it. For complex numbers it waits to learn which."""
+    x = creation.asarray(a)
+    if x._spec.dtype is not None and x.dtype.kind != "c":
+        return x
+    result = apply(ops.real_if_close, x, tol=tol)
+    if not has_data(x):
+        return views.read_only(result, "whether it is a view of the real parts depends on the data")
+    return x if result.dtype == x.dtype else x.real
 
 
 @implements
@@ -122,19 +135,18 @@ def nan_to_num(
     x: Input, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     result = apply(ops.nan_to_num, x, nan=nan, posinf=posinf, neginf=neginf)
-    return into(None if copy or not result.ndim else x, result)
+    is_array = isinstance(x, np.ndarray) or (isinstance(x, TensorHandle) and not views.is_scalar(x))
+    if copy or not is_array:
+        return result
+    into(x, result)
+    return x if result.ndim else result
 
 
 @implements
 def isclose(
     a: Input, b: Input, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> TensorHandle:
-    if all(np.isscalar(tolerance) for tolerance in (rtol, atol)):
-        return elementwise.isclose(a, b, rtol, atol, equal_nan)
-    a, b = as_handles(a, b, rtol, atol)[:2]
-    b = b.astype(np.result_type(b, 1.0), copy=False)
-    close: TensorHandle = (abs(a - b) <= atol + rtol * abs(b)) & elementwise.isfinite(b) | (a == b)
-    return close | elementwise.isnan(a) & elementwise.isnan(b) if equal_nan else close
+    return elementwise.isclose(a, b, rtol, atol, equal_nan)
 
 
 @implements

@@ -1,13 +1,15 @@
-"""`out=`, which may be a local array."""
+"""`out=`, which may be a local array, and `where=`."""
 
 from typing import Any
 
 import numpy as np
 
+from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, specs_of
+from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol import ops, shapes, specs
+from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import Op
 from teletensor_protocol.specs import Spec
@@ -16,6 +18,19 @@ from teletensor_protocol.specs import Spec
 def check_is_array(out: Any) -> None:
     if not isinstance(out, TensorHandle | np.ndarray):
         raise InvalidTypeError(f"`out` must be an array, not a {type(out).__name__}")
+    if isinstance(out, TensorHandle) and views.is_scalar(out):
+        raise InvalidTypeError(
+            "`out` must be an array, not a scalar: for an element, use x[i, ...]"
+        )
+
+
+def as_mask(where: Any) -> Any:
+    """For `where=`. NumPy converts numbers and lists, but an array must hold bools."""
+    if isinstance(where, TensorHandle | np.ndarray):
+        if where.dtype != dtypes.BOOL:
+            raise InvalidTypeError(f"`where` must be an array of bools, not of {where.dtype}")
+        return where
+    return creation.asarray(where, bool) if dispatch.is_remote(where) else np.asarray(where, bool)
 
 
 def into(out: Any, result: TensorHandle, casting: Any = "unsafe") -> Any:

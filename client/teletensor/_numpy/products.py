@@ -109,9 +109,12 @@ def einsum(
             raise InvalidTypeError(f"cannot cast `out` from {out.dtype} by the rule {casting!r}")
     strategy = optimize if isinstance(optimize, str) else "greedy" if optimize else None
     attrs = {"subscripts": subscripts, "optimize": strategy, "dtype": dtype, "casting": casting}
-    if len(handles) == 1 and out is None and dtype is None and views.is_placed(handles[0]):
+    if isinstance(optimize, list | tuple):  # a path, or a strategy with a limit on memory
+        steps = einsum_path(subscripts, *handles, optimize=optimize)[0][1:]
+        attrs["path"] = [position for step in steps for position in (*step, -1)]
+    if len(handles) == 1 and out is None and views.is_placed(handles[0]):
         [x] = handles
-        result = views.result_of(ops.einsum, x._spec, ops.einsum.bind(attrs))
+        result = views.result_of(ops.einsum, x._spec, ops.einsum.bind({"subscripts": subscripts}))
         [labels], kept = ops.einsum_labels(subscripts, [x.ndim])
         if kept and set(kept) == set(labels):  # nothing is summed, so NumPy gives a view
             steps = list(zip(labels, x._spec.strides, strict=True))

@@ -1,6 +1,6 @@
 """NumPy's functions that find and pick elements."""
 
-import math
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -155,7 +155,9 @@ def apply_along_axis(
     batch = lanes.shape[:-1]
     if 0 in batch:
         raise InvalidValueError("there are no lanes to apply the function to")
-    rows = lanes.reshape(math.prod(batch), lanes.shape[-1])
+    rows: Any = [lanes]
+    for _ in batch:  # a reshape might copy them, and the function may write
+        rows = itertools.chain.from_iterable(rows)
     results = [func1d(row, *args, **kwargs) for row in rows]
     if handles_in(results):
         first, *rest = (as_handle(result, arr) for result in results)

@@ -10,7 +10,6 @@ from teletensor._array.manipulation import flat
 from teletensor._core.dispatch import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
-from teletensor._numpy.joining import pad
 from teletensor._numpy.shapes import atleast_1d
 from teletensor._numpy.table import NOT_GIVEN, forward, implements
 from teletensor_protocol import attributes, shapes
@@ -114,7 +113,11 @@ def _aligned(a1: Input, a2: Input) -> list[TensorHandle]:
     if isinstance(a1, np.poly1d) or isinstance(a2, np.poly1d):
         raise Declined
     both = atleast_1d(a1, a2)
-    return [pad(x, (max(map(len, both)) - len(x), 0)) for x in both]
+    missing = [max(map(len, both)) - len(x) for x in both]
+    return [
+        manipulation.concat([creation.zeros(n, x.dtype, device=x.device), x]) if n else x
+        for n, x in zip(missing, both, strict=True)
+    ]
 
 
 @implements

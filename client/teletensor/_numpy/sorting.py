@@ -100,7 +100,7 @@ def unique(
         return_inverse=return_inverse,
         return_counts=return_counts,
         axis=axis,
-        equal_nan=equal_nan,
+        equal_nan=bool(equal_nan),
     )
     return results[0] if len(results) == 1 else tuple(results)
 

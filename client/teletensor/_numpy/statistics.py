@@ -15,7 +15,7 @@ from teletensor._numpy.outputs import check_is_array
 from teletensor._numpy.shapes import atleast_1d, atleast_2d
 from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, register
 from teletensor_protocol import shapes
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import histograms
 from teletensor_protocol.ops import statistical as ops
 
@@ -110,7 +110,7 @@ def cov(
         raise InvalidValueError("ddof must be an integer")
     options = {"fweights": fweights, "aweights": aweights, "dtype": dtype}
     return apply(
-        ops.cov, _variables(m, y, rowvar), ddof=int(not bias if ddof is None else ddof), **options
+        ops.cov, _variables(m, y, rowvar), ddof=int(bias == 0 if ddof is None else ddof), **options
     )
 
 
@@ -128,6 +128,8 @@ def bincount(x: Input, /, weights: Any = None, minlength: int = 0) -> TensorHand
 def histogram(
     a: Input, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[TensorHandle, TensorHandle]:
+    if bins is None:
+        raise InvalidTypeError("`bins` must be an integer, a string or an array")
     if isinstance(bins, str):
         options: dict[str, Any] = {"estimator": bins}
     else:
@@ -136,7 +138,7 @@ def histogram(
     if not is_remote([bins, range]):  # NumPy's checks of their values
         np.histogram_bin_edges(np.empty(0), 1 if "count" in options else bins, range)
     if range is not None:
-        options["low"], options["high"] = range[0], range[1]
+        options["low"], options["high"] = manipulation.members(range)
     counts, edges = apply_all(histograms.histogram, a, weights=weights, density=density, **options)
     return counts, edges
 

@@ -13,10 +13,15 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._handles.operators import wraps_arrays
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
-from teletensor._numpy.outputs import apply_into, check_is_array
+from teletensor._numpy.outputs import apply_into, as_mask, check_is_array
 from teletensor._numpy.table import NOT_GIVEN
 from teletensor_protocol import dtypes, ops, specs
-from teletensor_protocol.errors import InvalidTypeError, UnsupportedDTypeError, translating
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedDTypeError,
+    translating,
+)
 from teletensor_protocol.ops import Op, ufunc_methods
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
@@ -83,9 +88,14 @@ def _call(
         inputs = tuple(_cast_inputs(ufunc, inputs, signature or unset, casting))
     elif _is_update(ufunc, inputs, out) and where is True and casting == "same_kind":
         return updates.combine_in_place(op, *inputs)
+    if where is not True:
+        where = creation.as_handle(as_mask(where), *inputs, *out)
+        inputs = tuple(_harmless_outside(where, x, ufunc) for x in inputs)
     target = dispatch.find_target((*inputs, *out, where))
     results = dispatch.apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
-    if inputs is not uncast and ufunc.signature is None:  # NumPy casts as it goes, without copies
+    if (
+        inputs is not uncast and where is True and ufunc.signature is None
+    ):  # NumPy casts as it goes, without copies
         layouts = [x._spec for x in uncast if isinstance(x, TensorHandle)]
         for result in results:
             views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
@@ -97,6 +107,15 @@ def _call(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
+def _harmless_outside(mask: TensorHandle, x: Any, ufunc: np.ufunc) -> Any:
+    """NumPy skips those elements, so they must neither fail the op nor make a gradient NaN."""
+    if type(x) in specs.SCALAR_SPECS or ufunc.signature:
+        return x
+    x = creation.as_handle(x, mask)
+    # A bool takes on any dtype. Only `arctanh` has a pole at 1.
+    return elementwise.where(mask, x, ufunc is not np.arctanh) if x._spec.shape != () else x
+
+
 def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bool:
     """`np.add(x, y, out=x)` needs no temporary."""
     is_own = len(out) == 1 and out[0] is inputs[0] and isinstance(out[0], TensorHandle)
@@ -104,10 +123,6 @@ def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bo
 
 
 def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) -> Any:
-    if where is not True:
-        if isinstance(where, TensorHandle | np.ndarray) and where.dtype != dtypes.BOOL:
-            raise InvalidTypeError(f"{name}: `where` must be an array of bools, not {where.dtype}")
-        where = creation.as_handle(where, result)
     if out is None:  # where NumPy leaves old bytes, these are zeros
         return result if where is True else elementwise.where(where, result, result.dtype.type(0))
     check_is_array(out)
@@ -130,7 +145,7 @@ def _reduce(
     keywords = {
         "axis": lenient_axis(x, axis),
         "initial": None if initial is NOT_GIVEN else initial,
-        "where": None if where is True else where,
+        "where": None if where is True else as_mask(where),
     }
     return _method(ufunc_methods.reduce, ufunc, x, out=out, **keywords, **attrs)
 
@@ -140,6 +155,8 @@ def _method(
 ) -> Any:
     if ufunc.signature:
         raise Declined
+    if op is not ufunc_methods.reduce and attrs.get("axis", 0) is None and np.ndim(inputs[0]) > 1:
+        raise InvalidValueError(f"{op.name} takes one axis, not all of them")
     return apply_into(out[0], op, *inputs, combine=UFUNCS[ufunc].name, **attrs)
 
 

@@ -10,6 +10,7 @@ from teletensor._array.manipulation import flat
 from teletensor._core import dispatch, sharing
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
+from teletensor._numpy.outputs import as_mask
 from teletensor._numpy.table import writes
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError, quote
@@ -39,7 +40,7 @@ def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any =
     if where is True:
         dst[...] = src
     else:
-        where = as_handle(where, dst).astype(bool, casting="safe", copy=False)
+        where = as_handle(as_mask(where), dst)
         shapes.check_broadcast_to(where._spec.shape, dst._spec.shape)
         src = creation.asarray(src, dst.dtype, device=dst.device)
         if sharing.is_contended(dst._cell) and dispatch.has_data(dst):
@@ -54,7 +55,10 @@ def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any =
 def put(a: TensorHandle, ind: Any, v: Any, mode: str = "raise") -> None:
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValueError(f"the mode must be 'raise', 'wrap' or 'clip', not {quote(mode)}")
-    positions = np.ravel(ind) if np.size(ind) else np.empty(0, int)
+    # Bools are positions here, and no mask.
+    casting = "same_kind" if isinstance(ind, TensorHandle | np.ndarray) else "unsafe"
+    given = as_handle(ind, a) if dispatch.is_remote(ind) else np.asarray(ind)
+    positions = given.ravel().astype(np.int64, casting=casting, copy=False)  # type: ignore[call-overload]
     if mode != "raise" and a.size:
         positions = positions % a.size if mode == "wrap" else np.clip(positions, 0, a.size - 1)
     a.flat[positions] = v
@@ -77,6 +81,8 @@ def putmask(a: TensorHandle, /, mask: Any, values: Any) -> None:
 @writes
 def place(arr: TensorHandle, mask: Any, vals: Any) -> None:
     mask = _same_size_mask(mask, arr)
+    if not np.size(vals) and mask.any():
+        raise InvalidValueError("cannot insert from an empty array")
     turns = flat(mask).cumsum()[flat(mask)] - 1
     arr[mask] = _as_elements(vals, arr).take(turns, mode="wrap")
 

@@ -1,5 +1,6 @@
 """Ops that work element by element. NumPy itself is asked for each result's dtype."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, NumberOverflowError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirrored, ranked, sized
-from teletensor_protocol.ops._op import Op, op
+from teletensor_protocol.ops._op import CATALOGUE, Op, op
 from teletensor_protocol.specs import Spec
 
 BY_UFUNC: dict[np.ufunc, Op] = {}
@@ -124,6 +125,21 @@ subtract = _ufunc("subtract")
 tan = _ufunc("tan")
 tanh = _ufunc("tanh")
 trunc = _ufunc("trunc", keeps_integers=True)
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {"abs": operator.abs, "multiply": operator.mul}
+
+
+def _on_scalars(*inputs: Any, combine: str) -> Any:
+    return _OPERATORS[combine](*(x[()] if isinstance(x, np.ndarray) else x for x in inputs))
+
+
+@ranked(_on_scalars)
+def on_scalars(*inputs: Spec, combine: str) -> list[Spec]:
+    """`abs(z)` or `z * w` of NumPy's complex scalars, which round otherwise than its ufuncs."""
+    if combine not in _OPERATORS or any(x.shape != () for x in inputs):
+        raise InvalidValueError("takes scalars, to combine with 'abs' or 'multiply'")
+    return CATALOGUE[combine].infer(inputs, ())
 
 
 @op(probe=np.where)

@@ -1,5 +1,6 @@
 """Products of matrices and tensors."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -118,14 +119,23 @@ def tensordot(x1: Spec, x2: Spec, *, axes1: Ints, axes2: Ints) -> Spec:
     return specs.dense(tuple(shape), np.result_type(x1.dtype, x2.dtype))
 
 
-def einsum_strategy(optimize: str | None, factors: int) -> Any:
+def einsum_strategy(optimize: str | None, factors: int, path: Ints | None = None) -> Any:
     """What NumPy is asked for. Its search for the best order grows factorially."""
+    if path is not None:
+        steps = itertools.groupby(path, lambda position: position >= 0)
+        return ["einsum_path", *(tuple(step) for is_step, step in steps if is_step)]
     is_too_long = optimize == "optimal" and factors > _MAX_OPTIMAL_FACTORS
     return "greedy" if is_too_long else optimize or False
 
 
-def _einsum(*operands: Any, subscripts: str, optimize: str | None = None, **options: Any) -> Any:
-    strategy = einsum_strategy(optimize, len(operands))
+def _einsum(
+    *operands: Any,
+    subscripts: str,
+    optimize: str | None = None,
+    path: Ints | None = None,
+    **options: Any,
+) -> Any:
+    strategy = einsum_strategy(optimize, len(operands), path)
     return np.einsum(subscripts, *operands, optimize=strategy, **options)
 
 
@@ -134,14 +144,18 @@ def einsum(
     *operands: Spec,
     subscripts: str,
     optimize: str | None = None,
+    path: Ints | None = None,
     dtype: DType | None = None,
     casting: str = "safe",
 ) -> list[Spec]:
+    """`path` has the steps of `np.einsum_path`, each ended by -1. It overrides `optimize`."""
     _check_factors(operands)
+    if path is not None and not 0 < len(path) <= 4 * len(operands):
+        raise InvalidValueError(f"{quote(path)} is not a path through {len(operands)} operands")
     if optimize not in (None, "greedy", "optimal"):
         raise InvalidValueError(f"optimize must be 'greedy' or 'optimal', not {quote(optimize)}")
     options: dict[str, Any] = {"subscripts": subscripts, "optimize": optimize}
-    options |= {"dtype": dtype, "casting": casting}
+    options |= {"dtype": dtype, "casting": casting, "path": path}
     mirror(_einsum, *operands, shapes=[()], limit=1, **options)  # NumPy checks the subscripts
     terms, output = einsum_labels(subscripts, [len(x.shape) for x in operands])
     sizes: dict[Label, list[Dims]] = {}

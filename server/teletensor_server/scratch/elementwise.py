@@ -16,7 +16,7 @@ from teletensor_server.scratch.model import (
 )
 
 estimates(" ".join(op.name for op in ops.elementwise.BY_UFUNC.values()))(only_results)
-estimates("where clip real imag astype as_element reinterpret byteswap")(only_results)
+estimates("where clip real imag astype as_element on_scalars reinterpret byteswap")(only_results)
 estimates("constant zeros ones full full_like arange eye assert")(only_results)
 
 

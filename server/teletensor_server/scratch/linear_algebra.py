@@ -73,10 +73,15 @@ def _cross(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
 
 @estimates("einsum")
 def _einsum(
-    call: Call, *operands: Operand, subscripts: str, optimize: str | None = None, **_: Any
+    call: Call,
+    *operands: Operand,
+    subscripts: str,
+    optimize: str | None = None,
+    path: Ints | None = None,
+    **_: Any,
 ) -> float:
     """Follows NumPy's path. At each step it may copy the operands, cast them and reorder."""
-    if not optimize:
+    if not (optimize or path):
         return call.out
     terms, output = einsum_labels(subscripts, [len(x.shape) for x in operands])
     lengths: dict[Label, int] = {}
@@ -90,7 +95,7 @@ def _einsum(
         for term, x in zip(terms, operands, strict=True)
     ]
     stand_ins = [np.broadcast_to(0, x.shape) for x in operands]
-    peak, strategy = 0, einsum_strategy(optimize, len(operands))
+    peak, strategy = 0, einsum_strategy(optimize, len(operands), path)
     for step in np.einsum_path(subscripts, *stand_ins, optimize=strategy)[0][1:]:
         held = sum(nbytes for _, nbytes, _ in pending)
         taken = [pending.pop(position) for position in sorted(step, reverse=True)]

@@ -1,4 +1,4 @@
-"""Gradients of the ops that NumPy's ways of writing a result call for."""
+"""Gradients of the ops that stand for another, but round or check as NumPy does in one place."""
 
 from typing import Any
 
@@ -8,9 +8,14 @@ from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import no_gradient
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol.ops import elementwise, outputs
+from teletensor_protocol.ops import CATALOGUE, elementwise, outputs
 
 no_gradient(elementwise.as_element)
+
+
+@composite_gradient(elementwise.on_scalars)
+def _on_scalars(*inputs: Any, combine: str) -> TensorHandle:
+    return apply(CATALOGUE[combine], *inputs)
 
 
 @composite_gradient(outputs.with_out)

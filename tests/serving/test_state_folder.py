@@ -31,6 +31,7 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
     changes = {
         "set": lambda ctx: ctx.__setitem__("new", 2),
         "update": lambda ctx: ctx["v"].assign_add(1),
+        "write": lambda ctx: ctx["a"].__setitem__(0, 5),
         "delete": lambda ctx: ctx.__delitem__("v"),
         "publish": lambda ctx: ctx.publish("v"),
         "register": lambda ctx: ctx.register_function(tt.function(abs).trace(np.ones(())), "f"),
@@ -40,6 +41,7 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
         others = {name: tt.connect(first.url, name=name, new=True) for name in [*changes, "exit"]}
         for name, change in changes.items():
             others[name]["v"] = tt.Variable(1, device=others[name].devices()[0])
+            others[name]["a"] = np.zeros(2)
             others[name].checkpoint()
             with tt.connect(first.url, name=name, new=True) as ctx:
                 change(ctx)
@@ -52,6 +54,7 @@ def test_what_a_client_leaves_outlasts_a_kill(home):
         for name, is_kept in {
             "set": lambda ctx: ctx["new"] == 2,
             "update": lambda ctx: ctx["v"] == 2,
+            "write": lambda ctx: ctx["a"].tolist() == [5, 0],
             "delete": lambda ctx: "v" not in ctx,
             "publish": lambda ctx: ctx.published["default/v"] == 1,
             "register": lambda ctx: ctx.execute("f", np.array(-4.0))[0] == 4,

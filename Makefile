@@ -12,12 +12,15 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/arrays/test_%.py,samples views programs nn) \
 	$(patsubst %,tests/gradients/test_gradient_%.py,rules linalg) \
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
+	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
 	$(patsubst %,tests/notebook/test_%.py,displays previews)
+NEWEST_TESTS ?= tests/arrays tests/formats tests/functions \
+	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
 
-.PHONY: demo test test-backends test-large test-long test-load lint bench bench-details \
-	conformance coverage-table api-reference notebooks stubs clean
+.PHONY: demo test test-backends test-large test-long test-load test-newest lint bench \
+	bench-details conformance coverage-table api-reference notebooks stubs clean
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/train_digits.py
@@ -37,6 +40,13 @@ test-on-cluster: $(VENV)/installed-test-backends $(VENV)/installed-test-librarie
 test-on-%: $(VENV)/installed-test-backends $(VENV)/installed-test-libraries
 	TELETENSOR_TEST_BACKEND=$* $(VENV)/bin/python -m pytest -q -n 2 --timeout 600 \
 		$(BACKEND_TESTS) $(PYTEST_ARGS)
+
+# NEWEST is a Python that has the extras test, formats and jax. These are the tests that rest on
+# Python's bytecode, or on what the libraries do.
+test-newest:
+	$(NEWEST) -m pytest -q $(IN_PARALLEL) -m "not large" $(NEWEST_TESTS)
+	TELETENSOR_TEST_BACKEND=jax $(NEWEST) -m pytest -q -n 2 \
+		tests/backends/test_departures.py tests/backends/test_compiled.py
 
 test-long: $(VENV)/installed-test
 	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(IN_PARALLEL) $(LONG_TESTS)

@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import teletensor as tt
 from support import BACKEND, DTYPES, Server, assert_matches, compare
@@ -209,6 +210,12 @@ def test_a_full_or_busy_card_is_no_fault(monkeypatch, message, is_passing):
         return health.state
 
     assert asyncio.run(state()) == ("serving" if is_passing else "faulty")
+
+
+def test_the_health_check_passes(server):
+    with server.open_channel() as channel:
+        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), 60)
+    assert reply.status == reply.SERVING
 
 
 def fallbacks(server):

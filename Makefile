@@ -14,7 +14,7 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
 	$(patsubst %,tests/notebook/test_%.py,displays previews)
-NEWEST_TESTS ?= tests/arrays tests/formats tests/functions \
+NEWEST_TESTS ?= tests/arrays tests/functions \
 	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
@@ -41,7 +41,7 @@ test-on-%: $(VENV)/installed-test-backends $(VENV)/installed-test-libraries
 	TELETENSOR_TEST_BACKEND=$* $(VENV)/bin/python -m pytest -q -n 2 --timeout 600 \
 		$(BACKEND_TESTS) $(PYTEST_ARGS)
 
-# NEWEST is a Python that has the extras test, formats and jax. These are the tests that rest on
+# NEWEST is a Python that has the extras test and jax. These are the tests that rest on
 # Python's bytecode, or on what the libraries do.
 test-newest:
 	$(NEWEST) -m pytest -q $(IN_PARALLEL) -m "not large" $(NEWEST_TESTS)

@@ -50,7 +50,7 @@ def may_return_true(code: CodeType) -> bool:
         for index, x in enumerate(instructions)
         if x.opname.startswith("RETURN_")
     ]
-    return any(not x.opname.endswith("_CONST") or x.argval for x in returned)
+    return any("_CONST" not in x.opname or x.argval for x in returned)
 
 
 class _Handler(NamedTuple):

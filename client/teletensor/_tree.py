@@ -17,6 +17,27 @@ def _is_sequence(x: Any) -> bool:
     return type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make"))
 
 
+def is_nest(x: Any) -> bool:
+    return type(x) in _DICTS or _is_sequence(x)
+
+
+def one_level(nest: Any) -> tuple[list[Any], Structure]:
+    """As `flatten`, with each child as a leaf."""
+    if type(nest) not in _DICTS:
+        return list(nest), (type(nest), None, None, (None,) * len(nest))
+    default = getattr(nest, "default_factory", None)
+    return list(nest.values()), (type(nest), tuple(nest), default, (None,) * len(nest))
+
+
+def nodes(tree: Any) -> list[Any]:
+    """Its nests and its leaves, in an order that depends only on the structure."""
+    found = [tree]
+    for x in found:
+        if is_nest(x):
+            found += x.values() if isinstance(x, dict) else x
+    return found
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
     try:

@@ -213,7 +213,7 @@ def test_variables_and_what_functions_update_stay_too(ctx):
 
 def test_functions_branches_and_loops_run_where_they_are_called(ctx):
     x = tt.asarray(M, device="cpu:1")
-    double = tt.function(lambda y: (y + y).to_device("cpu:2"))
+    double = tt.function(lambda y: y + tt.asarray(y, device=y.device))
     on("cpu:1", double(x), 2 * M)
     on("cpu:0", double(M), 2 * M)
     on("cpu:1", tt.function(lambda: x + 1)(), M + 1)
@@ -221,6 +221,44 @@ def test_functions_branches_and_loops_run_where_they_are_called(ctx):
         on("cpu:2", double(x), 2 * M)
     on("cpu:1", tt.cond(x.sum() > 0, lambda: x * 3, lambda: x), 3 * M)
     on("cpu:1", tt.while_loop(lambda y: y.sum() < 50, lambda y: y * 2, (x,))[0], 8 * M)
+
+
+def in_a_block(y):
+    with tt.device("cpu:2"):
+        return y + y
+
+
+@pytest.mark.parametrize(
+    "double",
+    [
+        in_a_block,
+        lambda y: (y + y).to_device("cpu:2"),
+        lambda y: tt.full(y.shape, 2, "f4", device="cpu:2") * y,
+    ],
+)
+def test_a_function_that_chooses_a_device_gets_it(ctx, double):
+    x, log = tt.asarray(M, device="cpu:1"), []
+    f = tt.function(double)
+    for y in (x, x, M, x.to_device("cpu:2")):
+        on("cpu:2", f(y), 2 * M)
+    on("cpu:2", tt.function(lambda: double(x))(), 2 * M)
+    with tt.device("cpu:2"):
+        on("cpu:2", tt.cond(x.sum() > 0, double, lambda y: y, x), 2 * M)
+    for refused in (
+        lambda: tt.cond(x.sum() > 0, double, lambda y: y, x),
+        lambda: tt.while_loop(lambda y: y.sum() < 0, double, (x,)),
+        lambda: f.trace(x),
+        lambda: tt.function(lambda y: log.append(1) or double(y))(x),
+    ):
+        with pytest.raises(NotImplementedError, match="chooses the device 'cpu:2'"):
+            refused()
+
+
+def test_a_function_that_names_the_default_device_does_not_follow_its_captures(ctx):
+    x = tt.asarray(M, device="cpu:1")
+    on("cpu:0", tt.function(lambda: (x + x).to_device("cpu:0"))(), 2 * M)
+    with pytest.raises(LookupError, match="no device matches 'cpu:9'"):
+        tt.function(lambda: tt.ones(1, device="cpu:9"))()
 
 
 def test_a_gradient_comes_back_to_its_sources_device(ctx):

@@ -12,18 +12,18 @@ import pytest
 
 import teletensor as tt
 from support import assert_equal_arrays, assert_matches, eventually, here
+from support.traces import python_runs
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 M = np.float32([[1, 2], [3, 4]])
 
 
-def test_tracing_happens_once_per_signature(ctx):
-    traces = []
+def test_tracing_happens_once_per_signature(monkeypatch):
+    runs = python_runs(monkeypatch)
 
     @tt.function
     def scale(x, by=2):
-        traces.append((x.shape, x.dtype.name, by))
         return x * by
 
     x = tt.asarray(M)
@@ -33,7 +33,7 @@ def test_tracing_happens_once_per_signature(ctx):
         assert_matches(scale(M[0]), M[0] * 2)
         assert_matches(scale(x.astype(int), by=1), M.astype(int))
         assert_matches(scale(x.astype(int), by=1.0), M.astype(float))
-    assert len(traces) == 4
+    assert runs == ["traced"] * 5
 
 
 def test_results_keep_their_structure():
@@ -108,6 +108,22 @@ def test_views_and_updates_are_what_the_python_would_give(body, pick, is_shared)
         assert_matches(handle, array)
 
 
+@pytest.mark.parametrize("signature", [None, [tt.TensorSpec((None, None), "f4")]])
+@pytest.mark.parametrize("pick", [np.transpose, lambda a: a.T[::2], lambda a: a[:, ::-1]])
+def test_an_argument_keeps_its_memory_order(pick, signature):
+    def body(x):
+        y = np.zeros_like(x)
+        return (y + x).sum(), (y + x).sum(axis=1), y if signature else x.ravel("K") + 0
+
+    array = np.random.default_rng(0).random((40, 300), "f4")
+    f, strides = tt.function(body, input_signature=signature), tt.function(lambda x: x.strides)
+    for x in (array, pick(array), pick(tt.asarray(array))):
+        local = x if isinstance(x, np.ndarray) else pick(array)
+        for found, wanted in zip(tt.resolve(*f(x)), body(local), strict=True):
+            np.testing.assert_array_equal(found, wanted)
+    assert tuple(map(int, strides(x))) == local.strides
+
+
 def test_a_scalar_argument_stays_immutable():
     @tt.function
     def halve(s):
@@ -148,13 +164,12 @@ def test_dropping_a_function_removes_it_from_the_server(ctx):
     assert eventually(lambda: not is_registered(ctx, name))
 
 
-def test_nests_go_in_and_come_out():
+def test_nests_go_in_and_come_out(monkeypatch):
     Pair = collections.namedtuple("Pair", "a b")
-    traces = []
+    runs = python_runs(monkeypatch)
 
     @tt.function
     def f(tree, *, more):
-        traces.append(1)
         total = tree["p"].a + tree["l"][1][0] * tree["p"].b + more["k"]
         return collections.OrderedDict(z=[total, (None, "text")], a=Pair(total * 2, {}))
 
@@ -164,7 +179,7 @@ def test_nests_go_in_and_come_out():
         assert (result["z"][1], result["a"].b) == ((None, "text"), {})
         assert_matches(result["z"][0], 4 * M + k)
         assert_matches(result["a"].a, 8 * M + 2 * k)
-    assert len(traces) == 1
+    assert runs == ["traced"]
 
 
 def test_static_arguments_of_any_kind():
@@ -184,20 +199,20 @@ def test_static_arguments_of_any_kind():
 
 class Layer:
     def __init__(self, w):
-        self.w, self.scale, self.traces = tt.Variable(w), 1.0, 0
+        self.w, self.scale = tt.Variable(w), 1.0
 
     @tt.function
     def __call__(self, x):
-        self.traces += 1
         return x @ self.w * self.scale
 
 
-def test_a_method_is_traced_for_each_object_and_goes_with_it(ctx, live):
+def test_a_method_is_traced_for_each_object_and_goes_with_it(ctx, live, monkeypatch):
+    runs = python_runs(monkeypatch)
     first, second = Layer(M), Layer(2 * M)
     for _ in range(2):
         assert_matches(first(M), M @ M)
         assert_matches(second(M), 2 * M @ M)
-    assert (first.traces, second.traces) == (1, 1)
+    assert runs == ["traced"] * 2
     first.scale, second.w = 3.0, tt.Variable(M.T)
     assert_matches(first(M), 3 * M @ M)
     assert_matches(second(M), M @ M.T)
@@ -209,11 +224,10 @@ def test_a_method_is_traced_for_each_object_and_goes_with_it(ctx, live):
     assert (gone(), live()) == (None, (0, 0))
 
 
-def test_one_trace_serves_unknown_dimensions():
-    shapes = []
+def test_one_trace_serves_unknown_dimensions(monkeypatch):
+    runs = python_runs(monkeypatch)
 
     def body(x, scale):
-        shapes.append(x.shape)
         y = x - x.mean(axis=0)
         y[0] = 7
         y[1:, 0] += x[:-1, 1]
@@ -225,7 +239,7 @@ def test_one_trace_serves_unknown_dimensions():
         body
     )
     results = [f(np.arange(2.0 * n).reshape(n, 2), 3) for n in (1, 4, 9)]
-    assert shapes == [(None, 2)]
+    assert runs == ["traced"]
     for n, result in zip((1, 4, 9), results, strict=True):
         assert_matches(result, body(np.arange(2.0 * n).reshape(n, 2), 3))
     with pytest.raises(ValueError, match=r"input 0 must be float64 of shape \(None, 2\)"):
@@ -319,11 +333,10 @@ def test_a_traced_value_says_where_it_was_made():
 
 @pytest.mark.parametrize("size", [2, 200_000])
 def test_a_failure_names_the_op_and_its_line(ctx, size):
-    lines = []
+    line = here(4)
 
     def inner(x):
         y = x + 1
-        lines.append(here(1))
         return (y**-x) * 2
 
     def looping(x):
@@ -338,7 +351,7 @@ def test_a_failure_names_the_op_and_its_line(ctx, size):
         gc.collect()
         with pytest.raises(ValueError, match="pow: Integers to negative") as caught:
             result.resolve()
-        assert f"issued at {lines[0]}," in str(caught.value)
+        assert f"issued at {line}," in str(caught.value)
 
 
 def test_a_long_function():

@@ -128,7 +128,8 @@ def test_handles_without_a_value_on_a_server(three_devices):
     with tt.connect(three_devices.url, new=True):
         outer = tt.ones(2)
         tt.function(lambda x: seen.extend([x, repr(x), words(x), repr(outer)]))(outer)
-        assert all("traced" in text for text in (repr(seen[0]), *seen[1:3]))
+        assert all("traced" in text for text in seen[1:3])
+        assert seen[0].tolist() == [1, 1]
         two = tt.ParallelDevice(["cpu:1", "cpu:2"])
         assert shown(two.pack([outer, outer * 2])) == "cpu:1:\n[1. 1.]\ncpu:2:\n[2. 2.]"
 
@@ -212,14 +213,11 @@ def test_a_context_with_many_names_stays_short(ctx):
 
 
 def test_a_function_shows_its_signature_and_its_ops(ctx):
-    calls = []
-
     @tt.function
     def squash(x, scale=2.0, note=HOSTILE):
-        calls.append(None)
         return np.tanh(x * scale).sum(axis=0)
 
-    assert "squash(x, scale=2.0, note=" in str(squash) and not calls
+    assert "squash(x, scale=2.0, note=" in str(squash) and "0 traces" in words(squash)
     squash(tt.ones((2, 3)))
     assert "float64 of shape (2, 3)" in words(squash) and "<img" not in squash._repr_html_()
     definition = squash.trace(tt.TensorSpec((None,), "f4"))

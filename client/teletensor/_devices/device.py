@@ -47,9 +47,11 @@ def device_of(target: Target) -> Device:
 
 def target_of(device: str, near: Target) -> Target:
     """A bare name is looked up in the context of `near`, and means `near` itself if that fits."""
-    if isinstance(device, Device):
-        return device._target
     if isinstance(near, Place):
+        if isinstance(device, Device):
+            return device._target
         return near.home.devices.find(device, near)
-    devices.parse(device)  # a function runs wherever it is called
-    return near
+    if not isinstance(device, Device):
+        devices.parse(device)
+    near.note_device(device)  # type: ignore[attr-defined]
+    return device._target if isinstance(device, Device) else near

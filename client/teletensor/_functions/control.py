@@ -1,7 +1,6 @@
 """`cond` and `while_loop`. Their functions are traced, and the server decides which runs."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +14,16 @@ from teletensor._functions import program
 from teletensor._functions.graph import Graph
 from teletensor._functions.program import Program
 from teletensor._functions.python import is_numeric, name_of, site_of
-from teletensor._functions.survey import named_by
-from teletensor._functions.watching import LocalDraws
+from teletensor._functions.watching import Watch
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
 from teletensor_protocol import ops, specs
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote, translating
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+    quote,
+    translating,
+)
 from teletensor_protocol.ops import Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
@@ -33,6 +36,24 @@ def _check_callable(caller: str, *functions: Any) -> None:
             raise InvalidTypeError(
                 f"{caller} takes functions, not a {type(function).__name__}: write `lambda: ...`"
             )
+
+
+def _run_once(
+    graph: Graph, function: Callable[..., Any], args: Sequence[Any], *, repeats: bool = False
+) -> Any:
+    """Traces Python that the server will run any number of times, as only pure Python can be."""
+    watch = Watch([function] if repeats else [function, args])  # a loop's values are its own copy
+    earlier = graph.obstacle
+    result = watch.run(function, *args)
+    unfit = (x for x in watch.doubts if x.acts or (x.varies and (repeats or watch.kept)))
+    if doubt := next(unfit, None) or (graph.obstacle is not earlier and graph.obstacle):
+        where = "while_loop: its body or condition" if repeats else "cond: a branch"
+        when = "once for all turns" if repeats else "whichever is chosen"
+        raise UnsupportedError(
+            f"{where} {doubt.what}, but its Python runs {when}: {doubt.remedy}. Or write Python's "
+            f"own `{'while' if repeats else 'if'}`, outside tt.function"
+        )
+    return result
 
 
 def _run(
@@ -89,9 +110,9 @@ def cond(
     target = dispatch.find_target([pred])
     with Graph(name_of(true_fn), target) as then, Graph(name_of(false_fn), target) as otherwise:
         with then.tracing():
-            first, structure = _tree.flatten(_snapshots(true_fn(*operands)))
+            first, structure = _tree.flatten(_snapshots(_run_once(then, true_fn, operands)))
         with otherwise.tracing():
-            returned = _snapshots(false_fn(*operands))
+            returned = _snapshots(_run_once(otherwise, false_fn, operands))
         with translating("cond: the branches return different structures"):
             second = _tree.leaves_like(structure, returned)
         pairs = [
@@ -143,25 +164,17 @@ def while_loop(
     """
     _check_callable("while_loop", cond_fn, body_fn)
     condition, body = (_taking_nest(function, loop_vars) for function in (cond_fn, body_fn))
-    draws = LocalDraws(named_by(body_fn))
     if maximum_iterations is None:
-        result = _loop(condition, body, loop_vars, body_fn)
-    else:
-        structure = _tree.flatten(loop_vars)[1]
+        return _loop(condition, body, loop_vars, body_fn)
+    structure = _tree.flatten(loop_vars)[1]
 
-        def counted_body(state: Any) -> Any:
-            return state[0] + 1, _tree.unflatten(structure, _results(body(state[1]), structure))
+    def counted_body(state: Any) -> Any:
+        return state[0] + 1, _tree.unflatten(structure, _results(body(state[1]), structure))
 
-        def counted_condition(state: Any) -> Any:
-            return np.logical_and(state[0] < maximum_iterations, condition(state[1]))
+    def counted_condition(state: Any) -> Any:
+        return np.logical_and(state[0] < maximum_iterations, condition(state[1]))
 
-        result = _loop(counted_condition, counted_body, (0, loop_vars), body_fn)[1]
-    if draws.have_happened():
-        warnings.warn(
-            "while_loop: local random numbers are drawn once, for all turns: use tt.random",
-            stacklevel=sites.level(),
-        )
-    return result
+    return _loop(counted_condition, counted_body, (0, loop_vars), body_fn)[1]
 
 
 def _taking_nest(function: Callable[..., Any], example: Any) -> Callable[[Any], Any]:
@@ -171,9 +184,15 @@ def _taking_nest(function: Callable[..., Any], example: Any) -> Callable[[Any], 
         except (TypeError, ValueError):
             return False
 
-    if not isinstance(example, tuple | list) or (accepts(example) and not accepts(*example)):
-        return function
-    return lambda nest: function(*nest)
+    is_whole = not isinstance(example, tuple | list) or (accepts(example) and not accepts(*example))
+
+    def run(nest: Any) -> Any:
+        args, graph = (nest,) if is_whole else nest, dispatch.active_trace.get()
+        if graph is None:
+            return function(*args)
+        return _run_once(graph, function, args, repeats=True)
+
+    return run
 
 
 def _loop(

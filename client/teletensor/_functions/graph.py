@@ -10,12 +10,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from teletensor._core import dispatch
+from teletensor._core import dispatch, handlers
 from teletensor._core.place import Place, Pull
-from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, specs_of
+from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, errors_of, specs_of
+from teletensor._devices.device import Device
+from teletensor._devices.scope import active_device
 from teletensor._functions import program
 from teletensor._functions.definition import FunctionDef, Origin
 from teletensor._functions.program import Program
+from teletensor._functions.purity import Doubt
+from teletensor._functions.python import run_body
 from teletensor._handles.handle import TensorHandle
 from teletensor._wire import sites
 from teletensor._wire.sites import BodySites, Site
@@ -43,6 +47,10 @@ _REMEDY = (
 _REMEDY_AFTERWARDS = "Return it from the function, or from its branch of tt.cond"
 
 
+def _chooses(device: str) -> Doubt:
+    return Doubt(f"chooses the device {device}", "put `with tt.device(...)` around the call")
+
+
 class _Capture(NamedTuple):
     parameter: Value
     shadow: Cell
@@ -67,8 +75,12 @@ class Graph:
         self._enclosing: list[Graph] = []
         # The id of each value that was fetched while tracing, by its cell.
         self.reads: dict[Cell, int] = {}
+        self.checks: list[Callable[[], bool]] = []  # on what else it took from its context
+        self.obstacle: Doubt | None = None  # what the Python does that one op cannot
+        self.names_its_device = False
+        self._scope = active_device.get()  # around the call
         if isinstance(outer, Graph):
-            self.place, self.reads = outer.place, outer.reads
+            self.place, self.reads, self.checks = outer.place, outer.reads, outer.checks
             self._enclosing = [*outer._enclosing, outer]
         if len(self._enclosing) > functions.MAX_CALL_DEPTH:
             raise LimitError(
@@ -151,6 +163,11 @@ class Graph:
             self.check_usable(next((x for x in operands if isinstance(x, Value)), None))
         name = f"{op.name}_{len(self._nodes)}"
         outputs = op.infer(specs_of(operands), attrs)
+        if (scope := active_device.get()) is not self._scope and scope is not None:
+            self.note_device(scope)
+        if handlers.would_catch(errors_of(op, attrs, operands), below=run_body.__code__):
+            what = f"has a handler for an error of {op.name}, which comes after it has returned"
+            self.obstacle = Doubt(what, "catch the error around the call")
         if int in map(type, operands):
             check_scalars(op, attrs, operands)
         inputs = tuple([self._refs[x.id] if isinstance(x, Value) else x for x in operands])
@@ -219,6 +236,18 @@ class Graph:
         """Another client can change what the Python has seen, so the function holds only once."""
         self.reads[cell] = 0  # no value has this id
 
+    def note_device(self, name: str) -> None:
+        """The Python has chosen a device, though all of a function runs on one."""
+        chosen = name._target if isinstance(name, Device) else None
+        if isinstance(chosen, Graph):  # that of a traced array
+            return
+        if chosen is None and self.place is not None:
+            chosen = self.place.home.devices.find(name, self.place)
+        if chosen is None or chosen is not self.place:
+            self.obstacle = _chooses(quote(str(name)))
+        for graph in (*self._enclosing, self):
+            graph.names_its_device = True
+
     def note_tape(self) -> None:
         for graph in (*self._enclosing, self):
             graph.has_tape = True
@@ -232,6 +261,13 @@ class Graph:
         if any(state() is not None for state in self._states):
             gc.collect()
         return [x for state in self._states if (x := state()) is not None]
+
+    def find_obstacle(self) -> Doubt | None:
+        """A call may follow a captured array away from the device that the Python has named."""
+        owners = (cell.value.owner for cell in self._captures)
+        if self.names_its_device and any(x.has_data and x is not self.place for x in owners):
+            return self.obstacle or _chooses(quote(str(self.device_name)))
+        return self.obstacle
 
     def _is_updated(self, cell: Cell) -> bool:
         return self._captures[cell].shadow.value is not self._captures[cell].parameter

@@ -4,11 +4,13 @@ import collections
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from teletensor._contexts.attachment import Attachment
 from teletensor._contexts.names import Names
+from teletensor._core import dispatch
 from teletensor._core.values import Value
 from teletensor._functions.definition import FunctionDef, Origin, TensorSpec
 from teletensor._functions.program import Program
@@ -27,6 +29,11 @@ def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
     return FunctionDef(message, fdef._origin)
 
 
+def _still_has(library: "Library | None", name: str, function: Program | None) -> bool:
+    """Another client's function can change at any time."""
+    return library is not None and library._functions.get(name, False) is function
+
+
 class Library:
     def __init__(self, attachment: Attachment, names: Names, *, is_shared: bool) -> None:
         self._names = names
@@ -40,7 +47,11 @@ class Library:
         name = function.name if isinstance(function, FunctionDef | Function) else function
         if not isinstance(name, str):
             raise InvalidTypeError(f"expected a function's name or FunctionDef, not {quote(name)}")
-        if registered := self._functions.get(name):
+        registered = self._functions.get(name)
+        if (trace := dispatch.active_trace.get()) is not None:
+            known = weakref.ref(self)  # a trace must not keep its context alive
+            trace.checks.append(lambda: _still_has(known(), name, registered))
+        if registered:
             return registered
         if not self._is_shared:
             raise NotFoundError(f"no registered function is named {quote(name)}")

@@ -1,7 +1,7 @@
 """What the tracers need to know of a Python function and of the things that it returns."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,11 @@ _NUMERIC = (*ARRAYS, int, float, complex)
 
 def is_numeric(x: Any) -> bool:
     return isinstance(x, _NUMERIC)
+
+
+def run_body(body: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Its frame divides a traced function's handlers from its caller's."""
+    return body(*args, **kwargs)
 
 
 def name_of(function: Callable[..., Any]) -> str:

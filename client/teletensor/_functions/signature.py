@@ -1,33 +1,40 @@
 """What decides whether a call can use an earlier trace."""
 
+import enum
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
 from teletensor import _tree
 from teletensor._core import dispatch
+from teletensor._functions import looks
 from teletensor._functions.definition import TensorSpec
+from teletensor._functions.looks import ATOMS
+from teletensor._functions.purity import Origin, origin_of
 from teletensor._functions.python import ARRAYS
-from teletensor._functions.recording import is_parameter, is_scalar
+from teletensor._functions.recording import is_parameter, is_scalar, order_of
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable, as_fitting
-from teletensor_protocol import dtypes, ops, specs
+from teletensor_protocol import dtypes, layout, ops, specs
 from teletensor_protocol.errors import InvalidTypeError, translating
 
+_MAX_DEPTH = 8  # of objects within an argument, which may refer to each other
 _PLAIN = frozenset((type(None), bool, int, str, bytes))
 
 
 def key_of(x: Any) -> object:
-    """An array's shape and dtype, and anything else's value or, failing that, its identity."""
+    """An array's shape, dtype and order, and anything else's value or else its identity."""
     kind = type(x)
     if kind is TensorHandle and (spec := x._spec).strides is not None:
-        return spec.shape, spec.dtype, spec.form == specs.NUMPY_SCALAR
+        order = layout.copy_order(spec.shape, spec.strides)
+        return spec.shape, spec.dtype, order, spec.form == specs.NUMPY_SCALAR
     if kind in _PLAIN:
         return kind, x
     if is_parameter(x):
-        return x.shape, x.dtype, is_scalar(x)
+        return x.shape, x.dtype, order_of(x), is_scalar(x)
     if isinstance(x, TensorSpec):
         return x
     # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they trace differently.
@@ -35,9 +42,30 @@ def key_of(x: Any) -> object:
         return kind, repr(x)
     if isinstance(x, slice) and _PLAIN.issuperset(map(type, (x.start, x.stop, x.step))):
         return kind, repr(x)
-    if isinstance(x, set):
-        return kind, frozenset(x)
-    return kind, id(x) if is_known_by_identity(x) else x
+    if isinstance(x, set | frozenset):
+        return kind, frozenset(map(key_of, x))
+    if is_known_by_identity(x):
+        return kind, id(x)
+    return kind, x, *map(_key_of_member, _members(x))
+
+
+def _members(x: Any) -> Iterable[Any]:
+    """Objects that are equal can still differ in what a function reads from them."""
+    if isinstance(x, tuple):
+        return x
+    if isinstance(x, enum.Enum) or origin_of(type(x).__module__) is not Origin.USER:
+        return ()
+    slots = (vars(base) for base in type(x).__mro__ if "__slots__" in vars(base))
+    found = (y for space in slots for y in space.values() if isinstance(y, MemberDescriptorType))
+    return [*getattr(x, "__dict__", {}).values(), *(looks.slot(y, x) for y in found)]
+
+
+def _key_of_member(x: Any, depth: int = 0) -> object:
+    if isinstance(x, ATOMS):
+        return type(x), repr(x) if isinstance(x, float | complex | np.inexact) else x
+    if depth == _MAX_DEPTH or is_known_by_identity(x):
+        return id(x)
+    return type(x), x, *[_key_of_member(y, depth + 1) for y in _members(x)]
 
 
 def is_known_by_identity(x: Any) -> bool:

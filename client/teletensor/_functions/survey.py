@@ -1,244 +1,494 @@
-"""Finds the Python state that a function can read.
+"""Finds the Python state that a function can use, as its code is about to run.
 
 From the function and its static arguments it follows globals, closures, defaults, the contents of
-containers, and the attributes whose names the code mentions.
+containers, and the attributes whose names the code mentions. What it cannot look into, it doubts.
 """
 
 import array
 import collections
-import contextlib
+import contextvars
 import functools
+import gc
+import io
+import mmap
 import operator
+import random
+import re
+import struct
 import sys
+import threading
 import types
+import weakref
 import zlib
-from collections.abc import Callable, Hashable, ItemsView, KeysView, Mapping, ValuesView
-from typing import Any, TypeAlias
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from teletensor._functions import looks, purity
 from teletensor._functions.bytecode import names_in
+from teletensor._functions.looks import ATOMS, MISSING, Look
+from teletensor._functions.purity import Doubt, Origin
 from teletensor._handles.handle import TensorHandle
+from teletensor.random import Generator
 
-Look: TypeAlias = Callable[[], Any]
-
-MISSING = object()
 KEYS = object()  # names the look at which items or attributes a holder has
-NUMBERS = (int, float, complex, np.generic)
-ATOMS = (type(None), str, bytes, range, np.dtype, *NUMBERS)
+DRAWN = object()  # names the look at a generator's state
 _MAX_ITEMS_APART = 64  # a longer container is compared as a whole
-_OPAQUE = frozenset({"numpy", "teletensor", "teletensor_protocol", *sys.stdlib_module_names})
-_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
-_WRAPPER_FIELDS = (
-    "__wrapped__",
-    "_bound",
-    "__func__",
-    "__self__",
-    "fget",
-    "func",
-    "args",
-    "keywords",
+_PLAIN = frozenset((type(None), bool, int, float, complex, bytes))
+_LRU_CACHE = type(functools.cache(int))
+_LOCK = type(threading.Lock())
+# They never change, and show the collector all that they hold.
+_WRAPPERS: tuple[type, ...] = (
+    *(partial, property, classmethod, staticmethod, slice, operator.itemgetter),
+    *(types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
+    *(operator.attrgetter, operator.methodcaller),
 )
-_DESCRIPTORS = (property, classmethod, functools.cached_property)
-_MAPPINGS = (dict, collections.UserDict, collections.ChainMap, types.MappingProxyType)
-_COLLECTIONS = (
-    list,
-    set,
-    bytearray,
-    array.array,
-    collections.deque,
-    collections.UserList,
-    KeysView,
-    ValuesView,
-    ItemsView,
+_INERT = (
+    *(types.CodeType, types.EllipsisType, types.NotImplementedType, types.GenericAlias),
+    *(types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType, re.Pattern),
+    *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
+    *(struct.Struct, type(threading.RLock()), BaseException, tuple, np.ufunc, type(np.sum)),
+    type(vars(collections.namedtuple("Pair", "first"))["first"]),
 )
-_NOT_OPERATORS = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__")
+# Compiled types whose objects show all that they hold as items or attributes.
+_OPEN = frozenset(
+    (
+        *(object, tuple, frozenset, list, set, dict, types.SimpleNamespace, threading.local),
+        *(collections.deque, collections.OrderedDict, collections.defaultdict),
+    )
+)
+_FUNCTION_TYPES = ("cython_function_or_method", "fused_cython_function", "fortran")
+_CLOCK_READERS = frozenset(("datetime64", "to_datetime", "Timestamp"))
+_RESEEDING = ("seed", "get_state", "set_state", "getstate", "setstate")
+_APPLIERS = frozenset(("map", "filter", "iter", "partial", "starmap", "defaultdict"))
+_DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 
 
-def _package(module_name: Any) -> str:
-    return str(module_name).partition(".")[0]
+class Seen(NamedTuple):
+    look: Look
+    value: Any
+    is_hidden: bool  # it is a library's own, or a cache
+    is_guard: bool  # otherwise it only shows whether the function itself changes something
 
 
-def same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if type(a) is tuple:
-        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    return repr(a) == repr(b) if isinstance(a, NUMBERS) else isinstance(a, ATOMS) and a == b
-
-
-def _contents(cell: types.CellType) -> Any:
-    with contextlib.suppress(ValueError):  # it is empty
-        return cell.cell_contents
-    return MISSING
-
-
-def _item(items: list[Any], index: int) -> Any:
-    return items[index] if index < len(items) else MISSING
-
-
-def _checksum(source: Any) -> tuple[Any, ...]:
-    x = np.asarray(source)
-    stored = x.T if x.flags.f_contiguous else np.ascontiguousarray(x)
-    if x.dtype.hasobject:
-        return tuple(stored.flat)
-    return x.shape, x.dtype, zlib.crc32(stored.reshape(-1).view(np.uint8).data)
-
-
-def _is_frozen(x: Any) -> bool:
-    while isinstance(x, np.ndarray):
-        if x.flags.writeable:
-            return False
-        x = x.base
-    return True
-
-
-def named_by(function: Any) -> list[Any]:
-    """The globals and closure values that a function itself names."""
-    if not isinstance(function, types.FunctionType):
-        return []
-    found = map(function.__globals__.get, names_in(function.__code__).globals)
-    return [*found, *map(_contents, function.__closure__ or ())]
+class _Holder(NamedTuple):
+    owner: Any
+    space: Mapping[str, Any]
+    origin: Origin
+    is_hidden: bool
+    bases: tuple[type, ...] = ()  # where a name that it lacks is looked up
 
 
 class Survey:
-    """Everything that can be reached from the roots, and how to look at each place again."""
+    """What has been reached from the roots, and how to look at each place again."""
 
-    def __init__(self, roots: list[Any]) -> None:
-        self.looks: dict[tuple[int, Hashable], tuple[Look, Any]] = {}  # by holder and name
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.seen: dict[tuple[int, Hashable], Seen] = {}  # by holder and name
         self.reached: dict[int, Any] = {}
+        self.opaque: list[Any] = []
+        self.doubts: dict[Doubt, None] = {}
         self.computed_with: set[str] = set()
-        self._home = _package(getattr(roots[0], "__module__", "")) if roots else ""
-        self._waiting = list(roots)
+        self.users_names: set[str] = set()
+        self._waiting = [(x, False) for x in roots]
+        self._functions: dict[types.CodeType, list[tuple[types.FunctionType, bool]]] = {}
+        self._entered: dict[types.CodeType, dict[int, Origin]] = {}  # by the id of their globals
+        self._holders: list[_Holder] = []
         self._attributes: set[str] = set()
-        self._reflects = False  # whether the code can read attributes without naming them
-        self._holders: list[tuple[Any, Mapping[str, Any], bool]] = []
-        while self._waiting:
+        self._strings: set[str] = set()
+        self._reflects = self._has_reflected = False
+        self._is_hidden = False  # of the object that is being visited
+        for x, _ in self._waiting:
+            self._doubt_if_compiled(x)
+        if "numpy.random" in sys.modules:  # trusted code draws from it too
+            self._waiting.append((np.random.random, False))
+        self._spread(set())
+
+    def doubt(self, doubt: Doubt | None) -> None:
+        if doubt is not None:
+            self.doubts[doubt] = None
+
+    def knows(self, code: types.CodeType) -> bool:
+        return code in self._functions
+
+    def unseen_closures(self) -> list[str]:
+        """The user's functions that have run, were made earlier, and were never reached."""
+        inner = {x for code in self._entered for x in code.co_consts if type(x) is types.CodeType}
+        return [
+            code.co_name
+            for code, origins in self._entered.items()
+            if Origin.USER in origins.values() and set(code.co_freevars) - {"__class__"}
+            if code not in self._functions and code not in inner
+            if not code.co_filename.startswith("<string>")  # as a dataclass's methods have
+        ]
+
+    # ---- Code
+
+    def enter(self, code: types.CodeType, space: dict[str, Any], origin: Origin) -> None:
+        """That code is about to run with those globals."""
+        origins = self._entered.setdefault(code, {})
+        if id(space) in origins:
+            return
+        origins[id(space)] = origin
+        if origin is Origin.TRUSTED:
+            if space.get("__name__") in ("copy", "dataclasses"):
+                self._spread(set(), reflects=True)
+            return
+        names, self._is_hidden = names_in(code), origin is not Origin.USER
+        self.computed_with |= names.computed_with
+        self._strings |= names.strings
+        self.users_names.update(code.co_names if origin is Origin.USER else ())
+        self.reached.setdefault(id(space), space)
+        for name in names.globals:
+            self._watch(space, name, partial(dict.get, space, name, MISSING))
+        if "globals" in names.globals:
+            self._holders.append(_Holder(space, space, origin, self._is_hidden))
+            self._visit_attributes(self._holders[-1], self._attributes)
+        for name in names.modules:
+            self._visit_import(name, str(space.get("__package__") or ""))
+        if _CLOCK_READERS.intersection(code.co_names) and names.strings & {"now", "today"}:
+            self.doubt(purity.CLOCK)
+        for function, is_hidden in self._functions.get(code, ()):
+            self._is_hidden = is_hidden
+            self._visit_closure(function)
+        self._spread(set(names.attributes), reflects=names.reflects)
+        if origin is Origin.USER and not _APPLIERS.isdisjoint(code.co_names):
+            self._doubt_applied(code, space)
+
+    def _visit_import(self, name: str, package: str) -> None:
+        """The import may be a relative one."""
+        parts = package.split(".") if package else []
+        near = (".".join([*parts[: n + 1], name]).rstrip(".") for n in range(len(parts)))
+        for module in (name, purity.package_of(name), *near):
+            look = partial(dict.get, sys.modules, module, MISSING)
+            self._watch(sys.modules, module, look, is_cache=True)
+
+    def _doubt_applied(self, code: types.CodeType, space: dict[str, Any]) -> None:
+        """No hook shows a call that `map` or its kin make, so naming the function is enough."""
+        for x in map(space.get, code.co_names):
+            self._doubt_if_compiled(x)
+            for name in code.co_names if isinstance(x, types.ModuleType) else ():
+                self._doubt_if_compiled(vars(x).get(name))
+
+    def _doubt_if_compiled(self, x: Any) -> None:
+        if isinstance(x, types.BuiltinFunctionType):
+            self.doubt(purity.doubt_of_call(x))
+
+    def _spread(self, names: set[str], *, reflects: bool = False) -> None:
+        """Visits all that is waiting, and all that these attributes lead to."""
+        self._reflects |= reflects
+        while True:
+            is_wider, self._has_reflected = self._reflects != self._has_reflected, self._reflects
+            names = (names | self._strings if self._reflects else names) - self._attributes
+            if not (names or self._waiting or is_wider):
+                return
+            self._attributes |= names
+            for holder in self._holders if names or is_wider else ():
+                self._visit_attributes(holder, names)
             while self._waiting:
-                x = self._waiting.pop()
-                if self._is_new(x):
+                x, self._is_hidden = self._waiting.pop()
+                if type(x) is str:
+                    self._strings.add(x)
+                elif id(x) not in self.reached:
                     self.reached[id(x)] = x
                     self._visit(x)
-            for holder in self._holders:  # the code that was found may have named more
-                self._visit_attributes(*holder)
 
-    def _is_new(self, x: Any) -> bool:
-        return not isinstance(x, ATOMS) and id(x) not in self.reached
+    def _follow(self, found: Iterable[Any]) -> None:
+        self._waiting += [(x, self._is_hidden) for x in found if type(x) not in _PLAIN]
 
-    def _watch(self, holder: Any, name: Hashable, look: Look, *, follows: bool = True) -> None:
-        if (id(holder), name) not in self.looks:
-            self.looks[id(holder), name] = look, (seen := look())
-            if follows:
-                self._waiting.append(seen)
+    def _watch(
+        self,
+        holder: Any,
+        name: Hashable,
+        look: Look,
+        *,
+        follows: bool = True,
+        is_cache: bool = False,
+        is_guard: bool = True,
+    ) -> None:
+        known = self.seen.get((id(holder), name))
+        if known is None:
+            seen = Seen(look, look(), is_cache or self._is_hidden, is_guard)
+            self.seen[id(holder), name] = seen
+            self._follow([seen.value] if follows else ())
+        elif is_guard and not known.is_guard:
+            self.seen[id(holder), name] = known._replace(is_guard=True)
 
-    def _is_users(self, module_name: Any) -> bool:
-        """Only the user's own modules are expected to change."""
-        package = _package(module_name)
-        path = getattr(sys.modules.get(package), "__file__", None) or ""
-        is_installed = "site-packages" in path or "dist-packages" in path
-        return package not in _OPAQUE and (package in (self._home, "__main__") or not is_installed)
+    # ---- Objects
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
-        if issubclass(kind, TensorHandle):  # its value is read at each call
+        if kind is tuple:
+            self._follow(x)
+        elif issubclass(kind, TensorHandle):  # its value is read at each call
             if kind is TensorHandle:
                 self._watch(x, "view", lambda: (x._cell, x._view), follows=False)
-        elif issubclass(kind, np.ndarray) or hasattr(kind, "iloc"):
-            if not (isinstance(x, np.ndarray) and _is_frozen(x)):
-                self._watch(x, "data", functools.partial(_checksum, x), follows=False)
         elif kind is types.FunctionType:
             self._visit_function(x)
         elif issubclass(kind, types.ModuleType):
-            if self._is_users(x.__name__):
-                self._holders.append((x, vars(x), True))
+            if (origin := purity.origin_of(vars(x).get("__name__"))) is not Origin.OWN:
+                self._follow([vars(x).get("__getattr__")])
+                is_hidden = self._is_hidden or origin is not Origin.USER
+                self._hold(_Holder(x, vars(x), origin, is_hidden))
         elif issubclass(kind, type):
             self._visit_class(x)
-            self._waiting += [vars(base).get("__init__") for base in x.__mro__]
-        else:
+            self._doubt_if_foreign(x)
+        elif x is sys.modules:
+            self._hold(_Holder(x, x, Origin.LIBRARY, True))
+            self._follow(map(x.get, self._strings))
+        elif kind in _OPEN:
             self._visit_items(x)
-            self._visit_object(x)
+            self._visit_instance(x)
+        elif (origin := purity.origin_of(kind.__module__)) in (Origin.OWN, Origin.CONTEXT):
+            self._visit_own(x)
+        elif issubclass(kind, ATOMS):
+            if origin is Origin.USER:
+                self._visit_instance(x)
+        elif not self._visit_array(x) and not self._visit_generator(x):
+            self._visit_items(x)
+            if any(base not in _OPEN and purity.is_native(base) for base in kind.__mro__):
+                self._visit_native(x)
+            self._visit_instance(x)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        code, module = function.__code__, function.__globals__.get("__name__")
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        if _package(module) in _OPAQUE:  # it may wrap a function of the user's
-            self._waiting += [_contents(cell) for _, cell in cells]
-            return
-        names = names_in(code)
-        self._attributes |= names.attributes
-        self._holders.append((function, vars(function), True))
+        origin = purity.origin_of(function.__globals__.get("__name__"))
+        if origin in (Origin.TRUSTED, Origin.LIBRARY, Origin.USER):
+            found = self._functions.setdefault(function.__code__, [])
+            found.append((function, self._is_hidden))
+        if origin in (Origin.LIBRARY, Origin.USER):
+            is_hidden = self._is_hidden or origin is Origin.LIBRARY
+            self._hold(_Holder(function, vars(function), origin, is_hidden))
+            if function.__code__ in self._entered:
+                self._visit_closure(function)
+        else:  # it may wrap a function of the user's
+            self._follow(filter(callable, map(looks.contents, function.__closure__ or ())))
+            self._follow(vars(function).get("registry", {}).values())  # of `singledispatch`
+
+    def _visit_closure(self, function: types.FunctionType) -> None:
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         for name, cell in cells:
-            self._watch(cell, name, functools.partial(_contents, cell))
-        if self._is_users(module):
-            self._reflects |= not _REFLECTION.isdisjoint(names.attributes | names.globals)
-            definition = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
-            self._watch(function, "definition", functools.partial(definition, function))
-            self.computed_with |= names.computed_with
-            self._waiting += map(sys.modules.get, names.modules)
-            for name in names.globals | (names.strings if "globals" in names.globals else set()):
-                look = functools.partial(function.__globals__.get, name, MISSING)
-                self._watch(function.__globals__, name, look)
+            self._watch(cell, name, partial(looks.contents, cell))
+        if purity.origin_of(function.__globals__.get("__name__")) is Origin.USER:
+            self._watch(function, "definition", partial(_DEFINITION, function))
+        else:
+            self._follow(_DEFINITION(function)[1:])
+
+    def _visit_own(self, x: Any) -> None:
+        """Nearly all of teletensor's state changes with every op."""
+        if isinstance(x, Generator):
+            self._watch(x, DRAWN, partial(looks.generator_state, x._bits), is_guard=False)
+        elif callable(x):
+            self._follow(getattr(x, "__dict__", {}).get(name) for name in ("_body", "_bound"))
 
     def _visit_items(self, x: Any) -> None:
         if isinstance(x, tuple | frozenset):
-            self._waiting += x
+            self._follow(x)
         elif isinstance(x, dict) and len(x) <= _MAX_ITEMS_APART:
-            self._watch(x, KEYS, functools.partial(tuple, x))
-            for key in x:
-                self._watch(x, key, functools.partial(dict.get, x, key, MISSING))
+            self._watch(x, KEYS, partial(tuple, x))
+            for key in list(dict.keys(x)):
+                self._watch(x, (key,), partial(dict.get, x, key, MISSING))
         elif isinstance(x, list) and len(x) <= _MAX_ITEMS_APART:
             self._watch(x, KEYS, x.__len__)
             for index in range(len(x)):
-                self._watch(x, index, functools.partial(_item, x, index))
-        elif isinstance(x, _MAPPINGS):
-            self._watch(x, "items", lambda: (*x, *x.values()))
-        elif isinstance(x, _COLLECTIONS):
-            self._watch(x, "items", functools.partial(tuple, x))
+                self._watch(x, (index,), partial(looks.item, x, index))
+        elif isinstance(x, dict):
+            self._watch(x, KEYS, lambda: (*x, *dict.values(x)))
+        elif isinstance(x, list | set | collections.deque):
+            self._watch(x, KEYS, partial(tuple, x))
+        if isinstance(x, collections.defaultdict):
+            self._doubt_if_compiled(x.default_factory)
+            self._follow([x.default_factory])
 
-    def _visit_object(self, x: Any) -> None:
+    def _visit_array(self, x: Any) -> bool:
         kind = type(x)
-        is_wrapper = callable(x) or kind in _DESCRIPTORS
-        if is_wrapper and _package(kind.__module__) in _OPAQUE and not hasattr(kind, "__getattr__"):
-            self._waiting += [getattr(x, field, None) for field in _WRAPPER_FIELDS]
-        if _package(kind.__module__) == "teletensor":  # its state changes with every op
-            return
+        package = purity.package_of(kind.__module__)
+        if issubclass(kind, np.ndarray):
+            base = x
+            while isinstance(base, np.ndarray) and not base.flags.writeable:
+                base = base.base
+            if isinstance(base, mmap.mmap):  # it may be far too large to read at each call
+                self.doubt(Doubt("reads a mapped file", "capture tt.asarray() of what it needs"))
+            elif not isinstance(base, bytes):
+                self._watch(x, "data", partial(looks.checksum, x), follows=x.dtype.hasobject)
+            if kind is not np.ndarray:
+                self._visit_instance(x)
+        elif issubclass(kind, np.generic | memoryview):
+            self._follow([x.obj if isinstance(x, memoryview) else x.base])
+        elif issubclass(kind, bytearray | array.array):
+            self._watch(x, "data", partial(zlib.crc32, x))
+        elif hasattr(kind, "iloc") or (package == "pandas" and hasattr(kind, "get_loc")):
+            if package != "pandas":
+                return False
+            self._watch(x, "data", partial(looks.table, x), follows=False)
+        elif package == "torch" and hasattr(kind, "numpy") and looks.tensor(x) is not MISSING:
+            self._watch(x, "data", partial(looks.tensor, x), follows=False)
+        else:
+            return package == "jaxlib" and hasattr(kind, "__array__")  # it is immutable
+        return True
+
+    def _visit_generator(self, x: Any) -> bool:
+        """One that the function does not draw from may be drawn from between its calls."""
+        if isinstance(x, random.SystemRandom):  # it draws by a call, which is doubted
+            self._visit_class(type(x))
+            return True
+        if isinstance(x, random.Random):
+            self._watch(x, DRAWN, x.getstate, follows=False, is_guard=False)
+            return True
+        if "numpy.random" not in sys.modules:
+            return False
+        kinds = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+        if not isinstance(x, (*kinds, np.random.SeedSequence)):
+            return False
+        is_global = x is getattr(np.random.random, "__self__", None)
+        look = partial(looks.generator_state, x)
+        self._watch(x, DRAWN, look, follows=False, is_guard=self._reflects and not is_global)
+        return True
+
+    def _visit_native(self, x: Any) -> None:
+        kind = type(x)
+        self._reflects |= kind in (operator.attrgetter, operator.methodcaller) or x is getattr
+        if "numpy.random" in sys.modules and x is np.random.seed:
+            self._visit_native(np.random.set_state)
+        elif kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
+            owner = x.__self__
+            self._follow([getattr(x, "__func__", None)])
+            self._follow([] if isinstance(owner, types.ModuleType) else [owner])
+            # Seeding can leave it as it was this time, and not the next.
+            if getattr(x, "__name__", "") in _RESEEDING and self._visit_generator(owner):
+                self._watch(owner, DRAWN, self.seen[id(owner), DRAWN].look)
+        elif issubclass(kind, _WRAPPERS):
+            held = [y for y in gc.get_referents(x) if y is not kind]
+            self._follow(held)
+            for y in held if isinstance(x, partial) else ():
+                self._doubt_if_compiled(y)
+        elif kind is _LRU_CACHE:
+            self._visit_cache(x)
+        elif kind is contextvars.ContextVar:
+            self._watch(x, x.name, partial(x.get, MISSING))
+            self._follow(gc.get_referents(x))  # its default
+        elif issubclass(kind, weakref.ref):
+            self._watch(x, "target", partial(weakref.ref.__call__, x))
+        elif kind is _LOCK:
+            self._watch(x, "a lock", x.locked, is_guard=False)
+        elif kind.__name__ in _FUNCTION_TYPES:
+            if kind.__name__ != "fortran" and not purity.is_pure_package(x.__module__):
+                self.doubt(purity.unknown(f"{x.__module__}.{x.__name__}"))
+        elif not (issubclass(kind, _INERT) or _is_output(x) or kind.__module__ == "typing"):
+            self.opaque.append(x)
+            if hasattr(kind, "__next__"):
+                what = f"uses an iterator ({kind.__name__}) that was made outside it"
+                self.doubt(Doubt(what, "pass in each item", varies=True, acts=True))
+            else:
+                self.doubt(purity.unknown(f"a {kind.__module__}.{kind.__name__}"))
+
+    def _visit_cache(self, x: Any) -> None:
+        """An `lru_cache` gives the same results for as long as it has the same entries."""
+        held = gc.get_referents(x)
+        cache = next(y for y in reversed(held) if type(y) is dict and y is not vars(x))
+        self._watch(x, KEYS, lambda: x.cache_info().misses, is_cache=True, is_guard=False)
+        self._follow([x.__wrapped__])
+        is_bounded = x.cache_info().maxsize is not None  # then its values are links
+        for key in list(cache):
+            look = partial(dict.get, cache, key, MISSING)
+            self._watch(cache, (key,), look, follows=not is_bounded, is_cache=True)
+        self._follow(y for y in held if is_bounded and y is not cache and y is not vars(x))
+
+    def _visit_instance(self, x: Any) -> None:
+        kind = type(x)
+        origin = purity.origin_of(kind.__module__)
         self._visit_class(kind)
-        if kind.__dictoffset__:
-            self._holders.append((x, object.__getattribute__(x, "__dict__"), True))
+        if isinstance(x, threading.local):
+            space: Mapping[str, Any] = looks.ThreadAttributes(x)
+            self._hold(_Holder(x, space, origin, self._is_hidden, kind.__mro__[:-1]))
+        elif kind.__dictoffset__ and kind is not _LRU_CACHE and not isinstance(x, io.IOBase):
+            try:
+                space = object.__getattribute__(x, "__dict__")
+            except (AttributeError, TypeError):
+                return  # it is compiled, and has been judged as that
+            self._hold(_Holder(x, space, origin, self._is_hidden, kind.__mro__[:-1]))
         for base in kind.__mro__:
-            if "__slots__" in vars(base) and _package(base.__module__) not in _OPAQUE:
-                for name, slot in vars(base).items():
-                    if isinstance(slot, types.MemberDescriptorType):
-                        self._watch(x, name, functools.partial(getattr, x, name, MISSING))
+            for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+                if isinstance(slot, types.MemberDescriptorType):
+                    self._watch(x, name, partial(looks.slot, slot, x))
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if _package(base.__module__) not in _OPAQUE and -id(base) not in self.reached:
-                self.reached[-id(base)] = base
-                self._holders.append((base, vars(base), self._is_users(base.__module__)))
+            if -id(base) in self.reached:
+                continue
+            self.reached[-id(base)] = base
+            origin = purity.origin_of(base.__module__)
+            if origin in (Origin.USER, Origin.LIBRARY) and not purity.is_native(base):
                 # Operators call these without naming them.
-                special = (name for name in vars(base) if name.startswith("__"))
-                methods = (vars(base)[name] for name in special if name not in _NOT_OPERATORS)
-                self._waiting += [x for x in methods if callable(x)]
+                special = (x for name, x in vars(base).items() if name.startswith("__"))
+                self._follow([x for x in special if _is_method(x)])
+                self._visit_class(type(base))
+                is_hidden = self._is_hidden or origin is not Origin.USER
+                self._hold(_Holder(base, vars(base), origin, is_hidden, base.__mro__[1:-1]))
 
-    def _visit_attributes(self, holder: Any, space: Mapping[str, Any], may_change: bool) -> None:
-        names = space.keys() & self._attributes
-        if not may_change:
-            self._waiting += [x for x in map(space.get, names) if self._is_new(x)]
-            return
-        if not isinstance(holder, type | types.ModuleType):
-            # A name that is not there yet could come to hide one of its class's.
-            names |= {name for name in self._attributes if _is_class_value(holder, name)}
-            kind = type(holder)
-            is_data = kind.__name__.endswith("Namespace") or self._is_users(kind.__module__)
-            if self._reflects and is_data:
-                self._watch(holder, KEYS, functools.partial(tuple, space), follows=False)
-                names |= space.keys()
+    def _doubt_if_foreign(self, kind: type) -> None:
+        """No hook shows a call of a compiled class, or of the methods that Cython gives it."""
+        package = purity.package_of(kind.__module__)
+        is_known = package in sys.stdlib_module_names or purity.is_pure_package(package)
+        if not (is_known or issubclass(kind, BaseException)) and purity.is_native(kind):
+            self.doubt(purity.unknown(f"{kind.__module__}.{kind.__name__}"))
+
+    # ---- Attributes
+
+    def _hold(self, holder: _Holder) -> None:
+        self._holders.append(holder)
+        self._visit_attributes(holder, self._attributes)
+
+    def _visit_attributes(self, holder: _Holder, named: Collection[str]) -> None:
+        owner, space, origin, is_hidden, bases = holder
+        outer, self._is_hidden = self._is_hidden, is_hidden
+        names = space.keys() & named
+        # A name that is not there yet could come to hide one of its class's.
+        for base in bases if not is_hidden else ():
+            names |= vars(base).keys() & named
+        is_shared = isinstance(owner, type | types.ModuleType | dict) and origin is not Origin.USER
+        if not is_shared:
+            is_data = origin is Origin.USER or _is_namespace(owner)
+            # Trusted code is not read for the attributes that it names.
+            takes_all = self._reflects if is_data else origin is Origin.TRUSTED
+            is_guard = takes_all or any("__getattr__" in vars(base) for base in bases)
+            self._watch(owner, KEYS, partial(_keys, space), follows=False, is_guard=is_guard)
+            names.update(_keys(space) if takes_all else ())
+        elif self._reflects and not is_hidden_name(getattr(owner, "__name__", "_")):
+            self._watch(owner, KEYS, space.__len__)
         for name in names:
-            self._watch(holder, name, functools.partial(space.get, name, MISSING))
+            get = partial(dict.get, space) if isinstance(space, dict) else space.get
+            self._is_hidden = is_hidden or _is_cache(holder, name)
+            self._watch(owner, name, partial(get, name, MISSING))
+        self._is_hidden = outer
 
 
-def _is_class_value(instance: Any, name: str) -> bool:
-    return any(name in vars(base) for base in type(instance).__mro__[:-1])
+def is_hidden_name(name: Any) -> bool:
+    return str(name).startswith("_")
+
+
+def _keys(space: Mapping[str, Any]) -> tuple[str, ...]:
+    """Python adds names of its own, such as `__warningregistry__`."""
+    return tuple([name for name in list(space) if not str(name).startswith("__")])
+
+
+def _is_method(x: Any) -> bool:
+    return isinstance(x, types.FunctionType | staticmethod | classmethod | property) or (
+        callable(x) and not isinstance(x, type)
+    )
+
+
+def _is_namespace(x: Any) -> bool:
+    return type(x).__name__.endswith("Namespace") or type(x) is threading.local
+
+
+def _is_cache(holder: _Holder, name: str) -> bool:
+    if any(isinstance(vars(x).get(name), functools.cached_property) for x in holder.bases):
+        return True
+    is_private = holder.origin is not Origin.USER and is_hidden_name(name)
+    return is_private and not (isinstance(holder.owner, Collection) or _is_namespace(holder.owner))
+
+
+def _is_output(x: Any) -> bool:
+    """Writing to it is a call, which is doubted if it happens."""
+    return x is sys.stdout or x is sys.stderr

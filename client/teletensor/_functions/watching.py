@@ -1,98 +1,144 @@
-"""Notices when something that a traced function can read has changed."""
+"""Runs a function's Python once, and says whether that run can stand for later ones."""
 
-import random
-import sys
-import warnings
-from collections.abc import Collection
+import collections
+import functools
+import gc
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from teletensor._functions.survey import ATOMS, KEYS, NUMBERS, Look, Survey, same
+from teletensor._core.values import Cell, Pending
+from teletensor._functions import monitor, purity
+from teletensor._functions.looks import ATOMS, MISSING, NUMBERS, Guards, same
+from teletensor._functions.purity import Doubt, Origin
+from teletensor._functions.python import run_body
+from teletensor._functions.survey import DRAWN, KEYS, Seen, Survey
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
+
+_MAX_SEARCHED = 100_000
+_STATE_REMEDY = "keep that in a tt.Variable, or do it outside"
+_FILLS = Doubt("fills a cache", "do that outside")
 
 
-def _local_generators(objects: Collection[Any]) -> list[Look]:
-    """Looks at the state of Python's and NumPy's own sources of random numbers."""
-    looks: list[Look] = [random.getstate]
-    looks += [x.getstate for x in objects if type(x) is random.Random]
-    if "numpy.random" in sys.modules:
-        legacy = [np.random, *(x for x in objects if isinstance(x, np.random.RandomState))]
-        looks += [lambda x=x: (x.get_state()[1].tobytes(), *x.get_state()[2:]) for x in legacy]
-        modern = [x for x in objects if isinstance(x, np.random.Generator)]
-        looks += [lambda x=x: repr(x.bit_generator.state) for x in modern]
-    return looks
+def is_traced(x: Any) -> bool:
+    """A variable that a function has made is given its value in another way."""
+    if type(x) is not TensorHandle:
+        return False
+    if isinstance(x._view, Pending) and any(map(is_traced, x._view.inputs)):
+        return True
+    return type(x._cell) is Cell and not x._cell.value.owner.has_data
 
 
-class LocalDraws:
-    """Notices draws from the global generators, and from those among some objects."""
-
-    def __init__(self, objects: Collection[Any]) -> None:
-        self._states = [(look, look()) for look in _local_generators(objects)]
-
-    def have_happened(self) -> bool:
-        return any(look() != state for look, state in self._states)
-
-
-def _is_traced(x: Any) -> bool:
-    return isinstance(x, TensorHandle) and not x._cell.value.owner.has_data
+def traced_within(starts: Iterable[Any], known: Any = ()) -> list[TensorHandle]:
+    """The traced handles that these objects hold, other than through those whose ids are known."""
+    waiting, found = collections.deque(starts), []
+    visited = set(map(id, waiting))
+    while waiting and len(visited) < _MAX_SEARCHED:
+        x = waiting.popleft()
+        if isinstance(x, TensorHandle):
+            found += [x] * is_traced(x)
+        elif not isinstance(x, (type, types.ModuleType, *ATOMS)):
+            if purity.origin_of(type(x).__module__) in (Origin.OWN, Origin.CONTEXT):
+                continue
+            is_function = isinstance(x, types.FunctionType)  # its globals lead everywhere
+            for y in (x.__closure__, x.__defaults__) if is_function else gc.get_referents(x):
+                if id(y) not in visited and (id(y) not in known or isinstance(y, TensorHandle)):
+                    visited.add(id(y))
+                    waiting.append(y)
+    return found
 
 
 class Watch:
-    """Make it before the function is traced, and `finish` it afterwards."""
+    """Its attributes are set by `run`."""
 
-    def __init__(self, name: str, roots: list[Any]) -> None:
-        self._name = name
-        self._roots = roots
-        self._before = Survey(roots)
-        self._draws = LocalDraws(self._before.reached.values())
-        self._looks: list[tuple[Look, Any]] = []
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self._survey = Survey(roots)
+        self._changed: set[tuple[int, Hashable]] = set()
+        self.doubts: list[Doubt] = []
+        self.kept: list[TensorHandle] = []  # traced handles that the Python has stored somewhere
+        self.may_settle = False  # whether the function may only have been setting itself up
 
-    def finish(self, *, was_spent: bool) -> bool:
-        """Returns whether the trace can be used again. `was_spent` says that the last could not."""
-        survey = Survey(self._roots)
-        before, after = self._before.looks, survey.looks
-        holders = {holder for holder, _ in before}
-        changed = {
-            key
-            for key, (_, seen) in after.items()
-            if key[0] in holders and not (key in before and same(before[key][1], seen))
-        }
-        logs = {key[0] for key in changed if key[1] is KEYS and isinstance(after[key][1], int)}
-        for key, (look, seen) in after.items():
-            is_rebound = key in changed and isinstance(before.get(key, (0, 0))[1], TensorHandle)
-            if is_rebound and _is_traced(seen) and not _is_traced(before[key][1]):
-                self._warn(
-                    f"binds {key[1]!r} to a traced array, which later calls will not do again: "
-                    "make it a tt.Variable, update it in place, or return the new array"
-                )
-            # A counter or a log that the function itself keeps would be stale at once.
-            is_own = key in changed or key[0] in logs
-            if not (is_own and (isinstance(seen, (tuple, *ATOMS)) or _is_traced(seen))):
-                self._looks.append((look, seen))
-        # One that it also computes with has to be traced again, as the Python would be run again.
-        used = [
-            key[1]
-            for key in changed & before.keys()
-            if key[1] in survey.computed_with and isinstance(after[key][1], NUMBERS)
-        ]
-        if used and was_spent:  # the first time, it may only have set itself up
-            self._warn(
-                f"changes {used[0]!r} and computes with it, so it is traced at each call: make it "
-                "a tt.Variable"
-            )
-        drew = bool(self._roots) and self._draws.have_happened()
-        if drew:
-            self._warn("draws local random numbers, so it is traced at each call: use tt.random")
-        del self._before, self._roots, self._draws  # they would keep a method's object alive
-        return not (drew or used)
+    def run(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        survey = self._survey
+        result = monitor.run(survey, functools.partial(run_body, body, args, kwargs))
+        for name in survey.unseen_closures():
+            survey.doubt(Doubt(f"calls {name}, whose closure it cannot check", "call it by name"))
+        self.kept = traced_within(survey.opaque, survey.reached)
+        changes = list(dict.fromkeys(self._changes()))
+        self.may_settle = any(x is not purity.DRAWS for x in changes)
+        self.doubts = sorted([*changes, *survey.doubts], key=lambda x: not (x.acts or x.varies))
+        self.kept = list({id(x): x for x in self.kept}.values())
+        return result
 
-    def _warn(self, problem: str) -> None:
-        warnings.warn(f"the traced function {self._name} {problem}", stacklevel=sites.level())
+    def _changes(self) -> Iterator[Doubt]:
+        survey = self._survey
+        for key, seen in survey.seen.items():
+            if same(now := seen.look(), seen.value):
+                continue
+            self._changed.add(key)
+            holder, name = survey.reached.get(key[0]), key[1]
+            if name is DRAWN:
+                yield purity.DRAWS
+                continue
+            kept = traced_within([holder if name is KEYS else now], survey.reached)
+            self.kept += kept
+            if _is_fill(holder, name, seen, now):
+                yield _FILLS._replace(varies=bool(kept))
+            else:
+                yield self._change(holder, name, now, keeps=bool(kept))
 
-    def holds(self) -> bool:
-        for look, seen in self._looks:
-            if (now := look()) is not seen and not same(now, seen):
-                return False
-        return True
+    def _change(self, holder: Any, name: Any, now: Any, *, keeps: bool) -> Doubt:
+        is_whole = name is KEYS or (name in ("data", "view") and hasattr(type(holder), "__len__"))
+        name = name[0] if isinstance(name, tuple) else name
+        is_item = isinstance(name, str) and not is_whole
+        what = repr(name) if is_item else f"a {type(holder).__name__} that was made outside it"
+        if keeps:
+            return Doubt(f"keeps a traced array in {what}", _STATE_REMEDY, varies=True, acts=True)
+        if is_item and name in self._survey.computed_with and isinstance(now, NUMBERS):
+            what += " and computes with it"
+            return Doubt(f"changes {what}", _STATE_REMEDY, varies=True, acts=True)
+        is_log = name is KEYS and isinstance(now, int) and now > self._size_of(holder)
+        return Doubt(f"changes {what}", _STATE_REMEDY, varies=is_whole and not is_log, acts=True)
+
+    def _size_of(self, holder: Any) -> int:
+        return int(self._survey.seen[id(holder), KEYS].value)
+
+    def names_any(self, attributes: frozenset[str]) -> bool:
+        return not attributes.isdisjoint(self._survey.users_names)
+
+    def reaches(self, x: Any) -> bool:
+        return id(x) in self._survey.reached
+
+    def containers(self) -> frozenset[int]:
+        """The ids of the lists and dicts that the function can reach, which its guards keep."""
+        return frozenset(i for i, x in self._survey.reached.items() if isinstance(x, list | dict))
+
+    def has_changed(self, x: Any) -> bool:
+        return any(holder == id(x) for holder, _ in self._changed)
+
+    def guards(self) -> Guards:
+        return Guards((x.look, x.value) for x in self._survey.seen.values() if x.is_guard)
+
+    def switches(self) -> Guards:
+        """On the user's flags, such as `verbose`, which may be all that made for a doubt."""
+        return Guards(
+            (x.look, x.value)
+            for key, x in self._survey.seen.items()
+            if type(x.value) is bool and not x.is_hidden and key not in self._changed
+        )
+
+
+def _is_fill(holder: Any, name: Any, seen: Seen, now: Any) -> bool:
+    """Whether the change only saves later work, as an import or a new entry of a cache does."""
+    if isinstance(holder, TensorHandle):
+        return isinstance(seen.value[1], Pending)
+    if name is not KEYS:
+        return seen.is_hidden and (seen.value is None or seen.value is MISSING)
+    if isinstance(holder, list | collections.deque):
+        return False
+    if seen.is_hidden or isinstance(holder, dict | set):
+        return seen.is_hidden
+    added = set(now) - set(seen.value)
+    return len(now) > len(seen.value) and all(
+        isinstance(getattr(type(holder), x, None), functools.cached_property) for x in added
+    )

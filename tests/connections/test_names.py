@@ -150,7 +150,7 @@ def test_a_failed_update_fails_only_its_own_client(failing, pair):
     assert v.tolist() == [8, 9, 10]
 
 
-def test_a_row_of_a_named_variable_is_written_in_place():
+def test_a_row_of_a_named_variable_or_array_is_written_in_place():
     with Server("--memory-limit", "12MB") as server, tt.connect(server.url, name="table") as ctx:
         ctx["table"] = tt.Variable(tt.zeros((1000, 1000)))
         table = ctx["table"]
@@ -158,6 +158,12 @@ def test_a_row_of_a_named_variable_is_written_in_place():
             table[i] = i  # a copy would not fit
             table[i] += 1
         assert table.sum() == 6000
+        ctx["table"] = table.read_value()
+        del table
+        for i in range(3):
+            ctx["table"][i] *= 2
+            ctx["table"][i, 0] += 1
+        assert ctx["table"].sum() == 12_003
 
 
 def test_gradients_and_traces_see_another_clients_update(pair):

@@ -8,6 +8,7 @@ import pytest
 
 import teletensor as tt
 from support import Server, assert_matches
+from support.modes import EXHAUSTIVE
 
 M = np.arange(12.0).reshape(3, 4)[:, ::-1].copy()
 
@@ -27,6 +28,7 @@ WRITES = [
     "x().real[0] = 0",
     "x().fill(0)",
     "x()[1].fill(3)",
+    "x()[0] = 1; x()[1] = x()[0] + 1",
     "x()[1].sort()",
     "x()[2].put([0], [5])",
     "for row in x(): row += 1",
@@ -60,7 +62,8 @@ def writer(line):
     return lambda x: exec(code, {"x": x, "np": np, "M": M})
 
 
-@pytest.mark.parametrize("kind", ["variable", "named variable", "named array"])
+@pytest.mark.parametrize("kind", ["variable", "named array", *["named variable"] * EXHAUSTIVE])
+@pytest.mark.filterwarnings("ignore:.*has waited for the server")
 def test_a_write_reaches_the_array(clients, wrap, kind):
     ctx = clients[0]
     found, expected = {}, {}
@@ -93,6 +96,20 @@ def test_a_function_updates_a_view_or_a_named_array_that_it_is_passed(clients):
     add_one()
     assert_matches(v, M * [[2], [4], [2]])
     assert_matches(ctx["x"], M * [[2], [4], [2]] + 2)
+
+
+def test_a_function_that_looks_a_name_up_twice(clients):
+    ctx = clients[0]
+    ctx["x"] = [0, 0]
+
+    def write(a, b):
+        a[0] = 1
+        b[1] = 2
+
+    tt.function(write)(ctx["x"], ctx["x"])
+    assert ctx["x"].tolist() == [1, 2]
+    with pytest.raises(tt.Error, match="look it up once"):
+        tt.cond(tt.asarray(True), write, write, ctx["x"], ctx["x"])
 
 
 def test_a_write_reaches_only_the_name_that_it_came_through(clients):
@@ -175,7 +192,7 @@ def increment(v):
 
 @pytest.mark.parametrize("kind", ["variable", "named variable", "named array"])
 def test_every_increment_counts(clients, kind):
-    v, rounds = tt.Variable(np.zeros((3, 4), int)), 25
+    v, rounds = tt.Variable(np.zeros((3, 4), int)), 500 if EXHAUSTIVE else 8
     clients[0]["v"] = v.copy() if kind != "named variable" else v
     clients[0].sync()
 

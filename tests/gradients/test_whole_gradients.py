@@ -116,6 +116,27 @@ def test_a_variable_does_not_swallow_a_gradient(where, trainable):
     assert gradient(lambda: (total.assign(total * 2), w * 2), 1) == [1, 1]
 
 
+def test_a_custom_gradient_does_not_answer_for_its_closure(wrap):
+    def loss(x):
+        return tt.custom_gradient(lambda z: (z * x, lambda g: g * x))(x).sum()
+
+    with pytest.raises(tt.Error, match="positional arguments"):
+        tt.grad(wrap(loss))(W)
+
+
+def test_a_function_updates_a_variable_by_its_argument_and_by_itself():
+    v = tt.Variable(W)
+
+    @tt.function
+    def loss(p):
+        p.assign_add(W)
+        v.assign_add(W)
+        return (p * v).sum()
+
+    assert_matches(tt.grad(loss)(v), 3 * W)
+    assert_matches(v, 3 * W)
+
+
 def test_a_name_does_not_swallow_a_gradient(shared_ctx):
     def loss(w, uses_name):
         shared_ctx["kept"] = w**2

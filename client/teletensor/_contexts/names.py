@@ -114,12 +114,12 @@ class Names:
         cell.shared_key, cell.value = key, new
         return new
 
-    def _join(self, name: str, serial: int, cell: Cell) -> None:
+    def _join(self, cell: NamedCell) -> None:
         """From now on the cell stands for the named array, and not for one of its values."""
 
         def join() -> None:
             if not cell.shared_key:  # or another thread has
-                self._post_share(cell, os.urandom(16), pb.Share(name=name, serial=serial))
+                self._post_share(cell, os.urandom(16), pb.Share(name=cell.name, serial=cell.serial))
 
         self._attachment.together(join)
 
@@ -136,8 +136,7 @@ class Names:
             for tape in dispatch.active_tapes.get():
                 rule = functools.partial(_refuse_gradient, name)
                 tape.observe(ops.control.identity, (), [stored], [value], rule)
-        join = functools.partial(self._join, name, serial)
-        return _noted(TensorHandle(NamedCell(value, name, join)))
+        return _noted(TensorHandle(NamedCell(value, name, serial, self._join)))
 
     def get_published(self, name: str) -> TensorHandle:
         x, _ = self._fetch("get_published", name)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from teletensor._core.values import Cell, Mark, Target, Value, VariableCell
+from teletensor_protocol.errors import UnsupportedError
 
 T = TypeVar("T")
 
@@ -14,11 +15,13 @@ T = TypeVar("T")
 class NamedCell(Cell):
     """Holds what a name held when it was fetched. Its first update makes it that array itself."""
 
-    __slots__ = ("_join", "name")
+    __slots__ = ("_join", "name", "serial")
 
-    def __init__(self, value: Value, name: str, join: Callable[[Cell], object]) -> None:
+    def __init__(
+        self, value: Value, name: str, serial: int, join: Callable[["NamedCell"], object]
+    ) -> None:
         super().__init__(value)
-        self.name = name
+        self.name, self.serial = name, serial
         self._join = join
 
     def prepare_write(self) -> None:
@@ -66,6 +69,23 @@ class AliasCell(VariableCell):
 def is_contended(cell: Cell) -> bool:
     """Whether its updates are promised to be atomic."""
     return bool(cell.shared_key) or isinstance(cell, VariableCell | NamedCell)
+
+
+def storage_of(cell: Cell) -> object:
+    """Equal for cells through which an update reaches the same array."""
+    while isinstance(cell, AliasCell):
+        cell = cell.origin
+    return (cell.name, cell.serial) if isinstance(cell, NamedCell) else cell.shared_key or cell
+
+
+def check_reached_once(updated: Sequence[Cell], used: Sequence[Cell]) -> None:
+    """A function would take two cells of one array for two arrays, and lose an update."""
+    written = {storage_of(cell): cell for cell in updated if is_contended(cell)}
+    if written and any(written.get(storage_of(cell), cell) is not cell for cell in used):
+        raise UnsupportedError(
+            "a function updates an array that it reaches in two ways, such as by two look-ups of "
+            "a name: look it up once, and use only that handle"
+        )
 
 
 def atomically(cells: Sequence[Cell], target: Target, work: Callable[[], T]) -> T:

@@ -153,6 +153,9 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
         leaves, structure = _tree.flatten(args)
         target = dispatch.find_target(leaves)
         given = [dispatch.upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
+        if dispatch.active_tapes.get() or not target.has_data:
+            # Values of their own, so that a use of the same array through the closure shows.
+            given = [dispatch.dispatch(x.owner, ops.control.identity, (), [x])[0] for x in given]
         args = _tree.unflatten(structure, _with_values(leaves, given))
         outsiders, tapes = _Outsiders(given), dispatch.active_tapes.get()
         # The tapes go on recording, for the sake of grad_fn's own gradient.

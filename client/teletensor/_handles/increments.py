@@ -122,18 +122,25 @@ def _is_same_term(a: Any, b: Any) -> bool:
 
 
 def _combine_at(x: TensorHandle, terms: Sequence[Any], op: Op, operands: list[Operand]) -> None:
+    index: tuple[str, ...]
+    inputs: tuple[Any, ...]
     updates.check_writable(x)
     target = dispatch.home_of(x)
-    index, inputs = indexing.with_inputs(terms)
+    if all(type(term) is int for term in terms):  # a window cannot fail, as a gather can
+        x, index, inputs = x[(*terms, ...)], (), ()
+    else:
+        index, inputs = indexing.with_inputs(terms)
     indices = dispatch.to_operands(ops.strided.scatter, inputs, target)
 
+    def combined() -> TensorHandle:
+        old = dispatch.read(x, target)
+        if index:
+            attrs = (("index", index),)
+            [old] = dispatch.dispatch(target, ops.selection.gather, attrs, [old, *indices])
+        return TensorHandle(Cell(dispatch.dispatch(target, op, (), [old, *operands])[0]))
+
     def work() -> None:
-        # The array that is read has no name, so that its buffer is free for the update.
-        [old] = dispatch.dispatch(
-            target, ops.selection.gather, (("index", index),), [dispatch.read(x, target), *indices]
-        )
-        new = TensorHandle(Cell(dispatch.dispatch(target, op, (), [old, *operands])[0]))
-        new_value = updates.assignable(new, x, target, is_element=False)
-        updates.update(x, target, [new_value, *indices], "", index)
+        new = updates.assignable(combined(), x, target, is_element=False)
+        updates.update(x, target, [new, *indices], "", index)
 
     sharing.atomically([x._cell], target, work)

@@ -9,6 +9,7 @@ import numpy as np
 
 from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import snapshot
 from teletensor._notebook import Displayed, cards, pictures
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
@@ -59,7 +60,7 @@ class Preview(Displayed):
 def of(x: TensorHandle) -> Preview:
     reading.place_of(x)
     shape, dtype, size = x.shape, x.dtype, x.size
-    whole: Any = x.view() if shape else x.reshape(1)  # of a variable, a snapshot
+    whole: Any = snapshot(x) if shape else snapshot(x).reshape(1)
     bands = _bands(whole, axis=int(np.argmax(whole.shape)))
     finite, nans, least, most, mean = _survey(bands, size) if size else (0, 0, 0, 0, 0)
     infinities = size - finite - nans

@@ -382,7 +382,8 @@ rows(
     "polyfit",
     *each("np.@f(t, $)", "u, 2", "c[0].T, 1, full=True", "u, 4, w=t, cov=True", "u[1:], 1"),
 )
-rows("roots", "np.@f([t[0], u[1], 2]).copy()", "np.@f(t).tolist()")
+# NumPy hands `roots` a list of handles in some versions, and one handle in others.
+rows("roots", "xp.@f([t[0], u[1], 2]).copy()", "np.@f(t).tolist()")
 rows("poly_from_roots", "np.poly(s[0]).copy()", "np.poly(t).tolist()")
 rows("polyadd polysub polymul polydiv", "np.@f(u, t[:3])")
 rows("polyder polyint", "np.@f(u)", "np.@f(u, 2)")
@@ -472,6 +473,7 @@ gradient_rows("i0", "np.@f(u - 3)", "np.log(np.@f(u**3))")
 gradient_rows("clip", "np.@f(c, u, v)", "np.@f(2.5, u, 4)")
 gradient_rows("where", "np.@f(k, u, c)")
 gradient_rows("complex_if", "np.emath.sqrt(u.real - 3)")
+gradient_rows("real_if_close", "execute('@f', u.real + 0j) or [u.real]")
 gradient_rows("reinterpret", "u[:6].real.copy().view('c16')")
 gradient_rows(
     "nan_to_num",

@@ -39,6 +39,7 @@ def check(*handles: TensorHandle) -> None:
 
 def check_number(x: TensorHandle, module: str) -> None:
     """`text % x` calls `float()` too, but only to print."""
+    libraries.check_numpy()
     if _is_watched(x) and not callers.is_at(callers.outside(), "%", "%=", "BINARY_MODULO"):
         raise NoGradientError(
             "no gradient passes through a Python number made from a watched handle. Keep it on "

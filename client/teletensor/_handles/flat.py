@@ -1,6 +1,7 @@
 """The small objects behind `x.flat` and `x.flags`."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,13 @@ from teletensor_protocol.errors import InvalidKeyError, InvalidValueError
 _LOCKED = "its writeable flag is off"
 
 
+def _comparison(test: Callable[[Any, Any], Any]) -> Any:
+    def compare(self: "Flat", other: Any) -> Any:
+        return test(self.base.reshape(-1), other.copy() if isinstance(other, Flat) else other)
+
+    return compare
+
+
 class Flat:
     """A handle's elements in row-major order: what `x.flat` gives."""
 
@@ -22,6 +30,10 @@ class Flat:
 
     def __init__(self, base: TensorHandle) -> None:
         self.base = base
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __len__(self) -> int:
         return self.base.size

@@ -67,10 +67,6 @@ class TensorHandle(Operators, Methods):
         is_scalar = self._spec.form == specs.NUMPY_SCALAR  # it shares its data with nothing
         return Cell(self._cell.value) if is_scalar else self._cell
 
-    def _for_writing(self) -> TensorHandle:
-        """A handle on the same data whose views are no snapshots, as a variable's are."""
-        return self
-
     # ---- Known without asking the server, unless they depend on data
 
     @property
@@ -178,11 +174,13 @@ class TensorHandle(Operators, Methods):
 
     def __str__(self) -> str:
         """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
-        has_number = self._spec.shape == () and dispatch.has_data(self)
-        has_number = has_number and not sites.is_inspection()
-        if has_number and reading.place_of(self).part_count > 1:
-            return self.summarize_value()
-        return str(self.resolve()) if has_number else repr(self)
+        if not self._prints_as_a_number():
+            return repr(self)
+        is_several = reading.place_of(self).part_count > 1
+        return self.summarize_value() if is_several else str(self.resolve())
+
+    def _prints_as_a_number(self) -> bool:
+        return self._spec.shape == () and dispatch.has_data(self) and not sites.is_inspection()
 
     def _repr_html_(self) -> str:
         _loading.preload("teletensor._notebook.handles")
@@ -307,7 +305,9 @@ class TensorHandle(Operators, Methods):
         return hash(self.item())
 
     def __format__(self, format_spec: str) -> str:
-        return str(self._convert(lambda a: format(a, format_spec))) if format_spec else str(self)
+        if format_spec or (self._prints_as_a_number() and reading.place_of(self).part_count == 1):
+            return str(self._convert(lambda a: format(a, format_spec)))
+        return str(self)
 
     def __round__(self, ndigits: int | None = None) -> Any:
         """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""

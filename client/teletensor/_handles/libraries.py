@@ -36,18 +36,20 @@ def may_write(x: Any) -> bool:
         return not (entry.f_locals.get("copy") is False and callers.mentions(user, "copy="))
     frames = callers.frames_in("scipy", "sklearn")
     if not frames:
-        _check_numpy(callers.outside())
+        check_numpy()
         return False
     module = callers.module_of(frames[-1])
     if module.startswith("sklearn."):
         _check_sklearn(frames)
         return not module.startswith("sklearn.utils.validation")
     if module.startswith("scipy.ndimage"):  # parts of it take any other `output` for a dtype
-        _check_outputs(frames[-1], "output", "distances", "indices")
+        for frame in reversed(frames):
+            _check_outputs(frame, "output", "distances", "indices")
     return module.startswith(_SCIPY_READERS)
 
 
-def _check_numpy(frame: FrameType) -> None:
+def check_numpy() -> None:
+    frame = callers.outside()
     if callers.package_of(frame) != "numpy":
         return
     if frame.f_code.co_name == "require" and "W" in frame.f_locals.get("requirements", ()):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from support import DTYPES, assert_equal_arrays
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 GRID = np.arange(24.0).reshape(6, 4)
@@ -40,6 +41,15 @@ def cases(**functions):
 def test_what_numpy_would_not_have_copied_is_read_only(call):
     with pytest.raises(ValueError, match="read-only"):
         call(tt.asarray(GRID))[...] = -1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_read_only_copy_is_exact_and_stays_read_only(dtype):
+    for local in (GRID.T.astype(dtype), np.zeros((0, 2), dtype), np.ones((), dtype)):
+        copy = np.asarray(tt.asarray(local))
+        assert_equal_arrays(copy, local)
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            copy.setflags(write=True)
 
 
 @cases(

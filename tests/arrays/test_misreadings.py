@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from support import EXHAUSTIVE
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 pytest.importorskip("sklearn", minversion="1.9")
@@ -11,6 +12,7 @@ pytest.importorskip("scipy", minversion="1.17")
 xr, pd = pytest.importorskip("xarray"), pytest.importorskip("pandas", minversion="3")
 
 from scipy import ndimage, optimize, signal, stats  # noqa: E402
+from scipy.linalg import blas  # noqa: E402
 from sklearn import impute, metrics, preprocessing  # noqa: E402
 
 DATA = np.random.default_rng(0).normal(size=(6, 3))
@@ -112,6 +114,8 @@ def test_scipy_raises_for_nan_and_stays_on_the_server_without():
     label=lambda x: ndimage.label(x > 0, output=x.astype(int)),
     erosion=lambda x: ndimage.binary_erosion(x > 0, output=x > 1),
     distances=lambda x: ndimage.distance_transform_edt(x > 0, distances=x),
+    axpy=lambda x: blas.daxpy(x[0], x[1]),
+    rank_one=lambda x: blas.dger(1, DATA[0], DATA[:, 0], a=x.T, overwrite_a=True),
     normalize=lambda x: preprocessing.normalize(x, copy=False),
     scaler=lambda x: preprocessing.StandardScaler(copy=False).fit_transform(x),
     imputer=lambda x: impute.SimpleImputer(copy=False).fit_transform(x),
@@ -136,3 +140,14 @@ def test_a_series_that_would_share_a_handles_memory_takes_no_write():
 )
 def test_routines_that_take_no_read_only_array_work(call):
     np.testing.assert_allclose(np.asarray(call(tt.asarray(DATA))), call(DATA))
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason="torch takes seconds to import")
+def test_torch_copies_a_handle_only_when_it_would_copy_an_ndarray():
+    torch, x = pytest.importorskip("torch"), tt.asarray(DATA)
+    with pytest.raises(tt.Error, match="no read-only tensors"):
+        torch.as_tensor(x)
+    with pytest.raises(tt.Error, match="no read-only tensors"):
+        torch.from_dlpack(x)
+    assert torch.tensor(x).tolist() == DATA.tolist()
+    assert torch.from_dlpack(x, copy=True).tolist() == DATA.tolist()

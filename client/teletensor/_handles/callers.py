@@ -32,27 +32,37 @@ def frames_in(*packages: str) -> list[FrameType]:
     return frames
 
 
-def is_at(frame: FrameType, *operations: str) -> bool:
-    """Whether the instruction that is running is one of these, by its name or its operator."""
-    return not _read(frame.f_code, frame.f_lasti, frame.f_lineno)[0].isdisjoint(operations)
+def is_assigning_item(frame: FrameType) -> bool:
+    return frame.f_code.co_code[frame.f_lasti] == dis.opmap["STORE_SUBSCR"]
+
+
+def is_formatting(frame: FrameType) -> bool:
+    """Whether it is at `text % numbers`."""
+    running = _line_so_far(frame.f_code, frame.f_lasti, frame.f_lineno)[-1:]
+    return any(x.opname.endswith("_MODULO") or x.argrepr in ("%", "%=") for x in running)
 
 
 def mentions(frame: FrameType, *names: str) -> bool:
-    """Whether the running line uses one of these names, or keywords as "name=".
+    """Whether the running line uses one of these names, as a variable, attribute or keyword.
 
     Nothing else tells which compiled function it has called.
     """
-    return not _read(frame.f_code, frame.f_lasti, frame.f_lineno)[1].isdisjoint(names)
+    code, wanted = frame.f_code, set(names)
+    keywords = [x for x in code.co_consts if type(x) is tuple]
+    if all(map(wanted.isdisjoint, (code.co_names, code.co_varnames, code.co_freevars, *keywords))):
+        return False
+    for x in _line_so_far(code, frame.f_lasti, frame.f_lineno):
+        if x.opcode in dis.hasconst:
+            used = code.co_consts[x.arg or 0]
+            if type(used) is tuple and not wanted.isdisjoint(used):
+                return True
+        elif "LOAD" in x.opname and x.argval in wanted:
+            return True
+    return False
 
 
-@functools.lru_cache(maxsize=256)
-def _read(code: CodeType, offset: int, line: int) -> tuple[set[str], set[object]]:
+@functools.lru_cache(maxsize=64)
+def _line_so_far(code: CodeType, offset: int, line: int) -> list[dis.Instruction]:
     spans = [range(start, end) for start, end, at in code.co_lines() if at == line]
-    done = [x for x in dis.get_instructions(code) if x.offset <= offset]
-    names: set[object] = set()
-    for x in (x for x in done if any(x.offset in span for span in spans)):
-        if x.opcode in dis.hasconst and isinstance(keywords := code.co_consts[x.arg or 0], tuple):
-            names.update(f"{keyword}=" for keyword in keywords)
-        elif x.opcode not in dis.hasconst and "LOAD" in x.opname:
-            names.add(x.argval)
-    return {done[-1].opname, done[-1].argrepr}, names
+    done = (x for x in dis.get_instructions(code) if x.offset <= offset)
+    return [x for x in done if any(x.offset in span for span in spans)]

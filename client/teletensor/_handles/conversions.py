@@ -40,7 +40,7 @@ def check(*handles: TensorHandle) -> None:
 def check_number(x: TensorHandle, module: str) -> None:
     """`text % x` calls `float()` too, but only to print."""
     libraries.check_numpy()
-    if _is_watched(x) and not callers.is_at(callers.outside(), "%", "%=", "BINARY_MODULO"):
+    if _is_watched(x) and not callers.is_formatting(callers.outside()):
         raise NoGradientError(
             "no gradient passes through a Python number made from a watched handle. Keep it on "
             f"the server: NumPy's functions for {module}'s, tt.zeros for an array to fill in. If "
@@ -85,7 +85,7 @@ def to_dlpack(x: TensorHandle, copy: bool | None, options: dict[str, Any]) -> An
     array = x.resolve()
     # DLPack has had the flag since 1.0. JAX, TensorFlow and NumPy 2.0 lack it, and never write.
     if not copy and (options["max_version"] or (0, 0)) >= (1, 0):
-        _protect(array, x)
+        array = _protect(array, x)
     return array.__dlpack__(**{name: it for name, it in options.items() if it is not None})
 
 
@@ -110,8 +110,8 @@ def _directed_like(array: Array, x: TensorHandle) -> Array:
 
 def _protect(array: Array, x: TensorHandle) -> Array:
     """A write into it would be meant for x. One of NumPy's scalars shares its data with nothing."""
-    array.flags.writeable = views.is_scalar(x)
-    return array
+    # Unlike the flag, a read-only buffer cannot be made writable again.
+    return array if views.is_scalar(x) else np.asarray(array.data.toreadonly())
 
 
 def _resolve_and_remember(x: TensorHandle) -> Array:

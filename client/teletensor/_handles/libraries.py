@@ -18,6 +18,11 @@ _SCIPY_READERS = (
     *("scipy.cluster", "scipy.fft", "scipy.integrate", "scipy.interpolate", "scipy.optimize"),
     *("scipy.signal", "scipy.spatial.transform"),
 )
+_BLAS_IN_PLACE = (
+    "axpy",
+    *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
+    *(f"overwrite_{name}" for name in "abcxy"),
+)
 _SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
 
 
@@ -33,10 +38,11 @@ def may_write(x: Any) -> bool:
         check_label(x)
         # Unless told not to, pandas copies an ndarray too. It sets the flag to False itself.
         entry, user = frames[-1], frames[-1].f_back or frames[-1]
-        return not (entry.f_locals.get("copy") is False and callers.mentions(user, "copy="))
+        return not (entry.f_locals.get("copy") is False and callers.mentions(user, "copy"))
     frames = callers.frames_in("scipy", "sklearn")
     if not frames:
         check_numpy()
+        _check_blas()
         return False
     module = callers.module_of(frames[-1])
     if module.startswith("sklearn."):
@@ -59,6 +65,15 @@ def check_numpy() -> None:
         )
     if frame.f_code.co_name in ("_mean", "_var", "_std"):  # they would leave the sum there
         _check_outputs(frame, "out")
+
+
+def _check_blas() -> None:
+    """SciPy's wrappers of BLAS and LAPACK write even into an array that is read-only."""
+    if "scipy.linalg" in sys.modules and callers.mentions(callers.outside(), *_BLAS_IN_PLACE):
+        raise UnsupportedError(
+            "BLAS and LAPACK run here, so cannot write into a handle: pass x.resolve(), and "
+            "assign the result with `x[...] = result`"
+        )
 
 
 def _check_outputs(frame: FrameType, *names: str) -> None:
@@ -102,7 +117,7 @@ def is_shuffling() -> bool:
         if callers.package_of(frame) != "teletensor":
             break
         frame = frame.f_back
-    if callers.is_at(frame, "STORE_SUBSCR") or callers.mentions(frame, "setitem", "__setitem__"):
+    if callers.is_assigning_item(frame) or callers.mentions(frame, "setitem", "__setitem__"):
         return False
     if callers.mentions(frame, "shuffle"):
         return True

@@ -68,7 +68,7 @@ def assigned(table, how, key, value):
     scalar_column=lambda t, a: assigned(t, "", "z", a(GAPPY).mean()),
     own_column=lambda t, a: assigned(assigned(t, "", "z", a(DATA[:, 0])), "loc", (0, "z"), 1),
     own_frame=lambda t, a: assigned(pd.DataFrame(a(DATA)), "iloc", (0, 0), 1),
-    own_series=lambda t, a: assigned(pd.Series(a(DATA[0])), "", 0, 1).to_frame(),
+    own_series=lambda t, a: assigned(pd.Series(a(DATA[0]).copy()), "", 0, 1).to_frame(),
 )
 def test_pandas_gives_the_same_table(call):
     result, expected = (

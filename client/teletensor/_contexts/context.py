@@ -90,7 +90,7 @@ class Context(Displayed):
             raise InvalidValueError(
                 f"download_limit is a number of bytes, or None for no limit, not {quote(nbytes)}"
             )
-        self._download_limit = math.inf if limit == math.inf else math.floor(limit)
+        self._download_limit = math.inf if limit == math.inf else math.floor(float(limit))
 
     @property
     def backend(self) -> str:

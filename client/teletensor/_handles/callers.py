@@ -43,22 +43,22 @@ def is_formatting(frame: FrameType) -> bool:
 
 
 def mentions(frame: FrameType, *names: str) -> bool:
-    """Whether the running line uses one of these names, as a variable, attribute or keyword.
-
-    Nothing else tells which compiled function it has called.
-    """
+    """Whether the running line has loaded one of these. Only that tells of a compiled callee."""
     code, wanted = frame.f_code, set(names)
-    keywords = [x for x in code.co_consts if type(x) is tuple]
-    if all(map(wanted.isdisjoint, (code.co_names, code.co_varnames, code.co_freevars, *keywords))):
-        return False
-    for x in _line_so_far(code, frame.f_lasti, frame.f_lineno):
-        if x.opcode in dis.hasconst:
-            used = code.co_consts[x.arg or 0]
-            if type(used) is tuple and not wanted.isdisjoint(used):
-                return True
-        elif "LOAD" in x.opname and x.argval in wanted:
-            return True
-    return False
+    if wanted.isdisjoint(code.co_names + code.co_varnames + code.co_freevars + code.co_cellvars):
+        return False  # without the cost of disassembling it
+    line = _line_so_far(code, frame.f_lasti, frame.f_lineno)
+    return any(
+        "LOAD" in x.opname and x.opcode not in dis.hasconst and x.argval in names for x in line
+    )
+
+
+def has_keyword(frame: FrameType, *names: str) -> bool:
+    """Whether a call on the running line has been given one of these."""
+    code, wanted = frame.f_code, set(names)
+    found = [i for i, x in enumerate(code.co_consts) if type(x) is tuple and wanted & set(x)]
+    line = _line_so_far(code, frame.f_lasti, frame.f_lineno) if found else []
+    return any(x.opcode in dis.hasconst and x.arg in found for x in line)
 
 
 @functools.lru_cache(maxsize=64)

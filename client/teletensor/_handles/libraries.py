@@ -21,8 +21,8 @@ _SCIPY_READERS = (
 _BLAS_IN_PLACE = (
     "axpy",
     *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
-    *(f"overwrite_{name}" for name in "abcxy"),
 )
+_BLAS_OVERWRITES = tuple(f"overwrite_{name}" for name in "abcxy")
 _SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
 
 
@@ -38,7 +38,7 @@ def may_write(x: Any) -> bool:
         check_label(x)
         # Unless told not to, pandas copies an ndarray too. It sets the flag to False itself.
         entry, user = frames[-1], frames[-1].f_back or frames[-1]
-        return not (entry.f_locals.get("copy") is False and callers.mentions(user, "copy"))
+        return not (entry.f_locals.get("copy") is False and callers.has_keyword(user, "copy"))
     frames = callers.frames_in("scipy", "sklearn")
     if not frames:
         check_numpy()
@@ -69,7 +69,10 @@ def check_numpy() -> None:
 
 def _check_blas() -> None:
     """SciPy's wrappers of BLAS and LAPACK write even into an array that is read-only."""
-    if "scipy.linalg" in sys.modules and callers.mentions(callers.outside(), *_BLAS_IN_PLACE):
+    if "scipy.linalg" not in sys.modules:
+        return
+    frame = callers.outside()
+    if callers.mentions(frame, *_BLAS_IN_PLACE) or callers.has_keyword(frame, *_BLAS_OVERWRITES):
         raise UnsupportedError(
             "BLAS and LAPACK run here, so cannot write into a handle: pass x.resolve(), and "
             "assign the result with `x[...] = result`"

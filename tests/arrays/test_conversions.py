@@ -157,6 +157,16 @@ def test_a_conversion_that_would_cut_the_gradient_raises(call):
         tt.grad(lambda x: (x + call(x)).sum())(tt.asarray([1.0, 2.0]))
 
 
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_traced_function_cannot_hide_a_conversion(is_cached):
+    v, x = tt.Variable(2.0), tt.asarray(3.0)
+    f = tt.function(lambda x: x * v * float(v))
+    if is_cached:
+        assert f(x).item() == 12
+    with tt.GradientTape(), pytest.raises(tt.Error, match="no gradient passes"):
+        f(x)
+
+
 @pytest.mark.filterwarnings("ignore:.*does not run on the server")
 def test_a_watched_value_can_be_printed_and_read_on_purpose(caplog):
     def loss(x):

@@ -125,6 +125,12 @@ def test_a_librarys_output_is_refused(call):
         call(tt.asarray(DATA))
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="it reads any `dtype`")
+def test_an_output_is_not_taken_for_a_dtype():
+    with pytest.raises(ValueError, match="no dtype"):
+        np.empty(DATA.shape, tt.zeros(DATA.shape, int))  # as ndimage.label does with it
+
+
 def test_a_series_that_would_share_a_handles_memory_takes_no_write():
     series = pd.Series(tt.asarray(DATA[0]), copy=False)
     with pytest.raises(ValueError, match="read-only"):

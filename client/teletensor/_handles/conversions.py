@@ -4,6 +4,7 @@ Such code expects the array itself. So the copy must not take a write, cut a gra
 """
 
 import collections
+import functools
 import weakref
 from typing import Any
 
@@ -22,7 +23,21 @@ _recent: collections.deque[Array] = collections.deque(maxlen=4)  # as for scatte
 
 
 def _is_watched(x: TensorHandle) -> bool:
-    return x._cell.value.owner.has_data and dispatch.is_watched(x)
+    if not x._cell.value.owner.has_data:
+        return False
+    if (trace := dispatch.active_trace.get()) is not None:
+        trace.checks.append(functools.partial(_check_call, x))
+    return dispatch.is_watched(x)
+
+
+def _check_call(captured: TensorHandle) -> bool:
+    """A traced function holds the copy as a constant, and any later call may be under a tape."""
+    if dispatch.is_watched(captured):
+        raise NoGradientError(
+            "no gradient passes through the local copy that this function makes of a watched "
+            "handle: compute with the handle, or call item() or resolve() for a constant"
+        )
+    return True
 
 
 def check(*handles: TensorHandle) -> None:

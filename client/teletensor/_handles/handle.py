@@ -386,11 +386,10 @@ class TensorHandle(Operators, Methods):
     _typ = property(libraries.pandas_type)
 
     @property
-    def __numpy_dtype__(self) -> DType:
-        """NumPy takes a scalar for its dtype, but no array. Libraries tell `output`s apart so."""
-        if self._spec.form != specs.NUMPY_SCALAR:
-            raise InvalidTypeError("a handle is no dtype, nor an output that local code can fill")
-        return self.dtype
+    def __numpy_dtype__(self) -> DType | str:
+        """As a dtype NumPy takes a scalar, but no array. It quotes the text in its error."""
+        is_scalar = self._spec.form == specs.NUMPY_SCALAR
+        return self.dtype if is_scalar else "a handle is no dtype, nor an output for local code"
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         try:

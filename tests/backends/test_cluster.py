@@ -110,7 +110,7 @@ def test_svd_has_numpys_signs(ctx, code):
     assert_close([u * s @ vh, np.linalg.svdvals(a)], [matrix * 1.0, expected.S])
 
 
-@pytest.mark.parametrize("shape", [(700, 7), (151, 5)])
+@pytest.mark.parametrize("shape", [(700, 7), (151, 5), (9, 7)])
 @pytest.mark.parametrize("imaginary", [0, 1j])
 def test_qr_has_numpys_signs(ctx, shape, imaginary):
     matrix = RNG.normal(size=shape) + imaginary * RNG.normal(size=shape)

@@ -11,7 +11,7 @@ What can go wrong             `errors`
 How people read it            `showing`
 """
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 DEFAULT_PORT = 7531
 
 MAX_MESSAGE_BYTES = 128 << 20

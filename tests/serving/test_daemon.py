@@ -133,6 +133,6 @@ def test_another_grpc_server_and_a_newer_one():
 
 
 def test_a_newer_client(server, monkeypatch):
-    monkeypatch.setattr(handshake, "PROTOCOL_VERSION", 2)
-    with pytest.raises(RuntimeError, match="protocol version 2 is too new"):
+    monkeypatch.setattr(handshake, "PROTOCOL_VERSION", 3)
+    with pytest.raises(RuntimeError, match="protocol version 3 is too new"):
         tt.connect(server.url, new=True)

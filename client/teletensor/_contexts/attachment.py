@@ -238,8 +238,7 @@ class Attachment(Place):
         """As `together`, for work that is `count` independent ops, which may then run at once."""
 
         def announced() -> T:
-            if self._numbering.has_op("all_reduce"):  # older servers have neither
-                self.post(together=pb.Together(count=count))
+            self.post(together=pb.Together(count=count))
             return work()
 
         return self.together(announced)

@@ -66,9 +66,6 @@ class Numbering:
         self._parts.append(part.plans)
         return part
 
-    def has_op(self, name: str) -> bool:
-        return name in self._server_ops
-
     def encode(
         self, batch: Batch, op: Op, attrs: Attrs, operands: Sequence[Any]
     ) -> tuple[list[int], _Plan]:

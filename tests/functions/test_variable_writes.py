@@ -78,6 +78,7 @@ def test_a_write_reaches_the_array(clients, wrap, kind):
     assert found == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*asks the server")
 def test_a_function_updates_a_view_or_a_named_array_that_it_is_passed(clients):
     ctx, v = clients[0], tt.Variable(M)
     ctx["x"] = M

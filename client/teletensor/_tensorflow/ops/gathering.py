@@ -77,11 +77,15 @@ def gather_nd(params: Value, indices: Value, *, bad_indices_policy: Policy = "")
 def scattered(x: Value, key: tuple[Any, ...], updates: Value, combine: np.ufunc | None) -> Value:
     """A copy of x with the updates written, or combined with what is there."""
     result = values.snapshot(x)
-    if combine is None:
-        result[key] = remote(updates)
-    else:
-        combine.at(result, key, remote(updates))
+    scatter(result, key, updates, combine)
     return result
+
+
+def scatter(x: Value, key: tuple[Any, ...], updates: Value, combine: np.ufunc | None) -> None:
+    if combine is None:
+        x[key] = remote(updates)
+    else:
+        combine.at(x, key, remote(updates))
 
 
 def _scattered_nd(x: Value, indices: Value, updates: Value, combine: np.ufunc | None) -> Value:

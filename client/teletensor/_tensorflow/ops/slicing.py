@@ -91,7 +91,7 @@ def _updated(x: Value, key: tuple[Any, ...], value: Value) -> Value:
 
 def _assign(variable: Value, key: tuple[Any, ...], value: Value) -> None:
     check_holds(variable, value.dtype)
-    variable.assign(_updated(variable.read_value(), key, value))
+    variable[key] = values.remote(value)
 
 
 _strided("StridedSlice", "input: T, {} -> output: T", _indexed)

@@ -7,7 +7,7 @@ import numpy as np
 from teletensor._tensorflow.data_types import INTEGER, NUMBER, TypeName
 from teletensor._tensorflow.ops._op import Register, Takes, op
 from teletensor._tensorflow.ops.elementwise import check_same_shapes
-from teletensor._tensorflow.ops.gathering import checked, gather, gather_nd, scattered
+from teletensor._tensorflow.ops.gathering import checked, gather, gather_nd, scatter
 from teletensor._tensorflow.values import Value, known_shape
 from teletensor_protocol.errors import InvalidTypeError
 
@@ -70,8 +70,8 @@ def _scatter(name: str, combine: np.ufunc | None) -> None:
         f"ResourceScatter{name}", "resource: resource, $indices: Tindices, updates: dtype ->"
     )
     def kernel(variable: Value, indices: Value, updates: Value, *, dtype: TypeName) -> None:
-        key = (checked(indices, len(variable)),)
-        variable.assign(scattered(_read(variable, dtype=dtype), key, updates, combine))
+        check_holds(variable, dtype)
+        scatter(variable, (checked(indices, len(variable)),), updates, combine)
 
 
 _scatter("Update", None)

@@ -212,6 +212,12 @@ def test_real_if_close_gives_a_view(imaginary):
     compare(compute)
 
 
+def test_a_named_array_is_not_resized_away_from_its_name(ctx):
+    ctx["x"] = tt.ones(2)
+    with pytest.raises(ValueError, match=r"np\.resize"):
+        ctx["x"].resize(3)
+
+
 def test_a_scalar_is_no_out():
     x = tt.zeros(2)
     with pytest.raises(TypeError, match=r"x\[i, \.\.\.\]"):

@@ -40,7 +40,7 @@ def asarray(
         x = obj if device is None else obj.to_device(device)
         if (is_moved := x is not obj) and copy is False:
             raise InvalidValueError(f"asarray: an array cannot move to {x.device} without a copy")
-        # A scalar becomes an array, and a variable a snapshot.
+        # A scalar becomes an array, and a variable a view of it.
         if (views.is_scalar(x) or type(x) is not TensorHandle) and views.settle(x):
             x = views.view(x, x.shape, views.window_of(x).spec.strides)
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):

@@ -370,11 +370,11 @@ def isclose(
     if type(rtol) in (int, float) and type(atol) in (int, float):
         return apply(ops.isclose, x1, x2, rtol=rtol, atol=atol, equal_nan=equal_nan)
     # Python's numbers stay as they are, so that they take the arrays' dtype.
-    given = (x1, float(x2) if isinstance(x2, int) else x2, rtol, atol)
+    given: tuple[Any, ...] = (x1, float(x2) if isinstance(x2, int) else x2, rtol, atol)
     a, b, r, t = (x if type(x) in SCALAR_SPECS else as_handle(x, *given) for x in given)
     if isinstance(b, TensorHandle):
         b = astype(b, np.result_type(b.dtype, 1.0), copy=False)
-    limit = add(t, multiply(r, abs(b) if isinstance(b, TensorHandle) else builtins.abs(b)))
+    limit = add(t, multiply(r, builtins.abs(b)))
     close = less_equal(abs(subtract(a, b)), limit) & isfinite(b) | equal(a, b)
     return close | isnan(a) & isnan(b) if equal_nan else close
 

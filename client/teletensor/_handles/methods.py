@@ -248,7 +248,11 @@ class Methods:
             return
         if not self.flags.owndata:
             raise InvalidValueError("cannot resize this array: it does not own its data")
-        self._ahead = None
+        if type(self) is handle.TensorHandle and sharing.is_contended(self._cell):
+            raise InvalidValueError(
+                "a named array cannot be resized in place: give the name np.resize(x, shape)"
+            )
+        self._rebind(self)  # drops what was read ahead, which refers to the cell
         if refcheck and sys.getrefcount(self._cell) > 2:  # this handle's, and the argument
             raise InvalidValueError(
                 "cannot resize an array that has views: use np.resize, or refcheck=False"
@@ -303,11 +307,11 @@ class Methods:
 
 
 # The handle is built on this class, and the other modules on the handle.
-from teletensor._handles import handle  # noqa: E402, F401
+from teletensor._handles import handle  # noqa: E402
 
 # isort: split
 from teletensor import _numpy  # noqa: E402
 from teletensor._array import creation, elementwise, manipulation  # noqa: E402
-from teletensor._core import dispatch  # noqa: E402
+from teletensor._core import dispatch, sharing  # noqa: E402
 from teletensor._handles import conversions, views  # noqa: E402
 from teletensor._handles.flat import Flags, Flat  # noqa: E402

@@ -50,15 +50,16 @@ def _binary(op: Op) -> _Binary:
 def _equality(op: Op) -> _Binary:
     binary = _binary(op)
 
-    def compare(x: Any, other: Any) -> TensorHandle:
-        result = binary(x, other)
+    def compare(x: Any, other: Any) -> Any:
+        result: Any = binary(x, other)
         if result is not NotImplemented or hasattr(type(other), "__array_ufunc__"):
             return result
         if isinstance(other, numbers.Number):  # Python would go on to compare identities
             raise UnsupportedDTypeError(
                 f"cannot compare an array with a {type(other).__name__}: convert it with float()"
             )
-        if isinstance(other, _NO_NUMBERS) or type(other).__eq__ is object.__eq__:
+        kind: Any = type(other)
+        if isinstance(other, _NO_NUMBERS) or kind.__eq__ is object.__eq__:
             return binary(x, math.nan)  # which no number equals either
         return result
 

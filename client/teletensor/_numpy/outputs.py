@@ -77,5 +77,8 @@ def _changes_result(op: Op, out: Spec, result: Spec) -> bool:
         return True
     if op is ops.statistical.std and out.dtype.kind not in "fc":  # its square root is refused
         return True
-    # A mean of float16 is summed in float32, unless the sum has to go into `out`.
-    return out.dtype == np.float16 or (out.is_known and out.order != result.order)
+    if out.dtype == np.float16:  # a mean is summed in float32, unless the sum goes into `out`
+        return True
+    # A reduction's terms are added in an order that the layout of `out` has a say in.
+    is_reduction = "where" in op.keywords
+    return is_reduction and out.dtype.kind in "fc" and out.is_known and out.order != result.order

@@ -127,7 +127,7 @@ def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) 
         return result if where is True else elementwise.where(where, result, result.dtype.type(0))
     check_is_array(out)
     updates.check_output(name, result, out, casting)
-    np.copyto(out, result, "unsafe", where)  # type: ignore[arg-type]
+    np.copyto(out, result, "unsafe", where)
     return out
 
 

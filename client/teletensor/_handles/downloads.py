@@ -8,12 +8,12 @@ from types import FrameType
 
 from teletensor._handles import callers, reading
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import LimitError
 
 _QUIET_BYTES = 1 << 24
 _COUNTED_BYTES = 1 << 10  # smaller copies are not worth adding up
+_LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn", "xarray")  # wherever they are
 _warned: set[tuple[str, int]] = set()
 
 
@@ -48,13 +48,12 @@ def check(x: TensorHandle, nbytes: int) -> None:
         _copies.call, _copies.arrays, _copies.nbytes = call, [], 0
     if nbytes + _copies.nbytes <= min(limit, _QUIET_BYTES):
         return
-    site = sites.users_own()
-    line = site[0].co_filename, sites.line_of(site)
+    name, user, level = _culprit()
+    line = user.f_code.co_filename, user.f_lineno
     if nbytes + _copies.nbytes <= limit and line in _warned:
         return
     _copies.recount(frame)
     total = nbytes + _copies.nbytes
-    name, level = _culprit(site)
     if total > limit:
         raise LimitError(
             f"{name} would download {total:,} bytes or more, and ctx.download_limit is {limit:,}: "
@@ -82,13 +81,17 @@ def _limit_of(x: TensorHandle) -> float:
     return reading.place_of(x).home.context.download_limit
 
 
-def _culprit(site: sites.Site) -> tuple[str, int]:
-    """The library's function that the user's line called, and the `stacklevel` of that line."""
+def _culprit() -> tuple[str, FrameType, int]:
+    """The library's function that the user's line called, that line, and its `stacklevel`."""
     frame, level, name = sys._getframe(1), 1, "a conversion to a local array"
-    while (frame.f_code, frame.f_lasti) != site and frame.f_back:
-        function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
-        is_wrapper = "<" in function or callers.package_of(frame) in sys.stdlib_module_names
-        if not is_wrapper and callers.package_of(frame) != "teletensor":
-            name = f"{callers.module_of(frame).partition('._')[0]}.{function}"
+    while frame.f_back:
+        package, function = callers.package_of(frame), frame.f_code.co_name
+        if package != "teletensor" and package not in sys.stdlib_module_names:
+            if package not in _LIBRARIES and "-packages" not in frame.f_code.co_filename:
+                break
+            if function in frame.f_globals:  # else it is a decorator's wrapper, or a method
+                name = f"{callers.module_of(frame).partition('._')[0]}.{function}"
+            elif hasattr(owner := type(frame.f_locals.get("self")), function):
+                name = f"{owner.__module__.partition('._')[0]}.{owner.__name__}.{function}"
         frame, level = frame.f_back, level + 1
-    return name, level
+    return name, frame, level

@@ -135,11 +135,10 @@ def is_shuffling() -> bool:
 
 def pandas_type(x: Any) -> str:
     """The tag by which pandas knows its own classes. This one is a wrapper around an ndarray."""
-    frames = callers.frames_in("pandas")
-    if any(frame.f_code.co_name == "maybe_convert_ix" for frame in frames[:4]):
-        return "series"  # else `.iloc[rows, columns] = ...` writes points, and not the block
     check_label(x)
-    return "npy_extension"
+    askers = {frame.f_code.co_name for frame in callers.frames_in("pandas")[:3]}
+    # Else `.iloc[rows, columns] = ...` writes points for a block, and pandas 2 misreads a mask.
+    return "series" if askers & {"maybe_convert_ix", "is_bool_indexer"} else "npy_extension"
 
 
 def check_label(x: Any, error: type[Error] = UnsupportedError) -> None:

@@ -67,6 +67,7 @@ def assigned(table, how, key, value):
     block_write=lambda t, a: assigned(t, "iloc", (a([0, 3]), a([1, 2])), 0),
     scalar_column=lambda t, a: assigned(t, "", "z", a(GAPPY).mean()),
     own_column=lambda t, a: assigned(assigned(t, "", "z", a(DATA[:, 0])), "loc", (0, "z"), 1),
+    typed_cells=lambda t, a: pd.Series([a(DATA).max(), a(GAPPY).max()], dtype=float).to_frame(),
     own_frame=lambda t, a: assigned(pd.DataFrame(a(DATA)), "iloc", (0, 0), 1),
     own_series=lambda t, a: assigned(pd.Series(a(DATA[0]).copy()), "", 0, 1).to_frame(),
 )
@@ -83,8 +84,12 @@ def test_pandas_gives_the_same_table(call):
     contains=lambda s, i: i in s,
     write=lambda s, i: assigned(s, "", i, 0),
     loc_write=lambda s, i: assigned(s.to_frame(), "loc", i, 0),
+    cells=lambda s, i: pd.Series([i / 2, i / 3]),
+    records=lambda s, i: pd.DataFrame([{"loss": i / 2}]),
+    mapped=lambda s, i: s.map(lambda number: i * number),
+    aggregated=lambda s, i: s.groupby([0, 0, 1]).agg(lambda group: i / 2),
 )
-def test_pandas_is_refused_a_handle_as_a_label(call):
+def test_pandas_is_refused_a_handle_as_a_label_or_a_cell(call):
     series = pd.Series(DATA[0])
     with pytest.raises(tt.Error, match=r"item\(\)"):
         call(series, tt.asarray(DATA[0]).argmax())

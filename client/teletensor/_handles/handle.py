@@ -384,6 +384,7 @@ class TensorHandle(Operators, Methods):
         return np if libraries.scipy_needs_numpy() else sys.modules["teletensor"]
 
     _typ = property(libraries.pandas_type)
+    __class__ = property(libraries.class_of)
 
     @property
     def __numpy_dtype__(self) -> DType | str:

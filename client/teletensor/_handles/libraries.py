@@ -23,6 +23,7 @@ _BLAS_IN_PLACE = (
     *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
 )
 _BLAS_OVERWRITES = tuple(f"overwrite_{name}" for name in "abcxy")
+_PANDAS_INFERENCE = ("maybe_convert_objects", "map_infer")
 _SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
 
 
@@ -139,6 +140,18 @@ def pandas_type(x: Any) -> str:
     askers = {frame.f_code.co_name for frame in callers.frames_in("pandas")[:3]}
     # Else `.iloc[rows, columns] = ...` writes points for a block, and pandas 2 misreads a mask.
     return "series" if askers & {"maybe_convert_ix", "is_bool_indexer"} else "npy_extension"
+
+
+def class_of(x: Any) -> type:
+    """A failing `isinstance` reads `__class__`, and pandas' compiled inference reads nothing else.
+
+    It would make a column of objects of 0-d handles, in which NaN is not missing.
+    """
+    frame = sys._getframe(1)
+    is_pandas = callers.package_of(frame) == "pandas"
+    if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE) and x._spec.shape == ():
+        raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
+    return type(x)
 
 
 def check_label(x: Any, error: type[Error] = UnsupportedError) -> None:

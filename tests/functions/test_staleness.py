@@ -81,6 +81,10 @@ CHANGES = [
         "c.hls_to_rgb(0, 1, 1)[0] + 1 + (c.ONE_THIRD < 0.5)",
         "c.ONE_THIRD = 1 / 3",
     ),
+    ("class K: pass\nk = K(); k.a = 2", "k.a", "k.__dict__ = {'a': 3}"),
+    ("class J: a = 3\nclass K: a = 2\nk = K()", "k.a", "k.__class__ = J"),
+    ("class K:\n def __neg__(self): return 2\nk = K()", "-k", "K.__neg__ = lambda self: 3"),
+    ("k = types.SimpleNamespace()", "2 + hasattr(k, 'a')", "k.a = None"),
     ("k = bytearray([2])", "k[0]", "k[0] = 3"),
     ("j = bytearray([2]); k = memoryview(j)", "k[0]", "j[0] = 3"),
     (
@@ -283,7 +287,7 @@ def test_a_cell_that_is_run_again_with_an_edit():
 
 def test_names_that_the_function_does_not_read_are_not_watched(runs):
     _, run = notebook()
-    run("k = types.SimpleNamespace(a=2, loader=iter([]))")
+    run("k = types.SimpleNamespace(a=2, epoch=0, loader=iter([]))")
     run("@tt.function\ndef f(x): return x.mean() * k.a")
     run("for mean in range(3): x = k.epoch = mean; f(np.ones(2))")
     assert runs == ["traced"]

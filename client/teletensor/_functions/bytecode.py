@@ -2,6 +2,7 @@
 
 import collections
 import dis
+import re
 import types
 import weakref
 from typing import NamedTuple
@@ -10,13 +11,9 @@ _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _GLOBAL_USES = (*_GLOBAL_READS, "STORE_GLOBAL", "DELETE_GLOBAL")
 _READS = (*_GLOBAL_READS, "LOAD_ATTR", "LOAD_DEREF")
 _WRITES = ("STORE_GLOBAL", "STORE_NAME", "STORE_ATTR", "STORE_DEREF")
-_REFLECTION = frozenset(
-    (
-        *("getattr", "setattr", "delattr", "hasattr", "vars", "dir", "globals", "AttributeError"),
-        *("__dict__", "__getattribute__", "__setattr__", "attrgetter", "methodcaller"),
-        *("asdict", "astuple", "replace", "deepcopy", "getmembers", "dumps", "format"),
-    )
-)
+_BY_NAME = frozenset(("getattr", "setattr", "delattr", "attrgetter", "methodcaller", "__setattr__"))
+_WHOLE = frozenset(("vars", "dir", "globals", "__dict__", "__getattribute__", "dumps"))
+_FORMATTED_ATTRIBUTE = re.compile(r"{\w*\.")
 
 
 class Names(NamedTuple):
@@ -25,7 +22,8 @@ class Names(NamedTuple):
     modules: frozenset[str]  # that it imports
     strings: frozenset[str]
     computed_with: frozenset[str]  # names and keys that it reads for more than `name += 1`
-    reflects: bool  # whether it can use attributes that it does not name
+    takes_names: bool  # whether it uses attributes whose names it has as strings
+    takes_all: bool  # whether it may use all of an object's
 
 
 _known: weakref.WeakKeyDictionary[types.CodeType, Names] = weakref.WeakKeyDictionary()
@@ -56,5 +54,6 @@ def _read(code: types.CodeType) -> Names:
         frozenset(count("IMPORT_NAME")),
         frozenset((*strings, *listed)),
         frozenset((*(count(*_READS) - count(*_WRITES)), *repeated_keys)),
-        matches or not _REFLECTION.isdisjoint(code.co_names),
+        matches or not _BY_NAME.isdisjoint(code.co_names),
+        any(map(_FORMATTED_ATTRIBUTE.search, strings)) or not _WHOLE.isdisjoint(code.co_names),
     )

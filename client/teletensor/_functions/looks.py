@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import decimal
-import itertools
+import functools
 import operator
 import pathlib
 import threading
@@ -23,7 +23,7 @@ ATOMS = (
     *(type(None), str, bytes, range, np.dtype, np.datetime64, decimal.Decimal, pathlib.PurePath),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, *NUMBERS),
 )
-_ALWAYS_MISSING = itertools.repeat(MISSING)
+_MIN_GROUP = 8
 
 
 def same(a: Any, b: Any) -> bool:
@@ -99,6 +99,10 @@ def generator_state(x: Any) -> Any:
     return frozen(bits.state), spawned
 
 
+def decimal_context() -> tuple[int, str]:
+    return decimal.getcontext().prec, decimal.getcontext().rounding
+
+
 class ThreadAttributes(Mapping[str, Any]):
     """Those that a `threading.local` has in whichever thread looks."""
 
@@ -122,28 +126,30 @@ class Guards:
     """Looks, with what each saw. They run at every call of a traced function."""
 
     def __init__(self, looks: Iterable[tuple[Look, Any]] = ()) -> None:
-        # Most are look-ups in a dict, which can all be made without a Python loop.
-        self._spaces: list[dict[Any, Any]] = []
-        self._names: list[Any] = []
-        self._values: list[Any] = []
-        self._others: list[tuple[Look, Any]] = []
+        # Most looks call one of a few built-ins, and `map` makes those with no Python loop.
+        groups: dict[Any, list[tuple[Any, ...]]] = {dict.get: [], getattr: [], len: []}
+        self._single: list[tuple[Look, Any]] = []
         for look, seen in looks:
-            if getattr(look, "func", None) is dict.get:
-                space, name, _ = look.args  # type: ignore[attr-defined]
-                self._spaces.append(space)
-                self._names.append(name)
-                self._values.append(seen)
+            if isinstance(look, functools.partial) and look.func in groups:
+                groups[look.func].append((seen, *look.args))
             else:
-                self._others.append((look, seen))
+                self._single.append((look, seen))
+        self._groups = []
+        for function, rows in groups.items():
+            if len(rows) < _MIN_GROUP:
+                self._single += [(functools.partial(function, *x[1:]), x[0]) for x in rows]
+            else:
+                values, *columns = zip(*rows, strict=True)
+                self._groups.append((functools.partial(map, function, *columns), values))
 
     def hold(self) -> bool:
-        if self._values:
-            now = map(dict.get, self._spaces, self._names, _ALWAYS_MISSING)
-            if not all(map(operator.is_, now, self._values)):
-                now = map(dict.get, self._spaces, self._names, _ALWAYS_MISSING)
-                if not all(map(same, now, self._values)):
+        try:
+            for look, seen in self._single:
+                if (found := look()) is not seen and not same(found, seen):
                     return False
-        for look, seen in self._others:
-            if (found := look()) is not seen and not same(found, seen):
-                return False
+            for looks, seen in self._groups:
+                if not (all(map(operator.is_, looks(), seen)) or all(map(same, looks(), seen))):
+                    return False
+        except ReferenceError:  # an object has gone
+            return False
         return True

@@ -5,8 +5,10 @@ containers, and the attributes whose names the code mentions. What it cannot loo
 """
 
 import array
+import builtins
 import collections
 import contextvars
+import decimal
 import functools
 import gc
 import io
@@ -34,6 +36,7 @@ from teletensor._handles.handle import TensorHandle
 from teletensor.random import Generator
 
 KEYS = object()  # names the look at which items or attributes a holder has
+SIZE = object()  # names a guard that tells the function's own changes no better than KEYS
 DRAWN = object()  # names the look at a generator's state
 _MAX_ITEMS_APART = 64  # a longer container is compared as a whole
 _PLAIN = frozenset((type(None), bool, int, float, complex, bytes))
@@ -63,6 +66,10 @@ _FUNCTION_TYPES = ("cython_function_or_method", "fused_cython_function", "fortra
 _CLOCK_READERS = frozenset(("datetime64", "to_datetime", "Timestamp"))
 _RESEEDING = ("seed", "get_state", "set_state", "getstate", "setstate")
 _APPLIERS = frozenset(("map", "filter", "iter", "partial", "starmap", "defaultdict"))
+_NUMPY_SETTINGS = {
+    **dict.fromkeys(("geterr", "seterr"), np.geterr),
+    **dict.fromkeys(("get_printoptions", "set_printoptions"), np.get_printoptions),
+}
 _DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -97,7 +104,8 @@ class Survey:
         self._holders: list[_Holder] = []
         self._attributes: set[str] = set()
         self._strings: set[str] = set()
-        self._reflects = self._has_reflected = False
+        self._takes_names = False  # whether any string may be used as an attribute's name
+        self._reflects = self._has_reflected = False  # whether any attribute may be used
         self._is_hidden = False  # of the object that is being visited
         for x, _ in self._waiting:
             self._doubt_if_compiled(x)
@@ -134,6 +142,9 @@ class Survey:
         if origin is Origin.TRUSTED:
             if space.get("__name__") in ("copy", "dataclasses"):
                 self._spread(set(), reflects=True)
+            elif settings := _NUMPY_SETTINGS.get(code.co_name):
+                self._is_hidden = False
+                self._watch(settings, "NumPy's settings", lambda: repr(settings()))
             return
         names, self._is_hidden = names_in(code), origin is not Origin.USER
         self.computed_with |= names.computed_with
@@ -142,6 +153,8 @@ class Survey:
         self.reached.setdefault(id(space), space)
         for name in names.globals:
             self._watch(space, name, partial(dict.get, space, name, MISSING))
+            if name not in space and not _is_built_in(name):
+                self._watch(builtins, name, partial(dict.get, vars(builtins), name, MISSING))
         if "globals" in names.globals:
             self._holders.append(_Holder(space, space, origin, self._is_hidden))
             self._visit_attributes(self._holders[-1], self._attributes)
@@ -152,7 +165,12 @@ class Survey:
         for function, is_hidden in self._functions.get(code, ()):
             self._is_hidden = is_hidden
             self._visit_closure(function)
-        self._spread(set(names.attributes), reflects=names.reflects)
+        self._takes_names |= names.takes_names
+        # A user's code may build names. An operator runs its method without naming it.
+        reflects = names.takes_all or (names.takes_names and origin is Origin.USER)
+        self._spread({*names.attributes, code.co_name}, reflects=reflects)
+        if origin is Origin.USER and {"import_module", "__import__"}.intersection(code.co_names):
+            self.doubt(Doubt("imports a module by its name", "use an import statement"))
         if origin is Origin.USER and not _APPLIERS.isdisjoint(code.co_names):
             self._doubt_applied(code, space)
 
@@ -180,7 +198,8 @@ class Survey:
         self._reflects |= reflects
         while True:
             is_wider, self._has_reflected = self._reflects != self._has_reflected, self._reflects
-            names = (names | self._strings if self._reflects else names) - self._attributes
+            names |= self._strings if self._reflects or self._takes_names else set()
+            names -= self._attributes
             if not (names or self._waiting or is_wider):
                 return
             self._attributes |= names
@@ -219,7 +238,9 @@ class Survey:
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
-        if kind is tuple:
+        if x is decimal.Decimal or kind is decimal.Decimal:
+            self._watch(decimal, "the decimal context", looks.decimal_context)
+        elif kind is tuple:
             self._follow(x)
         elif issubclass(kind, TensorHandle):  # its value is read at each call
             if kind is TensorHandle:
@@ -289,7 +310,7 @@ class Survey:
             for key in list(dict.keys(x)):
                 self._watch(x, (key,), partial(dict.get, x, key, MISSING))
         elif isinstance(x, list) and len(x) <= _MAX_ITEMS_APART:
-            self._watch(x, KEYS, x.__len__)
+            self._watch(x, KEYS, partial(len, x))
             for index in range(len(x)):
                 self._watch(x, (index,), partial(looks.item, x, index))
         elif isinstance(x, dict):
@@ -302,7 +323,7 @@ class Survey:
 
     def _visit_array(self, x: Any) -> bool:
         kind = type(x)
-        package = purity.package_of(kind.__module__)
+        packages = {purity.package_of(base.__module__) for base in kind.__mro__}
         if issubclass(kind, np.ndarray):
             base = x
             while isinstance(base, np.ndarray) and not base.flags.writeable:
@@ -317,14 +338,13 @@ class Survey:
             self._follow([x.obj if isinstance(x, memoryview) else x.base])
         elif issubclass(kind, bytearray | array.array):
             self._watch(x, "data", partial(zlib.crc32, x))
-        elif hasattr(kind, "iloc") or (package == "pandas" and hasattr(kind, "get_loc")):
-            if package != "pandas":
-                return False
+        elif "pandas" in packages and (hasattr(kind, "iloc") or hasattr(kind, "get_loc")):
             self._watch(x, "data", partial(looks.table, x), follows=False)
-        elif package == "torch" and hasattr(kind, "numpy") and looks.tensor(x) is not MISSING:
+        elif "torch" in packages and hasattr(kind, "numpy") and looks.tensor(x) is not MISSING:
             self._watch(x, "data", partial(looks.tensor, x), follows=False)
+            self._hold(_Holder(x, vars(x), Origin.LIBRARY, self._is_hidden))
         else:
-            return package == "jaxlib" and hasattr(kind, "__array__")  # it is immutable
+            return "jaxlib" in packages and hasattr(kind, "__array__")  # it is immutable
         return True
 
     def _visit_generator(self, x: Any) -> bool:
@@ -342,7 +362,8 @@ class Survey:
             return False
         is_global = x is getattr(np.random.random, "__self__", None)
         look = partial(looks.generator_state, x)
-        self._watch(x, DRAWN, look, follows=False, is_guard=self._reflects and not is_global)
+        is_read = (self._reflects or "bit_generator" in self._attributes) and not is_global
+        self._watch(x, DRAWN, look, follows=False, is_guard=is_read)
         return True
 
     def _visit_native(self, x: Any) -> None:
@@ -406,6 +427,10 @@ class Survey:
                 space = object.__getattribute__(x, "__dict__")
             except (AttributeError, TypeError):
                 return  # it is compiled, and has been judged as that
+            if origin is Origin.USER and kind.__weakrefoffset__:  # a trace ends with its object
+                for name in ("__class__", "__dict__"):
+                    look = partial(getattr, weakref.proxy(x), name)
+                    self._watch(x, name, look, follows=False)
             self._hold(_Holder(x, space, origin, self._is_hidden, kind.__mro__[:-1]))
         for base in kind.__mro__:
             for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
@@ -451,11 +476,12 @@ class Survey:
             is_data = origin is Origin.USER or _is_namespace(owner)
             # Trusted code is not read for the attributes that it names.
             takes_all = self._reflects if is_data else origin is Origin.TRUSTED
-            is_guard = takes_all or any("__getattr__" in vars(base) for base in bases)
-            self._watch(owner, KEYS, partial(_keys, space), follows=False, is_guard=is_guard)
+            self._watch(owner, KEYS, partial(_keys, space), follows=False, is_guard=takes_all)
             names.update(_keys(space) if takes_all else ())
-        elif self._reflects and not is_hidden_name(getattr(owner, "__name__", "_")):
-            self._watch(owner, KEYS, space.__len__)
+            if not (is_hidden or isinstance(owner, types.FunctionType)):
+                self._watch(owner, SIZE, partial(len, space))  # it may have missed a name
+        elif self._takes_names and not _is_private(getattr(owner, "__name__", "_")):
+            self._watch(owner, KEYS, partial(len, space))
         for name in names:
             get = partial(dict.get, space) if isinstance(space, dict) else space.get
             self._is_hidden = is_hidden or _is_cache(holder, name)
@@ -463,7 +489,12 @@ class Survey:
         self._is_hidden = outer
 
 
-def is_hidden_name(name: Any) -> bool:
+def _is_built_in(name: str) -> bool:
+    """As against something that has been put among the built-ins."""
+    return getattr(vars(builtins).get(name), "__module__", None) in ("builtins", "io", "_io")
+
+
+def _is_private(name: Any) -> bool:
     return str(name).startswith("_")
 
 
@@ -485,7 +516,7 @@ def _is_namespace(x: Any) -> bool:
 def _is_cache(holder: _Holder, name: str) -> bool:
     if any(isinstance(vars(x).get(name), functools.cached_property) for x in holder.bases):
         return True
-    is_private = holder.origin is not Origin.USER and is_hidden_name(name)
+    is_private = holder.origin is not Origin.USER and _is_private(name)
     return is_private and not (isinstance(holder.owner, Collection) or _is_namespace(holder.owner))
 
 

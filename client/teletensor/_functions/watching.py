@@ -12,7 +12,7 @@ from teletensor._functions import monitor, purity
 from teletensor._functions.looks import ATOMS, MISSING, NUMBERS, Guards, same
 from teletensor._functions.purity import Doubt, Origin
 from teletensor._functions.python import run_body
-from teletensor._functions.survey import DRAWN, KEYS, Seen, Survey
+from teletensor._functions.survey import DRAWN, KEYS, SIZE, Seen, Survey
 from teletensor._handles.handle import TensorHandle
 
 _MAX_SEARCHED = 100_000
@@ -73,7 +73,7 @@ class Watch:
     def _changes(self) -> Iterator[Doubt]:
         survey = self._survey
         for key, seen in survey.seen.items():
-            if same(now := seen.look(), seen.value):
+            if key[1] is SIZE or same(now := seen.look(), seen.value):
                 continue
             self._changed.add(key)
             holder, name = survey.reached.get(key[0]), key[1]
@@ -117,7 +117,10 @@ class Watch:
         return any(holder == id(x) for holder, _ in self._changed)
 
     def guards(self) -> Guards:
-        return Guards((x.look, x.value) for x in self._survey.seen.values() if x.is_guard)
+        seen = self._survey.seen.items()  # Python may have added a name of its own to a holder
+        return Guards(
+            (x.look, x.look() if key[1] is SIZE else x.value) for key, x in seen if x.is_guard
+        )
 
     def switches(self) -> Guards:
         """On the user's flags, such as `verbose`, which may be all that made for a doubt."""

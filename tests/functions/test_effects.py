@@ -61,6 +61,7 @@ EFFECTS = [
     ("k = contextvars.ContextVar('k', default=0)", "k.set(k.get() + 1); return x", "k.get()"),
     ("def g(seen=[]): seen.append(1); return len(seen)", "return x * g()", "g()"),
     ("def g():\n g.n += 1\ng.n = 0", "g(); return x", "g.n"),
+    ("g = tt.function(np.sin); g.n = 0", "g.n += 1; return g(x)", "g.n"),
     ("k = iter(range(9))", "return x * next(k)", "next(k)"),
     ("k = (tt.ones(2) * i for i in range(9))", "return x * next(k)", "next(k)"),
     ("k = {'a': itertools.count()}", "for i in k['a']: return x * i", "next(k['a'])"),
@@ -223,6 +224,14 @@ def test_arguments_change_as_in_the_python(body, arguments):
         return plain([cells["outside"], [getattr(x, "w", x) for x in states]])
 
     assert program(tt.function) == program(lambda f: f)
+
+
+def test_a_log_among_the_arguments_is_not_traced_at_every_call(monkeypatch):
+    runs, log = python_runs(monkeypatch), []
+    f = tt.function(lambda x, log: log.append(x * len(log)))
+    for _ in range(20):
+        f(tt.ones(()), log)
+    assert (tt.stack(log).tolist(), runs.count("op by op")) == (list(range(20)), 11)
 
 
 def test_what_cannot_be_done_once_the_python_has_acted_is_refused():

@@ -85,6 +85,7 @@ CHANGES = [
     ("class J: a = 3\nclass K: a = 2\nk = K()", "k.a", "k.__class__ = J"),
     ("class K:\n def __neg__(self): return 2\nk = K()", "-k", "K.__neg__ = lambda self: 3"),
     ("k = types.SimpleNamespace()", "2 + hasattr(k, 'a')", "k.a = None"),
+    ("class K(tt.Variable): pass\nk = K(1.0); k.a = 2", "k.a * k", "k.a = 3"),
     ("k = bytearray([2])", "k[0]", "k[0] = 3"),
     ("j = bytearray([2]); k = memoryview(j)", "k[0]", "j[0] = 3"),
     (
@@ -219,7 +220,8 @@ def test_pure_python_is_traced_once(runs, setup, expression):
 def test_pure_libraries_are_traced_once(runs, library, expression):
     cells, run = notebook()
     cells["m"] = pytest.importorskip(library)
-    run(f"@tt.function\ndef f(x): return {expression}")
+    run(f"def g(x): return {expression}\nf = tt.function(g)")
+    cells["g"](tt.ones(4))  # it fills the library's caches
     assert len({tuple(cells["f"](tt.ones(4)).tolist()) for _ in range(3)}) == 1
     assert runs == ["traced"]
 

@@ -8,6 +8,7 @@ import pytest
 
 import teletensor as tt
 from support import assert_matches
+from support.traces import python_runs
 
 pytestmark = pytest.mark.usefixtures("ctx")
 
@@ -176,13 +177,12 @@ def test_training_holds_no_more_than_its_variables(live):
     np.testing.assert_allclose(w.resolve(), 1)
 
 
-def test_a_variable_that_is_passed_is_still_itself():
+def test_a_variable_that_is_passed_is_still_itself(monkeypatch):
     w = tt.Variable(3.0)
-    rates, traces = {w: 0.25}, []
+    rates, runs = {w: 0.25}, python_runs(monkeypatch)
 
     @tt.function
     def step(variables):
-        traces.append(1)
         with tt.GradientTape() as tape:
             loss = w * w
         for v, g in zip(variables, tape.gradient(loss, variables), strict=True):
@@ -190,7 +190,7 @@ def test_a_variable_that_is_passed_is_still_itself():
 
     step([w])
     step([w])
-    assert (float(w), traces) == (0.75, [1])
+    assert (float(w), runs) == (0.75, ["traced"])
 
 
 def test_a_function_keeps_no_variable_that_it_was_passed(live):

@@ -7,6 +7,7 @@ import pytest
 
 import teletensor as tt
 from support import assert_matches
+from support.traces import python_runs
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -37,18 +38,17 @@ def test_grad_counts_only_the_argument(wrap, outer):
         outer(tt.grad(lambda _: product(v, v)))(v)
 
 
-def test_a_differentiated_variable_can_be_updated_and_is_traced_once():
-    v, traces = tt.Variable(W), []
+def test_a_differentiated_variable_can_be_updated_and_is_traced_once(monkeypatch):
+    v, runs = tt.Variable(W), python_runs(monkeypatch)
 
     @tt.function
     def loss(p):
-        traces.append(1)
         y = (p * p).sum()
         p.assign_add(np.ones(2))
         return y
 
     assert [tt.grad(loss)(v).tolist() for _ in range(3)] == [[2, 4], [4, 6], [6, 8]]
-    assert (v.tolist(), traces) == ([4, 5], [1])
+    assert (v.tolist(), runs) == ([4, 5], ["traced"])
 
 
 def test_a_view_from_before_the_tape_trains_with_its_variable(wrap):

@@ -54,9 +54,7 @@ class Edits:
         self._is_outside: Any = is_outside
         self._contents = [(self._positions[id(x)], self._copy_of(x)) for x in before.changed()]
         self._positions, self._is_outside = {}, None
-
-    def __bool__(self) -> bool:
-        return bool(self._contents)
+        self.exist = bool(self._contents)
 
     def _copy_of(self, nest: Any) -> _Recipe:
         children, structure = _tree.one_level(nest)

@@ -44,10 +44,6 @@ def contents(cell: types.CellType) -> Any:
     return MISSING
 
 
-def item(items: list[Any], index: int) -> Any:
-    return items[index] if index < len(items) else MISSING
-
-
 def slot(descriptor: types.MemberDescriptorType, x: Any) -> Any:
     try:
         return descriptor.__get__(x)

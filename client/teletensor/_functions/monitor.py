@@ -14,7 +14,10 @@ from teletensor._functions.survey import Survey
 
 _UNSEEN = Doubt("runs under a debugger or a profiler", "run it without")
 _FIXED_IN_A_CONTEXT = frozenset(
-    ("execute", "create_operation", "devices", "backend", "name", "user", "__getitem__", "__bool__")
+    (
+        *("execute", "create_operation", "devices", "backend", "name", "user"),
+        *("__getitem__", "__setitem__", "__bool__"),
+    )
 )
 _OWN, _SILENT, _TRUSTED = Origin.OWN, Origin.SILENT, Origin.TRUSTED
 

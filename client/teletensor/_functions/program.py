@@ -1,13 +1,12 @@
 """A checked function on the client, and how an op that runs one is issued."""
 
-import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from teletensor._contexts.attachment import Attachment
-from teletensor._core import dispatch
+from teletensor._core import dispatch, sharing
 from teletensor._core.place import Pull
 from teletensor._core.values import Target
 from teletensor._functions.definition import FunctionDef
@@ -75,6 +74,8 @@ def run(
     if not updated:
         return dispatch.apply_on(target, op, attrs, inputs)
     target = dispatch.yield_to_updated(target, updated)
+    cells = [x._cell for x in updated]
+    sharing.check_reached_once(cells, [x._cell for x in inputs if isinstance(x, TensorHandle)])
     for x in updated:
         updates.check_writable(x)
     # An upload can wait, and so can a custom device.
@@ -95,7 +96,4 @@ def run(
                 x[...] = new
         return outputs[: -len(updated)]
 
-    shared = [x._cell for x in updated if x._cell.shared_key]
-    if shared and isinstance(target, Attachment):
-        return target.together(functools.partial(target.holding, shared, work))
-    return target.together(work)
+    return sharing.atomically(cells, target, work)

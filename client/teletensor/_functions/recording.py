@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from teletensor import _tree
-from teletensor._core import dispatch
+from teletensor._core import dispatch, sharing
 from teletensor._core.place import Place
 from teletensor._core.values import Cell, Pending, Target, Value, VariableCell, View
 from teletensor._functions import program
@@ -71,7 +71,7 @@ def as_result(x: Any, target: Target) -> Any:
 class Recording:
     """Runs the Python on a copy of its arguments, with dense stand-ins for their arrays.
 
-    With `captures_handles` those are used as they are, so the recording fits only this call.
+    With `captures`, handles go in as they are, so the recording fits only this call.
     """
 
     def __init__(
@@ -82,16 +82,16 @@ class Recording:
         structure: _tree.Structure,
         watch: Watch | None,
         *,
-        captures_handles: bool = False,
+        captures: bool = False,
     ) -> None:
         self.graph = graph
-        self.captures_handles = captures_handles
-        self.given = [x for x in leaves if captures_handles and isinstance(x, TensorHandle)]
+        self.captures_handles = captures
+        self.given = [x for x in leaves if captures and isinstance(x, TensorHandle)]
         self.parameters: list[Cell] = []
         site, stand_ins = site_of(body), []
 
         def stand_in(x: Any) -> Any:
-            is_captured = captures_handles and isinstance(x, TensorHandle)
+            is_captured = captures and isinstance(x, TensorHandle)
             if is_captured or not (is_parameter(x) or isinstance(x, TensorSpec)):
                 return x
             spec = _parameter_spec(x, keeps_order=graph.place is not None)
@@ -222,7 +222,11 @@ class Trace:
         self.function = graph.compile(values)
         self._attrs = (("function", self.function),)
         has_effects = (
-            self.updated or self._updated_captures or self.new_states or self.edits or self._kept
+            self.updated
+            or self._updated_captures
+            or self.new_states
+            or self.edits.exist
+            or self._kept
         )
         is_flat = self._structure == (tuple, None, None, (None,) * len(outputs))
         # Most calls need none of what follows an op with effects or views.
@@ -250,8 +254,10 @@ class Trace:
                 return False
         if not (self.updated or self._updated_captures):
             return True
-        uses = collections.Counter([x._cell for x in (*arguments, *self._captures)])
-        return all(uses[x._cell] == 1 for x in self._updated_by(arguments))
+        uses = collections.Counter(
+            sharing.storage_of(x._cell) for x in (*arguments, *self._captures)
+        )
+        return all(uses[sharing.storage_of(x._cell)] == 1 for x in self._updated_by(arguments))
 
     def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*[arguments[index] for index in self.updated], *self._updated_captures]
@@ -275,7 +281,7 @@ class Trace:
             outputs[index]._cell.value.spec = spec
         sources = [*arguments, *outputs]
         results = [make(sources) for make in self._results]
-        if self.edits or self._kept:
+        if self.edits.exist or self._kept:
             stored = results[self._count :]
             self.edits.apply(nodes, stored)
             for x, actual in zip(self._kept, stored[len(self.edits.arrays) :], strict=True):

@@ -4,57 +4,32 @@ From the function and its static arguments it follows globals, closures, default
 containers, and the attributes whose names the code mentions. What it cannot look into, it doubts.
 """
 
-import array
 import builtins
 import collections
-import contextvars
 import decimal
 import functools
-import gc
 import io
-import mmap
-import operator
 import random
-import re
-import struct
 import sys
 import threading
 import types
 import weakref
-import zlib
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from teletensor._functions import looks, purity
+from teletensor._functions import compiled, looks, purity
 from teletensor._functions.bytecode import names_in
-from teletensor._functions.looks import ATOMS, MISSING, Look
+from teletensor._functions.findings import DRAWN, KEYS, SIZE, Findings
+from teletensor._functions.looks import ATOMS, MISSING
 from teletensor._functions.purity import Doubt, Origin
 from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import Variable
 from teletensor.random import Generator
 
-KEYS = object()  # names the look at which items or attributes a holder has
-SIZE = object()  # names a guard that tells the function's own changes no better than KEYS
-DRAWN = object()  # names the look at a generator's state
-_MAX_ITEMS_APART = 64  # a longer container is compared as a whole
-_PLAIN = frozenset((type(None), bool, int, float, complex, bytes))
-_LRU_CACHE = type(functools.cache(int))
-_LOCK = type(threading.Lock())
-# They never change, and show the collector all that they hold.
-_WRAPPERS: tuple[type, ...] = (
-    *(partial, property, classmethod, staticmethod, slice, operator.itemgetter),
-    *(types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
-    *(operator.attrgetter, operator.methodcaller),
-)
-_INERT = (
-    *(types.CodeType, types.EllipsisType, types.NotImplementedType, types.GenericAlias),
-    *(types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType, re.Pattern),
-    *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
-    *(struct.Struct, type(threading.RLock()), BaseException, tuple, np.ufunc, type(np.sum)),
-    type(vars(collections.namedtuple("Pair", "first"))["first"]),
-)
+_MAX_ITEMS_APART = 64  # a longer dict is compared as a whole
 # Compiled types whose objects show all that they hold as items or attributes.
 _OPEN = frozenset(
     (
@@ -62,22 +37,14 @@ _OPEN = frozenset(
         *(collections.deque, collections.OrderedDict, collections.defaultdict),
     )
 )
-_FUNCTION_TYPES = ("cython_function_or_method", "fused_cython_function", "fortran")
 _CLOCK_READERS = frozenset(("datetime64", "to_datetime", "Timestamp"))
-_RESEEDING = ("seed", "get_state", "set_state", "getstate", "setstate")
 _APPLIERS = frozenset(("map", "filter", "iter", "partial", "starmap", "defaultdict"))
+_NUMPY_FUNCTIONS = (np.ufunc, type(np.sum))
 _NUMPY_SETTINGS = {
     **dict.fromkeys(("geterr", "seterr"), np.geterr),
     **dict.fromkeys(("get_printoptions", "set_printoptions"), np.get_printoptions),
 }
-_DEFINITION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
-
-
-class Seen(NamedTuple):
-    look: Look
-    value: Any
-    is_hidden: bool  # it is a library's own, or a cache
-    is_guard: bool  # otherwise it only shows whether the function itself changes something
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
 class _Holder(NamedTuple):
@@ -88,34 +55,22 @@ class _Holder(NamedTuple):
     bases: tuple[type, ...] = ()  # where a name that it lacks is looked up
 
 
-class Survey:
-    """What has been reached from the roots, and how to look at each place again."""
-
+class Survey(Findings):
     def __init__(self, roots: Iterable[Any]) -> None:
-        self.seen: dict[tuple[int, Hashable], Seen] = {}  # by holder and name
-        self.reached: dict[int, Any] = {}
-        self.opaque: list[Any] = []
-        self.doubts: dict[Doubt, None] = {}
+        super().__init__(roots)
         self.computed_with: set[str] = set()
         self.users_names: set[str] = set()
-        self._waiting = [(x, False) for x in roots]
         self._functions: dict[types.CodeType, list[tuple[types.FunctionType, bool]]] = {}
         self._entered: dict[types.CodeType, dict[int, Origin]] = {}  # by the id of their globals
         self._holders: list[_Holder] = []
-        self._attributes: set[str] = set()
         self._strings: set[str] = set()
         self._takes_names = False  # whether any string may be used as an attribute's name
-        self._reflects = self._has_reflected = False  # whether any attribute may be used
-        self._is_hidden = False  # of the object that is being visited
+        self._has_reflected = False
         for x, _ in self._waiting:
-            self._doubt_if_compiled(x)
+            self.doubt_if_compiled(x)
         if "numpy.random" in sys.modules:  # trusted code draws from it too
             self._waiting.append((np.random.random, False))
         self._spread(set())
-
-    def doubt(self, doubt: Doubt | None) -> None:
-        if doubt is not None:
-            self.doubts[doubt] = None
 
     def knows(self, code: types.CodeType) -> bool:
         return code in self._functions
@@ -143,27 +98,27 @@ class Survey:
             if space.get("__name__") in ("copy", "dataclasses"):
                 self._spread(set(), reflects=True)
             elif settings := _NUMPY_SETTINGS.get(code.co_name):
-                self._is_hidden = False
-                self._watch(settings, "NumPy's settings", lambda: repr(settings()))
+                self.is_hidden = False
+                self.watch(settings, "NumPy's settings", lambda: repr(settings()))
             return
-        names, self._is_hidden = names_in(code), origin is not Origin.USER
+        names, self.is_hidden = names_in(code), origin is not Origin.USER
         self.computed_with |= names.computed_with
         self._strings |= names.strings
         self.users_names.update(code.co_names if origin is Origin.USER else ())
         self.reached.setdefault(id(space), space)
         for name in names.globals:
-            self._watch(space, name, partial(dict.get, space, name, MISSING))
+            self.watch(space, name, partial(dict.get, space, name, MISSING))
             if name not in space and not _is_built_in(name):
-                self._watch(builtins, name, partial(dict.get, vars(builtins), name, MISSING))
+                self.watch(builtins, name, partial(dict.get, vars(builtins), name, MISSING))
         if "globals" in names.globals:
-            self._holders.append(_Holder(space, space, origin, self._is_hidden))
-            self._visit_attributes(self._holders[-1], self._attributes)
+            self._holders.append(_Holder(space, space, origin, self.is_hidden))
+            self._visit_attributes(self._holders[-1], self.attributes)
         for name in names.modules:
             self._visit_import(name, str(space.get("__package__") or ""))
         if _CLOCK_READERS.intersection(code.co_names) and names.strings & {"now", "today"}:
             self.doubt(purity.CLOCK)
         for function, is_hidden in self._functions.get(code, ()):
-            self._is_hidden = is_hidden
+            self.is_hidden = is_hidden
             self._visit_closure(function)
         self._takes_names |= names.takes_names
         # A user's code may build names. An operator runs its method without naming it.
@@ -180,84 +135,61 @@ class Survey:
         near = (".".join([*parts[: n + 1], name]).rstrip(".") for n in range(len(parts)))
         for module in (name, purity.package_of(name), *near):
             look = partial(dict.get, sys.modules, module, MISSING)
-            self._watch(sys.modules, module, look, is_cache=True)
+            self.watch(sys.modules, module, look, is_cache=True)
 
     def _doubt_applied(self, code: types.CodeType, space: dict[str, Any]) -> None:
         """No hook shows a call that `map` or its kin make, so naming the function is enough."""
         for x in map(space.get, code.co_names):
-            self._doubt_if_compiled(x)
+            self.doubt_if_compiled(x)
             for name in code.co_names if isinstance(x, types.ModuleType) else ():
-                self._doubt_if_compiled(vars(x).get(name))
-
-    def _doubt_if_compiled(self, x: Any) -> None:
-        if isinstance(x, types.BuiltinFunctionType):
-            self.doubt(purity.doubt_of_call(x))
+                self.doubt_if_compiled(vars(x).get(name))
 
     def _spread(self, names: set[str], *, reflects: bool = False) -> None:
         """Visits all that is waiting, and all that these attributes lead to."""
-        self._reflects |= reflects
+        self.reflects |= reflects
         while True:
-            is_wider, self._has_reflected = self._reflects != self._has_reflected, self._reflects
-            names |= self._strings if self._reflects or self._takes_names else set()
-            names -= self._attributes
+            is_wider, self._has_reflected = self.reflects != self._has_reflected, self.reflects
+            names |= self._strings if self.reflects or self._takes_names else set()
+            names -= self.attributes
             if not (names or self._waiting or is_wider):
                 return
-            self._attributes |= names
+            self.attributes |= names
             for holder in self._holders if names or is_wider else ():
                 self._visit_attributes(holder, names)
             while self._waiting:
-                x, self._is_hidden = self._waiting.pop()
+                x, self.is_hidden = self._waiting.pop()
                 if type(x) is str:
                     self._strings.add(x)
                 elif id(x) not in self.reached:
                     self.reached[id(x)] = x
-                    self._visit(x)
-
-    def _follow(self, found: Iterable[Any]) -> None:
-        self._waiting += [(x, self._is_hidden) for x in found if type(x) not in _PLAIN]
-
-    def _watch(
-        self,
-        holder: Any,
-        name: Hashable,
-        look: Look,
-        *,
-        follows: bool = True,
-        is_cache: bool = False,
-        is_guard: bool = True,
-    ) -> None:
-        known = self.seen.get((id(holder), name))
-        if known is None:
-            seen = Seen(look, look(), is_cache or self._is_hidden, is_guard)
-            self.seen[id(holder), name] = seen
-            self._follow([seen.value] if follows else ())
-        elif is_guard and not known.is_guard:
-            self.seen[id(holder), name] = known._replace(is_guard=True)
+                    try:
+                        self._visit(x)
+                    except Exception:  # a proxy may raise at anything that it is asked
+                        self.doubt(purity.unknown(f"a {type(x).__name__}"))
 
     # ---- Objects
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
         if x is decimal.Decimal or kind is decimal.Decimal:
-            self._watch(decimal, "the decimal context", looks.decimal_context)
+            self.watch(decimal, "the decimal context", looks.decimal_context)
         elif kind is tuple:
-            self._follow(x)
-        elif issubclass(kind, TensorHandle):  # its value is read at each call
-            if kind is TensorHandle:
-                self._watch(x, "view", lambda: (x._cell, x._view), follows=False)
+            self.follow(x)
+        elif issubclass(kind, TensorHandle):
+            self._visit_handle(x)
         elif kind is types.FunctionType:
             self._visit_function(x)
         elif issubclass(kind, types.ModuleType):
             if (origin := purity.origin_of(vars(x).get("__name__"))) is not Origin.OWN:
-                self._follow([vars(x).get("__getattr__")])
-                is_hidden = self._is_hidden or origin is not Origin.USER
+                self.follow([vars(x).get("__getattr__")])
+                is_hidden = self.is_hidden or origin is not Origin.USER
                 self._hold(_Holder(x, vars(x), origin, is_hidden))
         elif issubclass(kind, type):
             self._visit_class(x)
-            self._doubt_if_foreign(x)
+            compiled.visit_class(self, x)
         elif x is sys.modules:
             self._hold(_Holder(x, x, Origin.LIBRARY, True))
-            self._follow(map(x.get, self._strings))
+            self.follow(map(x.get, self._strings))
         elif kind in _OPEN:
             self._visit_items(x)
             self._visit_instance(x)
@@ -266,154 +198,78 @@ class Survey:
         elif issubclass(kind, ATOMS):
             if origin is Origin.USER:
                 self._visit_instance(x)
-        elif not self._visit_array(x) and not self._visit_generator(x):
+        elif kind in _NUMPY_FUNCTIONS:
+            return
+        elif compiled.visit_array(self, x):
+            if kind is not np.ndarray and (hasattr(kind, "numpy") or issubclass(kind, np.ndarray)):
+                self._visit_instance(x)  # for a mask, say
+        elif issubclass(kind, random.SystemRandom):  # it draws by a call, which is doubted
+            self._visit_class(kind)
+        elif not compiled.visit_generator(self, x):
             self._visit_items(x)
             if any(base not in _OPEN and purity.is_native(base) for base in kind.__mro__):
-                self._visit_native(x)
+                compiled.visit_object(self, x)
+            self._visit_instance(x)
+
+    def _visit_handle(self, x: TensorHandle) -> None:
+        """Its value is read at each call. A hold on its cell would pass for a view's."""
+        if type(x) is TensorHandle:
+            self.watch(x, "view", lambda: (weakref.ref(x._cell), x._view), follows=False)
+        elif "name" in self.attributes:
+            self.watch(x, "name", partial(getattr, weakref.proxy(x), "name", None))
+        if purity.origin_of(type(x).__module__) is not Origin.OWN:
             self._visit_instance(x)
 
     def _visit_function(self, function: types.FunctionType) -> None:
         origin = purity.origin_of(function.__globals__.get("__name__"))
         if origin in (Origin.TRUSTED, Origin.LIBRARY, Origin.USER):
             found = self._functions.setdefault(function.__code__, [])
-            found.append((function, self._is_hidden))
+            found.append((function, self.is_hidden))
+        self._visit_callable(function, is_users=origin is Origin.USER)
         if origin in (Origin.LIBRARY, Origin.USER):
-            is_hidden = self._is_hidden or origin is Origin.LIBRARY
-            self._hold(_Holder(function, vars(function), origin, is_hidden))
             if function.__code__ in self._entered:
                 self._visit_closure(function)
         else:  # it may wrap a function of the user's
-            self._follow(filter(callable, map(looks.contents, function.__closure__ or ())))
-            self._follow(vars(function).get("registry", {}).values())  # of `singledispatch`
+            self.follow(filter(callable, map(looks.contents, function.__closure__ or ())))
+            self.follow(vars(function).get("registry", {}).values())  # of `singledispatch`
+
+    def _visit_callable(self, x: Any, *, is_users: bool = False) -> None:
+        """A function may be given attributes, such as a count of its calls."""
+        origin = Origin.USER if is_users else Origin.LIBRARY
+        self._hold(_Holder(x, vars(x), origin, self.is_hidden))
 
     def _visit_closure(self, function: types.FunctionType) -> None:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         for name, cell in cells:
-            self._watch(cell, name, partial(looks.contents, cell))
+            self.watch(cell, name, partial(looks.contents, cell))
         if purity.origin_of(function.__globals__.get("__name__")) is Origin.USER:
-            self._watch(function, "definition", partial(_DEFINITION, function))
+            for name in ("__code__", *(x for x in _DEFAULTS if getattr(function, x))):
+                self.watch(function, name, partial(getattr, function, name))
         else:
-            self._follow(_DEFINITION(function)[1:])
+            self.follow(getattr(function, name) for name in _DEFAULTS)
 
     def _visit_own(self, x: Any) -> None:
         """Nearly all of teletensor's state changes with every op."""
         if isinstance(x, Generator):
-            self._watch(x, DRAWN, partial(looks.generator_state, x._bits), is_guard=False)
-        elif callable(x):
-            self._follow(getattr(x, "__dict__", {}).get(name) for name in ("_body", "_bound"))
+            self.watch(x, DRAWN, partial(looks.generator_state, x._bits), is_guard=False)
+        elif callable(x) and hasattr(x, "__dict__"):
+            self.follow(map(vars(x).get, ("_body", "_bound")))
+            self._visit_callable(x)
 
     def _visit_items(self, x: Any) -> None:
         if isinstance(x, tuple | frozenset):
-            self._follow(x)
+            self.follow(x)
         elif isinstance(x, dict) and len(x) <= _MAX_ITEMS_APART:
-            self._watch(x, KEYS, partial(tuple, x))
+            self.watch(x, KEYS, partial(tuple, x))
             for key in list(dict.keys(x)):
-                self._watch(x, (key,), partial(dict.get, x, key, MISSING))
-        elif isinstance(x, list) and len(x) <= _MAX_ITEMS_APART:
-            self._watch(x, KEYS, partial(len, x))
-            for index in range(len(x)):
-                self._watch(x, (index,), partial(looks.item, x, index))
+                self.watch(x, (key,), partial(dict.get, x, key, MISSING))
         elif isinstance(x, dict):
-            self._watch(x, KEYS, lambda: (*x, *dict.values(x)))
+            self.watch(x, KEYS, lambda: (*x, *dict.values(x)))
         elif isinstance(x, list | set | collections.deque):
-            self._watch(x, KEYS, partial(tuple, x))
+            self.watch(x, KEYS, partial(tuple, x))
         if isinstance(x, collections.defaultdict):
-            self._doubt_if_compiled(x.default_factory)
-            self._follow([x.default_factory])
-
-    def _visit_array(self, x: Any) -> bool:
-        kind = type(x)
-        packages = {purity.package_of(base.__module__) for base in kind.__mro__}
-        if issubclass(kind, np.ndarray):
-            base = x
-            while isinstance(base, np.ndarray) and not base.flags.writeable:
-                base = base.base
-            if isinstance(base, mmap.mmap):  # it may be far too large to read at each call
-                self.doubt(Doubt("reads a mapped file", "capture tt.asarray() of what it needs"))
-            elif not isinstance(base, bytes):
-                self._watch(x, "data", partial(looks.checksum, x), follows=x.dtype.hasobject)
-            if kind is not np.ndarray:
-                self._visit_instance(x)
-        elif issubclass(kind, np.generic | memoryview):
-            self._follow([x.obj if isinstance(x, memoryview) else x.base])
-        elif issubclass(kind, bytearray | array.array):
-            self._watch(x, "data", partial(zlib.crc32, x))
-        elif "pandas" in packages and (hasattr(kind, "iloc") or hasattr(kind, "get_loc")):
-            self._watch(x, "data", partial(looks.table, x), follows=False)
-        elif "torch" in packages and hasattr(kind, "numpy") and looks.tensor(x) is not MISSING:
-            self._watch(x, "data", partial(looks.tensor, x), follows=False)
-            self._hold(_Holder(x, vars(x), Origin.LIBRARY, self._is_hidden))
-        else:
-            return "jaxlib" in packages and hasattr(kind, "__array__")  # it is immutable
-        return True
-
-    def _visit_generator(self, x: Any) -> bool:
-        """One that the function does not draw from may be drawn from between its calls."""
-        if isinstance(x, random.SystemRandom):  # it draws by a call, which is doubted
-            self._visit_class(type(x))
-            return True
-        if isinstance(x, random.Random):
-            self._watch(x, DRAWN, x.getstate, follows=False, is_guard=False)
-            return True
-        if "numpy.random" not in sys.modules:
-            return False
-        kinds = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
-        if not isinstance(x, (*kinds, np.random.SeedSequence)):
-            return False
-        is_global = x is getattr(np.random.random, "__self__", None)
-        look = partial(looks.generator_state, x)
-        is_read = (self._reflects or "bit_generator" in self._attributes) and not is_global
-        self._watch(x, DRAWN, look, follows=False, is_guard=is_read)
-        return True
-
-    def _visit_native(self, x: Any) -> None:
-        kind = type(x)
-        self._reflects |= kind in (operator.attrgetter, operator.methodcaller) or x is getattr
-        if "numpy.random" in sys.modules and x is np.random.seed:
-            self._visit_native(np.random.set_state)
-        elif kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
-            owner = x.__self__
-            self._follow([getattr(x, "__func__", None)])
-            self._follow([] if isinstance(owner, types.ModuleType) else [owner])
-            # Seeding can leave it as it was this time, and not the next.
-            if getattr(x, "__name__", "") in _RESEEDING and self._visit_generator(owner):
-                self._watch(owner, DRAWN, self.seen[id(owner), DRAWN].look)
-        elif issubclass(kind, _WRAPPERS):
-            held = [y for y in gc.get_referents(x) if y is not kind]
-            self._follow(held)
-            for y in held if isinstance(x, partial) else ():
-                self._doubt_if_compiled(y)
-        elif kind is _LRU_CACHE:
-            self._visit_cache(x)
-        elif kind is contextvars.ContextVar:
-            self._watch(x, x.name, partial(x.get, MISSING))
-            self._follow(gc.get_referents(x))  # its default
-        elif issubclass(kind, weakref.ref):
-            self._watch(x, "target", partial(weakref.ref.__call__, x))
-        elif kind is _LOCK:
-            self._watch(x, "a lock", x.locked, is_guard=False)
-        elif kind.__name__ in _FUNCTION_TYPES:
-            if kind.__name__ != "fortran" and not purity.is_pure_package(x.__module__):
-                self.doubt(purity.unknown(f"{x.__module__}.{x.__name__}"))
-        elif not (issubclass(kind, _INERT) or _is_output(x) or kind.__module__ == "typing"):
-            self.opaque.append(x)
-            if hasattr(kind, "__next__"):
-                what = f"uses an iterator ({kind.__name__}) that was made outside it"
-                self.doubt(Doubt(what, "pass in each item", varies=True, acts=True))
-            else:
-                self.doubt(purity.unknown(f"a {kind.__module__}.{kind.__name__}"))
-
-    def _visit_cache(self, x: Any) -> None:
-        """An `lru_cache` gives the same results for as long as it has the same entries."""
-        held = gc.get_referents(x)
-        cache = next(y for y in reversed(held) if type(y) is dict and y is not vars(x))
-        self._watch(x, KEYS, lambda: x.cache_info().misses, is_cache=True, is_guard=False)
-        self._follow([x.__wrapped__])
-        is_bounded = x.cache_info().maxsize is not None  # then its values are links
-        for key in list(cache):
-            look = partial(dict.get, cache, key, MISSING)
-            self._watch(cache, (key,), look, follows=not is_bounded, is_cache=True)
-        self._follow(y for y in held if is_bounded and y is not cache and y is not vars(x))
+            self.doubt_if_compiled(x.default_factory)
+            self.follow([x.default_factory])
 
     def _visit_instance(self, x: Any) -> None:
         kind = type(x)
@@ -421,8 +277,8 @@ class Survey:
         self._visit_class(kind)
         if isinstance(x, threading.local):
             space: Mapping[str, Any] = looks.ThreadAttributes(x)
-            self._hold(_Holder(x, space, origin, self._is_hidden, kind.__mro__[:-1]))
-        elif kind.__dictoffset__ and kind is not _LRU_CACHE and not isinstance(x, io.IOBase):
+            self._hold(_Holder(x, space, origin, self.is_hidden, kind.__mro__[:-1]))
+        elif kind.__dictoffset__ and not isinstance(x, io.IOBase):
             try:
                 space = object.__getattribute__(x, "__dict__")
             except (AttributeError, TypeError):
@@ -430,12 +286,13 @@ class Survey:
             if origin is Origin.USER and kind.__weakrefoffset__:  # a trace ends with its object
                 for name in ("__class__", "__dict__"):
                     look = partial(getattr, weakref.proxy(x), name)
-                    self._watch(x, name, look, follows=False)
-            self._hold(_Holder(x, space, origin, self._is_hidden, kind.__mro__[:-1]))
+                    self.watch(x, name, look, follows=False)
+            self._hold(_Holder(x, space, origin, self.is_hidden, kind.__mro__[:-1]))
         for base in kind.__mro__:
-            for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            has_slots = "__slots__" in vars(base) and base not in (TensorHandle, Variable)
+            for name, slot in vars(base).items() if has_slots else ():
                 if isinstance(slot, types.MemberDescriptorType):
-                    self._watch(x, name, partial(looks.slot, slot, x))
+                    self.watch(x, name, partial(looks.slot, slot, x))
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
@@ -446,47 +303,37 @@ class Survey:
             if origin in (Origin.USER, Origin.LIBRARY) and not purity.is_native(base):
                 # Operators call these without naming them.
                 special = (x for name, x in vars(base).items() if name.startswith("__"))
-                self._follow([x for x in special if _is_method(x)])
+                self.follow([x for x in special if _is_method(x)])
                 self._visit_class(type(base))
-                is_hidden = self._is_hidden or origin is not Origin.USER
+                is_hidden = self.is_hidden or origin is not Origin.USER
                 self._hold(_Holder(base, vars(base), origin, is_hidden, base.__mro__[1:-1]))
-
-    def _doubt_if_foreign(self, kind: type) -> None:
-        """No hook shows a call of a compiled class, or of the methods that Cython gives it."""
-        package = purity.package_of(kind.__module__)
-        is_known = package in sys.stdlib_module_names or purity.is_pure_package(package)
-        if not (is_known or issubclass(kind, BaseException)) and purity.is_native(kind):
-            self.doubt(purity.unknown(f"{kind.__module__}.{kind.__name__}"))
 
     # ---- Attributes
 
     def _hold(self, holder: _Holder) -> None:
         self._holders.append(holder)
-        self._visit_attributes(holder, self._attributes)
+        self._visit_attributes(holder, self.attributes)
 
     def _visit_attributes(self, holder: _Holder, named: Collection[str]) -> None:
         owner, space, origin, is_hidden, bases = holder
-        outer, self._is_hidden = self._is_hidden, is_hidden
+        outer, self.is_hidden = self.is_hidden, is_hidden
         names = space.keys() & named
-        # A name that is not there yet could come to hide one of its class's.
-        for base in bases if not is_hidden else ():
-            names |= vars(base).keys() & named
         is_shared = isinstance(owner, type | types.ModuleType | dict) and origin is not Origin.USER
         if not is_shared:
             is_data = origin is Origin.USER or _is_namespace(owner)
             # Trusted code is not read for the attributes that it names.
-            takes_all = self._reflects if is_data else origin is Origin.TRUSTED
-            self._watch(owner, KEYS, partial(_keys, space), follows=False, is_guard=takes_all)
+            takes_all = self.reflects if is_data else origin is Origin.TRUSTED
+            self.watch(owner, KEYS, partial(_keys, space), follows=False, is_guard=takes_all)
             names.update(_keys(space) if takes_all else ())
-            if not (is_hidden or isinstance(owner, types.FunctionType)):
-                self._watch(owner, SIZE, partial(len, space))  # it may have missed a name
+            if bases or isinstance(owner, type | types.ModuleType):
+                self.watch(owner, SIZE, partial(len, space))  # a new name may hide its class's
         elif self._takes_names and not _is_private(getattr(owner, "__name__", "_")):
-            self._watch(owner, KEYS, partial(len, space))
+            self.watch(owner, KEYS, partial(len, space))
         for name in names:
             get = partial(dict.get, space) if isinstance(space, dict) else space.get
-            self._is_hidden = is_hidden or _is_cache(holder, name)
-            self._watch(owner, name, partial(get, name, MISSING))
-        self._is_hidden = outer
+            self.is_hidden = is_hidden or _is_cache(holder, name)
+            self.watch(owner, name, partial(get, name, MISSING))
+        self.is_hidden = outer
 
 
 def _is_built_in(name: str) -> bool:
@@ -518,8 +365,3 @@ def _is_cache(holder: _Holder, name: str) -> bool:
         return True
     is_private = holder.origin is not Origin.USER and _is_private(name)
     return is_private and not (isinstance(holder.owner, Collection) or _is_namespace(holder.owner))
-
-
-def _is_output(x: Any) -> bool:
-    """Writing to it is a call, which is doubted if it happens."""
-    return x is sys.stdout or x is sys.stderr

@@ -43,6 +43,7 @@ from teletensor_protocol import specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
 _MAX_TRACES = 64
+_MAX_MISSES = 8
 _MAX_SETTLING = 4  # traces in a row that only fill caches
 _HANDLE = frozenset([TensorHandle])
 _KEEPS_STATE = Doubt("makes an array and keeps it", "make that before the first call")
@@ -147,6 +148,7 @@ class TracedFunction(Displayed):
         self._lock = threading.RLock()
         # For a signature, how many traces in a row have served one call only.
         self._spent: dict[int, int] = {}
+        self._misses = [0]  # calls in a row that have had effects and found no trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Traces the Python if it has to, and queues the function as one op."""
@@ -157,8 +159,11 @@ class TracedFunction(Displayed):
                 leaves, structure = list(args), _positional(len(args))
                 key = _key(target, leaves, structure)
                 cached = self._find(key)
-                if cached and cached.trace and cached.trace.is_plain:
-                    return cached.trace.call_plainly(target, leaves)
+                if cached and (trace := cached.trace):
+                    if trace.is_plain:
+                        return trace.call_plainly(target, leaves)
+                    if trace.holds_for(leaves):
+                        return trace.call(target, leaves, ())
                 call = _Call(target, (args, kwargs), leaves, structure)
                 return self._call(call, cached) if cached else self._trace(call, key, leaves)
         abstract, given = None, (args, kwargs)
@@ -174,9 +179,8 @@ class TracedFunction(Displayed):
             raise InvalidTypeError("a call takes arrays; give TensorSpecs to .trace()")
         else:
             target.check_usable()
-            traced = (
-                leaves if abstract is None else _tree.flatten((self._bound, abstract, kwargs))[0]
-            )
+            described = None if abstract is None else (self._bound, abstract, kwargs)
+            traced = _tree.flatten(described)[0] if described else leaves
             call, key = _Call(target, arguments, leaves, structure), _key(target, traced, structure)
             cached = self._find(key)
             result = self._call(call, cached) if cached else self._trace(call, key, traced)
@@ -193,6 +197,7 @@ class TracedFunction(Displayed):
             if cached.trace is not None and not cached.trace.is_current():
                 return None
             self._traces.move_to_end(key)
+            self._misses[0] = 0
             return cached
 
     def _call(self, call: _Call, cached: _Cached, effect: Doubt | None = None) -> Any:
@@ -207,7 +212,7 @@ class TracedFunction(Displayed):
             if not isinstance(arrays[index], TensorHandle):
                 raise self._lost_update()
         handles = [x if isinstance(x, TensorHandle) else _upload(x, call.place) for x in arrays]
-        nodes = _tree.nodes(call.arguments) if trace.edits else ()
+        nodes = _tree.nodes(call.arguments) if trace.edits.exist else ()
         # An input signature's stand-ins are row-major, and sums round by the order.
         is_reordered = (
             self._signature and self._watches and not effect and any(map(_is_transposed, handles))
@@ -252,18 +257,22 @@ class TracedFunction(Displayed):
 
     def _trace(self, call: _Call, key: Hashable, leaves: list[Any]) -> Any:
         """Makes the call by way of a new trace, and decides what later calls will do."""
+        # One that adds to a log or a count among its arguments has a new signature each time.
+        # It is traced ever more rarely.
+        misses = self._misses[0] + 1
+        if misses > _MAX_MISSES and misses.bit_count() > 1:
+            self._misses[0] = misses
+            return self._run_op_by_op(call)
         with self._lock:
             self._traces.pop(key, None)
             # A Python that has effects gets one chance to run, which stand-ins might spoil.
             have_specs = self._signature is not None
             is_usual = not self._watches or are_like_stand_ins(call.leaves, have_specs=have_specs)
             for captures_handles in (False,) if is_usual else (True, False):
-                watch = self._watch(leaves)
+                watch, given = self._watch(leaves), call.leaves if captures_handles else leaves
                 with Graph(self._name, call.place) as graph:
                     recording = Recording(
-                        *(graph, self._body, call.leaves if captures_handles else leaves),
-                        *(call.structure, watch),
-                        captures_handles=captures_handles,
+                        graph, self._body, given, call.structure, watch, captures=captures_handles
                     )
                     trace = Trace(recording)
                 effect = next((x for x in recording.doubts if x.acts), None)
@@ -272,14 +281,14 @@ class TracedFunction(Displayed):
                     break
             if effect and recording.obstacle:
                 raise refusal(self._name, recording.obstacle, effect)
+            self._misses[0] = misses if effect or trace.edits.exist else 0
             containers = watch.containers() if watch else frozenset()
             used = _Cached(None if recording.obstacle else trace, Guards(), containers, [])
             self._remember(key, used, recording, watch, leaves)
         trace.is_current()  # one of its checks may raise, for a tape around the call
-        if watch and effect:
-            given = edits.containers(_tree.nodes(call.arguments))
-            if any(map(watch.has_changed, given)):
-                raise refusal(self._name, _OVERLAPS, effect)
+        nests = edits.containers(_tree.nodes(call.arguments)) if effect else ()
+        if watch and effect and any(map(watch.has_changed, nests)):
+            raise refusal(self._name, _OVERLAPS, effect)
         return self._call(call, used, effect)
 
     def _remember(
@@ -329,7 +338,9 @@ class TracedFunction(Displayed):
                     f"{self._name} makes a variable or generator and keeps it: call it once first"
                 )
             varying = (x for x in recording.doubts if x.varies)
-            if doubt := recording.obstacle or next(varying, _EDITS if recording.edits else None):
+            if doubt := recording.obstacle or next(
+                varying, _EDITS if recording.edits.exist else None
+            ):
                 raise UnsupportedError(
                     f"{self._name} {doubt.what}, which a definition cannot do: {doubt.remedy}"
                 )

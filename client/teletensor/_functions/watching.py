@@ -9,10 +9,11 @@ from typing import Any
 
 from teletensor._core.values import Cell, Pending
 from teletensor._functions import monitor, purity
+from teletensor._functions.findings import DRAWN, KEYS, SIZE, Seen
 from teletensor._functions.looks import ATOMS, MISSING, NUMBERS, Guards, same
 from teletensor._functions.purity import Doubt, Origin
 from teletensor._functions.python import run_body
-from teletensor._functions.survey import DRAWN, KEYS, SIZE, Seen, Survey
+from teletensor._functions.survey import Survey
 from teletensor._handles.handle import TensorHandle
 
 _MAX_SEARCHED = 100_000
@@ -85,9 +86,9 @@ class Watch:
             if _is_fill(holder, name, seen, now):
                 yield _FILLS._replace(varies=bool(kept))
             else:
-                yield self._change(holder, name, now, keeps=bool(kept))
+                yield self._change(holder, name, seen.value, now, keeps=bool(kept))
 
-    def _change(self, holder: Any, name: Any, now: Any, *, keeps: bool) -> Doubt:
+    def _change(self, holder: Any, name: Any, before: Any, now: Any, *, keeps: bool) -> Doubt:
         is_whole = name is KEYS or (name in ("data", "view") and hasattr(type(holder), "__len__"))
         name = name[0] if isinstance(name, tuple) else name
         is_item = isinstance(name, str) and not is_whole
@@ -97,11 +98,8 @@ class Watch:
         if is_item and name in self._survey.computed_with and isinstance(now, NUMBERS):
             what += " and computes with it"
             return Doubt(f"changes {what}", _STATE_REMEDY, varies=True, acts=True)
-        is_log = name is KEYS and isinstance(now, int) and now > self._size_of(holder)
+        is_log = isinstance(holder, list) and name is KEYS and same(now[: len(before)], before)
         return Doubt(f"changes {what}", _STATE_REMEDY, varies=is_whole and not is_log, acts=True)
-
-    def _size_of(self, holder: Any) -> int:
-        return int(self._survey.seen[id(holder), KEYS].value)
 
     def names_any(self, attributes: frozenset[str]) -> bool:
         return not attributes.isdisjoint(self._survey.users_names)

@@ -13,6 +13,8 @@ import teletensor as tt
 from support import EXHAUSTIVE, assert_matches, endless_loop, here
 from support.op_samples import ROWS
 from support.sample_inputs import SOURCES, evaluate
+from teletensor._contexts.attachment import Attachment
+from teletensor._contexts.numbering import Numbering
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -29,6 +31,10 @@ MISTAKES = [
     "x[x > 1].reshape(5)",
     "x[1:][i] += 1",
     "np.add.at(x, i, 1)",
+    "np.add.at(m, (0, i), 1)",
+    "np.add.at(m, (0, 0, i), 1)",
+    "np.add.at(m, i[2], 1)",
+    "np.power.at(x, i[:2], -x[1])",
     "x[x > 1] = i",
     "x ** -x",
     "x **= -x",
@@ -233,3 +239,14 @@ def test_a_line_that_keeps_waiting_is_named_once(ctx):
             float(x + 1)
     assert [(x.filename, x.lineno) for x in caught] == [(__file__, line)]
     assert "300 times" in str(caught[0].message)
+
+
+def test_a_handler_waits_for_the_positions_of_an_at_and_not_for_its_work(shared_ctx, monkeypatch):
+    awaited, encode = [], Numbering.encode
+    x, rows = tt.zeros((2, 3)), tt.asarray([1, 1, 0])
+    monkeypatch.setattr(Numbering, "encode", lambda *a: awaited.append(a[2].name) or encode(*a))
+    monkeypatch.setattr(Attachment, "_await", lambda *_: awaited.append("a wait"))
+    with contextlib.suppress(IndexError):
+        np.add.at(x, rows, 1.0)
+    assert awaited[-3:] == ["gather", "a wait", "scatter"]
+    assert x.tolist() == [[1, 1, 1], [2, 2, 2]]

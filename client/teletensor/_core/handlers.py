@@ -5,6 +5,8 @@ and in a library that the user's code has called, but not in whatever runs that 
 """
 
 import builtins
+import contextlib
+import contextvars
 import enum
 import inspect
 import sys
@@ -42,6 +44,7 @@ class _Author(enum.Enum):
 # each time, who wrote them, and the code, so that its id is not used again.
 _Site: TypeAlias = tuple[Types, list[Clause], _Author | None, CodeType]
 _sites: dict[tuple[int, int], _Site] = {}
+_ruled_out = contextvars.ContextVar[type[BaseException] | None]("ruled_out", default=None)
 
 
 def would_catch(errors: Types, below: CodeType | None = None) -> bool:
@@ -61,8 +64,20 @@ def would_catch(errors: Types, below: CodeType | None = None) -> bool:
     return False
 
 
+@contextlib.contextmanager
+def ruled_out(error: type[BaseException]) -> Iterator[None]:
+    """The ops inside are known not to raise it, so do not wait for its handlers."""
+    token = _ruled_out.set(error)
+    try:
+        yield
+    finally:
+        _ruled_out.reset(token)
+
+
 def _takes_any(kind: type[BaseException], errors: Types) -> bool:
     for error in errors:
+        if error is _ruled_out.get():
+            continue
         # Any large op can run out of memory, and ops that wait cannot be fused.
         is_too_wide = issubclass(error, MemoryError) and not issubclass(kind, MemoryError)
         if not is_too_wide and (kind is _AnyError or issubclass(error, kind)):

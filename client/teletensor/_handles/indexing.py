@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
+from teletensor._core import dispatch, handlers
 from teletensor._core.place import Pull
 from teletensor._core.values import Cell, Pending, Value, View
 from teletensor._handles import increments, iteration, libraries, updates, views
@@ -258,7 +258,23 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
         with translating("item assignment"):
             shapes.check_assignable(operands[0].spec.shape, covered.shape)
     operands += dispatch.to_operands(op, inputs, target)
-    updates.update(x, target, operands, combine, index)
+    if combine and _raise_bad_positions(x, terms):
+        with handlers.ruled_out(InvalidIndexError):
+            updates.update(x, target, operands, combine, index)
+    else:
+        updates.update(x, target, operands, combine, index)
+
+
+def _raise_bad_positions(x: TensorHandle, terms: list[Any]) -> bool:
+    """Whether they were checked now, for a handler, which then need not wait for a slow `at`."""
+    are_positions = all(isinstance(t, (int, *_ARRAYS)) and not _is_mask(t) for t in terms)
+    if not (are_positions and x._spec.is_known and dispatch.has_data(x)):
+        return False
+    if not handlers.would_catch((InvalidIndexError,)):
+        return False
+    blank = dispatch.as_whole(dispatch.upload(False, dispatch.home_of(x)))
+    np.broadcast_to(blank, x.shape[: len(terms)])[tuple(terms)]
+    return True
 
 
 def _write_back(x: TensorHandle, elements: TensorHandle) -> None:

@@ -19,6 +19,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import numpy.random  # or its first draw would come before any look at its state
 
 from teletensor._functions import looks, purity
 from teletensor._functions.findings import DRAWN, KEYS, Findings
@@ -74,8 +75,6 @@ def visit_generator(found: Findings, x: Any) -> bool:
     if isinstance(x, random.Random):
         found.watch(x, DRAWN, x.getstate, follows=False, is_guard=False)
         return True
-    if "numpy.random" not in sys.modules:
-        return False
     kinds = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
     if not isinstance(x, (*kinds, np.random.SeedSequence)):
         return False
@@ -89,7 +88,7 @@ def visit_generator(found: Findings, x: Any) -> bool:
 def visit_object(found: Findings, x: Any) -> None:
     kind = type(x)
     found.reflects |= kind in (operator.attrgetter, operator.methodcaller) or x is getattr
-    if "numpy.random" in sys.modules and x is np.random.seed:
+    if x is np.random.seed:
         visit_object(found, np.random.set_state)
     elif kind in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
         owner = x.__self__

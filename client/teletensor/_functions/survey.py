@@ -68,8 +68,6 @@ class Survey(Findings):
         self._has_reflected = False
         for x, _ in self._waiting:
             self.doubt_if_compiled(x)
-        if "numpy.random" in sys.modules:  # trusted code draws from it too
-            self._waiting.append((np.random.random, False))
         self._spread(set())
 
     def knows(self, code: types.CodeType) -> bool:
@@ -97,6 +95,9 @@ class Survey(Findings):
         if origin is Origin.TRUSTED:
             if space.get("__name__") in ("copy", "dataclasses"):
                 self._spread(set(), reflects=True)
+            elif str(space.get("__name__")).startswith(("pandas", "numpy.matlib")):
+                self._waiting.append((np.random.random, False))  # they draw from it
+                self._spread(set())
             elif settings := _NUMPY_SETTINGS.get(code.co_name):
                 self.is_hidden = False
                 self.watch(settings, "NumPy's settings", lambda: repr(settings()))
@@ -327,8 +328,8 @@ class Survey(Findings):
             names.update(_keys(space) if takes_all else ())
             if bases or isinstance(owner, type | types.ModuleType):
                 self.watch(owner, SIZE, partial(len, space))  # a new name may hide its class's
-        elif self._takes_names and not _is_private(getattr(owner, "__name__", "_")):
-            self.watch(owner, KEYS, partial(len, space))
+        elif not isinstance(owner, dict):  # a package may load a module when it is first named
+            self.watch(owner, KEYS, partial(len, space), is_guard=self._takes_names)
         for name in names:
             get = partial(dict.get, space) if isinstance(space, dict) else space.get
             self.is_hidden = is_hidden or _is_cache(holder, name)

@@ -132,6 +132,8 @@ rows(
     "np.cumprod(c, 2, out=np.zeros_like(c, 'c16'))",
     "np.std(u, out=np.zeros_like(i[0]))",
 )
+rows("with_out", "np.einsum('ij,j', c[0], u, out=np.zeros_like(c[0, :, 0], 'c16'))")
+rows("with_out", "np.fft.fft(u, out=np.zeros_like(u, 'c16'))")
 rows("with_out", "np.add.reduceat(u, i, out=np.zeros_like(u, 'c16'))")
 
 # ---- Sorting, searching and sets

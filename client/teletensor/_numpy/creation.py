@@ -127,7 +127,7 @@ def tri(N: int, M: Any = None, k: int = 0, dtype: Any = float, *, device: Any = 
 def fromfunction(
     function: Any, shape: Any, *, dtype: Any = float, device: Any = None, **kwargs: Any
 ) -> Any:
-    axes = [creation.arange(n, dtype=dtype, device=device) for n in shape]
+    axes = [creation.arange(n, dtype=np.dtype(dtype), device=device) for n in shape]
     return function(*meshgrid(*axes, indexing="ij"), **kwargs)
 
 

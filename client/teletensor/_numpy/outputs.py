@@ -33,14 +33,14 @@ def as_mask(where: Any) -> Any:
     return creation.asarray(where, bool) if dispatch.is_remote(where) else np.asarray(where, bool)
 
 
-def into(out: Any, result: TensorHandle, casting: Any = "unsafe") -> Any:
+def into(out: Any, result: TensorHandle) -> Any:
     """Honours `out=` where NumPy only copies its result there."""
     if out is None:
         return result
     check_is_array(out)
     if not shapes.compatible(result._spec.shape, out.shape):
         raise InvalidValueError(f"`out` has shape {out.shape}, and the result {result.shape}")
-    np.copyto(out, result, casting)
+    np.copyto(out, result, "unsafe")
     return out
 
 
@@ -75,10 +75,10 @@ def _changes_result(op: Op, out: Spec, result: Spec) -> bool:
     """Otherwise the plain op will do, which fuses and has kernels on every back end."""
     if out.dtype is None or result.dtype is None or out.dtype != result.dtype:
         return True
-    if op is ops.statistical.std and out.dtype.kind not in "fc":  # its square root is refused
+    if op.name.endswith("std") and out.dtype.kind not in "fc":  # its square root is refused
         return True
     if out.dtype == np.float16:  # a mean is summed in float32, unless the sum goes into `out`
         return True
     # A reduction's terms are added in an order that the layout of `out` has a say in.
-    is_reduction = "where" in op.keywords
+    is_reduction = "where" in op.keywords or op is ops.linear_algebra.einsum
     return is_reduction and out.dtype.kind in "fc" and out.is_known and out.order != result.order

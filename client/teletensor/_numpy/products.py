@@ -11,9 +11,9 @@ from teletensor._array.manipulation import flat, with_order
 from teletensor._core.dispatch import apply
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.outputs import check_is_array, into
+from teletensor._numpy.outputs import apply_into, check_is_array, into
 from teletensor._numpy.table import implements, register
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import linear_algebra as ops
 
 register("tensordot", linear_algebra.tensordot)
@@ -97,16 +97,10 @@ def einsum(
     optimize: Any = False,
     dtype: Any = None,
     order: str = "K",
-    casting: Any = "safe",
+    casting: str = "safe",
 ) -> Any:
     subscripts, arrays = _subscripts(operands)
     handles = as_handles(*arrays)
-    if out is not None:
-        check_is_array(out)
-        if dtype is None and not optimize:  # `out` takes part in choosing what the sums are made in
-            dtype = np.result_type(*handles, out)
-        elif dtype is not None and not np.can_cast(out.dtype, dtype, casting):  # it is read too
-            raise InvalidTypeError(f"cannot cast `out` from {out.dtype} by the rule {casting!r}")
     strategy = optimize if isinstance(optimize, str) else "greedy" if optimize else None
     attrs = {"subscripts": subscripts, "optimize": strategy, "dtype": dtype, "casting": casting}
     if isinstance(optimize, list | tuple):  # a path, or a strategy with a limit on memory
@@ -120,7 +114,9 @@ def einsum(
             steps = list(zip(labels, x._spec.strides, strict=True))
             strides = tuple(sum(step for label, step in steps if label == axis) for axis in kept)
             return views.view(x, result.shape, strides)
-    return into(out, with_order(apply(ops.einsum, *handles, **attrs), order), casting)
+    if out is not None:
+        return apply_into(out, ops.einsum, *handles, **attrs)
+    return with_order(apply(ops.einsum, *handles, **attrs), order)
 
 
 @implements

@@ -14,7 +14,7 @@ from teletensor._devices.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
-from teletensor._numpy.outputs import apply_into, as_mask
+from teletensor._numpy.outputs import apply_into
 from teletensor_protocol import errors
 from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import Op
@@ -85,7 +85,7 @@ def _forward(op: Op, allows_0d_axis: bool, /, *args: Any, **kwargs: Any) -> Any:
             raise Declined
         if value is None and (default is not NOT_GIVEN or name == "where"):
             raise InvalidTypeError(f"{op.name}: {name} cannot be None")
-        keywords[name] = as_mask(value) if name == "where" else value
+        keywords[name] = value
     if allows_0d_axis and "axis" in keywords:
         keywords["axis"] = lenient_axis(inputs[0], keywords["axis"])
     if type(keywords.get("axis")) is list and op not in _TAKING_LISTS:

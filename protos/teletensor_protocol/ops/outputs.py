@@ -8,7 +8,7 @@ from teletensor_protocol import shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import elementwise, fourier, statistical, ufunc_methods
+from teletensor_protocol.ops import elementwise, fourier, linear_algebra, statistical, ufunc_methods
 from teletensor_protocol.ops._mirror import mirror, ranked
 from teletensor_protocol.ops._op import Op
 from teletensor_protocol.specs import Spec
@@ -22,6 +22,7 @@ FUNCTIONS = {
         ufunc_methods.accumulate,
         ufunc_methods.reduceat,
         elementwise.round,
+        linear_algebra.einsum,
     )
 }
 
@@ -61,6 +62,10 @@ def with_out(
     n: int | None = None,
     s: Ints | None = None,
     norm: str | None = None,
+    subscripts: str | None = None,
+    optimize: str | None = None,
+    path: Ints | None = None,
+    casting: str | None = None,
     initial: Spec | None = None,
     where: Spec | None = None,
     mean: Spec | None = None,
@@ -76,6 +81,7 @@ def with_out(
     options |= {"correction": correction, "decimals": decimals, "method": method}
     options |= {"keepdims": keepdims, "initial": initial, "where": where}
     options |= {"mean": mean, "weights": weights, "n": n, "s": s, "norm": norm}
+    options |= {"subscripts": subscripts, "optimize": optimize, "path": path, "casting": casting}
     op, keywords = unwrap(function, **options)
     [result] = op.infer(op.line_up(inputs, keywords), op.bind(keywords))
     if not shapes.compatible(result.shape, out.shape):

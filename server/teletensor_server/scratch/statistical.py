@@ -142,12 +142,12 @@ def _quantile(
 
 
 @estimates("with_out")
-def _with_out(call: Call, out: Operand, x: Operand, *rest: Operand, **options: Any) -> float:
+def _with_out(call: Call, out: Operand, *inputs: Operand, **options: Any) -> float:
     """As the op itself at the widest dtype that it could work in, and `out` beside that."""
     op, keywords = outputs.unwrap(**options)
-    dtype = np.result_type(double(out, x), keywords.get("dtype", float))
+    dtype = np.result_type(double(out, *inputs), keywords.get("dtype", float))
     wide = Call(op.name, [call.outputs[0]._replace(dtype=dtype)], out.copy_as(dtype), call.account)
-    return call.out + ESTIMATES[op.name](wide, x, *rest, **keywords)
+    return call.out + ESTIMATES[op.name](wide, *inputs, **keywords)
 
 
 @estimates("average")

@@ -58,7 +58,7 @@ rows(
     "on_scalars", "(u[0] * 1j) * (v[1] * (2 + 1j)), abs(u[2] * (1 + 3j)), (1.1 + 3j) * (u[3] + 1j)"
 )
 rows("isclose", "xp.isclose(u, v, t, np.float32(0.1))", "np.isclose(0.5, u, np.float64(0.7))")
-rows("nan_to_num", "(np.@f((x := np.array(a[0, 0, :1] + np.nan, like=a))[0, ...], False), x)")
+rows("nan_to_num", "(lambda x: (np.@f(x[0, ...], False), x))(u + np.nan)")
 rows("real_if_close", "np.@f(u.real).fill(1), u")
 rows("allclose", "np.@f(a, a)", "np.@f(a, a, equal_nan=True)", "np.@f(c, u)")
 rows("array_equal array_equiv", "np.@f(a, a)", "np.@f(c, c)", "np.@f(u, u[None])", "np.@f(u, m)")
@@ -185,7 +185,11 @@ rows("ravel_multi_index", "np.@f((i, i), (5, 6))", "np.@f([i, i], (2, 6), 'clip'
 rows("ix_", "c[0][np.@f(i, i > 1)]")
 rows("diag_indices_from tril_indices_from triu_indices_from", "[x.copy() for x in np.@f(m[0])]")
 rows("put", "np.@f(u, [0, -1, 2], [1, 0]), u", "m.T.@f(i + 60, v, 'wrap'), m", "np.@f(u, 9, 1)")
-rows("put", "np.@f(u, i > 1, v), u", "np.@f(c := np.tile(u, 30), i.astype('i1'), 1, 'wrap'), c")
+rows(
+    "put",
+    "np.@f(u, i > 1, v), u",
+    "(lambda x: (x.put(i.astype('i1'), 1, 'wrap'), x))(np.tile(u, 30))",
+)
 rows("putmask place", "np.@f(u, i > 1, [1, 0]), u", "np.@f(m, m > 2, v), m")
 rows("copyto", "np.@f(m, 1), m", "np.@f(u, v, where=i > 1), u", "np.@f(u, t), u")
 rows("put_along_axis", "np.@f(m, m.argmax(1, keepdims=True), 0, 1), m", "np.@f(u, i, 1, None), u")
@@ -200,7 +204,7 @@ rows(
     "np.@f(np.max, 1, c[:, :, :2]).copy()",
     "np.@f(np.diag, 0, c[:, :2, 0]).copy()",
 )
-rows("apply_along_axis", "np.@f(lambda lane: lane.fill(1) or 2, 1, x := c.copy()).copy(), x")
+rows("apply_along_axis", "np.@f(lambda lane: lane.fill(1) or 2, 1, m).copy(), m")
 rows("apply_over_axes", "np.@f(np.sum, c, [0, 2])")
 
 # ---- Shapes

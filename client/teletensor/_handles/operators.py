@@ -184,4 +184,5 @@ class Operators:
         return _core.dispatch.apply(ufuncs.bitwise_invert, self)
 
 
-_OPERANDS = (float, Operators, int, np.ndarray, np.generic, complex, list, tuple, range)
+# A handle comes first, since it is slow to fail an `isinstance`.
+_OPERANDS = (Operators, float, int, np.ndarray, np.generic, complex, list, tuple, range)

@@ -24,9 +24,9 @@ _AS_IS = {
         "biu": "bitwise_and bitwise_or bitwise_xor bitwise_invert",
         "b": "logical_and logical_or logical_xor logical_not",
         "fc": "isfinite isinf isnan",
-        "f": "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh deg2rad divide exp "
+        "f": "acos acosh asin asinh atan atan2 atanh ceil copysign cos deg2rad divide exp "
         "exp2 expm1 floor fmax fmin hypot log log10 log1p log2 logaddexp rad2deg reciprocal "
-        "signbit sin sinh sqrt tan tanh trunc",
+        "signbit sin sqrt tan tanh trunc",
     }.items()
     for name in names.split()
 }
@@ -98,6 +98,20 @@ def _conj(c: Call, dtype: DType, x: Any) -> Any:
     return c.xp.conj(x)
 
 
+def _hyperbolic(name: str) -> Callable[..., Any]:
+    def compute(c: Call, dtype: DType, x: Any) -> Any:
+        """Of a large number, torch's overflows too soon, and XLA's loses digits."""
+        decline_if(dtype.kind != "f")
+        root = c.xp.exp(c.xp.abs(x) / 2)
+        large = (c.xp.copysign(root, x) if name == "sinh" else root) / 2 * root
+        return c.xp.where(c.xp.abs(x) > 20, large, c.library.function(name)(x))
+
+    return compute
+
+
+_DEVIATIONS.update({name: _hyperbolic(name) for name in ("cosh", "sinh")})
+
+
 @_deviation("rint")
 def _rint(c: Call, dtype: DType, x: Any) -> Any:
     decline_if(dtype.kind != "f")
@@ -159,6 +173,16 @@ _DEVIATIONS.update({name: _shift(name) for name in ("bitwise_left_shift", "bitwi
 def _astype(c: Call, x: Any, *, dtype: DType) -> Any:
     # Through float32, a few would be rounded twice.
     decline_if(dtype == np.float16 and c.dtype_of(x).itemsize > 4 and c.dtype_of(x).kind in "fc")
+    return c.cast(x, dtype)
+
+
+@kernel("as_element")
+def _as_element(c: Call, x: Any, *, dtype: DType) -> Any:
+    given = c.dtype_of(x)
+    decline_if(given.kind not in "iuf" or dtype.kind not in "iu")
+    if given.kind != "f":  # a cast of a float checks its range itself
+        have, wanted = np.iinfo(given), np.iinfo(dtype)
+        c.expect((x >= max(have.min, wanted.min)) & (x <= min(have.max, wanted.max)))
     return c.cast(x, dtype)
 
 

@@ -50,7 +50,7 @@ def test_the_coverage_table_is_current():
     assert written == runpy.run_path(str(ROOT / "scripts/coverage_table.py"))["page"]()
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_and_paths_lead_somewhere(page):
     text = re.sub("```.*?```", "", read_page(page), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):

@@ -57,7 +57,7 @@ SPELLINGS = {
     "thousands with spaces among tabs": GERMAN.replace(";", "\t").replace("1234", "1 234"),
     "Swiss thousands": CLEAN.replace("1234", "1'234"),
     "exponents and signs": "+1,25E-1,\u22123\n1.2345e+03,.25,6.\n",
-    "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n\n  \n") + ",,\n,,\n",
+    "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n\n  \n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator in the rows": "a,b,c\n" + ROWS.replace("\n", ",\n"),
     "trailing separator in the header": f"a,b,c,\n{ROWS}",
@@ -226,6 +226,8 @@ def readings(load, text, line, **options):
         [[2020], [5.1], [6.2]],
         [[1990, 2000, 2010], [5, 6, 7]],
         [[2010, 1990], [0.5, 7]],
+        [[202401, 202402, 202405], [5, 6, 7], [8, 9, 11]],
+        [[101, 205, 150], [3.1, 4.2, 9.3], [5.5, 7.1, 2.2]],
         [[400, 450, 520], [0.1, 0.2, 0.3]],
         [[1, 2, 3], [40, 17, 55], [8, 9, 2]],
         [[0.5, 1.0, 1.5], [0.2, 0.1, 0.7], [0.3, 0.8, 0.6]],
@@ -245,6 +247,8 @@ def test_a_first_row_that_could_be_labels(load, folder, rows):
     [
         ("country,1990,2000,2010", [1990, 2000, 2010]),
         ("size,10,20,50", [10, 20, 50]),
+        ("ID,7,3,5", [7, 3, 5]),
+        ("dose,0.5,2,1", [0.5, 2, 1]),
         (",0.5,2,1", [0.5, 2, 1]),
     ],
 )
@@ -271,6 +275,7 @@ def test_a_first_row_without_numbers_is_not_dropped(load, cells):
         ("a\tb\n\t\n1\t2\n", 2, [[1, 2]], [[nan, nan], [1, 2]]),
         (";\n1;2\n", 1, [[1, 2]], [[nan, nan], [1, 2]]),
         ("a,b\n1.0,2.5\n,\n", 3, [[1, 2.5]], [[1, 2.5], [nan, nan]]),
+        ("a,b\n1,2\n,\n", 3, [[1, 2]], [[1, 2], [nan, nan]]),
         ("x\n1\n\n2\n", 3, [1, 2], [1, nan, 2]),
         ("a,b\n1,2\n3,5\n4,7\n", 4, [[1, 2], [3, 5]], [[1, 2], [3, 5], [4, 7]]),
         ("n;x\n1;2,5\n2;4\n;6,5\n", 4, [[1, 2.5], [2, 4]], [[1, 2.5], [2, 4], [nan, 6.5]]),
@@ -280,6 +285,18 @@ def test_a_first_row_without_numbers_is_not_dropped(load, cells):
 )
 def test_each_option_that_a_refusal_offers_settles_it(load, text, line, one, other):
     np.testing.assert_equal(readings(load, text, line), [np.array(one), np.array(other)])
+
+
+@pytest.mark.parametrize("labels", [("s1", "s2"), ("2024-01-01", "2024-01-02")])
+def test_a_row_of_words_with_a_label_like_the_others_is_not_dropped(load, labels):
+    with pytest.raises(ValueError, match="line 1 could be a header or data"):
+        load("{},closed\n{},5\n".format(*labels), columns=1)
+
+
+@pytest.mark.parametrize("label", ["All", "Total sales", "Subtotal"])
+def test_a_margin_that_is_no_sum(load, label):
+    found = readings(load, f"who,x\nA,1\nB,5\n{label},3\n", 4, columns="x")
+    np.testing.assert_equal(found, [np.array([1, 5]), np.array([1, 5, 3])])
 
 
 def test_rounded_totals_under_any_label(load):

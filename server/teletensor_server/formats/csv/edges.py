@@ -48,12 +48,16 @@ def reason_for_header(rows: Sequence[list[str]], has_label: bool, delimiter: str
     if len(set(labels)) == count and np.isin(labels, _YEARS).all():
         are_all_years = np.isin(values, _YEARS).all()
         return "" if are_all_years and not (has_label and count > 1) else "it has only years"
+    are_fractions = bool(values) and (abs(np.modf(values)[0]) > 0).any(axis=0).all()
+    if is_whole and are_fractions and len(values) > 1 and len(set(labels)) == count > 2:
+        return "it has only integers, and the others do not"
     if count < 2 or not _is_ordered(labels):
         return ""
     ordered = [_is_ordered(row[~np.isnan(row)]) for row in values]
     is_unlike = (
         (has_label and (is_whole or count > 2) and not all(ordered))
-        or (is_whole and bool(values) and (abs(np.modf(values)[0]) > 0).any(axis=0).all())
+        or (is_whole and are_fractions)
+        or (is_whole and count > 2 and len(values) > 1 and _is_far_above(labels, values))
         or (count > 5 and not any(ordered))
         or (count > 2 and len(values) > 1 and _is_even(labels) and not any(map(_is_even, values)))
     )
@@ -62,6 +66,11 @@ def reason_for_header(rows: Sequence[list[str]], has_label: bool, delimiter: str
 
 def _is_ordered(row: Array) -> bool:
     return bool((row[1:] > row[:-1]).all() or (row[1:] < row[:-1]).all())
+
+
+def _is_far_above(row: Array, others: list[Array]) -> bool:
+    """As dates such as 202401 are, or codes."""
+    return bool((np.abs(others) < row.min() / 100).all())
 
 
 @np.errstate(all="ignore")

@@ -20,6 +20,11 @@ _SAMPLE_LENGTH = 1 << 16
 _DECLARED_DELIMITER = re.compile(r'(?:# |")?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 _SPLIT_NUMBER = re.compile(r"[+-]?\d+,\d+[eE]|-0,")
 _ROWS_THAT_SHOW_INTEGERS = 50
+_HEADING = re.compile(
+    r"(.*[ _])?(name|id|label|index|key|code|date|time|year|month|age|country|region|state|city"
+    r"|sample|item|product|category|group|class|type|size|station|site|gene)s?|.+\\.+",
+    re.IGNORECASE,
+)
 
 
 class Layout(NamedTuple):
@@ -163,6 +168,11 @@ def _shape(label: str) -> str:
     return re.sub(r"\d+", "0", label.strip())
 
 
+def _style(label: str) -> str:
+    """The same for "Al" and "Bo", or for "s1" and "s22"."""
+    return re.sub("[a-z]+", "a", re.sub("[A-Z]+", "A", _shape(label)))
+
+
 def _refuse_as_header_or_data(row: Row, reason: str, for_data: str = "") -> NoReturn:
     skip = f"skiprows={row.line - 1} with " if row.line > 1 else ""
     raise InvalidValueError(
@@ -233,6 +243,11 @@ class _Top:
         is_repeated = len(set(cells)) == 1 < len(cells) < len(_filled(row))
         if is_repeated or (cells and all(map(numbers.STAND_IN.fullmatch, cells))):
             _refuse_as_header_or_data(row, f"{quote(cells[0])} could stand for a number")
+        below = self._body[0].cells
+        for i in sorted(_filled(row) - self._numeric):
+            shape = _shape(row.cells[i])
+            if cells and i < len(below) and "0" in shape and shape == _shape(below[i]):
+                _refuse_as_header_or_data(row, f"{quote(row.cells[i])} is like the cell below it")
 
     def _could_be_header(self, row: Row) -> bool:
         filled = _filled(row)
@@ -274,6 +289,13 @@ class _Top:
         below = [row for row in below if len(row.cells) >= self.width]
         if any(_shape(first.cells[i]) == _shape(row.cells[i]) for row in below for i in labels):
             return ""  # a class, a date or an id, like those below it
+        for i in sorted(labels) if below else ():
+            label, others = first.cells[i].strip(), [row.cells[i].strip() for row in below]
+            if _HEADING.fullmatch(label) and not any(map(_HEADING.fullmatch, others)):
+                return f"{quote(label)} could name its column"
+            styles = set(map(_style, others))
+            if len(others) > 1 and len(styles) == 1 and _style(label) not in styles:
+                return f"{quote(label)} is unlike the cells below it"
         is_below_full = below and all(row.cells[0].strip() for row in below)
         if is_below_full and _filled(first) == set(range(1, self.width)):
             return "pandas leaves the cell above an index empty"

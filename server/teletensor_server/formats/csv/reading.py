@@ -25,7 +25,9 @@ from teletensor_server.formats.stored import Contents, Ranges, Stored
 _BLOCK_CELLS = 1 << 13
 _BLOCK_CHARACTERS = 1 << 18
 _LAST_ROWS = 100
-_TOTAL = re.compile(r"((grand )?totals?|sum(me)?|gesamt|average|mean):?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum(me)?|gesamt|average|avg|mean):?", re.IGNORECASE)
+# These are ordinary words too, so they count only if they are the first of their kind.
+_LIKE_TOTAL = re.compile(r"all|overall|(grand )?totals?\W.*|.*\Wtotals?:?", re.IGNORECASE)
 _UINT64 = np.dtype(np.uint64)
 _NATURAL_DTYPES = {bool: dtypes.BOOL, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
 
@@ -119,6 +121,11 @@ class _Table:
         cells = end[-1].cells
         if any(_TOTAL.fullmatch(cell.strip()) for cell in cells):
             return True
+        for column, cell in enumerate(cells[: edges.COLUMNS]):
+            if column not in self._chosen and not numbers.is_value(cell):
+                *above, own = (row.cells[column].strip() for row in end)
+                if _LIKE_TOTAL.fullmatch(own) and not any(map(_LIKE_TOTAL.fullmatch, above)):
+                    return True
         last = numbers.to_floats(cells[: edges.COLUMNS], self._decimal)
         columns = np.flatnonzero(abs(last) > 0).tolist()
         if not columns or edges.is_marked(cells):

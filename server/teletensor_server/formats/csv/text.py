@@ -157,13 +157,13 @@ class Text:
             if hashes:
                 self._refuse_as_comment_or_row(hashes)
 
-        empty, last = 0, ["0"]  # the first empty row that is in doubt, and the last full one
+        empty = 0  # the first empty row that is in doubt
         try:
             for cells in split(feed(), delimiter, strict=True):
                 if any(map(str.strip, cells)):
                     if empty:
                         _refuse_as_gap_or_row(empty)
-                    has_begun, last = True, cells
+                    has_begun = True
                     yield Row(start, cells)
                 elif 0 < width <= (len(cells) or 1) and not self._skips_empty:
                     # In one column, a pair of quotes is how writers spell an empty cell.
@@ -176,8 +176,7 @@ class Text:
             raise InvalidValueError(
                 f"line {start}: a quote is out of place, or this is not text ({error})"
             ) from None
-        # Excel pads the end of a table. pandas can only have a row of NaN if all are floats.
-        if empty and width > 1 and not any(map(numbers.INTEGER.fullmatch, last)):
+        if empty and width > 1:  # blank lines below one column are no rows to any reader
             _refuse_as_gap_or_row(empty)
 
     def _check_is_no_row(self, number: int, line: str, delimiter: str, has_begun: bool) -> None:

@@ -109,8 +109,42 @@ def test_a_function_that_looks_a_name_up_twice(clients):
 
     tt.function(write)(ctx["x"], ctx["x"])
     assert ctx["x"].tolist() == [1, 2]
-    with pytest.raises(tt.Error, match="look it up once"):
-        tt.cond(tt.asarray(True), write, write, ctx["x"], ctx["x"])
+
+
+def test_look_ups_of_a_name_are_one_array_as_in_a_dict(clients):
+    def program(names):
+        names["a"] = np.arange(6.0)
+        whole, part = names["a"], names["a"][::2]
+        names["a"][1:] = names["a"][:-1]
+        names["a"] += names["a"][::-1]
+        for i, element in enumerate(whole):
+            names["a"][(i + 1) % 6] += element
+        del names["a"]
+        whole[0] = -1
+        return whole.tolist(), part.tolist()
+
+    assert program(clients[0]) == program({})
+
+
+def test_a_registered_function_follows_a_named_array(clients):
+    mine, theirs = clients
+    mine["w"] = [1, 2]
+    w = mine["w"]
+    mine.register_function(tt.function(lambda: w * 2).trace(), "double")
+    theirs["w"][0] = 5
+    assert theirs.execute("double")[0].tolist() == mine.execute("double")[0].tolist() == [10, 4]
+
+
+def test_a_gradient_passes_through_a_write_to_a_name(clients):
+    ctx = clients[0]
+    ctx["total"] = np.ones(2)
+
+    def loss(w):
+        ctx["total"][0] = w[0]
+        ctx["total"] += w
+        return ctx["total"].sum() + w.sum()
+
+    assert tt.grad(loss)(tt.ones(2)).tolist() == [3, 2]
 
 
 def test_a_write_reaches_only_the_name_that_it_came_through(clients):
@@ -118,7 +152,7 @@ def test_a_write_reaches_only_the_name_that_it_came_through(clients):
     x = tt.zeros(2)
     mine["a"] = mine["b"] = x
     mine.register_function(tt.function(lambda: x + 0).trace(), "captured")
-    before, first, second = mine["a"], mine["a"], theirs["a"]
+    before, first, second = mine["a"].copy(), mine["a"], theirs["a"]
     first[0] = 1
     mine.sync()
     second[1] = 2
@@ -142,7 +176,7 @@ def test_an_array_that_has_lost_its_name_is_the_callers_own(clients):
     del ctx["b"]
     for x in (replaced, deleted, written):
         x[1] += 1
-    assert [x.tolist() for x in (replaced, deleted, written)] == [[0, 1], [0, 1], [5, 1]]
+    assert [x.tolist() for x in (replaced, deleted, written)] == [[5, 2], [0, 1], [5, 2]]
     assert ctx["a"].tolist() == [7, 7] and "b" not in ctx
 
 

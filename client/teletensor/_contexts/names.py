@@ -37,6 +37,10 @@ class Names:
         self._variables: weakref.WeakValueDictionary[bytes, Variable]
         self._variables = weakref.WeakValueDictionary()
         self._cells: weakref.WeakValueDictionary[bytes, Cell] = weakref.WeakValueDictionary()
+        self._named: weakref.WeakValueDictionary[tuple[str, int], NamedCell]  # by name and serial
+        self._named = weakref.WeakValueDictionary()
+        self._last_marks: weakref.WeakValueDictionary[tuple[str, int], Mark]
+        self._last_marks = weakref.WeakValueDictionary()
         self._marks: dict[str, Mark] = {}  # of the arrays that were named while a tape watched them
 
     def set(self, name: str, x: Any) -> None:
@@ -64,7 +68,7 @@ class Names:
                 value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
         self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
         self._marks.pop(name, None)
-        if value.mark and not isinstance(x, Variable) and dispatch.active_tapes.get():
+        if value.mark and not (is_own or isinstance(x, Variable)) and dispatch.active_tapes.get():
             self._marks[name] = value.mark
 
     def _present(self, x: Any) -> Value:
@@ -77,9 +81,10 @@ class Names:
         """What a registered function keeps of a whole array that it has captured.
 
         One that it updates, such as a generator's state, becomes one array for all clients.
+        So does a named array, since any of them can write to it.
         """
-        is_variable = isinstance(x._cell, VariableCell)
-        return self._share(x) if is_variable or is_updated else self._present(x)
+        is_shared = isinstance(x._cell, VariableCell | NamedCell)
+        return self._share(x) if is_shared or is_updated else self._present(x)
 
     def _share(self, x: TensorHandle) -> Value:
         attachment, cell = self._attachment, x._cell
@@ -123,20 +128,36 @@ class Names:
 
         self._attachment.together(join)
 
+    def _named_cell(self, value: Value, name: str, serial: int) -> NamedCell:
+        """Look-ups of one array have one cell, so that each sees what the others write."""
+        cell = self._named.get((name, serial))
+        if cell is None:
+            cell = NamedCell(value, name, serial, self._join, self._last_marks)
+            self._named[name, serial] = cell
+            return cell
+        # Another client may have written to it, or an update of this one's failed.
+        value.mark = cell.value.marked()
+        cell.warn_readers()
+        cell.value = value
+        if cell.shared_key:
+            self._post_share(cell, cell.shared_key, pb.Share(name=name, serial=serial))
+        return cell
+
     def get(self, name: str) -> TensorHandle:
         x, serial = self._fetch("get_name", name)
         if isinstance(x, Variable):
             return _noted(x)
         if not serial:
             return _noted(views.read_only(x, "this server cannot update a named array: upgrade it"))
-        value = x._cell.value
+        cell = self._attachment.together(lambda: self._named_cell(x._cell.value, name, serial))
+        value = cell.value
         if mark := self._marks.get(name):
             stored = value.ghost()
             stored.mark = mark
             for tape in dispatch.active_tapes.get():
                 rule = functools.partial(_refuse_gradient, name)
                 tape.observe(ops.control.identity, (), [stored], [value], rule)
-        return _noted(TensorHandle(NamedCell(value, name, serial, self._join)))
+        return _noted(TensorHandle(cell))
 
     def get_published(self, name: str) -> TensorHandle:
         x, _ = self._fetch("get_published", name)

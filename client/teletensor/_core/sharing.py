@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any, TypeVar
 
 from teletensor._core.values import Cell, Mark, Target, Value, VariableCell
@@ -13,16 +13,29 @@ T = TypeVar("T")
 
 
 class NamedCell(Cell):
-    """Holds what a name held when it was fetched. Its first update makes it that array itself."""
+    """Holds what a name held when last fetched. Its first update makes it that array itself.
 
-    __slots__ = ("_join", "name", "serial")
+    `marks` keeps its last mark for the next cell, so that a tape follows `ctx[name][i] = x`.
+    """
+
+    __slots__ = ("_join", "_marks", "name", "serial")
 
     def __init__(
-        self, value: Value, name: str, serial: int, join: Callable[["NamedCell"], object]
+        self,
+        value: Value,
+        name: str,
+        serial: int,
+        join: Callable[["NamedCell"], object],
+        marks: MutableMapping[tuple[str, int], Mark],
     ) -> None:
         super().__init__(value)
         self.name, self.serial = name, serial
-        self._join = join
+        self._join, self._marks = join, marks
+        value.mark = marks.pop((name, serial), None)
+
+    def __del__(self) -> None:
+        if self.value.mark:
+            self._marks[self.name, self.serial] = self.value.mark
 
     def prepare_write(self) -> None:
         if not self.shared_key:
@@ -75,7 +88,7 @@ def storage_of(cell: Cell) -> object:
     """Equal for cells through which an update reaches the same array."""
     while isinstance(cell, AliasCell):
         cell = cell.origin
-    return (cell.name, cell.serial) if isinstance(cell, NamedCell) else cell.shared_key or cell
+    return cell.shared_key or cell
 
 
 def check_reached_once(updated: Sequence[Cell], used: Sequence[Cell]) -> None:
@@ -83,8 +96,8 @@ def check_reached_once(updated: Sequence[Cell], used: Sequence[Cell]) -> None:
     written = {storage_of(cell): cell for cell in updated if is_contended(cell)}
     if written and any(written.get(storage_of(cell), cell) is not cell for cell in used):
         raise UnsupportedError(
-            "a function updates an array that it reaches in two ways, such as by two look-ups of "
-            "a name: look it up once, and use only that handle"
+            "a function updates an array that it reaches in two ways, such as an argument of "
+            "tt.grad that is also a closure's variable: use only one of the handles"
         )
 
 

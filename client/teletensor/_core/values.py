@@ -20,7 +20,7 @@ class Mark:
     All the values that a variable takes have the same one.
     """
 
-    __slots__ = ("is_trainable",)
+    __slots__ = ("__weakref__", "is_trainable")
 
     def __init__(self, *, is_trainable: bool = False) -> None:
         self.is_trainable = is_trainable  # tapes watch it without being asked

@@ -45,6 +45,10 @@ CHANGES = [
     ("k = types.SimpleNamespace(a=2)", "k.a", "k.a = 3"),
     ("k = types.SimpleNamespace(a=2)", "getattr(k, 'a')", "k.a = 3"),
     ("k = types.SimpleNamespace()", "getattr(k, 'a', 2)", "k.a = 3"),
+    ("k = types.SimpleNamespace(a=2)", "int(str(k)[-2])", "k.a = 3"),
+    ("k = types.SimpleNamespace()", "2 + (k != types.SimpleNamespace())", "k.a = 3"),
+    ("k = [types.SimpleNamespace(a=2)]; g = lambda y: f'{y}'", "int(g(k)[-3])", "k[0].a = 3"),
+    ("k = ValueError(2)", "k.args[0]", "k.args = (3,)"),
     ("k = types.ModuleType('settings'); k.a = 2", "k.a", "k.a = 3"),
     ("class K: a = 2\nk = K()", "k.a", "K.a = 3"),
     ("class K: a = 2\nk = K()", "k.a", "k.a = 3"),
@@ -223,6 +227,15 @@ def test_pure_libraries_are_traced_once(runs, library, expression):
     run(f"def g(x): return {expression}\nf = tt.function(g)")
     cells["g"](tt.ones(4))  # it fills the library's caches
     assert len({tuple(cells["f"](tt.ones(4)).tolist()) for _ in range(3)}) == 1
+    assert runs == ["traced"]
+
+
+def test_comparing_one_setting_does_not_watch_the_others(runs):
+    settings = types.SimpleNamespace(mode="a", step=0)
+    f = tt.function(lambda x: x * 2 if settings.mode == "a" else x)
+    for step in range(3):
+        settings.step = step
+        assert f(np.ones(())) == 2
     assert runs == ["traced"]
 
 

@@ -7,12 +7,16 @@ import types
 import weakref
 from typing import NamedTuple
 
+from teletensor._core.clauses import Name, dotted_names
+
 _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _GLOBAL_USES = (*_GLOBAL_READS, "STORE_GLOBAL", "DELETE_GLOBAL")
 _READS = (*_GLOBAL_READS, "LOAD_ATTR", "LOAD_DEREF")
 _WRITES = ("STORE_GLOBAL", "STORE_NAME", "STORE_ATTR", "STORE_DEREF")
 _BY_NAME = frozenset(("getattr", "setattr", "delattr", "attrgetter", "methodcaller", "__setattr__"))
 _WHOLE = frozenset(("vars", "dir", "globals", "__dict__", "__getattribute__", "dumps"))
+_INSPECTING_OPS = ("COMPARE_OP", "CONTAINS_OP", "FORMAT_", "CONVERT_VALUE", "BINARY_MODULO")
+_INSPECTING_CALLS = ("str", "repr", "ascii", "format", "index", "count")
 _FORMATTED_ATTRIBUTE = re.compile(r"{\w*\.")
 
 
@@ -24,6 +28,7 @@ class Names(NamedTuple):
     computed_with: frozenset[str]  # names and keys that it reads for more than `name += 1`
     takes_names: bool  # whether it uses attributes whose names it has as strings
     takes_all: bool  # whether it may use all of an object's
+    inspected: frozenset[Name]  # what it may compare, or turn into text
 
 
 _known: weakref.WeakKeyDictionary[types.CodeType, Names] = weakref.WeakKeyDictionary()
@@ -56,4 +61,18 @@ def _read(code: types.CodeType) -> Names:
         frozenset((*(count(*_READS) - count(*_WRITES)), *repeated_keys)),
         matches or not _BY_NAME.isdisjoint(code.co_names),
         any(map(_FORMATTED_ATTRIBUTE.search, strings)) or not _WHOLE.isdisjoint(code.co_names),
+        _inspected(code, instructions),
     )
+
+
+def _inspected(code: types.CodeType, instructions: list[dis.Instruction]) -> frozenset[Name]:
+    """All that is named on a line that does so."""
+    line_at = {i: line for start, end, line in code.co_lines() for i in range(start, end, 2)}
+    lines = {
+        line_at.get(x.offset)
+        for x in instructions
+        if x.opname.startswith(_INSPECTING_OPS)
+        or x.argrepr == "%"
+        or (x.opcode in dis.hasname and x.argval in _INSPECTING_CALLS)
+    }
+    return frozenset(dotted_names([x for x in instructions if line_at.get(x.offset) in lines]))

@@ -38,7 +38,7 @@ _INERT = (
     *(types.CodeType, types.EllipsisType, types.NotImplementedType, types.GenericAlias),
     *(types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType, re.Pattern),
     *(types.WrapperDescriptorType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
-    *(struct.Struct, type(threading.RLock()), BaseException, tuple),
+    *(struct.Struct, type(threading.RLock()), tuple),
     type(vars(collections.namedtuple("Pair", "first"))["first"]),
 )
 _FUNCTION_TYPES = ("cython_function_or_method", "fused_cython_function", "fortran")
@@ -109,6 +109,8 @@ def visit_object(found: Findings, x: Any) -> None:
         found.follow(gc.get_referents(x))  # its default
     elif issubclass(kind, weakref.ref):
         found.watch(x, "target", partial(weakref.ref.__call__, x))
+    elif issubclass(kind, BaseException):
+        found.watch(x, "args", partial(getattr, x, "args"))
     elif kind is _LOCK:
         found.watch(x, "a lock", x.locked, is_guard=False)
     elif kind.__name__ in _FUNCTION_TYPES:

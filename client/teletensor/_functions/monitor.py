@@ -68,6 +68,8 @@ class _Monitor:
             self._frames[frame] = origin
             for survey in self.surveys:
                 survey.enter(code, frame.f_globals, origin)
+                if origin is Origin.USER:
+                    survey.note_inspected(frame)
         elif caller is _TRUSTED:
             self._frames[frame] = _TRUSTED
 

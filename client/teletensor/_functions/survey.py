@@ -8,6 +8,7 @@ import builtins
 import collections
 import decimal
 import functools
+import gc
 import io
 import random
 import sys
@@ -66,6 +67,8 @@ class Survey(Findings):
         self._strings: set[str] = set()
         self._takes_names = False  # whether any string may be used as an attribute's name
         self._has_reflected = False
+        self._namespaces: set[int] = set()  # the ids of those that are not yet watched whole
+        self._inspected: set[int] = set()  # of objects that were reached, and so stay alive
         for x, _ in self._waiting:
             self.doubt_if_compiled(x)
         self._spread(set())
@@ -129,6 +132,22 @@ class Survey(Findings):
             self.doubt(Doubt("imports a module by its name", "use an import statement"))
         if origin is Origin.USER and not _APPLIERS.isdisjoint(code.co_names):
             self._doubt_applied(code, space)
+
+    def note_inspected(self, frame: types.FrameType) -> None:
+        """A SimpleNamespace is compared and shown by compiled code, which names no attribute."""
+        for name in names_in(frame.f_code).inspected if self._namespaces else ():
+            space = frame.f_locals if name.is_local else frame.f_globals
+            waiting, met = [name.follow(space.get(name.root))], set[int]()
+            while waiting:
+                if id(x := waiting.pop()) in met or id(x) in self._inspected:
+                    continue
+                (self._inspected if id(x) in self.reached else met).add(id(x))
+                if id(x) in self._namespaces:
+                    self._namespaces.remove(id(x))
+                    self.watch(x, KEYS, partial(_keys, vars(x)), follows=False)
+                    self._spread(set(vars(x)))
+                if issubclass(type(x), tuple | list | dict | types.SimpleNamespace):
+                    waiting += gc.get_referents(x)
 
     def _visit_import(self, name: str, package: str) -> None:
         """The import may be a relative one."""
@@ -276,6 +295,8 @@ class Survey(Findings):
         kind = type(x)
         origin = purity.origin_of(kind.__module__)
         self._visit_class(kind)
+        if issubclass(kind, types.SimpleNamespace):
+            self._namespaces.add(id(x))
         if isinstance(x, threading.local):
             space: Mapping[str, Any] = looks.ThreadAttributes(x)
             self._hold(_Holder(x, space, origin, self.is_hidden, kind.__mro__[:-1]))

@@ -161,6 +161,20 @@ def test_a_named_array_that_is_updated_has_a_handles_gradient(shared_ctx):
     assert shared_ctx["x"].tolist() == [100, 104]
 
 
+def test_a_pool_cannot_make_a_constant_of_what_it_is_handed():
+    @tt.custom_gradient
+    def doubled(x):
+        return pool.submit(np.asarray, x * 2).result(), lambda g: g * 2
+
+    v = tt.Variable(W)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(tt.Error, match="no gradient passes"):
+            tt.grad(lambda w: w.sum() + pool.submit(lambda: float(w[0])).result())(W)
+        with tt.GradientTape(), pytest.raises(tt.Error, match="no gradient passes"):
+            pool.submit(np.asarray, v * 2).result()
+        assert tt.grad(lambda w: doubled(w).sum())(W).tolist() == [2, 2]
+
+
 def test_a_tape_sees_the_work_of_a_pool():
     def loss(w):
         return w.sum() + sum(pool.map(lambda k: (w * k).sum(), [2, 3]))

@@ -14,6 +14,7 @@ from teletensor._functions.graph import Graph
 from teletensor._functions.python import ARRAYS, name_of
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use
+from teletensor._gradients.threads import open_tapes
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
@@ -160,6 +161,7 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
         outsiders, tapes = _Outsiders(given), dispatch.active_tapes.get()
         # The tapes go on recording, for the sake of grad_fn's own gradient.
         token = dispatch.active_tapes.set((*tapes, outsiders))
+        open_tapes.hiders.add(outsiders)
         try:
             returned = function(*args, **kwargs)
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
@@ -168,6 +170,7 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
             results = [_result(y, target) for y in leaves if isinstance(y, ARRAYS)]
             outsiders.note(results)
         finally:
+            open_tapes.hiders.discard(outsiders)
             dispatch.active_tapes.reset(token)
         backward = _Backward(name, returned[1], args, returned[0])
         if isinstance(target, Graph):

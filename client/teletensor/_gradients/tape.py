@@ -13,7 +13,7 @@ from teletensor._gradients import registry, shaping
 from teletensor._gradients.assignments import is_assignment
 from teletensor._gradients.backward import Entry, backpropagate
 from teletensor._gradients.registry import JointRule
-from teletensor._gradients.threads import open_tapes
+from teletensor._gradients.threads import Tracker, open_tapes
 from teletensor._gradients.totals import Total
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
@@ -32,14 +32,14 @@ from teletensor_protocol.ops import Attrs, Op
 LINEAR_UPDATES = ("", "add", "subtract")
 
 
-class Recorder:
+class Recorder(Tracker):
     """What a tape shows to the dispatch point."""
 
     hides_outer_tapes = False
 
     def __init__(self, *, watches_variables: bool) -> None:
+        super().__init__()
         self.entries: list[Entry] = []
-        self.tracked: set[Mark] = set()
         self._watches_variables = watches_variables
         self._rules = registry.rules()
         # By a variable's mark, that of the tracked value that it was last assigned.
@@ -48,7 +48,7 @@ class Recorder:
     def stop(self) -> None:
         """Forgets what it has, and records no more."""
         self.entries, self.tracked, self._watches_variables = [], set(), False
-        self._assigned = {}
+        self._assigned, self.public = {}, set()
 
     def mark_of(self, x: Operand) -> Mark | None:
         """What it knows x by, if it tracks x."""
@@ -200,6 +200,8 @@ class GradientTape:
         for x in _handles(arrays, "what is watched")[0]:
             if shaping.is_inexact(x._spec):
                 mark = self._watched[x._cell] = _stored(x).marked()
+                if not isinstance(self, PrivateTape):
+                    self._recorder.public.add(mark)
                 self._recorder.watch(mark)
 
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:

@@ -5,9 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from teletensor._core import dispatch
-from teletensor._core.values import Operand, Value
+from teletensor._core.values import Mark, Operand, Value
 from teletensor._gradients.assignments import is_assignment
 from teletensor_protocol.ops import Attrs, Op
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.tracked: set[Mark] = set()
+        # Those of them that a thread could have without taking any part in the tape's work.
+        self.public: set[Mark | None] = set()
 
 
 class _OpenTapes:
@@ -15,6 +22,7 @@ class _OpenTapes:
 
     def __init__(self) -> None:
         self._tapes: tuple[dispatch.Observer, ...] = ()
+        self.hiders: set[dispatch.Observer] = set()  # for the custom gradients that are running
         self._lock = threading.Lock()
 
     def set(self, tape: dispatch.Observer, *, is_open: bool) -> None:
@@ -23,8 +31,8 @@ class _OpenTapes:
             dispatch.other_threads[:] = [self] * bool(self._tapes)
 
     def tracks(self, x: Operand) -> bool:
-        """A thread that has no part in a tape, such as one that plots, is refused nothing."""
-        return False
+        """Only what a tape's own thread can have handed over. One that plots is refused nothing."""
+        return not self.hiders and any(_is_private(x, tape) for tape in self._tapes)
 
     def observe(
         self,
@@ -37,6 +45,14 @@ class _OpenTapes:
         if not is_assignment(op, attrs):  # as another worker's step of training is
             for tape in self._tapes:
                 tape.observe(op, attrs, operands, outputs, rule)
+                if isinstance(tape, Tracker) and not any(_is_private(x, tape) for x in operands):
+                    tape.public.update(y.mark for y in outputs if y.mark in tape.tracked)
+
+
+def _is_private(x: Operand, tape: dispatch.Observer) -> bool:
+    if type(x) is not Value or not isinstance(tape, Tracker):
+        return False
+    return x.mark in tape.tracked and x.mark not in tape.public
 
 
 open_tapes = _OpenTapes()

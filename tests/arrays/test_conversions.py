@@ -121,6 +121,12 @@ def test_elements_are_read_as_numpys_are(call):
     assert call(tt.asarray(GRID)) == call(GRID)
 
 
+def test_bytearray_takes_no_element_for_a_byte():
+    with pytest.raises(tt.Error, match=r"tobytes\(\)"):
+        bytearray(tt.arange(3))
+    assert bytearray(tt.arange(3, dtype="uint8")) == bytearray(np.arange(3, dtype="uint8"))
+
+
 # ---- Gradients
 
 

@@ -14,6 +14,7 @@ xr, pd = pytest.importorskip("xarray"), pytest.importorskip("pandas", minversion
 from scipy import ndimage, optimize, signal, stats  # noqa: E402
 from scipy.linalg import blas  # noqa: E402
 from sklearn import impute, metrics, preprocessing  # noqa: E402
+from sklearn.utils import extmath  # noqa: E402
 
 DATA = np.random.default_rng(0).normal(size=(6, 3))
 GAPPY = np.where(DATA > 1, np.nan, DATA)
@@ -44,6 +45,11 @@ def test_xarray_reads_and_writes_the_same_elements(key):
     for result, expected in zip(run(tt.asarray), run(np.copy), strict=True):
         assert isinstance(result.data, tt.TensorHandle)
         xr.testing.assert_identical(result.as_numpy(), expected)
+
+
+def test_scikit_learns_utilities_lose_no_step_of_their_work():
+    with pytest.raises(ValueError, match="read-only"):
+        extmath.softmax(tt.asarray(DATA), copy=False)
 
 
 def test_xarrays_values_take_no_write():

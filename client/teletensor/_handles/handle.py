@@ -295,6 +295,8 @@ class TensorHandle(Operators, Methods):
     def __index__(self) -> int:
         if self._spec.dtype is not None and self.dtype.kind not in "iu":
             raise InvalidTypeError(f"an array of {self.dtype} cannot be used as an integer")
+        if self._spec.shape and self._spec.dtype not in (None, "uint8"):
+            libraries.check_bytearray()
         return int(self._convert(operator.index))
 
     def __hash__(self) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._handles import callers
-from teletensor_protocol.errors import Error, UnsupportedError
+from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.
 _SCIPY_READERS = (
@@ -19,12 +19,14 @@ _SCIPY_READERS = (
     *("scipy.signal", "scipy.spatial.transform"),
 )
 _BLAS_IN_PLACE = (
-    "axpy",
+    *("axpy", "scal"),
     *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
 )
 _BLAS_OVERWRITES = tuple(f"overwrite_{name}" for name in "abcxy")
 _PANDAS_INFERENCE = ("maybe_convert_objects", "map_infer")
 _SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
+# Their callers, or they themselves, count on a conversion that shares its argument's memory.
+_SKLEARN_SHARING = ("sklearn.utils.validation", "sklearn.utils.extmath")
 
 
 # ---- Writes
@@ -48,7 +50,7 @@ def may_write(x: Any) -> bool:
     module = callers.module_of(frames[-1])
     if module.startswith("sklearn."):
         _check_sklearn(frames)
-        return not module.startswith("sklearn.utils.validation")
+        return not module.startswith(_SKLEARN_SHARING)
     if module.startswith("scipy.ndimage"):  # parts of it take any other `output` for a dtype
         for frame in reversed(frames):
             _check_outputs(frame, "output", "distances", "indices")
@@ -102,6 +104,12 @@ def _check_sklearn(frames: list[FrameType]) -> None:
                     "leave it out, and assign the result with `x[...] = result`"
                 )
             return
+
+
+def check_bytearray() -> None:
+    """It asks for an index, and then for a buffer, and failing both takes an element for a byte."""
+    if callers.mentions(callers.outside(), "bytearray"):
+        raise ExportError("a handle has no buffer for bytearray: use x.tobytes()")
 
 
 def is_shared_with_torch() -> bool:

@@ -94,6 +94,10 @@ CAUGHT = [
     "with Swallower(): op()",
     "async def inner(): op()\nasync def outer():\n try: await inner()\n except ValueError: pass\n"
     "asyncio.run(outer())",
+    "with concurrent.futures.ThreadPoolExecutor() as pool:\n future = pool.submit(op)\n"
+    " concurrent.futures.wait([future])\n try: future.result()\n except ValueError: pass",
+    "def run():\n with concurrent.futures.ThreadPoolExecutor() as pool: pool.map(call, [op])\n"
+    + guarded("except ValueError: pass", "run()"),
     *[guarded("except* KeyError: pass\nexcept* ValueError: pass")] * (sys.version_info >= (3, 11)),
 ]
 UNCAUGHT = [

@@ -25,6 +25,10 @@ MISTAKES = [
     "np.linalg.eig(m * np.nan)",
     "np.linalg.matrix_power(m * 0, -1)",
     "x[i]",
+    "x[[0, 7]]",
+    "x[x > 1][[0, 3]]",
+    "m[np.ones(2, bool), [0, 1, 0]]",
+    "m[np.ones(2, bool), [0, 1, 0]] = 1",
     "np.take(x, i)",
     "x[i] = 1",
     "m[i[2]]",
@@ -89,6 +93,7 @@ def test_only_an_op_that_can_fail_waits_and_only_for_its_handler(shared_ctx):
         x[x > 1] = 0
         x[1:] += 1
         x[x > 1][::-1]
+        x[[0, 3]] += np.take(x, np.arange(2))
         return x**3, x - 1, m**m, m / 0, x[x > 1].mean() * 2, np.sort(x), np.linalg.det(m), sure(m)
 
     def can_fail():
@@ -162,6 +167,11 @@ def test_no_sample_fails_behind_its_handlers_back(shared_ctx, name):
     assert late == []
 
 
+def look_for_a_file():
+    with contextlib.suppress(FileNotFoundError):
+        tt.load("absent.npy")
+
+
 def unseen(ctx):
     try:
         return ctx.sync()
@@ -171,19 +181,26 @@ def unseen(ctx):
 
 @pytest.mark.parametrize(
     "wait",
-    [lambda x: x.resolve(), lambda x: np.tile(x, 1 << 17).resolve(), lambda x: len(x[x > 0])],
-    ids=["small", "large", "length"],
+    [
+        lambda ctx, x: x.resolve(),
+        lambda ctx, x: np.tile(x, 1 << 17).resolve(),
+        lambda ctx, x: len(x[x > 0]),
+        lambda ctx, x: ctx["awaited"],
+        lambda ctx, x: look_for_a_file(),
+    ],
+    ids=["small", "large", "length", "name", "file"],
 )
 def test_a_failure_that_no_handle_holds_is_raised_once_by_the_next_wait(shared_ctx, wait):
-    x = tt.arange(3)
+    x = shared_ctx["awaited"] = tt.arange(3)
     line = here(1)
     dependent = np.linalg.inv(tt.zeros((2, 2))) + 1
-    wait(x + x)
+    wait(shared_ctx, x + x)
     del dependent
     assert x.status().ok
     with pytest.raises(np.linalg.LinAlgError, match=re.escape(line)):
-        wait(x + x)
-    wait(x + x)
+        wait(shared_ctx, x + x)
+    wait(shared_ctx, x + x)
+    del shared_ctx["awaited"]
     shared_ctx.sync()
 
 

@@ -32,7 +32,7 @@ INLINE_BYTES = 1 << 20
 # Awaited commands whose changes are saved at close.
 _LASTING = ("delete_name", "publish", "register_function", "remove_function")
 # Those whose waits can raise another op's failure, and lose nothing by it.
-_TAKING_DROPPED = ("describe", "save")
+_TAKING_DROPPED = ("describe", "get_name", "get_published", "list_names", "load", "save")
 
 
 class _Check:

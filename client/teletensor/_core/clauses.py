@@ -6,9 +6,10 @@ The source would be easier to read, but `python -c`, `exec` and the prompt keep 
 import bisect
 import dis
 import functools
+import inspect
 import sys
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 _MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "JUMP_IF_NOT_EXC_MATCH")
@@ -25,6 +26,15 @@ class Name(NamedTuple):
     attributes: tuple[str, ...]
     is_local: bool  # or it may be, as in a class's body
 
+    def follow(self, x: Any) -> Any:
+        """From its root's value. It runs no property, and gives None for what it cannot find."""
+        for attribute in self.attributes:
+            if type(x) is ModuleType:
+                x = vars(x).get(attribute)
+            else:
+                x = inspect.getattr_static(x, attribute, None)
+        return x
+
 
 class Clause(NamedTuple):
     is_with: bool
@@ -40,6 +50,14 @@ def around(code: CodeType, offset: int) -> list[Clause]:
 def around_yields(code: CodeType) -> list[Clause]:
     yields = [x.offset for x in _listing(code).instructions if x.opname == "YIELD_VALUE"]
     return [clause for offset in yields for clause in around(code, offset)]
+
+
+@functools.lru_cache(maxsize=256)
+def around_uses(code: CodeType, offset: int, attributes: frozenset[str]) -> list[Clause]:
+    """Around that offset, and around each use of one of these."""
+    loads = (x for x in _listing(code).instructions if x.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    offsets = [offset, *(x.offset for x in loads if x.argval in attributes)]
+    return [clause for at in offsets for clause in around(code, at)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -122,7 +140,7 @@ class _Listing:
                 if instructions[index].opname in _NO_CLAUSE or index + 1 == len(instructions):
                     return
                 index += 1
-            yield Clause(False, _names_in(instructions[start:index]))
+            yield Clause(False, dotted_names(instructions[start:index]))
             is_group = instructions[index].opname == "CHECK_EG_MATCH"
             index = next(i for x in instructions[index:] if (i := self._jump(x)) is not None)
             index += is_group  # `except*` first drops the match that it did not find
@@ -140,7 +158,7 @@ class _Listing:
                 x = instructions[start := start - 1]
                 is_pair = x.opname == "STORE_FAST_LOAD_FAST"  # its first half is not of this
                 depth += is_pair or dis.stack_effect(x.opcode, x.arg, jump=False)
-            yield Clause(True, _names_in(instructions[start:last]))
+            yield Clause(True, dotted_names(instructions[start:last]))
 
 
 _listing = functools.lru_cache(maxsize=64)(_Listing)
@@ -150,7 +168,7 @@ def _enters(x: dis.Instruction) -> bool:
     return x.opname in _ENTRIES or (x.opname == "LOAD_SPECIAL" and "exit" in x.argrepr)
 
 
-def _names_in(expression: list[dis.Instruction]) -> list[Name]:
+def dotted_names(expression: list[dis.Instruction]) -> list[Name]:
     names: list[Name] = []
     is_open = False  # whether the last name is on top of the stack
     for x in expression:

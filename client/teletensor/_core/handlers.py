@@ -8,10 +8,11 @@ import builtins
 import contextlib
 import contextvars
 import enum
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any, TypeAlias
 
 from teletensor._core import clauses
@@ -28,6 +29,8 @@ _SNAPSHOT_HOLDERS = 5 if sys.version_info < (3, 11) else 4
 _MAX_SITES = 4096
 _MAX_MANAGER_DEPTH = 4
 _RUNNERS = ("_pytest", "pluggy", "IPython", "ipykernel", "tornado", "debugpy", "pydevd", "_pydev")
+# The methods by which a pool's caller gets its workers' errors.
+_COLLECTING = frozenset(("result", "map"))
 
 
 class _AnyError(BaseException):
@@ -38,6 +41,7 @@ class _Author(enum.Enum):
     USER = enum.auto()
     LIBRARY = enum.auto()
     RUNNER = enum.auto()  # the standard library too
+    POOL = enum.auto()  # a runner that hands the error to another thread
 
 
 # By a code's id and an offset: what is caught there, the clauses whose names have to be looked up
@@ -60,12 +64,32 @@ def would_catch(errors: Types, below: CodeType | None = None) -> bool:
                     kind not in _CATCH_ALLS or _is_meant(frame, author)
                 ):
                     return True
+            if author is _Author.POOL:
+                return _would_catch_from_pool(errors)
         frame = frame.f_back
     return False
 
 
+def _would_catch_from_pool(errors: Types) -> bool:
+    """Nothing says which thread will ask for the result, and it may not have asked yet."""
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        collects = False
+        while frame is not None:
+            code, space = frame.f_code, frame.f_globals
+            may_count = collects or not _COLLECTING.isdisjoint(code.co_names)
+            if may_count and _author_of(code, space) is _Author.USER:
+                collects = True
+                look_up = functools.partial(_global_named, space)  # its locals are changing
+                for clause in clauses.around_uses(code, frame.f_lasti, _COLLECTING):
+                    if any(_takes_any(kind, errors) for kind in _caught_by(clause, look_up, 0)):
+                        return True
+            frame = frame.f_back
+    return False
+
+
 @contextlib.contextmanager
-def ruled_out(error: type[BaseException]) -> Iterator[None]:
+def ruled_out(error: type[BaseException] | None) -> Iterator[None]:
     """The ops inside are known not to raise it, so do not wait for its handlers."""
     token = _ruled_out.set(error)
     try:
@@ -100,6 +124,8 @@ def _author_of(code: CodeType, space: dict[str, Any]) -> _Author | None:
     if code.co_filename.startswith(sites.PACKAGE):
         return None
     module = str(space.get("__name__"))
+    if module == "concurrent.futures.thread" and code.co_name == "_worker":
+        return _Author.POOL
     if module.startswith(_RUNNERS):
         return _Author.RUNNER
     if not sites.is_in_library(code):
@@ -152,15 +178,8 @@ def _global(space: dict[str, Any], name: str) -> Any:
     return space[name] if name in space else vars(builtins).get(name)
 
 
-def _evaluate(name: Name, look_up: _Lookup) -> Any:
-    """It runs no property or `__getattr__`, and gives None for what it cannot find."""
-    x = look_up(name)
-    for attribute in name.attributes:
-        if type(x) is ModuleType:
-            x = vars(x).get(attribute)
-        else:
-            x = inspect.getattr_static(x, attribute, None)
-    return x
+def _global_named(space: dict[str, Any], name: Name) -> Any:
+    return _global(space, name.root)
 
 
 def _as_types(x: Any) -> Types | None:
@@ -170,7 +189,7 @@ def _as_types(x: Any) -> Types | None:
 
 
 def _caught_by(clause: Clause, look_up: _Lookup, depth: int) -> Iterator[type[BaseException]]:
-    values = [_evaluate(name, look_up) for name in clause.names]
+    values = [name.follow(look_up(name)) for name in clause.names]
     named = list(map(_as_types, values))
     for kinds in named:  # those of a `with` are the arguments of `suppress`, `raises` and the like
         yield from kinds or ()
@@ -189,7 +208,7 @@ def _caught_by_manager(manager: Any, depth: int) -> Iterator[type[BaseException]
         if type(body) is FunctionType and body.__code__.co_flags & inspect.CO_GENERATOR:
             code, space = body.__code__, body.__globals__
             for clause in clauses.around_yields(code):
-                caught = _caught_by(clause, lambda name: _global(space, name.root), depth)
+                caught = _caught_by(clause, functools.partial(_global_named, space), depth)
                 yield from _as_written_in(code, space, tuple(caught))
         return
     leave = getattr(kind, "__exit__", None)

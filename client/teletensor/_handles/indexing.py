@@ -144,6 +144,11 @@ def _check_bounds(shape: Any, terms: Sequence[Any]) -> None:
         axis += len(shape) - sum(widths) if term is ... else width
 
 
+def _is_checked(x: TensorHandle, terms: Sequence[Any]) -> bool:
+    """Whether `_check_bounds` sees it all, so that a handler has nothing to wait for."""
+    return x._spec.is_known and not any(isinstance(term, TensorHandle) for term in terms)
+
+
 def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
     """The result's spec, if local masks tell more of it than the rule can."""
     if not any(isinstance(t, np.ndarray) and t.ndim and _is_mask(t) for t in terms):
@@ -176,8 +181,10 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
             locate = (lambda: _locate(x, terms)) if views.can_settle(x) else None
             return views.pending(x, Pending(spec, op, attrs, (x, *inputs), locate, tuple(terms)))
     _check_bounds(x._spec.shape, terms)
-    [result] = dispatch.apply_on(target, op, attrs, [x, *inputs])
-    result._cell.value.spec = _counting_masks(x, terms) or result._spec
+    counted = _counting_masks(x, terms)
+    with handlers.ruled_out(InvalidIndexError if _is_checked(x, terms) else None):
+        [result] = dispatch.apply_on(target, op, attrs, [x, *inputs])
+    result._cell.value.spec = counted or result._spec
     return result
 
 
@@ -258,10 +265,8 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
         with translating("item assignment"):
             shapes.check_assignable(operands[0].spec.shape, covered.shape)
     operands += dispatch.to_operands(op, inputs, target)
-    if combine and _raise_bad_positions(x, terms):
-        with handlers.ruled_out(InvalidIndexError):
-            updates.update(x, target, operands, combine, index)
-    else:
+    is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
+    with handlers.ruled_out(InvalidIndexError if is_checked else None):
         updates.update(x, target, operands, combine, index)
 
 

@@ -10,6 +10,7 @@ from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
 from teletensor._core.dispatch import apply, apply_all, handles_in, is_remote
+from teletensor._core.handlers import ruled_out
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import check_is_array, into
@@ -72,7 +73,10 @@ def take(a: Input, indices: Any, axis: Any = None, out: Any = None, mode: str = 
     if out is not None:  # NumPy casts `out` to x's dtype first, by a rule that has changed
         check_is_array(out)
         np.empty(0, x.dtype).take([], out=np.empty(0, out.dtype))
-    return into(out, apply(ops.take, x, indices, axis=axis, mode=mode))
+    is_checked = x._spec.is_known and not is_remote(indices)
+    with ruled_out(InvalidIndexError if is_checked else None):
+        taken = apply(ops.take, x, indices, axis=axis, mode=mode)
+    return into(out, taken)
 
 
 @implements

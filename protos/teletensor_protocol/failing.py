@@ -220,10 +220,10 @@ def can_signal(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> bool:
     if kinds <= {"b"}:
         return False
     has_floats = not kinds.isdisjoint("fc") or any(_has_kind(x, "fc") for x in inputs)
-    return has_floats or name in _DIVIDING or is_scalar_arithmetic(op, inputs)
+    return has_floats or name in _DIVIDING or _is_scalar_arithmetic(op, inputs)
 
 
-def is_scalar_arithmetic(op: Op, inputs: Sequence[Spec]) -> bool:
+def _is_scalar_arithmetic(op: Op, inputs: Sequence[Spec]) -> bool:
     """NumPy's integer scalars report an overflow, where its arrays wrap round."""
     is_arithmetic = op.name in ("abs", "add", "multiply", "negative", "subtract")
     return is_arithmetic and all(x.form != specs.ARRAY for x in inputs)

@@ -50,7 +50,8 @@ def prepare(
     inner = device.prepare_with_numpy(op, attrs, inputs, outputs).run
     if op.effect is Effect.UPDATE and device.is_numpy:  # other devices give NumPy a copy
         inner = _undoing(inner, attrs)
-    elif failing.is_scalar_arithmetic(op, inputs) and outputs[0].dtype.kind in "iu":
+    # A client gives integer arithmetic conditions only for scalars, which look like arrays here.
+    elif op.name in _OPERATORS and outputs[0].shape == () and outputs[0].dtype.kind in "iu":
         inner = _on_scalars_first(inner, op, device)
 
     def run(job: Job, operands: list[Any]) -> list[Value]:

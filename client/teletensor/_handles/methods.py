@@ -295,15 +295,15 @@ class Methods:
 
     def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
         """Copies the value back, into a local file. `tt.save` writes one on the server."""
-        self.resolve().tofile(fid, sep, format)
+        conversions.fetch(self).tofile(fid, sep, format)
 
     def dump(self: Any, file: Any) -> None:
         """Copies the value back, and pickles it into a local file."""
-        self.resolve().dump(file)
+        conversions.fetch(self).dump(file)
 
     def dumps(self: Any) -> bytes:
         """Copies the value back, as a pickled NumPy array."""
-        return self.resolve().dumps()  # type: ignore[no-any-return]
+        return conversions.fetch(self).dumps()
 
 
 # The handle is built on this class, and the other modules on the handle.

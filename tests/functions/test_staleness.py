@@ -48,6 +48,8 @@ CHANGES = [
     ("k = types.SimpleNamespace(a=2)", "int(str(k)[-2])", "k.a = 3"),
     ("k = types.SimpleNamespace()", "2 + (k != types.SimpleNamespace())", "k.a = 3"),
     ("k = [types.SimpleNamespace(a=2)]; g = lambda y: f'{y}'", "int(g(k)[-3])", "k[0].a = 3"),
+    ("k = types.SimpleNamespace(a=2); t = '{0.a}'", "int(t.format(k))", "k.a = 3"),
+    ("g = functools.singledispatch(lambda a: 2)", "g(1)", "g.register(int, lambda a: 3)"),
     ("k = ValueError(2)", "k.args[0]", "k.args = (3,)"),
     ("k = types.ModuleType('settings'); k.a = 2", "k.a", "k.a = 3"),
     ("class K: a = 2\nk = K()", "k.a", "K.a = 3"),

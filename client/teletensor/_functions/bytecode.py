@@ -41,6 +41,11 @@ def names_in(code: types.CodeType) -> Names:
     return names
 
 
+def formats_attribute(text: str) -> bool:
+    """As the template `"{0.rate}"` does."""
+    return _FORMATTED_ATTRIBUTE.search(text) is not None
+
+
 def _read(code: types.CodeType) -> Names:
     instructions = list(dis.get_instructions(code))
     with_text = [x for x in instructions if isinstance(x.argval, str)]
@@ -60,7 +65,7 @@ def _read(code: types.CodeType) -> Names:
         frozenset((*strings, *listed)),
         frozenset((*(count(*_READS) - count(*_WRITES)), *repeated_keys)),
         matches or not _BY_NAME.isdisjoint(code.co_names),
-        any(map(_FORMATTED_ATTRIBUTE.search, strings)) or not _WHOLE.isdisjoint(code.co_names),
+        any(map(formats_attribute, strings)) or not _WHOLE.isdisjoint(code.co_names),
         _inspected(code, instructions),
     )
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teletensor._functions import compiled, looks, purity
-from teletensor._functions.bytecode import names_in
+from teletensor._functions.bytecode import formats_attribute, names_in
 from teletensor._functions.findings import DRAWN, KEYS, SIZE, Findings
 from teletensor._functions.looks import ATOMS, MISSING
 from teletensor._functions.purity import Doubt, Origin
@@ -180,6 +180,7 @@ class Survey(Findings):
                 x, self.is_hidden = self._waiting.pop()
                 if type(x) is str:
                     self._strings.add(x)
+                    self.reflects |= not self.is_hidden and formats_attribute(x)
                 elif id(x) not in self.reached:
                     self.reached[id(x)] = x
                     try:
@@ -251,7 +252,8 @@ class Survey(Findings):
                 self._visit_closure(function)
         else:  # it may wrap a function of the user's
             self.follow(filter(callable, map(looks.contents, function.__closure__ or ())))
-            self.follow(vars(function).get("registry", {}).values())  # of `singledispatch`
+            if registry := vars(function).get("registry"):  # of `singledispatch`
+                self.watch(function, "registry's items", lambda: tuple(registry.values()))
 
     def _visit_callable(self, x: Any, *, is_users: bool = False) -> None:
         """A function may be given attributes, such as a count of its calls."""

@@ -155,9 +155,8 @@ def class_of(x: Any) -> type:
 
     It would make a column of objects of 0-d handles, in which NaN is not missing.
     """
-    frame = sys._getframe(1)
-    is_pandas = callers.package_of(frame) == "pandas"
-    if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE) and x._spec.shape == ():
+    is_pandas = x._spec.shape == () and callers.package_of(sys._getframe(1)) == "pandas"
+    if is_pandas and callers.mentions(sys._getframe(1), *_PANDAS_INFERENCE):
         raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
     return type(x)
 

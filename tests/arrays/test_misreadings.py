@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import EXHAUSTIVE
+from support import EXHAUSTIVE, run_python
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 pytest.importorskip("sklearn", minversion="1.9")
@@ -134,6 +134,22 @@ def test_scipy_raises_for_nan_and_stays_on_the_server_without():
 def test_a_librarys_output_is_refused(call):
     with pytest.raises(tt.Error, match=r"x\[...\] = result"):
         call(tt.asarray(DATA))
+
+
+def test_an_output_beside_a_local_input_is_refused(server):
+    code = """
+import numpy as np, pytest, teletensor as tt
+from scipy import ndimage
+image, out = np.eye(3), tt.zeros((3, 3))
+for call in ("binary_erosion(image, output=out)", "distance_transform_edt(image, distances=out)",
+             "morphological_gradient(image, 2, output=out)"):
+    with pytest.raises(tt.Error, match="cannot write into a handle"):
+        eval("ndimage." + call)
+assert ndimage.find_objects(tt.asarray([0, 1])) == [(slice(1, 2),)]
+assert ndimage.mean(image, image > 0, tt.asarray([1])) == [1]
+"""
+    result = run_python(code, env={"SCIPY_ARRAY_API": "", "TELETENSOR_ADDRESS": server.url})
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="it reads any `dtype`")

@@ -23,6 +23,7 @@ _BLAS_IN_PLACE = (
     *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
 )
 _BLAS_OVERWRITES = tuple(f"overwrite_{name}" for name in "abcxy")
+_NDIMAGE_OUTPUTS = ("output", "distances", "indices")
 _PANDAS_INFERENCE = ("maybe_convert_objects", "map_infer")
 _SKLEARN_IN_PLACE = ("sklearn.preprocessing", "sklearn.impute")
 # Their callers, or they themselves, count on a conversion that shares its argument's memory.
@@ -53,7 +54,7 @@ def may_write(x: Any) -> bool:
         return not module.startswith(_SKLEARN_SHARING)
     if module.startswith("scipy.ndimage"):  # parts of it take any other `output` for a dtype
         for frame in reversed(frames):
-            _check_outputs(frame, "output", "distances", "indices")
+            _check_outputs(frame, *_NDIMAGE_OUTPUTS)
     return module.startswith(_SCIPY_READERS)
 
 
@@ -153,10 +154,14 @@ def pandas_type(x: Any) -> str:
 def class_of(x: Any) -> type:
     """A failing `isinstance` reads `__class__`, and pandas' compiled inference reads nothing else.
 
-    It would make a column of objects of 0-d handles, in which NaN is not missing.
+    It would make a column of objects of 0-d handles, in which NaN is not missing. And ndimage's
+    morphology passes over an output that is no ndarray.
     """
-    is_pandas = x._spec.shape == () and callers.package_of(sys._getframe(1)) == "pandas"
-    if is_pandas and callers.mentions(sys._getframe(1), *_PANDAS_INFERENCE):
+    frame = sys._getframe(1)
+    if "ndimage" in frame.f_code.co_filename and callers.package_of(frame) == "scipy":
+        _check_outputs(frame, *_NDIMAGE_OUTPUTS)
+    is_pandas = x._spec.shape == () and callers.package_of(frame) == "pandas"
+    if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE):
         raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
     return type(x)
 

@@ -272,6 +272,10 @@ def test_no_gradient_is_computed_for_an_input_that_needs_none(ctx, issued):
     issued.clear()
     tape.gradient(y, a)
     assert (issued["matmul"], issued["multiply"]) == (1, 0)
+
+
+def test_nor_is_one_computed_through_a_call(ctx):
+    a, b = tt.asarray(M), tt.asarray(M)
     through_a_call = tt.function(lambda a, b: (a @ b).sum() + tt.roots(b[0]).real.sum())
     assert_matches(tt.grad(through_a_call)(a, b), np.ones_like(M) @ M.T)
 

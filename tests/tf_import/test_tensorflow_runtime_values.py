@@ -35,7 +35,8 @@ def rows(*row):
 def test_alone_and_in_functions(ctx, wrap, op, output, x, expected):
     text = function({"a": "FLOAT"}, {f"n:{output}:0": "FLOAT"}, node("n", op, "a", "a"))
     assert_close(wrap(lambda a: ctx.execute(op, a, a))(x), [expected])
-    assert_close(wrap(lambda a: tt.from_tensorflow(text)(a))(x), [expected])
+    imported = tt.from_tensorflow(text)
+    assert_close(wrap(lambda a: imported(a))(x), [expected])
 
 
 @pytest.mark.parametrize("other", [np.ones((3, 2), np.float32), M.astype(np.float64)])

@@ -147,8 +147,6 @@ class Names:
         x, serial = self._fetch("get_name", name)
         if isinstance(x, Variable):
             return _noted(x)
-        if not serial:
-            return _noted(views.read_only(x, "this server cannot update a named array: upgrade it"))
         cell = self._attachment.together(lambda: self._named_cell(x._cell.value, name, serial))
         value = cell.value
         if mark := self._marks.get(name):

@@ -5,6 +5,8 @@ import functools
 import sys
 from types import CodeType, FrameType
 
+from teletensor._wire.sites import package_of
+
 
 def outside() -> FrameType:
     """The innermost frame that is not teletensor's. Compiled code has none of its own."""
@@ -12,14 +14,6 @@ def outside() -> FrameType:
     while package_of(frame) == "teletensor" and frame.f_back:
         frame = frame.f_back
     return frame
-
-
-def module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
-def package_of(frame: FrameType) -> str:
-    return module_of(frame).partition(".")[0]
 
 
 def frames_in(*packages: str) -> list[FrameType]:

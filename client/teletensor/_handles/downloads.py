@@ -8,6 +8,7 @@ from types import FrameType
 
 from teletensor._handles import callers, reading
 from teletensor._handles.handle import TensorHandle
+from teletensor._wire import sites
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import LimitError
 
@@ -85,12 +86,12 @@ def _culprit() -> tuple[str, FrameType, int]:
     """The library's function that the user's line called, that line, and its `stacklevel`."""
     frame, level, name = sys._getframe(1), 1, "a conversion to a local array"
     while frame.f_back:
-        package, function = callers.package_of(frame), frame.f_code.co_name
+        package, function = sites.package_of(frame), frame.f_code.co_name
         if package != "teletensor" and package not in sys.stdlib_module_names:
             if package not in _LIBRARIES and "-packages" not in frame.f_code.co_filename:
                 break
             if function in frame.f_globals:  # else it is a decorator's wrapper, or a method
-                name = f"{callers.module_of(frame).partition('._')[0]}.{function}"
+                name = f"{sites.module_of(frame).partition('._')[0]}.{function}"
             elif hasattr(owner := type(frame.f_locals.get("self")), function):
                 name = f"{owner.__module__.partition('._')[0]}.{owner.__name__}.{function}"
         frame, level = frame.f_back, level + 1

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._handles import callers
+from teletensor._wire import sites
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.
@@ -48,7 +49,7 @@ def may_write(x: Any) -> bool:
         check_numpy()
         _check_blas()
         return False
-    module = callers.module_of(frames[-1])
+    module = sites.module_of(frames[-1])
     if module.startswith("sklearn."):
         _check_sklearn(frames)
         return not module.startswith(_SKLEARN_SHARING)
@@ -60,7 +61,7 @@ def may_write(x: Any) -> bool:
 
 def check_numpy() -> None:
     frame = callers.outside()
-    if callers.package_of(frame) != "numpy":
+    if sites.package_of(frame) != "numpy":
         return
     if frame.f_code.co_name == "require" and "W" in frame.f_locals.get("requirements", ()):
         raise UnsupportedError(
@@ -95,7 +96,7 @@ def _check_outputs(frame: FrameType, *names: str) -> None:
 def _check_sklearn(frames: list[FrameType]) -> None:
     """scikit-learn quietly copies a read-only input, though it was told to work in place."""
     for frame in reversed(frames):
-        if callers.module_of(frame).startswith(_SKLEARN_IN_PLACE):
+        if sites.module_of(frame).startswith(_SKLEARN_IN_PLACE):
             copy = frame.f_locals.get("copy")
             if copy is None:
                 copy = getattr(frame.f_locals.get("self"), "copy", None)
@@ -127,7 +128,7 @@ def is_shuffling() -> bool:
     """
     frame = sys._getframe(2)
     while frame.f_code.co_name in ("setitem", "__setitem__") and frame.f_back:
-        if callers.package_of(frame) != "teletensor":
+        if sites.package_of(frame) != "teletensor":
             break
         frame = frame.f_back
     if callers.is_assigning_item(frame) or callers.mentions(frame, "setitem", "__setitem__"):
@@ -158,9 +159,9 @@ def class_of(x: Any) -> type:
     morphology passes over an output that is no ndarray.
     """
     frame = sys._getframe(1)
-    if "ndimage" in frame.f_code.co_filename and callers.package_of(frame) == "scipy":
+    if "ndimage" in frame.f_code.co_filename and sites.package_of(frame) == "scipy":
         _check_outputs(frame, *_NDIMAGE_OUTPUTS)
-    is_pandas = x._spec.shape == () and callers.package_of(frame) == "pandas"
+    is_pandas = x._spec.shape == () and sites.package_of(frame) == "pandas"
     if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE):
         raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
     return type(x)

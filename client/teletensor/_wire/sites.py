@@ -90,8 +90,16 @@ def level() -> int:
     return depth
 
 
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def package_of(frame: FrameType) -> str:
+    return module_of(frame).partition(".")[0]
+
+
 def is_inspection() -> bool:
     """Whether the caller is a tool that describes variables, and so must not be kept waiting."""
     frame = sys._getframe(level() - 1)
-    names = str(frame.f_globals.get("__name__")), frame.f_code.co_name
+    names = module_of(frame), frame.f_code.co_name
     return any(name.startswith(_INSPECTORS) for name in names)

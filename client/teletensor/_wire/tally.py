@@ -27,5 +27,5 @@ class WaitTally:
                 "Inside `try`, an op that can fail waits too",
                 UserWarning,
                 *line,
-                module=str(frame.f_globals.get("__name__")),
+                module=sites.module_of(frame),
             )

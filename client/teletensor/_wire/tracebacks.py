@@ -18,7 +18,7 @@ class FailedOp(Exception):
 
 
 def _is_own(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES
+    return sites.package_of(frame) in _OWN_PACKAGES
 
 
 def hide_own_frames(error: BaseException) -> None:

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import teletensor as tt
 from teletensor._array import data_types, sorting
-from teletensor._contexts.context import Stats
 from teletensor._devices.custom import DeviceOp
 from teletensor._devices.device import Device
 from teletensor._files.files import FileInfo, Files
 from teletensor._files.streams import Writer
-from teletensor._functions.tracing import TracedFunction
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.reading import Status
 from teletensor._notebook.previews import Preview
 from teletensor._notebook.profiles import Profile, Wait
 from teletensor._numpy.table import NOT_GIVEN
+from teletensor._session.context import Stats
 from teletensor._tensorflow.imported import ImportedFunction
+from teletensor._tracing.tracing import TracedFunction
 
 ROOT = Path(__file__).parent.parent
 PAGE_PATH = ROOT / "docs/api.md"

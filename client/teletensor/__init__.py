@@ -170,7 +170,6 @@ from teletensor._array.statistical import (
     sum,
     var,
 )
-from teletensor._contexts.session import connect
 from teletensor._devices.scope import device
 from teletensor._handles.handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handles.handle import TensorHandle
@@ -182,39 +181,40 @@ from teletensor._numpy.joining import repeat, roll, tile, tril, triu
 from teletensor._numpy.selection import nonzero, take, take_along_axis, where
 from teletensor._numpy.signal import diff
 from teletensor._numpy.sorting import isin, searchsorted
-from teletensor._wire.sites import ipython as _ipython
+from teletensor._session.session import connect
+from teletensor._transport.sites import ipython as _ipython
 from teletensor_protocol.errors import Error
 
 if _typing.TYPE_CHECKING:
-    from teletensor._contexts.context import Context
-    from teletensor._contexts.operation import Operation
     from teletensor._devices.parallel.device import ParallelDevice
     from teletensor._devices.parallel.reducing import all_reduce
     from teletensor._files.arrays import load, save
-    from teletensor._functions.builder import FunctionBuilder
-    from teletensor._functions.control import cond, while_loop
-    from teletensor._functions.definition import FunctionDef, TensorSpec
-    from teletensor._functions.tracing import function
     from teletensor._gradients.checking import check_gradients
     from teletensor._gradients.custom import custom_gradient
     from teletensor._gradients.registry import register_gradient
     from teletensor._gradients.tape import GradientTape
     from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
     from teletensor._notebook.profiles import profile
+    from teletensor._session.context import Context
+    from teletensor._session.operation import Operation
     from teletensor._tensorflow.imported import from_tensorflow
+    from teletensor._tracing.builder import FunctionBuilder
+    from teletensor._tracing.control import cond, while_loop
+    from teletensor._tracing.definition import FunctionDef, TensorSpec
+    from teletensor._tracing.tracing import function
 
 # Loaded at their first use, to keep the import quick.
 _LAZY = {
-    "Context": "._contexts.context",
+    "Context": "._session.context",
     "profile": "._notebook.profiles",
     "load": "._files.arrays",
     "save": "._files.arrays",
-    "FunctionBuilder": "._functions.builder",
-    "cond": "._functions.control",
-    "while_loop": "._functions.control",
-    "FunctionDef": "._functions.definition",
-    "TensorSpec": "._functions.definition",
-    "function": "._functions.tracing",
+    "FunctionBuilder": "._tracing.builder",
+    "cond": "._tracing.control",
+    "while_loop": "._tracing.control",
+    "FunctionDef": "._tracing.definition",
+    "TensorSpec": "._tracing.definition",
+    "function": "._tracing.tracing",
     "check_gradients": "._gradients.checking",
     "custom_gradient": "._gradients.custom",
     "register_gradient": "._gradients.registry",
@@ -223,7 +223,7 @@ _LAZY = {
     "stop_gradient": "._gradients.transforms",
     "value_and_grad": "._gradients.transforms",
     "from_tensorflow": "._tensorflow.imported",
-    "Operation": "._contexts.operation",
+    "Operation": "._session.operation",
     "ParallelDevice": "._devices.parallel.device",
     "all_reduce": "._devices.parallel.reducing",
 }

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
-from teletensor._contexts import session
 from teletensor._core import dispatch, sharing
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, StateCell, Target
 from teletensor._devices.device import device_of, target_of
 from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import into
+from teletensor._session import session
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, translating
 from teletensor_protocol.ops import Op
@@ -79,9 +79,9 @@ class Generator:
             target = trace.place or session.default_attachment()
         if home is None and self._device is not None:
             target = target_of(self._device, target)
-        elif isinstance(target, Place):  # where one draw runs says nothing about the next
+        elif isinstance(target, DeviceTarget):  # where one draw runs says nothing about the next
             target = target.home
-        if home is None and isinstance(target, Place) and target.part_count > 1:
+        if home is None and isinstance(target, DeviceTarget) and target.part_count > 1:
             streams = self._bits.spawn(target.part_count)
             parts = [ops.random.pack_state(bits.state) for bits in streams]
             return TensorHandle(StateCell(target.put_parts(parts)))

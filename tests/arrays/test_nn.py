@@ -12,8 +12,8 @@ from support import BACKEND
 from teletensor import nn
 from teletensor._gradients import backward
 from teletensor_protocol import ops
-from teletensor_server import kernels
-from teletensor_server.kernels.neural import convolution, pooling
+from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.backends.on_numpy.kernels.neural import convolution, pooling
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 

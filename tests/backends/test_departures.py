@@ -15,7 +15,7 @@ import teletensor as tt
 from support import BACKEND, DTYPES, Server, assert_matches, compare
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
-from teletensor_server.network.health import Health
+from teletensor_server.gateway.health import Health
 
 pytestmark = pytest.mark.skipif(BACKEND == "numpy", reason="needs TELETENSOR_TEST_BACKEND")
 

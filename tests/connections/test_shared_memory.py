@@ -30,7 +30,7 @@ from support import (
     interrupted_after,
     run_python,
 )
-from teletensor._wire import rings as client_rings
+from teletensor._transport import rings as client_rings
 from teletensor_protocol import rings
 from teletensor_protocol.rings import RING_BYTES, SLOT_BYTES, Ring
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -332,7 +332,7 @@ def patched_server(folder, patch):
     [
         "import os; del os.memfd_create",
         "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))",
-        "from teletensor_server.network import service; del service._METHODS['OpenRing']",
+        "from teletensor_server.gateway import service; del service._METHODS['OpenRing']",
     ],
     ids=["no memfd", "no room", "older"],
 )
@@ -343,7 +343,7 @@ def test_a_server_that_cannot_share(tmp_path, traffic, patch):
 
 
 def test_an_unused_ring_is_taken_back_and_another_is_lent(tmp_path, traffic):
-    patch = "from teletensor_server.network import rings; rings._IDLE_SECONDS = 0.4"
+    patch = "from teletensor_server.gateway import rings; rings._IDLE_SECONDS = 0.4"
     with patched_server(tmp_path, patch) as process:
         round_trip()
         assert eventually(lambda: mapped_rings(process.pid) == 0)

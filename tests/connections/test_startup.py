@@ -17,12 +17,12 @@ SLOW_ON_BOTH_SIDES = [
 ]
 SLOW_IN_THE_CLIENT = [
     *("html", "tqdm", "teletensor._notebook.cards"),
-    *("teletensor._files", "teletensor._files.arrays", "teletensor._functions.tracing"),
+    *("teletensor._files", "teletensor._files.arrays", "teletensor._tracing.tracing"),
     *("teletensor._gradients", "teletensor._devices.parallel", "teletensor._tensorflow.imported"),
 ]
 SLOW_IN_THE_SERVER = [
-    *("dask", "jax", "torch", "grpc_reflection.v1alpha", "teletensor_server.checkpoints"),
-    *("teletensor_server.commands.status", "teletensor_server.formats"),
+    *("dask", "jax", "torch", "grpc_reflection.v1alpha", "teletensor_server.storage.checkpoints"),
+    *("teletensor_server.commands.status", "teletensor_server.storage.formats"),
 ]
 
 
@@ -62,7 +62,7 @@ def test_a_first_result_loads_nothing_slow_on_either_side():
     if backend != "numpy":
         pytest.skip("the server has found a GPU, and loaded a library for it")
     server = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "teletensor_server.kernels" in server
+    assert "teletensor_server.backends.on_numpy.kernels" in server
     assert not server & {*SLOW_ON_BOTH_SIDES, *SLOW_IN_THE_SERVER}
 
 

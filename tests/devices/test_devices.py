@@ -9,7 +9,7 @@ import pytest
 
 import teletensor as tt
 from support import Relay, assert_matches, raises
-from teletensor._core.place import Pull
+from teletensor._core.device_target import PlacementPriority
 from teletensor_protocol import MAX_OP_NUMBER
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -144,7 +144,7 @@ def test_an_op_follows_its_first_array(ctx):
 
 
 def test_an_op_goes_to_the_cluster(ctx):
-    ctx.devices()[2]._target.pull = Pull.CLUSTER  # what its name would give it
+    ctx.devices()[2]._target.priority = PlacementPriority.CLUSTER  # what its name would give it
     small, large = tt.asarray(M), tt.asarray(M, device="cpu:2")
     on("cpu:2", small @ large, M @ M)
     on("cpu:2", tt.function(lambda x: x @ large)(small), M @ M)

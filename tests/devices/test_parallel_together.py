@@ -13,10 +13,10 @@ from support import Server, assert_matches, endless_loop, eventually, interrupte
 from teletensor_protocol import ops
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
-from teletensor_server.executor import together
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.steps import Step
-from teletensor_server.executor.workers import Workers
+from teletensor_server.engine import parallel_group
+from teletensor_server.engine.steps import Step
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.workers import Workers
 
 MIB = 1 << 20
 LARGE = MIB // 8
@@ -101,8 +101,8 @@ def test_a_lie_changes_no_result(ctx, count, failing):
 
 
 def test_more_ops_than_a_group_holds(ctx):
-    many = tt.ParallelDevice(["cpu:0", "cpu:1"] * together.MAX_OPS)
-    numbers = list(range(2 * together.MAX_OPS))
+    many = tt.ParallelDevice(["cpu:0", "cpu:1"] * parallel_group.MAX_OPS)
+    numbers = list(range(2 * parallel_group.MAX_OPS))
     doubled = tt.function(lambda x: x * 2)(many.pack(numbers))
     assert [x.item() for x in tt.resolve(*many.unpack(doubled))] == [2 * n for n in numbers]
 
@@ -126,7 +126,7 @@ class User:
 
 
 def members(count, work):
-    group = [together.Member(types.SimpleNamespace(seconds=1.0), 1, []) for _ in range(count)]
+    group = [parallel_group.Member(types.SimpleNamespace(seconds=1.0), 1, []) for _ in range(count)]
     for member in group:
         member.step = Step(ops.control.call, [], lambda job, operands: [work()])
     return group
@@ -135,13 +135,13 @@ def members(count, work):
 def test_helpers_are_bounded_by_the_users_share_of_threads():
     workers, four = Workers(12), threading.Barrier(4)  # three helpers, and the job's own thread
     group = members(8, lambda: (four.wait(30), threading.get_ident())[1])
-    together.Helpers(workers, User()).run(group, Job(None, cancelled=False))
+    parallel_group.Helpers(workers, User()).run(group, Job(None, cancelled=False))
     assert len({member.outcome[0] for member in group}) == 4
     assert workers.started == 3
 
 
 def test_a_group_ends_when_no_thread_is_free():
-    helpers = together.Helpers(Workers(0), User())
+    helpers = parallel_group.Helpers(Workers(0), User())
     for _ in range(5):
         group = members(3, threading.get_ident)
         helpers.run(group, Job(None, cancelled=False))

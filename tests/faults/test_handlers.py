@@ -13,8 +13,8 @@ import teletensor as tt
 from support import EXHAUSTIVE, assert_matches, endless_loop, here
 from support.op_samples import ROWS
 from support.sample_inputs import SOURCES, evaluate
-from teletensor._contexts.attachment import Attachment
-from teletensor._contexts.numbering import Numbering
+from teletensor._remote.attachment import Attachment
+from teletensor._remote.encoder import Numbering
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -235,7 +235,7 @@ def test_closing_logs_the_failures_that_nobody_saw(ctx, caplog):
 
 
 def test_closing_gives_up_on_work_that_does_not_end_and_says_so(ctx, caplog, monkeypatch):
-    monkeypatch.setattr("teletensor._wire.link._VERDICT_SECONDS", 0)
+    monkeypatch.setattr("teletensor._transport.link._VERDICT_SECONDS", 0)
     np.linalg.inv(endless_loop(tt.ones((1, 1))))
     ctx.close()
     assert "closed before its last ops had run" in caplog.text

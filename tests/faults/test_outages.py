@@ -18,7 +18,7 @@ from support import (
     eventually,
     interrupted_after,
 )
-from teletensor._wire import patience, watchdog
+from teletensor._transport import patience, watchdog
 
 BIG = np.arange(3_000_000.0)
 

@@ -9,16 +9,16 @@ import pytest
 
 import teletensor as tt
 from support import EXHAUSTIVE, Relay, assert_equal_arrays, assert_matches, eventually
-from teletensor._wire.outbox import Outbox
+from teletensor._transport.outbox import Outbox
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.contexts.ledger import Ledger
+from teletensor_server.contexts.replay_window import ReplayWindow
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_both_ends_in_memory_under_loss(seed):
     rng = random.Random(seed)
     credit = pb.Credit(ops=5, bytes=1000)
-    outbox, ledger = Outbox(credit), Ledger(credit)
+    outbox, ledger = Outbox(credit), ReplayWindow(credit)
     up, down, executed, issued, sent = [], [], [], 0, 0
     while outbox.replied < 100:
         action = rng.random()
@@ -40,7 +40,7 @@ def test_both_ends_in_memory_under_loss(seed):
                 down.append(pb.Reply(sequence=message.batch.sequence).SerializeToString())
                 ledger.record(down[-1])
         elif action < 0.95 and down:
-            outbox.settle(pb.Reply.FromString(down.pop(0)))
+            outbox.acknowledge(pb.Reply.FromString(down.pop(0)))
         elif action > 0.97:  # the link drops, with all that was on it
             sent = outbox.replied
             ledger.acknowledge(sent)

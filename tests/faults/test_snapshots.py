@@ -14,13 +14,13 @@ from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server.access.limits import Limits
 from teletensor_server.access.users import Users
 from teletensor_server.backends.device import Device
-from teletensor_server.checkpoints import arrays, disk, saving
-from teletensor_server.checkpoints.folder import Folder
-from teletensor_server.contexts.boxes import Box
 from teletensor_server.contexts.context import Context
-from teletensor_server.executor import steps, variables
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value
+from teletensor_server.contexts.shared_slots import SharedSlot
+from teletensor_server.engine import steps, variables
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
+from teletensor_server.storage.checkpoints import arrays, disk, saving
+from teletensor_server.storage.checkpoints.folder import Folder
 
 SHAPE = (20, 50)
 NBYTES = 8000
@@ -55,7 +55,9 @@ class Scene:
         return value
 
     def name(self, name, array, is_variable=True):
-        box = Box(self.value(array), VariableInfo(key=name.encode()) if is_variable else None)
+        box = SharedSlot(
+            self.value(array), VariableInfo(key=name.encode()) if is_variable else None
+        )
         self.context.set(name, box)
         return box
 

@@ -13,8 +13,8 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches
 from support.formats import each_format
-from teletensor_server.files.remote.reader import RemoteReader
-from teletensor_server.files.roots import Roots
+from teletensor_server.storage.files.remote.reader import RemoteReader
+from teletensor_server.storage.files.roots import Roots
 
 MIB = 1 << 20
 

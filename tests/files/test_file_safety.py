@@ -11,12 +11,12 @@ import pytest
 
 import teletensor as tt
 from support import Relay, Server, eventually, run_python
-from teletensor._contexts.attachment import Attachment
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol.v1.files_pb2 import FileRequest
-from teletensor_server.files.calls import FileCalls
-from teletensor_server.files.handles import MAX_OPEN_FILES
-from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.roots import Roots
+from teletensor_server.storage.files.calls import FileCalls
+from teletensor_server.storage.files.handles import MAX_OPEN_FILES
+from teletensor_server.storage.files.remote.system import RemoteSystem
+from teletensor_server.storage.files.roots import Roots
 
 MIB = 1 << 20
 Open, Write = FileRequest.Open, FileRequest.Write
@@ -215,7 +215,7 @@ def test_the_next_write_undoes_a_killed_one_and_spares_a_live_one(url, tmp_path)
         fill(folder, "old")
     code = """
         import argparse, os, pathlib, sys
-        from teletensor_server.files.roots import Roots
+        from teletensor_server.storage.files.roots import Roots
 
         def die_when_the_old_folder_has_gone(event, args):
             if event in ("os.rename", "open") and not os.path.exists(sys.argv[2]):

@@ -9,7 +9,7 @@ import pytest
 import teletensor as tt
 from support import Server, refused_start, run_python
 from teletensor_protocol import errors
-from teletensor_server.files import roots
+from teletensor_server.storage.files import roots
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches
 from support.object_stores import gcs_settings
-from teletensor_server.files.roots import Roots
+from teletensor_server.storage.files.roots import Roots
 
 pytest.importorskip("aiohttp")
 

@@ -8,10 +8,10 @@ import pytest
 
 import teletensor as tt
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Account, Budget
-from teletensor_server.files.remote.system import RemoteSystem
-from teletensor_server.files.roots import Roots
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Account, Budget
+from teletensor_server.storage.files.remote.system import RemoteSystem
+from teletensor_server.storage.files.roots import Roots
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -78,8 +78,8 @@ def test_a_plain_array_does_not_join_xarrays_dataset(folder, zarr, version):
 
 
 def test_a_remote_store_passes_through_the_disk_a_little_at_a_time(tmp_path, zarr, monkeypatch):
-    from teletensor_server.formats import blocks
-    from teletensor_server.formats.zarr import writing
+    from teletensor_server.storage.formats import blocks
+    from teletensor_server.storage.formats.zarr import writing
 
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 800)
     monkeypatch.setattr(writing, "_OFFLOAD_BYTES", 1600)

@@ -22,7 +22,7 @@ from support import (
     interrupted_after,
     run_python,
 )
-from teletensor._wire import outbox, progress
+from teletensor._transport import outbox, progress
 
 
 class Terminal(io.StringIO):
@@ -56,7 +56,7 @@ def test_the_bar_moves_within_a_batch(ctx, impatient):
         eventually(lambda: "| 3/" in output.getvalue())
         ctx._attachment.outbox.cancel()
 
-    x = ctx._attachment.together(make)
+    x = ctx._attachment.atomic(make)
     with contextlib.redirect_stderr(Terminal()) as output:
         threading.Thread(target=cancel).start()
         with pytest.raises(RuntimeError, match="cancelled"):
@@ -72,7 +72,7 @@ def test_a_stand_in_for_standard_error_does_not_break_a_wait(ctx, impatient):
 def test_a_bar_leaves_multiprocessing_alone():
     code = """
         import multiprocessing, sys
-        from teletensor._wire.progress import Progress, Reading
+        from teletensor._transport.progress import Progress, Reading
 
         sys.stderr.isatty = lambda: True
         with Progress(began=-5) as progress:

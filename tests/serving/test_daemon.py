@@ -11,7 +11,7 @@ import pytest
 
 import teletensor as tt
 from support import Server, assert_matches, refused_start, run_command
-from teletensor._wire import handshake
+from teletensor._transport import handshake
 from teletensor_protocol.v1 import service_pb2 as pb
 
 

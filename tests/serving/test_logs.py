@@ -20,7 +20,7 @@ PROGRAM = f"""
 
     text = {HOSTILE!r} + "\\udcff"
     logs.start(*sys.argv[1:])
-    log = logging.getLogger("teletensor_server.network.service")
+    log = logging.getLogger("teletensor_server.gateway.service")
     fields = dict(user="zoë", context=text, peer=None, level="x", ops=3, share=float("nan"))
     log.info("closed %s", text, extra=fields)
     log.debug("detail")
@@ -63,7 +63,7 @@ def test_json():
     assert time.utcoffset() == datetime.timedelta(0)
     assert first == {
         "level": "info",
-        "logger": "teletensor_server.network.service",
+        "logger": "teletensor_server.gateway.service",
         "message": f"closed {text}",
         "user": "zoë",
         "context": text,

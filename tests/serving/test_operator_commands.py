@@ -27,7 +27,7 @@ from support.certificates import Issued
 from support.command import HOSTILE, teletensor
 from teletensor_protocol.v1.admin_pb2 import ServerStatus, UserStatus
 from teletensor_server import cli
-from teletensor_server.network import own_certificate
+from teletensor_server.gateway import own_certificate
 from teletensor_server.process import metrics
 
 

@@ -11,7 +11,7 @@ import pytest
 import teletensor as tt
 from support import EXHAUSTIVE, Relay, Server, eventually, run_python
 from support.command import teletensor
-from teletensor_server.network import listener
+from teletensor_server.gateway import listener
 from teletensor_server.process import state_folder
 from teletensor_server.process.personal import PersonalServer
 from teletensor_server.process.state_folder import StateFolder

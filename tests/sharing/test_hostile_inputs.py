@@ -13,7 +13,7 @@ from support.malformed.requests import function, nested, node, spec
 from support.malformed.values import literal
 from teletensor_protocol import devices, dtypes, errors, functions, indexing, literals, ops, specs
 from teletensor_protocol.ops import _mirror
-from teletensor_server.files import location
+from teletensor_server.storage.files import location
 
 INFINITE = np.array([[np.inf, 1, 2], [3, 5, 4], [8, 6, 7]])
 POINTS = np.arange(1.0, 8)

@@ -24,7 +24,7 @@ from support import EXHAUSTIVE, Relay, Server, assert_matches, eventually, run_p
 from support.certificates import Issued
 from teletensor_protocol import addresses, dialing, pem, trust
 from teletensor_protocol.addresses import Tls
-from teletensor_server.network import listener, own_certificate
+from teletensor_server.gateway import listener, own_certificate
 from teletensor_server.process import home
 
 PIN = "0123456789abcdef" * 4
@@ -147,7 +147,7 @@ def test_servers_that_start_at_once_agree_on_one_certificate(tmp_path, monkeypat
 def test_a_crash_leaves_no_half_certificate(tmp_path):
     code = """
         import os, pathlib, sys
-        from teletensor_server.network import own_certificate
+        from teletensor_server.gateway import own_certificate
         own_certificate.sync = lambda path: os._exit(9)
         own_certificate.files_in(pathlib.Path(sys.argv[1]))
     """

@@ -8,7 +8,7 @@ import pytest
 
 import teletensor as tt
 from support import Relay, eventually
-from teletensor._wire import watchdog
+from teletensor._transport import watchdog
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Counts a traced function's runs from outside, since a counter inside would be an effect."""
 
-from teletensor._functions.tracing import TracedFunction
+from teletensor._tracing.tracing import TracedFunction
 
 
 def python_runs(monkeypatch):

@@ -41,7 +41,7 @@ def asarray(
         if (is_moved := x is not obj) and copy is False:
             raise InvalidValueError(f"asarray: an array cannot move to {x.device} without a copy")
         # A scalar becomes an array, and a variable a view of it.
-        if (views.is_scalar(x) or type(x) is not TensorHandle) and views.settle(x):
+        if (views.is_scalar(x) or type(x) is not TensorHandle) and views.infer_shape(x):
             x = views.view(x, x.shape, views.window_of(x).spec.strides)
         if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
             return x.copy("K") if copy and not is_moved else x

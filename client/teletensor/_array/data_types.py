@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._devices.device import Device, device_of
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, shapes
@@ -97,7 +97,10 @@ class NamespaceInfo:
         """The devices of the context that a new array would go to."""
         target = dispatch.find_target(())
         return tuple(
-            map(device_of, target.home.devices.served if isinstance(target, Place) else [target])
+            map(
+                device_of,
+                target.home.devices.served if isinstance(target, DeviceTarget) else [target],
+            )
         )
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:

@@ -59,7 +59,7 @@ def reshape(x: Input, /, shape: ShapeLike, *, copy: bool | None = None) -> Tenso
             return apply_all(ops.reshape, x, shape=shape)[0]
         if x._view is None and x._spec.shape == (None,):  # such an array has no gaps
             return views.view_by(ops.reshape, x, shape=shape)
-        if not views.settle(x):
+        if not views.infer_shape(x):
             return views.snapshot_by(ops.reshape, x, shape=shape)
     spec = x._spec
     result = views.result_of(ops.reshape, spec, ops.reshape.bind({"shape": shape}))

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from teletensor._contexts import session
 from teletensor._core import errstate
+from teletensor._core.device_target import DeviceTarget, PlacementPriority
 from teletensor._core.handlers import would_catch
-from teletensor._core.place import Place, Pull
 from teletensor._core.repeating import absorb_transposes, repeat
-from teletensor._core.values import Cell, Operand, Pending, Target, Value, View
+from teletensor._core.values import Cell, DeferredView, Operand, Target, Value, View
 from teletensor._devices.device import Device, target_of
 from teletensor._devices.scope import active_device
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire.tracebacks import hide_own_frames
+from teletensor._session import session
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, failing, ops
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedError, translating
@@ -26,8 +26,8 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 if TYPE_CHECKING:
-    from teletensor._contexts.attachment import Attachment
-    from teletensor._functions.graph import Graph
+    from teletensor._remote.attachment import Attachment
+    from teletensor._tracing.graph import Graph
 
 _NESTING = (list, tuple, collections.deque)
 _MATMUL = ops.linear_algebra.matmul
@@ -149,10 +149,10 @@ def _strongest(first: Target, inputs: Sequence[Any]) -> Target:
     """The rule for inputs that are on different devices."""
     target = first
     for owner in [x._cell.value.owner for x in inputs if isinstance(x, TensorHandle)]:
-        if owner.pull > target.pull and first.has_data:
+        if owner.priority > target.priority and first.has_data:
             target = owner
-        elif owner.pull == target.pull == Pull.CUSTOM and owner is not target:
-            assert isinstance(owner, Place) and isinstance(target, Place)
+        elif owner.priority == target.priority == PlacementPriority.CUSTOM and owner is not target:
+            assert isinstance(owner, DeviceTarget) and isinstance(target, DeviceTarget)
             raise InvalidValueError(
                 f"the inputs are on two custom devices, {target.name} and {owner.name}: "
                 "move one of them, or choose a device with tt.device"
@@ -160,16 +160,16 @@ def _strongest(first: Target, inputs: Sequence[Any]) -> Target:
     return target
 
 
-def target_in(home: "Attachment", inputs: Sequence[Any], device: str = "") -> Place:
+def target_in(home: "Attachment", inputs: Sequence[Any], device: str = "") -> DeviceTarget:
     """As `find_target`, for work that is given to one context. It takes no notice of a trace."""
     handles = [x for x in handles_in(list(inputs)) if x._cell.value.owner.has_data]
     name = device or active_device.get()
     near: Any = handles[0]._cell.value.owner if handles else home
-    if isinstance(name, Device) and isinstance(name._target, Place):
+    if isinstance(name, Device) and isinstance(name._target, DeviceTarget):
         near, name = name._target, None
     elif not name:
         near = _strongest(near, handles)
-    if near.home is not home and near.pull != Pull.CUSTOM:
+    if near.home is not home and near.priority != PlacementPriority.CUSTOM:
         near = home
     return home.devices.find(name or "", near)
 
@@ -185,7 +185,7 @@ def home_of(x: TensorHandle) -> Target:
 def yield_to_updated(target: Target, updated: Sequence[TensorHandle]) -> Target:
     """An op that updates an array on a custom device runs there, whatever else was chosen."""
     for x in updated:
-        if x._cell.value.owner.pull == Pull.CUSTOM and target.has_data:
+        if x._cell.value.owner.priority == PlacementPriority.CUSTOM and target.has_data:
             return x._cell.value.owner
     return target
 
@@ -241,7 +241,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
     cell = handle._cell
     value = cell.value
     if value.owner is not target:
-        if isinstance(target, Place) and value.owner.has_data:
+        if isinstance(target, DeviceTarget) and value.owner.has_data:
             # A view is cut out where its base is, so that only its own elements move.
             return target.receive(read(handle, value.owner))
         value = target.adopt(cell).value
@@ -251,7 +251,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
     view = handle._view
     if view is None:
         return value
-    if isinstance(view, Pending):
+    if isinstance(view, DeferredView):
         return dispatch(target, view.op, view.attrs, to_operands(view.op, view.inputs, target))[0]
     axes = None if view.offset else _transposition(value.spec, view.spec)
     if axes is not None:
@@ -265,7 +265,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
 def check_view(x: TensorHandle) -> TensorHandle:
     """Reads a pending view now, if a handler is there for the error that reading it may give."""
     view, target = x._view, active_trace.get() or x._cell.value.owner
-    assert isinstance(view, Pending)
+    assert isinstance(view, DeferredView)
     inputs = [y._spec if isinstance(y, TensorHandle) else y for y in view.inputs]
     known = [y for y in inputs if type(y) is Spec or type(y) in SCALAR_SPECS]
     if would_catch(failing.errors_of(view.op, view.attrs, known)):

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from teletensor._core import clauses
 from teletensor._core.clauses import Clause, Name
-from teletensor._wire import sites
+from teletensor._transport import sites
 
 Types: TypeAlias = tuple[type[BaseException], ...]
 _Lookup: TypeAlias = Callable[[Name], Any]

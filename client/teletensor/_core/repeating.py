@@ -10,7 +10,7 @@ from typing import Any
 from teletensor._core.handlers import would_catch
 from teletensor._core.values import Cell, Value, View
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import BATCH_OPS, sites
+from teletensor._transport import BATCH_OPS, sites
 from teletensor_protocol.ops import Attrs, Op
 
 _MAX_FREES = 8

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any, TypeVar
 
-from teletensor._core.values import Cell, Mark, Target, Value, VariableCell
+from teletensor._core.values import Cell, TapeKey, Target, Value, VariableCell
 from teletensor_protocol.errors import UnsupportedError
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class NamedCell(Cell):
         name: str,
         serial: int,
         join: Callable[["NamedCell"], object],
-        marks: MutableMapping[tuple[str, int], Mark],
+        marks: MutableMapping[tuple[str, int], TapeKey],
     ) -> None:
         super().__init__(value)
         self.name, self.serial = name, serial
@@ -52,7 +52,7 @@ class AliasCell(VariableCell):
 
     def __init__(self, origin: Cell) -> None:
         self.origin = origin
-        self.mark: Mark | None = None
+        self.mark: TapeKey | None = None
 
     @property
     def value(self) -> Value:
@@ -105,7 +105,7 @@ def atomically(cells: Sequence[Cell], target: Target, work: Callable[[], T]) -> 
     """Runs `work`, which must not wait, with no other update of these cells between its ops."""
     shared = [cell for cell in cells if cell.shared_key]
     holding: Any = getattr(target, "holding", None)  # only a server has other clients
-    return target.together(functools.partial(holding, shared, work) if shared and holding else work)
+    return target.atomic(functools.partial(holding, shared, work) if shared and holding else work)
 
 
 class _Writes(threading.local):

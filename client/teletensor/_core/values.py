@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from teletensor._wire.sites import Site
+from teletensor._transport.sites import Site
 from teletensor_protocol import failing
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
@@ -14,7 +14,7 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 T = TypeVar("T")
 
 
-class Mark:
+class TapeKey:
     """What tapes know a value by, so that they need not keep it alive.
 
     All the values that a variable takes have the same one.
@@ -38,24 +38,24 @@ class Value:
         self.id = value_id
         self.spec = spec
         self.site = site  # the line that made it
-        self.mark: Mark | None = None
+        self.mark: TapeKey | None = None
         # The finalizer can run anywhere, so it only appends the free's record to a list. It is
         # no Python function, because a Ctrl-C that lands in one of those is swallowed.
         self.__del__: Any = partial(owner.dropped.append, -value_id)
 
-    def marked(self) -> Mark:
+    def marked(self) -> TapeKey:
         if self.mark is None:
-            self.mark = Mark()
+            self.mark = TapeKey()
         return self.mark
 
-    def alias(self, spec: Spec, mark: Mark | None) -> "Value":
+    def alias(self, spec: Spec, mark: TapeKey | None) -> "Value":
         """The same array under the same id. It costs no op."""
-        twin = self.ghost()
+        twin = self.without_data()
         twin.spec, twin.mark = spec, mark
         twin.__del__ = self.__del__ if self.__del__.func is id else partial(id, self)
         return twin
 
-    def ghost(self) -> "Value":
+    def without_data(self) -> "Value":
         """The spec without the array, which may then be freed or written over."""
         twin = Value.__new__(Value)
         twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
@@ -129,7 +129,7 @@ class View(NamedTuple):
     part: Op | None = None  # `real` or `imag`, for a window on one half of complex elements
 
 
-class Pending(NamedTuple):
+class DeferredView(NamedTuple):
     """A view whose place in its cell depends on data. Reading it runs an op on its parent."""
 
     spec: Spec
@@ -160,13 +160,13 @@ class Frees(Protocol):
 
 
 class Target(Protocol):
-    """Runs ops (a `Place`) or records them (a graph)."""
+    """Runs ops (a `DeviceTarget`) or records them (a graph)."""
 
     @property
     def dropped(self) -> Frees: ...
 
     @property
-    def pull(self) -> int: ...
+    def priority(self) -> int: ...
 
     @property
     def has_data(self) -> bool: ...
@@ -179,7 +179,7 @@ class Target(Protocol):
     def put(self, array: Array, dtype: DType) -> Value:
         """Takes a snapshot of a local array."""
 
-    def settle(self, value: Value) -> None:
+    def infer_shape(self, value: Value) -> None:
         """Waits to learn a shape or dtype that depends on data, if there is any data."""
 
     def adopt(self, cell: Cell) -> Cell:
@@ -188,7 +188,7 @@ class Target(Protocol):
     def explain(self, value: Value, problem: str) -> str:
         """The message for a misuse of one of its values, saying where that was made."""
 
-    def together(self, work: Callable[[], T]) -> T:
+    def atomic(self, work: Callable[[], T]) -> T:
         """Runs `work`, which must not wait, with no other thread's op between its own."""
 
     def in_place(self, work: Callable[[], T]) -> T:

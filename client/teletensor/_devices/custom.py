@@ -8,15 +8,15 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place, Pull
+from teletensor._core.device_target import DeviceTarget, PlacementPriority
 from teletensor._core.values import Cell, Operand, Value, check_scalars, specs_of
 from teletensor._devices.device import Device, device_of
 from teletensor._devices.scope import active_device
-from teletensor._functions.definition import TensorSpec
 from teletensor._gradients.registry import JointRule
 from teletensor._handles.handle import TensorHandle
+from teletensor._remote.attachment import Attachment
+from teletensor._tracing.definition import TensorSpec
 from teletensor_protocol import devices, ops, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidTypeError, UnsupportedError, quote
@@ -97,11 +97,11 @@ def shared_spec(parts: Sequence[TensorHandle]) -> Spec:
     return found[0] if len(set(found)) == 1 else functools.reduce(ops.control.either, found)
 
 
-class CustomPlace(Place):
+class CustomPlace(DeviceTarget):
     """Each of its values stands for a payload, which only the hooks understand."""
 
     def __init__(self, name: str, home: Attachment, hooks: Any) -> None:
-        super().__init__(name, home, Pull.CUSTOM)
+        super().__init__(name, home, PlacementPriority.CUSTOM)
         self.hooks = hooks
         self._payloads: dict[int, Any] = {}  # by negated id, which is what a finalizer gives
         self.dropped = types.SimpleNamespace(append=self._payloads.pop)
@@ -137,7 +137,7 @@ class CustomPlace(Place):
     def put(self, array: Array, dtype: DType) -> Value:
         return self.receive(self.home.put(array, dtype))
 
-    def _take(self, value: Value, owner: Place) -> Value:
+    def _take(self, value: Value, owner: DeviceTarget) -> Value:
         self.check_usable()
         x = detached(value)
         spec = x._spec
@@ -180,7 +180,7 @@ class CustomPlace(Place):
     def _parts(self, value: Value) -> Sequence[TensorHandle]:
         return self._own_parts(value) or [self._copy_off(value, self.home)]
 
-    def settle(self, value: Value) -> None:
+    def infer_shape(self, value: Value) -> None:
         if value.spec.is_known:
             return
         parts = self._parts(value)
@@ -210,13 +210,13 @@ class CustomPlace(Place):
         for x in parts:
             unobserved(x.recover)
 
-    def together(self, work: Callable[[], T]) -> T:
+    def atomic(self, work: Callable[[], T]) -> T:
         """It takes no outbox's lock, since a hook may wait for the server."""
         with self._lock:
             return work()
 
     def in_place(self, work: Callable[[], T]) -> T:
-        return self.together(work)
+        return self.atomic(work)
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value

@@ -1,6 +1,6 @@
 """A device's name together with its context."""
 
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Target
 from teletensor_protocol import devices
 
@@ -41,13 +41,13 @@ class Device(str):
 
 def device_of(target: Target) -> Device:
     """Where the target's arrays are."""
-    name = target.name if isinstance(target, Place) else target.device_name  # type: ignore[attr-defined]
+    name = target.name if isinstance(target, DeviceTarget) else target.device_name  # type: ignore[attr-defined]
     return name if isinstance(name, Device) and name._target is target else Device(name, target)
 
 
 def target_of(device: str, near: Target) -> Target:
     """A bare name is looked up in the context of `near`, and means `near` itself if that fits."""
-    if isinstance(near, Place):
+    if isinstance(near, DeviceTarget):
         if isinstance(device, Device):
             return device._target
         return near.home.devices.find(device, near)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor_protocol import devices
 from teletensor_protocol.devices import DeviceName
 from teletensor_protocol.errors import AlreadyExistsError, InvalidValueError, NotFoundError, quote
@@ -16,16 +16,16 @@ def _fits(constraint: DeviceName, name: DeviceName) -> bool:
 
 
 class DeviceTable:
-    def __init__(self, served: Sequence[Place]) -> None:
+    def __init__(self, served: Sequence[DeviceTarget]) -> None:
         self.served = served
-        self.registered: list[Place] = []
-        self._places: dict[DeviceName, Place] = {
+        self.registered: list[DeviceTarget] = []
+        self._places: dict[DeviceName, DeviceTarget] = {
             devices.place(DeviceName(), [x.name])._replace(is_short=False): x for x in served
         }
-        self._found: dict[str, list[Place]] = {}
+        self._found: dict[str, list[DeviceTarget]] = {}
         self._lock = threading.Lock()
 
-    def matching(self, name: str) -> list[Place]:
+    def matching(self, name: str) -> list[DeviceTarget]:
         found = self._found.get(name) if isinstance(name, str) else None
         if found is None:
             constraint = devices.parse(name)
@@ -36,7 +36,7 @@ class DeviceTable:
                 self._found[name] = found
         return found
 
-    def find(self, name: str, near: Place | None = None) -> Place:
+    def find(self, name: str, near: DeviceTarget | None = None) -> DeviceTarget:
         """`near` if it fits the name, and else the first device that does."""
         found = self.matching(name)
         if near is not None and (near in found or name in (near.name, "", "/")):
@@ -50,11 +50,11 @@ class DeviceTable:
             )
         return found[0]
 
-    def full_name(self, place: Place) -> DeviceName:
+    def full_name(self, place: DeviceTarget) -> DeviceName:
         known = (full for full, x in list(self._places.items()) if x is place)
         return next(known, None) or devices.parse(place.name)
 
-    def register(self, name: DeviceName, place: Place) -> None:
+    def register(self, name: DeviceName, place: DeviceTarget) -> None:
         if None in name[:5]:
             raise InvalidValueError(
                 "a device is registered under a full name, such as "

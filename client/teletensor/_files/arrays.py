@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from teletensor import _tree
 from teletensor._array.creation import Input
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, server_path
 from teletensor._handles.handle import TensorHandle
 from teletensor._labels import refuse_labelled
-from teletensor._wire import sites
+from teletensor._remote.attachment import Attachment
+from teletensor._transport import sites
 from teletensor_protocol import dtypes, indexing, literals, specs, tensors
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -156,9 +156,9 @@ def save(
         held.clear()
 
 
-def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> Place:
+def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> DeviceTarget:
     target = dispatch.find_target(inputs, device)
-    if not isinstance(target, Place):
+    if not isinstance(target, DeviceTarget):
         raise UnsupportedError(
             f"a function cannot {action} a file, since its Python runs only when it is traced: "
             f"call tt.{action} outside it"

@@ -6,15 +6,15 @@ import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from teletensor._contexts.attachment import Attachment
-from teletensor._wire.progress import Progress, Reading
+from teletensor._remote.attachment import Attachment
+from teletensor._transport.progress import Progress, Reading
 from teletensor_protocol.errors import Error, StorageError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
 
 PIECE_BYTES = 1 << 20
 WINDOW = 16  # pieces on their way: 500 MB/s across a round trip of 30 ms
 
-Pending: TypeAlias = Callable[[], FileResponse]
+DeferredView: TypeAlias = Callable[[], FileResponse]
 
 
 class Channel:
@@ -22,7 +22,7 @@ class Channel:
         self._attachment = attachment
         self.link = attachment.link
 
-    def start(self, *, counted: bool = True, **call: Any) -> Pending:
+    def start(self, *, counted: bool = True, **call: Any) -> DeferredView:
         """Of calls that overlap, one is `counted` as a round trip."""
         wait = self._attachment.start(counted=counted, file=FileRequest(**call))
         return lambda: wait().file
@@ -36,9 +36,9 @@ class Channel:
         try:
             yield handle
         except BaseException:
-            self.link.loose_ends.last_calls.append(FileRequest(discard=handle))
+            self.link.pending_writes.last_calls.append(FileRequest(discard=handle))
             with contextlib.suppress(Error):  # a closed context has no handles
-                self.link.loose_ends.send_last_calls()
+                self.link.pending_writes.send_last_calls()
             raise
 
     def new_handle(self) -> contextlib.AbstractContextManager[int]:
@@ -56,7 +56,7 @@ class Channel:
                 progress.show(Reading("downloading", done, stop - start))
 
     def _pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
-        pending: collections.deque[tuple[Pending, int]] = collections.deque()
+        pending: collections.deque[tuple[DeferredView, int]] = collections.deque()
         while start < stop or pending:
             while start < stop and len(pending) < WINDOW:
                 size = min(stop - start, PIECE_BYTES)
@@ -76,7 +76,7 @@ class Outflow:
     def __init__(self, channel: Channel, handle: int) -> None:
         self._channel = channel
         self._handle = handle
-        self._pending: collections.deque[Pending] = collections.deque()
+        self._pending: collections.deque[DeferredView] = collections.deque()
         self.sent = 0
         self.on_answer: Callable[[int], None] | None = None  # gets about how much has arrived
 

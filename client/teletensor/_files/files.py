@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterable
 from typing import IO, Any, cast
 
-from teletensor._contexts.attachment import Attachment
 from teletensor._files import local, paths, streams
 from teletensor._files.channel import PIECE_BYTES, Channel, Outflow
 from teletensor._files.paths import PathLike
-from teletensor._wire.progress import Progress, Reading
+from teletensor._remote.attachment import Attachment
+from teletensor._transport.progress import Progress, Reading
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest
 

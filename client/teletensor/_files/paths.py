@@ -4,7 +4,7 @@ import os
 import re
 from typing import TypeAlias
 
-from teletensor._contexts.attachment import Attachment
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol.errors import InvalidPathError, InvalidTypeError, quote
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -25,7 +25,7 @@ def has_whole_disk(attachment: Attachment) -> bool:
 def server_path(attachment: Attachment, path: PathLike) -> str:
     """For a server with the whole disk it is absolute."""
     text = as_text(path)
-    attachment.link.loose_ends.send_last_calls()  # so that `tt.load` sees an unclosed file
+    attachment.link.pending_writes.send_last_calls()  # so that `tt.load` sees an unclosed file
     return _checked("".join(_anchored(attachment, text)))
 
 

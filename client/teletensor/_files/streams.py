@@ -83,7 +83,7 @@ class RawReader(io.RawIOBase):
 
     def __del__(self) -> None:
         if not self.closed:
-            self._channel.link.loose_ends.last_calls.append(FileRequest(discard=self._handle))
+            self._channel.link.pending_writes.last_calls.append(FileRequest(discard=self._handle))
 
 
 class Reader(io.BufferedReader):
@@ -110,7 +110,7 @@ class Writer(io.BufferedIOBase):
         self._is_closed = False
         self._flushed = 0
         self._lock = threading.RLock()
-        channel.link.loose_ends.writers.add(self)
+        channel.link.pending_writes.writers.add(self)
 
     @property
     def closed(self) -> bool:
@@ -167,7 +167,7 @@ class Writer(io.BufferedIOBase):
             last = FileRequest(write=self._outflow.request(bytes(self._buffer), Write.CLOSE))
         else:
             last = FileRequest(discard=self._handle)
-        self._channel.link.loose_ends.last_calls.append(last)
+        self._channel.link.pending_writes.last_calls.append(last)
 
     def __del__(self) -> None:
         self._leave_last_call()

@@ -5,7 +5,7 @@ from typing import Any
 
 from teletensor._core import dispatch
 from teletensor._core.sharing import AliasCell
-from teletensor._core.values import Mark, Operand, Value
+from teletensor._core.values import Operand, TapeKey, Value
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable
 from teletensor_protocol import ops
@@ -23,7 +23,7 @@ class Aliases:
 
     def __init__(self) -> None:
         self._lent: dict[int, tuple[Variable, Variable, AliasCell]] = {}
-        self._read: set[Mark | None] = set()
+        self._read: set[TapeKey | None] = set()
 
     def __bool__(self) -> bool:
         return bool(self._lent)
@@ -37,7 +37,7 @@ class Aliases:
             alias = Variable._on(AliasCell(origin), variable.name)
         cell = alias._cell
         assert isinstance(cell, AliasCell)
-        cell.mark = Mark(is_trainable=variable.trainable)
+        cell.mark = TapeKey(is_trainable=variable.trainable)
         self._lent[id(alias)] = variable, alias, cell
         for tape in dispatch.active_tapes.get():
             tape.observe(ops.control.identity, (), [origin.value], [cell.value])

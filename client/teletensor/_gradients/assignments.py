@@ -7,24 +7,26 @@ What it is assigned from another source would get none either, and that is an er
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from teletensor._core.values import Mark
+from teletensor._core.values import TapeKey
 from teletensor._gradients import registry
 from teletensor_protocol import functions, ops
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.ops import Attrs, Op
 
-_NONE: frozenset[Mark] = frozenset()
-_Sources = frozenset[Mark]
+_NONE: frozenset[TapeKey] = frozenset()
+_Sources = frozenset[TapeKey]
 
 
 def is_assignment(op: Op, attrs: Attrs) -> bool:
     return op is ops.control.replace and bool(dict(attrs).get("is_variable"))
 
 
-def carrying(entries: Iterable[Any], sources: Collection[Mark]) -> set[Mark]:
+def carrying(entries: Iterable[Any], sources: Collection[TapeKey]) -> set[TapeKey]:
     """The marks of the assigned values that depend on a source other than their variable."""
-    reached: dict[Mark | None, _Sources] = {mark: frozenset([mark]) for mark in sources}
-    variables: dict[Mark | None, Mark | None] = {}  # by the mark of a value that one was assigned
+    reached: dict[TapeKey | None, _Sources] = {mark: frozenset([mark]) for mark in sources}
+    variables: dict[
+        TapeKey | None, TapeKey | None
+    ] = {}  # by the mark of a value that one was assigned
     found = set()
     for entry in entries:
         inputs = [reached.get(mark, _NONE) for mark in entry.operand_marks]

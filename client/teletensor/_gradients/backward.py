@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from teletensor._array.creation import as_handle
 from teletensor._core import dispatch
-from teletensor._core.values import Mark, Operand, Value
+from teletensor._core.values import Operand, TapeKey, Value
 from teletensor._gradients import assignments, registry, shaping
 from teletensor._gradients.registry import JointRule, Use
-from teletensor._gradients.totals import Picked, Total, Window
+from teletensor._gradients.totals import Accumulator, Picked, Window
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
@@ -22,12 +22,14 @@ class Entry(NamedTuple):
     attrs: Attrs
     operands: Sequence[Operand]
     outputs: Sequence[Value]
-    operand_marks: Sequence[Mark | None]
-    output_marks: Sequence[Mark | None]
+    operand_marks: Sequence[TapeKey | None]
+    output_marks: Sequence[TapeKey | None]
     rule: JointRule | None = None  # in place of the op's
 
 
-def backpropagate(entries: list[Entry], totals: dict[Mark, Total], sources: set[Mark]) -> None:
+def backpropagate(
+    entries: list[Entry], totals: dict[TapeKey, Accumulator], sources: set[TapeKey]
+) -> None:
     """Carries `totals` back to the sources. It empties `entries`, to free arrays as it goes."""
     rules, live = registry.rules(), set(sources)
     path: list[tuple[Entry, JointRule]] = []
@@ -55,9 +57,9 @@ def backpropagate(entries: list[Entry], totals: dict[Mark, Total], sources: set[
 def _step_back(
     entry: Entry,
     rule: JointRule,
-    totals: dict[Mark, Total],
-    sources: Collection[Mark],
-    live: Collection[Mark],
+    totals: dict[TapeKey, Accumulator],
+    sources: Collection[TapeKey],
+    live: Collection[TapeKey],
 ) -> None:
     if not any(mark in totals for mark in entry.output_marks):
         return
@@ -80,7 +82,7 @@ def _step_back(
             g = results[index]() if callable(results[index]) else results[index]
             if g is not None:
                 g = _fitted(g, inputs[index], entry.op)
-                totals.setdefault(mark, Total(inputs[index])).add(g)
+                totals.setdefault(mark, Accumulator(inputs[index])).add(g)
 
 
 def _fitted(g: Any, x: Any, op: Op) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 from teletensor import _tree
 from teletensor._core import dispatch
 from teletensor._core.values import Operand, Target, Value
-from teletensor._functions.graph import Graph
-from teletensor._functions.python import ARRAYS, name_of
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use
 from teletensor._gradients.threads import open_tapes
 from teletensor._handles.handle import TensorHandle
+from teletensor._tracing.graph import Graph
+from teletensor._tracing.python import ARRAYS, name_of
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NoGradientError
 from teletensor_protocol.functions import Function

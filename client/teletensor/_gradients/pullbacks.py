@@ -11,13 +11,13 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.values import Value
-from teletensor._functions import program
-from teletensor._functions.graph import Graph
-from teletensor._functions.program import Program
-from teletensor._functions.python import MAX_STEM_LENGTH
 from teletensor._gradients import registry
 from teletensor._gradients.tape import PrivateTape
 from teletensor._handles.handle import TensorHandle
+from teletensor._tracing import program
+from teletensor._tracing.graph import Graph
+from teletensor._tracing.program import Program
+from teletensor._tracing.python import MAX_STEM_LENGTH
 from teletensor_protocol import functions, ops, specs
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.specs import Spec

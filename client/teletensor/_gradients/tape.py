@@ -7,14 +7,14 @@ from typing import Any
 from teletensor import _tree
 from teletensor._array import creation
 from teletensor._core import dispatch
-from teletensor._core.values import Cell, Mark, Operand, Pending, Value
+from teletensor._core.values import Cell, DeferredView, Operand, TapeKey, Value
 from teletensor._devices import scope
 from teletensor._gradients import registry, shaping
 from teletensor._gradients.assignments import is_assignment
 from teletensor._gradients.backward import Entry, backpropagate
 from teletensor._gradients.registry import JointRule
 from teletensor._gradients.threads import Tracker, open_tapes
-from teletensor._gradients.totals import Total
+from teletensor._gradients.totals import Accumulator
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import snapshot
@@ -43,20 +43,20 @@ class Recorder(Tracker):
         self._watches_variables = watches_variables
         self._rules = registry.rules()
         # By a variable's mark, that of the tracked value that it was last assigned.
-        self._assigned: dict[Mark | None, Mark] = {}
+        self._assigned: dict[TapeKey | None, TapeKey] = {}
 
     def stop(self) -> None:
         """Forgets what it has, and records no more."""
         self.entries, self.tracked, self._watches_variables = [], set(), False
         self._assigned, self.public = {}, set()
 
-    def mark_of(self, x: Operand) -> Mark | None:
+    def mark_of(self, x: Operand) -> TapeKey | None:
         """What it knows x by, if it tracks x."""
         if type(x) is not Value or x.mark is None:
             return None
         return self._assigned.get(x.mark) or self._if_tracked(x.mark)
 
-    def _if_tracked(self, mark: Mark | None) -> Mark | None:
+    def _if_tracked(self, mark: TapeKey | None) -> TapeKey | None:
         is_tracked = mark in self.tracked or (
             mark and mark.is_trainable and self._watches_variables
         )
@@ -65,7 +65,7 @@ class Recorder(Tracker):
     def tracks(self, x: Operand) -> bool:
         return self.mark_of(x) is not None
 
-    def watch(self, mark: Mark) -> None:
+    def watch(self, mark: TapeKey) -> None:
         if self._if_tracked(mark) is None:
             self._assigned.pop(mark, None)
         self.tracked.add(mark)
@@ -90,11 +90,11 @@ class Recorder(Tracker):
         is_update = op.effect is ops.Effect.UPDATE and outputs[0].spec.is_known
         if is_update and dict(attrs).get("combine", "") in LINEAR_UPDATES:
             # Holding on to them would make each update copy the whole array.
-            operands, outputs = [operands[0].ghost(), *operands[1:]], [outputs[0].ghost()]
+            operands, outputs = [operands[0].without_data(), *operands[1:]], [outputs[0].without_data()]
         self.entries.append(Entry(op, attrs, tuple(operands), tuple(outputs), marks, made, rule))
 
     def _note_assignment(
-        self, operands: Sequence[Value], outputs: Sequence[Value], marks: list[Mark | None]
+        self, operands: Sequence[Value], outputs: Sequence[Value], marks: list[TapeKey | None]
     ) -> None:
         """Later reads go through this op, so that the backward pass can tell what they lose."""
         for index, y in enumerate(outputs):
@@ -168,7 +168,7 @@ class GradientTape:
         self._recorder = Recorder(watches_variables=watch_accessed_variables)
         self._is_persistent = persistent
         self._is_spent = False
-        self._watched: dict[Cell, Mark] = {}  # what each held when it was watched
+        self._watched: dict[Cell, TapeKey] = {}  # what each held when it was watched
 
     def __enter__(self) -> "GradientTape":
         """Records the block's ops."""
@@ -228,10 +228,10 @@ class GradientTape:
             values = [dispatch.read(y, dispatch.home_of(y)) for y in targets]
         # Each seed is checked before the tape is spent.
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
-        totals: dict[Mark, Total] = {}
+        totals: dict[TapeKey, Accumulator] = {}
         for y, seed in seeded:
             if mark := self._recorder.mark_of(y):
-                totals.setdefault(mark, Total(dispatch.as_whole(y))).add(seed)
+                totals.setdefault(mark, Accumulator(dispatch.as_whole(y))).add(seed)
         marks = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
@@ -267,11 +267,11 @@ def _seed(given: Any, value: Value) -> TensorHandle:
     return dispatch.move(shaping.sum_like(seed, y), value.owner)
 
 
-def _gradient_of(x: TensorHandle, total: Total) -> TensorHandle | None:
+def _gradient_of(x: TensorHandle, total: Accumulator) -> TensorHandle | None:
     """A view has the gradient of the elements that it shows."""
     if x._view is None:
         return total.whole()
-    if isinstance(x._view, Pending) and not views.settle(x):
+    if isinstance(x._view, DeferredView) and not views.infer_shape(x):
         how = x._view
         if how.op is ops.elementwise.reinterpret:
             raise InvalidValueError("a view as another dtype has no gradient: watch a copy of it")

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from teletensor._core import dispatch
-from teletensor._core.values import Mark, Operand, Value
+from teletensor._core.values import Operand, TapeKey, Value
 from teletensor._gradients.assignments import is_assignment
 from teletensor_protocol.ops import Attrs, Op
 
 
 class Tracker:
     def __init__(self) -> None:
-        self.tracked: set[Mark] = set()
+        self.tracked: set[TapeKey] = set()
         # Those of them that a thread could have without taking any part in the tape's work.
-        self.public: set[Mark | None] = set()
+        self.public: set[TapeKey | None] = set()
 
 
 class _OpenTapes:

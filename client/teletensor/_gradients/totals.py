@@ -66,7 +66,7 @@ class Picked(NamedTuple):
         return dispatch.apply(op, total, 0, g, *indices, combine="add", index=index)
 
 
-class Total:
+class Accumulator:
     def __init__(self, like: TensorHandle) -> None:
         self._like = like
         self._dense: TensorHandle | None = None

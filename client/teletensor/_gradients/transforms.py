@@ -9,12 +9,12 @@ import numpy as np
 from teletensor import _tree
 from teletensor._array import creation
 from teletensor._core import dispatch
-from teletensor._functions.python import ARRAYS, is_numeric
 from teletensor._gradients import shaping
 from teletensor._gradients.aliases import Aliases
 from teletensor._gradients.tape import PrivateTape, observing
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.variable import Variable
+from teletensor._tracing.python import ARRAYS, is_numeric
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 

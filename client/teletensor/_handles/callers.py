@@ -5,7 +5,7 @@ import functools
 import sys
 from types import CodeType, FrameType
 
-from teletensor._wire.sites import package_of
+from teletensor._transport.sites import package_of
 
 
 def outside() -> FrameType:

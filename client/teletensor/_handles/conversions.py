@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._core import dispatch
-from teletensor._core.values import Pending
+from teletensor._core.values import DeferredView
 from teletensor._handles import callers, downloads, libraries, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
@@ -134,7 +134,7 @@ def _resolve_and_remember(x: TensorHandle) -> Array:
     cell, value_id = x._cell, x._cell.value.id
     is_local = x._ahead is not None and x._ahead() is not None
     array = x.resolve()
-    may_change_unseen = cell.shared_key or isinstance(x._view, Pending)
+    may_change_unseen = cell.shared_key or isinstance(x._view, DeferredView)
     if not (is_local or may_change_unseen) and array.nbytes <= _MAX_BYTES:
         copy = array.copy("K")
         if copy.ndim:

@@ -8,7 +8,7 @@ from types import FrameType
 
 from teletensor._handles import callers, reading
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
+from teletensor._transport import sites
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import LimitError
 

@@ -78,7 +78,9 @@ class Flags:
         self._x = x
 
     def _is_dense(self, direction: int) -> bool:
-        if not views.settle(self._x) and self._x._view is None:  # a function takes it as row-major
+        if (
+            not views.infer_shape(self._x) and self._x._view is None
+        ):  # a function takes it as row-major
             return direction == 1 or self._x.ndim < 2
         shape, _, strides, *_ = views.known_spec(self._x)
         is_part = getattr(self._x._view, "part", None) is not None

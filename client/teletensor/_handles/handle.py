@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor import _loading
-from teletensor._core.values import Cell, Pending, View
+from teletensor._core.values import Cell, DeferredView, View
 from teletensor._devices.device import Device, device_of, target_of
 from teletensor._handles import libraries
 from teletensor._handles.methods import Methods
 from teletensor._handles.operators import Operators, is_operand
-from teletensor._wire import sites
-from teletensor._wire.tracebacks import hide_own_frames
+from teletensor._transport import sites
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import devices, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
@@ -56,7 +56,9 @@ class TensorHandle(Operators, Methods):
     __slots__ = ("__weakref__", "_ahead", "_cell", "_read_only", "_view")
     __module__ = "teletensor"
 
-    def __init__(self, cell: Cell, view: View | Pending | None = None, read_only: str = "") -> None:
+    def __init__(
+        self, cell: Cell, view: View | DeferredView | None = None, read_only: str = ""
+    ) -> None:
         self._cell = cell
         self._view = view  # None is the whole value
         self._read_only = read_only  # the reason
@@ -77,7 +79,7 @@ class TensorHandle(Operators, Methods):
     def dtype(self) -> DType:
         """One of NumPy's dtype objects."""
         if self._spec.dtype is None:
-            views.settle(self)
+            views.infer_shape(self)
         return self._spec.dtype  # type: ignore[no-any-return]
 
     @property
@@ -85,7 +87,7 @@ class TensorHandle(Operators, Methods):
         """The axes' lengths. In a function's definition or on a parallel device one can be None."""
         spec = self._spec
         if spec.strides is None and (spec.shape is None or None in spec.shape):
-            views.settle(self)
+            views.infer_shape(self)
             spec = self._spec
         return spec.shape  # type: ignore[no-any-return]
 
@@ -206,7 +208,7 @@ class TensorHandle(Operators, Methods):
         """As `resolve`, for `await`: the event loop goes on meanwhile. Later updates of the handle
         do not show. Cancelling it, as a timeout does, cancels no work on the server.
         """
-        from teletensor._wire import awaiting  # asyncio is slow to import
+        from teletensor._transport import awaiting
 
         attachment = reading.place_of(self).home
         resolve = functools.partial(attachment.resolve, [dispatch.read(self, attachment)])

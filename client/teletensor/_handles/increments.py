@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from teletensor._core import dispatch, sharing
-from teletensor._core.values import Cell, Operand, Pending, Value, View
+from teletensor._core.values import Cell, DeferredView, Operand, Value, View
 from teletensor._handles import updates, views
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
+from teletensor._transport import sites
 from teletensor_protocol import indexing, ops
 from teletensor_protocol.ops import Op
 
 
 class _Read(NamedTuple):
     cell: "weakref.ref[Cell]"
-    view: View | Pending | None
+    view: View | DeferredView | None
     key: Any
     site: sites.Site
     writes: int
@@ -64,7 +64,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     cell, view = x._cell, x._view
     if type(cell) is Cell and not cell.shared_key:
         return updates.combine_in_place(op, x, other)
-    if isinstance(view, Pending) and view.key is not None and dispatch.has_data(x):
+    if isinstance(view, DeferredView) and view.key is not None and dispatch.has_data(x):
         if x._read_only or not sharing.is_contended(cell):
             return updates.combine_in_place(op, x, other)
         operands = _operands(op, x, other)
@@ -99,7 +99,7 @@ def finish(x: TensorHandle, key: Any, terms: Sequence[Any], source: Any) -> bool
     if not (isinstance(source, TensorHandle) and sharing.is_contended(x._cell)):
         return False
     view = source._view
-    if isinstance(view, Pending) and view.key is not None and view.inputs[0] is x:
+    if isinstance(view, DeferredView) and view.key is not None and view.inputs[0] is x:
         # A view was written already, and writing it again could undo another's update.
         return len(view.key) == len(terms) and all(map(_is_same_term, view.key, terms))
     copy = _copy_under(source)

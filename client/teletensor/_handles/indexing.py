@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import dispatch, handlers
-from teletensor._core.place import Pull
-from teletensor._core.values import Cell, Pending, Value, View
+from teletensor._core.device_target import PlacementPriority
+from teletensor._core.values import Cell, DeferredView, Value, View
 from teletensor._handles import increments, iteration, libraries, updates, views
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops, shapes, specs
@@ -89,9 +89,9 @@ def _select(x: TensorHandle, terms: list[Any]) -> TensorHandle:
         result = views.result_of(ops.manipulation.getitem, spec, attrs)
         # An integer along a dimension that depends on data is the first use of that dimension.
         uses_it = spec.shape and result.shape.count(None) < spec.shape.count(None)
-        if not (uses_it and views.settle(x)):
-            locate = (lambda: _locate(x, terms)) if views.can_settle(x) else None
-            how = Pending(result, ops.manipulation.getitem, attrs, (x,), locate)
+        if not (uses_it and views.infer_shape(x)):
+            locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
+            how = DeferredView(result, ops.manipulation.getitem, attrs, (x,), locate)
             return views.pending(x, how)
         spec = x._spec
     offset, shape, strides = indexing.select(spec.shape, spec.strides, terms)
@@ -99,7 +99,7 @@ def _select(x: TensorHandle, terms: list[Any]) -> TensorHandle:
 
 
 def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
-    views.settle(x)
+    views.infer_shape(x)
     return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
@@ -172,14 +172,16 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
     op, attrs = ops.selection.gather, (("index", index),)
     target = dispatch.find_target([x, *inputs])
     # A custom device's index may stand for several positions, which no one view could.
-    can_view = target.pull != Pull.CUSTOM or target is x._cell.value.owner
+    can_view = target.priority != PlacementPriority.CUSTOM or target is x._cell.value.owner
     if can_view and all(type(term) is int or _is_integer(term) for term in inputs):
         stand_ins = [0 if _is_integer(term) else term for term in terms]
         basic = (("index", indexing.to_text(stand_ins)),)
         spec = views.result_of(ops.manipulation.getitem, x._spec, basic)
         if spec.shape != () or _has_ellipsis(terms):  # in NumPy it is a view
-            locate = (lambda: _locate(x, terms)) if views.can_settle(x) else None
-            return views.pending(x, Pending(spec, op, attrs, (x, *inputs), locate, tuple(terms)))
+            locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
+            return views.pending(
+                x, DeferredView(spec, op, attrs, (x, *inputs), locate, tuple(terms))
+            )
     _check_bounds(x._spec.shape, terms)
     counted = _counting_masks(x, terms)
     with handlers.ruled_out(InvalidIndexError if _is_checked(x, terms) else None):
@@ -200,13 +202,13 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
         return
     window = x
     if not views.is_placed(x) and terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1)):
-        if isinstance(x._view, Pending) and x._view.key is not None and not x._read_only:
+        if isinstance(x._view, DeferredView) and x._view.key is not None and not x._read_only:
             scatter(x._view.inputs[0], x._view.key, source)
             return
-        if views.is_adrift(x):
+        if views.is_unresolved(x):
             scatter(x, ..., source)
             return
-    elif views.settle(x):
+    elif views.infer_shape(x):
         window = _select(x, terms)
     else:
         scatter(x, tuple(terms), source)
@@ -226,7 +228,7 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
 def _is_same_window(source: Any, window: TensorHandle) -> bool:
     if not isinstance(source, TensorHandle) or source._cell is not window._cell:
         return False
-    return not isinstance(source._view, Pending) and source._view == window._view
+    return not isinstance(source._view, DeferredView) and source._view == window._view
 
 
 def _is_other_row(source: Any, row: TensorHandle) -> bool:
@@ -245,7 +247,7 @@ def _swap_once(x: TensorHandle, i: int, other: TensorHandle) -> None:
 
 def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
-    if views.is_adrift(x):
+    if views.is_unresolved(x):
         elements = x.copy()
         scatter(elements, key, source, combine)
         _write_back(x, elements)

@@ -76,7 +76,7 @@ def iterate(x: TensorHandle) -> Iterator[Any]:
     if not can_read or (dispatch.is_watched(x) if x.ndim == 1 else may_change_unseen):
         yield from map(x.__getitem__, range(count))
         return
-    rows = _Rows(x if views.settle(x) else x.copy())
+    rows = _Rows(x if views.infer_shape(x) else x.copy())
     for i in range(count):
         if x.ndim == 1:
             local = x._ahead and x._ahead()

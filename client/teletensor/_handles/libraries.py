@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._handles import callers
-from teletensor._wire import sites
+from teletensor._transport import sites
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.

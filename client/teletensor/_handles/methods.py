@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor._core.values import Pending
+from teletensor._core.values import DeferredView
 from teletensor_protocol import attributes, dtypes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 
@@ -127,7 +127,7 @@ class Methods:
         # They are made where x is, whatever trace or scope is active by then.
         make = functools.partial(contextvars.Context().run, elementwise.imag, self)
         op = ops.elementwise.imag
-        zeros = Pending(views.result_of(op, spec, ()), op, (), (self,), make)
+        zeros = DeferredView(views.result_of(op, spec, ()), op, (), (self,), make)
         return views.read_only(views.pending(self, zeros), "real numbers have no imaginary part")
 
     @imag.setter
@@ -198,12 +198,12 @@ class Methods:
         if dtype is None or (wanted := elementwise.native(dtype)) == self.dtype:
             return self[...]  # type: ignore[no-any-return]
         op, attrs = ops.elementwise.reinterpret, (("dtype", wanted),)
-        if views.settle(self) and wanted.itemsize != self.itemsize and self.ndim and self.size:
+        if views.infer_shape(self) and wanted.itemsize != self.itemsize and self.ndim and self.size:
             has_gaps = self.shape[-1] > 1 and self.strides[-1] != self.itemsize
             if has_gaps:
                 raise InvalidValueError("a dtype of another size needs a last axis without gaps")
         spec = views.result_of(op, self._spec, attrs)
-        return views.pending(self, Pending(spec, op, attrs, (self,), None))
+        return views.pending(self, DeferredView(spec, op, attrs, (self,), None))
 
     def byteswap(self: Any, inplace: bool = False) -> Any:
         """The array with the bytes of each element reversed."""

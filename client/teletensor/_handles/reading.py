@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from teletensor._core import dispatch
-from teletensor._core.place import Place
-from teletensor._core.values import Pending
+from teletensor._core.device_target import DeviceTarget
+from teletensor._core.values import DeferredView
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
@@ -46,15 +46,15 @@ class Status:
         return "OK" if self.ok else f"{self.code.name}: {self.message}"
 
 
-def place_of(x: TensorHandle) -> Place:
+def place_of(x: TensorHandle) -> DeviceTarget:
     if not isinstance(x, TensorHandle):
         raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
     owner = x._cell.value.owner
-    if not isinstance(owner, Place):
+    if not isinstance(owner, DeviceTarget):
         raise InvalidTypeError(owner.explain(x._cell.value, "has no value to read"))
     if (trace := dispatch.active_trace.get()) is not None:
         trace.note_read(x._cell)
-        for part in x._view.inputs if isinstance(x._view, Pending) else ():
+        for part in x._view.inputs if isinstance(x._view, DeferredView) else ():
             if isinstance(part, TensorHandle):
                 place_of(part)
     return owner

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import dispatch, sharing
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import (
     Cell,
+    DeferredView,
     Operand,
-    Pending,
     StateCell,
     Target,
     Value,
@@ -31,8 +31,10 @@ _MATMUL = ops.linear_algebra.matmul
 def check_writable(x: TensorHandle) -> None:
     """Every update starts with this, before it reads x."""
     reason = x._read_only
-    if not reason and isinstance(x._view, Pending) and not views.settle(x):
-        reason = views.NEEDS_SHAPES if views.can_settle(x) else "it has another dtype than its base"
+    if not reason and isinstance(x._view, DeferredView) and not views.infer_shape(x):
+        reason = (
+            views.NEEDS_SHAPES if views.can_infer_shape(x) else "it has another dtype than its base"
+        )
     if reason:
         raise InvalidValueError(f"the assignment destination is read-only: {reason}")
     if type(x._cell) is not Cell or x._cell.shared_key:
@@ -78,7 +80,7 @@ def update(
 
 
 def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
-    """Gives whole cells new values, without copying. The caller is in `target.together`.
+    """Gives whole cells new values, without copying. The caller is in `target.atomic`.
 
     Each cell stays on its device.
     """
@@ -87,7 +89,7 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
         kind, home = type(cell), cell.value.owner
         if home is target:
             pass
-        elif isinstance(target, Place) and isinstance(home, Place):
+        elif isinstance(target, DeviceTarget) and isinstance(home, DeviceTarget):
             value = home.receive(target.one_part(value, home) if kind is StateCell else value)
         else:
             cell, home = target.adopt(cell), target
@@ -159,7 +161,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     """`x += other` and its kin. An op of one input ignores `other`."""
     if views.is_scalar(x):
         return _combine_scalar(op, x, other)
-    if isinstance(x._view, Pending) and (x._view.key is not None or views.is_adrift(x)):
+    if isinstance(x._view, DeferredView) and (x._view.key is not None or views.is_unresolved(x)):
         result = dispatch.apply(op, *(x, other)[: len(op.inputs)])
         check_output(op.name, result, x)
         x[...] = result

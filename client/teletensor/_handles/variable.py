@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from teletensor._array import creation
 from teletensor._core import dispatch
-from teletensor._core.values import Cell, Mark, VariableCell
+from teletensor._core.values import Cell, TapeKey, VariableCell
 from teletensor._devices import scope
 from teletensor._handles import updates
 from teletensor._handles.handle import TensorHandle
@@ -39,13 +39,13 @@ class Variable(TensorHandle):
         device: str | None = None,
     ) -> None:
         x = _whole(creation.asarray(initial_value, dtype, device=device))
-        x._cell.value.owner.settle(x._cell.value)
+        x._cell.value.owner.infer_shape(x._cell.value)
         if not x._spec.is_known:
             raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
         target = dispatch.find_target([x], device)
         value = dispatch.apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
         value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
-        value.mark = Mark(is_trainable=trainable and x.dtype.kind in "fc")
+        value.mark = TapeKey(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
         self.name = name
         self._aliases: list[Variable] = []  # those that `tt.grad` has finished with
@@ -91,7 +91,7 @@ class Variable(TensorHandle):
         new = _whole(self._matching("assign", value))
         target = dispatch.home_of(self)
         values = [dispatch.read(new, target)]
-        target.together(lambda: updates.replace([self._cell], values, target))
+        target.atomic(lambda: updates.replace([self._cell], values, target))
         return self
 
     def assign_add(self, delta: creation.Input) -> "Variable":
@@ -116,7 +116,7 @@ class Variable(TensorHandle):
                 value = as_fitting(value, self.dtype)
         x = creation.as_handle(value, self)
         if action != "assign" and dispatch.has_data(x):  # the op itself would broadcast
-            x._cell.value.owner.settle(x._cell.value)
+            x._cell.value.owner.infer_shape(x._cell.value)
         message = f"{action}: the variable is {self._spec.describe()}, not {x._spec.describe()}"
         ops.control.check_same(x._spec, self._spec, message)
         return x

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import dispatch
-from teletensor._core.values import Pending, View
+from teletensor._core.values import DeferredView, View
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
+from teletensor._transport import sites
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidValueError, translating
 from teletensor_protocol.layout import Ints
@@ -27,18 +27,18 @@ def is_scalar(x: TensorHandle) -> bool:
 
 def is_placed(x: TensorHandle) -> bool:
     """Whether x's offset, shape, strides and dtype are known."""
-    return x._spec.strides is not None and not isinstance(x._view, Pending)
+    return x._spec.strides is not None and not isinstance(x._view, DeferredView)
 
 
-def settle(x: TensorHandle) -> bool:
+def infer_shape(x: TensorHandle) -> bool:
     """Waits for whatever it takes to place x. In a function's definition that may be impossible."""
     if is_placed(x):
         return True
     if sites.is_inspection():
         return False
     value = x._cell.value
-    value.owner.settle(value)
-    if isinstance(x._view, Pending) and x._view.locate and value.owner.has_data:
+    value.owner.infer_shape(value)
+    if isinstance(x._view, DeferredView) and x._view.locate and value.owner.has_data:
         reads_indices = x._view.key is not None
         if not reads_indices or dispatch.has_data(x):
             x._rebind(x._view.locate())
@@ -46,7 +46,7 @@ def settle(x: TensorHandle) -> bool:
 
 
 def window_of(x: TensorHandle) -> View:
-    if not settle(x):
+    if not infer_shape(x):
         raise InvalidValueError(f"cannot take this view of {x._spec.describe()}: {NEEDS_SHAPES}")
     return x._view if isinstance(x._view, View) else View(0, x._spec)
 
@@ -66,7 +66,7 @@ def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> Tensor
     return TensorHandle(cell, None if is_whole else window, x._read_only)
 
 
-def pending(x: TensorHandle, how: Pending) -> TensorHandle:
+def pending(x: TensorHandle, how: DeferredView) -> TensorHandle:
     """A view that follows updates of x, though where it lies in x is not known yet."""
     x._cell.value.owner.check_usable(x._cell.value)
     return dispatch.check_view(TensorHandle(x._viewed_cell(), how, x._read_only))
@@ -90,30 +90,32 @@ def part_of(op: Op, x: TensorHandle) -> TensorHandle:
     if not is_placed(x):
 
         def locate() -> TensorHandle:
-            settle(x)
+            infer_shape(x)
             return x.real if op is ops.elementwise.real else part_of(op, x)
 
         if x._spec.dtype is None and op is ops.elementwise.imag:  # x may turn out to be real
             return read_only(dispatch.apply(op, x), NEEDS_SHAPES)
-        how = Pending(result_of(op, x._spec, ()), op, (), (x,), locate if can_settle(x) else None)
+        how = DeferredView(
+            result_of(op, x._spec, ()), op, (), (x,), locate if can_infer_shape(x) else None
+        )
         return pending(x, how)
     offset, spec, _ = window_of(x)
     halved = spec._replace(dtype=spec.stand_in().real.dtype)
     return TensorHandle(x._viewed_cell(), View(offset, halved, op), x._read_only)
 
 
-def can_settle(x: TensorHandle) -> bool:
+def can_infer_shape(x: TensorHandle) -> bool:
     """False for a view that is no window at all, such as the same bytes as another dtype."""
-    return not isinstance(x._view, Pending) or x._view.locate is not None
+    return not isinstance(x._view, DeferredView) or x._view.locate is not None
 
 
-def is_adrift(x: TensorHandle) -> bool:
+def is_unresolved(x: TensorHandle) -> bool:
     """Whether x is a writable view whose place is unknown until its function is called."""
-    if not isinstance(x._view, Pending) or x._read_only or not can_settle(x):
+    if not isinstance(x._view, DeferredView) or x._read_only or not can_infer_shape(x):
         return False
     moves = ops.manipulation
     can_be_undone = x._view.op in (moves.getitem, moves.permute_dims, moves.reshape)
-    return (can_be_undone or x._view.key is not None) and not settle(x)
+    return (can_be_undone or x._view.key is not None) and not infer_shape(x)
 
 
 def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
@@ -126,10 +128,10 @@ def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
         return view(x, spec.shape, spec.strides)
 
     def locate() -> TensorHandle:
-        settle(x)
+        infer_shape(x)
         return view_by(op, x, **attrs)
 
-    return pending(x, Pending(spec, op, bound, (x,), locate if can_settle(x) else None))
+    return pending(x, DeferredView(spec, op, bound, (x,), locate if can_infer_shape(x) else None))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -146,7 +148,7 @@ def views_like_numpy(
     function: Callable[..., Any], x: TensorHandle, *args: Any, **kwargs: Any
 ) -> Any:
     """For a NumPy function that only makes views: asks it about elements of no size."""
-    if not can_settle(x):
+    if not can_infer_shape(x):
         x = snapshot_by(ops.manipulation.copy, x)
     spec = window_of(x).spec
     ghost = np.lib.stride_tricks.as_strided(np.empty(1, _NO_BYTES), spec.shape, spec.strides)

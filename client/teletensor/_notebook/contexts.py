@@ -4,11 +4,11 @@ import collections
 import gc
 from typing import Any
 
-from teletensor._contexts.attachment import Attachment
 from teletensor._core.values import Value
 from teletensor._handles.handle import TensorHandle
 from teletensor._notebook import cards, history
-from teletensor._wire import sites
+from teletensor._remote.attachment import Attachment
+from teletensor._transport import sites
 from teletensor_protocol import tensors
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -23,7 +23,7 @@ def card(attachment: Attachment) -> cards.Card:
     words = f"{version}{link.welcome.backend} on {devices}, as the user {link.welcome.user}"
     shown.parts.append(cards.Note(words))
     if inventory is None:
-        shown.state = attachment.glances.excuse
+        shown.state = attachment.peeks.excuse
         shown.parts += [cards.Note(str(link.outbox.error))] if link.outbox.error else []
     else:
         shown.parts += [_memory(inventory), *_names(inventory), *_arrays(attachment, inventory)]
@@ -37,7 +37,7 @@ def _fetch(attachment: Attachment) -> pb.Inventory | None:
         attachment=attachment.link.welcome.attachment,
         after_sequence=attachment.outbox.last_sequence,
     )
-    attachment.glances.ask("GetInventory", request, found.append)
+    attachment.peeks.ask("GetInventory", request, found.append)
     return pb.Inventory.FromString(found[0]) if found else None
 
 

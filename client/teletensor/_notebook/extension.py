@@ -5,7 +5,7 @@ import functools
 import re
 from typing import Any
 
-from teletensor._wire import tracebacks
+from teletensor._transport import tracebacks
 from teletensor_protocol.errors import Error
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teletensor._contexts.attachment import Attachment
-from teletensor._core.values import Pending, Value, View
+from teletensor._core.values import DeferredView, Value, View
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
 from teletensor._notebook import cards
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol import ops, tensors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -82,12 +82,12 @@ def _look_on_server(x: TensorHandle, owner: Attachment) -> _Look:
             return _unready(owner, glimpse)
         value.spec = tensors.decode_header(glimpse.header)._replace(form=value.spec.form)
     if _can_place(x):
-        views.settle(x)
+        views.infer_shape(x)
     window = x._view if isinstance(x._view, View) else None
     glimpse = _peek(owner, value, window, is_shared=bool(x._cell.shared_key))
     if glimpse is None or not glimpse.HasField("header"):
         return _unready(owner, glimpse)
-    if isinstance(x._view, Pending):
+    if isinstance(x._view, DeferredView):
         return _Look("ready", "(this view takes an op to read: summarize_value() shows it)")
     if not math.prod(x._spec.shape):
         return _Look("ready", "[]")
@@ -101,7 +101,7 @@ def _look_on_server(x: TensorHandle, owner: Attachment) -> _Look:
 def _can_place(x: TensorHandle) -> bool:
     """Whether arithmetic will do, now that the base's shape is known."""
     view = x._view
-    if not isinstance(view, Pending):
+    if not isinstance(view, DeferredView):
         return x._cell.value.spec.is_known
     parent = view.inputs[0]
     is_zeros = view.op is ops.elementwise.imag and parent._spec.dtype == view.spec.dtype
@@ -117,7 +117,7 @@ def _printed(edges: Array, edge_items: int) -> str:
 
 def _unready(owner: Attachment, glimpse: pb.Glimpse | None) -> _Look:
     if glimpse is None:
-        return _Look(owner.home.glances.excuse, str(owner.outbox.error or ""))
+        return _Look(owner.home.peeks.excuse, str(owner.outbox.error or ""))
     if not glimpse.HasField("failure"):
         return _Look("pending")
     state = "cancelled" if glimpse.failure.kind == "cancelled" else "failed"
@@ -149,5 +149,5 @@ def _peek(
                 remembered.clear()
             remembered[value.id, view] = glimpse
 
-    owner.home.glances.ask("Peek", request, take)
+    owner.home.peeks.ask("Peek", request, take)
     return found[0] if found else None

@@ -8,12 +8,12 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Value
 
 _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 # These are alive anyway, and lead to all the rest of the process.
-_OPAQUE = (type, types.ModuleType, types.FunctionType, types.FrameType, Place)
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.FrameType, DeviceTarget)
 _MAX_OBJECTS = 50_000
 
 

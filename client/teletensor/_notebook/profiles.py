@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from teletensor._notebook import Displayed, cards
-from teletensor._wire.meters import Meter
+from teletensor._transport.meters import Meter
 from teletensor_protocol.errors import Error
 
 _MAX_ROWS = 10

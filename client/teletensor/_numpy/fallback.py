@@ -10,7 +10,7 @@ import numpy as np
 from teletensor._core import dispatch
 from teletensor._handles import conversions, reading
 from teletensor._handles.handle import TensorHandle
-from teletensor._wire import sites
+from teletensor._transport import sites
 from teletensor_protocol.errors import NoGradientError, UnsupportedError
 
 _MAX_LOCAL_BYTES = 1 << 20

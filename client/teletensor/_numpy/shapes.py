@@ -54,7 +54,7 @@ def _split(
 
 def _is_open(x: TensorHandle) -> bool:
     """Whether x's shape or dtype is unknown until its function is called."""
-    return not x._spec.is_known and views.can_settle(x) and not views.settle(x)
+    return not x._spec.is_known and views.can_infer_shape(x) and not views.infer_shape(x)
 
 
 @implements
@@ -105,7 +105,7 @@ def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None 
         return test is np.may_share_memory
     if not (isinstance(a, TensorHandle) and isinstance(b, TensorHandle) and a._cell is b._cell):
         return False
-    if not (views.settle(a) and views.settle(b)):
+    if not (views.infer_shape(a) and views.infer_shape(b)):
         return True
     windows = [views.window_of(x) for x in (a, b)]
     if len({window.part for window in windows} - {None}) == 2 and test is np.shares_memory:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import dispatch
-from teletensor._functions.tracing import TracedFunction
 from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.body import Body
@@ -17,6 +16,7 @@ from teletensor._tensorflow.decoding import FunctionRef
 from teletensor._tensorflow.library import Library
 from teletensor._tensorflow.parsing import parse
 from teletensor._tensorflow.values import NeedsValues, Value
+from teletensor._tracing.tracing import TracedFunction
 from teletensor_protocol.errors import (
     InvalidTypeError,
     NotFoundError,

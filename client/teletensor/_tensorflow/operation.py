@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import teletensor as tt
-from teletensor._contexts.attachment import Attachment
-from teletensor._core.place import Pull
+from teletensor._core.device_target import PlacementPriority
 from teletensor._core.values import Target
 from teletensor._handles.handle import TensorHandle
+from teletensor._remote.attachment import Attachment
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.attributes import Callee
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE
@@ -80,7 +80,10 @@ class TensorFlowOperation:
     def execute(self, target: Target, given: Sequence[Any]) -> list[TensorHandle]:
         target.check_usable()
         for x in given:
-            is_served = isinstance(x, TensorHandle) and x._cell.value.owner.pull != Pull.CUSTOM
+            is_served = (
+                isinstance(x, TensorHandle)
+                and x._cell.value.owner.priority != PlacementPriority.CUSTOM
+            )
             if is_served and isinstance(target, Attachment):
                 target.receive(x._cell.value)  # refuses a handle of another context
         with translating(self._op.name), values.placed_on(target):

@@ -14,12 +14,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import teletensor as tt
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Target
 from teletensor._devices.device import Device, device_of
 from teletensor._handles.handle import TensorHandle
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
@@ -174,7 +174,7 @@ class Kept:
     def get(self, make: Callable[[], T]) -> T:
         """Makes it on first use, outside any trace."""
         target = _target.get()
-        place = target if isinstance(target, Place) else target.place  # type: ignore[attr-defined]
+        place = target if isinstance(target, DeviceTarget) else target.place  # type: ignore[attr-defined]
         if place is None:  # a definition that belongs to no context
             return make()
         home = place.home

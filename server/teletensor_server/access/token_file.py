@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teletensor_protocol.errors import quote
-from teletensor_server.files.syncing import sync
 from teletensor_server.process import home
+from teletensor_server.storage.files.syncing import sync
 
 FORMAT_VERSION = 1
 # Whoever holds the server's own token, and everyone under --no-auth.

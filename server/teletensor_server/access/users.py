@@ -10,7 +10,7 @@ from teletensor_protocol.errors import LimitError, UnavailableError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.service_pb2 import Credit
 from teletensor_server.access.limits import Limits
-from teletensor_server.executor.memory import Account, Budget, Value
+from teletensor_server.runtime.memory import Account, Budget, Value
 
 # Enough to keep a fast client busy across a round trip of about 200 ms.
 _CREDIT_OPS, _CREDIT_BYTES = 32768, 64 << 20

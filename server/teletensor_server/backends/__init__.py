@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 from teletensor_protocol import devices
 from teletensor_server.backends.device import Device
-from teletensor_server.executor.memory import Value
+from teletensor_server.runtime.memory import Value
 
 
 class Backend:

@@ -13,13 +13,13 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels
-from teletensor_server.executor import runs, steps
-from teletensor_server.executor.frames import Body
-from teletensor_server.executor.memory import Value
-from teletensor_server.executor.steps import Runner, Step
+from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.backends.on_numpy.kernels.summary import summarize
+from teletensor_server.engine import runs, steps
+from teletensor_server.engine.frames import Body
+from teletensor_server.engine.steps import Runner, Step
 from teletensor_server.fusion import bodies, roles
-from teletensor_server.kernels.summary import summarize
+from teletensor_server.runtime.memory import Value
 
 KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from teletensor_protocol import specs, tensors
 from teletensor_protocol.v1.data_pb2 import Tensor
-from teletensor_server import kernels
 from teletensor_server.backends.device import HOST, Device, unplaced
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Account, Value, counted_bytes
+from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Account, Value, counted_bytes
 
 
 def _device(value: Value) -> Device:
@@ -32,7 +32,7 @@ def on_host(value: Value, account: Account) -> Value:
     return local
 
 
-def settle(value: Value, device: Device) -> Value:
+def to_device(value: Value, device: Device) -> Value:
     """Moves a NumPy array that nobody else has yet, without a copy if that can be."""
     if device.placed(value.spec) is not value.spec:
         replace_array(value, device.from_numpy(value.array), device)

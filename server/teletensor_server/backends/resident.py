@@ -16,14 +16,14 @@ from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import scratch
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import KNOWN_MATRIX, Device, unplaced
-from teletensor_server.executor import steps
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value, counted_bytes
-from teletensor_server.executor.steps import Step
-from teletensor_server.kernels import summary
+from teletensor_server.backends.on_numpy import scratch
+from teletensor_server.backends.on_numpy.kernels import summary
+from teletensor_server.engine import steps
+from teletensor_server.engine.steps import Step
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value, counted_bytes
 
 # Takes the device's arrays and Python scalars, and gives a list of its arrays. An update's may
 # use up its first input, once it can no longer fail.
@@ -207,7 +207,7 @@ class _Runner:
             results = self._numpy_step.run(job, local)
             device.fallbacks[self._op.name] += 1
             owned = [x if x.base is None else steps.copy(job, x) for x in results]
-            return [moving.settle(x, device) for x in owned]
+            return [moving.to_device(x, device) for x in owned]
 
 
 def _as_it_came_out(spec: Spec, result: Any) -> Spec:

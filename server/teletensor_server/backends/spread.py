@@ -10,7 +10,7 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.resident import ResidentDevice
-from teletensor_server.executor.memory import Account, Value
+from teletensor_server.runtime.memory import Account, Value
 
 _SLAB_BYTES = 16 << 20
 

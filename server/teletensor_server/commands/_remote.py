@@ -12,7 +12,7 @@ from teletensor_protocol.addresses import Address
 from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server.commands import _whereabouts
+from teletensor_server.commands import _address
 from teletensor_server.process import units
 
 SERVICE = "teletensor.v1.Teletensor"
@@ -27,7 +27,7 @@ class CallError(ValueError):
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    _whereabouts.add_flags(parser)
+    _address.add_flags(parser)
     parser.add_argument(
         "--timeout",
         type=units.duration,
@@ -101,7 +101,7 @@ class Remote:
 def connect(args: argparse.Namespace) -> Iterator[Remote]:
     with contextlib.ExitStack() as cleanup:
         try:
-            address = _whereabouts.find(args, cleanup)
+            address = _address.find(args, cleanup)
             channel = cleanup.enter_context(address.open_channel())
         except errors.Error as error:
             raise CallError(str(error)) from None

@@ -21,12 +21,12 @@ from teletensor_server.access.gate import Gate
 from teletensor_server.access.users import Users
 from teletensor_server.backends import choosing
 from teletensor_server.contexts.registry import LEASE_SECONDS, Registry
-from teletensor_server.files import roots
 from teletensor_server.fusion import options as fusion_options
-from teletensor_server.network import administration, listener
-from teletensor_server.network.hosting import Host
+from teletensor_server.gateway import administration, listener
+from teletensor_server.gateway.hosting import Host
 from teletensor_server.process import daemon, home, logs, monitoring, settings, state_folder, units
 from teletensor_server.process.state_folder import StateFolder
+from teletensor_server.storage.files import roots
 
 if TYPE_CHECKING:
     from teletensor_server.process.personal import PersonalServer
@@ -133,7 +133,7 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None
     if folder:
-        from teletensor_server.checkpoints.state import StateDirectory  # slow to import
+        from teletensor_server.storage.checkpoints.state import StateDirectory
 
         state = StateDirectory(folder.path, users)
     own_token = None if args.no_auth else configured or generated

@@ -16,14 +16,15 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.access.token_file import Grant
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.ledger import Ledger, weight
 from teletensor_server.contexts.publications import Publications
+from teletensor_server.contexts.replay_window import ReplayWindow, weight
 from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
-from teletensor_server.executor import brief, jobs
-from teletensor_server.executor.interpreter import Interpreter
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.workers import Lane, Workers
-from teletensor_server.files.roots import Roots
+from teletensor_server.engine import brief
+from teletensor_server.engine.interpreter import Interpreter
+from teletensor_server.runtime import jobs
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.workers import Lane, Workers
+from teletensor_server.storage.files.roots import Roots
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Attachment:
         self.context = context
         self.table = TensorTable(context.user, context.new_account())
         self.calls = Calls(self.table, context, roots, publications)
-        self.ledger = Ledger(context.user.credit)
+        self.replay_window = ReplayWindow(context.user.credit)
         self.last_used = time.monotonic()
         self.queued_ops = 0
         # The open stream's messages. An error ends the stream with it, and None ends it well.
@@ -80,7 +81,7 @@ class Attachment:
         """An idle client can always make a small request, however busy the user's others are."""
         if self._jobs or nbytes > _LIGHT_BYTES:
             self._user.check_queue(ops, nbytes)
-        if self.ledger.replies:
+        if self.replay_window.replies:
             self._user.check_replies(0)
 
     def _queue(
@@ -151,9 +152,9 @@ class Attachment:
 
     def receive(self, batch: pb.Batch, nbytes: int) -> None:
         sequence, ops = batch.sequence, batch.op_count
-        if sequence > self.ledger.received:
+        if sequence > self.replay_window.received:
             self._check_room(ops, nbytes)
-        if not self.ledger.admit(sequence, ops, nbytes) or self._ending:
+        if not self.replay_window.admit(sequence, ops, nbytes) or self._ending:
             return
         is_cancelled = sequence <= self._cancelled_through
         is_next = not (self._jobs or is_cancelled or batch.is_timed)
@@ -167,17 +168,17 @@ class Attachment:
 
     def _reply(self, message: bytes) -> None:
         if self._ending is None:
-            self.ledger.record(message)
+            self.replay_window.record(message)
             self._user.reply_bytes += weight(message)
             if self.outgoing is not None:
                 self.outgoing.put_nowait(message)
             self._progress.set()
 
     def acknowledge(self, sequence: int) -> None:
-        self._user.reply_bytes -= self.ledger.acknowledge(sequence)
+        self._user.reply_bytes -= self.replay_window.acknowledge(sequence)
 
     async def wait_for_batch(self, sequence: int) -> None:
-        while self.ledger.executed < sequence:
+        while self.replay_window.executed < sequence:
             self.check_open()
             self._progress.clear()
             await self._progress.wait()
@@ -208,8 +209,8 @@ class Attachment:
             if its_peer == self._peer != peer:  # a silent connection would never end it
                 task.cancel()
         self._peer, self.outgoing = peer, asyncio.Queue()
-        greeting = pb.ServerMessage(credit=self.ledger.credit).SerializeToString()
-        for message in (greeting, *self.ledger.replies):
+        greeting = pb.ServerMessage(credit=self.replay_window.credit).SerializeToString()
+        for message in (greeting, *self.replay_window.replies):
             self.outgoing.put_nowait(message)
         return self.outgoing
 
@@ -231,7 +232,7 @@ class Attachment:
             task.cancel()
         self._hang_up(reason)
         self._progress.set()
-        self.acknowledge(self.ledger.executed)
+        self.acknowledge(self.replay_window.executed)
         self.context.last_used = self.last_used
         self._workers.submit(self._lane, Job(self.table.account, cancelled=True), self._free)
 

@@ -19,13 +19,13 @@ from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.keeping import Keeping
+from teletensor_server.contexts.named_values import NamedValues
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
-from teletensor_server.executor import programs, steps
-from teletensor_server.executor.jobs import Job
-from teletensor_server.files.calls import FileCalls
-from teletensor_server.files.roots import Roots
+from teletensor_server.engine import programs, steps
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.storage.files.calls import FileCalls
+from teletensor_server.storage.files.roots import Roots
 
 _MAX_RESOLVE_BYTES = 64 << 20
 _ALWAYS_READ_BYTES = 4096
@@ -37,7 +37,7 @@ class Calls:
     def __init__(
         self, table: TensorTable, context: Context, roots: Roots, publications: Publications
     ) -> None:
-        self.keeping = Keeping(table, context, publications)
+        self.keeping = NamedValues(table, context, publications)
         self._table = table
         self._roots = roots
         self._files = FileCalls(roots, context.user.name)
@@ -177,12 +177,12 @@ class Calls:
         return self._files.run(request, job)
 
     def load(self, request: formats_pb2.LoadRequest, job: Job) -> formats_pb2.LoadResponse:
-        from teletensor_server import formats  # here it slows neither the start nor the event loop
+        from teletensor_server.storage import formats
 
         return formats.load(self._roots, self._table, request, job)
 
     def save(self, request: formats_pb2.SaveRequest, job: Job) -> pb.Empty:
-        from teletensor_server import formats
+        from teletensor_server.storage import formats
 
         formats.save(self._roots, self._table, request, job)
         return pb.Empty()

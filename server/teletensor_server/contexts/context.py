@@ -9,9 +9,9 @@ import weakref
 from teletensor_protocol import functions
 from teletensor_protocol.errors import InvalidKeyError, StorageError, quote
 from teletensor_server.access.users import User
-from teletensor_server.contexts.boxes import Box, Unloaded
 from teletensor_server.contexts.function_library import FunctionLibrary
-from teletensor_server.executor.memory import Account, Value
+from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.memory import Account, Value
 
 
 class Context:
@@ -28,20 +28,20 @@ class Context:
         self.last_used = time.monotonic()
         self.is_deleted = False
         self._published: set[str] = set()
-        self._names: dict[str, Box | Unloaded] = {}
-        self._by_value: weakref.WeakValueDictionary[int, Box] = weakref.WeakValueDictionary()
+        self._names: dict[str, SharedSlot | Unloaded] = {}
+        self._by_value: weakref.WeakValueDictionary[int, SharedSlot] = weakref.WeakValueDictionary()
         self._lock = threading.RLock()
 
     def new_account(self) -> Account:
         self.accounts.add(account := self.user.new_account())
         return account
 
-    def box_for(self, value: Value) -> Box:
+    def box_for(self, value: Value) -> SharedSlot:
         """One for each value, so that naming an array again does not have it written again."""
         with self._lock:
-            return self._by_value.setdefault(id(value), Box(value))
+            return self._by_value.setdefault(id(value), SharedSlot(value))
 
-    def set(self, name: str, kept: Box | Unloaded) -> None:
+    def set(self, name: str, kept: SharedSlot | Unloaded) -> None:
         functions.check_name(name)
         with self._lock:
             old = self._names.get(name)
@@ -50,20 +50,20 @@ class Context:
         if old is not kept:
             self._note_drop(old)
 
-    def make_writable(self, name: str, serial: int) -> Box | None:
+    def make_writable(self, name: str, serial: int) -> SharedSlot | None:
         """The named array, unless the name has let go of it."""
         with self._lock:
             old = self._names.get(name)
-            if not (isinstance(old, Box) and old.serial == serial):
+            if not (isinstance(old, SharedSlot) and old.serial == serial):
                 return None
             new = self._names[name] = old.writable()
         if old is not new:
             self._note_drop(old)
         return new
 
-    def _note_drop(self, kept: Box | Unloaded | None) -> None:
+    def _note_drop(self, kept: SharedSlot | Unloaded | None) -> None:
         """It can wait for the disk, so the caller holds no lock."""
-        if isinstance(kept, Box):
+        if isinstance(kept, SharedSlot):
             for snapshot in self.user.account.server.snapshots.copy():
                 snapshot.after_drop(kept)
 
@@ -74,7 +74,7 @@ class Context:
     def has(self, name: str) -> bool:
         return name in self._names
 
-    def get(self, name: str) -> Box:
+    def get(self, name: str) -> SharedSlot:
         kept = self._names.get(name)
         if kept is None:
             raise self._missing(name)
@@ -101,7 +101,7 @@ class Context:
             self.user.handles -= count
         names.clear()
 
-    def names(self) -> dict[str, Box | Unloaded]:
+    def names(self) -> dict[str, SharedSlot | Unloaded]:
         with self._lock:
             return dict(self._names)
 
@@ -129,11 +129,11 @@ class Context:
         with self._lock:
             return sorted(self._published)
 
-    def published_box(self, name: str) -> Box | None:
+    def published_box(self, name: str) -> SharedSlot | None:
         """Unlike `get`, it has no error that could tell another user about this context."""
         with self._lock:
             kept = self._names[name] if name in self._published else None
-        return kept if isinstance(kept, Box) else None
+        return kept if isinstance(kept, SharedSlot) else None
 
     def _missing(self, name: str) -> InvalidKeyError:
         if name in self.functions.lasting():

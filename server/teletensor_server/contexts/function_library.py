@@ -19,8 +19,8 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_server import backends
 from teletensor_server.access.users import User
-from teletensor_server.contexts.boxes import Box, Unloaded
-from teletensor_server.executor import programs
+from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
+from teletensor_server.engine import programs
 
 _MAX_REFUSALS = 64
 _SHORT_NODES = 100
@@ -30,7 +30,7 @@ class Registration(NamedTuple):
     function: Function
     lasting: int = 0  # how many times it was registered to stay
     temporary: int = 0  # and how many times to end with an attachment
-    captures: Sequence[Box] = ()  # for its last parameters
+    captures: Sequence[SharedSlot] = ()  # for its last parameters
     updated: Sequence[int] = ()  # indices into those
 
 
@@ -63,7 +63,7 @@ class FunctionLibrary:
     def register(
         self,
         definition: FunctionDef,
-        captures: Sequence[Box] = (),
+        captures: Sequence[SharedSlot] = (),
         updated: Sequence[int] = (),
         *,
         is_temporary: bool = False,

@@ -9,9 +9,9 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import __version__, backends
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.contexts.boxes import Box, Unloaded
+from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
 from teletensor_server.contexts.table import Entry, Failed
-from teletensor_server.executor.memory import Value
+from teletensor_server.runtime.memory import Value
 
 _MAX_LARGEST = 10
 _MAX_NAMES = 30
@@ -31,7 +31,7 @@ def of(attachment: Attachment) -> pb.Inventory:
     )
     for name, kept in itertools.islice(names.items(), _MAX_NAMES):
         row = inventory.names.add(name=name, is_published=context.is_published(name))
-        row.is_variable = isinstance(kept, Box) and kept.variable is not None
+        row.is_variable = isinstance(kept, SharedSlot) and kept.variable is not None
         if value := _value_in(kept):
             _describe(value.spec, row)
     # One Value at a time, since an update has to copy one that is held here.
@@ -48,7 +48,7 @@ def of(attachment: Attachment) -> pb.Inventory:
 
 def _value_in(entry: Entry | Unloaded | None) -> Value | None:
     held = entry.last_good if isinstance(entry, Failed) else entry
-    if isinstance(held, Box):
+    if isinstance(held, SharedSlot):
         return held.read_unless_busy()
     return held if isinstance(held, Value) else None
 

@@ -7,7 +7,7 @@ from teletensor_protocol.errors import AlreadyExistsError, InvalidKeyError, quot
 from teletensor_server import backends
 from teletensor_server.access.users import User
 from teletensor_server.contexts.context import Context
-from teletensor_server.executor.memory import Account, Budget, Value
+from teletensor_server.runtime.memory import Account, Budget, Value
 
 
 class Publications:

@@ -21,8 +21,8 @@ from teletensor_server.access.users import Users
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.executor.workers import Workers
-from teletensor_server.files.roots import Roots
+from teletensor_server.runtime.workers import Workers
+from teletensor_server.storage.files.roots import Roots
 
 LEASE_SECONDS = 12 * 3600
 RESTARTED = (

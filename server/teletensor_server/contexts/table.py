@@ -19,8 +19,8 @@ from teletensor_protocol.v1.service_pb2 import Failure, Reply
 from teletensor_server.access.users import User
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
-from teletensor_server.contexts.boxes import Box
-from teletensor_server.executor.memory import Account, Value
+from teletensor_server.contexts.shared_slots import SharedSlot
+from teletensor_server.runtime.memory import Account, Value
 
 MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
@@ -34,7 +34,7 @@ class Failed:
     __slots__ = ("failure", "last_good")
     spec = None
 
-    def __init__(self, failure: Failure, last_good: Value | Box | None = None) -> None:
+    def __init__(self, failure: Failure, last_good: Value | SharedSlot | None = None) -> None:
         self.failure = failure
         self.last_good = last_good
 
@@ -50,7 +50,7 @@ class Arriving(Failed):
         self.assembly = Assembly(value.spec)
 
 
-Entry: TypeAlias = Value | Box | Failed
+Entry: TypeAlias = Value | SharedSlot | Failed
 
 
 class FailedValueError(Exception):
@@ -146,7 +146,7 @@ class TensorTable:
         if isinstance(entry, Failed):
             self._mark_seen(entry.failure)
             raise FailedValueError(entry.failure)
-        if isinstance(entry, Box):  # reading it can wait, which a download must not
+        if isinstance(entry, SharedSlot):  # reading it can wait, which a download must not
             raise InvalidValueError(f"{tensor_id} is a variable: read the output of `identity`")
         return entry
 
@@ -155,7 +155,7 @@ class TensorTable:
         self.check_room([spec])
         value = Value(self.account, spec, spec.nbytes)
         value.array = tensors.decode(tensor)
-        return moving.settle(value, device)
+        return moving.to_device(value, device)
 
     def recover(self, tensor_id: int) -> Entry:
         entry = self.entry(tensor_id)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from teletensor_protocol import errors, ops
-from teletensor_server.executor import frames
-from teletensor_server.executor.frames import Body, Instruction
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value
-from teletensor_server.executor.steps import Step
+from teletensor_server.engine import frames
+from teletensor_server.engine.frames import Body, Instruction
+from teletensor_server.engine.steps import Step
 from teletensor_server.fusion import passes
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.schedule import Program
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
 
 
 def merge(body: Body) -> Body:

@@ -6,7 +6,7 @@ from typing import Any
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.specs import Spec
-from teletensor_server.executor.frames import Instruction
+from teletensor_server.engine.frames import Instruction
 from teletensor_server.fusion.blocks import Grid
 
 

@@ -12,14 +12,15 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
-from teletensor_server.executor import steps
-from teletensor_server.executor.frames import Instruction
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value
-from teletensor_server.fusion import blocks, crew, options
+from teletensor_server.engine import steps
+from teletensor_server.engine.frames import Instruction
+from teletensor_server.fusion import blocks, options
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.reductions import Reduction
+from teletensor_server.runtime import thread_pool
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
 
 _CACHE_LINE = 64
 # Neighbouring blocks share pages, which two threads should not both be the first to touch.
@@ -115,7 +116,7 @@ class _Pass:
 
     def run(self) -> list[Value]:
         try:
-            crew.share(self._work, self._threads)
+            thread_pool.share(self._work, self._threads)
             if self._failure:
                 raise self._failure
             reduced = self._results[len(self._stored) :]
@@ -127,7 +128,7 @@ class _Pass:
 
     def _work(self, is_helper: bool) -> None:
         try:
-            with crew.scratch(self._scratch_bytes) as space:
+            with thread_pool.scratch(self._scratch_bytes) as space:
                 registers = self._carve(space)
                 for first in self._claims:
                     for index in range(first, min(first + self._per_claim, self._count)):
@@ -168,7 +169,7 @@ class _Pass:
                     offset = end
                 for into, inputs, out, x in self._loop.code:  # noqa: B007 (x names a failure)
                     if job.is_alerted and not is_helper:
-                        job.heed(_OPS_PER_KERNEL)
+                        job.check_cancelled(_OPS_PER_KERNEL)
                     into(*inputs(r), out=r[out])
             for total, register, whole, x in self._totals:  # noqa: B007
                 block = made[register - len(self._given)] if whole is None else whole[start:stop]

@@ -41,7 +41,7 @@ class Reduction(NamedTuple):
     grid: Grid  # of its input
     result: Spec
     gone: Ints  # the axes that it reduces
-    total: type["Total"]
+    total: type["Accumulator"]
     unit: int = 1  # a block must hold a multiple of this many elements
 
     def shares_blocks_with(self, other: "Reduction") -> bool:
@@ -53,7 +53,7 @@ class Reduction(NamedTuple):
         )
 
 
-class Total(abc.ABC):
+class Accumulator(abc.ABC):
     """One run of a reduction. Several threads call `add`, once for each block."""
 
     has_own_bounds = False
@@ -100,7 +100,7 @@ class Total(abc.ABC):
         return np.true_divide(total, np.intp(math.prod(shape[a] for a in self._reduction.gone)))
 
 
-class _OfRows(Total):
+class _OfRows(Accumulator):
     """The slowest axis stays, so each block has results of its own."""
 
     def _prepare(self) -> None:
@@ -123,7 +123,7 @@ class _OfRows(Total):
         return self._results
 
 
-class _DownColumns(Total):
+class _DownColumns(Accumulator):
     """NumPy adds each row to the total of those before it."""
 
     is_in_order = True
@@ -150,7 +150,7 @@ class _DownColumns(Total):
         return self._scaled(self._total[0])
 
 
-class _InAnyOrder(Total):
+class _InAnyOrder(Accumulator):
     """Of a whole array, with no rounding."""
 
     def _prepare(self) -> None:
@@ -198,7 +198,7 @@ class _InPairs(_InAnyOrder):
         return self._scaled(total(0, self._bounds[-1]))
 
 
-class _InParts(Total):
+class _InParts(Accumulator):
     """The same, as older versions of NumPy do it."""
 
     has_own_bounds = True
@@ -252,7 +252,7 @@ def find(op: Op, attrs: Attrs, x: Spec, result: Spec) -> Reduction | None:
     if is_rounded and x.dtype == np.float16:  # so does a buffer's worth added up in float32
         return None
 
-    def reduction(total: type[Total], row: list[int]) -> Reduction | None:
+    def reduction(total: type[Accumulator], row: list[int]) -> Reduction | None:
         unit = math.prod(x.shape[a] for a in row)
         is_too_long = unit > _MAX_BLOCKS_IN_A_ROW * options.active.block_size
         return None if is_too_long else Reduction(op, attrs, grid, result, gone, total, unit)

@@ -10,7 +10,7 @@ from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels
+from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.fusion import options, reductions
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.reductions import Reduction
@@ -36,7 +36,7 @@ _ANY_DTYPE_HOLDS = range(128)
 _MAX_SIZE = 1 << 34
 
 
-class Role(NamedTuple):
+class FusionTraits(NamedTuple):
     """Of an op that has no effect, and one result of a known spec."""
 
     op: Op
@@ -64,7 +64,7 @@ class Role(NamedTuple):
         return self.op.reference is not None  # it has no check of its own
 
 
-def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Role | None:
+def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> FusionTraits | None:
     is_pure = op.effect in (Effect.NEW, Effect.VIEW, Effect.DENSE_VIEW)
     if not (options.active.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
         return None
@@ -72,10 +72,10 @@ def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Rol
     is_elementwise = op in _ELEMENTWISE
     is_sure = is_elementwise or op in _OTHER_SURE or op.name in reductions.NAMES
     if NAMED_INPUTS in dict(attrs):
-        return Role(op, attrs, is_large=False, is_sure=False)
+        return FusionTraits(op, attrs, is_large=False, is_sure=False)
     is_reduction = op.name in reductions.NAMES
     sized = inputs[0] if is_reduction else result
-    role = Role(op, attrs, is_sure and op.effect is Effect.NEW and is_large(sized), is_sure)
+    role = FusionTraits(op, attrs, is_sure and op.effect is Effect.NEW and is_large(sized), is_sure)
     if role.is_large and is_elementwise and not _rounds_by_stride(op, inputs, result):
         return role._replace(grid=Grid.of(result), into=_writing(op, attrs))
     if role.is_large and is_reduction and inputs[0].strides == specs.compacted(inputs[0]).strides:

@@ -6,8 +6,8 @@ from typing import Any
 
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
-from teletensor_server.executor import frames
-from teletensor_server.executor.frames import Instruction
+from teletensor_server.engine import frames
+from teletensor_server.engine.frames import Instruction
 from teletensor_server.fusion import options
 from teletensor_server.fusion.loop import Loop
 

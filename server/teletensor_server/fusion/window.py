@@ -7,11 +7,11 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.function_library import FunctionLibrary
 from teletensor_server.contexts.table import MAX_ID, TensorTable
-from teletensor_server.executor.frames import Instruction
-from teletensor_server.executor.memory import Value
-from teletensor_server.executor.numbered import NumberedOp
+from teletensor_server.engine.frames import Instruction
+from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.schedule import Program
+from teletensor_server.runtime.memory import Value
 
 _MAX_OPS = 512
 _MAX_SMALL_OPS_IN_A_ROW = 16  # they are quicker on the ordinary path

@@ -12,9 +12,9 @@ from collections.abc import Awaitable, Callable
 import grpc
 from grpc_health.v1 import health_pb2_grpc
 
-from teletensor_server.network import service
-from teletensor_server.network.hosting import Host
-from teletensor_server.network.listener import Listener
+from teletensor_server.gateway import service
+from teletensor_server.gateway.hosting import Host
+from teletensor_server.gateway.listener import Listener
 from teletensor_server.process import garbage
 
 _log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 from teletensor_server.access import token_file
-from teletensor_server.files.syncing import sync
-from teletensor_server.network.listener import Listener, UnixListener
+from teletensor_server.gateway.listener import Listener, UnixListener
 from teletensor_server.process import home
+from teletensor_server.storage.files.syncing import sync
 
 
 class StateFolderError(ValueError):

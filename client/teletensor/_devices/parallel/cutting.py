@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from teletensor._functions import program
-from teletensor._functions.definition import FunctionDef, Origin
+from teletensor._tracing import program
+from teletensor._tracing.definition import FunctionDef, Origin
 from teletensor_protocol import functions, ops, tensors
 from teletensor_protocol.functions import Function, Node, Ref
 from teletensor_protocol.ops import Attrs, Op

@@ -6,10 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from teletensor._contexts import session
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._devices.custom import (
     CustomPlace,
@@ -26,6 +24,8 @@ from teletensor._devices.parallel.running import Runner
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of
+from teletensor._remote.attachment import Attachment
+from teletensor._session import session
 from teletensor_protocol import devices
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
@@ -44,7 +44,7 @@ _numbers = itertools.count()
 class _Hooks:
     """A payload is a `Parts`."""
 
-    def __init__(self, name: str, components: Sequence[Place]) -> None:
+    def __init__(self, name: str, components: Sequence[DeviceTarget]) -> None:
         self._name = name
         self.components = components
         self.leaves = [leaf for x in components for leaf in _leaves_of(x)]
@@ -60,7 +60,7 @@ class _Hooks:
                 f"copied to {device} or written into an array there. Take them apart with "
                 "x.device.unpack(x), or make what it updates with device=x.device"
             )
-        assert isinstance(device._target, Place)
+        assert isinstance(device._target, DeviceTarget)
         return moving.carry(parts[0], device._target)
 
     def execute(self, op: DeviceOp, inputs: Sequence[Any]) -> list[Parts]:
@@ -72,7 +72,7 @@ class _Hooks:
     def summarize(self, parts: Parts) -> str:
         tasks = list(dict.fromkeys(leaf.home for leaf in self.leaves))
 
-        def label(place: Place) -> str:
+        def label(place: DeviceTarget) -> str:
             name = devices.parse(place.name)
             if not name.is_short:
                 return place.name
@@ -81,7 +81,7 @@ class _Hooks:
             task = tasks.index(place.home)
             return str(name._replace(job="localhost", replica=0, task=task, is_short=False))
 
-        def text(components: Sequence[Place], rest: Iterator[TensorHandle]) -> str:
+        def text(components: Sequence[DeviceTarget], rest: Iterator[TensorHandle]) -> str:
             items = [
                 f'"{label(x)}": '
                 + (
@@ -96,7 +96,7 @@ class _Hooks:
         return text(self.components, iter(parts))
 
 
-def _leaves_of(place: Place) -> Sequence[Place]:
+def _leaves_of(place: DeviceTarget) -> Sequence[DeviceTarget]:
     return place.hooks.leaves if isinstance(place, _ParallelPlace) else [place]
 
 
@@ -118,8 +118,8 @@ class _ParallelPlace(CustomPlace):
         """If the batch left before the old parts' frees, the server would have to copy them."""
         leaves = self.hooks.leaves
         if all(isinstance(leaf, Attachment) and leaf.home is self.home for leaf in leaves):
-            return self.together(functools.partial(self.home.in_place, work))
-        return self.together(work)
+            return self.atomic(functools.partial(self.home.in_place, work))
+        return self.atomic(work)
 
     def of_parts(self, parts: Sequence[TensorHandle]) -> Value:
         return self.wrap(tuple(parts), shared_spec(parts))
@@ -131,7 +131,7 @@ class _ParallelPlace(CustomPlace):
         pairs = zip(self.hooks.leaves, arrays, strict=True)
         return self.of_parts([TensorHandle(Cell(leaf.put(x, x.dtype))) for leaf, x in pairs])
 
-    def one_part(self, value: Value, taker: Place) -> Value:
+    def one_part(self, value: Value, taker: DeviceTarget) -> Value:
         parts: Parts = self.payload_of(value)
         near = next((x for x in parts if place_of(x).home is taker.home), parts[0])
         return detached(unobserved(moving.carry, near, taker)._cell.value)._cell.value
@@ -249,10 +249,10 @@ class ParallelDevice(Device):
         return f"<teletensor.ParallelDevice {self} of {list(self.components)}>"
 
 
-def _component(name: str) -> Place:
+def _component(name: str) -> DeviceTarget:
     place = name._target if isinstance(name, Device) else None
-    if not isinstance(place, Place):
+    if not isinstance(place, DeviceTarget):
         devices.parse(name)  # before any server is started
         place = target_of(str(name), session.default_attachment())
-    assert isinstance(place, Place)
+    assert isinstance(place, DeviceTarget)
     return place

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell
 from teletensor._devices.custom import observe
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol.dtypes import Array, DType
 
 T = TypeVar("T")
@@ -18,14 +18,14 @@ T = TypeVar("T")
 Parts: TypeAlias = tuple[TensorHandle, ...]
 
 
-def by_context(items: Iterable[T], place: Callable[[T], Place]) -> dict[Attachment, list[T]]:
+def by_context(items: Iterable[T], place: Callable[[T], DeviceTarget]) -> dict[Attachment, list[T]]:
     groups: dict[Attachment, list[T]] = {}
     for item in items:
         groups.setdefault(place(item).home, []).append(item)
     return groups
 
 
-def carry(x: TensorHandle, place: Place) -> TensorHandle:
+def carry(x: TensorHandle, place: DeviceTarget) -> TensorHandle:
     """x on that device. Gradients find their way back."""
     source = place_of(x)
     if source.home is place.home or place.spans_contexts:
@@ -39,24 +39,26 @@ def carry(x: TensorHandle, place: Place) -> TensorHandle:
     return TensorHandle(Cell(copy))
 
 
-def _copies(places: Sequence[Place], first_copy: Callable[[Place], TensorHandle]) -> Parts:
+def _copies(
+    places: Sequence[DeviceTarget], first_copy: Callable[[DeviceTarget], TensorHandle]
+) -> Parts:
     """Each server makes the rest of its copies from the first."""
-    found: dict[Place, TensorHandle] = {}
+    found: dict[DeviceTarget, TensorHandle] = {}
     for group in by_context(dict.fromkeys(places), lambda place: place).values():
         first = first_copy(group[0])
         found |= {place: dispatch.move(first, place) for place in group}
     return tuple(TensorHandle(Cell(found[place]._cell.value)) for place in places)
 
 
-def upload_to_all(array: Array, dtype: DType, places: Sequence[Place]) -> Parts:
+def upload_to_all(array: Array, dtype: DType, places: Sequence[DeviceTarget]) -> Parts:
     return _copies(places, lambda place: TensorHandle(Cell(place.put(array, dtype))))
 
 
-def copy_to_all(x: TensorHandle, places: Sequence[Place]) -> Parts:
+def copy_to_all(x: TensorHandle, places: Sequence[DeviceTarget]) -> Parts:
     home = place_of(x).home
     array = None if all(place.home is home for place in places) else x.resolve()
 
-    def first_copy(place: Place) -> TensorHandle:
+    def first_copy(place: DeviceTarget) -> TensorHandle:
         if array is None or place.home is home:
             return x
         return TensorHandle(Cell(place.put(array, array.dtype)))

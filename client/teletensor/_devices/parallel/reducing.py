@@ -9,7 +9,7 @@ import numpy as np
 from teletensor import _tree
 from teletensor._array import creation
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._devices.parallel import moving
 from teletensor._devices.parallel.moving import Parts
 from teletensor._handles.handle import TensorHandle
@@ -52,7 +52,7 @@ def all_reduce(x: Any, /, reduction: str = "sum") -> Any:
     return _tree.map_leaves(reduced, x)
 
 
-def across(parts: Parts, places: Sequence[Place], reduction: str) -> Parts:
+def across(parts: Parts, places: Sequence[DeviceTarget], reduction: str) -> Parts:
     """Each server combines its own parts, so only one array comes from each and goes back."""
     if len({x.shape for x in parts}) > 1:
         raise InvalidValueError(

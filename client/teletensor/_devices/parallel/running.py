@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._contexts.attachment import Attachment
 from teletensor._core import dispatch
-from teletensor._core.place import Place
+from teletensor._core.device_target import DeviceTarget
 from teletensor._devices.parallel import cutting, moving, reducing
 from teletensor._devices.parallel.moving import Parts
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import resolve
+from teletensor._remote.attachment import Attachment
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.functions import Function, Ref
@@ -24,7 +24,7 @@ _LARGE_BYTES = 1 << 16
 
 
 class Runner:
-    def __init__(self, places: Sequence[Place]) -> None:
+    def __init__(self, places: Sequence[DeviceTarget]) -> None:
         self._places = places
         indices = range(len(places))
         self._custom = [i for i in indices if not isinstance(places[i], Attachment)]

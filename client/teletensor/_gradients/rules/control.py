@@ -7,12 +7,12 @@ from typing import Any
 from teletensor._array import creation
 from teletensor._array.elementwise import where
 from teletensor._core import dispatch
-from teletensor._functions import program
-from teletensor._functions.control import cond, run_whole, while_loop
 from teletensor._gradients import custom, registry, shaping
 from teletensor._gradients.pullbacks import Pullback, dependents, pullback
 from teletensor._gradients.registry import Use, gradient, joint_gradient, no_gradient
 from teletensor._handles.handle import TensorHandle
+from teletensor._tracing import program
+from teletensor._tracing.control import cond, run_whole, while_loop
 from teletensor_protocol import functions, ops
 from teletensor_protocol.functions import Function
 

@@ -17,7 +17,7 @@ from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError, Error, StateError
 from teletensor_server.backends.cluster import tasks
-from teletensor_server.executor import jobs
+from teletensor_server.runtime import jobs
 
 _WATCH_SECONDS = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05

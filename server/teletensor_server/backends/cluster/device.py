@@ -25,8 +25,8 @@ from teletensor_server.backends.cluster.kernels.table import Call, Entry
 from teletensor_server.backends.cluster.results import Chunked, Results, embedded
 from teletensor_server.backends.resident import DeclinedError, Kernel
 from teletensor_server.backends.spread import Reader, SpreadDevice
-from teletensor_server.executor import jobs
-from teletensor_server.executor.memory import Value
+from teletensor_server.runtime import jobs
+from teletensor_server.runtime.memory import Value
 
 _MAX_LOCAL_BYTES = 256  # less than the book-keeping for a task
 _MAX_EMBEDDED_BYTES = 1 << 20

@@ -23,8 +23,8 @@ from teletensor_server.backends.cluster import graphs
 from teletensor_server.backends.cluster.chunking import Chunking
 from teletensor_server.backends.cluster.connection import Connection
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.executor import jobs
-from teletensor_server.executor.memory import Account
+from teletensor_server.runtime import jobs
+from teletensor_server.runtime.memory import Account
 
 MAX_OPS_IN_GRAPH = 32
 _MAX_BACKLOG = 256  # dependent ops, after which a producer waits for the workers

@@ -14,7 +14,7 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import StateError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs
-from teletensor_server import kernels
+from teletensor_server.backends.on_numpy import kernels
 
 # Such as "Mean of empty slice". They do not travel, and would fill the workers' logs.
 warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"teletensor_server\.")

@@ -20,11 +20,11 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_jax import tracing
 from teletensor_server.backends.on_jax.executable import Executable
 from teletensor_server.backends.on_jax.tracing import Trace
-from teletensor_server.executor import frames
-from teletensor_server.executor.frames import Body, Instruction
-from teletensor_server.executor.jobs import Job
-from teletensor_server.executor.memory import Value
-from teletensor_server.executor.steps import Runner, Step
+from teletensor_server.engine import frames
+from teletensor_server.engine.frames import Body, Instruction
+from teletensor_server.engine.steps import Runner, Step
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
 
 if TYPE_CHECKING:
     from teletensor_server.backends.on_jax.device import JaxDevice

@@ -15,15 +15,15 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import kernels
 from teletensor_server.backends import standard
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_jax import compiling, tracing
 from teletensor_server.backends.on_jax.executable import Executable, quick_to_compile
 from teletensor_server.backends.on_jax.library import LIBRARY
+from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
-from teletensor_server.executor.frames import Body
-from teletensor_server.executor.steps import Runner
+from teletensor_server.engine.frames import Body
+from teletensor_server.engine.steps import Runner
 
 _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 # A larger window is compiled for its offset, as slices. A loop over smaller ones compiles once.

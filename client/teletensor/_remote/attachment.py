@@ -1,0 +1,372 @@
+"""This client's place in a server's context: the target that really runs ops."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from teletensor._core.device_target import DeviceTarget, PlacementPriority
+from teletensor._core.handlers import would_catch
+from teletensor._core.values import Cell, Operand, Value
+from teletensor._devices.table import DeviceTable
+from teletensor._remote.encoder import Numbering
+from teletensor._transport import meters_running, sites, transfers
+from teletensor._transport.link import Link
+from teletensor._transport.outbox import Batch
+from teletensor._transport.peeks import Peeks
+from teletensor_protocol import functions, specs, tensors
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import Error, InvalidValueError
+from teletensor_protocol.functions import Function
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1 import service_pb2 as pb
+
+if TYPE_CHECKING:
+    from teletensor._session.context import Context
+
+T = TypeVar("T")
+
+# Up to this size an array travels on the stream; a larger one goes in chunks beside it.
+INLINE_BYTES = 1 << 20
+# Awaited commands whose changes are saved at close.
+_LASTING = ("delete_name", "publish", "register_function", "remove_function")
+# Those whose waits can raise another op's failure, and lose nothing by it.
+_TAKING_DROPPED = ("describe", "get_name", "get_published", "list_names", "load", "save")
+
+
+class _Check:
+    """Ops that a caller's handler is waiting for, and the cells that they have updated."""
+
+    def __init__(self) -> None:
+        self.ops: list[tuple[Batch, int]] = []
+        self.cells: dict[Cell, Attachment] = {}
+
+
+def _undeclare(
+    declared: "weakref.WeakSet[Function]", removal: "weakref.finalize[Any, Function]"
+) -> None:
+    """A limit refused the function, so its next call tries again."""
+    if pending := removal.detach():
+        declared.discard(pending[0])
+
+
+class Attachment(DeviceTarget):
+    """It stands for the server's first device, and has a `_Sibling` for each of the others."""
+
+    wire_name = ""  # of its device
+
+    def __init__(self, link: Link, context: "Context") -> None:
+        first, *others = link.welcome.devices
+        self._join(link, context, first, self)
+        self._numbering = Numbering(link.welcome.ops)
+        self.plans = self._numbering.plans
+        self.next_id = 1
+        self._check: _Check | None = None  # put off until the end of `atomic`
+        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
+        self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
+        self.peeks = Peeks(link)
+        self.glimpses: dict[object, pb.Glimpse] = {}  # those that displays have had
+        for meter in meters_running:
+            meter.follow(link)
+        weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
+
+    def _join(self, link: Link, context: "Context", name: str, home: "Attachment") -> None:
+        super().__init__(
+            name,
+            home,
+            PlacementPriority.CLUSTER if name.startswith("cluster:") else PlacementPriority.PLAIN,
+        )
+        self.link = link
+        self.context = context  # while a handle lives, `connect` must find its context again
+        self.dropped = link.outbox.dropped
+        self.outbox = link.outbox
+
+    def check_usable(self, value: Value | None = None) -> None:
+        self.outbox.raise_if_failed()
+
+    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
+        values, check = self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
+        if check is not None:
+            self._await(check)
+        return values
+
+    def _record(
+        self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
+    ) -> tuple[list[Value], _Check | None]:
+        batch = self.outbox.batch()
+        if op.takes_function:
+            self._declare(batch, op, attrs)
+        record, plan = self._numbering.encode(batch, op, attrs, operands)
+        outputs, check = plan.outputs, None
+        # An op with no outputs takes an id too, to be known by if it fails.
+        record[1] = first = self.next_id
+        self.next_id = first + (len(outputs) or 1)
+        if len(outputs) == 1:
+            values = [Value(self, first, outputs[0], site)]
+        else:
+            values = [Value(self, i, spec, site) for i, spec in enumerate(outputs, first)]
+        if plan.errors:
+            batch.can_fail |= plan.can_fail
+            if would_catch(plan.errors):
+                check = self._add_check(batch, first)
+        batch.sites[first] = site
+        batch.op_count += 1
+        batch.code.extend(record)
+        return values, check
+
+    def _add_check(self, batch: Batch, origin: int) -> _Check | None:
+        """None inside `atomic`, where nothing may wait."""
+        check = self.home._check or _Check()
+        check.ops.append((batch, origin))
+        batch.checks.append(origin)
+        if not self.outbox.keeps_batch:
+            return check
+        self.home._check = check
+        return None
+
+    def _await(self, check: _Check) -> None:
+        """Raises only the ops' own failures: the handler was not written for an earlier op's."""
+        outbox = self.outbox
+        outbox.locked(outbox.send_now)
+        self.link.round_trips += 1
+        errors = [
+            outbox.error_for(failure)
+            for batch, origin in check.ops
+            for failure in outbox.wait_for_reply(batch).checked
+            if failure.origin == origin
+        ]
+        if errors:
+            for cell, place in check.cells.items():
+                place.recover(cell)
+            errors[0].__cause__, errors[0].__suppress_context__ = None, False  # its line is here
+            raise errors.pop(0)
+        self._count_wait()
+
+    def _count_wait(self) -> None:
+        if self.link.tally is not None:
+            self.link.tally.count()
+
+    def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
+        """Registers each private function at its first use, until it is collected."""
+        bodies = functions.named_in(attrs)
+        batch.bodies[self.next_id] = [getattr(body, "sites", {}) for body in bodies]
+        for body in bodies:
+            if body.is_private and body not in self._declared:
+                request = pb.RegisterFunctionRequest(ends_with_attachment=True)
+                request.function.ParseFromString(body.serialized)
+                index = batch.add_command(pb.Command(register_function=request))
+                self._declared.add(body)
+                removal = weakref.finalize(body, self.outbox.retired_functions.append, body.name)
+                batch.on_failure[index] = functools.partial(_undeclare, self._declared, removal)
+
+    def _new_value(self, spec: Spec) -> Value:
+        """The caller holds the lock."""
+        self.next_id += 1
+        return Value(self, self.next_id - 1, spec)
+
+    def reserve_ids(self, count: int) -> int:
+        """The first of a run of unused ids, for a command to give to the arrays that it makes."""
+
+        def reserve() -> int:
+            self.next_id += count
+            return self.next_id - count
+
+        return self.outbox.locked(reserve)
+
+    def put(self, array: Array, dtype: DType) -> Value:
+        outbox = self.outbox
+        spec = specs.spec_of(array, dtype)
+        value = outbox.locked(self._new_value, spec)
+        value.site = sites.caller(1)
+        if spec.nbytes <= INLINE_BYTES:
+            command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
+            tensors.write(command.put.tensor, array, dtype)
+            outbox.locked(self._record_put, command, value.site)
+            return value
+        outbox.locked(self._make_room)
+        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
+        outbox.locked(self._take_credit, spec.nbytes)
+        return value
+
+    def _record_put(self, command: pb.Command, site: sites.Site) -> None:
+        batch = self.outbox.batch()
+        batch.sites[command.put.id] = site
+        batch.add_command(command)
+
+    def _make_room(self) -> None:
+        """Sends the frees ahead of an upload, which does not queue behind them."""
+        self.outbox.batch()
+        self.outbox.send_now()
+        self.outbox.wait_for_credit()
+
+    def _take_credit(self, nbytes: int) -> None:
+        """An upload holds credit until earlier work has run."""
+        self.outbox.batch().nbytes += nbytes
+
+    def infer_shape(self, value: Value) -> None:
+        if not value.spec.is_known:
+            [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
+            value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
+
+    def _take(self, value: Value, owner: DeviceTarget) -> Value:
+        return owner.hand_over(value, self)
+
+    def hand_over(self, value: Value, taker: "Attachment") -> Value:
+        """The server itself copies an input that is on another of its devices."""
+        if taker.home is not self.home:
+            raise InvalidValueError(
+                "the handles belong to different contexts; copy one across with "
+                "tt.asarray(x.resolve(), device=y.device)"
+            )
+        return value
+
+    def atomic(self, work: Callable[[], T]) -> T:
+        result: T
+        result, check = self.outbox.locked(self._in_one_batch, work)
+        if check is not None:
+            self._await(check)
+        return result
+
+    in_place = atomic
+
+    def _in_one_batch(self, work: Callable[[], T]) -> tuple[T, _Check | None]:
+        if self.outbox.keeps_batch:
+            return self.outbox.in_one_batch(work), None
+        try:
+            return self.outbox.in_one_batch(work), self.home._check
+        finally:
+            self.home._check = None
+
+    def side_by_side(self, count: int, work: Callable[[], T]) -> T:
+        """As `atomic`, for work that is `count` independent ops, which may then run at once."""
+
+        def announced() -> T:
+            self.post(atomic=pb.Together(count=count))
+            return work()
+
+        return self.atomic(announced)
+
+    def rebind(self, cell: Cell, value: Value) -> None:
+        cell.value = value
+        if self.home._check is not None:
+            self.home._check.cells[cell] = self
+        if cell.shared_key:
+            self._note_lasting()
+
+    def _note_lasting(self) -> None:
+        """The caller holds the lock."""
+        if self.context.name is not None and not self.link.is_embedded:
+            self.link.pending_writes.note_naming()
+
+    def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
+        """Runs `work` inside `atomic`, with no other client's update of these variables in it."""
+        try:
+            self.post(hold=pb.Hold(ids=[cell.value.id for cell in cells]))
+            return work()
+        finally:
+            self.post(hold=pb.Hold())
+
+    def recover(self, cell: Cell) -> None:
+        def last_good() -> Value:
+            value = self._new_value(cell.value.spec)
+            self.post(recover=pb.Recover(id=cell.value.id, output=value.id))
+            return value
+
+        cell.warn_readers()
+        self.atomic(lambda: self.rebind(cell, last_good()))
+
+    def resolve(self, values: Sequence[Value]) -> list[Array]:
+        outbox, ids, nbytes = self.outbox, [], 0
+        for value in values:
+            ids.append(value.id)
+            nbytes += INLINE_BYTES + 1 if value.spec.strides is None else value.spec.nbytes
+        self._count_wait()
+        batch = outbox.locked(self._send_reads, ids if nbytes <= INLINE_BYTES else [])
+        if nbytes > INLINE_BYTES:
+            total = nbytes if all(x.spec.is_known for x in values) else None
+            arrays = transfers.download(self.link, ids, batch, total, keep=values)
+            for value, array in zip(values, arrays, strict=True):
+                if not value.spec.is_known:
+                    value.spec = specs.spec_of(array, array.dtype)._replace(form=value.spec.form)
+            return arrays
+        self.link.round_trips += 1
+        reply = outbox.wait_for_reply(batch)
+        outbox.raise_dropped(reply)
+        if reply.HasField("read_failure"):
+            raise outbox.error_for(reply.read_failure)
+        return [tensors.decode_expected(reply.tensors[i], x.spec) for i, x in enumerate(values)]
+
+    def _send_reads(self, ids: list[int], takes_dropped: bool = True) -> Batch:
+        batch = self.outbox.batch()
+        batch.reads, batch.takes_dropped = ids, takes_dropped
+        self.outbox.send_now()
+        return batch
+
+    def summarize(self, value: Value) -> tuple[str, Error | None]:
+        summary = self.request(summarize=pb.SummarizeRequest(id=value.id)).summary
+        failed = summary.HasField("failure")
+        return summary.text, self.outbox.error_for(summary.failure) if failed else None
+
+    def post(self, *, lasting: bool = False, **command: Any) -> None:
+        """Queues a `Command`, without waiting. Closing the context waits for a `lasting` one."""
+        self.outbox.locked(self._queue_command, pb.Command(**command), lasting)
+
+    def _queue_command(self, command: pb.Command, is_lasting: bool) -> None:
+        self.outbox.batch().add_command(command)
+        if is_lasting:
+            self._note_lasting()
+
+    def flush(self) -> int:
+        """Sends all queued work, and gives the number of its last batch."""
+        return self.outbox.locked(self._send_reads, [], False).sequence
+
+    def request(self, *, counted: bool = True, **command: Any) -> pb.Result:
+        """Sends a `Command` at once, behind all queued work, and waits for its result."""
+        return self.start(counted=counted, **command)()
+
+    def start(self, *, counted: bool = True, **command: Any) -> Callable[[], pb.Result]:
+        """As `request`, but the waiting is left to the function that it returns."""
+        outbox = self.outbox
+        if counted and "file" not in command:  # a large file takes many calls
+            self._count_wait()
+        batch, index = outbox.locked(self._send_command, pb.Command(**command))
+
+        def wait() -> pb.Result:
+            self.link.round_trips += counted
+            reply = outbox.wait_for_reply(batch)
+            outbox.raise_dropped(reply)
+            result = reply.results[index]
+            if result.HasField("failure"):
+                raise outbox.error_for(result.failure)
+            return result
+
+        return wait
+
+    def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
+        batch = self.outbox.batch()
+        index, kind = batch.add_command(command), command.WhichOneof("kind")
+        batch.takes_dropped = kind in _TAKING_DROPPED
+        if kind in _LASTING:
+            self._note_lasting()
+        self.outbox.send_now()
+        return batch, index
+
+
+class _Sibling(Attachment):
+    """Another device of the same attachment. Its ops join the same queue, and take the same ids."""
+
+    def __init__(self, home: Attachment, name: str) -> None:
+        self._join(home.link, home.context, name, home)
+        self.wire_name = name
+        self._numbering = home._numbering.for_device(name)
+        self.plans = self._numbering.plans
+        self._declared = home._declared
+
+    @property
+    def next_id(self) -> int:
+        return self.home.next_id
+
+    @next_id.setter
+    def next_id(self, value_id: int) -> None:
+        self.home.next_id = value_id

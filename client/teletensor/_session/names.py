@@ -1,0 +1,241 @@
+"""The values that a context keeps under names, and the variables that its clients share."""
+
+import functools
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from teletensor._core import dispatch
+from teletensor._core.device_target import PlacementPriority
+from teletensor._core.sharing import AliasCell, NamedCell
+from teletensor._core.values import Cell, TapeKey, Value, VariableCell
+from teletensor._handles import views
+from teletensor._handles.handle import TensorHandle
+from teletensor._handles.variable import Variable
+from teletensor._labels import refuse_labelled
+from teletensor._remote.attachment import Attachment
+from teletensor._tracing.definition import FunctionDef
+from teletensor._transport import sites
+from teletensor_protocol import functions, ops, specs, tensors
+from teletensor_protocol.errors import (
+    InvalidKeyError,
+    InvalidTypeError,
+    NoGradientError,
+    StateError,
+    UnsupportedError,
+    quote,
+    translating,
+)
+from teletensor_protocol.v1 import service_pb2 as pb
+
+
+class Names:
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        # By their keys. A trace can keep a variable's cell after the variable has gone.
+        self._variables: weakref.WeakValueDictionary[bytes, Variable]
+        self._variables = weakref.WeakValueDictionary()
+        self._cells: weakref.WeakValueDictionary[bytes, Cell] = weakref.WeakValueDictionary()
+        self._named: weakref.WeakValueDictionary[tuple[str, int], NamedCell]  # by name and serial
+        self._named = weakref.WeakValueDictionary()
+        self._last_marks: weakref.WeakValueDictionary[tuple[str, int], TapeKey]
+        self._last_marks = weakref.WeakValueDictionary()
+        self._marks: dict[
+            str, TapeKey
+        ] = {}  # of the arrays that were named while a tape watched them
+
+    def set(self, name: str, x: Any) -> None:
+        functions.check_name(name)
+        # `ctx[name] += y` ends by setting the name to the array that it has just updated.
+        cell = x._cell if isinstance(x, TensorHandle) and x._view is None else None
+        is_own = isinstance(cell, NamedCell) and cell.name == name and bool(cell.shared_key)
+        if dispatch.active_trace.get() is not None:
+            if is_own:
+                return
+            raise StateError(
+                f"a traced function cannot set the name {quote(name)}: return the value, or "
+                "update a named variable"
+            )
+        if callable(x) or isinstance(x, FunctionDef):
+            raise InvalidTypeError(
+                f"a name holds an array or a variable. To keep a function, use "
+                f"ctx.register_function(f.trace(...), {quote(name)})"
+            )
+        with translating(f"name {quote(name)}"):
+            refuse_labelled(x)
+            if isinstance(x, Variable):
+                value = self._share(x)
+            else:
+                value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
+        self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
+        self._marks.pop(name, None)
+        if value.mark and not (is_own or isinstance(x, Variable)) and dispatch.active_tapes.get():
+            self._marks[name] = value.mark
+
+    def _present(self, x: Any) -> Value:
+        attachment = self._attachment
+        if isinstance(x, TensorHandle):
+            return dispatch.read(x, attachment)
+        return attachment.receive(dispatch.upload(x, dispatch.target_in(attachment, [x])))
+
+    def to_keep(self, x: TensorHandle, *, is_updated: bool = False) -> Value:
+        """What a registered function keeps of a whole array that it has captured.
+
+        One that it updates, such as a generator's state, becomes one array for all clients.
+        So does a named array, since any of them can write to it.
+        """
+        is_shared = isinstance(x._cell, VariableCell | NamedCell)
+        return self._share(x) if is_shared or is_updated else self._present(x)
+
+    def _share(self, x: TensorHandle) -> Value:
+        attachment, cell = self._attachment, x._cell
+        while isinstance(cell, AliasCell):
+            cell = cell.origin
+        if cell.value.owner.priority == PlacementPriority.CUSTOM:
+            raise UnsupportedError(
+                f"an array that is updated on {x.device} exists only in this client, so the "
+                "server cannot keep it"
+            )
+        attachment.receive(cell.value)  # refuses another context's
+        cell.prepare_write()
+
+        def share() -> Value:
+            key = cell.shared_key or os.urandom(16)
+            info = pb.VariableInfo(key=key, trainable=cell.value.marked().is_trainable)
+            new = self._post_share(cell, key, pb.Share(variable=info))
+            if isinstance(cell, VariableCell):
+                self._cells[key] = cell
+            if isinstance(x, Variable) and x._cell is cell:
+                self._variables[key] = x
+            return new
+
+        return attachment.atomic(share)
+
+    def _post_share(self, cell: Cell, key: bytes, request: pb.Share) -> Value:
+        old = cell.value
+        new = Value(old.owner, self._attachment.reserve_ids(1), old.spec, old.site)
+        new.mark, request.id, request.output = old.marked(), old.id, new.id
+        self._attachment.post(share=request)
+        cell.warn_readers()
+        cell.shared_key, cell.value = key, new
+        return new
+
+    def _join(self, cell: NamedCell) -> None:
+        """From now on the cell stands for the named array, and not for one of its values."""
+
+        def join() -> None:
+            if not cell.shared_key:  # or another thread has
+                self._post_share(cell, os.urandom(16), pb.Share(name=cell.name, serial=cell.serial))
+
+        self._attachment.atomic(join)
+
+    def _named_cell(self, value: Value, name: str, serial: int) -> NamedCell:
+        """Look-ups of one array have one cell, so that each sees what the others write."""
+        cell = self._named.get((name, serial))
+        if cell is None:
+            cell = NamedCell(value, name, serial, self._join, self._last_marks)
+            self._named[name, serial] = cell
+            return cell
+        # Another client may have written to it, or an update of this one's failed.
+        value.mark = cell.value.marked()
+        cell.warn_readers()
+        cell.value = value
+        if cell.shared_key:
+            self._post_share(cell, cell.shared_key, pb.Share(name=name, serial=serial))
+        return cell
+
+    def get(self, name: str) -> TensorHandle:
+        x, serial = self._fetch("get_name", name)
+        if isinstance(x, Variable):
+            return _noted(x)
+        cell = self._attachment.atomic(lambda: self._named_cell(x._cell.value, name, serial))
+        value = cell.value
+        if mark := self._marks.get(name):
+            stored = value.without_data()
+            stored.mark = mark
+            for tape in dispatch.active_tapes.get():
+                rule = functools.partial(_refuse_gradient, name)
+                tape.observe(ops.control.identity, (), [stored], [value], rule)
+        return _noted(TensorHandle(cell))
+
+    def get_published(self, name: str) -> TensorHandle:
+        x, _ = self._fetch("get_published", name)
+        return _noted(views.read_only(x, "it is a published array. Write into a copy"))
+
+    def _fetch(self, command: str, name: str) -> tuple[TensorHandle, int]:
+        attachment = self._attachment
+        value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN, sites.caller(1))
+        request = pb.NameRequest(name=_existing(name), output=value.id)
+        kept = attachment.request(counted=True, **{command: request}).kept
+        return self.handle_on(value, kept, name), kept.serial
+
+    def handle_on(self, value: Value, kept: pb.Kept, name: str | None = None) -> TensorHandle:
+        """The same variable always gives the same object, so that tapes and traces know it."""
+        value.spec = tensors.decode_header(kept.tensor)
+        value.owner = self._attachment.devices.find(kept.device)
+        if not kept.HasField("variable"):
+            return TensorHandle(Cell(value))
+
+        def find() -> Variable:
+            key = kept.variable.key
+            cell = self._cells.get(key)
+            if cell is None:
+                value.mark = TapeKey(is_trainable=kept.variable.trainable)
+                cell = self._cells[key] = VariableCell(value, key)
+            else:
+                cell.value = value  # in case an update of its own had failed
+            return self._variables.setdefault(key, Variable._on(cell, name))
+
+        return self._attachment.atomic(find)
+
+    def delete(self, name: str) -> None:
+        self._attachment.request(delete_name=pb.NameRequest(name=_existing(name)))
+
+    def publish(self, name: str, *, withdraw: bool = False) -> None:
+        self._attachment.request(publish=pb.PublishRequest(name=_existing(name), withdraw=withdraw))
+
+    def list_published(self) -> list[str]:
+        return list(self._attachment.request(list_published=pb.ListNamesRequest()).names.names)
+
+    def list(self) -> list[str]:
+        return list(self._attachment.request(list_names=pb.ListNamesRequest()).names.names)
+
+
+class Published(Mapping[str, TensorHandle]):
+    """The arrays that users have published, as read-only handles, by "USER/NAME"."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+
+    def __getitem__(self, name: str) -> TensorHandle:
+        return self._names.get_published(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names.list_published())
+
+    def __len__(self) -> int:
+        return len(self._names.list_published())
+
+    def __repr__(self) -> str:
+        return "<teletensor published arrays>"  # a repr never waits for the server
+
+
+def _noted(x: TensorHandle) -> TensorHandle:
+    """The name may hold something else at a function's next call."""
+    if (trace := dispatch.active_trace.get()) is not None:
+        trace.note_volatile(x._cell)
+    return x
+
+
+def _refuse_gradient(name: str, use: object) -> Any:
+    raise NoGradientError(
+        f"no gradient passes through the name {quote(name)}: use the handle that it was set to, "
+        "or tt.stop_gradient if a constant is what you want"
+    )
+
+
+def _existing(name: Any) -> str:
+    if not (isinstance(name, str) and name.isprintable()):
+        raise InvalidKeyError(f"nothing is named {quote(name)}")
+    return name

@@ -1,0 +1,70 @@
+"""Ops that make arrays, or work element by element."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import ops
+from teletensor_server.backends.on_numpy.scratch.model import (
+    Call,
+    Operand,
+    broadcast_size,
+    double,
+    estimates,
+    inexact,
+    only_results,
+)
+
+estimates(" ".join(op.name for op in ops.elementwise.BY_UFUNC.values()))(only_results)
+estimates("where clip real imag astype as_element on_scalars reinterpret byteswap")(only_results)
+estimates("constant zeros ones full full_like arange eye assert")(only_results)
+
+
+@estimates("isclose")
+def _isclose(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+    dtype = inexact(x1, x2)
+    return call.size * (2 * dtype.itemsize + 2) + x2.cast(inexact(x2)) + x2.copy_as(dtype)
+
+
+@estimates("round")
+def _round(call: Call, x: Operand, *, decimals: int = 0) -> float:
+    if x.dtype.kind == "c":
+        return 1.5 * call.out
+    return call.out + (x.copy_as(double(x)) if x.dtype.kind in "iu" and decimals < 0 else 0)
+
+
+@estimates("sinc")
+def _sinc(call: Call, x: Operand) -> float:
+    return 4 * call.out + x.size
+
+
+@estimates("i0")
+def _i0(call: Call, x: Operand) -> float:
+    return 11 * call.out + 3 * x.size
+
+
+@estimates("nan_to_num")
+def _nan_to_num(call: Call, x: Operand, **_: Any) -> float:
+    return call.out + {"f": 5, "c": 8}.get(x.dtype.kind, 0) * x.size
+
+
+@estimates("real_if_close")
+def _real_if_close(call: Call, x: Operand, **_: Any) -> float:
+    return x.nbytes
+
+
+@estimates("complex_if")
+def _complex_if(call: Call, x: Operand, condition: Operand) -> float:
+    return x.copy_as(
+        np.result_type(x.dtype, np.complex64) if condition.count_nonzero() else x.dtype
+    )
+
+
+@estimates("linspace geomspace")
+def _spaced(call: Call, start: Operand, stop: Operand, *, num: int, **_: Any) -> float:
+    width, ends = double(start, stop).itemsize, broadcast_size(start, stop)
+    if call.name == "geomspace":
+        width = max(width, call.dtype.itemsize)
+        return width * (2 * call.size + num + 8 * ends) + call.out
+    is_cast = call.dtype != double(start, stop)
+    return width * (call.size + (num + 4 * ends) * (ends > 1)) + call.out * is_cast

@@ -1,0 +1,79 @@
+"""Values that a context keeps for all of its clients, and how they take turns to update them."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
+
+_POLL_SECONDS = 0.1
+_serials = itertools.count(1)
+
+
+class SharedSlot:
+    """Holds a named or captured value. Only a writable one can change, or be a table's entry."""
+
+    spec = None  # so that no fast path takes it for a Value
+    value: Value
+
+    def __init__(self, value: Value, variable: VariableInfo | None = None) -> None:
+        self.value = value
+        self.variable = variable
+        self.is_writable = variable is not None  # any other may stand for several equal arrays
+        self.serial = next(_serials)
+        self.version = 0
+        self.saved: tuple[int, Any] | None = None  # a version, and the checkpoint's file of it
+        # An updater has the turn from its read to its write, however long it computes between.
+        self.turn = threading.Lock()
+        # `value` is missing while a kernel writes into it, and a reader waits only for that.
+        self.access = threading.Lock()
+
+    def writable(self) -> "SharedSlot":
+        """Itself, or a box for the same array that nothing else holds."""
+        if self.is_writable:
+            return self
+        twin = SharedSlot(self.value)
+        twin.is_writable, twin.serial, twin.saved = True, self.serial, self.saved
+        return twin
+
+    def read(self) -> Value:
+        with self.access:
+            return self.value
+
+    def read_unless_busy(self) -> Value | None:
+        value: Value | None = vars(self).get("value")
+        return None if self.access.locked() else value
+
+
+class Unloaded(NamedTuple):
+    """Stands for what a checkpoint could not give back. Later checkpoints carry its record on."""
+
+    reason: str
+    record: Any
+
+
+@contextlib.contextmanager
+def accessing(boxes: Iterable[SharedSlot]) -> Iterator[None]:
+    """Locks are always taken in this order, so two clients cannot wait for each other."""
+    with contextlib.ExitStack() as stack:
+        for box in sorted(set(boxes), key=id):
+            stack.enter_context(box.access)
+        yield
+
+
+def take_turns(job: Job, boxes: Iterable[SharedSlot]) -> None:
+    """Gives up the job's turns, and waits for these. A cancelled job may get only some."""
+    wanted = sorted(set(boxes), key=id)
+    if wanted == job.turns:  # one hold within another
+        return
+    while job.turns:
+        job.turns.pop().turn.release()
+    for box in wanted:
+        while not job.cancelled:
+            if box.turn.acquire(timeout=_POLL_SECONDS):
+                job.turns.append(box)
+                break

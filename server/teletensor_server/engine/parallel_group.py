@@ -1,0 +1,102 @@
+"""Runs independent ops at once, on threads that are borrowed from the workers.
+
+The job's own thread takes every op that no helper has begun. So it waits only for ops that are
+running, and all of them end even if no other thread is ever free.
+"""
+
+import collections
+import functools
+import queue
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from teletensor_protocol.errors import CancelledError
+from teletensor_protocol.ops import Effect
+from teletensor_server.access.users import User
+from teletensor_server.engine.numbered import NumberedOp
+from teletensor_server.engine.steps import Step, describe_failure
+from teletensor_server.runtime import jobs
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.workers import Lane, Workers
+
+# Operands are gathered ahead and results stored afterwards, so a group has to be bounded.
+MAX_OPS = 64
+_MAX_HELPERS = 15
+# An op that is quicker than this has ended before a helper wakes.
+_MIN_SECONDS = 0.0003
+_MIN_BYTES = 1 << 18
+
+
+class Member:
+    """An op of a group, and then its outputs or its error."""
+
+    step: Step
+    outcome: list[Value] | Exception
+
+    def __init__(self, numbered: NumberedOp, output: int, operands: list[Any]) -> None:
+        self.numbered = numbered
+        self.output = output
+        self.operands = operands
+
+    def is_slow(self) -> bool:
+        """As it was the last time. The first time, its kind and size have to tell."""
+        if self.numbered.seconds is not None:
+            return self.numbered.seconds >= _MIN_SECONDS
+        specs = [*self.step.outputs, *(x.spec for x in self.operands if type(x) is Value)]
+        is_large = any(x.is_known and x.nbytes >= _MIN_BYTES for x in specs)
+        return is_large or self.step.op.effect is Effect.CALL
+
+    def run(self, job: Job) -> None:
+        try:
+            if job.is_alerted and job.check_cancelled():
+                raise CancelledError("the op was cancelled")
+            began = time.monotonic()
+            self.outcome = self.step.run(job, self.operands)
+            self.numbered.seconds = time.monotonic() - began
+        except Exception as error:
+            # A new error: this one's frames would hold their arrays in a cycle.
+            self.outcome = describe_failure(error, self.step.op)
+
+
+class Helpers:
+    """One attachment's claim on more threads. They count as its user's, and take turns as such."""
+
+    def __init__(self, workers: Workers, user: User) -> None:
+        self._workers = workers
+        self._user = user
+        self._lanes: list[Lane] = []
+
+    def run(self, members: Sequence[Member], job: Job) -> None:
+        waiting = collections.deque(members)
+        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+        wanted = min(sum(member.is_slow() for member in members) - 1, _MAX_HELPERS)
+        self._lanes += [Lane(self._user) for _ in range(wanted - len(self._lanes))]
+        for lane in self._lanes[: max(wanted, 0)]:
+            if len(lane) < 2:  # else helpers that found no thread would pile up
+                helper = job.add_helper()
+                self._workers.submit(lane, helper, functools.partial(_help, waiting, ended, helper))
+        _work(waiting, ended, job)
+        for _ in members:
+            ended.get()
+        job.helpers = ()
+
+
+def _help(waiting: collections.deque[Member], ended: "queue.SimpleQueue[None]", job: Job) -> None:
+    jobs.current.set(job)
+    _work(waiting, ended, job)
+    jobs.current.set(None)
+
+
+def _work(waiting: collections.deque[Member], ended: "queue.SimpleQueue[None]", job: Job) -> None:
+    while True:
+        try:
+            member = waiting.popleft()
+        except IndexError:
+            return
+        try:
+            member.run(job)
+        finally:
+            del member  # first, so that the job's thread finds its arrays with no other holder
+            ended.put(None)

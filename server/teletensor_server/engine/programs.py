@@ -1,0 +1,142 @@
+"""Steps that run functions: calls, branches and loops."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import functions, ops
+from teletensor_protocol.functions import Function, Ref
+from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device, unplaced
+from teletensor_server.engine import errstate, frames, steps
+from teletensor_server.engine.frames import Body, Instruction
+from teletensor_server.engine.steps import Runner, Step
+from teletensor_server.fusion import roles
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value, counted_bytes
+
+_MAX_PREPARED_SIGNATURES = 64
+
+_linked: weakref.WeakKeyDictionary[Function, dict[tuple[Any, ...], Runner]]
+_linked = weakref.WeakKeyDictionary()
+
+
+def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Step:
+    """The step runs on the device, and first copies there the inputs that are elsewhere."""
+    placed = [device.placed(x) for x in inputs]
+    step = _prepare(op, attrs, placed, device)
+    strays = [i for i, x in enumerate(inputs) if x.device is not placed[i].device]
+    if not strays:
+        return step
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        for i in strays:
+            if op is not ops.control.identity and (source := operands[i].spec.device):
+                source.check_leaving(operands[i].spec)  # `to_device` is an identity
+            operands[i] = moving.copy_to(device, operands[i], job)
+        return step.run(job, operands)
+
+    return Step(op, step.outputs, run)
+
+
+def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Step:
+    outputs = [device.placed(x) for x in op.infer(list(map(unplaced, inputs)), attrs)]
+    if not all(x.is_known for x in inputs):  # in a function, after a shape that depends on data
+        return Step(op, outputs, _preparing_late(op, attrs, device))
+    if ops.ERRSTATE in dict(attrs):
+        return errstate.prepare(op, attrs, inputs, outputs, device)
+    if op.effect is Effect.FORWARD:
+        return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
+    if op.effect is not Effect.CALL:
+        return device.prepare(op, attrs, inputs, outputs)
+    bodies = functions.named_in(attrs)
+    if op is ops.control.if_else:
+        then, otherwise = (_calling(body, inputs[1:], device) for body in bodies)
+        run = _branching(then, otherwise, device)
+    elif op is ops.control.while_loop:
+        turn = (*outputs[1:], *inputs[len(outputs) :])
+        call = _prepare(ops.control.call, (("function", bodies[0]),), turn, device)
+        run = device.speed_up(op, attrs, inputs, outputs, _looping(call.run, outputs, device))
+    else:
+        run = _calling(bodies[0], inputs, device)
+    return Step(op, outputs, run)
+
+
+def _preparing_late(op: Op, attrs: Attrs, device: Device) -> Runner:
+    @functools.lru_cache(_MAX_PREPARED_SIGNATURES)
+    def step_for(*inputs: Spec) -> Step:
+        return prepare(op, attrs, inputs, device)
+
+    return lambda job, operands: step_for(*steps.specs_of(operands)).run(job, operands)
+
+
+def _branching(then: Runner, otherwise: Runner, device: Device) -> Runner:
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        return (then if device.is_true(operands.pop(0).array) else otherwise)(job, operands)
+
+    return run
+
+
+def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
+    def run(job: Job, state: list[Any]) -> list[Value]:
+        constants, turns, is_true = state[len(outputs) :], 0, device.is_true
+        del state[len(outputs) :]
+        while is_true(state.pop(0).array):
+            state += constants
+            state = body(job, state)
+            turns += 1
+        count = Value(job.account, outputs[0], counted_bytes(outputs[0]))
+        count.array = device.from_numpy(np.array(turns, outputs[0].dtype))
+        return [count, *frames.without_views(job, state)]
+
+    return run
+
+
+def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
+    cache = _linked.setdefault(function, {})
+    # A fused loop goes through its inputs in the order that it was made for.
+    signature = (device, *[x[:3] if roles.is_large(x) else x[:2] for x in inputs])
+    runner = cache.get(signature)
+    if runner is None:
+        if len(cache) >= _MAX_PREPARED_SIGNATURES:
+            cache.clear()
+        runner = cache[signature] = _link(function, inputs, device)
+    return runner
+
+
+def _link(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
+    """Gives each value in the body a slot."""
+    known = {Ref(name, 0): x for name, x in zip(function.parameters, inputs, strict=True)}
+    slots = {ref: slot for slot, ref in enumerate(known)}
+    specs, scalars = list(inputs), {}
+
+    def new_slot(spec: Spec) -> int:
+        specs.append(spec)
+        return len(specs) - 1
+
+    def slot_of(x: Any) -> int:
+        if isinstance(x, Ref):
+            return slots[x]
+        scalars[len(specs)] = x
+        return new_slot(SCALAR_SPECS[type(x)])
+
+    program: list[Instruction] = []
+    for node in function.nodes:
+        given = functions.input_specs(node, known)
+        step = _prepare(node.op, node.attrs, given, device)
+        reads = list(map(slot_of, node.inputs))
+        if node.op.effect is Effect.FORWARD and all(x.is_known for x in given):
+            writes = reads[: len(step.outputs)]  # it has been checked, and has nothing to do
+        else:
+            writes = list(map(new_slot, step.outputs))
+            program.append(Instruction(node.name, step, reads, writes, []))
+        for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
+            slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
+    results = [slots[ref] for ref in function.results]
+    body = Body(function.name, program, len(inputs), specs, scalars, results)
+    return frames.runner(device.merge(function, body))

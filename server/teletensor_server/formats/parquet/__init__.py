@@ -1,6 +1,0 @@
-"""Parquet, through pyarrow. A column of lists, all of one length, has an axis for them."""
-
-from teletensor_server.formats.parquet.reading import read
-from teletensor_server.formats.parquet.writing import write
-
-__all__ = ["read", "write"]

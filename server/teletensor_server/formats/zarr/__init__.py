@@ -1,6 +1,0 @@
-"""Zarr, through zarr-python. Formats 2 and 3 are read, and a new store is written in 3."""
-
-from teletensor_server.formats.zarr.reading import read
-from teletensor_server.formats.zarr.writing import write
-
-__all__ = ["read", "write"]

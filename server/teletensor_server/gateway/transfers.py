@@ -1,0 +1,190 @@
+"""The Upload, Download and OpenRing RPCs, which move bulk data beside the stream."""
+
+import asyncio
+import functools
+import time
+from typing import TYPE_CHECKING
+
+from teletensor_protocol import chunks, tensors
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server import backends
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import unplaced
+from teletensor_server.contexts.attachment import Attachment
+from teletensor_server.contexts.table import Arriving, FailedValueError, TensorTable, failure_of
+from teletensor_server.gateway.rpc import Rpc
+from teletensor_server.runtime.memory import Value
+
+if TYPE_CHECKING:
+    from teletensor_protocol.rings import Ring
+    from teletensor_server.gateway.rings import Loan
+
+_MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over
+
+
+async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:
+    attachment = rpc.attachment(request.attachment)
+    if not rpc.peer.startswith("unix:"):
+        return pb.RingOffer()
+    try:
+        from teletensor_server.gateway import rings
+    except (ImportError, OSError):  # no descriptor is left to read it with
+        return pb.RingOffer()
+    return rings.offer(rpc.host, attachment)
+
+
+def _free_ring(rpc: Rpc, attachment: Attachment, name: str) -> "Loan | None":
+    loan = rpc.host.rings.get(name)
+    return loan if loan and loan.is_free_for(attachment) else None
+
+
+async def upload(rpc: Rpc) -> None:
+    first = await rpc.read()
+    opening = None if first is None else chunks.parse(first)
+    if not isinstance(opening, pb.Chunk) or not opening.HasField("upload"):
+        raise InvalidValueError("an upload starts with its header")
+    header = opening.upload
+    attachment = rpc.attachment(header.attachment)
+    table = attachment.table
+    if table.account.server.snapshots:  # waiting for one would hold up the event loop
+        nbytes = tensors.decode_header(header.tensor).nbytes
+        if nbytes > table.account.free_bytes and not header.offset:
+            await asyncio.to_thread(table.account.make_room, nbytes)
+            attachment.check_open()
+    tensor_id = header.id or table.fresh_id()
+    received, offset = _begin(table, tensor_id, header), header.offset
+    try:
+        with attachment.transferring(rpc.peer):
+            while (serialized := await rpc.read()) is not None:
+                data = chunks.parse(serialized)
+                if isinstance(data, memoryview):
+                    received = _write(table, tensor_id, offset, data)
+                    offset += len(data)
+                elif data.HasField("in_ring"):
+                    await _receive_by_ring(rpc, attachment, tensor_id, offset, data.in_ring)
+                    offset += data.in_ring.size
+                    received = _write(table, tensor_id, offset, memoryview(b""))
+                else:
+                    raise InvalidValueError("after its header, an upload holds only data")
+                attachment.last_used = time.monotonic()
+            await _finish(table, tensor_id)
+    except BaseException:
+        if not header.id:  # the caller never learnt the id, so could not resume or release it
+            table.entries.pop(tensor_id, None)
+            table.recount()
+        raise
+    await rpc.write(pb.UploadResponse(id=tensor_id, received=received).SerializeToString())
+
+
+def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
+    """Returns how many bytes are here: all of them, if it was only the answer that was lost."""
+    spec = tensors.decode_header(header.tensor)
+    entry = table.entries.get(tensor_id)
+    known = entry.value if isinstance(entry, Arriving) else entry
+    if not (isinstance(known, Value) and unplaced(known.spec) == spec):
+        table.check_free([tensor_id])
+        if header.offset:
+            raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
+        table.check_room([spec])
+        device = backends.active.find(header.device)
+        table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes), device)
+        table.recount()
+    return _write(table, tensor_id, 0, memoryview(b""))
+
+
+def _write(table: TensorTable, tensor_id: int, offset: int, data: memoryview) -> int:
+    """The entry is looked up for each chunk, so that a free takes effect at once."""
+    entry = table.entry(tensor_id)
+    if isinstance(entry, Arriving):
+        entry.assembly.write(offset, data)
+        return entry.assembly.received
+    nbytes = table.read(tensor_id).spec.nbytes
+    if offset + len(data) > nbytes:
+        raise InvalidValueError(f"the upload goes on past its {nbytes} bytes")
+    return nbytes
+
+
+async def _receive_by_ring(
+    rpc: Rpc, attachment: Attachment, tensor_id: int, offset: int, part: pb.InRing
+) -> None:
+    def take(position: int, size: int, ring: "Ring") -> None:
+        entry = attachment.table.entry(tensor_id)
+        if not isinstance(entry, Arriving):
+            raise InvalidValueError("the upload is already finished")
+        entry.assembly.fill(position, size, ring.take)
+
+    def receive(ring: "Ring") -> None:
+        position = offset
+        for size in ring.arrivals(part.size):
+            take(position, size, ring)
+            position += size
+            attachment.last_used = time.monotonic()
+
+    if (loan := _free_ring(rpc, attachment, part.ring)) is None:
+        raise NotFoundError("the ring is unknown or in use")
+    with loan.claimed():
+        await loan.carry(receive)
+
+
+async def _finish(table: TensorTable, tensor_id: int) -> None:
+    entry = table.entries.get(tensor_id)
+    if not (isinstance(entry, Arriving) and entry.assembly.is_complete):
+        return
+    value = entry.value
+    if entry.device.is_numpy:
+        value.array = entry.assembly.array()
+        moving.to_device(value, entry.device)
+    else:  # a resumed upload may get here while the first is still in its thread
+        array = await asyncio.to_thread(entry.device.from_numpy, entry.assembly.array())
+        if table.entries.get(tensor_id) is entry:
+            moving.replace_array(value, array, entry.device)
+    if table.entries.get(tensor_id) is entry:
+        table.entries[tensor_id] = value
+
+
+async def download(rpc: Rpc) -> None:
+    request = pb.DownloadRequest.FromString(await rpc.request())
+    attachment = rpc.attachment(request.attachment)
+    with attachment.transferring(rpc.peer):
+        await attachment.wait_for_batch(request.after_sequence)
+        await _send(attachment, request, rpc)
+
+
+async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -> None:
+    try:
+        values = [attachment.table.read(tensor_id) for tensor_id in request.ids]
+    except FailedValueError as failed:
+        await rpc.write(pb.Chunk(failure=failed.failure).SerializeToString())
+        return
+    offset = request.offset
+    if offset > sum(value.spec.nbytes for value in values):
+        raise InvalidValueError(f"the offset {offset} is past the end of the data")
+    for value in values:
+        if not moving.is_on_host(value):
+            try:
+                await value.spec.device.finish(value.array)
+                value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
+            except Error as error:
+                await rpc.write(pb.Chunk(failure=failure_of(error)).SerializeToString())
+                return
+        array = value.array
+        header = tensors.encode_header(array, array.dtype)
+        await rpc.write(pb.Chunk(tensor=header).SerializeToString())
+        size = array.nbytes - offset
+        if size >= _MIN_RING_BYTES and (loan := _free_ring(rpc, attachment, request.ring)):
+            with loan.claimed():
+                part = pb.InRing(ring=request.ring, size=size)
+                await rpc.write(pb.Chunk(in_ring=part).SerializeToString())
+                await loan.carry(functools.partial(_send_by_ring, attachment, array, offset))
+        else:
+            for chunk in chunks.split(array, array.dtype, offset):
+                await rpc.write(chunk)
+                attachment.last_used = time.monotonic()
+        offset = max(offset - array.nbytes, 0)
+
+
+def _send_by_ring(attachment: Attachment, array: Array, offset: int, ring: "Ring") -> None:
+    for _ in ring.send(chunks.pieces(array, array.dtype, offset)):
+        attachment.last_used = time.monotonic()

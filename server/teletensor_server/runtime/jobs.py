@@ -1,0 +1,60 @@
+"""A batch or a plain call, on its way through an attachment's queue."""
+
+import contextvars
+import time
+from collections.abc import Callable
+from typing import Any
+
+from teletensor_server.runtime.memory import Account
+
+# A job that gets through this many within one of the pacer's slices is running small ops.
+_SMALL_OPS = 100
+
+
+class Job:
+    """Between ops it looks at `is_alerted`, and calls `check_cancelled` only if that is set."""
+
+    def __init__(self, account: Account, cancelled: bool, sequence: int = 0, ops: int = 1) -> None:
+        self.account = account
+        self.cancelled = self.is_alerted = cancelled
+        self.sequence = sequence  # a batch's
+        self.ops = ops
+        self.queued_at = time.monotonic()
+        self.turns: list[Any] = []  # the variables that only this job may update, for now
+        self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
+        self.helpers: tuple[Job, ...] = ()  # run some of its ops on other threads
+        self._ops_left = 0
+        self._give_way: Callable[[Job], None] | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = self.is_alerted = True
+        for helper in self.helpers:
+            helper.cancel()
+
+    def add_helper(self) -> "Job":
+        """A job that is cancelled when this one is, and ends with it."""
+        helper = Job(self.account, False, self.sequence)
+        helper.at_end = self.at_end
+        self.helpers += (helper,)
+        if self.cancelled:  # looked at last, so that a `cancel` on another thread is not missed
+            helper.cancel()
+        return helper
+
+    def ask_to_give_way(self, give_way: Callable[["Job"], None]) -> None:
+        self._give_way, self._ops_left, self.is_alerted = give_way, _SMALL_OPS, True
+
+    def check_cancelled(self, ops: int = 1) -> bool:
+        """May wait for other jobs. Returns whether this one is cancelled."""
+        self._ops_left -= ops
+        if self._ops_left <= 0 and self._give_way and not self.cancelled:
+            self._give_way(self)
+            self.is_alerted = self.cancelled
+        return self.cancelled
+
+    def end(self) -> None:
+        while self.at_end:
+            self.at_end.popitem()[1]()
+
+
+# The job that this thread is running, for a device that has to wait on its behalf.
+current: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)

@@ -1,0 +1,176 @@
+"""One array on its way into a checkpoint, which must cost its clients no memory."""
+
+import contextlib
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol.errors import Error, StateError, translate
+from teletensor_server.backends.device import HOST, unplaced
+from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
+from teletensor_server.contexts.shared_slots import SharedSlot
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Account, Budget, Value
+from teletensor_server.storage.checkpoints import disk
+from teletensor_server.storage.checkpoints.disk import StoredFile
+from teletensor_server.storage.files.syncing import sync
+
+_BLOCK_BYTES = 2 << 20
+
+
+class PendingArray:
+    """A box's value as of the snapshot, or of the end of the update that was running then.
+
+    It shares the value until a client would change or drop it. Then it takes a copy if there is
+    room, and else that client writes the file first.
+    """
+
+    def __init__(self, box: SharedSlot, path: Path) -> None:
+        self.variable = box.variable
+        self.cluster: SpreadDevice | None = None
+        self.is_unavailable = False  # the cluster could not give it
+        self.nbytes = 0
+        self._path = path
+        self._unread: SharedSlot | None = box
+        self._box = weakref.ref(box)
+        self._version = 0
+        self._value: Value | None = None
+        self._is_copy = False
+        self._outcome: StoredFile | Error = StateError("it is being updated")
+        self._lock = threading.Lock()  # for `_unread` and `_value`; held for a block at most
+        self._writing = threading.Lock()
+
+    def try_to_read(self, seconds: float = 0) -> bool:
+        """False while an update has the box."""
+        if (box := self._unread) is None:
+            return True
+        if not box.is_writable:
+            self.read()
+        elif box.access.acquire(timeout=seconds):
+            try:
+                self.read()
+            finally:
+                box.access.release()
+        else:
+            with self._lock:
+                # An update in place that has not ended can as well count as after the snapshot.
+                if self._unread and not hasattr(box, "value") and (file := _file_of(box)):
+                    self._unread, self._outcome, self.nbytes = None, file, file.stamp[0]
+        return self._unread is None
+
+    def read(self) -> None:
+        """The caller has access to the box."""
+        with self._lock:
+            if (box := self._unread) is None:
+                return
+            spec = box.value.spec
+            self._version, self.nbytes = box.version, spec.nbytes
+            self.cluster = spec.device if isinstance(spec.device, SpreadDevice) else None
+            if file := _file_of(box):
+                self._outcome = file
+            else:
+                self._value = box.value
+            self._unread = None
+
+    def let_go(self, account: Account) -> None:
+        """Of the box's value. A cluster's is no part of this server's memory."""
+        with self._lock:
+            if self._value is None or self._is_copy or self.cluster:
+                return
+            if self.nbytes <= account.free_bytes:
+                with contextlib.suppress(MemoryError, Error):
+                    self._value, self._is_copy = _copy_on_host(self._value, account), True
+                    return
+        self._write()
+
+    def free_memory(self) -> None:
+        """Writes the file now, if only the checkpoint needs the value."""
+        self.try_to_read()
+        if not self.cluster and (self._is_copy or self._box() is None):
+            self._write()
+
+    def store(self) -> StoredFile:
+        """Returns once the file is synced."""
+        self._write()
+        if isinstance(file := self._outcome, Error):
+            raise translate(file)
+        if file.path == self._path:
+            sync(file.path)
+            if box := self._box():
+                box.saved = self._version, file
+        return file
+
+    def close(self) -> None:
+        """No file appears after this."""
+        with self._writing, self._lock:
+            self._unread = self._value = None
+
+    def _write(self) -> None:
+        """A failure is the checkpoint's, whoever writes."""
+        with self._writing:
+            if self._value is None:
+                return
+            try:
+                self._outcome = disk.write(self._path, self._fill, is_synced=False)
+            except Exception as error:
+                self._outcome = translate(error)  # with no frames to keep arrays alive
+                self.is_unavailable = self.cluster is not None and isinstance(error, Error)
+            with self._lock:
+                self._value = None
+
+    def _fill(self, file: Any) -> None:
+        if self.cluster and self._stream(file, self.cluster):
+            return
+        with self._lock:
+            assert self._value
+            spec = self._value.spec
+            if spec.device and not spec.device.is_in_host_memory:
+                # Not counted, or a user whose memory is full could not be saved.
+                self._value, self._is_copy = _copy_on_host(self._value, _no_limit()), True
+        is_fortran = len(spec.shape) > 1 and spec.order == tuple(reversed(range(len(spec.shape))))
+        header = {"descr": spec.dtype.str, "fortran_order": is_fortran, "shape": spec.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        count = _BLOCK_BYTES // spec.dtype.itemsize
+        for start in range(0, spec.nbytes // spec.dtype.itemsize, count):
+            with self._lock:
+                block = _block(self._value, is_fortran, slice(start, start + count))
+            file.write(block)
+
+    def _stream(self, file: Any, cluster: SpreadDevice) -> bool:
+        from teletensor_server.storage.formats import npy
+
+        assert self._value
+        if not cluster.is_finished(self._value.array):
+            raise StateError("it is still being computed")
+        if not Streamed.suits(self._value):
+            return False
+        account = _no_limit()
+        streamed: Any = Streamed(self._value, Slab(account))
+        npy.write_array(file, streamed, Job(account, cancelled=False))
+        return True
+
+
+def _file_of(box: SharedSlot) -> StoredFile | None:
+    """An earlier checkpoint's, if it still serves."""
+    version, file = box.saved or (None, None)
+    return file if file and version == box.version and file.is_untouched() else None
+
+
+def _no_limit() -> Account:
+    return Account(Budget(), Budget())
+
+
+def _copy_on_host(value: Value, account: Account) -> Value:
+    copy = Value(account, unplaced(value.spec), 0)
+    copy.charge(value.spec.nbytes)
+    copy.array = HOST.receive(value.array, value.spec.device or HOST)
+    return copy
+
+
+def _block(value: Value, is_fortran: bool, part: slice) -> bytes:
+    array = (value.spec.device or HOST).to_numpy(value.array)
+    array = array.T if is_fortran else array
+    return (array.reshape(-1) if array.flags.c_contiguous else array.flat)[part].tobytes()

@@ -1,0 +1,160 @@
+"""The state directory: its folders, and the threads that write to them."""
+
+import asyncio
+import logging
+import secrets
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from teletensor_protocol import errors
+from teletensor_protocol.errors import NotFoundError, StorageError, quote
+from teletensor_server.access.users import Users
+from teletensor_server.contexts.context import Context
+from teletensor_server.storage.checkpoints import disk, restoring, saving
+from teletensor_server.storage.checkpoints import folder as folders
+from teletensor_server.storage.checkpoints.folder import Folder
+from teletensor_server.storage.files.syncing import sync
+
+_log = logging.getLogger(__name__)
+_PASSING = ".passing-"  # starts the name of a folder that is being made or removed
+_SLOW_SECONDS = 1
+_LAST_WAIT_SECONDS = 3
+
+
+class StateDirectory:
+    """A context's writes come one after another, and wait for no other context's."""
+
+    def __init__(self, path: Path, users: Users) -> None:
+        self._contexts = path / "contexts"
+        self._users = users
+        self._folders: dict[Context, Folder] = {}
+        self.saved = self.failed = 0
+        self._unreadable: dict[str, str] = {}  # why, by the folder's name
+        # Each kernel that is running can keep one of these waiting.
+        self._writers = ThreadPoolExecutor(users.limits.max_threads + 2, "teletensor-checkpoint")
+        self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]
+        self._turns = weakref.WeakValueDictionary()  # by key, since a namesake has the same folder
+        self._writes: set[asyncio.Task[errors.Error | None]] = set()
+        self._in_background: dict[Context, asyncio.Task[bool]] = {}
+        self._out_of_time = threading.Event()
+
+    def restore(self) -> list[Context]:
+        for path in sorted(self._contexts.iterdir()):
+            if path.name.startswith(_PASSING):
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.is_dir():
+                try:
+                    context = restoring.restore(folder := Folder(path), self._users)
+                except disk.DamageError as damage:
+                    _log.error("a context was not restored: %s", damage)
+                    self._unreadable[path.name] = str(damage)
+                else:
+                    _log.info("a context was restored", extra=context.log_fields)
+                    self._folders[context] = folder
+                    saving.count_space(context, folder, saving.space_needed(context, folder))
+        return list(self._folders)
+
+    def check_readable(self, owner: str, name: str) -> None:
+        """A new context of the same name would write over what could not be read."""
+        folder = folders.name_for(owner, name)
+        if folder in self._unreadable and (self._contexts / folder).exists():
+            raise StorageError(
+                f"the context {quote(name)} was not restored: {self._unreadable[folder]}. To start "
+                "it anew, move that folder away"
+            )
+        self._unreadable.pop(folder, None)
+
+    async def save(self, context: Context) -> None:
+        try:
+            await self._write(self._save, context, f"checkpoint of {quote(context.name)}")
+        except errors.Error:
+            self.failed += not context.is_deleted
+            raise
+        self.saved += 1
+
+    async def try_to_save(self, context: Context) -> bool:
+        """Logs a failure, and returns whether there was none."""
+        try:
+            await self.save(context)
+        except errors.Error as error:
+            if not context.is_deleted:
+                _log.error("%s", error, extra=context.log_fields)
+                return False
+        return True
+
+    async def save_in_background(self, contexts: Iterable[Context]) -> None:
+        """One at a time, but a slow one is left to finish by itself."""
+        running = {context: x for context, x in self._in_background.items() if not x.done()}
+        self._in_background = running
+        for context in [x for x in contexts if x not in running]:
+            running[context] = asyncio.create_task(self.try_to_save(context))
+            await asyncio.wait([running[context]], timeout=_SLOW_SECONDS)
+
+    async def save_last(self, contexts: Iterable[Context]) -> bool:
+        """Gives up on an update that does not end. Returns whether all were saved whole."""
+        asyncio.get_running_loop().call_later(_LAST_WAIT_SECONDS, self._out_of_time.set)
+        is_whole = all(await asyncio.gather(*map(self.try_to_save, contexts)))
+        await asyncio.gather(*self._writes)  # a deletion must not be undone by the restart
+        return is_whole
+
+    async def delete(self, context: Context) -> None:
+        await self._write(self._delete, context, f"deleting {quote(context.name)}")
+
+    async def _write(self, work: Callable[[Context], None], context: Context, subject: str) -> None:
+        """It goes on if its caller leaves."""
+
+        def report() -> errors.Error | None:
+            try:
+                work(context)
+            except Exception as error:
+                return errors.translate(error, subject)  # with no frames to keep arrays alive
+            return None
+
+        async def in_turn() -> errors.Error | None:
+            async with self._turns.setdefault(context.key, asyncio.Lock()):
+                return await asyncio.wrap_future(self._writers.submit(report))
+
+        self._writes.add(task := asyncio.create_task(in_turn()))
+        task.add_done_callback(self._writes.discard)
+        if failure := await asyncio.shield(task):
+            raise failure
+
+    def _save(self, context: Context) -> None:
+        if context.is_deleted:
+            raise NotFoundError("the context was deleted")
+        folder = self._folders.get(context)
+        if folder is None or not folder.path.exists():
+            self._delete(context)
+            folder = self._folders[context] = self._create(context)
+        saving.save(context, folder, self._out_of_time)
+        sync(self._contexts)
+
+    def _passing_path(self) -> Path:
+        return self._contexts / f"{_PASSING}{secrets.token_hex(8)}"
+
+    def _create(self, context: Context) -> Folder:
+        """It appears with a manifest in it, so one without has been damaged."""
+        draft = self._passing_path()
+        folder = Folder(self._contexts / folders.name_for(*context.key))
+        try:
+            draft.mkdir(0o700, parents=True)
+            disk.write_manifest(draft, saving.empty_contents(context))
+            sync(draft)
+            draft.rename(folder.path)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return folder
+
+    def _delete(self, context: Context) -> None:
+        folder = self._folders.pop(context, None)
+        if folder is None:
+            return
+        saving.count_space(context, folder, 0)
+        if folder.path.exists():
+            removed = folder.path.rename(self._passing_path())
+            sync(self._contexts)
+            shutil.rmtree(removed)

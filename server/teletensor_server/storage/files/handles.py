@@ -1,0 +1,98 @@
+"""An attachment's open files."""
+
+import collections
+import contextlib
+import os
+import resource
+import threading
+
+from teletensor_protocol.errors import InvalidValueError, TooManyFilesError
+from teletensor_protocol.v1.files_pb2 import FileRequest
+from teletensor_server.runtime.cancelling import Cancellable
+from teletensor_server.storage.files.location import Location
+from teletensor_server.storage.files.writers import Writer
+
+MAX_OPEN_FILES = 64
+
+_open_by_user: collections.Counter[str] = collections.Counter()
+_lock = threading.Lock()
+
+
+def _take_slot(user: str) -> None:
+    """All users leave half of the descriptors for connections. A writer can hold two."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # negative if there is no limit
+    slots = descriptors // 4 if descriptors > 0 else 1 << 16
+    with _lock:
+        if _open_by_user.total() >= slots:
+            raise TooManyFilesError("the server's clients have too many files open")
+        if _open_by_user[user] >= slots // 2:
+            raise TooManyFilesError(f"a user can have {slots // 2:,} files open: close some")
+        _open_by_user[user] += 1
+
+
+def _return_slot(user: str) -> None:
+    with _lock:
+        _open_by_user[user] -= 1
+
+
+class Reader:
+    """It goes on reading the same file if another takes its name."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._file = location.open()
+        self.initial_size = self._file.seek(0, os.SEEK_END)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._location.reporting():
+            self._file.seek(min(offset, self.initial_size))
+            return self._file.read(max(min(size, self.initial_size - offset), 0))
+
+    def close(self) -> None:
+        with self._location.reporting():
+            self._file.close()
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+class Handles:
+    def __init__(self, user: str) -> None:
+        self._user = user
+        self._open: dict[int, Reader | Writer] = {}
+
+    def open(self, request: FileRequest.Open, location: Location, job: Cancellable) -> int:
+        """Returns the file's size."""
+        if request.handle in self._open:
+            raise InvalidValueError(f"file handle {request.handle} is in use")
+        if len(self._open) >= MAX_OPEN_FILES:
+            raise TooManyFilesError(f"a client can have {MAX_OPEN_FILES} files open: close some")
+        _take_slot(self._user)
+        try:
+            is_reader = request.mode == FileRequest.Open.READ
+            file = Reader(location) if is_reader else Writer(location, request.mode, job)
+        except BaseException:
+            _return_slot(self._user)
+            raise
+        self._open[request.handle] = file
+        return file.initial_size
+
+    def reader(self, handle: int) -> Reader:
+        if not isinstance(file := self._open.get(handle), Reader):
+            raise InvalidValueError(f"file handle {handle} is not open for reading")
+        return file
+
+    def writer(self, handle: int) -> Writer:
+        if not isinstance(file := self._open.get(handle), Writer):
+            raise InvalidValueError(f"file handle {handle} is not open for writing")
+        return file
+
+    def discard(self, handle: int) -> None:
+        if file := self._open.pop(handle, None):
+            _return_slot(self._user)
+            file.discard()
+
+    def discard_all(self) -> None:
+        for handle in list(self._open):
+            self.discard(handle)

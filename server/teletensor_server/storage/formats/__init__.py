@@ -1,0 +1,11 @@
+"""Arrays to and from files.
+
+`loading` and `saving` answer the calls. `catalogue` lists the formats, each of which is a module or
+a package with a `read` and a `write` in the terms of `stored`. The other modules are what several
+formats share.
+"""
+
+from teletensor_server.storage.formats.loading import load
+from teletensor_server.storage.formats.saving import save
+
+__all__ = ["load", "save"]

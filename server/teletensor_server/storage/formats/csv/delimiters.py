@@ -1,0 +1,93 @@
+"""Works out what separates the cells, and which mark starts a fraction."""
+
+import contextlib
+import csv
+from collections.abc import Collection, Iterable
+
+from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_server.storage.formats.csv import numbers, text
+from teletensor_server.storage.formats.csv.text import Row
+
+USUAL = "\t;| ,"  # the first wins a tie
+
+
+def find_delimiter(lines: list[tuple[int, str]], decimal: str) -> str:
+    """The one that leaves the most digits in cells that are numbers."""
+    tables = {delimiter: _split(lines, delimiter) for delimiter in USUAL}
+    # Spaces are common in the text of a file that has commas or tabs.
+    spaced = _split([x for x in lines if "\t" not in x[1].strip() or _has_only_values(x[1])], " ")
+    tables[" "] = [x for x in spaced if all("," not in y or numbers.is_value(y) for y in x)]
+    scores = {
+        # A lone "1,5" is two cells, unless the caller has said otherwise.
+        delimiter: _digits(rows, delimiter == "," or (delimiter, decimal) == (";", ","))
+        for delimiter, rows in tables.items()
+    }
+    best = max(scores, key=scores.__getitem__)
+    if best == " " and 0 < scores[" "] == _digits(tables[","], False):
+        number, line = next(x for x in lines if "," in x[1] and " " in x[1].strip())
+        raise InvalidValueError(
+            f"line {number}: commas or spaces could separate the numbers of {quote(line.strip())}: "
+            "pass delimiter=, or decimal=',' for one column"
+        )
+    if best == "\t":
+        _check_tabs_are_not_blanks([x for x in lines if "\t" in x[1]])
+    return best if scores[best] else ","
+
+
+def _has_only_values(line: str) -> bool:
+    return all(map(numbers.is_value, line.split()))
+
+
+def _check_tabs_are_not_blanks(lines: list[tuple[int, str]]) -> None:
+    """np.loadtxt splits at each run of spaces and tabs, which may give another whole table."""
+    # A header with spaces in it does not say how many columns there are.
+    lines = [(n, x) for n, x in lines if " " not in x or any(map(numbers.is_value, x.split()))]
+    if len({len(line.split()) for _, line in lines}) > 1:
+        return
+    for number, line in lines:
+        cells = [cell.strip() for cell in line.rstrip().split("\t")]
+        if any(not cell or (" " in cell and _has_only_values(cell)) for cell in cells):
+            raise InvalidValueError(
+                f"line {number}: each tab, or each run of spaces and tabs, could separate the "
+                f"cells of {quote(line.rstrip())}: pass delimiter='\\t' or delimiter=' '"
+            )
+
+
+def _split(lines: list[tuple[int, str]], delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with contextlib.suppress(csv.Error):  # under the wrong delimiter, a cell can be too long
+        rows.extend(text.split((line for _, line in lines), delimiter))
+    return rows
+
+
+def _digits(rows: list[list[str]], counts_lone_cells: bool) -> int:
+    cells = (cell for row in rows if len(row) > 1 or counts_lone_cells for cell in row)
+    return sum(sum(map(str.isalnum, cell)) for cell in cells if numbers.is_value(cell))
+
+
+def find_decimal(rows: Iterable[Row], chosen: Collection[int], delimiter: str) -> str:
+    """The first number that can be read in only one way decides. "1,234" is not one."""
+    doubtful: dict[str, tuple[int, str]] = {}  # the first such cell with each mark
+    elsewhere: set[str] = set()
+    for row in rows:
+        if "." not in (joined := "".join(row.cells)) and "," not in joined:
+            continue
+        for column, cell in enumerate(row.cells):
+            if "." not in cell and "," not in cell:
+                continue
+            marks = numbers.decimal_marks(cell)
+            if len(marks) == 1 and column in chosen:
+                return marks[0]
+            if len(marks) == 1:
+                elsewhere.update(marks)
+            elif marks and column in chosen:
+                doubtful.setdefault("." if "." in cell else ",", (row.line, cell))
+    # Other columns can confirm a fraction. They may be labels, so they never make it thousands.
+    likely = elsewhere or ({"."} if delimiter != ";" else set())
+    if not doubtful or (len(likely) == 1 and likely == set(doubtful)):
+        return next(iter(doubtful), ".")
+    line, cell = doubtful.get(",") or doubtful["."]
+    raise InvalidValueError(
+        f"line {line}: {quote(cell)} could have a fraction or thousands: pass decimal='.' or "
+        "decimal=','"
+    )

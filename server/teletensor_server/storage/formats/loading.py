@@ -1,0 +1,136 @@
+"""The Load call: reserves memory for what a format describes, then has it filled."""
+
+from collections.abc import Sequence
+
+from teletensor_protocol import errors, indexing, layout, shapes, specs
+from teletensor_protocol.errors import InvalidValueError, StateError, quote
+from teletensor_protocol.indexing import Term
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.specs import Spec
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
+from teletensor_server import backends
+from teletensor_server.backends import moving
+from teletensor_server.backends.device import Device
+from teletensor_server.backends.spread import SpreadDevice
+from teletensor_server.contexts.table import Failed, TensorTable
+from teletensor_server.runtime.cancelling import stop_if_cancelled
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
+from teletensor_server.storage.files.roots import Roots
+from teletensor_server.storage.formats import catalogue, parts, reporting
+from teletensor_server.storage.formats.parts import Part
+from teletensor_server.storage.formats.stored import Stored
+
+
+class _Bundle(Failed):
+    """A load's arrays under one id, which a client can free before it knows how many they are."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, values: list[Value]) -> None:
+        super().__init__(errors.to_failure(StateError("the loaded arrays are not yet unpacked")))
+        self.values = values
+
+
+def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> LoadResponse:
+    if request.unpack:
+        _unpack(table, request.id, request.unpack)
+        return LoadResponse()
+    if request.id:
+        table.check_free([request.id])
+    device = backends.active.find(request.device)
+    names, values = _read(roots, request, device, job)
+    values = [moving.to_device(value, device) for value in values]
+    table.check_room([value.spec for value in values])
+    response = LoadResponse(is_named=names is not None)
+    for position, value in enumerate(values):
+        header = moving.header(value)
+        loaded = response.arrays.add(name=names[position] if names else "", header=header)
+        if not request.id:
+            loaded.id = table.fresh_id()
+            table.entries[loaded.id] = value
+    if request.id:
+        table.entries[request.id] = _Bundle(values)
+    return response
+
+
+def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
+    """It runs even in a cancelled job, since the client already has handles on these ids."""
+    bundle = table.entry(bundle_id)
+    if not isinstance(bundle, _Bundle):
+        raise InvalidValueError(f"the id {bundle_id} holds no load's arrays")
+    table.check_free(range(first_id, first_id + len(bundle.values)))
+    table.entries.update(enumerate(bundle.values, first_id))
+    del table.entries[bundle_id]
+
+
+def _read(
+    roots: Roots, request: LoadRequest, device: Device, job: Job
+) -> tuple[list[str] | None, list[Value]]:
+    stop_if_cancelled(job)
+    location = roots.locate(request.path)
+    codec, index = catalogue.codec_for(request), indexing.from_text(request.index)
+    is_spread = isinstance(device, SpreadDevice) and catalogue.format_of(request).is_read_in_parts
+    stat = location.stat() if is_spread else None
+    values: list[Value] = []
+    far: list[tuple[int, Part, Ints | None]] = []
+    try:
+        with (
+            reporting.reading(location),
+            codec.read(location, request, job) as contents,
+        ):
+            named = contents if isinstance(contents, dict) else {"": contents}
+            for name, stored in named.items():
+                with reporting.naming(name and quote(name)):
+                    spec = _spec_of_part(stored, index)
+                    values.append(Value(job.account, spec, 0 if is_spread else spec.nbytes))
+            for position, (name, stored) in enumerate(named.items()):
+                spec = values[position].spec
+                picked = _ranges(stored.shape, index) if spec.nbytes else []
+                if stat and spec.nbytes:
+                    part = Part(
+                        location,
+                        stat,
+                        request.SerializeToString(),
+                        name,
+                        (stored.shape, stored.dtype),
+                        picked,
+                        spec.shape,
+                    )
+                    far.append((position, part, stored.chunk))
+                    continue
+                with reporting.naming(name and quote(name)):
+                    values[position].array = parts.read(stored, picked, spec.shape)
+        for position, part, chunk in far:
+            _read_far(values[position], part, chunk, device)
+    except BaseException:
+        values.clear()  # a library may keep the error, and with it this frame
+        raise
+    return list(named) if isinstance(contents, dict) else None, values
+
+
+def _read_far(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:
+    assert isinstance(device, SpreadDevice)
+    unit = [1] * len(part.shape)
+    if chunk:
+        for own, axis in part.long_axes().items():
+            unit[own] = max(chunk[axis] // abs(part.picked[axis].step), 1)
+    moving.replace_array(value, device.load(value.spec, tuple(unit), part), device)
+
+
+def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
+    shapes.check(stored.shape)
+    with errors.translating("index="):
+        _, shape, _ = indexing.select(stored.shape, layout.dense_strides(stored.shape), index)
+    order = tuple(reversed(range(len(shape)))) if stored.is_column_major else None
+    return specs.dense(shape, stored.dtype, order)
+
+
+def _ranges(shape: Ints, index: Sequence[Term]) -> list[range]:
+    """What a valid index picks on each axis."""
+    terms = [term for term in index if term is not None]
+    gap = terms.index(...) if ... in terms else len(terms)
+    explicit = [term for term in terms if term is not ...]
+    explicit[gap:gap] = [slice(None)] * (len(shape) - len(explicit))
+    picked = (range(n)[term] for n, term in zip(shape, explicit, strict=True))
+    return [x if isinstance(x, range) else range(x, x + 1) for x in picked]

@@ -1,0 +1,231 @@
+"""Reads the chosen columns in batches, from only the row groups that have the chosen rows."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
+from teletensor_protocol.indexing import slices_of
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.runtime.cancelling import stop_if_cancelled
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.storage.files.location import Location
+from teletensor_server.storage.formats import blocks, tables
+from teletensor_server.storage.formats.parquet.pages import Pages, footer_length
+from teletensor_server.storage.formats.stored import UNNAMED, Contents, Ranges, Stored
+
+MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
+_EXTENSION = b"ARROW:extension:name"
+_COLUMNS_AT_ONCE = 8  # pyarrow holds a page and a dictionary of each
+_BATCH_ELEMENTS = 1 << 16
+_BYTES_IN_BATCH = 64  # for each element: its levels, its value, and the copies that convert it
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in dtypes.NAMES if dtype.kind != "c"}
+_DTYPES[pa.null()] = dtypes.FLOAT64
+
+
+class _Column(NamedTuple):
+    name: str
+    dtype: DType
+    row_shape: Ints
+
+
+@contextlib.contextmanager
+def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
+    options = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+    with (
+        location.open() as file,
+        blocks.reserving(job, blocks.BYTES_FOR_METADATA * footer_length(file)),
+    ):
+        parquet = pq.ParquetFile(file, **options)
+        yield _Table(parquet, Pages(file, job), request, job).contents()
+
+
+def _names_other_files(metadata: Any) -> bool:
+    """pyarrow ignores a column's `file_path`, and would read this file's bytes in its place.
+
+    Asking for a column's metadata aborts the process if that is damaged. So the paths are blanked
+    instead, which adds two bytes for each that is absent, and takes away any that is there.
+    """
+
+    def size() -> int:
+        counter = pa.MockOutputStream()
+        metadata.write_metadata_file(counter)
+        return int(counter.size())
+
+    before = size()
+    metadata.set_file_path("")
+    return size() - before not in (0, 2 * metadata.num_row_groups * metadata.num_columns)
+
+
+class _Table:
+    def __init__(self, file: Any, pages: Pages, request: LoadRequest, job: Job) -> None:
+        self._file, self._pages, self._request, self._job = file, pages, request, job
+        self._schema, self._filler = file.schema_arrow, tables.filler(request)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        self._group_lengths: list[int] = [group.num_rows for group in groups]
+        if _names_other_files(file.metadata):
+            raise InvalidValueError("its data is in other files, which are never opened")
+
+    def contents(self) -> Contents:
+        selection = tables.selection_of(self._request)
+        # What pandas calls an index that has no name. Only that name chooses it.
+        hidden = [name for name in self._schema.names if name.startswith("__index_level_")]
+        names = [name for name in self._schema.names if name not in hidden]
+        if selection is None:
+            keys = names
+            is_single = names == [UNNAMED]
+            is_matrix = MATRIX_MARK.items() <= (self._schema.metadata or {}).items()
+        else:
+            # Positions are those that pandas shows, where no index has one.
+            index = self._pandas_index()
+            width = sum(name not in index for name in names)
+            asked = {item.name for item in selection.items}
+            names.sort(key=index.__contains__)
+            names += [name for name in hidden if name in asked]
+            found = tables.positions(selection, names, width)
+            keys, names = tables.keys(selection, names, found), [names[i] for i in found]
+            is_single, is_matrix = selection.is_single, self._request.HasField("columns")
+        columns = [self._column(name) for name in names]
+        if is_single:
+            return self._alone(columns[0])
+        if is_matrix:
+            return self._together(columns)
+        return dict(zip(keys, map(self._alone, columns), strict=True))
+
+    def _pandas_index(self) -> list[Any]:
+        return list((self._schema.pandas_metadata or {}).get("index_columns", []))
+
+    def _column(self, name: str) -> _Column:
+        if (position := self._schema.get_field_index(name)) < 0:
+            raise InvalidValueError(f"several columns have the name {quote(name)}")
+        field = self._schema.field(position)
+        element, lengths = field.type, []
+        # pyarrow shows a type that only pandas knows, such as its periods, as the integers in it.
+        if (extension := (field.metadata or {}).get(_EXTENSION, b"")).startswith(b"pandas."):
+            element = extension.decode(errors="replace")
+        while isinstance(element, _LISTS):
+            lengths.append(getattr(element, "list_size", None))
+            element = element.value_type
+        if element not in _DTYPES:
+            raise UnsupportedDTypeError(
+                f"column {quote(name)} holds {element}, not numbers: choose others with key= "
+                "or columns="
+            )
+        group = next((i for i, count in enumerate(self._group_lengths) if count), None)
+        if None in lengths and group is not None:
+            with self._reserving(group, [name], 1):
+                batches = self._file.iter_batches(1, [group], [name], use_threads=False)
+                level = next((batch.column(name) for batch in batches), pa.array([]))
+                for axis, length in enumerate(lengths):
+                    level = level[:1].flatten() if len(level) else level
+                    lengths[axis] = len(level) if length is None else length
+        return _Column(name, _DTYPES[element], tuple(n or 0 for n in lengths))
+
+    def _reserving(
+        self, group: int, names: Sequence[str], rows: int, row_size: int | None = None
+    ) -> contextlib.AbstractContextManager[None]:
+        """For batches of so many rows. Lists that are longer than they should be can be in any."""
+        count, nbytes = self._group_lengths[group], 0
+        for chunk in self._pages.chunks(group, names):
+            size = chunk.values // count if row_size is None else row_size
+            batch = min(rows, count) * size + max(chunk.values - count * size, 0)
+            nbytes += chunk.held_bytes + _BYTES_IN_BATCH * min(batch, chunk.values)
+        return blocks.reserving(self._job, nbytes)
+
+    def _dtype_of(self, columns: Sequence[_Column]) -> DType:
+        if (asked := tables.asked_dtype(self._request)) is not None:
+            return asked
+        dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
+        return dtype if self._filler is None else np.result_type(dtype, self._filler)
+
+    def _alone(self, column: _Column) -> Stored:
+        def fill(out: Array, ranges: Ranges) -> None:
+            self._fill([column], [out], ranges)
+
+        shape = (sum(self._group_lengths), *column.row_shape)
+        chunk = (max(self._group_lengths, default=0), *column.row_shape)
+        return Stored(shape, self._dtype_of([column]), fill, chunk=chunk)
+
+    def _together(self, columns: Sequence[_Column]) -> Stored:
+        if len({column.row_shape for column in columns}) > 1:
+            raise InvalidValueError("the columns' rows differ in shape: load them with key=")
+
+        def fill(out: Array, ranges: Ranges) -> None:
+            for start in range(0, len(ranges[1]), _COLUMNS_AT_ONCE):
+                some = [columns[i] for i in ranges[1][start : start + _COLUMNS_AT_ONCE]]
+                outs = [out[:, start + i] for i in range(len(some))]
+                self._fill(some, outs, (ranges[0], *ranges[2:]))
+
+        shape = (sum(self._group_lengths), len(columns), *columns[0].row_shape)
+        chunk = (max(self._group_lengths, default=0), 1, *columns[0].row_shape)
+        return Stored(shape, self._dtype_of(columns), fill, chunk=chunk)
+
+    def _fill(self, columns: Sequence[_Column], outs: Sequence[Array], ranges: Ranges) -> None:
+        rows, within_rows = ranges[0], (slice(None), *slices_of(ranges[1:]))
+        with contextlib.closing(self._batches(columns, rows)) as batches:
+            for start, batch in batches:
+                there, here = blocks.overlap(rows, start, start + len(batch))
+                if here.start == here.stop:
+                    continue
+                for column, out in zip(columns, outs, strict=True):
+                    cells = batch.column(column.name)[there.start - start : there.stop - start]
+                    if there.step > 1:
+                        # Copied first: pyarrow misreads steps through a slice of nested lists.
+                        cells = pa.concat_arrays([cells])[:: there.step]
+                    out[here] = self._convert(column, cells, out.dtype, rows[here])[within_rows]
+
+    def _batches(
+        self, columns: Sequence[_Column], rows: range
+    ) -> Generator[tuple[int, Any], None, None]:
+        """Each with the number of its first row, from the row groups that have any of `rows`."""
+        names = list(dict.fromkeys(column.name for column in columns))
+        row_size = math.prod(columns[0].row_shape)
+        length = max(_BATCH_ELEMENTS // (row_size * len(names)), 1)
+        stop = 0
+        for group, count in enumerate(self._group_lengths):
+            start, stop = stop, stop + count
+            wanted, _ = blocks.overlap(rows, start, stop)
+            if wanted.start == wanted.stop:
+                continue
+            with self._reserving(group, names, length, row_size):
+                for batch in self._file.iter_batches(length, [group], names, use_threads=False):
+                    stop_if_cancelled(self._job)
+                    yield start, batch
+                    if (start := start + len(batch)) >= wanted.stop:
+                        break
+                else:
+                    raise InvalidValueError(f"row group {group} has fewer rows than it claims")
+
+    def _convert(self, column: _Column, cells: Any, dtype: DType, rows: range) -> Array:
+        def place(position: int) -> str:
+            return f"column {quote(column.name)}, row {rows[position * len(rows) // len(cells)]}"
+
+        for length in column.row_shape:
+            is_odd = cells.value_lengths().to_numpy(zero_copy_only=False) != length
+            if is_odd.any():
+                problem = f"the list is null, or its length is not the first row's {length}"
+                raise InvalidValueError(f"{place(int(is_odd.argmax()))}: {problem}")
+            cells = cells.flatten()
+        is_asked, nulls = bool(self._request.dtype), None
+        if cells.null_count:
+            nulls = cells.is_null().to_numpy(zero_copy_only=False)
+            values = np.zeros(len(cells), column.dtype)
+            values[~nulls] = cells.drop_null().to_numpy(zero_copy_only=False)
+        else:
+            values = cells.to_numpy(zero_copy_only=False)
+        values = tables.cast(values, dtype, is_asked, place)
+        if nulls is not None:
+            filler = np.array([np.nan if self._filler is None else self._filler])
+            first = nulls.argmax()
+            values[nulls] = tables.cast(filler, dtype, True, lambda _: place(int(first)))
+        return values.reshape(len(rows), *column.row_shape)

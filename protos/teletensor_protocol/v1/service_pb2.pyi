@@ -199,7 +199,7 @@ class Credit(_message.Message):
     def __init__(self, ops: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class Define(_message.Message):
-    __slots__ = ["attrs", "device", "inputs", "number", "op", "outputs"]
+    __slots__ = ["attrs", "device", "inputs", "number", "op", "outputs", "windows"]
     class Source(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class AttrsEntry(_message.Message):
@@ -209,8 +209,16 @@ class Define(_message.Message):
         key: str
         value: _data_pb2.Literal
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
+    class Window(_message.Message):
+        __slots__ = ["order", "rank"]
+        ORDER_FIELD_NUMBER: _ClassVar[int]
+        RANK_FIELD_NUMBER: _ClassVar[int]
+        order: _containers.RepeatedScalarFieldContainer[int]
+        rank: int
+        def __init__(self, rank: _Optional[int] = ..., order: _Optional[_Iterable[int]] = ...) -> None: ...
     ATTRS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ELEMENT: Define.Source
     FLOAT: Define.Source
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     INT: Define.Source
@@ -219,13 +227,16 @@ class Define(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     SCALAR: Define.Source
     TENSOR: Define.Source
+    WINDOW: Define.Source
+    WINDOWS_FIELD_NUMBER: _ClassVar[int]
     attrs: _containers.MessageMap[str, _data_pb2.Literal]
     device: str
     inputs: _containers.RepeatedScalarFieldContainer[Define.Source]
     number: int
     op: str
     outputs: _containers.RepeatedCompositeFieldContainer[_data_pb2.TensorSpec]
-    def __init__(self, number: _Optional[int] = ..., op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., inputs: _Optional[_Iterable[_Union[Define.Source, str]]] = ..., outputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ..., device: _Optional[str] = ...) -> None: ...
+    windows: _containers.RepeatedCompositeFieldContainer[Define.Window]
+    def __init__(self, number: _Optional[int] = ..., op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _data_pb2.Literal]] = ..., inputs: _Optional[_Iterable[_Union[Define.Source, str]]] = ..., outputs: _Optional[_Iterable[_Union[_data_pb2.TensorSpec, _Mapping]]] = ..., device: _Optional[str] = ..., windows: _Optional[_Iterable[_Union[Define.Window, _Mapping]]] = ...) -> None: ...
 
 class DeleteContextRequest(_message.Message):
     __slots__ = ["caller", "name"]

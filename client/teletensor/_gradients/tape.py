@@ -90,7 +90,10 @@ class Recorder(Tracker):
         is_update = op.effect is ops.Effect.UPDATE and outputs[0].spec.is_known
         if is_update and dict(attrs).get("combine", "") in LINEAR_UPDATES:
             # Holding on to them would make each update copy the whole array.
-            operands, outputs = [operands[0].without_data(), *operands[1:]], [outputs[0].without_data()]
+            operands, outputs = (
+                [operands[0].without_data(), *operands[1:]],
+                [outputs[0].without_data()],
+            )
         self.entries.append(Entry(op, attrs, tuple(operands), tuple(outputs), marks, made, rule))
 
     def _note_assignment(

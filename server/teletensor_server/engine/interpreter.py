@@ -151,7 +151,9 @@ class Interpreter:
             outputs = range(output, output + numbered.output_count)
             if output <= 0 or outputs.stop > MAX_ID or not entries.keys().isdisjoint(outputs):
                 self._table.check_free(outputs)
-            operands = self._gather(numbered.sources, code[start:position], tables)
+            operands = self._gather(
+                numbered.sources, numbered.take_cuts(code[start:position]), tables
+            )
             # The frees that follow an op come first, so that it can have their buffers.
             while code[position] < 0 and -code[position] not in outputs:
                 entries.pop(-code[position], None)
@@ -218,7 +220,7 @@ class Interpreter:
                     position = start
                     continue
                 numbered = self.numbered.get(word)
-                if numbered is None or start + numbered.arity > end:
+                if numbered is None or start + numbered.arity > end or numbered.windows:
                     break
                 outputs = range(output, output + numbered.output_count)
                 is_taken = not (promised.isdisjoint(outputs) and entries.keys().isdisjoint(outputs))
@@ -269,7 +271,9 @@ class Interpreter:
         if not any(sources) and all(tensors := list(map(entries.get, words))):
             return tensors
         return [
-            tables[source][word] if source else entries.get(word) or missing(word)
+            tables[source][word]
+            if 0 < source < pb.Define.WINDOW
+            else entries.get(word) or missing(word)
             for source, word in zip(sources, words, strict=True)
         ]
 

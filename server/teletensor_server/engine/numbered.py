@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import literals, ops, shapes, tensors
-from teletensor_protocol.errors import OutOfMemoryError, StateError, translate
+from teletensor_protocol.errors import InvalidValueError, OutOfMemoryError, StateError, translate
 from teletensor_protocol.functions import stem_of
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.contexts.function_library import FunctionLibrary
 from teletensor_server.contexts.table import TensorTable
-from teletensor_server.engine import programs, shortcuts
+from teletensor_server.engine import programs, shortcuts, windows
 from teletensor_server.engine.steps import Step
 from teletensor_server.fusion import options
 
@@ -46,15 +46,22 @@ class NumberedOp:
         except OutOfMemoryError as error:
             self._refusal, self.define = OutOfMemoryError(str(error)), pb.Define()
         self.sources = list(define.inputs)
-        self.arity = len(self.sources)
+        cut = [i for i, x in enumerate(self.sources) if x >= pb.Define.WINDOW]
+        if len(cut) != len(define.windows) or any(x.rank > shapes.MAX_RANK for x in define.windows):
+            raise InvalidValueError("its windows do not match its inputs")
+        self.windows = {
+            i: (x.rank, tuple(x.order)) for i, x in zip(cut, define.windows, strict=True)
+        }
+        self.arity = len(self.sources) + sum(1 + 2 * rank for rank, _ in self.windows.values())
+        self.cuts: dict[int, windows.Cut] = {}  # of the present record
         self.output_count = len(define.outputs)
         op = ops.CATALOGUE.get(define.op)
         updates = op is not None and op.effect is ops.Effect.UPDATE and self.output_count == 1
-        self.replaces = op is ops.control.replace and self.arity == 2 * self.output_count
+        self.replaces = op is ops.control.replace and len(self.sources) == 2 * self.output_count
         # The inputs that the outputs take the place of.
-        self.written = range(min(updates, self.arity))
+        self.written = range(min(updates and self.sources[:1] != [pb.Define.ELEMENT], self.arity))
         if self.replaces:
-            self.written = range(self.output_count, self.arity)
+            self.written = range(self.output_count, len(self.sources))
         self.takes_function = op is None or op.takes_function
         self.falls_back = op is ops.control.or_else and self.output_count == 1
         self.inputs: list[Spec] | None = None
@@ -63,7 +70,7 @@ class NumberedOp:
         self.is_brief = False
         # Until it is prepared, the client's word will do: a window checks what it takes.
         size = math.prod(define.outputs[0].shape.dims[: shapes.MAX_RANK]) if define.outputs else 0
-        self.is_large = options.active.is_on and size >= options.active.min_size
+        self.is_large = options.active.is_on and size >= options.active.min_size and not cut
         self.seconds: float | None = None  # of its last run in a group
         self.revision = 0  # of the function library
 
@@ -82,6 +89,17 @@ class NumberedOp:
         expected = [tensors.decode_spec(spec) for spec in self.define.outputs]
         return len(expected) == len(outputs) and all(map(_fits, outputs, expected))
 
+    def take_cuts(self, words: list[int]) -> list[int]:
+        """Leaves one word for each input."""
+        for i, (rank, order) in self.windows.items():
+            offset, *rest = words[i + 1 : i + 2 + 2 * rank]
+            del words[i + 1 : i + 2 + 2 * rank]
+            is_element = self.sources[i] == pb.Define.ELEMENT
+            self.cuts[i] = windows.Cut(
+                order, offset, tuple(rest[:rank]), tuple(rest[rank:]), is_element
+            )
+        return words
+
     def forget_step(self) -> None:
         self.inputs = self.step = self.shortcut = None
 
@@ -90,7 +108,11 @@ class NumberedOp:
             raise translate(self._refusal)
         define, revision = self.define, functions.revision
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
-        step = programs.prepare(op, attrs, inputs, backends.active.find(define.device))
+        device = backends.active.find(define.device)
+        if self.windows:
+            step = windows.prepare(op, attrs, inputs, self.cuts, device)
+        else:
+            step = programs.prepare(op, attrs, inputs, device)
         if not self.promises(step.outputs):
             expected = map(tensors.decode_spec, define.outputs)
             raise StateError(
@@ -98,6 +120,8 @@ class NumberedOp:
                 f"and the server would give {[x.describe() for x in step.outputs]}"
             )
         self._table.check_ranks(step.outputs)
+        if self.windows:
+            return step
         self.step, self.inputs, self.revision = step, inputs, revision
         self.is_large = step.role is not None and step.role.is_large
         self.shortcut = None if self.is_large else shortcuts.find(step, inputs, self.sources)

@@ -81,7 +81,7 @@ class Window:
     def _take(
         self, numbered: NumberedOp, output: int, words: list[int], tables: Sequence[Any]
     ) -> bool:
-        if numbered.takes_function or not self._is_new(output):
+        if numbered.takes_function or numbered.windows or not self._is_new(output):
             return False
         try:
             self._table.check_count(len(self.ops) + 1)

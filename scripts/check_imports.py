@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-COMMON = {"google", "grpc", "numpy", "teletensor_protocol", *sys.stdlib_module_names}
+COMMON = {"google", "grpc", "numpy", "teletensor_connect", "teletensor_protocol"}
+COMMON |= sys.stdlib_module_names
 ALLOWED = {
     "protos": COMMON,
     "client": COMMON | {"teletensor"},

@@ -60,7 +60,7 @@ def test_the_reference_has_every_name(script):
 
 
 def test_the_reference_names_no_private_module():
-    assert not re.findall(r"teletensor\._|teletensor_protocol|\btt\._[a-z]", MANUAL)
+    assert not re.findall(r"teletensor\._|teletensor_(?:connect|protocol)|\btt\._[a-z]", MANUAL)
 
 
 def test_the_package_offers_only_its_own_names_and_numpys():

@@ -5,10 +5,8 @@ Only `v1` is public: the `.proto` files and their stubs. The other modules are s
 
 What is known of an array     `dtypes`, `shapes`, `layout`, `specs`, `indexing`, `devices`
 What can be done with it      `ops`, with `attributes` and `sliding`; `functions`
-How it travels                `tensors`, `literals`, `chunks`, `rings`
-How a server is reached       `addresses`, `dialing`, `trust`, `pem`, `diagnosis`
+How it travels                `tensors`, `literals`, `chunks`
 What can go wrong             `errors`
-How people read it            `showing`
 """
 
 PROTOCOL_VERSION = 2

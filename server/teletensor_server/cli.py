@@ -11,7 +11,7 @@ import sys
 import textwrap
 from typing import Any, NoReturn
 
-from teletensor_protocol.showing import printable
+from teletensor_connect.formatting import printable
 from teletensor_server import __version__
 from teletensor_server.process import logs, settings
 

@@ -31,8 +31,8 @@ from support import (
     run_python,
 )
 from teletensor._transport import rings as client_rings
-from teletensor_protocol import rings
-from teletensor_protocol.rings import RING_BYTES, SLOT_BYTES, Ring
+from teletensor_connect import rings
+from teletensor_connect.rings import RING_BYTES, SLOT_BYTES, Ring
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
 from teletensor_server.access.token_file import TokenFile
@@ -227,7 +227,7 @@ def test_the_embedded_server_and_a_forked_child():
         import os, sys, numpy as np, teletensor as tt
         rings = lambda: [x.split()[4] for x in open("/proc/self/maps") if "teletensor-ring" in x]
         tt.arange(3).resolve()
-        assert "teletensor_protocol.rings" not in sys.modules
+        assert "teletensor_connect.rings" not in sys.modules
         big = np.arange(1e6)
         x = tt.asarray(big)
         [inode] = rings()
@@ -251,7 +251,7 @@ def test_the_embedded_server_and_a_forked_child():
 def test_a_killed_client_leaves_nothing(local, moment):
     code = """
         import os, sys, numpy as np, teletensor as tt
-        from teletensor_protocol.rings import Ring
+        from teletensor_connect.rings import Ring
         def dying(ring, argument, method=getattr(Ring, sys.argv[3], None)):
             next(method(ring, argument))
             os.kill(os.getpid(), 9)

@@ -13,7 +13,7 @@ from teletensor_server import __version__
 SLOW_ON_BOTH_SIDES = [
     *("cryptography", "fsspec", "prometheus_client", "psutil", "importlib.metadata", "http"),
     *("numpy.ma", "numpy.polynomial", "numpy.random", "numpy.testing"),
-    *("teletensor_protocol.ssh", "teletensor_server.process.personal"),
+    *("teletensor_connect.ssh", "teletensor_server.process.personal"),
 ]
 SLOW_IN_THE_CLIENT = [
     *("html", "tqdm", "teletensor._notebook.cards"),

@@ -9,7 +9,7 @@ import pytest
 import teletensor as tt
 from support import Server, assert_matches, read_page, run_python
 from support.command import teletensor
-from teletensor_protocol.showing import show_size
+from teletensor_connect.formatting import show_size
 from teletensor_server.commands import serve
 from teletensor_server.process import logs, units
 

@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 import teletensor as tt
 from support import EXHAUSTIVE, Relay, Server, assert_matches, eventually, run_python
 from support.certificates import Issued
-from teletensor_protocol import addresses, dialing, pem, trust
-from teletensor_protocol.addresses import Tls
+from teletensor_connect import addresses, dialing, pem, trust
+from teletensor_connect.addresses import Tls
 from teletensor_server.gateway import listener, own_certificate
 from teletensor_server.process import home
 

@@ -5,7 +5,7 @@ import pytest
 import teletensor as tt
 from support.command import teletensor
 from support.ssh import write_script
-from teletensor_protocol.ssh import destination
+from teletensor_connect.ssh import destination
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import pytest
 import teletensor as tt
 from support import eventually
 from support.ssh import PASSPHRASE, write_script
-from teletensor_protocol.ssh import destination
-from teletensor_protocol.ssh.login import Login
+from teletensor_connect.ssh import destination
+from teletensor_connect.ssh.login import Login
 
 
 def check_connects(address="ssh://box"):

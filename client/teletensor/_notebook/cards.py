@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from teletensor_protocol.showing import printable, show_size
+from teletensor_connect.formatting import printable, show_size
 
 _GREY = "rgba(128,128,128,.{})"
 _MONO = "font-family:ui-monospace,Menlo,Consolas,monospace;"

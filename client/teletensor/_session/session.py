@@ -18,9 +18,9 @@ from teletensor_protocol.errors import InvalidValueError, StateError, Unavailabl
 if TYPE_CHECKING:
     from teletensor._remote.attachment import Attachment
     from teletensor._session.context import Context
-    from teletensor_protocol.addresses import Address
-    from teletensor_protocol.ssh.destination import Destination
-    from teletensor_protocol.ssh.tunnel import Tunnel
+    from teletensor_connect.addresses import Address
+    from teletensor_connect.ssh.destination import Destination
+    from teletensor_connect.ssh.tunnel import Tunnel
 
 _lock = threading.RLock()
 _by_arguments: weakref.WeakValueDictionary[object, Context] = weakref.WeakValueDictionary()
@@ -100,13 +100,13 @@ def connect(
 
 
 def _parse(address: str, token: str | None, **security: Any) -> Address | Destination:
-    _loading.preload("teletensor_protocol.addresses")
-    from teletensor_protocol import addresses
+    _loading.preload("teletensor_connect.addresses")
+    from teletensor_connect import addresses
 
     if not addresses.is_ssh(address):
         return addresses.parse(address, token, os.environ.get("TELETENSOR_TOKEN"), **security)
-    _loading.preload("teletensor_protocol.ssh.tunnel")
-    from teletensor_protocol.ssh import destination
+    _loading.preload("teletensor_connect.ssh.tunnel")
+    from teletensor_connect.ssh import destination
 
     return destination.parse(address, token=token, **security)
 
@@ -132,11 +132,11 @@ def _way_to(
         server = EmbeddedServer()
         undo.callback(server.stop)
         return server
-    from teletensor_protocol.addresses import Address
+    from teletensor_connect.addresses import Address
 
     if isinstance(where, Address):
         return where
-    from teletensor_protocol.ssh.tunnel import Tunnel
+    from teletensor_connect.ssh.tunnel import Tunnel
 
     return undo.enter_context(contextlib.closing(Tunnel(where)))
 

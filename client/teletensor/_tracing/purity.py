@@ -86,7 +86,8 @@ def origin_of(module_name: Any) -> Origin:
 @functools.lru_cache(maxsize=4096)
 def _origin(module: str, path: str) -> Origin:
     package, subpackage = package_of(module), ".".join(module.split(".")[:2])
-    if package in ("teletensor", "teletensor_protocol") or package.startswith("namedtuple_"):
+    is_own = package in ("teletensor", "teletensor_connect", "teletensor_protocol")
+    if is_own or package.startswith("namedtuple_"):
         return Origin.CONTEXT if module in _CONTEXT else Origin.OWN
     if subpackage in _SILENT or subpackage == "importlib._bootstrap_external":
         return Origin.SILENT

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from teletensor_protocol.errors import UnavailableError
 
 if TYPE_CHECKING:
-    from teletensor_protocol.addresses import Address
+    from teletensor_connect.addresses import Address
 
 _STOP_SECONDS = 2
 
@@ -27,7 +27,7 @@ class EmbeddedServer:
         )
 
     def wait_for_address(self) -> "Address":
-        from teletensor_protocol import addresses  # with gRPC, which must not delay the start
+        from teletensor_connect import addresses
 
         assert self._process.stdout
         with self._process.stdout as output:

@@ -6,8 +6,9 @@ from typing import Any
 
 import grpc
 
-from teletensor_protocol import PROTOCOL_VERSION, diagnosis, errors
-from teletensor_protocol.addresses import CONNECT_PAUSES, CONNECT_SECONDS, Address
+from teletensor_connect import diagnosis
+from teletensor_connect.addresses import CONNECT_PAUSES, CONNECT_SECONDS, Address
+from teletensor_protocol import PROTOCOL_VERSION, errors
 from teletensor_protocol.errors import AuthenticationError, Error, StateError, UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
 

@@ -17,8 +17,8 @@ from teletensor._transport.outbox import Outbox
 from teletensor._transport.pending_writes import PendingWrites
 from teletensor._transport.tally import WaitTally
 from teletensor._transport.watchdog import Watchdog
-from teletensor_protocol import diagnosis
-from teletensor_protocol.addresses import Address
+from teletensor_connect import diagnosis
+from teletensor_connect.addresses import Address
 from teletensor_protocol.errors import (
     KIND_METADATA_KEY,
     AbortedError,
@@ -33,7 +33,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 if TYPE_CHECKING:
     from teletensor._transport.retrying import RetryingCall
     from teletensor._transport.rings import RingPool
-    from teletensor_protocol.ssh.tunnel import Tunnel
+    from teletensor_connect.ssh.tunnel import Tunnel
 
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from teletensor._transport import handshake
-from teletensor_protocol import rings
-from teletensor_protocol.rings import Ring
+from teletensor_connect import rings
+from teletensor_connect.rings import Ring
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:

@@ -8,7 +8,13 @@ from typing import Any
 from teletensor._transport import sites
 from teletensor_protocol.errors import Error
 
-_OWN_PACKAGES = ("teletensor", "teletensor_protocol", "contextlib", "threading")
+_OWN_PACKAGES = (
+    "teletensor",
+    "teletensor_connect",
+    "teletensor_protocol",
+    "contextlib",
+    "threading",
+)
 
 
 class FailedOp(Exception):

@@ -19,7 +19,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.data_pb2 import Tensor
 
 if TYPE_CHECKING:
-    from teletensor_protocol.rings import Ring
+    from teletensor_connect.rings import Ring
 
 
 def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str = "") -> None:

@@ -6,10 +6,10 @@ import functools
 import os
 from pathlib import Path
 
-from teletensor_protocol import addresses
-from teletensor_protocol.addresses import Address
-from teletensor_protocol.ssh import destination
-from teletensor_protocol.ssh.tunnel import Tunnel
+from teletensor_connect import addresses
+from teletensor_connect.addresses import Address
+from teletensor_connect.ssh import destination
+from teletensor_connect.ssh.tunnel import Tunnel
 from teletensor_server.gateway import listener
 from teletensor_server.process import home
 from teletensor_server.process.personal import PersonalServer
@@ -84,7 +84,7 @@ def _own_fingerprint(args: argparse.Namespace, address: Address) -> str | None:
         return None
     from cryptography import x509  # slow to import
 
-    from teletensor_protocol import pem, trust
+    from teletensor_connect import pem, trust
 
     # A server may have been given flags that the settings do not show, so it is asked.
     is_certain = args.tls or args.tls_cert or not address.is_local

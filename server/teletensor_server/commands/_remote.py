@@ -7,8 +7,9 @@ from typing import Any
 
 import grpc
 
-from teletensor_protocol import diagnosis, errors
-from teletensor_protocol.addresses import Address
+from teletensor_connect import diagnosis
+from teletensor_connect.addresses import Address
+from teletensor_protocol import errors
 from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
 from teletensor_protocol.v1.service_pb2 import Empty

@@ -4,7 +4,7 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 
-from teletensor_protocol.showing import printable
+from teletensor_connect.formatting import printable
 
 
 def show(line: str = "") -> None:

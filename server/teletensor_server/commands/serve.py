@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from teletensor_protocol.showing import show_size
+from teletensor_connect.formatting import show_size
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server import backends
 from teletensor_server.access import limits, token_file

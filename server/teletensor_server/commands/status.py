@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from teletensor_protocol.showing import show_size
+from teletensor_connect.formatting import show_size
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserStatus
 from teletensor_server.commands import _remote
 from teletensor_server.commands._terminal import show, show_table

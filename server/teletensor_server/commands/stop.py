@@ -8,9 +8,10 @@ import argparse
 import contextlib
 import os
 
-from teletensor_protocol import addresses, errors
-from teletensor_protocol.ssh import destination, dialogue
-from teletensor_protocol.ssh.login import Login
+from teletensor_connect import addresses
+from teletensor_connect.ssh import destination, dialogue
+from teletensor_connect.ssh.login import Login
+from teletensor_protocol import errors
 from teletensor_server.commands._terminal import show
 from teletensor_server.process.personal import PersonalServer
 

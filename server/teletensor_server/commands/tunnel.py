@@ -11,8 +11,8 @@ import socket
 import typing
 from pathlib import Path
 
-from teletensor_protocol.ssh import dialogue, relay
-from teletensor_protocol.ssh.dialogue import Report
+from teletensor_connect.ssh import dialogue, relay
+from teletensor_connect.ssh.dialogue import Report
 from teletensor_server.process.personal import PersonalServer
 
 EPILOG = """

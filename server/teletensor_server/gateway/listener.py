@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from teletensor_protocol import DEFAULT_PORT, sockets
+from teletensor_connect import sockets
+from teletensor_protocol import DEFAULT_PORT
 from teletensor_server.process import home
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from teletensor_protocol import pem
+from teletensor_connect import pem
 from teletensor_server.storage.files.syncing import sync
 
 _log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from teletensor_protocol import rings
+from teletensor_connect import rings
+from teletensor_connect.rings import Ring
 from teletensor_protocol.errors import UnavailableError
-from teletensor_protocol.rings import Ring
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.table import FailedValueError, failure_of

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 
-from teletensor_protocol import pem
+from teletensor_connect import pem
 from teletensor_protocol.errors import InvalidValueError
 
 _log = logging.getLogger(__name__)

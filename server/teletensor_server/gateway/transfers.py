@@ -18,7 +18,7 @@ from teletensor_server.gateway.rpc import Rpc
 from teletensor_server.runtime.memory import Value
 
 if TYPE_CHECKING:
-    from teletensor_protocol.rings import Ring
+    from teletensor_connect.rings import Ring
     from teletensor_server.gateway.rings import Loan
 
 _MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over

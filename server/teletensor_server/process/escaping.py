@@ -2,7 +2,7 @@
 
 import re
 
-from teletensor_protocol.showing import printable
+from teletensor_connect.formatting import printable
 
 _WORD = re.compile(r"\w[\w.:@+/\[\]-]*")
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any
 
-from teletensor_protocol.showing import printable
+from teletensor_connect.formatting import printable
 from teletensor_server.process.escaping import word
 
 _log = logging.getLogger(__name__)

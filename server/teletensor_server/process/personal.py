@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from teletensor_protocol import sockets
+from teletensor_connect import sockets
 from teletensor_server.process import home
 
 _WAIT_SECONDS = 180  # torch can take minutes to load from a shared disk, and a checkpoint to write

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from teletensor_connect.formatting import show_size
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, UnsupportedError
 from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
-from teletensor_protocol.showing import show_size
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.cluster import graphs, kernels, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, check_count

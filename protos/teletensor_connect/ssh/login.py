@@ -8,13 +8,13 @@ import socket
 import tempfile
 import time
 
+from teletensor_connect.formatting import printable
+from teletensor_connect.ssh import dialogue, terminal
+from teletensor_connect.ssh.destination import Destination
+from teletensor_connect.ssh.dialogue import Action, Report
+from teletensor_connect.ssh.job import Job
+from teletensor_connect.ssh.terminal import Terminal
 from teletensor_protocol.errors import AuthenticationError, Error, UnavailableError
-from teletensor_protocol.showing import printable
-from teletensor_protocol.ssh import dialogue, terminal
-from teletensor_protocol.ssh.destination import Destination
-from teletensor_protocol.ssh.dialogue import Action, Report
-from teletensor_protocol.ssh.job import Job
-from teletensor_protocol.ssh.terminal import Terminal
 
 LOGIN_SECONDS = 30
 _ANSWERING_SECONDS = 300  # for a person at a prompt

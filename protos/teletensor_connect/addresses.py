@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import grpc
 
-from teletensor_protocol import DEFAULT_PORT, dialing
+from teletensor_connect import dialing
+from teletensor_protocol import DEFAULT_PORT
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 
 if TYPE_CHECKING:
-    from teletensor_protocol.trust import Credentials
+    from teletensor_connect.trust import Credentials
 
 CONNECT_SECONDS = 4
 CONNECT_PAUSES = (0.15, 0.25)  # seconds, before trying again: the link may only have been cut
@@ -90,7 +91,7 @@ class Address:
     def _credentials(self) -> "Credentials | None":
         if self.tls is None:
             return None
-        from teletensor_protocol import trust  # slow to import
+        from teletensor_connect import trust
 
         return trust.credentials(self, self.tls)
 

@@ -10,8 +10,11 @@ from typing import Any
 
 import grpc
 
-from teletensor_protocol import sockets
-from teletensor_protocol.addresses import Address
+from teletensor_connect import sockets
+from teletensor_connect.addresses import Address
+from teletensor_connect.ssh import dialogue, relay
+from teletensor_connect.ssh.destination import Destination
+from teletensor_connect.ssh.dialogue import Action, Report
 from teletensor_protocol.errors import (
     AbortedError,
     AuthenticationError,
@@ -19,14 +22,11 @@ from teletensor_protocol.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from teletensor_protocol.ssh import dialogue, relay
-from teletensor_protocol.ssh.destination import Destination
-from teletensor_protocol.ssh.dialogue import Action, Report
 
 if os.name != "posix":
     raise UnsupportedError("ssh:// addresses need Linux, macOS or WSL")
 
-from teletensor_protocol.ssh.login import LOGIN_SECONDS, Login
+from teletensor_connect.ssh.login import LOGIN_SECONDS, Login
 
 _FIRST_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 3

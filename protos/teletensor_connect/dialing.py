@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from teletensor_protocol.errors import UnavailableError, quote
 
 if TYPE_CHECKING:
-    from teletensor_protocol.addresses import Address
+    from teletensor_connect.addresses import Address
 
 _PROXY_PORT = 443  # gRPC's default
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
-from teletensor_protocol import dialing, pem
-from teletensor_protocol.addresses import CONNECT_PAUSES, CONNECT_SECONDS, Address, Tls
+from teletensor_connect import dialing, pem
+from teletensor_connect.addresses import CONNECT_PAUSES, CONNECT_SECONDS, Address, Tls
 from teletensor_protocol.errors import Error, InvalidValueError, UnavailableError
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])

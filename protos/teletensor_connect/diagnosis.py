@@ -4,8 +4,8 @@ import re
 
 import grpc
 
-from teletensor_protocol import dialing
-from teletensor_protocol.addresses import Address
+from teletensor_connect import dialing
+from teletensor_connect.addresses import Address
 from teletensor_protocol.errors import Error, UnavailableError, quote
 
 _PROBE_SECONDS = 1
@@ -16,7 +16,7 @@ def distrust(error: grpc.RpcError, address: Address) -> Error | None:
     """Set if the call failed because what answers at the address is not to be trusted."""
     if not (address.tls and _is_unavailable(error) and _FAILED_CHECK.search(error.details() or "")):
         return None
-    from teletensor_protocol import trust  # slow to import
+    from teletensor_connect import trust
 
     try:
         trust.check_server(address, address.tls, _PROBE_SECONDS)
@@ -58,7 +58,7 @@ def _is_unavailable(error: grpc.RpcError) -> bool:
 
 
 def _check_tls(address: Address) -> None:
-    from teletensor_protocol import trust  # slow to import
+    from teletensor_connect import trust
 
     if address.tls:
         trust.check_server(address, address.tls, _PROBE_SECONDS)

@@ -1,21 +1,16 @@
-"""Reads a server's address, and opens a channel to it."""
+"""Reads a server's address."""
 
-import functools
 import ipaddress
 import os
 import re
 import urllib.parse
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import grpc
 
-from teletensor_connect import dialing
 from teletensor_protocol import DEFAULT_PORT
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
-
-if TYPE_CHECKING:
-    from teletensor_connect.trust import Credentials
 
 CONNECT_SECONDS = 4
 CONNECT_PAUSES = (0.15, 0.25)  # seconds, before trying again: the link may only have been cut
@@ -46,10 +41,10 @@ class Address:
     is_tunnel: ClassVar[bool] = False  # if so, the socket is local but the server is not
 
     def __str__(self) -> str:
-        return self._location
+        return self.location
 
     @property
-    def _location(self) -> str:
+    def location(self) -> str:
         if self.port is None:
             return f"unix:{urllib.parse.quote(self.host)}"
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -68,32 +63,6 @@ class Address:
     def details_of(self, error: grpc.RpcError) -> str:
         """gRPC's words for a failed call."""
         return error.details() or ""
-
-    def open_channel(self) -> grpc.Channel:
-        """Only the first call reads files, fetches a pinned certificate, or raises an `Error`."""
-        options: dict[str, int | str] = {
-            "grpc.max_receive_message_length": -1,
-            "grpc.use_local_subchannel_pool": 1,  # contexts share no connection, and no back-off
-            "grpc.initial_reconnect_backoff_ms": 100,
-            "grpc.max_reconnect_backoff_ms": 1000,
-            "grpc.enable_retries": 0,  # batches are replayed here, and gRPC need keep no copies
-            "grpc.enable_channelz": 0,
-            "grpc.enable_http_proxy": int(dialing.proxy_for(self) is not None),
-        }
-        target = self._location if self.port is None else f"dns:///{self._location}"
-        if self._credentials is None:
-            return grpc.insecure_channel(target, list(options.items()))
-        if self._credentials.server_name:
-            options["grpc.ssl_target_name_override"] = self._credentials.server_name
-        return grpc.secure_channel(target, self._credentials.for_grpc, list(options.items()))
-
-    @functools.cached_property
-    def _credentials(self) -> "Credentials | None":
-        if self.tls is None:
-            return None
-        from teletensor_connect import trust
-
-        return trust.credentials(self, self.tls)
 
 
 def is_ssh(text: object) -> bool:

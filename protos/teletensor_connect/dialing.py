@@ -6,17 +6,14 @@ import ipaddress
 import os
 import socket
 import urllib.parse
-from typing import TYPE_CHECKING
 
+from teletensor_connect.addresses import Address
 from teletensor_protocol.errors import UnavailableError, quote
-
-if TYPE_CHECKING:
-    from teletensor_connect.addresses import Address
 
 _PROXY_PORT = 443  # gRPC's default
 
 
-def proxy_for(address: "Address") -> str | None:
+def proxy_for(address: Address) -> str | None:
     """By gRPC's rules, except that loopback never goes through one."""
     proxy = _first_set("grpc_proxy", "https_proxy", "http_proxy")
     if address.is_local or not proxy.startswith("http://"):
@@ -25,7 +22,7 @@ def proxy_for(address: "Address") -> str | None:
     return None if any(_includes(entry, address.host) for entry in exempt) else proxy
 
 
-def dial(address: "Address", seconds: float) -> socket.socket:
+def dial(address: Address, seconds: float) -> socket.socket:
     proxy = proxy_for(address)
     try:
         if address.port is None:

@@ -24,6 +24,7 @@ from support import EXHAUSTIVE, Relay, Server, assert_matches, eventually, run_p
 from support.certificates import Issued
 from teletensor_connect import addresses, dialing, pem, trust
 from teletensor_connect.addresses import Tls
+from teletensor_connect.channels import ChannelFactory
 from teletensor_server.gateway import listener, own_certificate
 from teletensor_server.process import home
 
@@ -245,9 +246,10 @@ def test_no_token_goes_to_a_server_that_takes_over_the_port(own, tmp_path, has_t
 
 def test_a_pin_admits_no_other_certificate_from_the_same_authority(operators, root, leaf, tmp_path):
     address = addresses.parse(operators.url, None, fingerprint=leaf.fingerprint)
-    address.open_channel().close()
+    channels = ChannelFactory(address)
+    channels.open().close()
     with eavesdropper(Issued(tmp_path, "leaf", root, hosts=HERE)) as (port, heard):
-        credentials = address._credentials.for_grpc
+        credentials = channels._credentials.for_grpc
         with (
             grpc.secure_channel(f"127.0.0.1:{port}", credentials) as channel,
             pytest.raises(grpc.RpcError, match="CERTIFICATE_VERIFY_FAILED"),

@@ -19,6 +19,7 @@ from teletensor._transport.tally import WaitTally
 from teletensor._transport.watchdog import Watchdog
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
+from teletensor_connect.channels import ChannelFactory
 from teletensor_protocol.errors import (
     KIND_METADATA_KEY,
     AbortedError,
@@ -57,8 +58,9 @@ class Link:
             self._server, self.address = server, server.wait_for_address()
         else:
             self.tunnel, self.address = server, server.open()
+        self._channels = ChannelFactory(self.address)
         with contextlib.ExitStack() as undo:
-            self.channel = undo.enter_context(self.address.open_channel())
+            self.channel = undo.enter_context(self._channels.open())
             self.welcome = handshake.create_context(self.channel, self.address, name)
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
             undo.pop_all()
@@ -117,7 +119,7 @@ class Link:
         """Ends all calls on the connection. Whoever made them goes on with a new one."""
         if self.tunnel is not None:
             self.tunnel.drop()
-        silent, self.channel = self.channel, self.address.open_channel()
+        silent, self.channel = self.channel, self._channels.open()
         self._begin_outage("nothing arrives")
         silent.close()
         if self.outbox.error is not None:

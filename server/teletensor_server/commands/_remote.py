@@ -9,6 +9,7 @@ import grpc
 
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
+from teletensor_connect.channels import ChannelFactory
 from teletensor_protocol import errors
 from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
@@ -103,7 +104,7 @@ def connect(args: argparse.Namespace) -> Iterator[Remote]:
     with contextlib.ExitStack() as cleanup:
         try:
             address = _address.find(args, cleanup)
-            channel = cleanup.enter_context(address.open_channel())
+            channel = cleanup.enter_context(ChannelFactory(address).open())
         except errors.Error as error:
             raise CallError(str(error)) from None
         yield Remote(address, channel, args.timeout)

@@ -18,7 +18,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import teletensor as tt
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
-from teletensor_server.access.token_file import TokenFile
+from teletensor_server.gateway.token_file import TokenFile
 
 SECONDS = 8
 CROWD = 200

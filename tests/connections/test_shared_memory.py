@@ -35,7 +35,7 @@ from teletensor_connect import rings
 from teletensor_connect.rings import RING_BYTES, SLOT_BYTES, Ring
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
-from teletensor_server.access.token_file import TokenFile
+from teletensor_server.gateway.token_file import TokenFile
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd")
 

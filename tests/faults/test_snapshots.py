@@ -11,14 +11,14 @@ import pytest
 from support import eventually
 from teletensor_protocol import specs
 from teletensor_protocol.v1.service_pb2 import VariableInfo
-from teletensor_server.access.limits import Limits
-from teletensor_server.access.users import Users
 from teletensor_server.backends.device import Device
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.shared_slots import SharedSlot
 from teletensor_server.engine import steps, variables
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.limits import Limits
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.shared_slots import SharedSlot
+from teletensor_server.runtime.users import Users
 from teletensor_server.storage.checkpoints import arrays, disk, saving
 from teletensor_server.storage.checkpoints.folder import Folder
 

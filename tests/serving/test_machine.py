@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from support import run_python
-from teletensor_server.process.machine import cores, default_memory_limit
+from teletensor_server.runtime.machine import cores, default_memory_limit
 
 MIB, GIB = 1 << 20, 1 << 30
 MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

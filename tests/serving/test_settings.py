@@ -11,7 +11,8 @@ from support import Server, assert_matches, read_page, run_python
 from support.command import teletensor
 from teletensor_connect.formatting import show_size
 from teletensor_server.commands import serve
-from teletensor_server.process import logs, units
+from teletensor_server.process import logs
+from teletensor_server.runtime import units
 
 
 @pytest.fixture

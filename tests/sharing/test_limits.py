@@ -22,7 +22,7 @@ from support import (
 )
 from teletensor_protocol import literals
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.access.limits import Limits
+from teletensor_server.runtime.limits import Limits
 
 MIB = 1 << 20
 FLAGS = {

@@ -26,7 +26,7 @@ from teletensor_connect import addresses, dialing, pem, trust
 from teletensor_connect.addresses import Tls
 from teletensor_connect.channels import ChannelFactory
 from teletensor_server.gateway import listener, own_certificate
-from teletensor_server.process import home
+from teletensor_server.storage import home
 
 PIN = "0123456789abcdef" * 4
 HERE = ["127.0.0.1"]

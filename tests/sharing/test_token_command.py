@@ -12,7 +12,7 @@ import pytest
 
 from support import SAMPLES
 from support.command import HOSTILE, teletensor
-from teletensor_server.access.token_file import TokenFile, digest
+from teletensor_server.gateway.token_file import TokenFile, digest
 
 SAMPLE = (SAMPLES / "tokens_v1.json").read_text(encoding="utf-8")
 

@@ -23,7 +23,7 @@ from support import (
 )
 from teletensor_protocol.v1 import admin_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.access.token_file import TokenFile
+from teletensor_server.gateway.token_file import TokenFile
 
 MIB = 1 << 20
 METHODS = pb.DESCRIPTOR.services_by_name["Teletensor"].methods

@@ -11,7 +11,7 @@ import grpc
 import teletensor as tt
 from support.modes import BACKEND, COMMAND
 from teletensor_protocol.v1 import service_pb2, service_pb2_grpc
-from teletensor_server.access.token_file import TokenFile
+from teletensor_server.gateway.token_file import TokenFile
 
 
 class Server:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from teletensor_server.backends import Backend
 from teletensor_server.backends.device import Device
-from teletensor_server.process import units
+from teletensor_server.runtime import units
 
 MAX_CPU_DEVICES = 256
 _DRIVER = Path("/dev")

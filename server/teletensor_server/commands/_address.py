@@ -11,8 +11,8 @@ from teletensor_connect.addresses import Address
 from teletensor_connect.ssh import destination
 from teletensor_connect.ssh.tunnel import Tunnel
 from teletensor_server.gateway import listener
-from teletensor_server.process import home
 from teletensor_server.process.personal import PersonalServer
+from teletensor_server.storage import home
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from teletensor_protocol.errors import quote
 from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.commands import _address
-from teletensor_server.process import units
+from teletensor_server.runtime import units
 
 SERVICE = "teletensor.v1.Teletensor"
 TOKEN_HELP = (

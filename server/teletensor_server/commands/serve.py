@@ -16,16 +16,17 @@ import uvloop
 from teletensor_connect.formatting import show_size
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server import backends
-from teletensor_server.access import limits, token_file
-from teletensor_server.access.gate import Gate
-from teletensor_server.access.users import Users
 from teletensor_server.backends import choosing
+from teletensor_server.backends.on_numpy import options as fusion_options
 from teletensor_server.contexts.registry import LEASE_SECONDS, Registry
-from teletensor_server.fusion import options as fusion_options
-from teletensor_server.gateway import administration, listener
+from teletensor_server.gateway import administration, listener, token_file
+from teletensor_server.gateway.gate import Gate
 from teletensor_server.gateway.hosting import Host
-from teletensor_server.process import daemon, home, logs, monitoring, settings, state_folder, units
+from teletensor_server.process import daemon, logs, monitoring, settings, state_folder
 from teletensor_server.process.state_folder import StateFolder
+from teletensor_server.runtime import limits, units
+from teletensor_server.runtime.users import Users
+from teletensor_server.storage import home
 from teletensor_server.storage.files import roots
 
 if TYPE_CHECKING:

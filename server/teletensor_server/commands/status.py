@@ -11,7 +11,7 @@ from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserSt
 from teletensor_server.commands import _remote
 from teletensor_server.commands._terminal import show, show_table
 from teletensor_server.process.escaping import word
-from teletensor_server.process.units import show_duration
+from teletensor_server.runtime.units import show_duration
 
 EPILOG = f"""
 examples:

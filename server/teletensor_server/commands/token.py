@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from teletensor_server.access import token_file
-from teletensor_server.access.token_file import TokenFile
 from teletensor_server.commands._terminal import show_table
-from teletensor_server.process import home
+from teletensor_server.gateway import token_file
+from teletensor_server.gateway.token_file import TokenFile
+from teletensor_server.storage import home
 
 EPILOG = """
 examples:

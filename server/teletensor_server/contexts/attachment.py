@@ -13,14 +13,14 @@ from google.protobuf.message import Message
 from teletensor_protocol import errors
 from teletensor_protocol.errors import AbortedError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.access.token_file import Grant
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.contexts.replay_window import ReplayWindow, weight
-from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.engine import brief
 from teletensor_server.engine.interpreter import Interpreter
+from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
+from teletensor_server.gateway.token_file import Grant
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.workers import Lane, Workers
@@ -52,7 +52,7 @@ class Attachment:
         self.queued_ops = 0
         # The open stream's messages. An error ends the stream with it, and None ends it well.
         self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
-        self.looking = asyncio.Lock()  # so that looks take one thread between them
+        self.peek_lock = asyncio.Lock()  # so that peeks take one thread between them
         self._user = context.user
         self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
         self._workers = workers

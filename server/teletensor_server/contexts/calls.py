@@ -21,8 +21,8 @@ from teletensor_server.backends.device import Device
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.named_values import NamedValues
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.engine import programs, steps
+from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.calls import FileCalls
 from teletensor_server.storage.files.roots import Roots
@@ -37,7 +37,7 @@ class Calls:
     def __init__(
         self, table: TensorTable, context: Context, roots: Roots, publications: Publications
     ) -> None:
-        self.keeping = NamedValues(table, context, publications)
+        self.named_values = NamedValues(table, context, publications)
         self._table = table
         self._roots = roots
         self._files = FileCalls(roots, context.user.name)
@@ -134,7 +134,10 @@ class Calls:
 
     def register_function(self, request: pb.RegisterFunctionRequest, job: Job) -> pb.Empty:
         functions.check_name(request.function.name)
-        captures, is_temporary = self.keeping.captures(request, job), request.ends_with_attachment
+        captures, is_temporary = (
+            self.named_values.captures(request, job),
+            request.ends_with_attachment,
+        )
         try:
             self._functions.register(
                 request.function, captures, request.updated[:], is_temporary=is_temporary

@@ -8,10 +8,10 @@ import weakref
 
 from teletensor_protocol import functions
 from teletensor_protocol.errors import InvalidKeyError, StorageError, quote
-from teletensor_server.access.users import User
-from teletensor_server.contexts.function_library import FunctionLibrary
-from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
+from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.users import User
 
 
 class Context:
@@ -36,7 +36,7 @@ class Context:
         self.accounts.add(account := self.user.new_account())
         return account
 
-    def box_for(self, value: Value) -> SharedSlot:
+    def slot_for(self, value: Value) -> SharedSlot:
         """One for each value, so that naming an array again does not have it written again."""
         with self._lock:
             return self._by_value.setdefault(id(value), SharedSlot(value))
@@ -129,7 +129,7 @@ class Context:
         with self._lock:
             return sorted(self._published)
 
-    def published_box(self, name: str) -> SharedSlot | None:
+    def published_slot(self, name: str) -> SharedSlot | None:
         """Unlike `get`, it has no error that could tell another user about this context."""
         with self._lock:
             kept = self._names[name] if name in self._published else None

@@ -9,9 +9,9 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import __version__, backends
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
-from teletensor_server.contexts.table import Entry, Failed
+from teletensor_server.engine.table import Entry, Failed
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
 
 _MAX_LARGEST = 10
 _MAX_NAMES = 30

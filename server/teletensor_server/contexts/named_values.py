@@ -7,14 +7,14 @@ from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.backends import moving
-from teletensor_server.contexts import shared_slots
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.contexts.shared_slots import SharedSlot
-from teletensor_server.contexts.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.engine import steps, variables
+from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
+from teletensor_server.runtime import shared_slots
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.shared_slots import SharedSlot
 
 
 class NamedValues:
@@ -25,18 +25,18 @@ class NamedValues:
         self._publications = publications
         self._context = context
 
-    def _box(self, tensor_id: int, job: Job) -> SharedSlot:
+    def _slot(self, tensor_id: int, job: Job) -> SharedSlot:
         entry = self._table.entry(tensor_id)
         if isinstance(entry, SharedSlot):
             return entry
         value = self._table.read(tensor_id)
         # A view would keep the whole of its base.
-        return self._context.box_for(value if value.base is None else steps.copy(job, value))
+        return self._context.slot_for(value if value.base is None else steps.copy(job, value))
 
     def set_name(self, request: pb.SetNameRequest, job: Job) -> pb.Empty:
         if not self._context.has(request.name):
             self._table.check_count(1)
-        self._context.set(request.name, self._box(request.id, job))
+        self._context.set(request.name, self._slot(request.id, job))
         return pb.Empty()
 
     def set_name_unawaited(self, request: pb.SetNameRequest, job: Job) -> None:
@@ -53,18 +53,18 @@ class NamedValues:
             raise FailedValueError(failure) from None
 
     def get_name(self, request: pb.NameRequest, job: Job) -> pb.Kept:
-        box = self._context.get(request.name)
-        kept = self._hand_over(box, request.output)
-        kept.serial = box.serial
+        slot = self._context.get(request.name)
+        kept = self._hand_over(slot, request.output)
+        kept.serial = slot.serial
         return kept
 
-    def _hand_over(self, box: SharedSlot, output: int) -> pb.Kept:
-        tensor_id, value = output or self._table.fresh_id(), box.read()
+    def _hand_over(self, slot: SharedSlot, output: int) -> pb.Kept:
+        tensor_id, value = output or self._table.fresh_id(), slot.read()
         self._table.check_free([tensor_id])
         self._table.check_count(1)
-        self._table.entries[tensor_id] = box if output and box.variable is not None else value
+        self._table.entries[tensor_id] = slot if output and slot.variable is not None else value
         header, device = moving.header(value), backends.active.holding(value)
-        return pb.Kept(id=tensor_id, tensor=header, variable=box.variable, device=device.name)
+        return pb.Kept(id=tensor_id, tensor=header, variable=slot.variable, device=device.name)
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:
         self._context.delete(request.name)
@@ -104,7 +104,7 @@ class NamedValues:
         self._table.keep_regardless(request.output, entry)
 
     def hold(self, request: pb.Hold, job: Job) -> None:
-        held = (variables.box_in(self._table.entries.get(i)) for i in request.ids)
+        held = (variables.slot_in(self._table.entries.get(i)) for i in request.ids)
         shared_slots.take_turns(job, filter(None, held))
 
     def captures(self, request: pb.RegisterFunctionRequest, job: Job) -> list[SharedSlot]:
@@ -113,7 +113,7 @@ class NamedValues:
             raise LimitError(f"a function captures at most {MAX_CAPTURES:,} arrays")
         if any(index >= len(request.captures) for index in request.updated):
             raise InvalidValueError("`updated` holds indices into `captures`")
-        found = [self._box(tensor_id, job) for tensor_id in request.captures]
+        found = [self._slot(tensor_id, job) for tensor_id in request.captures]
         for index in request.updated:
             if found[index].variable is None:
                 found[index] = SharedSlot(
@@ -128,6 +128,6 @@ class NamedValues:
         bound.function.ParseFromString(entry.function.serialized)
         for callee in entry.function.with_callees()[:-1]:
             bound.callees.add().ParseFromString(callee.serialized)
-        for index, box in enumerate(entry.captures):
-            bound.captures.append(self._hand_over(box, request.output and request.output + index))
+        for index, slot in enumerate(entry.captures):
+            bound.captures.append(self._hand_over(slot, request.output and request.output + index))
         return bound

@@ -12,9 +12,9 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.on_numpy.kernels.summary import EDGE_ITEMS, THRESHOLD, edges
-from teletensor_server.contexts.shared_slots import SharedSlot
-from teletensor_server.contexts.table import Arriving, Entry, Failed
+from teletensor_server.engine.table import Arriving, Entry, Failed
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.shared_slots import SharedSlot
 
 _MAX_BYTES = 4096
 
@@ -35,9 +35,9 @@ def of(entry: Entry | None, window: pb.Window | None) -> pb.Glimpse:
         found = _take(value, window, shape, picks)
     except Error as error:  # a device may only now find that it has failed
         return pb.Glimpse(failure=errors.to_failure(error))
-    glimpse = pb.Glimpse(header=moving.header(value), edge_items=edge_items)
-    tensors.write(glimpse.edges, found, value.spec.dtype)
-    return glimpse
+    preview = pb.Glimpse(header=moving.header(value), edge_items=edge_items)
+    tensors.write(preview.edges, found, value.spec.dtype)
+    return preview
 
 
 def _checked_shape(window: pb.Window, value: Value) -> Ints:

@@ -5,9 +5,9 @@ import weakref
 
 from teletensor_protocol.errors import AlreadyExistsError, InvalidKeyError, quote
 from teletensor_server import backends
-from teletensor_server.access.users import User
 from teletensor_server.contexts.context import Context
 from teletensor_server.runtime.memory import Account, Budget, Value
+from teletensor_server.runtime.users import User
 
 
 class Publications:
@@ -41,12 +41,12 @@ class Publications:
         owner, _, name = full_name.partition("/")
         with self._lock:
             context = self._find(owner, name)
-        box = None if context is None else context.published_box(name)
-        if box is None:
+        slot = None if context is None else context.published_slot(name)
+        if slot is None:
             raise InvalidKeyError(
                 f"nothing is published as {quote(full_name)}; there are {quote(self.names())}"
             )
-        value = box.read()
+        value = slot.read()
         with self._lock:
             if value not in self._loans:
                 self._loans[value] = _Loan(value)

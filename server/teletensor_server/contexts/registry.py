@@ -15,12 +15,12 @@ from teletensor_protocol.errors import (
     UnavailableError,
     quote,
 )
-from teletensor_server.access.gate import REVOKED
-from teletensor_server.access.token_file import Grant
-from teletensor_server.access.users import Users
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
+from teletensor_server.gateway.gate import REVOKED
+from teletensor_server.gateway.token_file import Grant
+from teletensor_server.runtime.users import Users
 from teletensor_server.runtime.workers import Workers
 from teletensor_server.storage.files.roots import Roots
 

@@ -9,9 +9,9 @@ from typing import TypeGuard
 
 from teletensor_protocol import tensors
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.contexts.table import Entry, TensorTable
 from teletensor_server.engine import shortcuts
 from teletensor_server.engine.numbered import INTEGERS, TINY_BYTES, NumberedOp
+from teletensor_server.engine.table import Entry, TensorTable
 from teletensor_server.runtime.memory import Value
 
 _MAX_WORDS = 32

@@ -8,15 +8,15 @@ from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
-from teletensor_server.contexts import shared_slots
 from teletensor_server.contexts.calls import Calls
-from teletensor_server.contexts.function_library import FunctionLibrary
-from teletensor_server.contexts.table import MAX_ID, Failed, TensorTable, failure_of, missing
 from teletensor_server.engine import parallel_group, shortcuts, steps, variables
+from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.numbered import INTEGERS, TINY_BYTES, NumberedOp
 from teletensor_server.engine.stopwatch import Stopwatch
+from teletensor_server.engine.table import MAX_ID, Failed, TensorTable, failure_of, missing
 from teletensor_server.fusion.eager import Execution
 from teletensor_server.fusion.window import Window
+from teletensor_server.runtime import shared_slots
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 from teletensor_server.runtime.workers import Workers
@@ -57,16 +57,16 @@ class Interpreter:
             "describe": (calls.describe, "described"),
             "sync": (calls.sync, None),
             "get_stats": (calls.get_stats, "stats"),
-            "set_name": (calls.keeping.set_name_unawaited, None),
-            "get_name": (calls.keeping.get_name, "kept"),
-            "delete_name": (calls.keeping.delete_name, None),
-            "list_names": (calls.keeping.list_names, "names"),
-            "publish": (calls.keeping.publish, None),
-            "get_published": (calls.keeping.get_published, "kept"),
-            "list_published": (calls.keeping.list_published, "names"),
-            "share": (calls.keeping.share, None),
-            "hold": (calls.keeping.hold, None),
-            "bind_function": (calls.keeping.bind_function, "bound"),
+            "set_name": (calls.named_values.set_name_unawaited, None),
+            "get_name": (calls.named_values.get_name, "kept"),
+            "delete_name": (calls.named_values.delete_name, None),
+            "list_names": (calls.named_values.list_names, "names"),
+            "publish": (calls.named_values.publish, None),
+            "get_published": (calls.named_values.get_published, "kept"),
+            "list_published": (calls.named_values.list_published, "names"),
+            "share": (calls.named_values.share, None),
+            "hold": (calls.named_values.hold, None),
+            "bind_function": (calls.named_values.bind_function, "bound"),
             "file": (calls.file, "file"),
             "load": (calls.load, "loaded"),
             "save": (calls.save, None),
@@ -282,7 +282,7 @@ class Interpreter:
     ) -> None:
         inputs, step = steps.specs_of(operands), numbered.step
         has_changed = inputs != numbered.inputs
-        if has_changed and None in inputs and any(map(variables.box_in, operands)):
+        if has_changed and None in inputs and any(map(variables.slot_in, operands)):
             run = functools.partial(self._run_op, numbered, output, operands, job, reply)
             variables.run_on_values(
                 run, operands, numbered.written, self._table.entries, output, job

@@ -13,11 +13,11 @@ from teletensor_protocol.functions import stem_of
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
-from teletensor_server.contexts.function_library import FunctionLibrary
-from teletensor_server.contexts.table import TensorTable
+from teletensor_server.backends.on_numpy import options
 from teletensor_server.engine import programs, shortcuts, windows
+from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.steps import Step
-from teletensor_server.fusion import options
+from teletensor_server.engine.table import TensorTable
 
 TINY_BYTES = 4096
 _MAX_LABEL = 60

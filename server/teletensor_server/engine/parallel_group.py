@@ -13,12 +13,12 @@ from typing import Any
 
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.ops import Effect
-from teletensor_server.access.users import User
 from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.engine.steps import Step, describe_failure
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.users import User
 from teletensor_server.runtime.workers import Lane, Workers
 
 # Operands are gathered ahead and results stored afterwards, so a group has to be bounded.

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from teletensor_server.contexts import shared_slots
-from teletensor_server.contexts.shared_slots import SharedSlot
-from teletensor_server.contexts.table import Entry, Failed
+from teletensor_server.engine.table import Entry, Failed
+from teletensor_server.runtime import shared_slots
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.shared_slots import SharedSlot
 
 
-def box_in(operand: Any) -> SharedSlot | None:
+def slot_in(operand: Any) -> SharedSlot | None:
     """A failed update of a variable still stands for it."""
     held = operand.last_good if isinstance(operand, Failed) else operand
     return held if isinstance(held, SharedSlot) else None
 
 
 def _opened(operand: Any) -> Any:
-    box = box_in(operand)
-    if box is None:
+    slot = slot_in(operand)
+    if slot is None:
         return operand
-    return box.read() if operand is box else Failed(operand.failure, box.read())
+    return slot.read() if operand is slot else Failed(operand.failure, slot.read())
 
 
 def run_on_values(
@@ -32,7 +32,7 @@ def run_on_values(
     job: Job,
 ) -> None:
     """`run` takes `operands` and fills `entries`; output i succeeds the operand `written[i]`."""
-    targets = {i: box for i, at in enumerate(written) if (box := box_in(operands[at]))}
+    targets = {i: slot for i, at in enumerate(written) if (slot := slot_in(operands[at]))}
     has_turns = set(targets.values()) <= set(job.turns)
     if not has_turns:
         shared_slots.take_turns(job, targets.values())
@@ -44,9 +44,9 @@ def run_on_values(
             for snapshot in job.account.server.snapshots.copy():
                 snapshot.before_update(targets.values())
             _run_in_place(run, operands, lender)
-            for index, box in targets.items():
+            for index, slot in targets.items():
                 if result := entries.get(output + index):
-                    entries[output + index] = _stored(result, box)
+                    entries[output + index] = _stored(result, slot)
     finally:
         if not has_turns:
             shared_slots.take_turns(job, ())
@@ -64,10 +64,10 @@ def _run_in_place(run: Callable[[], None], operands: list[Any], lender: SharedSl
         lender.value = operands[0]
 
 
-def _stored(result: Entry, box: SharedSlot) -> Entry:
+def _stored(result: Entry, slot: SharedSlot) -> Entry:
     if isinstance(result, Failed):
-        return Failed(result.failure, box)
-    if isinstance(result, Value) and result.spec[:2] == box.value.spec[:2]:
-        box.value = result
-        box.version += 1
-    return box
+        return Failed(result.failure, slot)
+    if isinstance(result, Value) and result.spec[:2] == slot.value.spec[:2]:
+        slot.value = result
+        slot.version += 1
+    return slot

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from teletensor_server.contexts.table import Entry, missing
 from teletensor_server.engine.frames import Instruction
 from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.engine.stopwatch import Stopwatch
+from teletensor_server.engine.table import Entry, missing
 from teletensor_server.fusion import passes
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.window import Window

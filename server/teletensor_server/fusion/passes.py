@@ -12,9 +12,10 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
+from teletensor_server.backends.on_numpy import options
 from teletensor_server.engine import steps
 from teletensor_server.engine.frames import Instruction
-from teletensor_server.fusion import blocks, options
+from teletensor_server.fusion import blocks
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.reductions import Reduction

@@ -14,7 +14,8 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.fusion import blocks, options
+from teletensor_server.backends.on_numpy import options
+from teletensor_server.fusion import blocks
 from teletensor_server.fusion.blocks import Grid
 
 _UFUNCS: dict[str, np.ufunc] = {

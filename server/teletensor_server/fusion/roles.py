@@ -10,8 +10,8 @@ from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import kernels
-from teletensor_server.fusion import options, reductions
+from teletensor_server.backends.on_numpy import kernels, options
+from teletensor_server.fusion import reductions
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.reductions import Reduction
 

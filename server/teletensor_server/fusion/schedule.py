@@ -6,9 +6,9 @@ from typing import Any
 
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
+from teletensor_server.backends.on_numpy import options
 from teletensor_server.engine import frames
 from teletensor_server.engine.frames import Instruction
-from teletensor_server.fusion import options
 from teletensor_server.fusion.loop import Loop
 
 _MAX_LOOP_OPS = 128

@@ -5,10 +5,10 @@ from typing import Any
 
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.contexts.function_library import FunctionLibrary
-from teletensor_server.contexts.table import MAX_ID, TensorTable
 from teletensor_server.engine.frames import Instruction
+from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.numbered import NumberedOp
+from teletensor_server.engine.table import MAX_ID, TensorTable
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.schedule import Program
 from teletensor_server.runtime.memory import Value

@@ -7,12 +7,12 @@ from teletensor_protocol.errors import AbortedError, NotFoundError, quote
 from teletensor_protocol.v1 import admin_pb2 as admin
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server import __version__, backends
-from teletensor_server.access.users import User
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.registry import Registry
 from teletensor_server.gateway.hosting import Host
 from teletensor_server.gateway.rpc import Rpc
+from teletensor_server.runtime.users import User
 
 _log = logging.getLogger(__name__)
 

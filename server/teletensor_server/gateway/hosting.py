@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from teletensor_server.access.gate import Gate
 from teletensor_server.contexts.registry import Registry
+from teletensor_server.gateway.gate import Gate
 from teletensor_server.gateway.health import Health
 
 if TYPE_CHECKING:

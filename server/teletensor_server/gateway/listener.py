@@ -17,7 +17,7 @@ import grpc
 
 from teletensor_connect import sockets
 from teletensor_protocol import DEFAULT_PORT
-from teletensor_server.process import home
+from teletensor_server.storage import home
 
 if TYPE_CHECKING:
     from teletensor_server.gateway.tls import ServerTls

@@ -14,7 +14,7 @@ _GRACE_SECONDS = 0.1
 
 
 async def _let_quick_work_finish(attachment: Attachment, sequence: int) -> None:
-    """The grace runs from when the work was queued, so many looks do not wait longer than one."""
+    """The grace runs from when the work was queued, so many peeks do not wait longer than one."""
     now = time.monotonic()
     seconds = (attachment.busy_since or now) + _GRACE_SECONDS - now
     with contextlib.suppress(asyncio.TimeoutError):
@@ -27,14 +27,14 @@ async def peek(rpc: Rpc, request: pb.PeekRequest) -> pb.Glimpse:
     if request.id not in entries:
         await _let_quick_work_finish(attachment, request.after_sequence)
     window = request.window if request.HasField("window") else None
-    async with attachment.looking:
+    async with attachment.peek_lock:
         return await asyncio.to_thread(lambda: previews.of(entries.get(request.id), window))
 
 
 async def get_inventory(rpc: Rpc, request: pb.InventoryRequest) -> pb.Inventory:
     attachment = rpc.attachment(request.attachment)
     await _let_quick_work_finish(attachment, request.after_sequence)
-    async with attachment.looking:
+    async with attachment.peek_lock:
         found = await asyncio.to_thread(inventory.of, attachment)
     found.memory_used = sum(account.used for account in attachment.context.accounts)
     return found

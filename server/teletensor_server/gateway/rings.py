@@ -15,7 +15,7 @@ from teletensor_connect.rings import Ring
 from teletensor_protocol.errors import UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.contexts.table import FailedValueError, failure_of
+from teletensor_server.engine.table import FailedValueError, failure_of
 from teletensor_server.gateway.hosting import Host
 
 _MAX_FOR_CLIENT, _MAX_FOR_USER, _MAX_IN_ALL = 4, 8, 16

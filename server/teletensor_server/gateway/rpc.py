@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_server.access.gate import UnknownTokenError
-from teletensor_server.access.token_file import Grant
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.contexts.table import failure_of
+from teletensor_server.engine.table import failure_of
+from teletensor_server.gateway.gate import UnknownTokenError
 from teletensor_server.gateway.hosting import Host
+from teletensor_server.gateway.token_file import Grant
 
 _log = logging.getLogger(__name__)
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}

@@ -12,9 +12,9 @@ from teletensor_protocol.errors import StateError, StorageError, UnavailableErro
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server import backends
-from teletensor_server.access.gate import address_of
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.gateway import administration, peeking, stream, transfers
+from teletensor_server.gateway.gate import address_of
 from teletensor_server.gateway.hosting import Host
 from teletensor_server.gateway.rpc import Handler, Rpc, guarded, unary
 
@@ -135,13 +135,13 @@ _METHODS: dict[str, Handler] = {
     "File": _queued(files_pb2.FileRequest, lambda calls: calls.file),
     "Load": _queued(formats_pb2.LoadRequest, lambda calls: calls.load),
     "Save": _queued(formats_pb2.SaveRequest, lambda calls: calls.save),
-    "SetName": _queued(pb.SetNameRequest, lambda calls: calls.keeping.set_name),
-    "GetName": _queued(pb.NameRequest, lambda calls: calls.keeping.get_name),
-    "DeleteName": _queued(pb.NameRequest, lambda calls: calls.keeping.delete_name),
-    "ListNames": _queued(pb.ListNamesRequest, lambda calls: calls.keeping.list_names),
-    "Publish": _queued(pb.PublishRequest, lambda calls: calls.keeping.publish),
-    "GetPublished": _queued(pb.NameRequest, lambda calls: calls.keeping.get_published),
-    "ListPublished": _queued(pb.ListNamesRequest, lambda calls: calls.keeping.list_published),
+    "SetName": _queued(pb.SetNameRequest, lambda calls: calls.named_values.set_name),
+    "GetName": _queued(pb.NameRequest, lambda calls: calls.named_values.get_name),
+    "DeleteName": _queued(pb.NameRequest, lambda calls: calls.named_values.delete_name),
+    "ListNames": _queued(pb.ListNamesRequest, lambda calls: calls.named_values.list_names),
+    "Publish": _queued(pb.PublishRequest, lambda calls: calls.named_values.publish),
+    "GetPublished": _queued(pb.NameRequest, lambda calls: calls.named_values.get_published),
+    "ListPublished": _queued(pb.ListNamesRequest, lambda calls: calls.named_values.list_published),
     "CreateContext": unary(pb.CreateContextRequest, _create_context),
     "CloseContext": unary(pb.CloseContextRequest, _close_context),
     "ListContexts": unary(pb.Empty, _list_contexts),

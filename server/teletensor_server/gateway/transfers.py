@@ -13,7 +13,7 @@ from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.contexts.table import Arriving, FailedValueError, TensorTable, failure_of
+from teletensor_server.engine.table import Arriving, FailedValueError, TensorTable, failure_of
 from teletensor_server.gateway.rpc import Rpc
 from teletensor_server.runtime.memory import Value
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from teletensor_connect import sockets
-from teletensor_server.process import home
+from teletensor_server.storage import home
 
 _WAIT_SECONDS = 180  # torch can take minutes to load from a shared disk, and a checkpoint to write
 _POLL_SECONDS = 0.02

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from teletensor_protocol.errors import quote
-from teletensor_server.process import units
+from teletensor_server.runtime import units
 
 HELP = (
     "A flag that is not given comes from the environment, as in TELETENSOR_MEMORY_LIMIT=4GiB, "

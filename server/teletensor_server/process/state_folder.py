@@ -10,9 +10,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from teletensor_server.access import token_file
+from teletensor_server.gateway import token_file
 from teletensor_server.gateway.listener import Listener, UnixListener
-from teletensor_server.process import home
+from teletensor_server.storage import home
 from teletensor_server.storage.files.syncing import sync
 
 

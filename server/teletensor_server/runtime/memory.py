@@ -12,10 +12,10 @@ from teletensor_protocol.specs import UNKNOWN, Spec
 class Snapshot(Protocol):
     """A checkpoint that is being written, as those who need its memory see it."""
 
-    def before_update(self, boxes: Iterable[Any]) -> None:
+    def before_update(self, slots: Iterable[Any]) -> None:
         """Lets go of these variables' values. The caller has access to them."""
 
-    def after_drop(self, box: Any) -> None:
+    def after_drop(self, slot: Any) -> None:
         """Lets go of the value of a name that was deleted or set again."""
 
     def free_memory(self) -> None:

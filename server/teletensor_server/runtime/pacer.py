@@ -8,8 +8,8 @@ import collections
 import threading
 import time
 
-from teletensor_server.access.users import User
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.users import User
 
 _SLICE_SECONDS = 0.01
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
-from teletensor_server.fusion import options
+from teletensor_server.backends.on_numpy import options
 
 _MAX_KEPT_BYTES = 4 << 20
 _spare: list[Array] = []

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from teletensor_server.access.users import User
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.pacer import Pacer
+from teletensor_server.runtime.users import User
 
 _log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ import numpy as np
 from teletensor_protocol.errors import Error, StateError, translate
 from teletensor_server.backends.device import HOST, unplaced
 from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
-from teletensor_server.contexts.shared_slots import SharedSlot
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Account, Budget, Value
+from teletensor_server.runtime.shared_slots import SharedSlot
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.disk import StoredFile
 from teletensor_server.storage.files.syncing import sync
@@ -22,20 +22,20 @@ _BLOCK_BYTES = 2 << 20
 
 
 class PendingArray:
-    """A box's value as of the snapshot, or of the end of the update that was running then.
+    """A slot's value as of the snapshot, or of the end of the update that was running then.
 
     It shares the value until a client would change or drop it. Then it takes a copy if there is
     room, and else that client writes the file first.
     """
 
-    def __init__(self, box: SharedSlot, path: Path) -> None:
-        self.variable = box.variable
+    def __init__(self, slot: SharedSlot, path: Path) -> None:
+        self.variable = slot.variable
         self.cluster: SpreadDevice | None = None
         self.is_unavailable = False  # the cluster could not give it
         self.nbytes = 0
         self._path = path
-        self._unread: SharedSlot | None = box
-        self._box = weakref.ref(box)
+        self._unread: SharedSlot | None = slot
+        self._slot = weakref.ref(slot)
         self._version = 0
         self._value: Value | None = None
         self._is_copy = False
@@ -44,39 +44,39 @@ class PendingArray:
         self._writing = threading.Lock()
 
     def try_to_read(self, seconds: float = 0) -> bool:
-        """False while an update has the box."""
-        if (box := self._unread) is None:
+        """False while an update has the slot."""
+        if (slot := self._unread) is None:
             return True
-        if not box.is_writable:
+        if not slot.is_writable:
             self.read()
-        elif box.access.acquire(timeout=seconds):
+        elif slot.access.acquire(timeout=seconds):
             try:
                 self.read()
             finally:
-                box.access.release()
+                slot.access.release()
         else:
             with self._lock:
                 # An update in place that has not ended can as well count as after the snapshot.
-                if self._unread and not hasattr(box, "value") and (file := _file_of(box)):
+                if self._unread and not hasattr(slot, "value") and (file := _file_of(slot)):
                     self._unread, self._outcome, self.nbytes = None, file, file.stamp[0]
         return self._unread is None
 
     def read(self) -> None:
-        """The caller has access to the box."""
+        """The caller has access to the slot."""
         with self._lock:
-            if (box := self._unread) is None:
+            if (slot := self._unread) is None:
                 return
-            spec = box.value.spec
-            self._version, self.nbytes = box.version, spec.nbytes
+            spec = slot.value.spec
+            self._version, self.nbytes = slot.version, spec.nbytes
             self.cluster = spec.device if isinstance(spec.device, SpreadDevice) else None
-            if file := _file_of(box):
+            if file := _file_of(slot):
                 self._outcome = file
             else:
-                self._value = box.value
+                self._value = slot.value
             self._unread = None
 
     def let_go(self, account: Account) -> None:
-        """Of the box's value. A cluster's is no part of this server's memory."""
+        """Of the slot's value. A cluster's is no part of this server's memory."""
         with self._lock:
             if self._value is None or self._is_copy or self.cluster:
                 return
@@ -89,7 +89,7 @@ class PendingArray:
     def free_memory(self) -> None:
         """Writes the file now, if only the checkpoint needs the value."""
         self.try_to_read()
-        if not self.cluster and (self._is_copy or self._box() is None):
+        if not self.cluster and (self._is_copy or self._slot() is None):
             self._write()
 
     def store(self) -> StoredFile:
@@ -99,8 +99,8 @@ class PendingArray:
             raise translate(file)
         if file.path == self._path:
             sync(file.path)
-            if box := self._box():
-                box.saved = self._version, file
+            if slot := self._slot():
+                slot.saved = self._version, file
         return file
 
     def close(self) -> None:
@@ -153,10 +153,10 @@ class PendingArray:
         return True
 
 
-def _file_of(box: SharedSlot) -> StoredFile | None:
+def _file_of(slot: SharedSlot) -> StoredFile | None:
     """An earlier checkpoint's, if it still serves."""
-    version, file = box.saved or (None, None)
-    return file if file and version == box.version and file.is_untouched() else None
+    version, file = slot.saved or (None, None)
+    return file if file and version == slot.version and file.is_untouched() else None
 
 
 def _no_limit() -> Account:

@@ -12,12 +12,12 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server import backends
-from teletensor_server.access.users import Users
 from teletensor_server.backends import moving
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.function_library import Registration
-from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
+from teletensor_server.engine.function_library import Registration
 from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.users import Users
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints import folder as folders
 from teletensor_server.storage.checkpoints.disk import DamageError
@@ -53,7 +53,7 @@ def restore(folder: Folder, users: Users) -> Context:
 class _Reader:
     def __init__(self, folder: Folder, account: Account, context: Context) -> None:
         self._folder, self._account, self._context = folder, account, context
-        self._boxes: dict[str, SharedSlot] = {}  # by a variable's key, or else by file
+        self._slots: dict[str, SharedSlot] = {}  # by a variable's key, or else by file
 
     def attempt(self, read: Callable[[Any], T], name: str, record: Any) -> T | Unloaded:
         try:
@@ -66,7 +66,7 @@ class _Reader:
 
     def array(self, record: dict[str, Any]) -> SharedSlot:
         identity = record["variable"]["key"] if "variable" in record else record["file"]
-        if identity not in self._boxes:
+        if identity not in self._slots:
             stored = disk.check(self._folder.path, record)
             try:
                 value = self._value(stored, record.get("device"))
@@ -74,12 +74,12 @@ class _Reader:
                 raise DamageError(stored.path, f"cannot be loaded: {error}") from error
             if info := record.get("variable"):
                 key = bytes.fromhex(info["key"])
-                box = SharedSlot(value, VariableInfo(key=key, trainable=info["trainable"]))
+                slot = SharedSlot(value, VariableInfo(key=key, trainable=info["trainable"]))
             else:
-                box = self._context.box_for(value)
-            box.saved = box.version, stored
-            self._boxes[identity] = box
-        return self._boxes[identity]
+                slot = self._context.slot_for(value)
+            slot.saved = slot.version, stored
+            self._slots[identity] = slot
+        return self._slots[identity]
 
     def _value(self, stored: disk.StoredFile, device_name: str | None) -> Value:
         """A cluster's array goes back there a chunk at a time, if the server still has one."""

@@ -16,11 +16,11 @@ from teletensor_protocol.errors import (
     translate,
 )
 from teletensor_protocol.functions import Function
-from teletensor_server.access.users import User
 from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.function_library import Registration
-from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
+from teletensor_server.engine.function_library import Registration
+from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.users import User
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.arrays import PendingArray
 from teletensor_server.storage.checkpoints.folder import Folder
@@ -57,9 +57,9 @@ async def wait_for_values(context: Context) -> None:
     """Until a cluster has computed them. `save` reports those that it cannot."""
     kept = [x for x in context.names().values() if isinstance(x, SharedSlot)]
     lasting = context.functions.lasting().values()
-    kept += [box for x in lasting if isinstance(x, Registration) for box in x.captures]
-    for box in kept:
-        value = getattr(box, "value", None)  # it is missing during an update
+    kept += [slot for x in lasting if isinstance(x, Registration) for slot in x.captures]
+    for slot in kept:
+        value = getattr(slot, "value", None)  # it is missing during an update
         if value is not None and isinstance(value.spec.device, SpreadDevice):
             with contextlib.suppress(Error):
                 await value.spec.device.finish(value.array)
@@ -95,7 +95,7 @@ class _Snapshot:
     def __init__(self, context: Context, folder: Folder) -> None:
         self._context, self._folder = context, folder
         self._account = context.user.account
-        self._by_box: weakref.WeakKeyDictionary[SharedSlot, PendingArray] = (
+        self._by_slot: weakref.WeakKeyDictionary[SharedSlot, PendingArray] = (
             weakref.WeakKeyDictionary()
         )
         self._arrays: dict[PendingArray, str] = {}  # each with a name, for people
@@ -107,21 +107,21 @@ class _Snapshot:
                 name: x if isinstance(x, Unloaded) else self._pending(x, name)
                 for name, x in context.names().items()
             }
-            # No box is kept here, or its value would outlast its name.
+            # No slot is kept here, or its value would outlast its name.
             self._functions = context.functions.lasting()
             self._captures: dict[str, list[PendingArray]] = {}
             for name, x in self._functions.items():
                 if isinstance(x, Registration):
-                    self._captures[name] = [self._pending(box, name) for box in x.captures]
+                    self._captures[name] = [self._pending(slot, name) for slot in x.captures]
                     self._functions[name] = x._replace(captures=())
             self._account.server.snapshots.append(self)
         self._busy = [x for x in self._arrays if not x.try_to_read()]
 
-    def _pending(self, box: SharedSlot, name: str) -> PendingArray:
-        if box not in self._by_box:
-            self._by_box[box] = PendingArray(box, disk.new_path(self._folder.path, name, "npy"))
-            self._arrays[self._by_box[box]] = name
-        return self._by_box[box]
+    def _pending(self, slot: SharedSlot, name: str) -> PendingArray:
+        if slot not in self._by_slot:
+            self._by_slot[slot] = PendingArray(slot, disk.new_path(self._folder.path, name, "npy"))
+            self._arrays[self._by_slot[slot]] = name
+        return self._by_slot[slot]
 
     def close(self) -> None:
         for array in self._arrays:
@@ -130,13 +130,13 @@ class _Snapshot:
 
     # ---- For clients' threads
 
-    def before_update(self, boxes: Iterable[SharedSlot]) -> None:
-        for array in filter(None, map(self._by_box.get, boxes)):
+    def before_update(self, slots: Iterable[SharedSlot]) -> None:
+        for array in filter(None, map(self._by_slot.get, slots)):
             array.read()
             array.let_go(self._account)
 
-    def after_drop(self, box: SharedSlot) -> None:
-        if (array := self._by_box.get(box)) and array.try_to_read():
+    def after_drop(self, slot: SharedSlot) -> None:
+        if (array := self._by_slot.get(slot)) and array.try_to_read():
             array.let_go(self._account)
 
     def free_memory(self) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import NotFoundError, StorageError, quote
-from teletensor_server.access.users import Users
 from teletensor_server.contexts.context import Context
+from teletensor_server.runtime.users import Users
 from teletensor_server.storage.checkpoints import disk, restoring, saving
 from teletensor_server.storage.checkpoints import folder as folders
 from teletensor_server.storage.checkpoints.folder import Folder

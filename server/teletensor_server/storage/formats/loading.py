@@ -12,7 +12,7 @@ from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.spread import SpreadDevice
-from teletensor_server.contexts.table import Failed, TensorTable
+from teletensor_server.engine.table import Failed, TensorTable
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value

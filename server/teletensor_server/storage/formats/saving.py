@@ -6,7 +6,7 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.backends import moving
 from teletensor_server.backends.spread import Slab, Streamed
-from teletensor_server.contexts.table import TensorTable
+from teletensor_server.engine.table import TensorTable
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.roots import Roots

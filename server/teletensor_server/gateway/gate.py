@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from teletensor_protocol.errors import AuthenticationError, LimitError
-from teletensor_server.access.token_file import (
+from teletensor_server.gateway.token_file import (
     DEFAULT_USER,
     Grant,
     TokenFile,

@@ -8,7 +8,7 @@ from typing import Any
 
 from teletensor_protocol import MAX_MESSAGE_BYTES, functions, shapes
 from teletensor_protocol.errors import LimitError
-from teletensor_server.process import machine, units
+from teletensor_server.runtime import machine, units
 
 _TEAM_SHARE = 0.9  # of the server's memory, so that one user cannot leave the others none
 _MIN_MESSAGE_BYTES = 4 << 20  # the SDK's batches can reach 2 MiB

@@ -4,7 +4,7 @@ import argparse
 from typing import NamedTuple
 
 from teletensor_protocol import LARGE_SIZE
-from teletensor_server.process import machine, units
+from teletensor_server.runtime import machine, units
 
 _BLOCK_SIZE = 1 << 16
 _MAX_BLOCK_SIZE = 1 << 20

@@ -9,7 +9,7 @@ from teletensor_protocol import specs
 from teletensor_protocol.errors import LimitError, UnavailableError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.service_pb2 import Credit
-from teletensor_server.access.limits import Limits
+from teletensor_server.runtime.limits import Limits
 from teletensor_server.runtime.memory import Account, Budget, Value
 
 # Enough to keep a fast client busy across a round trip of about 200 ms.

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teletensor_protocol.errors import quote
-from teletensor_server.process import home
+from teletensor_server.storage import home
 from teletensor_server.storage.files.syncing import sync
 
 FORMAT_VERSION = 1

@@ -33,7 +33,7 @@ class SharedSlot:
         self.access = threading.Lock()
 
     def writable(self) -> "SharedSlot":
-        """Itself, or a box for the same array that nothing else holds."""
+        """Itself, or a slot for the same array that nothing else holds."""
         if self.is_writable:
             return self
         twin = SharedSlot(self.value)
@@ -57,23 +57,23 @@ class Unloaded(NamedTuple):
 
 
 @contextlib.contextmanager
-def accessing(boxes: Iterable[SharedSlot]) -> Iterator[None]:
+def accessing(slots: Iterable[SharedSlot]) -> Iterator[None]:
     """Locks are always taken in this order, so two clients cannot wait for each other."""
     with contextlib.ExitStack() as stack:
-        for box in sorted(set(boxes), key=id):
-            stack.enter_context(box.access)
+        for slot in sorted(set(slots), key=id):
+            stack.enter_context(slot.access)
         yield
 
 
-def take_turns(job: Job, boxes: Iterable[SharedSlot]) -> None:
+def take_turns(job: Job, slots: Iterable[SharedSlot]) -> None:
     """Gives up the job's turns, and waits for these. A cancelled job may get only some."""
-    wanted = sorted(set(boxes), key=id)
+    wanted = sorted(set(slots), key=id)
     if wanted == job.turns:  # one hold within another
         return
     while job.turns:
         job.turns.pop().turn.release()
-    for box in wanted:
+    for slot in wanted:
         while not job.cancelled:
-            if box.turn.acquire(timeout=_POLL_SECONDS):
-                job.turns.append(box)
+            if slot.turn.acquire(timeout=_POLL_SECONDS):
+                job.turns.append(slot)
                 break

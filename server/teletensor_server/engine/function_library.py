@@ -18,9 +18,9 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_server import backends
-from teletensor_server.access.users import User
-from teletensor_server.contexts.shared_slots import SharedSlot, Unloaded
 from teletensor_server.engine import programs
+from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.users import User
 
 _MAX_REFUSALS = 64
 _SHORT_NODES = 100

@@ -16,11 +16,11 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure, Reply
-from teletensor_server.access.users import User
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
-from teletensor_server.contexts.shared_slots import SharedSlot
 from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.shared_slots import SharedSlot
+from teletensor_server.runtime.users import User
 
 MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000

@@ -9,7 +9,7 @@ How it travels                `tensors`, `literals`, `chunks`
 What can go wrong             `errors`
 """
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 DEFAULT_PORT = 7531
 
 MAX_MESSAGE_BYTES = 128 << 20

@@ -36,11 +36,6 @@ examples:
 In Python, tt.connect() and tt.connect("ssh://HOST") start a server by themselves.
 `teletensor COMMAND --help` says more about a command.
 """
-# These can be shortened, and stay so whatever flags join them. No other flag can.
-_ABBREVIABLE = [
-    *("--backend", "--checkpoint-interval", "--help", "--lease", "--listen", "--memory-limit"),
-    *("--no-auth", "--root", "--state-dir", "--version", "--writable-root"),
-]
 # An argument in the wrong place can be a token, or a URL with a token or a password.
 _SECRET = re.compile(r"(?<=token=)[^\s&'\"]+|\b[0-9a-f]{48}\b|(?<=ssh://)[^\s@\[]*:\S*(?=@)")
 
@@ -69,7 +64,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     # gRPC's core writes to standard error by itself, in a format of its own.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    arguments = [_expand(x) for x in sys.argv[1:]]
+    arguments = sys.argv[1:]
     gc.disable()  # loading modules leaves little to collect, and looking takes a quarter of a start
     parser, commands = _parsers(arguments)
     gc.freeze()
@@ -124,12 +119,6 @@ def _parsers(arguments: list[str]) -> tuple[_Parser, dict[str, _Parser]]:
         command.set_defaults(run=module.run)
         module.add_flags(command)
     return parser, commands.choices
-
-
-def _expand(argument: str) -> str:
-    flag, equals, value = argument.partition("=")
-    matches = [x for x in _ABBREVIABLE if x.startswith(flag)]
-    return matches[0] + equals + value if len(matches) == 1 else argument
 
 
 def _parse(parser: _Parser, arguments: list[str]) -> argparse.Namespace:

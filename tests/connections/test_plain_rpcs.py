@@ -76,8 +76,8 @@ def test_the_handshake(client):
     welcome = client.welcome
     assert (welcome.protocol_version, welcome.backend, welcome.devices) == (1, "numpy", ["cpu:0"])
     assert "matmul" in welcome.ops
-    with fails(StatusCode.FAILED_PRECONDITION, "protocol version 3 is too new"):
-        client.send("CreateContext", pb.CreateContextRequest(protocol_version=3))
+    with fails(StatusCode.FAILED_PRECONDITION, "protocol version 99 is too new"):
+        client.send("CreateContext", pb.CreateContextRequest(protocol_version=99))
 
 
 def test_execute_resolve_summarize_and_release(client, m):

@@ -116,23 +116,28 @@ def test_a_silent_server():
         tt.connect(f"127.0.0.1:{silent.getsockname()[1]}")
 
 
-def test_another_grpc_server_and_a_newer_one():
+def test_another_grpc_server_and_one_of_another_version():
     other = grpc.server(ThreadPoolExecutor(1))
     address = f"127.0.0.1:{other.add_insecure_port('127.0.0.1:0')}"
     other.start()
     with pytest.raises(ConnectionError, match="not a teletensor server"):
         tt.connect(address)
-    welcome = pb.CreateContextResponse(protocol_version=99).SerializeToString()
-    methods = {"CreateContext": grpc.unary_unary_rpc_method_handler(lambda *_: welcome)}
+    welcome = pb.CreateContextResponse(protocol_version=99)
+    answer = grpc.unary_unary_rpc_method_handler(lambda *_: welcome.SerializeToString())
+    methods = {"CreateContext": answer}
     other.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(handshake.SERVICE[1:], methods)]
     )
     with pytest.raises(RuntimeError, match=r"protocol version 99 .* too new"):
         tt.connect(address)
+    welcome.protocol_version = 2
+    with pytest.raises(RuntimeError, match=r"version 2 .* too old.* Upgrade teletensor there"):
+        tt.connect(address)
     other.stop(0).wait()
 
 
 def test_a_newer_client(server, monkeypatch):
-    monkeypatch.setattr(handshake, "PROTOCOL_VERSION", 3)
-    with pytest.raises(RuntimeError, match="protocol version 3 is too new"):
+    monkeypatch.setattr(handshake, "PROTOCOL_VERSION", 99)
+    advice = r"version 99 is too new.* Upgrade teletensor on the server, and restart it"
+    with pytest.raises(RuntimeError, match=advice):
         tt.connect(server.url, new=True)

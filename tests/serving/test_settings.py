@@ -180,10 +180,8 @@ def test_only_a_misspelt_variable_gets_a_warning(read, caplog):
     assert re.search("TELETENSOR_MEMORY_LIMT .* TELETENSOR_MEMORY_LIMIT$", caplog.messages[1])
 
 
-def test_short_forms_of_flags_stay(read):
-    args = read("", "--m", "1kB", "--c=5", "--li", "h:1", "--no", "--s", "s", "--w", "a=b")
-    assert (args.memory_limit, args.checkpoint_interval, args.listen) == (1000, 5, "h:1")
-    assert (args.no_auth, args.state_dir, args.writable_root) == (True, Path("s"), ["a=b"])
+def test_a_flag_is_spelt_in_full(config):
+    assert "no flag --mem." in teletensor("serve", "--mem=1kB").complaint()
     complaint = teletensor("serve", "--token", "secret").complaint()
     assert "no flag --token" in complaint and "secret" not in complaint
 

@@ -123,9 +123,9 @@ def test_any_shell_will_do_and_its_login_path_is_searched(box, tmp_path, name):
     check_connects()
 
 
-def test_it_is_found_in_local_bin_behind_one_that_is_too_old(box):
-    write_script(box.tools / "teletensor", "echo 'teletensor: invalid choice' >&2; exit 2")
-    assert "too old" in (problem := refusal()) and "pip install --upgrade" in problem
+def test_it_is_found_in_local_bin_behind_one_that_is_broken(box):
+    write_script(box.tools / "teletensor", "echo 'ImportError: grpc' >&2; exit 1")
+    assert "The search printed: ImportError: grpc" in refusal()
     box.install(link := box.home / ".local/bin/teletensor")
     try:
         check_connects()

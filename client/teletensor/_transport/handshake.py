@@ -28,15 +28,24 @@ def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.Cre
             break
         except grpc.RpcError as error:
             refusal = verdict(error, address)
+            if isinstance(refusal, StateError) and "is too new" in str(refusal):
+                raise StateError(f"at {address}, {refusal}, {_restarting(address)}") from None
             if refusal or pause is None or error.code() is not grpc.StatusCode.UNAVAILABLE:
                 raise refusal or diagnosis.explain(error, address) from None
             time.sleep(pause)
-    if welcome.protocol_version > PROTOCOL_VERSION:
+    if welcome.protocol_version != PROTOCOL_VERSION:
+        is_older = welcome.protocol_version < PROTOCOL_VERSION
         raise StateError(
             f"the protocol version {welcome.protocol_version} of the server at {address} is too "
-            f"new: this client speaks up to {PROTOCOL_VERSION}. Upgrade teletensor here"
+            f"{'old' if is_older else 'new'}: this client speaks {PROTOCOL_VERSION}. Upgrade "
+            f"teletensor {f'there, {_restarting(address)}' if is_older else 'here'}"
         )
     return welcome
+
+
+def _restarting(address: Address) -> str:
+    """A personal server outlives an upgrade unnoticed, since its user never started it."""
+    return f"and run `teletensor stop {address}`" if address.is_tunnel else "and restart it"
 
 
 def knock(channel: grpc.Channel, address: Address, seconds: float) -> None:

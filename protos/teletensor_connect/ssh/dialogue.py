@@ -12,7 +12,6 @@ Action = Literal["start", "join", "stop"]
 
 # From the script.
 LOGGED_IN = "logged-in"
-TOO_OLD = "too-old"
 NOT_INSTALLED = "not-installed"
 # From `teletensor tunnel`. After READY, all bytes in both directions are gRPC's.
 READY = "ready"  # machine, log, home, token
@@ -21,20 +20,20 @@ STOPPED = "stopped"  # machine, log
 FAILED = "failed"  # problem
 
 # The user's shell may be csh or fish, so this has no backslash, "!" or single quote. `teletensor
-# tunnel` exits with 0 whatever it reports, and a release without it with 2. csh takes no -c after
-# -l, so a login shell gets its command as input.
+# tunnel` exits with 0 whatever it reports. csh takes no -c after -l, so a login shell gets its
+# command as input.
 _SCRIPT = f"""
 say() {{ echo; echo {MARK} "$1"; }};
 try() {{
     command -v "$1" >/dev/null || return;
     "$@" tunnel "$action";
-    case $? in 2) outcome={TOO_OLD};; 1|126|127) ;; *) exit;; esac;
+    case $? in 1|126|127) ;; *) exit;; esac;
 }};
-action=$0; outcome={NOT_INSTALLED}; say {LOGGED_IN}; cd /;
+action=$0; say {LOGGED_IN}; cd /;
 try teletensor; try "$HOME/.local/bin/teletensor"; try python3 -m teletensor_server;
 PATH=$(echo "echo; env" | (cd; "${{SHELL:-sh}}" -l) 2>/dev/null | sed -n "/^PATH=/{{s///p;q;}}");
 try teletensor; try python3 -m teletensor_server;
-say $outcome
+say {NOT_INSTALLED}
 """
 
 

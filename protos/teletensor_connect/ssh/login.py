@@ -34,9 +34,7 @@ _OPTIONS = [
     "LogLevel=INFO",  # the complaints, and no more
 ]
 _DENIED = re.compile(r"Permission denied \(|Too many authentication failures")
-_INSTALLING = (
-    "`python3 -m pip install {}/path/to/teletensor`, with the path of its checkout or wheel"
-)
+_INSTALLING = "`python3 -m pip install /path/to/teletensor`, with the path of its checkout or wheel"
 _LINKING = (
     "If it is in a virtual or conda environment, activate that there and run `mkdir -p "
     '~/.local/bin && ln -sf "$(command -v teletensor)" ~/.local/bin/`'
@@ -168,15 +166,10 @@ class Login:
             case (dialogue.NOT_INSTALLED, _):
                 problem = (
                     f"teletensor is not installed at {where}, or is not on the PATH that ssh gets. "
-                    f"There, run {_INSTALLING.format('')}. {_LINKING}"
+                    f"There, run {_INSTALLING}. {_LINKING}"
                 )
                 said = self._complaint(leaving_out="No module named teletensor_server")
                 problem += f". The search printed: {said}" if said else ""
-            case (dialogue.TOO_OLD, _):
-                problem = (
-                    f"the teletensor at {where} is too old for ssh:// addresses. To upgrade it, "
-                    f"run there {_INSTALLING.format('--upgrade ')}"
-                )
             case (dialogue.FAILED, fields):
                 problem = f"at {where}, {printable(fields['problem'])}"
             case _:

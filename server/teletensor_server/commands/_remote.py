@@ -91,7 +91,7 @@ class Remote:
             case grpc.StatusCode.UNAUTHENTICATED:
                 return f"{server} needs a token: set TELETENSOR_TOKEN, or give a URL with one"
             case grpc.StatusCode.UNIMPLEMENTED:
-                return f"{server} is not a teletensor server, or is too old for this command"
+                return f"{server} is not a teletensor server"
             case grpc.StatusCode.DEADLINE_EXCEEDED:
                 return f"{server} did not answer within {self._timeout:g} s (--timeout)"
             case grpc.StatusCode.UNAVAILABLE if not is_its_own:

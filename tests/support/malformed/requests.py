@@ -531,7 +531,7 @@ VALID = {
 # Besides these, any RPC is sent bytes that are no message, and a bad token or attachment.
 INVALID = {
     "CreateContext": [
-        lambda s: pb.CreateContextRequest(protocol_version=s.r.choice([3, 2**32 - 1])),
+        lambda s: pb.CreateContextRequest(protocol_version=s.r.choice([99, 2**32 - 1])),
         lambda s: pb.CreateContextRequest(name=s.r.choice(BAD_NAMES[1:])),
     ],
     "Execute": [

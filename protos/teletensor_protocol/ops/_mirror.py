@@ -150,7 +150,7 @@ def _spec_like(result: Any, shape: Dims) -> Spec:
 
 
 def mirrored(
-    reference: Callable[..., Any], *, fill: Fill = np.ones, needs: Needs = Needs.RANKS
+    reference: Callable[..., Any], *, fill: Fill = np.ones, **traits: Any
 ) -> Callable[[Callable[..., None]], Op]:
     """Adds an op whose results have no dimensions but its inputs'.
 
@@ -163,16 +163,20 @@ def mirrored(
             declaration(*inputs, **keywords)
             return mirror(reference, *inputs, fill=fill, **keywords)
 
-        return op(needs=needs, reference=reference)(rule)
+        return op(reference=reference, **{"needs": Needs.RANKS, **traits})(rule)
 
     return add
 
 
-def ranked(reference: Callable[..., Any], name: str | None = None) -> Callable[[Rule], Op]:
+def ranked(
+    reference: Callable[..., Any], name: str | None = None, **traits: Any
+) -> Callable[[Rule], Op]:
     """Adds an op whose rule copes with unknown dimensions."""
-    return op(name, needs=Needs.RANKS, reference=reference)
+    return op(name, needs=Needs.RANKS, reference=reference, **traits)
 
 
-def sized(reference: Callable[..., Any], name: str | None = None) -> Callable[[Rule], Op]:
+def sized(
+    reference: Callable[..., Any], name: str | None = None, **traits: Any
+) -> Callable[[Rule], Op]:
     """Adds an op whose rule computes with its inputs' dimensions."""
-    return op(name, needs=Needs.SHAPES, reference=reference)
+    return op(name, needs=Needs.SHAPES, reference=reference, **traits)

@@ -18,6 +18,7 @@ from teletensor_protocol.errors import (
     translate,
     translating,
 )
+from teletensor_protocol.ops._sizing import Sizer, Sizing
 from teletensor_protocol.specs import Spec
 
 # Checked attributes, in the order that the rule declares them.
@@ -33,6 +34,7 @@ ERRSTATE = "errstate"
 _OPTIONAL_INPUT = Spec | None
 _LARGE_DIMENSION = 1 << 20
 _MAX_EXAMPLE_SIZES = 32
+_MAX_QUICK_RANK = 5  # with more dimensions, a mirrored rule may refuse some lengths
 _MAX_REMEMBERED_SIZE = 256  # in numbers: the cache outlives its clients, and nobody is charged
 
 
@@ -76,7 +78,7 @@ class Op:
 
     `probe` runs the op on stand-ins, so that NumPy can reject a Python integer that does
     not fit. Only ops that have one take Python scalars as inputs. `reference` is the NumPy
-    function that defines the op, with the rule's parameters.
+    function that defines the op, with the rule's parameters. `sizing` makes its quick size rules.
     """
 
     def __init__(
@@ -89,6 +91,7 @@ class Op:
         probe: Callable[..., object] | None = None,
         reference: Callable[..., Any] | None = None,
         inputs: Sequence[str] | None = None,
+        sizing: Sizing | None = None,
     ) -> None:
         self.name = name
         self.effect = effect
@@ -96,6 +99,7 @@ class Op:
         self.reference = reference
         self._needs = needs
         self._rule = rule
+        self._sizing = sizing
         # Every process makes hundreds of ops as it starts, and `inspect.signature` is slow.
         declaration = inspect.unwrap(rule)
         code, defaults = declaration.__code__, declaration.__kwdefaults__ or {}
@@ -184,6 +188,22 @@ class Op:
             return list(_remembered(self, tuple(inputs), attrs))
         except _TooLargeToRemember as unremembered:
             return unremembered.results
+
+    def sizer(self, inputs: Sequence[Spec], attrs: Attrs) -> Sizer | None:
+        """A quick stand-in for `infer`, which has accepted these arguments, if the op has one.
+
+        It takes specs of the same dtypes, forms and ranks, with any lengths and strides. It gives
+        the one result's spec, or None if `infer` has to be asked.
+        """
+        keywords = dict(without_errstate(attrs))
+        if self._sizing is None or NAMED_INPUTS in keywords:
+            return None
+        if not all(x.is_known and len(x.shape) <= _MAX_QUICK_RANK for x in inputs):
+            return None
+        results = self.infer([x._replace(device=None) for x in inputs], attrs)
+        if len(results) != 1 or not results[0].is_known:
+            return None
+        return self._sizing(results[0], *inputs, **keywords)
 
     def _infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         positional, keywords = self.arguments(inputs, attrs)
@@ -284,15 +304,6 @@ def _vague(example: Spec, has_rank: bool) -> Spec:
     return Spec((None,) * len(example.shape) if has_rank else None, example.dtype, None)
 
 
-def op(
-    name: str | None = None,
-    *,
-    effect: Effect = Effect.NEW,
-    needs: Needs = Needs.NOTHING,
-    probe: Callable[..., object] | None = None,
-    reference: Callable[..., Any] | None = None,
-) -> Callable[[Rule], Op]:
-    """Adds the decorated rule to the catalogue."""
-    return lambda rule: Op(
-        name or rule.__name__, rule, effect=effect, needs=needs, probe=probe, reference=reference
-    )
+def op(name: str | None = None, **traits: Any) -> Callable[[Rule], Op]:
+    """Adds the decorated rule to the catalogue. The keywords are those of `Op`."""
+    return lambda rule: Op(name or rule.__name__, rule, **traits)

@@ -10,6 +10,7 @@ from teletensor_protocol import dtypes, layout, shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, NumberOverflowError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirrored, ranked, sized
 from teletensor_protocol.ops._op import CATALOGUE, Op, op
 from teletensor_protocol.specs import Spec
@@ -36,7 +37,8 @@ def _ufunc(name: str, *, keeps_integers: bool = False) -> Op:
         keep = keeps_integers and inputs[0].dtype.kind in "biu"
         return _broadcast(np.asarray if keep else ufunc, *inputs)
 
-    BY_UFUNC[ufunc] = Op(name, rule, probe=ufunc, inputs=["x"] if ufunc.nin == 1 else ["x1", "x2"])
+    inputs = ["x"] if ufunc.nin == 1 else ["x1", "x2"]
+    BY_UFUNC[ufunc] = Op(name, rule, probe=ufunc, inputs=inputs, sizing=_sizing.broadcasting)
     return BY_UFUNC[ufunc]
 
 
@@ -134,7 +136,7 @@ def _on_scalars(*inputs: Any, combine: str) -> Any:
     return _OPERATORS[combine](*(x[()] if isinstance(x, np.ndarray) else x for x in inputs))
 
 
-@ranked(_on_scalars)
+@ranked(_on_scalars, sizing=_sizing.broadcasting)
 def on_scalars(*inputs: Spec, combine: str) -> list[Spec]:
     """`abs(z)` or `z * w` of NumPy's complex scalars, which round otherwise than its ufuncs."""
     if combine not in _OPERATORS or any(x.shape != () for x in inputs):
@@ -142,17 +144,17 @@ def on_scalars(*inputs: Spec, combine: str) -> list[Spec]:
     return CATALOGUE[combine].infer(inputs, ())
 
 
-@op(probe=np.where)
+@op(probe=np.where, sizing=_sizing.broadcasting)
 def where(condition: Spec, x1: Spec, x2: Spec) -> Spec:
     return _broadcast(np.where, condition, x1, x2)[0]._replace(form=specs.ARRAY)
 
 
-@op(probe=np.clip)
+@op(probe=np.clip, sizing=_sizing.broadcasting)
 def clip(x: Spec, min: Spec, max: Spec) -> list[Spec]:
     return _broadcast(np.clip, x, min, max)
 
 
-@op(probe=np.isclose)
+@op(probe=np.isclose, sizing=_sizing.below_rank_two)
 def isclose(
     x1: Spec, x2: Spec, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> list[Spec]:
@@ -165,7 +167,7 @@ def isclose(
     return _broadcast(np.equal, finite, both)
 
 
-@op()
+@op(sizing=_sizing.below_rank_two)
 def round(x: Spec, *, decimals: int = 0) -> Spec:
     if not -_MAX_DECIMALS <= decimals <= _MAX_DECIMALS:
         raise NumberOverflowError(f"cannot round to {decimals} decimals")
@@ -183,17 +185,17 @@ def _rounded_order(x: Spec, decimals: int) -> Ints | None:
     return backwards if layout.is_row_major(x.shape[::-1], x.strides[::-1]) else None
 
 
-@op()
+@op(sizing=_sizing.like_copy)
 def real(x: Spec) -> Spec:
     return specs.compacted(x._replace(dtype=x.stand_in().real.dtype))
 
 
-@op()
+@op(sizing=_sizing.like_copy)
 def imag(x: Spec) -> Spec:
     return specs.compacted(x._replace(dtype=x.stand_in().imag.dtype))
 
 
-@op()
+@op(sizing=_sizing.like_copy)
 def astype(x: Spec, *, dtype: DType) -> Spec:
     return specs.compacted(x._replace(dtype=dtype))
 
@@ -222,22 +224,22 @@ def reinterpret(x: Spec, *, dtype: DType) -> Spec:
     return specs.dense((*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize), dtype)
 
 
-@mirrored(lambda x: np.asarray(x).byteswap())
+@mirrored(lambda x: np.asarray(x).byteswap(), sizing=_sizing.like_copy)
 def byteswap(x: Spec) -> None:
     """Each number with its bytes reversed."""
 
 
-@mirrored(np.sinc)
+@mirrored(np.sinc, sizing=_sizing.like_copy)
 def sinc(x: Spec) -> None:
     """`sin(pi * x) / (pi * x)`."""
 
 
-@mirrored(np.i0)
+@mirrored(np.i0, sizing=_sizing.like_copy)
 def i0(x: Spec) -> None:
     """The modified Bessel function of the first kind and order 0."""
 
 
-@mirrored(np.nan_to_num)
+@mirrored(np.nan_to_num, sizing=_sizing.like_copy)
 def nan_to_num(
     x: Spec, *, nan: Spec | None = None, posinf: Spec | None = None, neginf: Spec | None = None
 ) -> None:

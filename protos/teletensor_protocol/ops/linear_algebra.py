@@ -10,6 +10,7 @@ from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidValueError, LimitError, quote
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.ops._op import Op, op
 from teletensor_protocol.shapes import Dims
@@ -27,7 +28,7 @@ def _transposed(shape: Dims, transpose: bool) -> Dims:
     return (*shape[:-2], shape[-1], shape[-2]) if transpose else shape
 
 
-@op()
+@op(sizing=_sizing.matmul)
 def matmul(x1: Spec, x2: Spec, *, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
     dtype = np.result_type(x1.dtype, x2.dtype)
     if x1.shape is None or x2.shape is None:
@@ -49,13 +50,13 @@ def _contracted(function: Callable[..., Any], x1: Spec, x2: Spec) -> list[Spec]:
     return mirror(function, x1, x2, rank=sum(ranks) - 2 * all(ranks))
 
 
-@ranked(np.dot)
+@ranked(np.dot, sizing=_sizing.dot)
 def dot(x1: Spec, x2: Spec) -> list[Spec]:
     """Sums over the last axis of x1 and the last but one of x2."""
     return _contracted(np.dot, x1, x2)
 
 
-@ranked(np.inner)
+@ranked(np.inner, sizing=_sizing.inner)
 def inner_product(x1: Spec, x2: Spec) -> list[Spec]:
     """Sums over the last axis of both."""
     return _contracted(np.inner, x1, x2)
@@ -65,7 +66,7 @@ def _vecdot(x1: Any, x2: Any, **options: Any) -> Any:
     return np.vecdot(x1, x2, **options)
 
 
-@mirrored(_vecdot)
+@mirrored(_vecdot, sizing=_sizing.vecdot)
 def vecdot(x1: Spec, x2: Spec, *, axis: int = -1) -> None:
     """x1 is conjugated."""
 

@@ -9,13 +9,19 @@ from teletensor_protocol import indexing, layout, shapes, specs
 from teletensor_protocol.attributes import Strings
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._op import Effect, op
 from teletensor_protocol.specs import Spec
 
 _MAX_OUTPUTS = 1 << 16
 
 
-@op()
+def _copy_sizing(result: Spec, x: Spec, *, order: Ints | None = None) -> _sizing.Sizer | None:
+    is_row_major = order is None or order == tuple(range(len(order)))
+    return _sizing.like_copy(result, x) if is_row_major else None
+
+
+@op(sizing=_copy_sizing)
 def copy(x: Spec, *, order: Ints | None = None) -> Spec:
     if order is None or x.shape is None:
         return specs.compacted(x)

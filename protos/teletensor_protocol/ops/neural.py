@@ -11,6 +11,7 @@ from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._op import op
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.sliding import Sliding, checked_steps
@@ -59,39 +60,39 @@ def _without_axis(shape: Dims | None, axis: int) -> Dims | None:
 # ---- Element by element
 
 
-@op("nn_relu")
+@op("nn_relu", sizing=_sizing.like_copy)
 def relu(x: Spec) -> Spec:
     return _like(x, _real(x))
 
 
-@op("nn_sigmoid")
+@op("nn_sigmoid", sizing=_sizing.like_copy)
 def sigmoid(x: Spec) -> Spec:
     return _like(x, _floating(x))
 
 
-@op("nn_erf")
+@op("nn_erf", sizing=_sizing.like_copy)
 def erf(x: Spec) -> Spec:
     return _like(x, _floating(x))
 
 
-@op("nn_erfc")
+@op("nn_erfc", sizing=_sizing.like_copy)
 def erfc(x: Spec) -> Spec:
     return _like(x, _floating(x))
 
 
-@op("nn_gelu")
+@op("nn_gelu", sizing=_sizing.like_copy)
 def gelu(x: Spec, *, approximate: bool = False) -> Spec:
     return _like(x, _floating(x))
 
 
-@op("nn_divide_no_nan", probe=np.divide)
+@op("nn_divide_no_nan", probe=np.divide, sizing=_sizing.broadcasting)
 def divide_no_nan(x1: Spec, x2: Spec) -> Spec:
     dtype = dtypes.canonical(np.divide(x1.stand_in(), x2.stand_in()).dtype)
     shape = shapes.broadcast(x1.shape, x2.shape)
     return specs.computed(shape, dtype, specs.iteration_order(shape, x1, x2))
 
 
-@op("nn_check_numerics")
+@op("nn_check_numerics", sizing=_sizing.like_copy)
 def check_numerics(x: Spec, *, message: str = "") -> Spec:
     return _like(x, x.dtype)
 
@@ -99,13 +100,13 @@ def check_numerics(x: Spec, *, message: str = "") -> Spec:
 # ---- Along an axis
 
 
-@op("nn_softmax")
+@op("nn_softmax", sizing=_sizing.like_copy)
 def softmax(x: Spec, *, axis: int = -1) -> Spec:
     _without_axis(x.shape, axis)
     return _like(x, _floating(x))
 
 
-@op("nn_log_softmax")
+@op("nn_log_softmax", sizing=_sizing.like_copy)
 def log_softmax(x: Spec, *, axis: int = -1) -> Spec:
     _without_axis(x.shape, axis)
     return _like(x, _floating(x))

@@ -15,6 +15,7 @@ from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import check_small, mirror, mirrored, ranked
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
@@ -84,7 +85,7 @@ def _gather(x: Array, *indices: Any, index: Strings) -> Any:
     return np.asarray(x)[indexing.fill_in(index, indices)]
 
 
-@ranked(_gather)
+@ranked(_gather, sizing=_sizing.gather)
 def gather(x: Spec, *indices: Spec, index: Strings) -> Spec:
     return picked(x, index, indices)
 

@@ -11,6 +11,7 @@ from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.ops._op import Op, op
 from teletensor_protocol.specs import Spec
@@ -76,7 +77,7 @@ def _total(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where, initial=initial)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _mean(function: _Function) -> Op:
@@ -91,7 +92,7 @@ def _mean(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _spread(function: _Function) -> Op:
@@ -115,7 +116,7 @@ def _spread(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _extreme(function: _Function) -> Op:
@@ -129,7 +130,7 @@ def _extreme(function: _Function) -> Op:
     ) -> Spec:
         return reduced(x, x.dtype, axis, keepdims, where=where, initial=initial, has_identity=False)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _truth(function: _Function) -> Op:
@@ -138,7 +139,7 @@ def _truth(function: _Function) -> Op:
     ) -> Spec:
         return reduced(x, dtypes.BOOL, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _position(function: _Function) -> Op:
@@ -147,7 +148,7 @@ def _position(function: _Function) -> Op:
         row_major = specs.dense(x.shape, x.dtype)
         return reduced(row_major, dtypes.INT64, axes, keepdims, has_identity=False)
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
 
 
 def _running(function: _Function) -> Op:
@@ -162,7 +163,7 @@ def _running(function: _Function) -> Op:
             shapes.axis_index(axis, len(x.shape))
         return specs.dense(x.shape, dtype, specs.iteration_order(x.shape, x))
 
-    return op(function.__name__, reference=function)(rule)
+    return op(function.__name__, reference=function, sizing=_sizing.running)(rule)
 
 
 def _median(function: _Function) -> Op:
@@ -211,7 +212,7 @@ TAKING_OUT = (
 )
 
 
-@op(reference=np.count_nonzero)
+@op(reference=np.count_nonzero, sizing=_sizing.reducing)
 def count_nonzero(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) -> Spec:
     x = x if x.dtype == dtypes.BOOL else specs.compacted(x)
     return reduced(x, dtypes.INT64, axis, keepdims)

@@ -15,7 +15,7 @@ from teletensor_protocol.attributes import Strings
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, LimitError, quote
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import elementwise, linear_algebra, selection
+from teletensor_protocol.ops import _sizing, elementwise, linear_algebra, selection
 from teletensor_protocol.ops._op import Effect, accept_scalars, op
 from teletensor_protocol.specs import Spec
 
@@ -82,7 +82,7 @@ def _probe_update(base: Any, offset: int, operand: Any, combine: str = "", **_: 
         combiner.probe(base, operand)
 
 
-@op(effect=Effect.UPDATE, probe=_probe_update)
+@op(effect=Effect.UPDATE, probe=_probe_update, sizing=_sizing.update)
 def strided_update(
     base: Spec,
     offset: Spec,

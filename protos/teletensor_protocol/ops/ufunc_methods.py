@@ -7,6 +7,7 @@ import numpy as np
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirrored
 from teletensor_protocol.ops.elementwise import BY_UFUNC
 from teletensor_protocol.specs import Spec
@@ -26,7 +27,7 @@ def _reduce(x: Any, *, combine: str, axis: Ints | None = None, **options: Any) -
     return ufunc_named(combine).reduce(x, axis, **options)
 
 
-@mirrored(_reduce)
+@mirrored(_reduce, sizing=_sizing.reducing)
 def reduce(
     x: Spec,
     *,
@@ -40,7 +41,10 @@ def reduce(
     """With no axis, over all of them."""
 
 
-@mirrored(lambda x, combine, **options: ufunc_named(combine).accumulate(x, **options))
+@mirrored(
+    lambda x, combine, **options: ufunc_named(combine).accumulate(x, **options),
+    sizing=_sizing.running,
+)
 def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None) -> None:
     """The running results along an axis."""
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import teletensor as tt
 from teletensor._array import data_types, sorting
+from teletensor._core.device import Device
 from teletensor._devices.custom import DeviceOp
-from teletensor._devices.device import Device
 from teletensor._files.files import FileInfo, Files
 from teletensor._files.streams import Writer
 from teletensor._handles.flat import Flags, Flat

@@ -6,14 +6,11 @@
 array(14.)
 """
 
-# This comes first: the handle's methods and the array functions are written in terms of each other.
-from teletensor._handles import methods as _methods  # noqa: F401
-
-# isort: split
 import importlib as _importlib
 import typing as _typing
 
 from teletensor import _loading, _numpy, fft, linalg, nn, random
+from teletensor._array import methods as _methods  # noqa: F401
 from teletensor._array.constants import (
     bool,
     complex64,
@@ -170,11 +167,12 @@ from teletensor._array.statistical import (
     sum,
     var,
 )
-from teletensor._devices.scope import device
+from teletensor._array.variable import Variable
+from teletensor._core.scope import device
 from teletensor._handles.handle import ARRAY_API_VERSIONS as _VERSIONS
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import resolve
-from teletensor._handles.variable import Variable
+from teletensor._notebook import hooks as _hooks  # noqa: F401
 from teletensor._notebook.extension import load_ipython_extension
 from teletensor._numpy.creation import meshgrid
 from teletensor._numpy.joining import repeat, roll, tile, tril, triu

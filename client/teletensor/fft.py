@@ -11,7 +11,7 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
-from teletensor._devices.scope import overrides_scope
+from teletensor._core.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor._numpy.joining import roll

@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.linear_algebra import matmul, tensordot, vecdot
 from teletensor._array.manipulation import matrix_transpose, moveaxis
-from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import table
 from teletensor._numpy.products import into_exactly

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from teletensor._array.creation import Input, as_handle, as_handles, asarray
 from teletensor._array.manipulation import expand_dims
-from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.attributes import as_ints

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
-from teletensor._core import dispatch, sharing
+from teletensor._core import dispatch, scope, sharing
+from teletensor._core.device import device_of, target_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, StateCell, Target
-from teletensor._devices.device import device_of, target_of
 from teletensor._handles import updates
+from teletensor._handles.apply import find_target, is_remote, to_operands, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import into
-from teletensor._session import session
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, translating
 from teletensor_protocol.ops import Op
@@ -76,7 +76,7 @@ class Generator:
     def _first_state(self, target: Target) -> TensorHandle:
         home = self._trace if self._trace is not None and self._trace.is_open else None
         if home is None and (trace := dispatch.active_trace.get()) is not None:
-            target = trace.place or session.default_attachment()
+            target = trace.place or scope.default_target()
         if home is None and self._device is not None:
             target = target_of(self._device, target)
         elif isinstance(target, DeviceTarget):  # where one draw runs says nothing about the next
@@ -95,11 +95,11 @@ class Generator:
         inputs = op.line_up(inputs, keywords)
         with self._lock:
             if self._state is None:
-                self._state = self._first_state(dispatch.find_target(inputs))
+                self._state = self._first_state(find_target(inputs))
         cell, state = self._state._cell, [self._state]
-        target = dispatch.find_target([*inputs, *state], self._device and self._state.device)
-        target = dispatch.yield_to_updated(target, state)
-        operands, attrs = dispatch.to_operands(op, inputs, target), op.bind(keywords)
+        target = find_target([*inputs, *state], self._device and self._state.device)
+        target = yield_to_updated(target, state)
+        operands, attrs = to_operands(op, inputs, target), op.bind(keywords)
 
         def draw() -> TensorHandle:
             before = dispatch.cell_in(target, cell).value
@@ -111,7 +111,7 @@ class Generator:
 
     def _sample(self, name: str, parameters: list[Any], size: Any, **options: Any) -> TensorHandle:
         size = None if size is None else attributes.as_ints(size)
-        if 0 not in (size or ()) and not any(map(dispatch.is_remote, parameters)):
+        if 0 not in (size or ()) and not any(map(is_remote, parameters)):
             with translating(name), np.errstate(all="ignore"):  # NumPy's checks, on the user's line
                 getattr(self._checker, name)(*parameters, **options)
         op = ops.random.random_sample
@@ -212,7 +212,7 @@ class Generator:
             population = attributes.as_int(a)
         else:
             population = members.shape[shapes.axis_index(axis, members.ndim)]
-        if p is not None and not dispatch.is_remote(p):
+        if p is not None and not is_remote(p):
             with translating("choice"):
                 self._checker.choice(population, p=p)
         options = {"population": population, "size": size, "replace": replace, "shuffle": shuffle}
@@ -259,7 +259,7 @@ def default_rng(seed: Any = None, *, device: str | None = None) -> Generator:
     with translating("default_rng"):
         bits = np.random.PCG64(seed.tolist() if isinstance(seed, TensorHandle) else seed)
     if device is not None:
-        target = dispatch.find_target((), device)  # a trace has to learn of the choice too
+        target = find_target((), device)  # a trace has to learn of the choice too
         device = device if dispatch.active_trace.get() else device_of(target)
     return Generator(bits, is_seeded=seed is not None, device=device)
 

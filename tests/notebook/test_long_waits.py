@@ -22,7 +22,8 @@ from support import (
     interrupted_after,
     run_python,
 )
-from teletensor._transport import outbox, progress
+from teletensor._notebook import bars
+from teletensor._transport import outbox
 
 
 class Terminal(io.StringIO):
@@ -32,7 +33,7 @@ class Terminal(io.StringIO):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(bars, "_QUIET_SECONDS", 0.05)
     monkeypatch.setattr(outbox, "POLL_SECONDS", 0.05)
 
 
@@ -72,10 +73,11 @@ def test_a_stand_in_for_standard_error_does_not_break_a_wait(ctx, impatient):
 def test_a_bar_leaves_multiprocessing_alone():
     code = """
         import multiprocessing, sys
-        from teletensor._transport.progress import Progress, Reading
+        from teletensor._notebook.bars import ProgressBar
+        from teletensor._transport.progress import Reading
 
         sys.stderr.isatty = lambda: True
-        with Progress(began=-5) as progress:
+        with ProgressBar(began=-5) as progress:
             progress.show(Reading("uploading", 1, 2))
         multiprocessing.set_start_method("spawn")
     """

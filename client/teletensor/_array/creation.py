@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from teletensor._core import dispatch
+from teletensor._core import scope
 from teletensor._core.values import Cell, Target
-from teletensor._devices import scope
 from teletensor._handles import updates, views
+from teletensor._handles.apply import apply_on, find_target, handles_in, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
 from teletensor_protocol.errors import ExportError, InvalidValueError, translating
@@ -50,11 +50,11 @@ def asarray(
         return x.astype(wanted)
     if copy is False:
         raise InvalidValueError("asarray: a local array cannot become a remote one without a copy")
-    target = dispatch.find_target(handles := dispatch.handles_in(obj), device)
+    target = find_target(handles := handles_in(obj), device)
     with translating("asarray"):
         if handles:
             obj = updates.as_elements(obj, wanted, target)
-        return TensorHandle(Cell(dispatch.upload(obj, target, wanted)))
+        return TensorHandle(Cell(upload(obj, target, wanted)))
 
 
 def as_handle(x: Input, *beside: Any) -> TensorHandle:
@@ -81,7 +81,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 
 
 def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
-    return dispatch.apply_on(target, op, op.bind(attrs), inputs)[0]
+    return apply_on(target, op, op.bind(attrs), inputs)[0]
 
 
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
@@ -100,7 +100,7 @@ def zeros(
     shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> TensorHandle:
     """An array of zeros, float64 by default."""
-    return _create(ops.creation.zeros, dispatch.find_target((), device), shape=shape, dtype=dtype)
+    return _create(ops.creation.zeros, find_target((), device), shape=shape, dtype=dtype)
 
 
 def empty(
@@ -114,7 +114,7 @@ def ones(
     shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
 ) -> TensorHandle:
     """An array of ones, float64 by default."""
-    return _create(ops.creation.ones, dispatch.find_target((), device), shape=shape, dtype=dtype)
+    return _create(ops.creation.ones, find_target((), device), shape=shape, dtype=dtype)
 
 
 def full(
@@ -125,7 +125,7 @@ def full(
     device: str | None = None,
 ) -> TensorHandle:
     """An array filled with `fill_value`, whose dtype is the default."""
-    return _fill(dispatch.find_target([fill_value], device), fill_value, dtype, shape=shape)
+    return _fill(find_target([fill_value], device), fill_value, dtype, shape=shape)
 
 
 def zeros_like(
@@ -135,7 +135,7 @@ def zeros_like(
     x = as_handle(x)
     if not x._spec.is_known:
         return full_like(x, 0, dtype, device=device)
-    return _create(ops.creation.zeros, dispatch.find_target([x], device), **_like(x, dtype))
+    return _create(ops.creation.zeros, find_target([x], device), **_like(x, dtype))
 
 
 def empty_like(
@@ -157,7 +157,7 @@ def full_like(
 ) -> TensorHandle:
     """`fill_value` with x's shape, dtype and memory order."""
     x = as_handle(x, fill_value)
-    target = dispatch.find_target([x], device)
+    target = find_target([x], device)
     if x._spec.is_known:
         return _fill(target, fill_value, **_like(x, dtype))
     return _create(ops.creation.full_like, target, x, fill_value, dtype=dtype)
@@ -193,7 +193,7 @@ def arange(
     if any(isinstance(x, np.uint64 | np.float16 | np.float32) for x in numbers):
         dtype = np.result_type(np.int64, *map(np.asarray, numbers)) if dtype is None else dtype
         start, stop, step = _in_doubles(start, stop, step)
-    target = dispatch.find_target(bounds, device)
+    target = find_target(bounds, device)
     return _create(ops.creation.arange, target, start=start, stop=stop, step=step, dtype=dtype)
 
 
@@ -209,7 +209,7 @@ def linspace(
     device: str | None = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`, and with `retstep` their spacing."""
-    target = dispatch.find_target((start, stop), device)
+    target = find_target((start, stop), device)
     attrs = {"num": num, "endpoint": bool(endpoint), "dtype": dtype, "axis": axis}
     samples = _create(ops.creation.linspace, target, start, stop, **attrs)
     if not retstep:
@@ -231,7 +231,7 @@ def eye(
     device: str | None = None,
 ) -> TensorHandle:
     """Ones on the k-th diagonal, and zeros elsewhere."""
-    target = dispatch.find_target((), device)
+    target = find_target((), device)
     return _create(ops.creation.eye, target, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
+from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
-from teletensor._devices.device import Device, device_of
+from teletensor._handles.apply import find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, shapes
 from teletensor_protocol.dtypes import DType
@@ -91,11 +91,11 @@ class NamespaceInfo:
 
     def default_device(self) -> Device:
         """Where a new array would go."""
-        return device_of(dispatch.find_target(()))
+        return device_of(find_target(()))
 
     def devices(self) -> tuple[Device, ...]:
         """The devices of the context that a new array would go to."""
-        target = dispatch.find_target(())
+        target = find_target(())
         return tuple(
             map(
                 device_of,

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._array.creation import Input, as_handle
-from teletensor._core.dispatch import apply, apply_on, find_target
-from teletensor._devices.scope import overrides_scope
+from teletensor._core.scope import overrides_scope
 from teletensor._handles import views
+from teletensor._handles.apply import apply, apply_on, find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType

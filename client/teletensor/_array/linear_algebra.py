@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._array.creation import Input
-from teletensor._core.dispatch import apply
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.attributes import as_int
 from teletensor_protocol.ops import linear_algebra as ops

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from teletensor._array.creation import Input, ShapeLike, as_handle, as_handles, asarray
-from teletensor._core.dispatch import apply, apply_all
 from teletensor._handles import views
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.attributes import as_int, as_ints

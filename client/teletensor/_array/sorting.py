@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flat, flip
-from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import sorting as ops
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._array.creation import Input, as_handle
-from teletensor._core.dispatch import apply
 from teletensor._handles import views
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import Axes, TensorHandle
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.ops import Op, rearranging

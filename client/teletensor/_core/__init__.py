@@ -1,1 +1,3 @@
-"""Values, and the one dispatch point that hands each op to a target."""
+"""Values, cells and views as plain data; the targets that ops are handed to; devices' names and
+scope; and the one dispatch point. Nothing here knows about handles.
+"""

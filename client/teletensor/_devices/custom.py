@@ -1,5 +1,6 @@
 """Custom devices: a user's hooks, as a target for ops."""
 
+import contextlib
 import contextvars
 import functools
 import itertools
@@ -9,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from teletensor._core import dispatch
-from teletensor._core.device_target import DeviceTarget, PlacementPriority
+from teletensor._core.device import Device, device_of
+from teletensor._core.device_target import DeviceTarget, PlacementPriority, ServerTarget
+from teletensor._core.scope import active_device
 from teletensor._core.values import Cell, Operand, Value, check_scalars, specs_of
-from teletensor._devices.device import Device, device_of
-from teletensor._devices.scope import active_device
 from teletensor._gradients.registry import JointRule
+from teletensor._handles.apply import apply_on, find_target, read
 from teletensor._handles.handle import TensorHandle
-from teletensor._remote.attachment import Attachment
 from teletensor._tracing.definition import TensorSpec
 from teletensor_protocol import devices, ops, specs
 from teletensor_protocol.dtypes import Array, DType
@@ -56,8 +57,8 @@ class DeviceOp:
 
     def run(self, inputs: Sequence[Any], device: str | None = None) -> list[TensorHandle]:
         """Runs the same op on these handles and numbers, on `device` or else where they are."""
-        target = dispatch.find_target(inputs, device)
-        return dispatch.apply_on(target, self._op, self._attrs, inputs)
+        target = find_target(inputs, device)
+        return apply_on(target, self._op, self._attrs, inputs)
 
     def __repr__(self) -> str:
         return f"<teletensor op {self.name} {self.attrs}>"
@@ -100,7 +101,7 @@ def shared_spec(parts: Sequence[TensorHandle]) -> Spec:
 class CustomPlace(DeviceTarget):
     """Each of its values stands for a payload, which only the hooks understand."""
 
-    def __init__(self, name: str, home: Attachment, hooks: Any) -> None:
+    def __init__(self, name: str, home: ServerTarget, hooks: Any) -> None:
         super().__init__(name, home, PlacementPriority.CUSTOM)
         self.hooks = hooks
         self._payloads: dict[int, Any] = {}  # by negated id, which is what a finalizer gives
@@ -149,7 +150,7 @@ class CustomPlace(DeviceTarget):
         """None is the identity's rule, after which the gradient is copied off."""
         return None
 
-    def _copy_off(self, value: Value, taker: Attachment) -> TensorHandle:
+    def _copy_off(self, value: Value, taker: ServerTarget) -> TensorHandle:
         self.check_usable()
         x = unobserved(self.hooks.copy_off, self.payload_of(value), device_of(taker))
         if not isinstance(x, TensorHandle) or x._cell.value.owner is self:
@@ -164,8 +165,8 @@ class CustomPlace(DeviceTarget):
             ) from None
         return x
 
-    def hand_over(self, value: Value, taker: Attachment) -> Value:
-        inner = unobserved(dispatch.read, self._copy_off(value, taker), taker)
+    def hand_over(self, value: Value, taker: ServerTarget) -> Value:
+        inner = unobserved(read, self._copy_off(value, taker), taker)
         copy = inner.alias(specs.compacted((value if value.spec.is_known else inner).spec), None)
         observe([value], [copy], None)
         return copy
@@ -226,7 +227,7 @@ class CustomPlace(DeviceTarget):
             self.hooks.delete()
 
 
-def register(home: Attachment, name: str, hooks: Any) -> Device:
+def register(home: ServerTarget, name: str, hooks: Any, on_close: contextlib.ExitStack) -> Device:
     home.check_usable()
     full_name = devices.parse(name)
     if isinstance(hooks, Device) and isinstance(hooks._target, CustomPlace):
@@ -239,5 +240,5 @@ def register(home: Attachment, name: str, hooks: Any) -> Device:
         )
     place = CustomPlace(str(full_name), home, hooks)
     home.devices.register(full_name, place)
-    home.context._on_close.callback(place.delete)
+    on_close.callback(place.delete)
     return device_of(place)

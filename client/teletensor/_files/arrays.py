@@ -10,13 +10,13 @@ from numpy.typing import DTypeLike
 
 from teletensor import _tree
 from teletensor._array.creation import Input
-from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, server_path
+from teletensor._handles.apply import find_target, move, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._labels import refuse_labelled
-from teletensor._remote.attachment import Attachment
+from teletensor._remote.attachment import Attachment, attachment_of
 from teletensor._transport import sites
 from teletensor_protocol import dtypes, indexing, literals, specs, tensors
 from teletensor_protocol.errors import (
@@ -69,7 +69,7 @@ def load(
     `skip_empty_rows`.
     """
     place = _place_for("load", [], device)
-    attachment = place if isinstance(place, Attachment) else place.home
+    attachment = place if isinstance(place, Attachment) else attachment_of(place)
     with translating("load"):
         request = LoadRequest(
             path=server_path(attachment, path),
@@ -90,7 +90,7 @@ def load(
             skip_empty_rows=_option("skip_empty_rows", skip_empty_rows, bool),
             device=attachment.wire_name,
         )
-    return _tree.map_leaves(lambda x: dispatch.move(x, place), _run_load(attachment, request))
+    return _tree.map_leaves(lambda x: move(x, place), _run_load(attachment, request))
 
 
 def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
@@ -131,7 +131,7 @@ def save(
     arrays = list(x.values()) if isinstance(x, Mapping) else [x]
     with translating("save"):
         refuse_labelled([x, *arrays] if isinstance(x, Mapping) else x)
-    attachment = _place_for("save", arrays, device).home
+    attachment = attachment_of(_place_for("save", arrays, device))
     with translating("save"):
         names = list(x) if isinstance(x, Mapping) else []
         if not arrays:
@@ -149,7 +149,7 @@ def save(
     held: list[Value] = []
     try:
         with translating("save"):
-            held.extend(dispatch.upload(array, attachment) for array in arrays)
+            held.extend(upload(array, attachment) for array in arrays)
         request.ids.extend(value.id for value in held)
         attachment.request(save=request)
     finally:
@@ -157,7 +157,7 @@ def save(
 
 
 def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> DeviceTarget:
-    target = dispatch.find_target(inputs, device)
+    target = find_target(inputs, device)
     if not isinstance(target, DeviceTarget):
         raise UnsupportedError(
             f"a function cannot {action} a file, since its Python runs only when it is traced: "

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from teletensor._remote.attachment import Attachment
-from teletensor._transport.progress import Progress, Reading
+from teletensor._transport import progress
+from teletensor._transport.progress import Reading
 from teletensor_protocol.errors import Error, StorageError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
 
@@ -49,11 +50,11 @@ class Channel:
     ) -> None:
         """Gives `write` the pieces. The file has to reach `stop`."""
         done = 0
-        with Progress() as progress:
+        with progress.reporter() as reporter:
             for piece in self._pieces(handle, start, stop, path):
                 write(piece)
                 done += len(piece)
-                progress.show(Reading("downloading", done, stop - start))
+                reporter.show(Reading("downloading", done, stop - start))
 
     def _pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
         pending: collections.deque[tuple[DeferredView, int]] = collections.deque()

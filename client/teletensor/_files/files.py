@@ -14,7 +14,8 @@ from teletensor._files import local, paths, streams
 from teletensor._files.channel import PIECE_BYTES, Channel, Outflow
 from teletensor._files.paths import PathLike
 from teletensor._remote.attachment import Attachment
-from teletensor._transport.progress import Progress, Reading
+from teletensor._transport import progress
+from teletensor._transport.progress import Reading
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_protocol.v1.files_pb2 import FileRequest
 
@@ -187,9 +188,9 @@ class Files:
             self._replace(name, pieces, os.fstat(file.fileno()).st_size)
 
     def _replace(self, name: str, pieces: Iterable[bytes], size: int) -> None:
-        with self._channel.new_handle() as handle, Progress() as progress:
+        with self._channel.new_handle() as handle, progress.reporter() as reporter:
             outflow = Outflow(self._channel, handle)
-            outflow.on_answer = lambda done: progress.show(Reading("uploading", done, size or None))
+            outflow.on_answer = lambda done: reporter.show(Reading("uploading", done, size or None))
             outflow.open(name, Open.REPLACE)
             for piece in pieces:
                 outflow.send(piece)

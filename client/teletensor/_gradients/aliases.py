@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.sharing import AliasCell
 from teletensor._core.values import Operand, TapeKey, Value
+from teletensor._handles.apply import home_of
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable
 from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
 from teletensor_protocol.ops import Attrs, Op
@@ -30,7 +31,7 @@ class Aliases:
 
     def of(self, variable: Variable) -> Variable:
         """A variable's aliases are used again, since a `tt.function` knows them by identity."""
-        origin = dispatch.cell_in(dispatch.home_of(variable), variable._cell)
+        origin = dispatch.cell_in(home_of(variable), variable._cell)
         try:
             alias = (variable._aliases if origin is variable._cell else []).pop()
         except IndexError:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from teletensor._array.creation import as_handle
-from teletensor._core import dispatch
 from teletensor._core.values import Operand, TapeKey, Value
 from teletensor._gradients import assignments, registry, shaping
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._gradients.totals import Accumulator, Picked, Window
+from teletensor._handles.apply import as_whole, move
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
@@ -69,10 +69,8 @@ def _step_back(
         else None
         for mark in entry.output_marks
     ]
-    inputs: list[Any] = [
-        dispatch.as_whole(x) if isinstance(x, Value) else x for x in entry.operands
-    ]
-    outputs = [dispatch.as_whole(y) for y in entry.outputs]
+    inputs: list[Any] = [as_whole(x) if isinstance(x, Value) else x for x in entry.operands]
+    outputs = [as_whole(y) for y in entry.outputs]
     needed = [mark in live for mark in entry.operand_marks]
     results = rule(Use(entry.op, entry.attrs, inputs, outputs, gradients, needed))
     # Input 0 comes last, so that an update's rule can write into the gradient that it was given.
@@ -87,7 +85,7 @@ def _step_back(
 
 def _fitted(g: Any, x: Any, op: Op) -> Any:
     if isinstance(g, Window | Picked):
-        return g._replace(g=dispatch.move(g.g, x._cell.value.owner))
+        return g._replace(g=move(g.g, x._cell.value.owner))
     g = as_handle(g, x)
     try:
         shapes.broadcast(g._spec.shape, x._spec.shape)
@@ -96,4 +94,4 @@ def _fitted(g: Any, x: Any, op: Op) -> Any:
             f"the gradient rule of {op.name} gave shape {g._spec.shape} for an input of shape "
             f"{x._spec.shape}"
         ) from None
-    return dispatch.move(shaping.sum_like(g, x), x._cell.value.owner)
+    return move(shaping.sum_like(g, x), x._cell.value.owner)

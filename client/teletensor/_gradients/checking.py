@@ -7,10 +7,10 @@ import numpy as np
 
 from teletensor import _tree
 from teletensor._array import creation
-from teletensor._core import dispatch
-from teletensor._devices.device import device_of
+from teletensor._core.device import device_of
 from teletensor._gradients.tape import PrivateTape
 from teletensor._handles import reading
+from teletensor._handles.apply import find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing.tracing import TracedFunction
 from teletensor_protocol.dtypes import Array
@@ -44,7 +44,7 @@ def check_gradients(
     places = [i for i, x in enumerate(leaves) if _is_inexact(x)]
     if not places:
         raise InvalidValueError("check_gradients: no argument is a float or complex array")
-    device = device_of(dispatch.find_target(leaves))
+    device = device_of(find_target(leaves))
     points = [creation.asarray(leaves[i], device=device) for i in places]
     points = [x.astype(np.result_type(x.dtype, np.float64)) for x in points]
 

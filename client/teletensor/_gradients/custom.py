@@ -13,6 +13,15 @@ from teletensor._core.values import Operand, Target, Value
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use
 from teletensor._gradients.threads import open_tapes
+from teletensor._handles.apply import (
+    apply_all,
+    as_whole,
+    find_target,
+    has_data,
+    home_of,
+    read,
+    upload,
+)
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing.graph import Graph
 from teletensor._tracing.python import ARRAYS, name_of
@@ -66,8 +75,8 @@ def refusing(
     results: Sequence[TensorHandle], inputs: Sequence[TensorHandle], reason: str
 ) -> list[TensorHandle]:
     """The results again. A gradient that goes from them to any of the inputs is an error."""
-    target = dispatch.find_target([*results, *inputs])
-    operands = [dispatch.read(x, target) for x in (*results, *inputs)]
+    target = find_target([*results, *inputs])
+    operands = [read(x, target) for x in (*results, *inputs)]
     places, op = tuple(range(len(operands))), ops.control.custom_gradient
     if not isinstance(target, Graph):
         outputs = [y.alias(y.spec, None) for y in operands[: len(results)]]
@@ -78,13 +87,13 @@ def refusing(
 
         for tape in dispatch.active_tapes.get():
             tape.observe(op, (), operands, outputs, rule)
-        return list(map(dispatch.as_whole, outputs))
+        return list(map(as_whole, outputs))
     with Graph("refusal", target) as graph, graph.tracing():  # so the reason is saved and sent
-        dispatch.apply_all(ops.control.assert_, np.False_, message=reason)
+        apply_all(ops.control.assert_, np.False_, message=reason)
         backward = graph.compile([])
     attrs: Attrs = ("results", len(results)), ("gives", ()), ("unexplained", places)
     outputs = dispatch.dispatch(target, op, (*attrs, ("backward", backward)), operands)
-    return list(map(dispatch.as_whole, outputs))
+    return list(map(as_whole, outputs))
 
 
 def reason_in(backward: Function) -> str:
@@ -152,8 +161,8 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
     @functools.wraps(function)
     def with_rule(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = _tree.flatten(args)
-        target = dispatch.find_target(leaves)
-        given = [dispatch.upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
+        target = find_target(leaves)
+        given = [upload(x, target) for x in leaves if isinstance(x, ARRAYS)]
         if dispatch.active_tapes.get() or not target.has_data:
             # Values of their own, so that a use of the same array through the closure shows.
             given = [dispatch.dispatch(x.owner, ops.control.identity, (), [x])[0] for x in given]
@@ -192,12 +201,12 @@ def custom_gradient(function: Callable[..., Any], /) -> Callable[..., Any]:
 
 def _result(y: Any, target: Target) -> Value:
     """It stays on the device where the function left it."""
-    stays = isinstance(y, TensorHandle) and target.has_data and dispatch.has_data(y)
-    return dispatch.upload(y, dispatch.home_of(y) if stays else target)
+    stays = isinstance(y, TensorHandle) and target.has_data and has_data(y)
+    return upload(y, home_of(y) if stays else target)
 
 
 def _with_values(leaves: Sequence[Any], values: Sequence[Value]) -> list[Any]:
-    handles = map(dispatch.as_whole, values)
+    handles = map(as_whole, values)
     return [next(handles) if isinstance(x, ARRAYS) else x for x in leaves]
 
 
@@ -211,9 +220,9 @@ def _record(
 ) -> list[Value]:
     """In a function the rule is traced too, so that it is saved and sent with it."""
     with Graph(f"gradient of {name}", outer) as graph, graph.tracing():
-        seeds = [graph.add_parameter(dispatch.as_whole(y)._spec) for y in results]
-        gradients = backward(list(map(dispatch.as_whole, seeds)))
-        values = [dispatch.upload(g, graph) for g in gradients if g is not None]
+        seeds = [graph.add_parameter(as_whole(y)._spec) for y in results]
+        gradients = backward(list(map(as_whole, seeds)))
+        values = [upload(g, graph) for g in gradients if g is not None]
         captured, function = graph.captured(), graph.compile(values, updated=())
     first, rest = len(results), len(results) + len(given)
     attrs: Attrs = (

@@ -13,6 +13,7 @@ from teletensor._core import dispatch
 from teletensor._core.values import Value
 from teletensor._gradients import registry
 from teletensor._gradients.tape import PrivateTape
+from teletensor._handles.apply import as_whole, find_target, read
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
 from teletensor._tracing.graph import Graph
@@ -47,7 +48,7 @@ class Pullback(NamedTuple):
         ]
         if not self.gives:
             return {}
-        outputs = program.call(dispatch.find_target(arguments), self.function, arguments)
+        outputs = program.call(find_target(arguments), self.function, arguments)
         return dict(zip(self.gives, outputs, strict=True))
 
 
@@ -82,7 +83,7 @@ def _trace(
     with Graph(name) as graph, graph.tracing():
 
         def parameter(spec: Spec) -> TensorHandle:
-            return dispatch.as_whole(graph.add_parameter(specs.dense(*spec[:2])))
+            return as_whole(graph.add_parameter(specs.dense(*spec[:2])))
 
         xs = list(map(parameter, inputs))
         sources = [xs[i] for i in needed]
@@ -90,9 +91,9 @@ def _trace(
         with PrivateTape() as tape, np.errstate(all="ignore"):
             tape.watch(sources)
             ys = _replay(function, [x._cell.value for x in xs], graph)
-        targets = [*(dispatch.as_whole(ys[i]) for i in present), *(xs[i] for i in summed)]
+        targets = [*(as_whole(ys[i]) for i in present), *(xs[i] for i in summed)]
         found = tape.gradient(targets, sources, [parameter(y._spec) for y in targets])
-        values = [dispatch.read(g, graph) for g in found if g is not None]
+        values = [read(g, graph) for g in found if g is not None]
         kept = graph.prune(values)
         captures, compiled = list(map(TensorHandle, graph.captured())), graph.compile(values)
     roles = [(0, i) for i in range(len(xs))] + [(1, i) for i in present] + [(2, i) for i in summed]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from teletensor._array import creation, manipulation
-from teletensor._core import dispatch
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.specs import Spec
@@ -19,13 +19,13 @@ def conj(x: Any) -> Any:
     if not isinstance(x, TensorHandle):
         return x.conjugate()
     is_real = x._spec.dtype is not None and x.dtype.kind != "c"
-    return x if is_real else dispatch.apply(ops.elementwise.conj, x)
+    return x if is_real else apply(ops.elementwise.conj, x)
 
 
 def reshape_like(g: TensorHandle, x: TensorHandle) -> TensorHandle:
     shape = shapes.known(x._spec.shape)
     if shape is None:
-        return dispatch.apply(ops.manipulation.reshape_like, g, x)
+        return apply(ops.manipulation.reshape_like, g, x)
     return manipulation.reshape(g, shape, copy=None if g._spec.is_known else True)
 
 
@@ -40,18 +40,18 @@ def sum_like(g: TensorHandle, x: TensorHandle) -> TensorHandle:
     """g with x's shape and dtype: summed where x was broadcast, and repeated where g is."""
     given, wanted = g._spec, x._spec
     if not wanted.is_known:
-        return dispatch.apply(ops.manipulation.sum_like, g, x)
+        return apply(ops.manipulation.sum_like, g, x)
     if not given.is_known:  # x itself may be only a ghost
         blank = manipulation.broadcast_to(creation.zeros((), x.dtype, device=g.device), x.shape)
-        return dispatch.apply(ops.manipulation.sum_like, g, blank)
+        return apply(ops.manipulation.sum_like, g, blank)
     if given.dtype.kind == "c" and wanted.dtype.kind != "c":
-        g = dispatch.apply(ops.elementwise.real, g)
+        g = apply(ops.elementwise.real, g)
     if given.shape != wanted.shape:
         whole = manipulation.broadcast_shapes(given.shape, wanted.shape)
         g = g if given.shape == whole else manipulation.broadcast_to(g, whole)
         if axes := shapes.broadcast_axes(wanted.shape, whole):
             keepdims = axes[-1] >= len(whole) - len(wanted.shape)
             dtype = "float32" if g.dtype == "float16" else None  # which would stop at 2048
-            g = dispatch.apply(ops.statistical.sum, g, axis=axes, keepdims=keepdims, dtype=dtype)
+            g = apply(ops.statistical.sum, g, axis=axes, keepdims=keepdims, dtype=dtype)
             g = manipulation.reshape(g, wanted.shape)
     return g.astype(wanted.dtype, copy=False)

@@ -6,9 +6,9 @@ from typing import Any
 
 from teletensor import _tree
 from teletensor._array import creation
-from teletensor._core import dispatch
+from teletensor._array.variable import snapshot
+from teletensor._core import dispatch, scope
 from teletensor._core.values import Cell, DeferredView, Operand, TapeKey, Value
-from teletensor._devices import scope
 from teletensor._gradients import registry, shaping
 from teletensor._gradients.assignments import is_assignment
 from teletensor._gradients.backward import Entry, backpropagate
@@ -16,8 +16,8 @@ from teletensor._gradients.registry import JointRule
 from teletensor._gradients.threads import Tracker, open_tapes
 from teletensor._gradients.totals import Accumulator
 from teletensor._handles import views
+from teletensor._handles.apply import apply, apply_on, as_whole, find_target, home_of, move, read
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import snapshot
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -155,7 +155,7 @@ def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
     x._cell.value.marked()  # a shared array is read into a new value, which takes its mark
-    return dispatch.read(TensorHandle(x._cell), dispatch.home_of(x))
+    return read(TensorHandle(x._cell), home_of(x))
 
 
 class GradientTape:
@@ -228,13 +228,13 @@ class GradientTape:
             with translating("output_gradients"):
                 seeds = _tree.leaves_like(target_structure, output_gradients)
         with observing(self._recorder, True):  # reading a view is an op
-            values = [dispatch.read(y, dispatch.home_of(y)) for y in targets]
+            values = [read(y, home_of(y)) for y in targets]
         # Each seed is checked before the tape is spent.
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
         totals: dict[TapeKey, Accumulator] = {}
         for y, seed in seeded:
             if mark := self._recorder.mark_of(y):
-                totals.setdefault(mark, Accumulator(dispatch.as_whole(y))).add(seed)
+                totals.setdefault(mark, Accumulator(as_whole(y))).add(seed)
         marks = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
@@ -261,13 +261,13 @@ class PrivateTape(GradientTape):
 
 
 def _seed(given: Any, value: Value) -> TensorHandle:
-    y = dispatch.as_whole(value)
+    y = as_whole(value)
     if given is None:
         return creation.ones_like(y)
     seed = creation.as_handle(given, y)
     with translating("output_gradients"):
         shapes.check_broadcast_to(seed._spec.shape, y._spec.shape)
-    return dispatch.move(shaping.sum_like(seed, y), value.owner)
+    return move(shaping.sum_like(seed, y), value.owner)
 
 
 def _gradient_of(x: TensorHandle, total: Accumulator) -> TensorHandle | None:
@@ -280,15 +280,15 @@ def _gradient_of(x: TensorHandle, total: Accumulator) -> TensorHandle | None:
             raise InvalidValueError("a view as another dtype has no gradient: watch a copy of it")
         outer = _gradient_of(how.inputs[0], total)
         inputs = [outer, *how.inputs[1:]]
-        target = dispatch.find_target(inputs)
-        return None if outer is None else dispatch.apply_on(target, how.op, how.attrs, inputs)[0]
+        target = find_target(inputs)
+        return None if outer is None else apply_on(target, how.op, how.attrs, inputs)[0]
     window = views.window_of(x)
     g = total.of_view(window, x._cell.value.spec.order or ())
-    return g if g is None or window.part is None else dispatch.apply(window.part, g)
+    return g if g is None or window.part is None else apply(window.part, g)
 
 
 def _unshared(g: TensorHandle) -> TensorHandle:
     """A writable handle that shares its data with no other."""
     if g._view is not None:
         return g.copy()
-    return dispatch.as_whole(dispatch.read(snapshot(g), dispatch.home_of(g)))
+    return as_whole(read(snapshot(g), home_of(g)))

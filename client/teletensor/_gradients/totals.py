@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teletensor._array import creation
-from teletensor._core import dispatch
 from teletensor._core.values import View
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
 from teletensor_protocol.errors import UnsupportedError
@@ -36,13 +36,13 @@ class Window(NamedTuple):
         if not layout.may_overlap(shape, strides):
             window = {"order": order, "shape": shape, "strides": strides}
             op = ops.strided.strided_update
-            return dispatch.apply(op, total, offset, g, combine="add", **window)
+            return apply(op, total, offset, g, combine="add", **window)
         ranges = [creation.arange(n, device=g.device) for n in shape]
         positions = sum((r * s for r, s in zip(np.ix_(*ranges), strides, strict=True)), offset)
         flat = {"order": order, "shape": (total.size,), "strides": (1,)}
         index = (indexing.ARRAY_TERM,)
         op = ops.strided.scatter
-        return dispatch.apply(op, total, 0, g, positions, combine="add", index=index, **flat)
+        return apply(op, total, 0, g, positions, combine="add", index=index, **flat)
 
     def span(self) -> range:
         before, after = layout.reach(self.shape, self.strides)
@@ -63,7 +63,7 @@ class Picked(NamedTuple):
     def added_to(self, total: TensorHandle) -> TensorHandle:
         g, index, indices = self
         op = ops.strided.scatter
-        return dispatch.apply(op, total, 0, g, *indices, combine="add", index=index)
+        return apply(op, total, 0, g, *indices, combine="add", index=index)
 
 
 class Accumulator:
@@ -119,4 +119,4 @@ class Accumulator:
 def _read(window: Window, base: TensorHandle) -> TensorHandle:
     _, offset, order, shape, strides = window
     attrs = {"order": order, "shape": shape, "strides": strides}
-    return dispatch.apply_all(ops.strided.strided_view, base, offset, **attrs)[0].copy()
+    return apply_all(ops.strided.strided_view, base, offset, **attrs)[0].copy()

@@ -8,12 +8,12 @@ import numpy as np
 
 from teletensor import _tree
 from teletensor._array import creation
-from teletensor._core import dispatch
+from teletensor._array.variable import Variable
 from teletensor._gradients import shaping
 from teletensor._gradients.aliases import Aliases
 from teletensor._gradients.tape import PrivateTape, observing
+from teletensor._handles.apply import apply_all, apply_on, home_of
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable
 from teletensor._tracing.python import ARRAYS, is_numeric
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
@@ -25,7 +25,7 @@ def stop_gradient(x: Any, /) -> Any:
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, ARRAYS):
             return leaf  # a Python number keeps its weak type
-        return dispatch.apply_all(ops.control.stop_gradient, leaf)[0]
+        return apply_all(ops.control.stop_gradient, leaf)[0]
 
     return _tree.map_leaves(stopped, x)
 
@@ -44,7 +44,7 @@ def _as_source(x: Any, beside: Sequence[Any], aliases: Aliases) -> TensorHandle 
             f"a gradient needs a float or complex argument, not {x.dtype}: cast it, or leave it "
             "out of argnums"
         )
-    return dispatch.apply_on(dispatch.home_of(x), ops.control.identity, (), [x])[0]
+    return apply_on(home_of(x), ops.control.identity, (), [x])[0]
 
 
 def _as_objective(result: Any, beside: Sequence[Any]) -> TensorHandle:

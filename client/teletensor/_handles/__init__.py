@@ -1,1 +1,4 @@
-"""The handle, and what makes it behave like an ndarray."""
+"""`TensorHandle`, and what it does by itself: operators, indexing, views, updates and reading."""
+
+# They install the methods that `handle` declares.
+from teletensor._handles import exporting, indexing, operators  # noqa: F401

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from teletensor._core import dispatch
 from teletensor._core.values import DeferredView
 from teletensor._handles import callers, downloads, libraries, views
+from teletensor._handles.apply import is_watched
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import ExportError, InvalidValueError, NoGradientError
@@ -27,12 +28,12 @@ def _is_watched(x: TensorHandle) -> bool:
         return False
     if (trace := dispatch.active_trace.get()) is not None:
         trace.checks.append(functools.partial(_check_call, x))
-    return dispatch.is_watched(x)
+    return is_watched(x)
 
 
 def _check_call(captured: TensorHandle) -> bool:
     """A traced function holds the copy as a constant, and any later call may be under a tape."""
-    if dispatch.is_watched(captured):
+    if is_watched(captured):
         raise NoGradientError(
             "no gradient passes through the local copy that this function makes of a watched "
             "handle: compute with the handle, or call item() or resolve() for a constant"

@@ -1,34 +1,34 @@
 """The small objects behind `x.flat` and `x.flags`."""
+# mypy: disable-error-code="no-any-return"
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from teletensor._array import creation
-from teletensor._handles import views
-from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidKeyError, InvalidValueError
+
+Handle = TypeVar("Handle", bound=Any)  # always `TensorHandle`, whose module imports this one
 
 _LOCKED = "its writeable flag is off"
 
 
 def _comparison(test: Callable[[Any, Any], Any]) -> Any:
-    def compare(self: "Flat", other: Any) -> Any:
+    def compare(self: "Flat[Any]", other: Any) -> Any:
         return test(self.base.reshape(-1), other.copy() if isinstance(other, Flat) else other)
 
     return compare
 
 
-class Flat:
+class Flat(Generic[Handle]):
     """A handle's elements in row-major order: what `x.flat` gives."""
 
-    base: TensorHandle
+    base: Handle
 
-    def __init__(self, base: TensorHandle) -> None:
+    def __init__(self, base: Handle) -> None:
         self.base = base
 
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
@@ -44,7 +44,7 @@ class Flat:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.base.reshape(-1).__array__(dtype, copy)
 
-    def __getitem__(self, key: Any) -> TensorHandle:
+    def __getitem__(self, key: Any) -> Handle:
         picked = self.base.reshape(-1)[key]
         return picked.copy() if picked._cell is self.base._cell else picked
 
@@ -56,14 +56,14 @@ class Flat:
                 flat[key] = values
             except (OverflowError, TypeError) as error:  # NumPy has one error for them all here
                 raise InvalidValueError(str(error)) from None
-        elif (values := creation.asarray(values, flat.dtype, device=flat.device)).size == 1:
+        elif (values := np.asarray(values, flat.dtype, like=flat)).size == 1:
             flat[key] = values.reshape(())
         elif values.size:
             flat[key] = np.resize(values, flat[key].shape)
         if flat._cell is not self.base._cell:
             self.base[...] = flat.reshape(self.base.shape)
 
-    def copy(self) -> TensorHandle:
+    def copy(self) -> Handle:
         """The elements, as an array of one dimension."""
         return self.base.flatten()
 
@@ -74,15 +74,14 @@ class Flags:
     aligned = True
     writebackifcopy = False
 
-    def __init__(self, x: TensorHandle) -> None:
+    def __init__(self, x: Any) -> None:
         self._x = x
 
     def _is_dense(self, direction: int) -> bool:
-        if (
-            not views.infer_shape(self._x) and self._x._view is None
-        ):  # a function takes it as row-major
+        if not self._x._infer_shape() and self._x._view is None:
+            # A function takes it as row-major.
             return direction == 1 or self._x.ndim < 2
-        shape, _, strides, *_ = views.known_spec(self._x)
+        shape, _, strides, *_ = self._x._known_spec()
         is_part = getattr(self._x._view, "part", None) is not None
         return not is_part and layout.is_row_major(shape[::direction], strides[::direction])
 

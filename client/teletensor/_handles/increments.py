@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from teletensor._core import dispatch, sharing
 from teletensor._core.values import Cell, DeferredView, Operand, Value, View
 from teletensor._handles import updates, views
+from teletensor._handles.apply import apply, as_whole, has_data, home_of, read, to_operands
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
 from teletensor_protocol import indexing, ops
@@ -43,7 +44,7 @@ class _Copy(Cell):
 def remember(x: TensorHandle, key: Any, part: TensorHandle) -> TensorHandle:
     """`part`, which is a fresh `x[key]`."""
     cell = x._cell
-    if sharing.is_contended(cell) and part._view is None and dispatch.has_data(part):
+    if sharing.is_contended(cell) and part._view is None and has_data(part):
         read = _Read(weakref.ref(cell), x._view, key, sites.caller(1), sharing.own_writes(cell))
         part._cell = _Copy(part._cell.value, read)
     return part
@@ -56,7 +57,7 @@ def _copy_under(x: Any) -> _Copy | None:
         return None
     then, now = cell.read.site, sites.caller(1)
     is_same_line = then[0] is now[0] and sites.line_of(then) == sites.line_of(now)
-    return cell if is_same_line and dispatch.has_data(x) else None
+    return cell if is_same_line and has_data(x) else None
 
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
@@ -64,11 +65,11 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     cell, view = x._cell, x._view
     if type(cell) is Cell and not cell.shared_key:
         return updates.combine_in_place(op, x, other)
-    if isinstance(view, DeferredView) and view.key is not None and dispatch.has_data(x):
+    if isinstance(view, DeferredView) and view.key is not None and has_data(x):
         if x._read_only or not sharing.is_contended(cell):
             return updates.combine_in_place(op, x, other)
         operands = _operands(op, x, other)
-        updates.check_output(op.name, dispatch.apply(op, x, *map(_as_input, operands)), x)
+        updates.check_output(op.name, apply(op, x, *map(_as_input, operands)), x)
         _combine_at(view.inputs[0], view.key, op, operands)
         return x
     copy = _copy_under(x)
@@ -87,11 +88,11 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
 
 def _operands(op: Op, x: TensorHandle, other: Any) -> list[Operand]:
     """They are used twice, and so are uploaded here."""
-    return dispatch.to_operands(op, [other][: len(op.inputs) - 1], dispatch.home_of(x))
+    return to_operands(op, [other][: len(op.inputs) - 1], home_of(x))
 
 
 def _as_input(x: Operand) -> Any:
-    return dispatch.as_whole(x) if isinstance(x, Value) else x
+    return as_whole(x) if isinstance(x, Value) else x
 
 
 def finish(x: TensorHandle, key: Any, terms: Sequence[Any], source: Any) -> bool:
@@ -125,15 +126,15 @@ def _combine_at(x: TensorHandle, terms: Sequence[Any], op: Op, operands: list[Op
     index: tuple[str, ...]
     inputs: tuple[Any, ...]
     updates.check_writable(x)
-    target = dispatch.home_of(x)
+    target = home_of(x)
     if all(type(term) is int for term in terms):  # a window cannot fail, as a gather can
         x, index, inputs = x[(*terms, ...)], (), ()
     else:
         index, inputs = indexing.with_inputs(terms)
-    indices = dispatch.to_operands(ops.strided.scatter, inputs, target)
+    indices = to_operands(ops.strided.scatter, inputs, target)
 
     def combined() -> TensorHandle:
-        old = dispatch.read(x, target)
+        old = read(x, target)
         if index:
             attrs = (("index", index),)
             [old] = dispatch.dispatch(target, ops.selection.gather, attrs, [old, *indices])

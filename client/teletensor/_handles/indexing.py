@@ -6,11 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch, handlers
+from teletensor._core import handlers
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.values import Cell, DeferredView, Value, View
 from teletensor._handles import increments, iteration, libraries, updates, views
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.apply import (
+    apply,
+    apply_on,
+    as_whole,
+    find_target,
+    handles_in,
+    has_data,
+    home_of,
+    to_operands,
+    upload,
+)
+from teletensor._handles.handle import TensorHandle, method
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
     Error,
@@ -52,10 +64,8 @@ def _read_term(term: Any, x: TensorHandle) -> Any:
         return _read_slice(term)
     if hasattr(term, "__index__") and not isinstance(term, bool | np.bool_ | np.ndarray):
         return operator.index(term)
-    if dispatch.handles_in(term):
-        return TensorHandle(
-            Cell(dispatch.upload(term, dispatch.find_target([x, *dispatch.handles_in(term)])))
-        )
+    if handles_in(term):
+        return TensorHandle(Cell(upload(term, find_target([x, *handles_in(term)]))))
     with translating("index"):
         array = np.asarray(term)
     if array.size == 0 and not isinstance(term, np.ndarray):
@@ -103,19 +113,24 @@ def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
     return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
+@method("__getitem__")
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
-    terms, has_arrays = _read_key(key, x)
-    if has_arrays:
-        return increments.remember(x, key, _gather(x, terms))
-    result = _select(x, terms)
-    is_element = result._spec.shape == () and ... not in terms
-    if is_element:
-        result = dispatch.apply(ops.manipulation.copy, result)
-        result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
-        increments.remember(x, key, result)
-    if x._ahead is not None:
-        result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
-    return result
+    try:
+        terms, has_arrays = _read_key(key, x)
+        if has_arrays:
+            return increments.remember(x, key, _gather(x, terms))
+        result = _select(x, terms)
+        is_element = result._spec.shape == () and ... not in terms
+        if is_element:
+            result = apply(ops.manipulation.copy, result)
+            result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
+            increments.remember(x, key, result)
+        if x._ahead is not None:
+            result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
+        return result
+    except Error as error:
+        hide_own_frames(error)
+        raise
 
 
 def _is_integer(term: Any) -> bool:
@@ -170,7 +185,7 @@ def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
 def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
     index, inputs = indexing.with_inputs(terms)
     op, attrs = ops.selection.gather, (("index", index),)
-    target = dispatch.find_target([x, *inputs])
+    target = find_target([x, *inputs])
     # A custom device's index may stand for several positions, which no one view could.
     can_view = target.priority != PlacementPriority.CUSTOM or target is x._cell.value.owner
     if can_view and all(type(term) is int or _is_integer(term) for term in inputs):
@@ -185,44 +200,49 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
     _check_bounds(x._spec.shape, terms)
     counted = _counting_masks(x, terms)
     with handlers.ruled_out(InvalidIndexError if _is_checked(x, terms) else None):
-        [result] = dispatch.apply_on(target, op, attrs, [x, *inputs])
+        [result] = apply_on(target, op, attrs, [x, *inputs])
     result._cell.value.spec = counted or result._spec
     return result
 
 
+@method("__setitem__")
 def setitem(x: TensorHandle, key: Any, source: Any) -> None:
-    if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
-        x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
-        x._ahead = None
-    terms, has_arrays = _read_key(key, x)
-    if increments.finish(x, key, terms, source):
-        return
-    if has_arrays:
-        scatter(x, tuple(terms), source)
-        return
-    window = x
-    if not views.is_placed(x) and terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1)):
-        if isinstance(x._view, DeferredView) and x._view.key is not None and not x._read_only:
-            scatter(x._view.inputs[0], x._view.key, source)
+    try:
+        if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
+            x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
+            x._ahead = None
+        terms, has_arrays = _read_key(key, x)
+        if increments.finish(x, key, terms, source):
             return
-        if views.is_unresolved(x):
-            scatter(x, ..., source)
+        if has_arrays:
+            scatter(x, tuple(terms), source)
             return
-    elif views.infer_shape(x):
-        window = _select(x, terms)
-    else:
-        scatter(x, tuple(terms), source)
-        return
-    updates.check_writable(window)
-    if _is_same_window(source, window):
-        return  # the second half of `x[a:b] += y`
-    if type(key) is int and _is_other_row(source, window) and libraries.is_shuffling():
-        _swap_once(x, key, source)
-        return
-    target = dispatch.home_of(x)
-    is_element = window._spec.shape == () and ... not in terms
-    operands = [updates.assignable(source, window, target, is_element=is_element)]
-    updates.update(window, target, operands)
+        window = x
+        if not views.is_placed(x) and terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1)):
+            if isinstance(x._view, DeferredView) and x._view.key is not None and not x._read_only:
+                scatter(x._view.inputs[0], x._view.key, source)
+                return
+            if views.is_unresolved(x):
+                scatter(x, ..., source)
+                return
+        elif views.infer_shape(x):
+            window = _select(x, terms)
+        else:
+            scatter(x, tuple(terms), source)
+            return
+        updates.check_writable(window)
+        if _is_same_window(source, window):
+            return  # the second half of `x[a:b] += y`
+        if type(key) is int and _is_other_row(source, window) and libraries.is_shuffling():
+            _swap_once(x, key, source)
+            return
+        target = home_of(x)
+        is_element = window._spec.shape == () and ... not in terms
+        operands = [updates.assignable(source, window, target, is_element=is_element)]
+        updates.update(window, target, operands)
+    except Error as error:
+        hide_own_frames(error)
+        raise
 
 
 def _is_same_window(source: Any, window: TensorHandle) -> bool:
@@ -256,17 +276,17 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     index, inputs = indexing.with_inputs(terms)
     updates.check_writable(x)
     _check_bounds(x._spec.shape, terms)
-    target = dispatch.home_of(x)
+    target = home_of(x)
     op = ops.strided.scatter
     if combine:
-        operands = dispatch.to_operands(op, [source], target)
+        operands = to_operands(op, [source], target)
     else:
         by_arrays = any(_is_mask(t) or t.ndim for t in terms if isinstance(t, _ARRAYS))
         operands = [updates.assignable(source, x, target, is_element=False, by_arrays=by_arrays)]
     if (covered := _counting_masks(x, terms)) and isinstance(operands[0], Value):
         with translating("item assignment"):
             shapes.check_assignable(operands[0].spec.shape, covered.shape)
-    operands += dispatch.to_operands(op, inputs, target)
+    operands += to_operands(op, inputs, target)
     is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
     with handlers.ruled_out(InvalidIndexError if is_checked else None):
         updates.update(x, target, operands, combine, index)
@@ -275,11 +295,11 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
 def _raise_bad_positions(x: TensorHandle, terms: list[Any]) -> bool:
     """Whether they were checked now, for a handler, which then need not wait for a slow `at`."""
     are_positions = all(isinstance(t, (int, *_ARRAYS)) and not _is_mask(t) for t in terms)
-    if not (are_positions and x._spec.is_known and dispatch.has_data(x)):
+    if not (are_positions and x._spec.is_known and has_data(x)):
         return False
     if not handlers.would_catch((InvalidIndexError,)):
         return False
-    blank = dispatch.as_whole(dispatch.upload(False, dispatch.home_of(x)))
+    blank = as_whole(upload(False, home_of(x)))
     np.broadcast_to(blank, x.shape[: len(terms)])[tuple(terms)]
     return True
 
@@ -289,7 +309,7 @@ def _write_back(x: TensorHandle, elements: TensorHandle) -> None:
     how: Any = x._view
     parent, attrs = how.inputs[0], dict(how.attrs)
     if how.op is ops.manipulation.reshape:
-        parent[...] = dispatch.apply(ops.manipulation.reshape_like, elements, parent)
+        parent[...] = apply(ops.manipulation.reshape_like, elements, parent)
     elif how.op is ops.manipulation.permute_dims:
         axes = attrs.get("axes")
         parent[...] = elements.transpose(axes and layout.inverse([a % len(axes) for a in axes]))

@@ -12,12 +12,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor._core import dispatch
 from teletensor._core.values import VariableCell, View
 from teletensor._handles import downloads, reading, views
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.apply import has_data, is_watched
+from teletensor._handles.handle import TensorHandle, method
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import InvalidTypeError
 
 # Gives a handle's present value from a local copy, or None if there is none.
 Ahead: TypeAlias = Callable[[], Any]
@@ -69,11 +70,18 @@ class _Rows:
         holds[max(first - start, 0) : max(last + 1 - start, 0)] = False
 
 
-def iterate(x: TensorHandle) -> Iterator[Any]:
+@method("__iter__")
+def _iter(self: TensorHandle) -> Iterator[Any]:
+    if not self.ndim:
+        raise InvalidTypeError("iteration over a 0-d array")
+    return _iterate(self)
+
+
+def _iterate(x: TensorHandle) -> Iterator[Any]:
     count = len(x)
-    can_read = dispatch.has_data(x) and reading.place_of(x).part_count == 1
+    can_read = has_data(x) and reading.place_of(x).part_count == 1
     may_change_unseen = x._cell.shared_key or isinstance(x._cell, VariableCell)
-    if not can_read or (dispatch.is_watched(x) if x.ndim == 1 else may_change_unseen):
+    if not can_read or (is_watched(x) if x.ndim == 1 else may_change_unseen):
         yield from map(x.__getitem__, range(count))
         return
     rows = _Rows(x if views.infer_shape(x) else x.copy())

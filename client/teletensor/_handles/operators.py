@@ -1,30 +1,24 @@
 """A handle's arithmetic and comparison operators."""
 
-from __future__ import annotations
-
 import math
 import numbers
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from teletensor import (  # their modules are built on the handle, so they are looked up late
-    _core,
-    _handles,
-)
+from teletensor._handles.apply import apply, apply_all
+from teletensor._handles.handle import TensorHandle, method
+from teletensor._handles.increments import combine_in_place
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import UnsupportedDTypeError, UnsupportedError
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as ufuncs
 
-if TYPE_CHECKING:
-    import teletensor._core.dispatch
-    import teletensor._handles.increments  # noqa: F401
-    from teletensor._handles.handle import TensorHandle
-
 _NO_NUMBERS = (type(None), str, bytes, dict, set, frozenset)
-_Binary = Callable[[Any, Any], "TensorHandle"]
+_Binary = Callable[[Any, Any], TensorHandle]
+# A handle comes first, since it is slow to fail an `isinstance`.
+_OPERANDS = (TensorHandle, float, int, np.ndarray, np.generic, complex, list, tuple, range)
 
 
 def is_operand(other: object) -> bool:
@@ -35,16 +29,16 @@ def is_operand(other: object) -> bool:
 
 def wraps_arrays(x: object) -> bool:
     """Such a thing, like xarray's or pandas's, takes the call and gives a result of its kind."""
-    return not isinstance(x, Operators | np.ndarray) and hasattr(type(x), "__array_ufunc__")
+    return not isinstance(x, TensorHandle | np.ndarray) and hasattr(type(x), "__array_ufunc__")
 
 
 def _binary(op: Op) -> _Binary:
-    def method(x: Any, other: Any) -> Any:
+    def operator(x: Any, other: Any) -> Any:
         if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
-            return _core.dispatch.apply(op, x, other)
+            return apply(op, x, other)
         return NotImplemented
 
-    return method
+    return operator
 
 
 def _equality(op: Op) -> _Binary:
@@ -70,27 +64,23 @@ def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
     """An operator, its reflection and its in-place form."""
 
     def reflected(x: Any, other: Any) -> TensorHandle:
-        return _core.dispatch.apply(op, other, x) if is_operand(other) else NotImplemented
+        return apply(op, other, x) if is_operand(other) else NotImplemented
 
     def in_place(x: Any, other: Any) -> TensorHandle:
-        return (
-            _handles.increments.combine_in_place(op, x, other)
-            if is_operand(other)
-            else NotImplemented
-        )
+        return combine_in_place(op, x, other) if is_operand(other) else NotImplemented
 
     return _binary(op), reflected, in_place
 
 
 def _divmod(x: Any, y: Any) -> tuple[TensorHandle, TensorHandle]:
-    quotient, rest = _core.dispatch.apply_all(ufuncs.divmod, x, y)
+    quotient, rest = apply_all(ufuncs.divmod, x, y)
     return quotient, rest
 
 
 def _is_complex_scalar(x: Any) -> bool:
-    if not isinstance(x, Operators):
+    if not isinstance(x, TensorHandle):
         return isinstance(x, complex | np.complexfloating)
-    spec = x._spec  # type: ignore[attr-defined]
+    spec = x._spec
     return spec.form == specs.NUMPY_SCALAR and spec.dtype is not None and spec.dtype.kind == "c"
 
 
@@ -101,7 +91,7 @@ def _or_repetition(multiply: _Binary) -> _Binary:
     """
     is_reflected = multiply.__name__ == "reflected"
 
-    def method(x: Any, other: Any) -> Any:
+    def operator(x: Any, other: Any) -> Any:
         kind = type(other)
         if x._cell.value.spec.form == specs.NUMPY_SCALAR and kind is not float:
             if kind in (list, tuple) and x._view is None:
@@ -109,80 +99,89 @@ def _or_repetition(multiply: _Binary) -> _Binary:
                 is_count = is_reflected and x.dtype.kind in "iu"
                 return NotImplemented if is_count else other * x.__index__()
             if _is_complex_scalar(x) and _is_complex_scalar(other):
-                return _core.dispatch.apply(ufuncs.on_scalars, x, other, combine="multiply")
+                return apply(ufuncs.on_scalars, x, other, combine="multiply")
         if kind is np.matrix and x.ndim:
             raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
         return multiply(x, other)
 
-    return method
+    return operator
 
 
-class Operators:
-    __slots__ = ()
-
-    __add__, __radd__, __iadd__ = _arithmetic(ufuncs.add)
-    __sub__, __rsub__, __isub__ = _arithmetic(ufuncs.subtract)
-    __mul__, __rmul__, __imul__ = map(_or_repetition, _arithmetic(ufuncs.multiply))
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ufuncs.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ufuncs.floor_divide)
-    __mod__, __rmod__, __imod__ = _arithmetic(ufuncs.remainder)
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(ops.linear_algebra.matmul)
-    __and__, __rand__, __iand__ = _arithmetic(ufuncs.bitwise_and)
-    __or__, __ror__, __ior__ = _arithmetic(ufuncs.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _arithmetic(ufuncs.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _arithmetic(ufuncs.bitwise_left_shift)
-    __rshift__, __rrshift__, __irshift__ = _arithmetic(ufuncs.bitwise_right_shift)
-    _power, __rpow__, _power_in_place = _arithmetic(ufuncs.pow)
-    __eq__ = _equality(ufuncs.equal)  # type: ignore[assignment]
-    __ne__ = _equality(ufuncs.not_equal)  # type: ignore[assignment]
-    __lt__ = _binary(ufuncs.less)
-    __le__ = _binary(ufuncs.less_equal)
-    __gt__ = _binary(ufuncs.greater)
-    __ge__ = _binary(ufuncs.greater_equal)
-
-    def _power_shortcut(self: Any, exponent: Any) -> Op | None:
-        """NumPy's `**` runs these in place of `power`, and they differ at -0.0 and infinity."""
-        spec = self._spec
-        if spec.form != specs.ARRAY or spec.dtype is None:
-            return None
-        if type(exponent) is int and exponent == 2:
-            return ufuncs.square
-        if spec.dtype.kind in "fc" and type(exponent) in (int, float):
-            shortcuts = {(int, -1): ufuncs.reciprocal, (float, 0.5): ufuncs.sqrt}
-            return shortcuts.get((type(exponent), exponent))
+def _power_shortcut(x: TensorHandle, exponent: Any) -> Op | None:
+    """NumPy's `**` runs these in place of `power`, and they differ at -0.0 and infinity."""
+    spec = x._spec
+    if spec.form != specs.ARRAY or spec.dtype is None:
         return None
-
-    def __pow__(self: Any, exponent: Any) -> TensorHandle:
-        shortcut = self._power_shortcut(exponent)
-        return _core.dispatch.apply(shortcut, self) if shortcut else self._power(exponent)
-
-    def __ipow__(self: Any, exponent: Any) -> TensorHandle:
-        shortcut = self._power_shortcut(exponent)
-        if shortcut is None or self.dtype.kind not in "fc":
-            return self._power_in_place(exponent)  # type: ignore[no-any-return]
-        return _handles.increments.combine_in_place(shortcut, self)
-
-    def __divmod__(self: Any, other: Any) -> tuple[TensorHandle, TensorHandle]:
-        is_ours = is_operand(other) and not wraps_arrays(other)
-        return _divmod(self, other) if is_ours else NotImplemented
-
-    def __rdivmod__(self: Any, other: Any) -> tuple[TensorHandle, TensorHandle]:
-        return _divmod(other, self) if is_operand(other) else NotImplemented
-
-    def __neg__(self: Any) -> TensorHandle:
-        return _core.dispatch.apply(ufuncs.negative, self)
-
-    def __pos__(self: Any) -> TensorHandle:
-        return _core.dispatch.apply(ufuncs.positive, self)
-
-    def __abs__(self: Any) -> TensorHandle:
-        if _is_complex_scalar(self):
-            return _core.dispatch.apply(ufuncs.on_scalars, self, combine="abs")
-        return _core.dispatch.apply(ufuncs.abs, self)
-
-    def __invert__(self: Any) -> TensorHandle:
-        return _core.dispatch.apply(ufuncs.bitwise_invert, self)
+    if type(exponent) is int and exponent == 2:
+        return ufuncs.square
+    if spec.dtype.kind in "fc" and type(exponent) in (int, float):
+        shortcuts = {(int, -1): ufuncs.reciprocal, (float, 0.5): ufuncs.sqrt}
+        return shortcuts.get((type(exponent), exponent))
+    return None
 
 
-# A handle comes first, since it is slow to fail an `isinstance`.
-_OPERANDS = (Operators, float, int, np.ndarray, np.generic, complex, list, tuple, range)
+def _powers() -> tuple[_Binary, _Binary, _Binary]:
+    plain, reflected, plain_in_place = _arithmetic(ufuncs.pow)
+
+    def power(x: Any, exponent: Any) -> TensorHandle:
+        shortcut = _power_shortcut(x, exponent)
+        return apply(shortcut, x) if shortcut else plain(x, exponent)
+
+    def in_place(x: Any, exponent: Any) -> TensorHandle:
+        shortcut = _power_shortcut(x, exponent)
+        if shortcut is None or x.dtype.kind not in "fc":
+            return plain_in_place(x, exponent)
+        return combine_in_place(shortcut, x)
+
+    return power, reflected, in_place
+
+
+def _install(name: str, forms: Iterable[_Binary]) -> None:
+    for prefix, form in zip(("", "r", "i"), forms, strict=True):
+        method(f"__{prefix}{name}__")(form)
+
+
+_install("add", _arithmetic(ufuncs.add))
+_install("sub", _arithmetic(ufuncs.subtract))
+_install("mul", map(_or_repetition, _arithmetic(ufuncs.multiply)))
+_install("truediv", _arithmetic(ufuncs.divide))
+_install("floordiv", _arithmetic(ufuncs.floor_divide))
+_install("mod", _arithmetic(ufuncs.remainder))
+_install("pow", _powers())
+_install("matmul", _arithmetic(ops.linear_algebra.matmul))
+_install("and", _arithmetic(ufuncs.bitwise_and))
+_install("or", _arithmetic(ufuncs.bitwise_or))
+_install("xor", _arithmetic(ufuncs.bitwise_xor))
+_install("lshift", _arithmetic(ufuncs.bitwise_left_shift))
+_install("rshift", _arithmetic(ufuncs.bitwise_right_shift))
+method("__eq__")(_equality(ufuncs.equal))
+method("__ne__")(_equality(ufuncs.not_equal))
+method("__lt__")(_binary(ufuncs.less))
+method("__le__")(_binary(ufuncs.less_equal))
+method("__gt__")(_binary(ufuncs.greater))
+method("__ge__")(_binary(ufuncs.greater_equal))
+method("__neg__")(lambda x: apply(ufuncs.negative, x))
+method("__pos__")(lambda x: apply(ufuncs.positive, x))
+method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
+
+
+@method("__abs__")
+def _abs(x: TensorHandle) -> TensorHandle:
+    if _is_complex_scalar(x):
+        return apply(ufuncs.on_scalars, x, combine="abs")
+    return apply(ufuncs.abs, x)
+
+
+@method("__divmod__")
+def _forward_divmod(x: TensorHandle, other: Any) -> Any:
+    return _divmod(x, other) if is_operand(other) and not wraps_arrays(other) else NotImplemented
+
+
+@method("__rdivmod__")
+def _reflected_divmod(x: TensorHandle, other: Any) -> Any:
+    return _divmod(other, x) if is_operand(other) else NotImplemented
+
+
+@method("__contains__")
+def _contains(self: TensorHandle, value: Any) -> bool:
+    return is_operand(value) and bool((self == value).any())

@@ -1,51 +1,26 @@
 """The calls that wait for a handle's value, or for news of it."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Coroutine
+from typing import Any
+
+import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import DeferredView
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.apply import read
+from teletensor._handles.handle import TensorHandle, method
+from teletensor._handles.status import Status
+from teletensor._transport import sites
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
-
-if TYPE_CHECKING:
-    import grpc
 
 _MAX_DEBUG_CHARACTERS = 100
 
 
-@dataclass(frozen=True)
-class Status:
-    """Whether a handle's value could be computed. It is true if so."""
-
-    error: Error | None = None
-
-    @property
-    def ok(self) -> bool:
-        """Whether there is no `error`."""
-        return self.error is None
-
-    @property
-    def code(self) -> "grpc.StatusCode":
-        """The error's `grpc.StatusCode`, or OK."""
-        import grpc  # it loads with the first connection
-
-        return grpc.StatusCode.OK if self.error is None else self.error.code
-
-    @property
-    def message(self) -> str:
-        """The error's text, which is empty if there is none."""
-        return "" if self.error is None else str(self.error)
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        return "OK" if self.ok else f"{self.code.name}: {self.message}"
-
-
+@method("_device_target")
 def place_of(x: TensorHandle) -> DeviceTarget:
     if not isinstance(x, TensorHandle):
         raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
@@ -66,7 +41,7 @@ def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
     It takes one round trip for each context.
     """
     homes = [place_of(x).home for x in handles]
-    values = [dispatch.read(x, home) for x, home in zip(handles, homes, strict=True)]
+    values = [read(x, home) for x, home in zip(handles, homes, strict=True)]
     arrays = {
         home: iter(home.resolve([x for x, at in zip(values, homes, strict=True) if at is home]))
         for home in dict.fromkeys(homes)
@@ -76,10 +51,11 @@ def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
 
 def summarize(x: TensorHandle) -> tuple[str, Error | None]:
     place = place_of(x)
-    return place.summarize(dispatch.read(x, place))
+    return place.summarize(read(x, place))
 
 
-def debug_string(x: TensorHandle) -> str:
+@method("debug_string")
+def _debug_string(x: TensorHandle) -> str:
     try:
         text, error = summarize(x)
     except Error as unreachable:
@@ -89,3 +65,44 @@ def debug_string(x: TensorHandle) -> str:
     elif len(text) > _MAX_DEBUG_CHARACTERS:
         text = f"{text[:_MAX_DEBUG_CHARACTERS]} [...]"
     return x._outline().replace("(", f"({text}, ", 1)
+
+
+@method("resolve")
+def _resolve(self: TensorHandle) -> Array:
+    try:
+        attachment = place_of(self).home
+        if self._ahead is not None and (local := self._ahead()) is not None:
+            attachment.check_usable()
+            return np.array(local)
+        return attachment.resolve([read(self, attachment)])[0]
+    except (Error, KeyboardInterrupt) as error:
+        hide_own_frames(error)
+        raise
+
+
+@method("resolve_async")
+def _resolve_async(self: TensorHandle) -> Coroutine[Any, Any, Array]:
+    from teletensor._transport import awaiting  # asyncio is slow to load
+
+    attachment = place_of(self).home
+    resolve = functools.partial(attachment.resolve, [read(self, attachment)])
+    return awaiting.on_a_thread(attachment.outbox, sites.users_own(), lambda: resolve()[0])
+
+
+@method("status")
+def _status(self: TensorHandle) -> Status:
+    return Status(summarize(self)[1])
+
+
+@method("summarize_value")
+def _summarize_value(self: TensorHandle) -> str:
+    text, error = summarize(self)
+    if error is not None:
+        raise error
+    return text
+
+
+@method("recover")
+def _recover(self: TensorHandle) -> TensorHandle:
+    place_of(self).recover(self._cell)
+    return self

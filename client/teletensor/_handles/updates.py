@@ -18,6 +18,15 @@ from teletensor._core.values import (
     View,
 )
 from teletensor._handles import views
+from teletensor._handles.apply import (
+    apply,
+    apply_on,
+    handles_in,
+    home_of,
+    read,
+    to_operands,
+    upload,
+)
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import DType
@@ -67,7 +76,7 @@ def update(
 
     def assign() -> None:
         """A gradient needs the old value, and has to see that a variable was assigned."""
-        old = dispatch.read(TensorHandle(cell), target)
+        old = read(TensorHandle(cell), target)
         replace(
             [cell], dispatch.dispatch(target, op, attrs, [old, window.offset, *operands]), target
         )
@@ -118,14 +127,14 @@ def as_elements(source: Any, dtype: DType | None, target: Target) -> Any:
     if dtype is None or dtype.kind not in "iu":
         return source
     if not isinstance(source, TensorHandle):
-        if dispatch.handles_in(source):
+        if handles_in(source):
             return [as_elements(part, dtype, target) for part in source]
         return np.asarray([source], dtype)[0, ...] if isinstance(source, np.generic) else source
     given = source._spec.dtype
     if given is not None and (given is dtype or np.can_cast(given, dtype)):
         return source
     op = ops.elementwise.as_element if views.is_scalar(source) else ops.elementwise.astype
-    return dispatch.apply_on(target, op, (("dtype", dtype),), [source])[0]
+    return apply_on(target, op, (("dtype", dtype),), [source])[0]
 
 
 def assignable(
@@ -136,15 +145,15 @@ def assignable(
         if isinstance(source, TensorHandle):
             if views.is_scalar(source) and not by_arrays:
                 source = as_elements(source, x._spec.dtype, target)
-            value = dispatch.read(source, target)
+            value = read(source, target)
             if is_element and value.spec.shape:
                 raise InvalidValueError("setting an array element with a sequence")
             return value
-        if dispatch.handles_in(source):
+        if handles_in(source):
             if is_element:
                 raise InvalidValueError("setting an array element with a sequence")
             dtype = x._spec.dtype
-            return dispatch.upload(as_elements(source, dtype, target), target, dtype)
+            return upload(as_elements(source, dtype, target), target, dtype)
         if by_arrays and isinstance(source, np.generic):
             source = np.asarray(source)
         if is_element or np.isscalar(source):
@@ -154,7 +163,7 @@ def assignable(
             return slot.item()  # type: ignore[no-any-return]
         if not isinstance(source, np.ndarray):
             source = np.asarray(source, x.dtype)
-        return dispatch.upload(source, target, x.dtype)
+        return upload(source, target, x.dtype)
 
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
@@ -162,18 +171,18 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     if views.is_scalar(x):
         return _combine_scalar(op, x, other)
     if isinstance(x._view, DeferredView) and (x._view.key is not None or views.is_unresolved(x)):
-        result = dispatch.apply(op, *(x, other)[: len(op.inputs)])
+        result = apply(op, *(x, other)[: len(op.inputs)])
         check_output(op.name, result, x)
         x[...] = result
         return x
     check_writable(x)
     if op is _MATMUL and _has_own_rows(x, other):
-        result = dispatch.apply(op, x, other)
+        result = apply(op, x, other)
         check_output(op.name, result, x)
         x[...] = result
         return x
-    target = dispatch.home_of(x)
-    update(x, target, dispatch.to_operands(op, [other], target), op.name)
+    target = home_of(x)
+    update(x, target, to_operands(op, [other], target), op.name)
     return x
 
 
@@ -184,7 +193,7 @@ def _has_own_rows(x: TensorHandle, other: Any) -> bool:
 
 def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
-    result = dispatch.apply(op, *(x, other)[: len(op.inputs)])
+    result = apply(op, *(x, other)[: len(op.inputs)])
     owner = result._cell.value.owner
     if result._spec != x._spec or not owner.has_data or owner is not x._cell.value.owner:
         return result

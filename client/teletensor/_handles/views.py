@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
 from teletensor._core.values import DeferredView, View
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.apply import apply, apply_all, check_view, has_data
+from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport import sites
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidValueError, translating
@@ -30,6 +30,7 @@ def is_placed(x: TensorHandle) -> bool:
     return x._spec.strides is not None and not isinstance(x._view, DeferredView)
 
 
+@method("_infer_shape")
 def infer_shape(x: TensorHandle) -> bool:
     """Waits for whatever it takes to place x. In a function's definition that may be impossible."""
     if is_placed(x):
@@ -40,7 +41,7 @@ def infer_shape(x: TensorHandle) -> bool:
     value.owner.infer_shape(value)
     if isinstance(x._view, DeferredView) and x._view.locate and value.owner.has_data:
         reads_indices = x._view.key is not None
-        if not reads_indices or dispatch.has_data(x):
+        if not reads_indices or has_data(x):
             x._rebind(x._view.locate())
     return is_placed(x)
 
@@ -51,8 +52,8 @@ def window_of(x: TensorHandle) -> View:
     return x._view if isinstance(x._view, View) else View(0, x._spec)
 
 
+@method("_known_spec")
 def known_spec(x: TensorHandle) -> Spec:
-    """With its strides. It waits only if those depend on data."""
     return x._spec if x._spec.is_known else window_of(x).spec
 
 
@@ -69,7 +70,7 @@ def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> Tensor
 def pending(x: TensorHandle, how: DeferredView) -> TensorHandle:
     """A view that follows updates of x, though where it lies in x is not known yet."""
     x._cell.value.owner.check_usable(x._cell.value)
-    return dispatch.check_view(TensorHandle(x._viewed_cell(), how, x._read_only))
+    return check_view(TensorHandle(x._viewed_cell(), how, x._read_only))
 
 
 def lay_out(fresh: TensorHandle, order: Ints | None) -> TensorHandle:
@@ -86,7 +87,7 @@ def read_only(x: TensorHandle, reason: str) -> TensorHandle:
 def part_of(op: Op, x: TensorHandle) -> TensorHandle:
     """The real or imaginary parts of complex numbers."""
     if is_scalar(x):
-        return dispatch.apply(op, x)
+        return apply(op, x)
     if not is_placed(x):
 
         def locate() -> TensorHandle:
@@ -94,7 +95,7 @@ def part_of(op: Op, x: TensorHandle) -> TensorHandle:
             return x.real if op is ops.elementwise.real else part_of(op, x)
 
         if x._spec.dtype is None and op is ops.elementwise.imag:  # x may turn out to be real
-            return read_only(dispatch.apply(op, x), NEEDS_SHAPES)
+            return read_only(apply(op, x), NEEDS_SHAPES)
         how = DeferredView(
             result_of(op, x._spec, ()), op, (), (x,), locate if can_infer_shape(x) else None
         )
@@ -141,7 +142,7 @@ def result_of(op: Op, x: Spec, attrs: Attrs) -> Spec:
 
 def snapshot_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
     """For when it cannot be told whether NumPy would give a view."""
-    return read_only(dispatch.apply_all(op, x, **attrs)[0], NEEDS_SHAPES)
+    return read_only(apply_all(op, x, **attrs)[0], NEEDS_SHAPES)
 
 
 def views_like_numpy(

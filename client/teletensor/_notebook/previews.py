@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._array.variable import snapshot
+from teletensor._display import Displayed
 from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import snapshot
-from teletensor._notebook import Displayed, cards, pictures
+from teletensor._notebook import cards, pictures
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from teletensor._notebook import Displayed, cards
+from teletensor._display import Displayed
+from teletensor._notebook import cards
 from teletensor._transport.meters import Meter
 from teletensor_protocol.errors import Error
 

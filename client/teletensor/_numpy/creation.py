@@ -6,9 +6,9 @@ import numpy as np
 
 from teletensor._array import creation, data_types, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._core import dispatch
-from teletensor._devices.scope import overrides_scope
+from teletensor._core.scope import overrides_scope
 from teletensor._handles import views
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.table import creates, implements, register
 from teletensor_protocol import ops
@@ -150,7 +150,7 @@ def full_like(
     filled = creation.full(shape, fill_value, dtype, device=a.device if device is None else device)
     if order == "K":
         kept = views.window_of(a).spec.order if filled.ndim == a.ndim else None
-        return dispatch.apply(ops.manipulation.copy, filled, order=kept) if kept else filled
+        return apply(ops.manipulation.copy, filled, order=kept) if kept else filled
     return manipulation.with_order(filled, "F" if manipulation.is_column_major(order, a) else "C")
 
 
@@ -193,7 +193,7 @@ def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> TensorHandle:
     attrs = {"num": num, "endpoint": bool(endpoint), "dtype": dtype, "axis": axis}
-    return dispatch.apply(ops.creation.geomspace, start, stop, **attrs)
+    return apply(ops.creation.geomspace, start, stop, **attrs)
 
 
 @implements

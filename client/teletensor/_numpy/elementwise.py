@@ -8,8 +8,8 @@ import numpy as np
 
 from teletensor._array import creation, elementwise
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._core.dispatch import apply, has_data
 from teletensor._handles import views
+from teletensor._handles.apply import apply, has_data
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import apply_into, into
 from teletensor._numpy.table import NOT_GIVEN, forward, implements, register

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from teletensor._core import dispatch
 from teletensor._handles import conversions, reading
+from teletensor._handles.apply import has_data, is_watched
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
 from teletensor_protocol.errors import NoGradientError, UnsupportedError
@@ -24,7 +24,7 @@ def run_locally(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     handles = _find_handles([args, kwargs])
-    if not all(map(dispatch.has_data, handles)):
+    if not all(map(has_data, handles)):
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")
@@ -41,7 +41,7 @@ def run_locally(
         if "read-only" in str(error):
             refuse_output(name)
         raise
-    if any(map(dispatch.is_watched, handles)) and _needs_gradient(result):
+    if any(map(is_watched, handles)) and _needs_gradient(result):
         raise NoGradientError(
             f"{name} does not run on the server, so no gradient passes through it: give it one "
             "with tt.custom_gradient, or pass it resolve() of its inputs for a constant"

@@ -9,8 +9,7 @@ import numpy as np
 from teletensor._array import creation, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
-from teletensor._core import dispatch
-from teletensor._core.dispatch import apply
+from teletensor._handles.apply import apply, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.outputs import into
@@ -135,7 +134,7 @@ def _positions(obj: Any, length: int, extra: int) -> Any:
     """Indices for `insert` or `delete`. Local ones are checked here."""
     if isinstance(obj, slice):
         return np.arange(*obj.indices(length))
-    if dispatch.is_remote(obj):
+    if is_remote(obj):
         return as_handle(obj)
     positions = np.asarray(obj, int if not np.size(obj) and isinstance(obj, list) else None)
     if positions.dtype.kind not in "biu":
@@ -154,9 +153,7 @@ def insert(arr: Input, obj: Any, values: Any, axis: Any = None) -> TensorHandle:
     positions = _positions(obj, x.shape[axis], 1)
     if positions.dtype.kind == "b":
         positions = np.flatnonzero(positions)
-    values = creation.asarray(
-        values, x.dtype, device=None if dispatch.is_remote(values) else x.device
-    )
+    values = creation.asarray(values, x.dtype, device=None if is_remote(values) else x.device)
     return apply(ops.insert, x, positions, values, axis=axis)
 
 
@@ -177,7 +174,7 @@ def delete(arr: Input, obj: Any, axis: Any = None) -> TensorHandle:
 def repeat(a: Input, repeats: Any, axis: Any = None) -> TensorHandle:
     """Each slice along an axis, or each element, as often as `repeats` says."""
     x, axis = _along(atleast_1d(as_handle(a, repeats)), axis)
-    if dispatch.is_remote(repeats):
+    if is_remote(repeats):
         return apply(ops.repeat, x, axis=axis, counts=repeats)
     counts = np.asarray(repeats, None if isinstance(repeats, np.ndarray) else int)
     if (counts < 0).any():

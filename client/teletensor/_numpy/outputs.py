@@ -8,6 +8,7 @@ from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.values import Cell, specs_of
 from teletensor._handles import views
+from teletensor._handles.apply import apply, find_target, is_remote, read, to_operands
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
@@ -30,7 +31,7 @@ def as_mask(where: Any) -> Any:
         if where.dtype != dtypes.BOOL:
             raise InvalidTypeError(f"`where` must be an array of bools, not of {where.dtype}")
         return where
-    return creation.asarray(where, bool) if dispatch.is_remote(where) else np.asarray(where, bool)
+    return creation.asarray(where, bool) if is_remote(where) else np.asarray(where, bool)
 
 
 def into(out: Any, result: TensorHandle) -> Any:
@@ -47,11 +48,11 @@ def into(out: Any, result: TensorHandle) -> Any:
 def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> Any:
     """Honours `out=` where NumPy computes in it, as a reduction does."""
     if out is None:
-        return dispatch.apply(op, *inputs, **keywords)
+        return apply(op, *inputs, **keywords)
     check_is_array(out)
     inputs = op.line_up(inputs, keywords)
-    attrs, target = op.bind(keywords), dispatch.find_target((*inputs, out))
-    operands = dispatch.to_operands(op, inputs, target)
+    attrs, target = op.bind(keywords), find_target((*inputs, out))
+    operands = to_operands(op, inputs, target)
     given = out._spec if isinstance(out, TensorHandle) else specs.spec_of(out, out.dtype)
     if _changes_result(op, given, op.infer(specs_of(operands), attrs)[0]):
         options = {"axes" if key == "axis" and type(x) is tuple else key: x for key, x in attrs}
@@ -65,7 +66,7 @@ def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> Any:
             )
             operands[:0] = dispatch.dispatch(target, ops.creation.zeros, like, ())
         else:
-            operands.insert(0, dispatch.read(out, target))
+            operands.insert(0, read(out, target))
     [value] = dispatch.dispatch(target, op, attrs, operands)
     del operands  # or the update would have to copy `out`
     return into(out, TensorHandle(Cell(value)))

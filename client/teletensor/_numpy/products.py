@@ -8,8 +8,8 @@ import numpy as np
 from teletensor._array import linear_algebra
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat, with_order
-from teletensor._core.dispatch import apply
 from teletensor._handles import views
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import apply_into, check_is_array, into
 from teletensor._numpy.table import implements, register

@@ -9,9 +9,9 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
-from teletensor._core.dispatch import apply, apply_all, handles_in, is_remote
 from teletensor._core.handlers import ruled_out
 from teletensor._handles import views
+from teletensor._handles.apply import apply, apply_all, handles_in, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import check_is_array, into
 from teletensor._numpy.table import NOT_GIVEN, implements

@@ -7,7 +7,7 @@ import numpy as np
 from teletensor._array import creation, manipulation
 from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flat
-from teletensor._core.dispatch import apply, apply_all
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.shapes import atleast_1d

@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor._array import manipulation, statistical
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._core.dispatch import apply, apply_all, is_remote
+from teletensor._handles.apply import apply, apply_all, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.fallback import Declined
 from teletensor._numpy.outputs import check_is_array

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from teletensor._array.statistical import lenient_axis
-from teletensor._core import dispatch
-from teletensor._devices.scope import overrides_scope
+from teletensor._core.scope import overrides_scope
+from teletensor._handles.apply import apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import fallback
 from teletensor._numpy.fallback import Declined
@@ -92,7 +92,7 @@ def _forward(op: Op, allows_0d_axis: bool, /, *args: Any, **kwargs: Any) -> Any:
         raise InvalidTypeError(f"{op.name}: several axes go in a tuple, not in a list")
     if out is not None:
         return apply_into(out, op, *inputs, **keywords)
-    results = dispatch.apply_all(op, *inputs, **keywords)
+    results = apply_all(op, *inputs, **keywords)
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.statistical import lenient_axis
-from teletensor._core import dispatch
 from teletensor._handles import indexing, updates, views
+from teletensor._handles.apply import apply, apply_on, find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.operators import wraps_arrays
 from teletensor._numpy import fallback
@@ -31,7 +31,7 @@ _PLAIN = frozenset([TensorHandle, float])
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     is_plain = method == "__call__" and not kwargs and _PLAIN.issuperset(map(type, inputs))
     if is_plain and ufunc.nout == 1 and (op := UFUNCS.get(ufunc)):
-        return dispatch.apply(op, *inputs)
+        return apply(op, *inputs)
     name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
     if method == "at" and not isinstance(inputs[0], TensorHandle):
         return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
@@ -91,8 +91,8 @@ def _call(
     if where is not True:
         where = creation.as_handle(as_mask(where), *inputs, *out)
         inputs = tuple(_harmless_outside(where, x, ufunc) for x in inputs)
-    target = dispatch.find_target((*inputs, *out, where))
-    results = dispatch.apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
+    target = find_target((*inputs, *out, where))
+    results = apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
     if (
         inputs is not uncast and where is True and ufunc.signature is None
     ):  # NumPy casts as it goes, without copies

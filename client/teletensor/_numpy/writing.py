@@ -7,8 +7,9 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import flat
-from teletensor._core import dispatch, sharing
+from teletensor._core import sharing
 from teletensor._handles import views
+from teletensor._handles.apply import has_data, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.outputs import as_mask
 from teletensor._numpy.table import writes
@@ -43,7 +44,7 @@ def copyto(dst: TensorHandle, src: Any, casting: Any = "same_kind", where: Any =
         where = as_handle(as_mask(where), dst)
         shapes.check_broadcast_to(where._spec.shape, dst._spec.shape)
         src = creation.asarray(src, dst.dtype, device=dst.device)
-        if sharing.is_contended(dst._cell) and dispatch.has_data(dst):
+        if sharing.is_contended(dst._cell) and has_data(dst):
             # Writing the other elements back could undo another client's update of them.
             where = manipulation.broadcast_to(where, dst.shape)
             dst[where] = manipulation.broadcast_to(src, dst.shape)[where]
@@ -57,7 +58,7 @@ def put(a: TensorHandle, ind: Any, v: Any, mode: str = "raise") -> None:
         raise InvalidValueError(f"the mode must be 'raise', 'wrap' or 'clip', not {quote(mode)}")
     # Bools are positions here, and no mask.
     casting = "same_kind" if isinstance(ind, TensorHandle | np.ndarray) else "unsafe"
-    given = as_handle(ind, a) if dispatch.is_remote(ind) else np.asarray(ind)
+    given = as_handle(ind, a) if is_remote(ind) else np.asarray(ind)
     positions = given.ravel().astype(np.int64, casting=casting, copy=False)  # type: ignore[call-overload]
     if mode != "raise" and a.size:
         positions = positions % a.size if mode == "wrap" else np.clip(positions, 0, a.size - 1)

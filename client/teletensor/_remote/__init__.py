@@ -1,0 +1,1 @@
+"""The target that runs ops on a server: an attachment, and the one encoder of its ops."""

@@ -3,14 +3,19 @@
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from teletensor._core.device_target import DeviceTarget, PlacementPriority
+from teletensor._core.device_target import (
+    ContextSettings,
+    DeviceTable,
+    DeviceTarget,
+    PlacementPriority,
+    ServerTarget,
+)
 from teletensor._core.handlers import would_catch
 from teletensor._core.values import Cell, Operand, Value
-from teletensor._devices.table import DeviceTable
 from teletensor._remote.encoder import Numbering
-from teletensor._transport import meters_running, sites, transfers
+from teletensor._transport import sites, transfers
 from teletensor._transport.link import Link
 from teletensor._transport.outbox import Batch
 from teletensor._transport.peeks import Peeks
@@ -21,9 +26,6 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-
-if TYPE_CHECKING:
-    from teletensor._session.context import Context
 
 T = TypeVar("T")
 
@@ -51,12 +53,13 @@ def _undeclare(
         declared.discard(pending[0])
 
 
-class Attachment(DeviceTarget):
+class Attachment(ServerTarget):
     """It stands for the server's first device, and has a `_Sibling` for each of the others."""
 
+    home: "Attachment"
     wire_name = ""  # of its device
 
-    def __init__(self, link: Link, context: "Context") -> None:
+    def __init__(self, link: Link, context: ContextSettings) -> None:
         first, *others = link.welcome.devices
         self._join(link, context, first, self)
         self._numbering = Numbering(link.welcome.ops)
@@ -67,11 +70,9 @@ class Attachment(DeviceTarget):
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
         self.glimpses: dict[object, pb.Glimpse] = {}  # those that displays have had
-        for meter in meters_running:
-            meter.follow(link)
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
-    def _join(self, link: Link, context: "Context", name: str, home: "Attachment") -> None:
+    def _join(self, link: Link, context: ContextSettings, name: str, home: "Attachment") -> None:
         super().__init__(
             name,
             home,
@@ -212,7 +213,7 @@ class Attachment(DeviceTarget):
     def _take(self, value: Value, owner: DeviceTarget) -> Value:
         return owner.hand_over(value, self)
 
-    def hand_over(self, value: Value, taker: "Attachment") -> Value:
+    def hand_over(self, value: Value, taker: ServerTarget) -> Value:
         """The server itself copies an input that is on another of its devices."""
         if taker.home is not self.home:
             raise InvalidValueError(
@@ -351,6 +352,12 @@ class Attachment(DeviceTarget):
             self._note_lasting()
         self.outbox.send_now()
         return batch, index
+
+
+def attachment_of(target: DeviceTarget) -> Attachment:
+    """The first device of the target's context."""
+    assert isinstance(target.home, Attachment)
+    return target.home
 
 
 class _Sibling(Attachment):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from teletensor import _loading
-from teletensor._devices.device import Device, device_of
+from teletensor._core.device import Device, device_of
+from teletensor._display import Displayed
 from teletensor._handles.handle import TensorHandle
-from teletensor._notebook import Displayed
 from teletensor._remote.attachment import Attachment
 from teletensor._session import session
 from teletensor._session.names import Names, Published
@@ -119,7 +119,7 @@ class Context(Displayed):
         """
         from teletensor._devices import custom  # few programs need it, and it would slow the import
 
-        return custom.register(self._attachment, name, hooks)
+        return custom.register(self._attachment, name, hooks, self._on_close)
 
     def sync(self) -> None:
         """Waits for all queued work, and raises the first failure that nobody has seen."""

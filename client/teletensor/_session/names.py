@@ -6,13 +6,14 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.sharing import AliasCell, NamedCell
 from teletensor._core.values import Cell, TapeKey, Value, VariableCell
 from teletensor._handles import views
+from teletensor._handles.apply import read, target_in, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable
 from teletensor._labels import refuse_labelled
 from teletensor._remote.attachment import Attachment
 from teletensor._tracing.definition import FunctionDef
@@ -76,8 +77,8 @@ class Names:
     def _present(self, x: Any) -> Value:
         attachment = self._attachment
         if isinstance(x, TensorHandle):
-            return dispatch.read(x, attachment)
-        return attachment.receive(dispatch.upload(x, dispatch.target_in(attachment, [x])))
+            return read(x, attachment)
+        return attachment.receive(upload(x, target_in(attachment, [x])))
 
     def to_keep(self, x: TensorHandle, *, is_updated: bool = False) -> Value:
         """What a registered function keeps of a whole array that it has captured.

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from teletensor import _loading
-from teletensor._core import dispatch
+from teletensor._core import dispatch, scope
+from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Target
-from teletensor._devices import scope
-from teletensor._devices.device import Device, device_of
+from teletensor._handles.apply import handles_in, target_in, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
 from teletensor._tracing import program
@@ -95,7 +95,7 @@ class Operation:
         self._add(x.copy("K") if isinstance(x, np.ndarray) else x)
 
     def _add(self, x: Any) -> None:
-        if dispatch.handles_in(x):
+        if handles_in(x):
             raise InvalidValueError(f"{self._name}: add_input takes one array, not a list of them")
         if self._is_full():
             raise InvalidValueError(f"{self._name}: takes only {len(self._inputs)} inputs")
@@ -128,7 +128,7 @@ class Operation:
             is_list = isinstance(x, list | tuple) and (
                 bool(self._tensorflow) or any(isinstance(y, TensorHandle | np.ndarray) for y in x)
             )
-            if is_list and (self._expects_list() or dispatch.handles_in(x)):
+            if is_list and (self._expects_list() or handles_in(x)):
                 self.add_input_list(x)
             else:
                 self._add(x)
@@ -165,11 +165,11 @@ class Operation:
         function = dict(attrs).get("function")
         if isinstance(function, program.Program) and len(inputs) < len(function.parameters):
             inputs, updated = [*inputs, *function.captures], function.updated
-        target = dispatch.yield_to_updated(self._target(inputs), updated)
+        target = yield_to_updated(self._target(inputs), updated)
         return target, program.run(target, op, attrs, inputs, updated)
 
     def _target(self, inputs: Sequence[Any]) -> Target:
         owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
         builder = next((owner for owner in owners if not owner.has_data), None)
-        place = dispatch.target_in(self._attachment, inputs, self._constraint)
+        place = target_in(self._attachment, inputs, self._constraint)
         return dispatch.active_trace.get() or builder or place

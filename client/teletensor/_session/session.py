@@ -11,6 +11,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from teletensor import _loading
+from teletensor._core import scope
 from teletensor._transport import CLOSE_SECONDS, open_links, patience, tracebacks
 from teletensor._transport.embedded import EmbeddedServer
 from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
@@ -141,8 +142,11 @@ def _way_to(
     return undo.enter_context(contextlib.closing(Tunnel(where)))
 
 
-def default_attachment() -> Attachment:
+def _default_target() -> Attachment:
     return (_default or connect())._attachment
+
+
+scope.default_target = _default_target
 
 
 def forget(context: Context) -> None:

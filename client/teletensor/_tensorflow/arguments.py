@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import teletensor as tt
-from teletensor._core import dispatch
+from teletensor._handles.apply import is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE, STRING
 from teletensor._tensorflow.values import Value
@@ -19,7 +19,7 @@ _KINDS_TAKEN = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "c": "iufc"}
 def is_literal(x: Any) -> bool:
     """Whether it is made of Python's numbers, which have no type of their own."""
     if isinstance(x, list | tuple):
-        return not dispatch.is_remote(x)
+        return not is_remote(x)
     return isinstance(x, int | float | complex | range) and not isinstance(x, np.generic)
 
 
@@ -33,7 +33,7 @@ def convert(x: Any, wanted: str | None) -> tuple[Value, str]:
         x = x.read_value()
     elif is_literal(x):
         x = _from_literal(x, wanted)
-    elif dispatch.is_remote(x):
+    elif is_remote(x):
         x = x if isinstance(x, TensorHandle) else tt.asarray(x)
     else:
         x = np.asarray(x.decode(errors="replace") if isinstance(x, bytes) else x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
+from teletensor._handles.apply import find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.body import Body
@@ -97,7 +97,7 @@ class ImportedFunction:
     def __call__(self, *args: Any) -> list[TensorHandle]:
         """Takes the arguments in the order of its signature."""
         inputs = self._convert(args)
-        target = dispatch.find_target(inputs)
+        target = find_target(inputs)
         with values.placed_on(target):
             if not values.is_tracing():
                 results = self._call_traced(inputs)

@@ -15,11 +15,11 @@ import numpy as np
 
 import teletensor as tt
 from teletensor._core import dispatch
-from teletensor._core.device_target import DeviceTarget
+from teletensor._core.device import Device, device_of
+from teletensor._core.device_target import DeviceTarget, ServerTarget
 from teletensor._core.values import Target
-from teletensor._devices.device import Device, device_of
+from teletensor._handles.apply import apply_all
 from teletensor._handles.handle import TensorHandle
-from teletensor._remote.attachment import Attachment
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
@@ -111,7 +111,7 @@ def unpacked(x: Value) -> Any:
 def snapshot(x: Value) -> Any:
     """A writable handle that shares its updates with no other. The server copies nothing."""
     x = remote(x)
-    return dispatch.apply_all(ops.control.identity, x)[0]
+    return apply_all(ops.control.identity, x)[0]
 
 
 def known(x: Value) -> Array:
@@ -161,14 +161,14 @@ def require(condition: Value, message: str, data: Sequence[Value] = ()) -> None:
     """Has the server fail unless it holds. It may sit in a branch that is never taken."""
     if isinstance(condition, TensorHandle) or not np.all(condition):
         inputs = map(remote, (condition, *data))
-        dispatch.apply_all(ops.control.assert_, *inputs, message=message)
+        apply_all(ops.control.assert_, *inputs, message=message)
 
 
 class Kept:
     """What one node keeps from call to call, in each context."""
 
     def __init__(self) -> None:
-        self._made: dict[Attachment, Any] = {}
+        self._made: dict[ServerTarget, Any] = {}
         self._lock = threading.Lock()
 
     def get(self, make: Callable[[], T]) -> T:
@@ -185,6 +185,6 @@ class Kept:
             return self._made[home]  # type: ignore[no-any-return]
 
 
-def _make_on(home: Attachment, make: Callable[[], T]) -> T:
+def _make_on(home: ServerTarget, make: Callable[[], T]) -> T:
     with placed_on(home):
         return make()

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from teletensor._core import dispatch
 from teletensor._core.values import Cell
+from teletensor._handles.apply import upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing.definition import FunctionDef, TensorSpec
 from teletensor._tracing.graph import Graph
@@ -39,4 +39,4 @@ class FunctionBuilder:
         """Ends the function with these results, given one by one or as a list."""
         if len(results) == 1 and isinstance(results[0], list | tuple):
             results = tuple(results[0])
-        return self._graph.finish([dispatch.upload(x, self._graph) for x in results])
+        return self._graph.finish([upload(x, self._graph) for x in results])

@@ -10,6 +10,7 @@ from teletensor import _tree
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Target, Value
+from teletensor._handles.apply import as_whole, find_target, home_of, read, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
 from teletensor._tracing.graph import Graph
@@ -67,7 +68,7 @@ def _run(
     inputs = [*inputs, *map(TensorHandle, captured)]
     if isinstance(target, DeviceTarget):
         target.recent_functions.extend(bodies.values())
-        target = dispatch.find_target(inputs) if inputs else target  # captures have a say too
+        target = find_target(inputs) if inputs else target  # captures have a say too
     return program.run(target, op, tuple(bodies.items()), inputs, [*map(TensorHandle, updated)])
 
 
@@ -76,7 +77,7 @@ def _value_like(x: Any, other: Any, target: Target) -> Value:
     dtype = other._spec.dtype if isinstance(other, TensorHandle) else getattr(other, "dtype", None)
     if type(x) in SCALAR_SPECS and (dtype is not None or type(other) in SCALAR_SPECS):
         x = np.asarray(x, np.result_type(other if dtype is None else dtype, x))[()]
-    value = dispatch.upload(x, target)
+    value = upload(x, target)
     if type(x) in SCALAR_SPECS or isinstance(x, np.generic):
         return value.alias(specs.computed((), value.spec.dtype), value.mark)
     return value
@@ -88,7 +89,7 @@ def _snapshots(results: Any) -> Any:
     def snapshot(x: Any) -> Any:
         if not isinstance(x, TensorHandle):
             return x
-        return dispatch.as_whole(dispatch.read(x, dispatch.home_of(x)))
+        return as_whole(read(x, home_of(x)))
 
     return _tree.map_leaves(snapshot, results)
 
@@ -107,7 +108,7 @@ def cond(
         ops.control.check_condition(pred._spec if is_remote else Spec(np.shape(pred), None, None))
     if not is_remote:
         return (true_fn if pred else false_fn)(*operands)
-    target = dispatch.find_target([pred])
+    target = find_target([pred])
     with Graph(name_of(true_fn), target) as then, Graph(name_of(false_fn), target) as otherwise:
         with then.tracing():
             first, structure = _tree.flatten(_snapshots(_run_once(then, true_fn, operands)))
@@ -188,7 +189,7 @@ def _taking_nest(function: Callable[..., Any], example: Any) -> Callable[[Any], 
 
     def run(nest: Any) -> Any:
         args, graph = (nest,) if is_whole else nest, dispatch.active_trace.get()
-        if graph is None:
+        if not isinstance(graph, Graph):
             return function(*args)
         return _run_once(graph, function, args, repeats=True)
 
@@ -207,7 +208,7 @@ def _loop(
             raise InvalidTypeError(
                 f"while_loop: loop_vars holds arrays and numbers, not {quote(x)}"
             )
-    target = dispatch.find_target(given)
+    target = find_target(given)
     with translating("while_loop"):
         initial = [_value_like(x, None, target) for x in given]
     for value in initial:
@@ -215,12 +216,12 @@ def _loop(
     carried = [specs.dense(*x.spec[:2])._replace(form=x.spec.form) for x in initial]
 
     def nest(values: Sequence[Value]) -> Any:
-        return _tree.unflatten(structure, map(dispatch.as_whole, values))
+        return _tree.unflatten(structure, map(as_whole, values))
 
     def test(values: Sequence[Value], where: Target) -> Value:
         result = condition(nest(values))
         with translating("while_loop"):
-            value = dispatch.upload(result, where)
+            value = upload(result, where)
             ops.control.check_condition(value.spec)
         return value
 
@@ -231,7 +232,7 @@ def _loop(
             results = _results(body(nest(before)), structure)
             with translating("while_loop"):
                 after = [
-                    _value_like(x, dispatch.as_whole(old), graph)
+                    _value_like(x, as_whole(old), graph)
                     for x, old in zip(results, before, strict=True)
                 ]
             wider = list(map(_widened, range(len(given)), given, carried, after))
@@ -245,7 +246,7 @@ def _loop(
         for index, (x, spec) in enumerate(zip(given, carried, strict=True)):
             if type(x) in SCALAR_SPECS and spec.dtype is not None:
                 initial[index] = _value_like(spec.dtype.type(x), None, target)
-        inputs = [dispatch.as_whole(x) for x in (test(initial, target), *initial)]
+        inputs = [as_whole(x) for x in (test(initial, target), *initial)]
         outputs = _run(
             target, ops.control.while_loop, {"body": function}, inputs, captured, updated
         )
@@ -278,12 +279,12 @@ def _widened(index: int, given: Any, old: Spec, new: Value) -> Spec:
 
 def run_whole(name: str, compute: Callable[[], Sequence[Any]], beside: TensorHandle) -> list[Any]:
     """Runs `compute` as one function, so that it waits for no shape. It may give None."""
-    target = dispatch.find_target([beside])
+    target = find_target([beside])
     if not target.has_data:
         return list(compute())
     with Graph(name, target) as graph, graph.tracing():
         results = compute()
-        values = [dispatch.read(x, graph) for x in results if x is not None]
+        values = [read(x, graph) for x in results if x is not None]
         captured, function = graph.captured(), graph.compile(values)
     outputs = iter(_run(target, ops.control.call, {"function": function}, [], captured, []))
     return [None if x is None else next(outputs) for x in results]

@@ -8,8 +8,8 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike
 
+from teletensor._display import Displayed
 from teletensor._handles.handle import TensorHandle
-from teletensor._notebook import Displayed
 from teletensor._transport.sites import BodySites, Site
 from teletensor_protocol import dtypes, functions, literals, specs
 from teletensor_protocol.attributes import as_int

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from teletensor._core import dispatch, handlers
+from teletensor._core.device import Device
 from teletensor._core.device_target import DeviceTarget, PlacementPriority
+from teletensor._core.scope import active_device
 from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, errors_of, specs_of
-from teletensor._devices.device import Device
-from teletensor._devices.scope import active_device
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
 from teletensor._tracing.definition import FunctionDef, Origin

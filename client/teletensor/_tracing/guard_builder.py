@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from teletensor._array.variable import Variable
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable
 from teletensor._tracing import compiled, guards, purity
 from teletensor._tracing.bytecode import formats_attribute, names_in
 from teletensor._tracing.findings import DRAWN, KEYS, SIZE, Findings

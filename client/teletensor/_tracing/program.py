@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from teletensor._core import dispatch, sharing
+from teletensor._core import sharing
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.values import Target
 from teletensor._handles import updates
+from teletensor._handles.apply import apply_on, as_whole, upload, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
 from teletensor._tracing.definition import FunctionDef
@@ -76,8 +77,8 @@ def run(
     Reading those handles and replacing their values is one step for other threads and clients.
     """
     if not updated:
-        return dispatch.apply_on(target, op, attrs, inputs)
-    target = dispatch.yield_to_updated(target, updated)
+        return apply_on(target, op, attrs, inputs)
+    target = yield_to_updated(target, updated)
     cells = [x._cell for x in updated]
     sharing.check_reached_once(cells, [x._cell for x in inputs if isinstance(x, TensorHandle)])
     for x in updated:
@@ -86,12 +87,12 @@ def run(
     remote = [
         x
         if isinstance(x, TensorHandle) and not _is_foreign(x, target)
-        else dispatch.as_whole(dispatch.upload(x, target))
+        else as_whole(upload(x, target))
         for x in inputs
     ]
 
     def work() -> list[TensorHandle]:
-        outputs = dispatch.apply_on(target, op, attrs, remote)
+        outputs = apply_on(target, op, attrs, remote)
         pairs = list(zip(updated, outputs[-len(updated) :], strict=True))
         whole = [(x._cell, new._cell.value) for x, new in pairs if x._view is None]
         updates.replace([cell for cell, _ in whole], [value for _, value in whole], target)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from teletensor import _tree
+from teletensor._array.variable import Variable, snapshot
 from teletensor._core import dispatch, sharing
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, DeferredView, Target, Value, VariableCell, View
 from teletensor._handles import views
+from teletensor._handles.apply import find_target, read, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable, snapshot
 from teletensor._tracing import program
 from teletensor._tracing.definition import TensorSpec
 from teletensor._tracing.edits import Before, Edits
@@ -65,7 +66,7 @@ def as_result(x: Any, target: Target) -> Any:
             f"lists and dicts; it cannot return a {type(x).__name__}"
         )
     with translating("the function's result"):
-        return TensorHandle(Cell(dispatch.upload(x, target)))
+        return TensorHandle(Cell(upload(x, target)))
 
 
 class Recording:
@@ -121,8 +122,8 @@ class Recording:
     def values(self, outputs: Sequence[Any]) -> list[Value]:
         """Those of the handles among `outputs`, and then the new ones of updated arguments."""
         with self.graph.tracing():
-            read = [dispatch.read(x, self.graph) for x in outputs if isinstance(x, TensorHandle)]
-        return [*read, *(self.parameters[i].value for i in self.updated)]
+            values = [read(x, self.graph) for x in outputs if isinstance(x, TensorHandle)]
+        return [*values, *(self.parameters[i].value for i in self.updated)]
 
 
 def _constant(x: Any, sources: list[TensorHandle]) -> Any:
@@ -264,8 +265,8 @@ class Trace:
 
     def call_plainly(self, place: DeviceTarget, arguments: list[TensorHandle]) -> Any:
         inputs = arguments + self._captures
-        target = dispatch.find_target(inputs) if self._has_strays else place
-        operands = [dispatch.read(x, target) for x in inputs]
+        target = find_target(inputs) if self._has_strays else place
+        operands = [read(x, target) for x in inputs]
         values = dispatch.dispatch(target, ops.control.call, self._attrs, operands)
         results = tuple(map(TensorHandle, map(Cell, values)))
         return results if self._structure else results[0]
@@ -273,7 +274,7 @@ class Trace:
     def call(self, place: DeviceTarget, arguments: list[TensorHandle], nodes: Sequence[Any]) -> Any:
         """`nodes` are those of the call's arguments, if the function edits them."""
         inputs = [*arguments, *self._captures]
-        target = dispatch.find_target([*self._given, *inputs]) if self._has_strays else place
+        target = find_target([*self._given, *inputs]) if self._has_strays else place
         outputs = program.call(target, self.function, inputs, self._updated_by(arguments))
         for state in reversed(self.new_states):
             state._cell.value = outputs.pop()._cell.value

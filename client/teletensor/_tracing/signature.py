@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from teletensor import _tree
-from teletensor._core import dispatch
+from teletensor._array.variable import Variable, as_fitting
+from teletensor._handles.apply import handles_in
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import Variable, as_fitting
 from teletensor._tracing import guards
 from teletensor._tracing.definition import TensorSpec
 from teletensor._tracing.guards import ATOMS
@@ -110,7 +110,7 @@ class InputSignature:
 
 def _conforming(index: int, x: Any, spec: TensorSpec) -> Any:
     if not isinstance(x, ARRAYS):
-        x = np.stack(x) if dispatch.handles_in(x) else as_fitting(x, spec.dtype)
+        x = np.stack(x) if handles_in(x) else as_fitting(x, spec.dtype)
     given = (
         x._spec if isinstance(x, TensorHandle) else specs.dense(x.shape, dtypes.canonical(x.dtype))
     )

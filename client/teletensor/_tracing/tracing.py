@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from teletensor import _tree
-from teletensor._core import dispatch, errstate
+from teletensor._array.variable import snapshot
+from teletensor._core import errstate, scope
+from teletensor._core.device import device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell
-from teletensor._devices import scope
-from teletensor._devices.device import device_of
+from teletensor._display import Displayed
 from teletensor._gradients import registry
+from teletensor._handles.apply import find_target, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.variable import snapshot
-from teletensor._notebook import Displayed, cards, listings
-from teletensor._session import session
+from teletensor._notebook import cards, listings
 from teletensor._tracing import edits
 from teletensor._tracing.definition import FunctionDef, TensorSpec
 from teletensor._tracing.graph import Graph
@@ -75,7 +75,7 @@ def _upload(x: Any, attachment: DeviceTarget) -> Any:
     if not isinstance(x, np.ndarray | np.generic):
         return x
     with translating("a function's argument"):
-        value = dispatch.upload(x, attachment)
+        value = upload(x, attachment)
     if is_scalar(x):
         value.spec = specs.computed((), value.spec.dtype)
     return TensorHandle(Cell(value))
@@ -154,7 +154,7 @@ class TracedFunction(Displayed):
         """Traces the Python if it has to, and queues the function as one op."""
         is_simple = not (kwargs or self._signature or self._bound)
         if is_simple and _HANDLE.issuperset(map(type, args)):  # then there is no nest to take apart
-            target = dispatch.find_target(args)
+            target = find_target(args)
             if isinstance(target, DeviceTarget):
                 leaves, structure = list(args), _positional(len(args))
                 key = _key(target, leaves, structure)
@@ -171,7 +171,7 @@ class TracedFunction(Displayed):
             args, abstract, kwargs = self._signature.match(self._bound, args, kwargs)
         arguments = (*self._bound, *args), kwargs
         leaves, structure = _tree.flatten(arguments)
-        target = dispatch.find_target(leaves)
+        target = find_target(leaves)
         rebuilt = () if abstract is None else _rebuilt(arguments, given)
         if not isinstance(target, DeviceTarget):  # called from another function: it is inlined
             result = _tree.map_leaves(snapshot, self._body(*arguments[0], **kwargs))
@@ -244,7 +244,7 @@ class TracedFunction(Displayed):
         args, kwargs = call.arguments
         args, kwargs = remote(args), {name: remote(x) for name, x in kwargs.items()}
         # Its new arrays have to be made in the context of its arguments.
-        is_away = place.home is not session.default_attachment()
+        is_away = place.home is not scope.default_target()
         with scope.device(device_of(place) if is_away else scope.active_device.get()):
             returned = self._body(*args, **kwargs)
         if any(cell.value.id != first for cell, first in uploads):

@@ -1,13 +1,11 @@
-"""The connection to a server. Nothing here knows about handles."""
+"""The connection to a server: the outbox of batches, the link that carries them, and transfers.
 
-from typing import TYPE_CHECKING
+Nothing here knows about handles, or draws anything: long waits report to the hook in `progress`.
+"""
 
-if TYPE_CHECKING:
-    from teletensor._transport.link import Link
-    from teletensor._transport.meters import Meter
+from typing import Any
 
 # Dispatch, an exit and a fork need these, and must not load gRPC for them.
 BATCH_OPS = 1024
 CLOSE_SECONDS = 1.0
-open_links: set["Link"] = set()
-meters_running: list["Meter"] = []
+open_links: set[Any] = set()  # of `Link`

@@ -13,7 +13,7 @@ import grpc
 
 from teletensor._transport import CLOSE_SECONDS, handshake, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
-from teletensor._transport.outbox import Outbox
+from teletensor._transport.outbox import Outbox, meters_running
 from teletensor._transport.pending_writes import PendingWrites
 from teletensor._transport.tally import WaitTally
 from teletensor._transport.watchdog import Watchdog
@@ -74,6 +74,8 @@ class Link:
         self.pending_writes = PendingWrites(self.outbox)
         self.tally = WaitTally() if self.is_remote else None
         open_links.add(self)
+        for meter in meters_running:
+            meter.follow(self)
         self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
         self._reader.start()
         threading.Thread(target=Watchdog(self).run, name="teletensor-watchdog", daemon=True).start()

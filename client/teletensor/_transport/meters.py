@@ -1,16 +1,14 @@
 """Collects what a block of code costs, from all of the process's links."""
 
 import collections
-from typing import TYPE_CHECKING
 
-from teletensor._transport import meters_running, open_links, patience, sites
-
-if TYPE_CHECKING:
-    from teletensor._transport.link import Link
-    from teletensor_protocol.v1.service_pb2 import Reply
+from teletensor._transport import open_links, patience, sites
+from teletensor._transport.link import Link
+from teletensor._transport.outbox import meters_running
+from teletensor_protocol.v1.service_pb2 import Reply
 
 
-def _traffic(link: "Link") -> tuple[int, int, int]:
+def _traffic(link: Link) -> tuple[int, int, int]:
     return link.round_trips, link.bytes_sent, link.bytes_received
 
 
@@ -29,11 +27,11 @@ class Meter:
             self._before[link] = _traffic(link)
         meters_running.append(self)
 
-    def follow(self, link: "Link") -> None:
+    def follow(self, link: Link) -> None:
         """For one that is opened meanwhile."""
         self._before[link] = 0, 0, 0
 
-    def note_reply(self, reply: "Reply") -> None:
+    def note_reply(self, reply: Reply) -> None:
         if reply.costs:
             self._replies.append(type(reply)(costs=reply.costs))
 

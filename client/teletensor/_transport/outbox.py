@@ -6,12 +6,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from teletensor._transport import BATCH_OPS, meters_running, patience, tracebacks
+from teletensor._transport import BATCH_OPS, patience, progress, tracebacks
 from teletensor._transport.failures import Failures
 from teletensor._transport.patience import POLL_SECONDS, Outage, Wait
-from teletensor._transport.progress import Progress, Reading
+from teletensor._transport.progress import Reading
 from teletensor._transport.sites import BodySites, Site
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
 from teletensor_protocol.errors import Error, LimitError
@@ -31,6 +31,19 @@ _MAX_UNSENT_BATCHES = 16
 T = TypeVar("T")
 
 _log = logging.getLogger("teletensor")
+
+
+class Listener(Protocol):
+    """A `Meter`, which is told of all that every link does while it runs."""
+
+    def follow(self, link: Any) -> None: ...
+
+    def note_reply(self, reply: pb.Reply) -> None: ...
+
+    def note_wait(self, seconds: float) -> None: ...
+
+
+meters_running: list[Listener] = []
 
 
 class Batch:
@@ -272,14 +285,14 @@ class Outbox:
         wait = Wait(self.patience, began)
         queued = self.locked(lambda: [*self._unreplied, *self._unsent])
         total = sum(len(batch.sites) for batch in queued) or 1
-        with Progress(began) as progress:
+        with progress.reporter(began) as reporter:
             while True:
                 self.raise_if_failed()
-                wait.check(self.outage, progress)
-                self.wants_news = progress.is_drawn
+                wait.check(self.outage, reporter)
+                self.wants_news = reporter.is_shown
                 done = self._count_done(queued)
                 reading = measure and measure()
-                progress.show(reading or Reading("waiting for the server", done, total, "op"))
+                reporter.show(reading or Reading("waiting for the server", done, total, "op"))
                 if is_done():
                     patience.check_awaiter()  # a bar must not reach its end for nobody
                     return

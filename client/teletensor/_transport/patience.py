@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from teletensor._transport.progress import Progress
+from teletensor._transport.progress import Reporter
 from teletensor._transport.sites import Site
 from teletensor_protocol.errors import (
     CancelledError,
@@ -75,7 +75,7 @@ class Wait:
         self._began = began
         self._has_told = False
 
-    def check(self, outage: Outage | None, progress: Progress) -> None:
+    def check(self, outage: Outage | None, reporter: Reporter) -> None:
         check_awaiter()
         if outage is None:
             return
@@ -90,5 +90,5 @@ class Wait:
         if waited >= _QUIET_SECONDS and not self._has_told:
             self._has_told = True
             limit = "" if math.isinf(self._patience) else f" up to {self._patience:g} s"
-            progress.clear()
+            reporter.clear()
             _log.warning("teletensor: %s; waiting%s for it to come back", outage.reason, limit)

@@ -1,14 +1,7 @@
-"""A progress bar for whatever takes over a second, if someone is there to see it."""
+"""How a long wait says how far it has got, to whatever an upper layer has set to show that."""
 
-import sys
-import threading
-import time
-from typing import Any, NamedTuple
-
-from teletensor._transport import sites
-
-_QUIET_SECONDS = 1.0
-_drawing = threading.Lock()  # a notebook cannot show two bars at once
+from collections.abc import Callable
+from typing import NamedTuple
 
 
 class Reading(NamedTuple):
@@ -18,76 +11,25 @@ class Reading(NamedTuple):
     unit: str = "B"
 
 
-def _is_notebook() -> bool:
-    return hasattr(sites.ipython(), "kernel")
+class Reporter:
+    """Follows one wait, for the length of a `with` block. This one shows nothing."""
 
-
-def _is_watched() -> bool:
-    try:
-        return _is_notebook() or sys.stderr.isatty()
-    except (AttributeError, ValueError):  # it is closed, or a logger stands in for it
-        return False
-
-
-def _bar_type() -> Any:
-    from tqdm import tqdm
-
-    # tqdm's own lock would settle multiprocessing's start method before the user has chosen one,
-    # and Ctrl-C can leave it taken.
-    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
-
-
-class Progress:
-    """Use it in `with`, which ends the bar."""
+    is_shown = False
 
     def __init__(self, began: float | None = None) -> None:
-        self._began = began or time.monotonic()
-        self._bar: Any = None
-        self._action = ""
-        self.is_drawn = False
+        """`began` is a `time.monotonic()`, for a wait that is already under way."""
 
     def show(self, reading: Reading) -> None:
-        elapsed = time.monotonic() - self._began
-        if not self.is_drawn and elapsed >= _QUIET_SECONDS and _is_watched():
-            self.is_drawn = _drawing.acquire(blocking=False)
-        if not self.is_drawn:
-            return
-        if reading.action != self._action:
-            self._open(reading, elapsed)
-        self._bar.update(reading.done - self._bar.n)
+        pass
 
     def clear(self) -> None:
-        """Frees the line for a message. The next `show` draws the bar again."""
-        if self._bar is not None:
-            self._bar.clear()
+        """Frees the line for a message, until the next `show`."""
 
-    def _open(self, reading: Reading, elapsed: float) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        is_bytes = reading.unit == "B"
-        self._bar = _bar_type()(
-            desc=reading.action,
-            total=reading.total,
-            initial=reading.done,
-            unit=reading.unit,
-            unit_scale=is_bytes,
-            unit_divisor=1024,
-            leave=False,
-            miniters=0,  # so that the clock goes on while nothing else does
-            bar_format=None if is_bytes else "{l_bar}{bar}| {n_fmt}/{total_fmt} ops [{elapsed}]",
-        )
-        self._action = reading.action
-        if not (is_bytes or self._bar.disable):  # a transfer's rate is of what the bar has seen
-            self._bar.start_t -= elapsed
-
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "Reporter":
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
-        if self.is_drawn:
-            _drawing.release()
-        if self._bar is not None:
-            if _is_notebook():  # it cannot take a line back, and would show an empty red box
-                self._bar.leave = True
-                self._bar.n = (kind is None and self._bar.total) or self._bar.n
-            self._bar.close()
+        pass
+
+
+reporter: Callable[..., Reporter] = Reporter

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from teletensor._core import dispatch
+from teletensor._core import dispatch, scope
+from teletensor._core.device import Device, device_of, target_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._devices.custom import (
@@ -17,15 +18,14 @@ from teletensor._devices.custom import (
     shared_spec,
     unobserved,
 )
-from teletensor._devices.device import Device, device_of, target_of
 from teletensor._devices.parallel import moving
 from teletensor._devices.parallel.moving import Parts
 from teletensor._devices.parallel.running import Runner
 from teletensor._gradients.registry import JointRule, Use
+from teletensor._handles.apply import read, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of
 from teletensor._remote.attachment import Attachment
-from teletensor._session import session
 from teletensor_protocol import devices
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
@@ -153,10 +153,10 @@ class _ParallelPlace(CustomPlace):
         values, parts = [], []
         for x, component in zip(arrays, self.hooks.components, strict=True):
             if isinstance(x, TensorHandle):
-                values.append(dispatch.read(moving.carry(x, component), component))
+                values.append(read(moving.carry(x, component), component))
             else:
                 with translating("pack"):
-                    values.append(dispatch.upload(x, component))
+                    values.append(upload(x, component))
             if isinstance(component, _ParallelPlace):
                 parts += [detached(y._cell.value) for y in component.payload_of(values[-1])]
             else:
@@ -167,7 +167,7 @@ class _ParallelPlace(CustomPlace):
         return TensorHandle(Cell(packed))
 
     def unpack(self, x: TensorHandle) -> list[TensorHandle]:
-        value = dispatch.read(x, self)
+        value = read(x, self)
         rest = (detached(part._cell.value) for part in self.payload_of(value))
         values = [
             component.of_parts(list(itertools.islice(rest, component.part_count)))
@@ -253,6 +253,6 @@ def _component(name: str) -> DeviceTarget:
     place = name._target if isinstance(name, Device) else None
     if not isinstance(place, DeviceTarget):
         devices.parse(name)  # before any server is started
-        place = target_of(str(name), session.default_attachment())
+        place = target_of(str(name), scope.default_target())
     assert isinstance(place, DeviceTarget)
     return place

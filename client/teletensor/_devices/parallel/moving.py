@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
-from teletensor._core import dispatch
-from teletensor._core.device_target import DeviceTarget
+from teletensor._core.device_target import DeviceTarget, ServerTarget
 from teletensor._core.values import Cell
 from teletensor._devices.custom import observe
+from teletensor._handles.apply import as_whole, move, read
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of
-from teletensor._remote.attachment import Attachment
 from teletensor_protocol.dtypes import Array, DType
 
 T = TypeVar("T")
@@ -18,8 +17,10 @@ T = TypeVar("T")
 Parts: TypeAlias = tuple[TensorHandle, ...]
 
 
-def by_context(items: Iterable[T], place: Callable[[T], DeviceTarget]) -> dict[Attachment, list[T]]:
-    groups: dict[Attachment, list[T]] = {}
+def by_context(
+    items: Iterable[T], place: Callable[[T], DeviceTarget]
+) -> dict[ServerTarget, list[T]]:
+    groups: dict[ServerTarget, list[T]] = {}
     for item in items:
         groups.setdefault(place(item).home, []).append(item)
     return groups
@@ -29,9 +30,9 @@ def carry(x: TensorHandle, place: DeviceTarget) -> TensorHandle:
     """x on that device. Gradients find their way back."""
     source = place_of(x)
     if source.home is place.home or place.spans_contexts:
-        return dispatch.move(x, place)
-    value = dispatch.read(x, source)
-    array = dispatch.as_whole(value).resolve()
+        return move(x, place)
+    value = read(x, source)
+    array = as_whole(value).resolve()
     copy = place.put(array, array.dtype)
     observe(
         [value], [copy], lambda use: [g if g is None else carry(g, source) for g in use.gradients]
@@ -46,7 +47,7 @@ def _copies(
     found: dict[DeviceTarget, TensorHandle] = {}
     for group in by_context(dict.fromkeys(places), lambda place: place).values():
         first = first_copy(group[0])
-        found |= {place: dispatch.move(first, place) for place in group}
+        found |= {place: move(first, place) for place in group}
     return tuple(TensorHandle(Cell(found[place]._cell.value)) for place in places)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from teletensor import _tree
 from teletensor._array import creation
-from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._devices.parallel import moving
 from teletensor._devices.parallel.moving import Parts
+from teletensor._handles.apply import apply_all, apply_on
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import place_of, resolve
 from teletensor_protocol import ops
@@ -47,7 +47,7 @@ def all_reduce(x: Any, /, reduction: str = "sum") -> Any:
             part = part.astype(np.int64)
         elif name == "mean" and part._spec.dtype == np.float16:  # its sum could overflow
             return all_reduce(part.astype(np.float32), name).astype(np.float16)  # type: ignore[no-any-return]
-        return dispatch.apply_all(ops.control.all_reduce, part, reduction=name)[0]
+        return apply_all(ops.control.all_reduce, part, reduction=name)[0]
 
     return _tree.map_leaves(reduced, x)
 
@@ -62,7 +62,7 @@ def across(parts: Parts, places: Sequence[DeviceTarget], reduction: str) -> Part
     op, ufunc = _COMBINERS[reduction]
 
     def combine(a: TensorHandle, b: TensorHandle) -> TensorHandle:
-        return dispatch.apply_on(place_of(a), op, (), [a, b])[0]
+        return apply_on(place_of(a), op, (), [a, b])[0]
 
     groups = moving.by_context(parts, place_of).values()
     totals = [functools.reduce(combine, group) for group in groups]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._devices.parallel import cutting, moving, reducing
 from teletensor._devices.parallel.moving import Parts
+from teletensor._handles.apply import apply_on
 from teletensor._handles.handle import TensorHandle
 from teletensor._handles.reading import resolve
-from teletensor._remote.attachment import Attachment
+from teletensor._remote.attachment import Attachment, attachment_of
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.functions import Function, Ref
@@ -61,7 +61,7 @@ class Runner:
         def run(indices: Sequence[int]) -> None:
             for i in indices:
                 own = [x[i] if type(x) is tuple else x for x in inputs]
-                results[i] = dispatch.apply_on(self._places[i], op, attrs, own)
+                results[i] = apply_on(self._places[i], op, attrs, own)
 
         sizes = [*outputs, *[x[0]._spec for x in inputs if type(x) is tuple]]
         is_large = op.takes_function or any(
@@ -69,7 +69,7 @@ class Runner:
         )
         for home, indices in self._servers.items():
             if is_large and len(indices) > 1:
-                home.side_by_side(len(indices), functools.partial(run, indices))
+                attachment_of(home).side_by_side(len(indices), functools.partial(run, indices))
             else:
                 run(indices)
         run(self._custom)

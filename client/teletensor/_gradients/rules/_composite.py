@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from teletensor._array import creation
-from teletensor._core.dispatch import apply, apply_all
 from teletensor._gradients.registry import Use, joint_gradient
 from teletensor._gradients.tape import PrivateTape
+from teletensor._handles.apply import apply, apply_all
 from teletensor_protocol import ops
 from teletensor_protocol.ops import Op
 

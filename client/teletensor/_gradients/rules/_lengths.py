@@ -3,8 +3,8 @@
 from typing import Any, TypeAlias
 
 from teletensor._array import creation, elementwise
-from teletensor._core.dispatch import apply
 from teletensor._gradients.rules._arithmetic import along, masked
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import repeat
 from teletensor._numpy.selection import take

@@ -6,10 +6,10 @@ from typing import Any
 
 from teletensor._array import creation
 from teletensor._array.elementwise import where
-from teletensor._core import dispatch
 from teletensor._gradients import custom, registry, shaping
 from teletensor._gradients.pullbacks import Pullback, dependents, pullback
 from teletensor._gradients.registry import Use, gradient, joint_gradient, no_gradient
+from teletensor._handles.apply import apply, apply_all, find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
 from teletensor._tracing.control import cond, run_whole, while_loop
@@ -27,7 +27,7 @@ def _all_reduce(g: Any, y: Any, x: Any, reduction: str = "sum") -> Any:
     """Every component's result depends on every component's input."""
 
     def across(part: Any, reduction: str = "sum") -> Any:
-        return dispatch.apply_all(ops.control.all_reduce, part, reduction=reduction)[0]
+        return apply_all(ops.control.all_reduce, part, reduction=reduction)[0]
 
     if reduction in ("sum", "mean"):
         return across(g, reduction)
@@ -62,7 +62,7 @@ def _custom_gradient(use: Use) -> list[Any]:
     custom.refuse_unexplained(use, attrs["unexplained"], custom.reason_in(attrs["backward"]))
     seeds, backward = use.gradients_or_zeros(), attrs["backward"]
     closure = use.inputs[len(use.inputs) + len(seeds) - len(backward.parameters) :]
-    outputs = program.call(dispatch.find_target(seeds), backward, [*seeds, *closure])
+    outputs = program.call(find_target(seeds), backward, [*seeds, *closure])
     given = dict(zip(attrs["gives"], outputs, strict=True))
     return [given.get(i) for i in range(len(use.inputs))]
 
@@ -154,12 +154,12 @@ def _history(
     def record(turn: TensorHandle, values: list[Any], stacks: dict[int, TensorHandle]) -> Any:
         for i, stack in stacks.items():
             stack[turn] = shaping.reshape_like(values[i], inputs[i])  # fails if its size varies
-        target = dispatch.find_target([turn])
+        target = find_target([turn])
         return turn + 1, program.call(target, body, [*values, *inputs[count:]])[1:], stacks
 
     if not kept:
         return {}
-    repeat = functools.partial(dispatch.apply, ops.rearranging.repeat, axis=0, counts=turns)
+    repeat = functools.partial(apply, ops.rearranging.repeat, axis=0, counts=turns)
     start = 0, inputs[:count], {i: repeat(creation.zeros_like(inputs[i])[None]) for i in kept}
     stacks: dict[int, TensorHandle] = while_loop(lambda turn, *_: turn < turns, record, start)[2]
     return stacks

@@ -13,7 +13,6 @@ import numpy as np
 from teletensor import linalg
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._lengths import length, positions, resized, shorter
@@ -30,6 +29,7 @@ from teletensor._gradients.rules._matrices import (
     triangle,
 )
 from teletensor._gradients.shaping import conj
+from teletensor._handles.apply import apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy.joining import triu
 from teletensor._numpy.selection import take_along_axis
@@ -123,7 +123,7 @@ def _unless_arbitrary(name: str, result: TensorHandle, lost: Any, size: Any) -> 
             "extra vectors of full_matrices=True, or on the vectors of a repeated value. Write it "
             "without those, or use tt.custom_gradient"
         )
-        dispatch.apply_all(control.assert_, np.False_, message=message)
+        apply_all(control.assert_, np.False_, message=message)
         return result
 
     checked: TensorHandle = cond((lost > noise * size).any(), fail, lambda: result)

@@ -4,11 +4,11 @@ import functools
 import string
 from typing import Any
 
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import masked
 from teletensor._gradients.rules._lengths import positions
 from teletensor._gradients.shaping import conj
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import UnsupportedError

@@ -9,10 +9,10 @@ import numpy as np
 
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient, no_rule
 from teletensor._gradients.rules._arithmetic import cast_like, is_complex, masked, nonzero
 from teletensor._gradients.shaping import conj
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.errors import NoGradientError
 from teletensor_protocol.ops import Op
@@ -43,8 +43,8 @@ gradient(ops.multiply, lambda g, y, a, b: (lambda: g * conj(b), lambda: g * conj
 gradient(ops.reciprocal, lambda g, y, x: -g * conj(y) * conj(y))
 gradient(ops.deg2rad, ops.radians, lambda g, y, x: g * (math.pi / 180))
 gradient(ops.rad2deg, ops.degrees, lambda g, y, x: g * (180 / math.pi))
-gradient(ops.ldexp, lambda g, y, x, n: (dispatch.apply(ops.ldexp, g, n), None))
-gradient(ops.frexp, lambda g, y, x: dispatch.apply(ops.ldexp, g[0], -y[1]))
+gradient(ops.ldexp, lambda g, y, x, n: (apply(ops.ldexp, g, n), None))
+gradient(ops.frexp, lambda g, y, x: apply(ops.ldexp, g[0], -y[1]))
 gradient(ops.modf, lambda g, y, x: g[0])
 gradient(ops.remainder, lambda g, y, a, b: (g, lambda: -g * (a // b)))
 gradient(ops.fmod, lambda g, y, a, b: (g, lambda: g * xp.round((y - a) / b)))
@@ -67,7 +67,7 @@ def _reinterpret(g: TensorHandle, y: TensorHandle, x: TensorHandle, **_: Any) ->
         raise NoGradientError(
             f"a view of {x.dtype} as {y.dtype} has no gradient: use astype, or tt.stop_gradient"
         )
-    return dispatch.apply(ops.reinterpret, g, dtype=x.dtype)
+    return apply(ops.reinterpret, g, dtype=x.dtype)
 
 
 # ---- Powers and logarithms
@@ -105,7 +105,7 @@ def _log_of_sum(op: Op, exp: Op) -> None:
             gap = xp.where((a == b) & xp.isinf(y), 0, gap)
 
         def share(deficit: TensorHandle) -> TensorHandle:
-            return g * dispatch.apply(exp, -dispatch.apply(op, 0, deficit))
+            return g * apply(exp, -apply(op, 0, deficit))
 
         return lambda: share(-gap), lambda: share(gap)
 
@@ -163,7 +163,7 @@ def _i0(g: TensorHandle, y: TensorHandle, x: TensorHandle) -> Any:
 
 # ---- Signs and choices
 
-gradient(ops.abs, ops.fabs, lambda g, y, x: g * dispatch.apply(ops.sign, x))
+gradient(ops.abs, ops.fabs, lambda g, y, x: g * apply(ops.sign, x))
 gradient(ops.copysign, lambda g, y, a, b: (lambda: g * xp.sign(a) * xp.sign(y), None))
 gradient(ops.heaviside, lambda g, y, x, at_zero: (None, lambda: masked(g, x == 0)))
 gradient(ops.where, lambda g, y, c, a, b: (None, lambda: masked(g, c), lambda: xp.where(c, 0, g)))

@@ -3,9 +3,9 @@
 from typing import Any
 
 from teletensor._array.elementwise import where
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._lengths import length, positions, resized
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import UnsupportedError

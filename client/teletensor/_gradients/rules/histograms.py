@@ -5,12 +5,12 @@ from typing import Any
 
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import other_axes, places
 from teletensor._gradients.totals import Picked
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
@@ -42,7 +42,7 @@ def _binned(
         return [counts, *edges]
     bins, kept = [], cast_like(1 if weights is None else weights, counts)
     for x, bounds in zip(coordinates, y[1:], strict=True):
-        bins.append(dispatch.apply(sorting.searchsorted, bounds[1:-1], x, side="right"))
+        bins.append(apply(sorting.searchsorted, bounds[1:-1], x, side="right"))
         kept = masked(kept, (x >= bounds[:1].sum()) & (x <= bounds[-1:].sum()))
     counts = Picked(kept, (ARRAY_TERM,) * len(bins), tuple(bins)).added_to(counts)
     if density:

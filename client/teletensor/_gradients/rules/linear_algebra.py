@@ -9,10 +9,10 @@ import numpy as np
 from teletensor._array.creation import zeros_like
 from teletensor._array.linear_algebra import tensordot
 from teletensor._array.manipulation import moveaxis, permute_dims, stack
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._lengths import length, resized
 from teletensor._gradients.shaping import conj, sum_like
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes
 from teletensor_protocol.layout import Ints

@@ -5,11 +5,11 @@ import itertools
 from typing import Any
 
 from teletensor._array import creation, manipulation
-from teletensor._core import dispatch
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._positions import other_axes
 from teletensor._gradients.totals import Picked, Window
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
 from teletensor_protocol.layout import Ints
@@ -64,6 +64,6 @@ def _concat(g: TensorHandle, y: Any, *arrays: TensorHandle, axis: int = 0) -> li
         return [functools.partial(_along, g, axis, slice(*ends)) for ends in bounds]
     # Where each piece lies is not known yet, so the server works it out.
     others = other_axes(g, axis)
-    lanes = [dispatch.apply(ops.statistical.any, x, axis=others) for x in arrays]
+    lanes = [apply(ops.statistical.any, x, axis=others) for x in arrays]
     owners = manipulation.concat([creation.full_like(x, i, int) for i, x in enumerate(lanes)])
     return [lambda i=i: _along(g, axis, owners == i) for i in range(len(arrays))]

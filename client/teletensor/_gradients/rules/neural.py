@@ -7,10 +7,10 @@ import numpy as np
 
 from teletensor import nn
 from teletensor._array import elementwise as xp
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import count_of, divided, masked, with_axes
 from teletensor._gradients.shaping import conj
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import neural as ops

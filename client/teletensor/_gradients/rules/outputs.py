@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import no_gradient
 from teletensor._gradients.rules._composite import composite_gradient
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import CATALOGUE, elementwise, outputs
 

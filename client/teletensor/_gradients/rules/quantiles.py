@@ -8,7 +8,6 @@ import numpy as np
 
 from teletensor._array import creation, manipulation, sorting
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import (
     at_least,
@@ -21,6 +20,7 @@ from teletensor._gradients.rules._arithmetic import (
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import as_lanes, places
 from teletensor._gradients.shaping import reshape_like
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Op, selection
@@ -62,7 +62,7 @@ def _quantile(
         # The last pair serves the last rank too, so that q has a gradient there.
         below = xp.minimum(ranks.astype(np.int64), at_least(last - 1, 0))
         low, high = (
-            dispatch.apply(selection.take_along_axis, masked(lanes, is_number), i, axis=-1)
+            apply(selection.take_along_axis, masked(lanes, is_number), i, axis=-1)
             for i in (below, xp.minimum(below + 1, last))
         )
         share = cast_like(ranks - below, y)
@@ -84,7 +84,7 @@ def _ranks(
     else:  # the op itself says how it rounds
         indices = places(lanes, -1)
         indices = indices if is_number is None else xp.where(is_number, indices, math.nan)
-        ranks = dispatch.apply(op, indices, q, axis=-1, method=method)
+        ranks = apply(op, indices, q, axis=-1, method=method)
         ranks = manipulation.moveaxis(masked(ranks, ranks == ranks), 0, -1)
     return manipulation.expand_dims(ranks, range(lanes.ndim - ranks.ndim))
 

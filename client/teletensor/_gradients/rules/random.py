@@ -7,12 +7,12 @@ import numpy as np
 
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import nonzero
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import moved_back
 from teletensor._gradients.transforms import stop_gradient
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
@@ -26,8 +26,8 @@ def _permuted(
 ) -> Any:
     def shuffled(numbers: TensorHandle) -> TensorHandle:
         # The draw depends on the memory order, which only this op copies on the server.
-        numbers = dispatch.apply(ops.creation.full_like, x, numbers, dtype=np.int64)
-        return dispatch.apply_all(ops.random.random_permuted, state, numbers, axis=axis)[1]
+        numbers = apply(ops.creation.full_like, x, numbers, dtype=np.int64)
+        return apply_all(ops.random.random_permuted, state, numbers, axis=axis)[1]
 
     return None, moved_back(g[1], x, shuffled)
 
@@ -56,7 +56,7 @@ def _of_parameters(
     def noise(name: str, first: Any, *rest: Any) -> TensorHandle:
         """The same draw with other parameters. Working it out from y fails at a scale of 0."""
         standard = creation.full_like(y, first), *rest
-        return dispatch.apply_all(ops.random.random_sample, state, *standard, distribution=name)[1]
+        return apply_all(ops.random.random_sample, state, *standard, distribution=name)[1]
 
     def refuse(parameter: str, advice: str = "pass it through tt.stop_gradient") -> None:
         raise NoGradientError(f"a draw from {name} has no gradient for {parameter}: {advice}")
@@ -87,7 +87,7 @@ def _of_parameters(
         case "multivariate_normal" if method == "cholesky":
 
             def spread(cov: TensorHandle) -> Any:
-                factor = dispatch.apply(ops.decompositions.cholesky, cov)
+                factor = apply(ops.decompositions.cholesky, cov)
                 return noise("normal", 0, 1) @ factor.T
 
             return g, *through(spread, g, parameters[1])

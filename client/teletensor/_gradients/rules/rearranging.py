@@ -7,7 +7,6 @@ import numpy as np
 
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import along, at_least, cast_like, count_of
 from teletensor._gradients.rules._composite import through
@@ -17,6 +16,7 @@ from teletensor._gradients.rules._positions import (
     picked_slices,
     places,
 )
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.layout import Ints

@@ -4,11 +4,11 @@ from typing import Any
 
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import along, cast_like, masked
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.shaping import reshape_like
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.ops import Op
@@ -56,7 +56,7 @@ def _accumulate(
 def _running(op: Op, g: TensorHandle, y: TensorHandle, x: TensorHandle, axis: int) -> TensorHandle:
     """For `y[i] = op(y[i - 1], x[i])`. Nothing is divided, so a zero factor is no special case."""
     earlier, later = along(y, axis, slice(-1)), cast_like(along(x, axis, slice(1, None)), y)
-    slopes = through(lambda a, b: dispatch.apply(op, a, b), 1, earlier, later)
+    slopes = through(lambda a, b: apply(op, a, b), 1, earlier, later)
     of_earlier, of_later = (
         creation.zeros_like(later) if (slope := find()) is None else slope for find in slopes
     )

@@ -6,7 +6,6 @@ from teletensor import linalg
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import concat
-from teletensor._core.dispatch import apply
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import masked
 from teletensor._gradients.rules._composite import composite_gradient
@@ -21,6 +20,7 @@ from teletensor._gradients.rules._matrices import (
     total,
 )
 from teletensor._gradients.rules.decompositions import of_singular_values
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import decompositions as ops
 

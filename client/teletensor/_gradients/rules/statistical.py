@@ -4,7 +4,6 @@ from typing import Any
 
 from teletensor._array import creation, manipulation, statistical
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import Rule, gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import (
     along,
@@ -20,6 +19,7 @@ from teletensor._gradients.rules._arithmetic import (
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import other_axes
 from teletensor._gradients.shaping import broadcast_like, conj, reshape_like
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import layout, shapes
 from teletensor_protocol.layout import Ints
@@ -126,7 +126,7 @@ def _var(
     **_: Any,
 ) -> Any:
     if mean is None:
-        mean = dispatch.apply(ops.mean, x, axis=axis, keepdims=True, where=where)
+        mean = apply(ops.mean, x, axis=axis, keepdims=True, where=where)
     g = xp.real(with_axes(g + g, axis, keepdims))
     scale = divided(g, at_least(count_of(x, axis, where), 1), correction)
     of_x = masked(scale * masked(x - mean, where), where)

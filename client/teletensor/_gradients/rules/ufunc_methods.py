@@ -6,7 +6,6 @@ from typing import Any
 
 from teletensor._array import creation, manipulation
 from teletensor._array import elementwise as xp
-from teletensor._core import dispatch
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import (
     axes_of,
@@ -20,6 +19,7 @@ from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import as_lanes, other_axes, picked_slices, places
 from teletensor._gradients.rules.statistical import of_extreme, of_product, of_sum, skipping_nans
 from teletensor._gradients.shaping import reshape_like
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.errors import NoGradientError
 from teletensor_protocol.layout import Ints
@@ -36,7 +36,7 @@ _REDUCTIONS = {
 _SLOPES: dict[str, Callable[[TensorHandle, TensorHandle], TensorHandle]] = {
     "hypot": lambda x, y: x / nonzero(y),
     "logaddexp": lambda x, y: xp.exp(_gap(x, y)),
-    "logaddexp2": lambda x, y: dispatch.apply(elementwise.exp2, _gap(x, y)),
+    "logaddexp2": lambda x, y: apply(elementwise.exp2, _gap(x, y)),
 }
 _IDENTITIES = {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}
 _IDENTITIES |= {"fmax": math.nan, "fmin": math.nan}
@@ -94,7 +94,7 @@ def _in_order(
         if initial is not None:
             first = creation.full_like(lanes.any(-1, keepdims=True), initial, y.dtype)
             lanes = manipulation.concat([first, lanes], -1)
-        results = dispatch.apply(ops.accumulate, lanes, combine=combine, axis=-1)
+        results = apply(ops.accumulate, lanes, combine=combine, axis=-1)
         return reshape_like(results.take(-1, -1), y)
 
     return through(last_result, g, x, initial)
@@ -138,6 +138,6 @@ def _reduceat(
             terms = xp.where(is_first, terms, inverses)
         blank = creation.full_like(y, _IDENTITIES[plain])
         index = picked_slices(g, owners, axis).terms
-        return dispatch.apply(strided.scatter, blank, 0, terms, owners, combine=plain, index=index)
+        return apply(strided.scatter, blank, 0, terms, owners, combine=plain, index=index)
 
     return through(scattered, g, x)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from teletensor._array import creation, elementwise
-from teletensor._core import dispatch
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import Use, joint_gradient
 from teletensor._gradients.tape import LINEAR_UPDATES, PrivateTape
+from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
@@ -28,7 +28,7 @@ class _Place:
         """A copy, since a view would keep the next update from being made in place."""
         window = {k: self._attrs[k] for k in ("order", "shape", "strides") if k in self._attrs}
         if window:
-            [base] = dispatch.apply_all(ops.strided.strided_view, base, self._offset, **window)
+            [base] = apply_all(ops.strided.strided_view, base, self._offset, **window)
         if part := self._attrs.get("part"):
             base = elementwise.real(base) if part == "real" else elementwise.imag(base)
         if not self.indices:
@@ -37,11 +37,11 @@ class _Place:
 
     def pick(self, window: TensorHandle) -> TensorHandle:
         index = self._attrs["index"]
-        return dispatch.apply(ops.selection.gather, window, *self.indices, index=index)
+        return apply(ops.selection.gather, window, *self.indices, index=index)
 
     def written(self, base: TensorHandle, values: Any, combine: str = "") -> TensorHandle:
         inputs = (base, self._offset, values, *self.indices)
-        return dispatch.apply(self._op, *inputs, combine=combine, **self._attrs)
+        return apply(self._op, *inputs, combine=combine, **self._attrs)
 
     def may_repeat(self) -> bool:
         return any(
@@ -59,7 +59,7 @@ class _Place:
         else:
             window = creation.zeros(shape, np.int64, device=base.device)
         inputs = (window, 0, turns, *self.indices)
-        return self.pick(dispatch.apply(self._op, *inputs, index=self._attrs["index"])) == turns
+        return self.pick(apply(self._op, *inputs, index=self._attrs["index"])) == turns
 
 
 def _linear(use: Use, place: _Place, g: TensorHandle) -> Sequence[Any]:
@@ -82,11 +82,11 @@ def _strided_update(use: Use) -> Sequence[Any]:
     combiner = ops.strided.COMBINERS[place.combine]
     old, operand = place.read(use.inputs[0]), use.inputs[2]
     if use.needed[2]:  # a value of its own, though it may be the base, as in `x *= x`
-        operand = dispatch.apply(ops.control.identity, operand)
+        operand = apply(ops.control.identity, operand)
     sources = [x for x, needed in zip((old, operand), use.needed[::2], strict=True) if needed]
     with PrivateTape() as tape:
         tape.watch(sources)
-        new = dispatch.apply(combiner, *(old, operand)[: len(combiner.inputs)])
+        new = apply(combiner, *(old, operand)[: len(combiner.inputs)])
     found = tape.gradient(new, sources, place.read(g))
     of_old = 0 if found[0] is None else found[0]
     return [lambda: place.written(g, of_old), None, found[-1]]

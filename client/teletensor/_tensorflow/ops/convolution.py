@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from teletensor._core.dispatch import apply
+from teletensor._handles.apply import apply
 from teletensor._tensorflow.data_types import FLOAT, REAL
 from teletensor._tensorflow.ops._op import Attrs, Takes, op
 from teletensor._tensorflow.ops.networks import Format

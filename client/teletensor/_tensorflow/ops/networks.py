@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from teletensor import nn
-from teletensor._core.dispatch import apply
+from teletensor._handles.apply import apply
 from teletensor._tensorflow.data_types import FLOAT, INTEGER, NUMBER, REAL
 from teletensor._tensorflow.ops._op import Register, Takes, op
 from teletensor._tensorflow.ops.elementwise import check_same_shapes

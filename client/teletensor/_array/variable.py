@@ -6,10 +6,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._array import creation
-from teletensor._core import dispatch
+from teletensor._core import dispatch, scope
 from teletensor._core.values import Cell, TapeKey, VariableCell
-from teletensor._devices import scope
 from teletensor._handles import updates
+from teletensor._handles.apply import (
+    apply,
+    apply_on,
+    find_target,
+    has_data,
+    home_of,
+    is_remote,
+    read,
+)
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import ops, specs
 from teletensor_protocol.dtypes import Array, DType
@@ -42,8 +50,8 @@ class Variable(TensorHandle):
         x._cell.value.owner.infer_shape(x._cell.value)
         if not x._spec.is_known:
             raise InvalidValueError(f"a variable needs a known shape, not {x._spec.describe()}")
-        target = dispatch.find_target([x], device)
-        value = dispatch.apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
+        target = find_target([x], device)
+        value = apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
         value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
         value.mark = TapeKey(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
@@ -68,10 +76,10 @@ class Variable(TensorHandle):
 
     def read_value(self) -> TensorHandle:
         """The present value, which later updates do not change. Nothing is copied."""
-        home, value = dispatch.home_of(self), self._cell.value
+        home, value = home_of(self), self._cell.value
         if home.has_data and not (self._cell.shared_key or dispatch.active_tapes.get()):
             return TensorHandle(Cell(value.alias(value.spec, None)))
-        [present] = dispatch.dispatch(home, ops.control.identity, (), [dispatch.read(self, home)])
+        [present] = dispatch.dispatch(home, ops.control.identity, (), [read(self, home)])
         return TensorHandle(Cell(present))
 
     def __hash__(self) -> int:
@@ -89,8 +97,8 @@ class Variable(TensorHandle):
     def assign(self, value: creation.Input) -> "Variable":
         """Replaces the value with one of the same shape and dtype. Returns the variable."""
         new = _whole(self._matching("assign", value))
-        target = dispatch.home_of(self)
-        values = [dispatch.read(new, target)]
+        target = home_of(self)
+        values = [read(new, target)]
         target.atomic(lambda: updates.replace([self._cell], values, target))
         return self
 
@@ -103,19 +111,19 @@ class Variable(TensorHandle):
         return self._combine(ops.elementwise.subtract, self._matching("assign_sub", delta))
 
     def _combine(self, op: Op, delta: TensorHandle) -> "Variable":
-        if not dispatch.has_data(self):  # a call keeps the old value, in case it fails
-            return self.assign(dispatch.apply(op, self, delta))
+        if not has_data(self):  # a call keeps the old value, in case it fails
+            return self.assign(apply(op, self, delta))
         updates.combine_in_place(op, self, delta)
         return self
 
     def _matching(self, action: str, value: Any) -> TensorHandle:
         """Python's numbers and lists take the variable's dtype. Arrays must have it."""
         updates.check_writable(self)
-        if not (hasattr(value, "dtype") or dispatch.is_remote(value)):
+        if not (hasattr(value, "dtype") or is_remote(value)):
             with translating(action):
                 value = as_fitting(value, self.dtype)
         x = creation.as_handle(value, self)
-        if action != "assign" and dispatch.has_data(x):  # the op itself would broadcast
+        if action != "assign" and has_data(x):  # the op itself would broadcast
             x._cell.value.owner.infer_shape(x._cell.value)
         message = f"{action}: the variable is {self._spec.describe()}, not {x._spec.describe()}"
         ops.control.check_same(x._spec, self._spec, message)

@@ -1,4 +1,4 @@
-"""`tt.device`: the scope that selects a device."""
+"""Where work goes that names no device: the scope of `tt.device`, or the default context."""
 
 import contextlib
 import contextvars
@@ -6,13 +6,16 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from teletensor._devices.device import Device
+from teletensor._core.device import Device
+from teletensor._core.device_target import ServerTarget
 from teletensor_protocol import devices
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 active_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("device", default=None)
+# The first device of the default context, which it may have to open. The session sets this.
+default_target: Callable[[], ServerTarget]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,38 @@
+"""Gives the lower layers their displays. Each display's module loads at its first use."""
+
+from typing import TYPE_CHECKING
+
+from teletensor import _loading
+from teletensor._handles.handle import TensorHandle, method
+from teletensor._notebook.bars import ProgressBar
+from teletensor._transport import progress
+
+if TYPE_CHECKING:
+    from teletensor._notebook.previews import Preview
+
+progress.reporter = ProgressBar
+
+
+@method("__repr__")
+def _as_text(self: TensorHandle) -> str:
+    try:
+        _loading.preload("teletensor._notebook.handles")
+        from teletensor._notebook import handles
+    except ImportError:  # Python is exiting
+        return self._outline()
+    return handles.as_text(self)
+
+
+@method("_repr_html_")
+def _as_html(self: TensorHandle) -> str:
+    _loading.preload("teletensor._notebook.handles")
+    from teletensor._notebook import handles
+
+    return handles.as_html(self)
+
+
+@method("preview")
+def _preview(self: TensorHandle) -> "Preview":
+    from teletensor._notebook import previews
+
+    return previews.of(self)

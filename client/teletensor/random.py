@@ -76,7 +76,7 @@ class Generator:
     def _first_state(self, target: Target) -> TensorHandle:
         home = self._trace if self._trace is not None and self._trace.is_open else None
         if home is None and (trace := dispatch.active_trace.get()) is not None:
-            target = trace.place or scope.default_target()
+            target = trace.device_target or scope.default_target()
         if home is None and self._device is not None:
             target = target_of(self._device, target)
         elif isinstance(target, DeviceTarget):  # where one draw runs says nothing about the next

@@ -36,7 +36,7 @@ class Trace(Target, Protocol):
     """The target that takes all of a thread's ops while a function is traced."""
 
     is_open: bool
-    place: DeviceTarget | None  # where the function will be called
+    device_target: DeviceTarget | None  # where the function will be called
     checks: list[Callable[[], bool]]  # that what it took from its context still holds
 
     def note_read(self, cell: Cell) -> None: ...

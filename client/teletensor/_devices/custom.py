@@ -98,7 +98,7 @@ def shared_spec(parts: Sequence[TensorHandle]) -> Spec:
     return found[0] if len(set(found)) == 1 else functools.reduce(ops.control.either, found)
 
 
-class CustomPlace(DeviceTarget):
+class CustomTarget(DeviceTarget):
     """Each of its values stands for a payload, which only the hooks understand."""
 
     def __init__(self, name: str, home: ServerTarget, hooks: Any) -> None:
@@ -230,7 +230,7 @@ class CustomPlace(DeviceTarget):
 def register(home: ServerTarget, name: str, hooks: Any, on_close: contextlib.ExitStack) -> Device:
     home.check_usable()
     full_name = devices.parse(name)
-    if isinstance(hooks, Device) and isinstance(hooks._target, CustomPlace):
+    if isinstance(hooks, Device) and isinstance(hooks._target, CustomTarget):
         home.devices.register(full_name, hooks._target)  # one more name for it
         return hooks
     if missing := [x for x in _REQUIRED_HOOKS if not callable(getattr(hooks, x, None))]:
@@ -238,7 +238,7 @@ def register(home: ServerTarget, name: str, hooks: Any, on_close: contextlib.Exi
             f"a custom device needs the methods {', '.join(_REQUIRED_HOOKS)}; "
             f"{quote(hooks)} lacks {', '.join(missing)}"
         )
-    place = CustomPlace(str(full_name), home, hooks)
+    place = CustomTarget(str(full_name), home, hooks)
     home.devices.register(full_name, place)
     on_close.callback(place.delete)
     return device_of(place)

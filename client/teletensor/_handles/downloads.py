@@ -37,7 +37,7 @@ _copies = _Copies()
 
 
 def is_limited(x: TensorHandle) -> bool:
-    return reading.place_of(x).home.link.is_remote
+    return reading.device_target_of(x).home.link.is_remote
 
 
 def check(x: TensorHandle, nbytes: int) -> None:
@@ -79,7 +79,7 @@ def count(array: Array, x: TensorHandle) -> Array:
 
 
 def _limit_of(x: TensorHandle) -> float:
-    return reading.place_of(x).home.context.download_limit
+    return reading.device_target_of(x).home.context.download_limit
 
 
 def _culprit() -> tuple[str, FrameType, int]:

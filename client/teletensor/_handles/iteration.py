@@ -79,7 +79,7 @@ def _iter(self: TensorHandle) -> Iterator[Any]:
 
 def _iterate(x: TensorHandle) -> Iterator[Any]:
     count = len(x)
-    can_read = has_data(x) and reading.place_of(x).part_count == 1
+    can_read = has_data(x) and reading.device_target_of(x).part_count == 1
     may_change_unseen = x._cell.shared_key or isinstance(x._cell, VariableCell)
     if not can_read or (is_watched(x) if x.ndim == 1 else may_change_unseen):
         yield from map(x.__getitem__, range(count))

@@ -21,7 +21,7 @@ _MAX_DEBUG_CHARACTERS = 100
 
 
 @method("_device_target")
-def place_of(x: TensorHandle) -> DeviceTarget:
+def device_target_of(x: TensorHandle) -> DeviceTarget:
     if not isinstance(x, TensorHandle):
         raise InvalidTypeError(f"expected a TensorHandle, not {type(x).__name__}")
     owner = x._cell.value.owner
@@ -31,7 +31,7 @@ def place_of(x: TensorHandle) -> DeviceTarget:
         trace.note_read(x._cell)
         for part in x._view.inputs if isinstance(x._view, DeferredView) else ():
             if isinstance(part, TensorHandle):
-                place_of(part)
+                device_target_of(part)
     return owner
 
 
@@ -40,7 +40,7 @@ def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
 
     It takes one round trip for each context.
     """
-    homes = [place_of(x).home for x in handles]
+    homes = [device_target_of(x).home for x in handles]
     values = [read(x, home) for x, home in zip(handles, homes, strict=True)]
     arrays = {
         home: iter(home.resolve([x for x, at in zip(values, homes, strict=True) if at is home]))
@@ -50,7 +50,7 @@ def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
 
 
 def summarize(x: TensorHandle) -> tuple[str, Error | None]:
-    place = place_of(x)
+    place = device_target_of(x)
     return place.summarize(read(x, place))
 
 
@@ -70,7 +70,7 @@ def _debug_string(x: TensorHandle) -> str:
 @method("resolve")
 def _resolve(self: TensorHandle) -> Array:
     try:
-        attachment = place_of(self).home
+        attachment = device_target_of(self).home
         if self._ahead is not None and (local := self._ahead()) is not None:
             attachment.check_usable()
             return np.array(local)
@@ -84,7 +84,7 @@ def _resolve(self: TensorHandle) -> Array:
 def _resolve_async(self: TensorHandle) -> Coroutine[Any, Any, Array]:
     from teletensor._transport import awaiting  # asyncio is slow to load
 
-    attachment = place_of(self).home
+    attachment = device_target_of(self).home
     resolve = functools.partial(attachment.resolve, [read(self, attachment)])
     return awaiting.on_a_thread(attachment.outbox, sites.users_own(), lambda: resolve()[0])
 
@@ -104,5 +104,5 @@ def _summarize_value(self: TensorHandle) -> str:
 
 @method("recover")
 def _recover(self: TensorHandle) -> TensorHandle:
-    place_of(self).recover(self._cell)
+    device_target_of(self).recover(self._cell)
     return self

@@ -59,7 +59,7 @@ class Preview(Displayed):
 
 
 def of(x: TensorHandle) -> Preview:
-    reading.place_of(x)
+    reading.device_target_of(x)
     shape, dtype, size = x.shape, x.dtype, x.size
     whole: Any = snapshot(x) if shape else snapshot(x).reshape(1)
     bands = _bands(whole, axis=int(np.argmax(whole.shape)))

@@ -14,10 +14,10 @@ from teletensor._display import Displayed
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
 from teletensor._session import session
+from teletensor._session.functions import RegisteredFunctions
 from teletensor._session.names import Names, Published
 from teletensor._session.operation import Operation
 from teletensor._tracing.definition import FunctionDef
-from teletensor._tracing.library import Library
 from teletensor._transport import last_checkpoint, patience, sites
 from teletensor._transport.link import Link
 from teletensor._transport.retrying import Call
@@ -50,7 +50,9 @@ class Context(Displayed):
         self._name = name
         self._attachment = Attachment(link, self)
         self._names = Names(self._attachment)
-        self._library = Library(self._attachment, self._names, is_shared=name is not None)
+        self._library = RegisteredFunctions(
+            self._attachment, self._names, is_shared=name is not None
+        )
         self._on_close = contextlib.ExitStack()
         self._download_limit: float = 1 << 30
         if link.welcome.keeps_checkpoints:

@@ -13,8 +13,8 @@ from teletensor._core.values import Target
 from teletensor._handles.apply import handles_in, target_in, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
+from teletensor._session.functions import RegisteredFunctions
 from teletensor._tracing import program
-from teletensor._tracing.library import Library
 from teletensor_protocol import devices, ops
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 
@@ -27,7 +27,7 @@ class Operation:
 
     __module__ = "teletensor"
 
-    def __init__(self, attachment: Attachment, library: Library, name: str) -> None:
+    def __init__(self, attachment: Attachment, library: RegisteredFunctions, name: str) -> None:
         self._attachment = attachment
         self._library = library
         self._name = name

@@ -174,7 +174,7 @@ class Kept:
     def get(self, make: Callable[[], T]) -> T:
         """Makes it on first use, outside any trace."""
         target = _target.get()
-        place = target if isinstance(target, DeviceTarget) else target.place  # type: ignore[attr-defined]
+        place = target if isinstance(target, DeviceTarget) else target.device_target  # type: ignore[attr-defined]
         if place is None:  # a definition that belongs to no context
             return make()
         home = place.home

@@ -71,7 +71,9 @@ class Graph:
         self.is_open = True
         self.has_updates = False  # of arrays that can have views
         self.has_tape = False  # which knows arrays by their cells
-        self.place = outer if isinstance(outer, DeviceTarget) else None  # where it will be called
+        self.device_target = (
+            outer if isinstance(outer, DeviceTarget) else None
+        )  # where it will be called
         self._enclosing: list[Graph] = []
         # The id of each value that was fetched while tracing, by its cell.
         self.reads: dict[Cell, int] = {}
@@ -80,7 +82,11 @@ class Graph:
         self.names_its_device = False
         self._scope = active_device.get()  # around the call
         if isinstance(outer, Graph):
-            self.place, self.reads, self.checks = outer.place, outer.reads, outer.checks
+            self.device_target, self.reads, self.checks = (
+                outer.device_target,
+                outer.reads,
+                outer.checks,
+            )
             self._enclosing = [*outer._enclosing, outer]
         if len(self._enclosing) > functions.MAX_CALL_DEPTH:
             raise LimitError(
@@ -98,7 +104,7 @@ class Graph:
 
     @property
     def device_name(self) -> str:
-        return "cpu:0" if self.place is None else self.place.name
+        return "cpu:0" if self.device_target is None else self.device_target.name
 
     def __enter__(self) -> "Graph":
         return self
@@ -181,9 +187,11 @@ class Graph:
         key = spec, hashlib.sha256(stored.reshape(-1).view(np.uint8).data).digest()
         if key in self._constants:
             value = self._constants[key]
-        elif self.place is not None and spec.nbytes > _MAX_CONSTANT_BYTES:
-            cell = self.place.constants.get(key) or Cell(self.place.put(array, dtype))
-            self.place.constants[key] = cell
+        elif self.device_target is not None and spec.nbytes > _MAX_CONSTANT_BYTES:
+            cell = self.device_target.constants.get(key) or Cell(
+                self.device_target.put(array, dtype)
+            )
+            self.device_target.constants[key] = cell
             value = self.adopt(cell).value
         else:
             [value] = self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())
@@ -241,9 +249,9 @@ class Graph:
         chosen = name._target if isinstance(name, Device) else None
         if isinstance(chosen, Graph):  # that of a traced array
             return
-        if chosen is None and self.place is not None:
-            chosen = self.place.home.devices.find(name, self.place)
-        if chosen is None or chosen is not self.place:
+        if chosen is None and self.device_target is not None:
+            chosen = self.device_target.home.devices.find(name, self.device_target)
+        if chosen is None or chosen is not self.device_target:
             self.obstacle = _chooses(quote(str(name)))
         for graph in (*self._enclosing, self):
             graph.names_its_device = True
@@ -265,7 +273,9 @@ class Graph:
     def find_obstacle(self) -> Doubt | None:
         """A call may follow a captured array away from the device that the Python has named."""
         owners = (cell.value.owner for cell in self._captures)
-        if self.names_its_device and any(x.has_data and x is not self.place for x in owners):
+        if self.names_its_device and any(
+            x.has_data and x is not self.device_target for x in owners
+        ):
             return self.obstacle or _chooses(quote(str(self.device_name)))
         return self.obstacle
 

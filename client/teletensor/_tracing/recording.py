@@ -95,7 +95,7 @@ class Recording:
             is_captured = captures and isinstance(x, TensorHandle)
             if is_captured or not (is_parameter(x) or isinstance(x, TensorSpec)):
                 return x
-            spec = _parameter_spec(x, keeps_order=graph.place is not None)
+            spec = _parameter_spec(x, keeps_order=graph.device_target is not None)
             self.parameters.append(Cell(graph.add_parameter(spec, site)))
             stand_ins.append(TensorHandle(self.parameters[-1]))
             return stand_ins[-1]
@@ -218,7 +218,9 @@ class Trace:
         values = recording.values([*outputs, *self.new_states])
         self._captures = list(map(TensorHandle, graph.captured()))
         self._updated_captures = list(map(TensorHandle, graph.updated()))
-        self._has_strays = any(x._cell.value.owner is not graph.place for x in self._captures)
+        self._has_strays = any(
+            x._cell.value.owner is not graph.device_target for x in self._captures
+        )
         self._reads, self._checks = list(graph.reads.items()), graph.checks
         self.function = graph.compile(values)
         self._attrs = (("function", self.function),)

@@ -11,7 +11,7 @@ from teletensor._core.device import Device, device_of, target_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._devices.custom import (
-    CustomPlace,
+    CustomTarget,
     DeviceOp,
     detached,
     observe,
@@ -24,7 +24,7 @@ from teletensor._devices.parallel.running import Runner
 from teletensor._gradients.registry import JointRule, Use
 from teletensor._handles.apply import read, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.reading import place_of
+from teletensor._handles.reading import device_target_of
 from teletensor._remote.attachment import Attachment
 from teletensor_protocol import devices
 from teletensor_protocol.dtypes import Array, DType
@@ -76,7 +76,7 @@ class _Hooks:
             name = devices.parse(place.name)
             if not name.is_short:
                 return place.name
-            if len(tasks) == 1 or isinstance(place, _ParallelPlace):
+            if len(tasks) == 1 or isinstance(place, _ParallelTarget):
                 return f"{name.type}:{name.number}"
             task = tasks.index(place.home)
             return str(name._replace(job="localhost", replica=0, task=task, is_short=False))
@@ -86,7 +86,7 @@ class _Hooks:
                 f'"{label(x)}": '
                 + (
                     text(x.hooks.components, rest)
-                    if isinstance(x, _ParallelPlace)
+                    if isinstance(x, _ParallelTarget)
                     else next(rest).summarize_value()
                 )
                 for x in components
@@ -97,10 +97,10 @@ class _Hooks:
 
 
 def _leaves_of(place: DeviceTarget) -> Sequence[DeviceTarget]:
-    return place.hooks.leaves if isinstance(place, _ParallelPlace) else [place]
+    return place.hooks.leaves if isinstance(place, _ParallelTarget) else [place]
 
 
-class _ParallelPlace(CustomPlace):
+class _ParallelTarget(CustomTarget):
     """What the hooks cannot say: how local arrays, random states and gradients come and go."""
 
     hooks: _Hooks
@@ -133,18 +133,18 @@ class _ParallelPlace(CustomPlace):
 
     def one_part(self, value: Value, taker: DeviceTarget) -> Value:
         parts: Parts = self.payload_of(value)
-        near = next((x for x in parts if place_of(x).home is taker.home), parts[0])
+        near = next((x for x in parts if device_target_of(x).home is taker.home), parts[0])
         return detached(unobserved(moving.carry, near, taker)._cell.value)._cell.value
 
     def _gradient_of_copy(self) -> JointRule:
         def rule(use: Use) -> list[TensorHandle]:
             def total(g: TensorHandle) -> TensorHandle:
                 place = g._cell.value.owner
-                if place is source or not isinstance(place, _ParallelPlace):
+                if place is source or not isinstance(place, _ParallelTarget):
                     return moving.carry(g, source)
                 return functools.reduce(operator.add, map(total, place.unpack(g)))
 
-            source = place_of(use.inputs[0])
+            source = device_target_of(use.inputs[0])
             return list(map(total, use.gradients_or_zeros()))
 
         return rule
@@ -157,7 +157,7 @@ class _ParallelPlace(CustomPlace):
             else:
                 with translating("pack"):
                     values.append(upload(x, component))
-            if isinstance(component, _ParallelPlace):
+            if isinstance(component, _ParallelTarget):
                 parts += [detached(y._cell.value) for y in component.payload_of(values[-1])]
             else:
                 parts.append(detached(values[-1]))
@@ -171,7 +171,7 @@ class _ParallelPlace(CustomPlace):
         rest = (detached(part._cell.value) for part in self.payload_of(value))
         values = [
             component.of_parts(list(itertools.islice(rest, component.part_count)))
-            if isinstance(component, _ParallelPlace)
+            if isinstance(component, _ParallelTarget)
             else next(rest)._cell.value
             for component in self.hooks.components
         ]
@@ -181,7 +181,7 @@ class _ParallelPlace(CustomPlace):
 
 def parts_of(value: Value) -> Parts:
     """None, unless it is on a parallel device."""
-    return value.owner.payload_of(value) if isinstance(value.owner, _ParallelPlace) else ()
+    return value.owner.payload_of(value) if isinstance(value.owner, _ParallelTarget) else ()
 
 
 class ParallelDevice(Device):
@@ -191,7 +191,7 @@ class ParallelDevice(Device):
     """
 
     __module__ = "teletensor"
-    _target: _ParallelPlace
+    _target: _ParallelTarget
 
     def __new__(cls, components: Iterable[str]) -> "ParallelDevice":
         if isinstance(components, str) or not isinstance(components, Iterable):
@@ -202,7 +202,7 @@ class ParallelDevice(Device):
         if not places:
             raise InvalidValueError("a parallel device needs at least one component")
         self = str.__new__(cls, f"parallel:{next(_numbers)}")
-        self._target = _ParallelPlace(self, places[0].home, _Hooks(str(self), places))
+        self._target = _ParallelTarget(self, places[0].home, _Hooks(str(self), places))
         return self
 
     @property

@@ -8,7 +8,7 @@ from teletensor._core.values import Cell
 from teletensor._devices.custom import observe
 from teletensor._handles.apply import as_whole, move, read
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.reading import place_of
+from teletensor._handles.reading import device_target_of
 from teletensor_protocol.dtypes import Array, DType
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def by_context(
 
 def carry(x: TensorHandle, place: DeviceTarget) -> TensorHandle:
     """x on that device. Gradients find their way back."""
-    source = place_of(x)
+    source = device_target_of(x)
     if source.home is place.home or place.spans_contexts:
         return move(x, place)
     value = read(x, source)
@@ -56,7 +56,7 @@ def upload_to_all(array: Array, dtype: DType, places: Sequence[DeviceTarget]) ->
 
 
 def copy_to_all(x: TensorHandle, places: Sequence[DeviceTarget]) -> Parts:
-    home = place_of(x).home
+    home = device_target_of(x).home
     array = None if all(place.home is home for place in places) else x.resolve()
 
     def first_copy(place: DeviceTarget) -> TensorHandle:

@@ -13,7 +13,7 @@ from teletensor._devices.parallel import moving
 from teletensor._devices.parallel.moving import Parts
 from teletensor._handles.apply import apply_all, apply_on
 from teletensor._handles.handle import TensorHandle
-from teletensor._handles.reading import place_of, resolve
+from teletensor._handles.reading import device_target_of, resolve
 from teletensor_protocol import ops
 from teletensor_protocol.errors import InvalidValueError
 
@@ -62,9 +62,9 @@ def across(parts: Parts, places: Sequence[DeviceTarget], reduction: str) -> Part
     op, ufunc = _COMBINERS[reduction]
 
     def combine(a: TensorHandle, b: TensorHandle) -> TensorHandle:
-        return apply_on(place_of(a), op, (), [a, b])[0]
+        return apply_on(device_target_of(a), op, (), [a, b])[0]
 
-    groups = moving.by_context(parts, place_of).values()
+    groups = moving.by_context(parts, device_target_of).values()
     totals = [functools.reduce(combine, group) for group in groups]
     if len(totals) == 1:
         total = totals[0] / len(parts) if reduction == "mean" else totals[0]

@@ -29,12 +29,12 @@ def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
     return FunctionDef(message, fdef._origin)
 
 
-def _still_has(library: "Library | None", name: str, function: Program | None) -> bool:
+def _still_has(library: "RegisteredFunctions | None", name: str, function: Program | None) -> bool:
     """Another client's function can change at any time."""
     return library is not None and library._functions.get(name, False) is function
 
 
-class Library:
+class RegisteredFunctions:
     def __init__(self, attachment: Attachment, names: Names, *, is_shared: bool) -> None:
         self._names = names
         self._attachment = attachment

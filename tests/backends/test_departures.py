@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import teletensor as tt
 from support import BACKEND, DTYPES, Server, assert_matches, compare
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
+from teletensor_server.backends.backend import Backend
 from teletensor_server.gateway.health import Health
 
 pytestmark = pytest.mark.skipif(BACKEND == "numpy", reason="needs TELETENSOR_TEST_BACKEND")
@@ -205,12 +205,10 @@ def test_a_full_or_busy_card_is_no_fault(monkeypatch, message, is_passing):
     from teletensor_server.backends.on_torch.device import TorchDevice, torch
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", Mock(side_effect=RuntimeError(message)))
-    monkeypatch.setattr(
-        backends, "active", backends.Backend("torch", [TorchDevice("cpu:0", "cpu")])
-    )
+    backend = Backend("torch", [TorchDevice("cpu:0", "cpu")])
 
     async def state():
-        await (health := Health()).try_back_end()
+        await (health := Health(backend)).try_back_end()
         return health.state
 
     assert asyncio.run(state()) == ("serving" if is_passing else "faulty")

@@ -11,7 +11,8 @@ import pytest
 from support import eventually
 from teletensor_protocol import specs
 from teletensor_protocol.v1.service_pb2 import VariableInfo
-from teletensor_server.backends.device import Device
+from teletensor_server.backends.backend import Backend
+from teletensor_server.backends.device import HOST, Device
 from teletensor_server.contexts.context import Context
 from teletensor_server.engine import steps, variables
 from teletensor_server.runtime.jobs import Job
@@ -44,7 +45,7 @@ class Scene:
         """`room` is in arrays."""
         given = dict.fromkeys(Limits.__dataclass_fields__, 1 << 30)
         limits = Limits(**given | {"memory_limit": int(room * NBYTES) + 64})
-        self.context = Context(Users(limits)["default"], "work")
+        self.context = Context(Users(limits)["default"], Backend("numpy", [HOST]), "work")
         self.account = self.context.new_account()
         self.folder, self.out_of_time, self.device = Folder(path), threading.Event(), device
 

@@ -75,7 +75,7 @@ def test_with_no_limit_the_machine_counts(limit_with, tmp_path):
 
 def test_a_limit_on_addresses():
     done = run_python(
-        "from teletensor_server.process import machine; print(machine.default_memory_limit())",
+        "from teletensor_server.runtime import machine; print(machine.default_memory_limit())",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (3 * GIB, 3 * GIB)),
     )
     assert int(done.stdout) == min(GIB, default_memory_limit())

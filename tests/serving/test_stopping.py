@@ -13,7 +13,8 @@ from support import Server, assert_matches, endless_loop, eventually
 BREAKABLE = """
 import signal
 from teletensor_protocol import ops
-from teletensor_server import cli, kernels
+from teletensor_server import cli
+from teletensor_server.backends.on_numpy import kernels
 
 def lost(*arrays):
     raise RuntimeError("the device is lost")

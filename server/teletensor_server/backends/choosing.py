@@ -6,8 +6,9 @@ import logging
 import re
 from pathlib import Path
 
-from teletensor_server.backends import Backend
+from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import Device
+from teletensor_server.backends.on_numpy import options
 from teletensor_server.runtime import units
 
 MAX_CPU_DEVICES = 256
@@ -118,6 +119,7 @@ def _usable(name: str, args: argparse.Namespace) -> list[Device]:
 
 def _devices(name: str, args: argparse.Namespace) -> list[Device]:
     """The GPUs come first."""
+    fusion = options.from_flags(args)
     if name == "torch":
         from teletensor_server.backends import on_torch
 
@@ -126,4 +128,4 @@ def _devices(name: str, args: argparse.Namespace) -> list[Device]:
         from teletensor_server.backends import on_jax
 
         return on_jax.start(args.cpu_devices, allows_tf32=args.tf32)
-    return [Device(f"cpu:{i}", is_plain=not i) for i in range(args.cpu_devices)]
+    return [Device(f"cpu:{i}", is_plain=not i, fusion=fusion) for i in range(args.cpu_devices)]

@@ -15,6 +15,7 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.backends.on_numpy.kernels.summary import summarize
+from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
 from teletensor_server.engine import runs, steps
 from teletensor_server.engine.frames import Body
 from teletensor_server.engine.steps import Runner, Step
@@ -40,8 +41,9 @@ class Device:
     is_counted = True  # against the limits on memory
     is_true: Callable[[Any], bool] = staticmethod(bool)
 
-    def __init__(self, name: str, *, is_plain: bool = False) -> None:
+    def __init__(self, name: str, *, is_plain: bool = False, fusion: Options = NO_FUSION) -> None:
         self.name = name
+        self.fusion = fusion
         self.fallbacks: collections.Counter[str] = collections.Counter()  # by op
         self._tag = None if is_plain else self
 
@@ -53,7 +55,7 @@ class Device:
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
         step = steps.prepare(op, attrs, inputs, outputs)
-        return step._replace(role=roles.of(op, attrs, inputs, outputs))
+        return step._replace(role=roles.of(op, attrs, inputs, outputs, self.fusion))
 
     def prepare_with_numpy(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
@@ -63,7 +65,7 @@ class Device:
 
     def merge(self, function: Function, body: Body) -> Body:
         """The same body, in fewer instructions if that is quicker."""
-        return runs.merge(bodies.merge(body))
+        return runs.merge(bodies.merge(body, self.fusion))
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner

@@ -10,7 +10,8 @@ from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Account, Value, counted_bytes
 
 
-def _device(value: Value) -> Device:
+def device_of(value: Value) -> Device:
+    """Enough to work on its array. Only the back end knows a plain device by name."""
     return value.spec.device or HOST
 
 
@@ -22,7 +23,7 @@ def on_host(value: Value, account: Account) -> Value:
     """The same elements as a NumPy array, which is only to be read while its Value is held."""
     if is_on_host(value):
         return value
-    device, spec = _device(value), unplaced(value.spec)
+    device, spec = device_of(value), unplaced(value.spec)
     local = Value(account, spec, 0 if device.is_in_host_memory else spec.nbytes, value)
     local.array = array = device.to_numpy(value.array)
     # A device lays its arrays out as it likes, and the client was told of NumPy's layout.
@@ -45,7 +46,7 @@ def replace_array(value: Value, array: Any, device: Device) -> None:
 
 
 def copy_to(device: Device, value: Value, job: Job) -> Value:
-    spec, source = device.placed(value.spec), _device(value)
+    spec, source = device.placed(value.spec), device_of(value)
     copy = Value(job.account, spec, spec.nbytes)  # it may pass through the server's memory
     replace_array(copy, device.receive(value.array, source), device)
     return copy
@@ -58,4 +59,4 @@ def header(value: Value) -> Tensor:
 
 
 def summary(value: Value) -> str:
-    return _device(value).summarize(value.array)
+    return device_of(value).summarize(value.array)

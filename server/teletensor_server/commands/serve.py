@@ -15,7 +15,6 @@ import uvloop
 
 from teletensor_connect.formatting import show_size
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
-from teletensor_server import backends
 from teletensor_server.backends import choosing
 from teletensor_server.backends.on_numpy import options as fusion_options
 from teletensor_server.contexts.registry import LEASE_SECONDS, Registry
@@ -129,17 +128,16 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     if not (args.no_auth or configured or is_team):
         generated = folder.token() if folder and not is_private else token_file.new_token()
 
-    backends.active = choosing.from_flags(args)
-    fusion_options.active = fusion_options.from_flags(args, backends.active.name)
+    backend = choosing.from_flags(args)
     users = Users(limits.Limits.from_flags(args, is_team=is_team))
     state = None
     if folder:
         from teletensor_server.storage.checkpoints.state import StateDirectory
 
-        state = StateDirectory(folder.path, users)
+        state = StateDirectory(folder.path, users.limits.max_threads)
     own_token = None if args.no_auth else configured or generated
     gate = Gate(own_token, tokens, users.limits.max_failed_logins)
-    host = Host(gate, Registry(users, granted, args.lease), state, state_problem)
+    host = Host(gate, Registry(users, backend, granted, args.lease), state, state_problem)
 
     def announce(url: str) -> None:
         loop = asyncio.get_running_loop()
@@ -157,8 +155,8 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
         if not args.embedded:
             most = users.limits.memory_limit, users.limits.user_memory_limit
             _log.info("arrays may take %s, and a user's %s", *map(show_size, most))
-        serving = f"serving with the {backends.active.name} back end on "
-        serving += ", ".join(backends.active.names)
+        serving = f"serving with the {backend.name} back end on "
+        serving += ", ".join(backend.names)
         if personal:
             _log.info("%s, for ssh:// clients", serving, extra={"pid": os.getpid()})
             personal.announce(args, generated, cleanup)

@@ -20,9 +20,9 @@ from teletensor_server.contexts.replay_window import ReplayWindow, weight
 from teletensor_server.engine import brief
 from teletensor_server.engine.interpreter import Interpreter
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
-from teletensor_server.gateway.token_file import Grant
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.users import Grant
 from teletensor_server.runtime.workers import Lane, Workers
 from teletensor_server.storage.files.roots import Roots
 
@@ -45,7 +45,7 @@ class Attachment:
         self.id = attachment_id
         self.caller = caller
         self.context = context
-        self.table = TensorTable(context.user, context.new_account())
+        self.table = TensorTable(context.user, context.new_account(), context.backend)
         self.calls = Calls(self.table, context, roots, publications)
         self.replay_window = ReplayWindow(context.user.credit)
         self.last_used = time.monotonic()
@@ -65,6 +65,10 @@ class Attachment:
         self._peer = ""  # the connection of the last stream
         self._transfers: dict[asyncio.Task[Any], str] = {}  # with their connections
         self._loop = asyncio.get_running_loop()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._ending is not None
 
     @property
     def is_busy(self) -> bool:

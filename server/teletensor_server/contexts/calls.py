@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from teletensor_protocol import functions, literals, ops, tensors
@@ -15,7 +15,6 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.contexts.context import Context
@@ -39,11 +38,36 @@ class Calls:
     ) -> None:
         self.named_values = NamedValues(table, context, publications)
         self._table = table
+        self._backend = table.backend
         self._roots = roots
         self._files = FileCalls(roots, context.user.name)
         self._context = context
         self._functions = context.functions
         self._temporary: collections.Counter[str] = collections.Counter()  # registrations
+        # Each command's handler, and the field of `Result` for its answer.
+        self.handlers: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
+            "summarize": (self.summarize, "summary"),
+            "register_function": (self.register_function, None),
+            "remove_function": (self.remove_function, None),
+            "get_function": (self.get_function, "function"),
+            "lower": (self.lower, "lowered"),
+            "describe": (self.describe, "described"),
+            "sync": (self.sync, None),
+            "get_stats": (self.get_stats, "stats"),
+            "set_name": (self.named_values.set_name_unawaited, None),
+            "get_name": (self.named_values.get_name, "kept"),
+            "delete_name": (self.named_values.delete_name, None),
+            "list_names": (self.named_values.list_names, "names"),
+            "publish": (self.named_values.publish, None),
+            "get_published": (self.named_values.get_published, "kept"),
+            "list_published": (self.named_values.list_published, "names"),
+            "share": (self.named_values.share, None),
+            "hold": (self.named_values.hold, None),
+            "bind_function": (self.named_values.bind_function, "bound"),
+            "file": (self.file, "file"),
+            "load": (self.load, "loaded"),
+            "save": (self.save, None),
+        }
 
     def close(self) -> None:
         self._table.entries.clear()
@@ -81,8 +105,8 @@ class Calls:
     def _device_for(self, request: pb.ExecuteRequest) -> Device:
         ids = [x.id for x in request.inputs if not x.HasField("literal")]
         if request.device or not ids:
-            return backends.active.find(request.device)
-        return backends.active.holding(self._table.read(ids[0]))
+            return self._backend.find(request.device)
+        return self._backend.holding(self._table.read(ids[0]))
 
     def _operand(self, operand: pb.Input, device: Device) -> Any:
         if not operand.HasField("literal"):
@@ -122,7 +146,7 @@ class Calls:
             if request.id not in self._table.entries or job.cancelled:
                 raise
             return pb.Summary(failure=failure_of(error))
-        spec, device = tensors.encode_spec(value.spec), backends.active.holding(value)
+        spec, device = tensors.encode_spec(value.spec), self._backend.holding(value)
         return pb.Summary(spec=spec, device=device.name, text=text)
 
     def release(self, request: pb.ReleaseRequest, job: Job) -> pb.Empty:
@@ -164,12 +188,12 @@ class Calls:
         function.infer(inputs)
         if not all(x.is_known for x in inputs):
             raise InvalidValueError("XLA needs the whole shape and the dtype of each argument")
-        return pb.Lowered(stablehlo=backends.active.first.lower(function, inputs))
+        return pb.Lowered(stablehlo=self._backend.first.lower(function, inputs))
 
     def sync(self, request: pb.SyncRequest, job: Job) -> pb.Empty:
         if job.cancelled:  # its caller has left, and would never see the failure
             raise CancelledError("the wait was cancelled")
-        backends.active.wait()
+        self._backend.wait()
         self._table.raise_unseen()
         return pb.Empty()
 
@@ -180,12 +204,11 @@ class Calls:
         return self._files.run(request, job)
 
     def load(self, request: formats_pb2.LoadRequest, job: Job) -> formats_pb2.LoadResponse:
-        from teletensor_server.storage import formats
+        from teletensor_server.contexts import array_files  # the formats would slow start-up
 
-        return formats.load(self._roots, self._table, request, job)
+        return array_files.load(self._roots, self._table, request, job)
 
     def save(self, request: formats_pb2.SaveRequest, job: Job) -> pb.Empty:
-        from teletensor_server.storage import formats
+        from teletensor_server.contexts import array_files
 
-        formats.save(self._roots, self._table, request, job)
-        return pb.Empty()
+        return array_files.save(self._roots, self._table, request, job)

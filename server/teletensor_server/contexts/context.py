@@ -8,6 +8,7 @@ import weakref
 
 from teletensor_protocol import functions
 from teletensor_protocol.errors import InvalidKeyError, StorageError, quote
+from teletensor_server.backends.backend import Backend
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.runtime.memory import Account, Value
 from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
@@ -17,13 +18,14 @@ from teletensor_server.runtime.users import User
 class Context:
     """Attachments use it from their own threads."""
 
-    def __init__(self, user: User, name: str = "") -> None:
+    def __init__(self, user: User, backend: Backend, name: str = "") -> None:
         self.id = secrets.token_hex(4)  # for people to read and type; it gives no access
         self.user = user
+        self.backend = backend
         self.name = name
         self.key = user.name, name
         self.log_fields = {"user": user.name, "context": name, "context_id": self.id}
-        self.functions = FunctionLibrary(user)
+        self.functions = FunctionLibrary(user, backend)
         self.accounts: weakref.WeakSet[Account] = weakref.WeakSet()  # values outlive attachments
         self.last_used = time.monotonic()
         self.is_deleted = False

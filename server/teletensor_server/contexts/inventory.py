@@ -7,7 +7,8 @@ import operator
 from teletensor_protocol import tensors
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import __version__, backends
+from teletensor_server import __version__
+from teletensor_server.backends.backend import Backend
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import Entry, Failed
 from teletensor_server.runtime.memory import Value
@@ -33,7 +34,7 @@ def of(attachment: Attachment) -> pb.Inventory:
         row = inventory.names.add(name=name, is_published=context.is_published(name))
         row.is_variable = isinstance(kept, SharedSlot) and kept.variable is not None
         if value := _value_in(kept):
-            _describe(value.spec, row)
+            _describe(value.spec, row, context.backend)
     # One Value at a time, since an update has to copy one that is held here.
     by_buffer: dict[int, tuple[int, int, Spec]] = {}
     for tensor_id in list(entries):
@@ -42,7 +43,7 @@ def of(attachment: Attachment) -> pb.Inventory:
             by_buffer.setdefault(id(base), (base.spec.nbytes, tensor_id, base.spec))
     largest = heapq.nlargest(_MAX_LARGEST, by_buffer.values(), operator.itemgetter(0))
     for _, tensor_id, spec in largest:
-        _describe(spec, inventory.largest.add(id=tensor_id))
+        _describe(spec, inventory.largest.add(id=tensor_id), context.backend)
     return inventory
 
 
@@ -53,6 +54,6 @@ def _value_in(entry: Entry | Unloaded | None) -> Value | None:
     return held if isinstance(held, Value) else None
 
 
-def _describe(spec: Spec, row: pb.Inventory.Array) -> None:
+def _describe(spec: Spec, row: pb.Inventory.Array, backend: Backend) -> None:
     row.spec.CopyFrom(tensors.encode_spec(spec))
-    row.device = (spec.device or backends.active.first).name
+    row.device = (spec.device or backend.first).name

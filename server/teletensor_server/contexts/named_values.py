@@ -5,7 +5,6 @@ import secrets
 from teletensor_protocol import MAX_CAPTURES, errors
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
@@ -63,7 +62,7 @@ class NamedValues:
         self._table.check_free([tensor_id])
         self._table.check_count(1)
         self._table.entries[tensor_id] = slot if output and slot.variable is not None else value
-        header, device = moving.header(value), backends.active.holding(value)
+        header, device = moving.header(value), self._table.backend.holding(value)
         return pb.Kept(id=tensor_id, tensor=header, variable=slot.variable, device=device.name)
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:

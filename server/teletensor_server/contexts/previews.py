@@ -9,7 +9,6 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.on_numpy.kernels.summary import EDGE_ITEMS, THRESHOLD, edges
 from teletensor_server.engine.table import Arriving, Entry, Failed
@@ -26,7 +25,7 @@ def of(entry: Entry | None, window: pb.Window | None) -> pb.Glimpse:
         return pb.Glimpse()
     if isinstance(value, Failed):
         return pb.Glimpse(failure=value.failure)
-    device = backends.active.holding(value)
+    device = moving.device_of(value)
     if not device.is_finished(value.array):
         return pb.Glimpse()
     shape = value.spec.shape if window is None else _checked_shape(window, value)
@@ -69,7 +68,7 @@ def _choose(shape: Ints, itemsize: int) -> tuple[int, Array]:
 def _take(value: Value, window: pb.Window | None, shape: Ints, picks: Array) -> Array:
     if not picks.size:
         return np.empty(0, value.spec.dtype)
-    device, whole = backends.active.holding(value), value.spec.shape
+    device, whole = moving.device_of(value), value.spec.shape
     if not whole:
         return np.broadcast_to(device.to_numpy(value.array), picks.shape)
     positions, order = picks.ravel(), list(range(len(whole)))

@@ -4,7 +4,7 @@ import threading
 import weakref
 
 from teletensor_protocol.errors import AlreadyExistsError, InvalidKeyError, quote
-from teletensor_server import backends
+from teletensor_server.backends import moving
 from teletensor_server.contexts.context import Context
 from teletensor_server.runtime.memory import Account, Budget, Value
 from teletensor_server.runtime.users import User
@@ -64,7 +64,7 @@ class _Loan:
     """
 
     def __init__(self, value: Value) -> None:
-        backends.active.holding(value).freeze(value)  # no update may take the buffer over now
+        moving.device_of(value).freeze(value)  # no update may take the buffer over now
         self._on_server = Value(Account(value.account.server, Budget()), value.spec, 0)
         self._on_server.array = value.array
         self._by_reader: weakref.WeakValueDictionary[User, Value] = weakref.WeakValueDictionary()

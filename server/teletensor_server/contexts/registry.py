@@ -9,18 +9,16 @@ import time
 from teletensor_protocol import errors, functions
 from teletensor_protocol.errors import (
     AbortedError,
-    AuthenticationError,
     Error,
     NotFoundError,
     UnavailableError,
     quote,
 )
+from teletensor_server.backends.backend import Backend
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.gateway.gate import REVOKED
-from teletensor_server.gateway.token_file import Grant
-from teletensor_server.runtime.users import Users
+from teletensor_server.runtime.users import Grant, Users
 from teletensor_server.runtime.workers import Workers
 from teletensor_server.storage.files.roots import Roots
 
@@ -39,9 +37,12 @@ _log = logging.getLogger(__name__)
 class Registry:
     """Every look-up takes the caller's name. What is another user's does not exist for them."""
 
-    def __init__(self, users: Users, roots: Roots, lease: float = LEASE_SECONDS) -> None:
+    def __init__(
+        self, users: Users, backend: Backend, roots: Roots, lease: float = LEASE_SECONDS
+    ) -> None:
         self.server_id = secrets.token_hex(16)
         self.users = users
+        self.backend = backend
         self.lease = lease
         self.contexts: dict[tuple[str, str], Context] = {}  # the named ones, by owner and name
         self.attachments: dict[str, Attachment] = {}
@@ -51,6 +52,9 @@ class Registry:
         self._publications = Publications()
         # What to tell a client that comes back to an attachment that was ended without it.
         self._endings: collections.OrderedDict[tuple[str, str], Error] = collections.OrderedDict()
+
+    def new_context(self, owner: str, name: str) -> Context:
+        return Context(self.users[owner], self.backend, name)
 
     def add(self, context: Context) -> None:
         self.contexts[context.key] = context
@@ -62,7 +66,9 @@ class Registry:
         """A context with no name lives only as long as its one attachment."""
         user, limits = self.users[caller.user], self.users.limits
         limits.check("max_contexts", user.clients + 1, "clients")
-        context = self.contexts.get((user.name, context_name)) or Context(user, context_name)
+        context = self.contexts.get((user.name, context_name)) or self.new_context(
+            user.name, context_name
+        )
         if context_name and context.key not in self.contexts:
             functions.check_name(context_name)
             limits.check("max_contexts", user.named_contexts + 1, "named contexts")
@@ -129,11 +135,11 @@ class Registry:
         _log.info("a context was deleted", extra=context.log_fields)
         return context
 
-    def revoke(self, grant: Grant) -> None:
+    def revoke(self, grant: Grant, reason: Error) -> None:
         """The user's named contexts stay, for a new token to find."""
         for attachment in list(self.attachments.values()):
             if attachment.caller.sha256 == grant.sha256:
-                self.end(attachment, AuthenticationError(REVOKED))
+                self.end(attachment, reason)
 
     def end_leases(self, now: float) -> None:
         for attachment in list(self.attachments.values()):

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from teletensor_protocol import ops
 from teletensor_protocol.errors import (
@@ -17,28 +17,21 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
-from teletensor_server import backends
+from teletensor_server.backends.backend import Backend
 from teletensor_server.engine import programs
-from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
 from teletensor_server.runtime.users import User
 
 _MAX_REFUSALS = 64
 _SHORT_NODES = 100
 
 
-class Registration(NamedTuple):
-    function: Function
-    lasting: int = 0  # how many times it was registered to stay
-    temporary: int = 0  # and how many times to end with an attachment
-    captures: Sequence[SharedSlot] = ()  # for its last parameters
-    updated: Sequence[int] = ()  # indices into those
-
-
 class FunctionLibrary:
     """Registration is counted. Attachments share a library, each from its own thread."""
 
-    def __init__(self, user: User) -> None:
+    def __init__(self, user: User, backend: Backend) -> None:
         self._user = user
+        self._backend = backend
         self._entries: dict[str, Registration | Unloaded] = {}
         self._refusals: dict[str, Error] = {}
         self._lock = threading.Lock()
@@ -99,7 +92,7 @@ class FunctionLibrary:
         user.limits.check("max_call_depth", function.depth, "levels of calls")
         parameters = list(function.parameters.values())
         if all(spec.is_known for spec in parameters):
-            device = backends.active.first
+            device = self._backend.first
             placed = list(map(device.placed, parameters))
             programs.prepare(ops.control.call, (("function", function),), placed, device)
         return function

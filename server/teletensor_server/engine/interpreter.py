@@ -1,14 +1,12 @@
 """Runs the records of a batch. service.proto describes them."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol
 
 from teletensor_protocol import MAX_OP_NUMBER, errors, literals
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
-from teletensor_server.contexts.calls import Calls
 from teletensor_server.engine import parallel_group, shortcuts, steps, variables
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.numbered import INTEGERS, TINY_BYTES, NumberedOp
@@ -28,6 +26,16 @@ _PREPARATIONS = ("define", "register_function")
 _TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
 
 
+class Requests(Protocol):
+    """What answers the commands that are no ops."""
+
+    @property
+    def handlers(self) -> Mapping[str, tuple[Callable[[Any, Job], Any], str | None]]:
+        """Each command's handler, and the field of `Result` for its answer."""
+
+    def read(self, ids: Sequence[int], into: pb.Reply) -> None: ...
+
+
 def _is_preparation(batch: pb.Batch, index: int) -> bool:
     is_there = 0 <= index < len(batch.commands)
     return is_there and batch.commands[index].WhichOneof("kind") in _PREPARATIONS
@@ -37,40 +45,16 @@ class Interpreter:
     """Holds one attachment's table of numbered ops."""
 
     def __init__(
-        self, table: TensorTable, functions: FunctionLibrary, calls: Calls, workers: Workers
+        self, table: TensorTable, functions: FunctionLibrary, requests: Requests, workers: Workers
     ) -> None:
         self._table = table
         self._functions = functions
-        self._calls = calls
+        self._requests = requests
         self._helpers = parallel_group.Helpers(workers, table.user)
         self.numbered: dict[int, NumberedOp] = {}
         self._answered_bytes = 0  # in the present batch
         self._checks: Collection[int] = ()  # likewise
         self._stopwatch: Stopwatch | None = None  # if that is timed
-        # Each command's handler, and the field of `Result` for its answer.
-        self._requests: dict[str, tuple[Callable[[Any, Job], Any], str | None]] = {
-            "summarize": (calls.summarize, "summary"),
-            "register_function": (calls.register_function, None),
-            "remove_function": (calls.remove_function, None),
-            "get_function": (calls.get_function, "function"),
-            "lower": (calls.lower, "lowered"),
-            "describe": (calls.describe, "described"),
-            "sync": (calls.sync, None),
-            "get_stats": (calls.get_stats, "stats"),
-            "set_name": (calls.named_values.set_name_unawaited, None),
-            "get_name": (calls.named_values.get_name, "kept"),
-            "delete_name": (calls.named_values.delete_name, None),
-            "list_names": (calls.named_values.list_names, "names"),
-            "publish": (calls.named_values.publish, None),
-            "get_published": (calls.named_values.get_published, "kept"),
-            "list_published": (calls.named_values.list_published, "names"),
-            "share": (calls.named_values.share, None),
-            "hold": (calls.named_values.hold, None),
-            "bind_function": (calls.named_values.bind_function, "bound"),
-            "file": (calls.file, "file"),
-            "load": (calls.load, "loaded"),
-            "save": (calls.save, None),
-        }
 
     def run(self, batch: pb.Batch, job: Job) -> bytes:
         """Returns the serialized `ServerMessage` with the batch's reply."""
@@ -80,7 +64,9 @@ class Interpreter:
         self._checks = set(batch.checks[:])
         if self._table.unseen:
             self._table.excuse(batch.excused)
-        self._stopwatch = Stopwatch(self.numbered, reply) if batch.is_timed else None
+        self._stopwatch = (
+            Stopwatch(self.numbered, reply, self._table.backend) if batch.is_timed else None
+        )
         try:
             self._run_records(batch, job, reply)
         except Exception as error:
@@ -95,7 +81,7 @@ class Interpreter:
             if may_drop and (dropped := self._table.take_dropped(batch.reads)):
                 reply.dropped.CopyFrom(dropped)
             else:
-                self._calls.read(batch.reads[:], reply)
+                self._requests.read(batch.reads[:], reply)
         except Exception as error:
             reply.read_failure.CopyFrom(failure_of(error))
         self._table.report_unseen(reply)
@@ -360,8 +346,8 @@ class Interpreter:
             self._table.check_free([command.recover.output])
             recovered = self._table.recover(command.recover.id)
             self._table.keep_regardless(command.recover.output, recovered)
-        elif kind in self._requests:
-            handler, field = self._requests[kind]
+        elif kind in self._requests.handlers:
+            handler, field = self._requests.handlers[kind]
             try:
                 answer = handler(command.ListFields()[0][1], job)
                 if field and (nbytes := answer.ByteSize()) > TINY_BYTES:
@@ -388,7 +374,7 @@ class Interpreter:
         self._table.check_free([put.id])
         try:
             self._table.entries[put.id] = self._table.load(
-                put.tensor, backends.active.find(put.device)
+                put.tensor, self._table.backend.find(put.device)
             )
         except Exception as error:
             cause = errors.translate(error, "upload")

@@ -12,8 +12,6 @@ from teletensor_protocol.errors import InvalidValueError, OutOfMemoryError, Stat
 from teletensor_protocol.functions import stem_of
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
-from teletensor_server.backends.on_numpy import options
 from teletensor_server.engine import programs, shortcuts, windows
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.steps import Step
@@ -70,7 +68,9 @@ class NumberedOp:
         self.is_brief = False
         # Until it is prepared, the client's word will do: a window checks what it takes.
         size = math.prod(define.outputs[0].shape.dims[: shapes.MAX_RANK]) if define.outputs else 0
-        self.is_large = options.active.is_on and size >= options.active.min_size and not cut
+        self.is_large = (
+            table.backend.fusion.is_on and size >= table.backend.fusion.min_size and not cut
+        )
         self.seconds: float | None = None  # of its last run in a group
         self.revision = 0  # of the function library
 
@@ -108,9 +108,9 @@ class NumberedOp:
             raise translate(self._refusal)
         define, revision = self.define, functions.revision
         op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
-        device = backends.active.find(define.device)
+        device = self._table.backend.find(define.device)
         if self.windows:
-            step = windows.prepare(op, attrs, inputs, self.cuts, device)
+            step = windows.prepare(op, attrs, inputs, self.cuts, device, self._table.backend.first)
         else:
             step = programs.prepare(op, attrs, inputs, device)
         if not self.promises(step.outputs):

@@ -100,7 +100,7 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
 def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
     cache = _linked.setdefault(function, {})
     # A fused loop goes through its inputs in the order that it was made for.
-    signature = (device, *[x[:3] if roles.is_large(x) else x[:2] for x in inputs])
+    signature = (device, *[x[:3] if roles.is_large(x, device.fusion) else x[:2] for x in inputs])
     runner = cache.get(signature)
     if runner is None:
         if len(cache) >= _MAX_PREPARED_SIGNATURES:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
+from teletensor_server.backends.backend import Backend
 from teletensor_server.engine.numbered import NumberedOp
 
 _MAX_NAMES_IN_LOOP = 5
@@ -14,7 +14,10 @@ _MAX_NAMES_IN_LOOP = 5
 class Stopwatch:
     """It stands in for the table of numbered ops, so that an untimed batch pays nothing for it."""
 
-    def __init__(self, numbered: Mapping[int, NumberedOp], reply: pb.Reply) -> None:
+    def __init__(
+        self, numbered: Mapping[int, NumberedOp], reply: pb.Reply, backend: Backend
+    ) -> None:
+        self._backend = backend
         self._numbered = numbered
         self._costs = reply.costs
         self._running = ""
@@ -42,6 +45,6 @@ class Stopwatch:
         if self._running:
             # A GPU's have only been started. Their failure is for whoever reads the result.
             with contextlib.suppress(Exception):
-                backends.active.wait_for_kernels()
+                self._backend.wait_for_kernels()
             self._costs[self._running].seconds += time.perf_counter() - self._since
         self._running, self._since = label, time.perf_counter()

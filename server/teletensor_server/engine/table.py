@@ -17,6 +17,7 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_protocol.v1.service_pb2 import Failure, Reply
 from teletensor_server.backends import moving
+from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import Device
 from teletensor_server.runtime.memory import Account, Value
 from teletensor_server.runtime.shared_slots import SharedSlot
@@ -77,9 +78,10 @@ def missing(tensor_id: int) -> Failed:
 
 
 class TensorTable:
-    def __init__(self, user: User, account: Account) -> None:
+    def __init__(self, user: User, account: Account, backend: Backend) -> None:
         self.user = user
         self.account = account
+        self.backend = backend
         self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
         self.unseen: dict[int, Failure] = {}  # by origin

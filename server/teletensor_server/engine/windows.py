@@ -8,7 +8,6 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server import backends
 from teletensor_server.backends.device import Device
 from teletensor_server.engine import programs, steps
 from teletensor_server.engine.steps import Step
@@ -28,8 +27,14 @@ class Cut(NamedTuple):
 
 
 def prepare(
-    op: Op, attrs: Attrs, inputs: Sequence[Spec], cuts: Mapping[int, Cut], device: Device
+    op: Op,
+    attrs: Attrs,
+    inputs: Sequence[Spec],
+    cuts: Mapping[int, Cut],
+    device: Device,
+    plain: Device,
 ) -> Step:
+    """`plain` holds the inputs whose specs name no device."""
     given, reads, offset = list(inputs), {}, None
     for i, cut in cuts.items():
         if i == 0 and op.effect is Effect.UPDATE and not cut.is_element:
@@ -37,7 +42,7 @@ def prepare(
                 raise InvalidValueError(f"{op.name}: it has no offset")
             attrs, offset = op.bind({**dict(attrs), **cut.attrs()}), cut.offset
             continue
-        view, home = ops.strided.strided_view, inputs[i].device or backends.active.first
+        view, home = ops.strided.strided_view, inputs[i].device or plain
         both = [inputs[i], specs.SCALAR_SPECS[int]]
         reads[i] = programs.prepare(view, view.bind(cut.attrs()), both, home)
         [given[i]] = reads[i].outputs

@@ -63,7 +63,7 @@ class Execution(NamedTuple):
             return False
         operands = self._take(loop.inputs, frees)
         try:
-            values = passes.run(loop, self.job, operands)
+            values = passes.run(loop, self.job, operands, self.window.options)
         except passes.LoopError as error:
             for output in loop.outputs:
                 self.fail(self.window.ops[output], output, error.cause)

@@ -12,14 +12,13 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.on_numpy import options
+from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.engine import steps
 from teletensor_server.engine.frames import Instruction
 from teletensor_server.fusion import blocks
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.loop import Loop
 from teletensor_server.fusion.reductions import Reduction
-from teletensor_server.runtime import thread_pool
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
@@ -40,21 +39,20 @@ class LoopError(Exception):
         self.cause = steps.describe_failure(error, culprit.step.op)
 
 
-def run(loop: Loop, job: Job, operands: list[Any]) -> list[Value] | None:
+def run(loop: Loop, job: Job, operands: list[Any], options: Options) -> list[Value] | None:
     """As a step does. With None nothing has been done, and the ops have to run one by one."""
     reduced = [operands[index] for _, index, _ in loop.reducers if index < len(operands)]
     if any(loop.grid.flatten(x.array) is None for x in reduced):
         return None
     del reduced
     try:
-        one_pass = _Pass(loop, job, operands)
+        one_pass = _Pass(loop, job, operands, options)
     except MemoryError:  # one by one they may need less, and if not, the right one fails
         return None
     return one_pass.run()
 
 
-def _bounds(grid: Grid, shape: Ints, reductions: Sequence[Reduction]) -> list[int]:
-    block_size = options.active.block_size
+def _bounds(grid: Grid, shape: Ints, reductions: Sequence[Reduction], block_size: int) -> list[int]:
     strictest = max(reductions, key=lambda x: (x.total.has_own_bounds, x.unit), default=None)
     if strictest and (strictest.total.has_own_bounds or strictest.unit > 1):
         return strictest.total.bounds(strictest, block_size)
@@ -64,16 +62,18 @@ def _bounds(grid: Grid, shape: Ints, reductions: Sequence[Reduction]) -> list[in
 class _Pass:
     """It has all its memory before it writes anything."""
 
-    def __init__(self, loop: Loop, job: Job, operands: list[Any]) -> None:
-        self._loop, self._job = loop, job
+    def __init__(self, loop: Loop, job: Job, operands: list[Any], options: Options) -> None:
+        self._loop, self._job, self._pool = loop, job, options.pool
         self._given = [x.array if type(x) is Value else x for x in operands]
         cut = [i for i, x in enumerate(self._given) if type(x) is np.ndarray and x.ndim]
         self._shape, views = loop.grid.align([self._given[i] for i in cut])
         self._views = list(zip(cut, views, strict=True))
-        self._bounds = _bounds(loop.grid, self._shape, [x for x, _, _ in loop.reducers])
+        self._bounds = _bounds(
+            loop.grid, self._shape, [x for x, _, _ in loop.reducers], options.block_size
+        )
         self._block_size = max(b - a for a, b in itertools.pairwise(self._bounds))
         self._count = count = len(self._bounds) - 1
-        self._threads = max(min(options.active.threads, count // _MIN_BLOCKS_PER_THREAD), 1)
+        self._threads = max(min(options.threads, count // _MIN_BLOCKS_PER_THREAD), 1)
 
         self._scratch_bytes = sum(map(self._room_for, loop.scratch_dtypes)) + _CACHE_LINE
         self._reserved = Value(job.account, specs.UNKNOWN, self._threads * self._scratch_bytes)
@@ -117,7 +117,7 @@ class _Pass:
 
     def run(self) -> list[Value]:
         try:
-            thread_pool.share(self._work, self._threads)
+            self._pool.share(self._work, self._threads)
             if self._failure:
                 raise self._failure
             reduced = self._results[len(self._stored) :]
@@ -129,7 +129,7 @@ class _Pass:
 
     def _work(self, is_helper: bool) -> None:
         try:
-            with thread_pool.scratch(self._scratch_bytes) as space:
+            with self._pool.scratch(self._scratch_bytes) as space:
                 registers = self._carve(space)
                 for first in self._claims:
                     for index in range(first, min(first + self._per_claim, self._count)):

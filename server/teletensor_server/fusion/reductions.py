@@ -14,7 +14,6 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import options
 from teletensor_server.fusion import blocks
 from teletensor_server.fusion.blocks import Grid
 
@@ -234,7 +233,7 @@ def _row_axes(grid: Grid, gone: Ints) -> list[int]:
     return axes[[a in gone for a in axes].index(True) :]
 
 
-def find(op: Op, attrs: Attrs, x: Spec, result: Spec) -> Reduction | None:
+def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> Reduction | None:
     """None if blocks would change how NumPy rounds, or be too large."""
     given, rank, grid = dict(attrs), len(x.shape), Grid.of(x)
     axis = (given["axis"],) if isinstance(given.get("axis"), int) else given.get("axis")
@@ -255,7 +254,7 @@ def find(op: Op, attrs: Attrs, x: Spec, result: Spec) -> Reduction | None:
 
     def reduction(total: type[Accumulator], row: list[int]) -> Reduction | None:
         unit = math.prod(x.shape[a] for a in row)
-        is_too_long = unit > _MAX_BLOCKS_IN_A_ROW * options.active.block_size
+        is_too_long = unit > _MAX_BLOCKS_IN_A_ROW * block_size
         return None if is_too_long else Reduction(op, attrs, grid, result, gone, total, unit)
 
     if not is_gone[0]:

@@ -10,7 +10,8 @@ from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import kernels, options
+from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.fusion import reductions
 from teletensor_server.fusion.blocks import Grid
 from teletensor_server.fusion.reductions import Reduction
@@ -64,9 +65,11 @@ class FusionTraits(NamedTuple):
         return self.op.reference is not None  # it has no check of its own
 
 
-def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> FusionTraits | None:
+def of(
+    op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], options: Options
+) -> FusionTraits | None:
     is_pure = op.effect in (Effect.NEW, Effect.VIEW, Effect.DENSE_VIEW)
-    if not (options.active.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
+    if not (options.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
         return None
     [result] = outputs
     is_elementwise = op in _ELEMENTWISE
@@ -75,19 +78,20 @@ def of(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Fus
         return FusionTraits(op, attrs, is_large=False, is_sure=False)
     is_reduction = op.name in reductions.NAMES
     sized = inputs[0] if is_reduction else result
-    role = FusionTraits(op, attrs, is_sure and op.effect is Effect.NEW and is_large(sized), is_sure)
+    role = FusionTraits(
+        op, attrs, is_sure and op.effect is Effect.NEW and is_large(sized, options), is_sure
+    )
     if role.is_large and is_elementwise and not _rounds_by_stride(op, inputs, result):
         return role._replace(grid=Grid.of(result), into=_writing(op, attrs))
     if role.is_large and is_reduction and inputs[0].strides == specs.compacted(inputs[0]).strides:
-        reduction = reductions.find(op, attrs, inputs[0], result)
+        reduction = reductions.find(op, attrs, inputs[0], result, options.block_size)
         return role._replace(grid=reduction and reduction.grid, reduction=reduction)
     return role
 
 
-def is_large(spec: Spec) -> bool:
-    settings = options.active
+def is_large(spec: Spec, options: Options) -> bool:
     return (
-        settings.is_on and spec.is_known and settings.min_size <= math.prod(spec.shape) <= _MAX_SIZE
+        options.is_on and spec.is_known and options.min_size <= math.prod(spec.shape) <= _MAX_SIZE
     )
 
 

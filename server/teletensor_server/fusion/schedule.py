@@ -6,7 +6,7 @@ from typing import Any
 
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import options
+from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.engine import frames
 from teletensor_server.engine.frames import Instruction
 from teletensor_server.fusion.loop import Loop
@@ -27,9 +27,10 @@ class Program:
         slot_specs: Mapping[int, Spec],
         scalars: Mapping[int, Any],
         kept: Collection[int],
+        options: Options,
     ) -> None:
         self._instructions, self._specs, self._scalars = instructions, slot_specs, scalars
-        self._kept = set(kept)
+        self._kept, self._options = set(kept), options
 
     def schedule(self, free_bytes: float = math.inf) -> list[Instruction | Loop]:
         """An op whose result is larger than `free_bytes` is not left out: it has to fail."""
@@ -84,12 +85,12 @@ class Program:
         if x.step.role is None:
             return False
         sizes = [math.prod(self._specs[slot].shape) for slot in x.inputs + x.outputs]
-        return x.step.op.effect is not Effect.NEW or max(sizes) < options.active.min_size
+        return x.step.op.effect is not Effect.NEW or max(sizes) < self._options.min_size
 
     def _is_worth_a_loop(self, stretch: list[Instruction]) -> bool:
         if len(stretch) > 1:
             return True
-        [x], settings = stretch, options.active
+        [x], settings = stretch, self._options
         grid = x.step.role and x.step.role.grid
         # `all` and `any` stop early by themselves.
         if not grid or x.step.op.name in ("all", "any") or self._can_fail(x):

@@ -27,6 +27,7 @@ class Window:
         self, table: TensorTable, numbered: Mapping[int, NumberedOp], functions: FunctionLibrary
     ) -> None:
         self._table, self._numbered, self._functions = table, numbered, functions
+        self.options = table.backend.fusion
         self._instructions: list[Instruction] = []
         self._specs: dict[int, Spec] = {}
         self.scalars: dict[int, Any] = {}
@@ -117,5 +118,5 @@ class Window:
 
     def schedule(self) -> list[Instruction | Loop]:
         kept = self.ops.keys() - self.freed
-        program = Program(self._instructions, self._specs, self.scalars, kept)
+        program = Program(self._instructions, self._specs, self.scalars, kept, self.options)
         return program.schedule(self._table.account.free_bytes)

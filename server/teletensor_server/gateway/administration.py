@@ -6,7 +6,7 @@ import time
 from teletensor_protocol.errors import AbortedError, NotFoundError, quote
 from teletensor_protocol.v1 import admin_pb2 as admin
 from teletensor_protocol.v1.service_pb2 import Empty
-from teletensor_server import __version__, backends
+from teletensor_server import __version__
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.registry import Registry
@@ -21,7 +21,7 @@ def status(host: Host, only_user: str | None = None) -> admin.ServerStatus:
     registry, users = host.registry, host.registry.users
     whole = admin.ServerStatus(
         version=__version__,
-        backend=backends.active.name,
+        backend=registry.backend.name,
         uptime_seconds=time.monotonic() - host.started,
         state=host.health.state,
         memory_used=users.memory.used,
@@ -36,7 +36,7 @@ def status(host: Host, only_user: str | None = None) -> admin.ServerStatus:
     whole.users.extend(rows.values())
     if only_user is None:
         whole.threads, whole.busy_threads = registry.workers.started, registry.workers.busy
-        whole.numpy_fallbacks.update(backends.active.fallbacks())
+        whole.numpy_fallbacks.update(registry.backend.fallbacks())
         whole.failed_logins = host.gate.failed_logins
         if host.state is not None:
             whole.checkpoints, whole.failed_checkpoints = host.state.saved, host.state.failed

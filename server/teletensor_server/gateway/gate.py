@@ -10,16 +10,15 @@ import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from teletensor_protocol.errors import AuthenticationError, LimitError
+from teletensor_protocol.errors import AuthenticationError, Error, LimitError
 from teletensor_server.gateway.token_file import (
-    DEFAULT_USER,
-    Grant,
     TokenFile,
     TokenFileError,
     digest,
 )
+from teletensor_server.runtime.users import DEFAULT_USER, Grant
 
-REVOKED = "the token was revoked"
+_REVOKED = "the token was revoked"
 _WINDOW_SECONDS = 60
 _EDIT_SECONDS = 1
 _UNGUESSABLE_LENGTH = 32
@@ -37,7 +36,7 @@ class Gate:
 
     def __init__(self, own_token: str | None, file: TokenFile | None, max_failures: int) -> None:
         self.failed_logins = 0
-        self.on_revoked: Callable[[Grant], None] = lambda grant: None
+        self.on_revoked: Callable[[Grant, Error], None] = lambda grant, reason: None
         self._own = [Grant(DEFAULT_USER, digest(own_token), is_admin=True)] if own_token else []
         self._guessable = self._own if len(own_token or "") < _UNGUESSABLE_LENGTH else []
         self._file = file
@@ -64,7 +63,7 @@ class Gate:
         scheme, _, token = authorization.partition(" ")
         sha256 = digest(token) if scheme.lower() == "bearer" else ""
         if sha256 in self._revoked:
-            raise AuthenticationError(REVOKED)
+            raise AuthenticationError(_REVOKED)
         grant = self._grants.get(sha256)  # the time that this takes tells nothing of a token
         if grant is None or grant in self._guessable:
             return self._judge(grant, address_of(peer))
@@ -93,7 +92,7 @@ class Gate:
         if grant is not _ANYONE and grant not in self._own:
             self.refresh()
             if grant.sha256 not in self._grants:
-                raise AuthenticationError(REVOKED)
+                raise AuthenticationError(_REVOKED)
 
     @contextlib.contextmanager
     def watching(self, grant: Grant) -> Iterator[None]:
@@ -105,7 +104,7 @@ class Gate:
             yield
         except asyncio.CancelledError:
             if grant.sha256 in self._revoked:
-                raise AuthenticationError(REVOKED) from None
+                raise AuthenticationError(_REVOKED) from None
             raise
         finally:
             del self._calls[task]
@@ -133,7 +132,7 @@ class Gate:
                 task.cancel()
         for grant in gone:
             _log.info("a token was revoked", extra={"user": grant.user})
-            self.on_revoked(grant)
+            self.on_revoked(grant, AuthenticationError(_REVOKED))
 
     def _stamp_of_file(self) -> tuple[int, ...]:
         if self._file is None:

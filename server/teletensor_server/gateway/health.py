@@ -5,13 +5,14 @@ import logging
 
 from grpc_health.v1 import health, health_pb2
 
-from teletensor_server import backends
+from teletensor_server.backends.backend import Backend
 
 _log = logging.getLogger(__name__)
 
 
 class Health:
-    def __init__(self) -> None:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self.servicer = health.aio.HealthServicer()
         self.state = "serving"
 
@@ -28,7 +29,7 @@ class Health:
         if self.state != "serving":
             return
         try:
-            await asyncio.to_thread(backends.active.try_out)
+            await asyncio.to_thread(self._backend.try_out)
         except MemoryError:
             pass  # it passes when someone frees an array
         except Exception:

@@ -9,7 +9,7 @@ from teletensor_server.contexts.registry import Registry
 from teletensor_server.gateway.gate import Gate
 from teletensor_server.gateway.health import Health
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a server may never need them, and they would slow its start
     from teletensor_server.gateway.rings import Loan
     from teletensor_server.storage.checkpoints.state import StateDirectory
 
@@ -21,15 +21,16 @@ class Host:
     state: "StateDirectory | None"
     # Why not, if the operator meant there to be a state directory.
     state_problem: str = ""
-    health: Health = field(default_factory=Health)
+    health: Health = field(init=False)
     started: float = field(default_factory=time.monotonic)
     # How many have ended, by method and status code.
     calls: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     rings: dict[str, "Loan"] = field(default_factory=dict)  # by name
 
     def __post_init__(self) -> None:
+        self.health = Health(self.registry.backend)
         self.gate.on_revoked = self.registry.revoke
-        for context in self.state.restore() if self.state else ():
+        for context in self.state.restore(self.registry.new_context) if self.state else ():
             self.registry.add(context)
 
     async def delete_context(self, user: str, name: str, spared: str = "") -> None:

@@ -16,7 +16,6 @@ from teletensor_protocol.errors import UnavailableError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import FailedValueError, failure_of
-from teletensor_server.gateway.hosting import Host
 
 _MAX_FOR_CLIENT, _MAX_FOR_USER, _MAX_IN_ALL = 4, 8, 16
 _HANDOVER_SECONDS = 2
@@ -24,12 +23,12 @@ _IDLE_SECONDS = 30  # then another client can have it
 _CHECK_SECONDS = 0.5
 
 
-def offer(host: Host, attachment: Attachment) -> pb.RingOffer:
+def offer(loans: dict[str, "Loan"], attachment: Attachment) -> pb.RingOffer:
     if not _can_share():
         return pb.RingOffer()
-    for loan in host.rings.values():
+    for loan in loans.values():
         loan.end_if_unwanted()
-    holders = [loan.attachment for loan in host.rings.values()]
+    holders = [loan.attachment for loan in loans.values()]
     if (
         len(holders) >= _MAX_IN_ALL
         or sum(x.caller.user == attachment.caller.user for x in holders) >= _MAX_FOR_USER
@@ -37,10 +36,10 @@ def offer(host: Host, attachment: Attachment) -> pb.RingOffer:
     ):
         return pb.RingOffer()
     try:
-        loan = Loan(host, attachment)
+        loan = Loan(loans, attachment)
     except (OSError, RuntimeError):  # no descriptor or no thread is left
         return pb.RingOffer()
-    host.rings[loan.offer.name] = loan
+    loans[loan.offer.name] = loan
     return loan.offer
 
 
@@ -56,14 +55,14 @@ def _can_share() -> bool:
 class Loan:
     """A ring, with a thread for all that can wait on the client. It is used on the event loop."""
 
-    def __init__(self, host: Host, attachment: Attachment) -> None:
+    def __init__(self, loans: dict[str, "Loan"], attachment: Attachment) -> None:
         self.attachment = attachment
         self.offer = pb.RingOffer(
             name=secrets.token_hex(rings.SECRET_BYTES),
             ticket=secrets.token_bytes(rings.SECRET_BYTES),
             proof=secrets.token_bytes(rings.SECRET_BYTES),
         )
-        self._host = host
+        self._loans = loans
         self._ring: Ring | None = None
         self._is_claimed = self._is_ended = False
         self._last_used = time.monotonic()
@@ -144,7 +143,7 @@ class Loan:
         if (
             self._ring is None
             or self._ring.is_hung_up()
-            or self.attachment.id not in self._host.registry.attachments
+            or self.attachment.is_closed
             or time.monotonic() - self._last_used > _IDLE_SECONDS
         ):
             self._end()
@@ -155,7 +154,7 @@ class Loan:
         if self._ring is not None:
             self._ring.hang_up()
         closed = self._loop.run_in_executor(self._thread, self._close)
-        closed.add_done_callback(lambda _: self._host.rings.pop(self.offer.name))
+        closed.add_done_callback(lambda _: self._loans.pop(self.offer.name))
         self._thread.shutdown(wait=False)
 
     def _close(self) -> None:

@@ -13,7 +13,7 @@ from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import failure_of
 from teletensor_server.gateway.gate import UnknownTokenError
 from teletensor_server.gateway.hosting import Host
-from teletensor_server.gateway.token_file import Grant
+from teletensor_server.runtime.users import Grant
 
 _log = logging.getLogger(__name__)
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}

@@ -11,7 +11,6 @@ from teletensor_protocol import PROTOCOL_VERSION, ops
 from teletensor_protocol.errors import StateError, StorageError, UnavailableError, UnsupportedError
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.gateway import administration, peeking, stream, transfers
 from teletensor_server.gateway.gate import address_of
@@ -44,8 +43,8 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         protocol_version=request.protocol_version or 1,
         server_id=host.registry.server_id,
         attachment=attachment.id,
-        backend=backends.active.name,
-        devices=backends.active.names,
+        backend=host.registry.backend.name,
+        devices=host.registry.backend.names,
         ops=sorted(ops.CATALOGUE),
         credit=attachment.replay_window.credit,
         max_message_bytes=host.registry.users.limits.max_message_size,
@@ -87,11 +86,8 @@ async def _checkpoint(rpc: Rpc, request: pb.CheckpointRequest) -> pb.Empty:
         )
     if not attachment.context.name:
         raise StateError("only a named context has checkpoints: use tt.connect(..., name=...)")
-    from teletensor_server.storage.checkpoints import saving
-
     await attachment.wait_for_batch(request.after_sequence)
-    await saving.wait_for_values(attachment.context)
-    await state.save(attachment.context)
+    await state.save_when_computed(attachment.context)
     return pb.Empty()
 
 

@@ -14,28 +14,19 @@ import tempfile
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from teletensor_protocol.errors import quote
+from teletensor_server.runtime.users import Grant
 from teletensor_server.storage import home
 from teletensor_server.storage.files.syncing import sync
 
 FORMAT_VERSION = 1
-# Whoever holds the server's own token, and everyone under --no-auth.
-DEFAULT_USER = "default"
 _USER = re.compile(r"\w[\w.@+-]{0,63}")
 _USER_RULE = "up to 64 letters, digits and '_.@+-'"
 
 
 class TokenFileError(ValueError):
     pass
-
-
-class Grant(NamedTuple):
-    user: str
-    sha256: str
-    is_admin: bool
-    created: str = ""
 
 
 def new_token() -> str:

@@ -9,7 +9,6 @@ from teletensor_protocol import chunks, tensors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server import backends
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
 from teletensor_server.contexts.attachment import Attachment
@@ -32,7 +31,7 @@ async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:
         from teletensor_server.gateway import rings
     except (ImportError, OSError):  # no descriptor is left to read it with
         return pb.RingOffer()
-    return rings.offer(rpc.host, attachment)
+    return rings.offer(rpc.host.rings, attachment)
 
 
 def _free_ring(rpc: Rpc, attachment: Attachment, name: str) -> "Loan | None":
@@ -88,7 +87,7 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
         if header.offset:
             raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
         table.check_room([spec])
-        device = backends.active.find(header.device)
+        device = table.backend.find(header.device)
         table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes), device)
         table.recount()
     return _write(table, tensor_id, 0, memoryview(b""))

@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
@@ -47,6 +48,16 @@ class SharedSlot:
     def read_unless_busy(self) -> Value | None:
         value: Value | None = vars(self).get("value")
         return None if self.access.locked() else value
+
+
+class Registration(NamedTuple):
+    """A registered function, with the values that the context keeps for it."""
+
+    function: Function
+    lasting: int = 0  # how many times it was registered to stay
+    temporary: int = 0  # and how many times to end with an attachment
+    captures: Sequence[SharedSlot] = ()  # for its last parameters
+    updated: Sequence[int] = ()  # indices into those
 
 
 class Unloaded(NamedTuple):

@@ -12,39 +12,39 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
-from teletensor_server.backends.on_numpy import options
 
 _MAX_KEPT_BYTES = 4 << 20
-_spare: list[Array] = []
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    quieten = functools.partial(np.seterr, all="ignore")
-    return ThreadPoolExecutor(options.active.threads - 1, "teletensor-fusion", quieten)
+class ThreadPool:
+    """`size` counts the caller's own thread. The others start when they are first needed."""
 
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._spare: list[Array] = []
+        quieten = functools.partial(np.seterr, all="ignore")
+        self._helpers = ThreadPoolExecutor(max(size - 1, 1), "teletensor-fusion", quieten)
 
-def share(work: Callable[[bool], None], threads: int) -> None:
-    """Calls `work(False)` here, and `work(True)` on the helpers that become free meanwhile."""
-    helpers = []
-    with contextlib.suppress(RuntimeError):  # the system has no more threads to give
-        for _ in range(threads - 1):
-            helpers.append(_pool().submit(work, True))
-    work(False)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    def share(self, work: Callable[[bool], None], threads: int) -> None:
+        """Calls `work(False)` here, and `work(True)` on the helpers that become free meanwhile."""
+        helpers = []
+        with contextlib.suppress(RuntimeError):  # the system has no more threads to give
+            for _ in range(threads - 1):
+                helpers.append(self._helpers.submit(work, True))
+        work(False)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
 
-
-@contextlib.contextmanager
-def scratch(nbytes: int) -> Iterator[Array]:
-    """Bytes that may hold anything. They are kept, since new pages cost more than a short loop."""
-    try:
-        space = _spare.pop()
-    except IndexError:
-        space = None
-    if space is None or len(space) < nbytes:
-        space = np.empty(nbytes, np.uint8)
-    yield space
-    if len(space) <= _MAX_KEPT_BYTES and len(_spare) < options.active.threads:
-        _spare.append(space)
+    @contextlib.contextmanager
+    def scratch(self, nbytes: int) -> Iterator[Array]:
+        """Bytes that may hold anything. They are kept: new pages cost more than a short loop."""
+        try:
+            space = self._spare.pop()
+        except IndexError:
+            space = None
+        if space is None or len(space) < nbytes:
+            space = np.empty(nbytes, np.uint8)
+        yield space
+        if len(space) <= _MAX_KEPT_BYTES and len(self._spare) < self._size:
+            self._spare.append(space)

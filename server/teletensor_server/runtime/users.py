@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from typing import NamedTuple
 
 import grpc
 
@@ -12,10 +13,21 @@ from teletensor_protocol.v1.service_pb2 import Credit
 from teletensor_server.runtime.limits import Limits
 from teletensor_server.runtime.memory import Account, Budget, Value
 
+# Whoever holds the server's own token, and everyone under --no-auth.
+DEFAULT_USER = "default"
 # Enough to keep a fast client busy across a round trip of about 200 ms.
 _CREDIT_OPS, _CREDIT_BYTES = 32768, 64 << 20
 _MIN_REPLY_BYTES = 256 << 20
 _FREE_DEFINITION_BYTES = 16 << 10  # the limits on their number cover the smaller ones
+
+
+class Grant(NamedTuple):
+    """What a token allows."""
+
+    user: str
+    sha256: str
+    is_admin: bool
+    created: str = ""
 
 
 class BusyError(UnavailableError):

@@ -1,10 +1,10 @@
 """The flags of fusion, and what they came to."""
 
 import argparse
-from typing import NamedTuple
 
 from teletensor_protocol import LARGE_SIZE
 from teletensor_server.runtime import machine, units
+from teletensor_server.runtime.thread_pool import ThreadPool
 
 _BLOCK_SIZE = 1 << 16
 _MAX_BLOCK_SIZE = 1 << 20
@@ -14,14 +14,18 @@ _USEFUL_THREADS = 8
 _MAX_THREADS = 256
 
 
-class Options(NamedTuple):
-    is_on: bool = True
-    threads: int = 1
-    block_size: int = _BLOCK_SIZE  # in elements
-    min_size: int = LARGE_SIZE
+class Options:
+    """How a server's NumPy devices fuse. They share the threads."""
+
+    def __init__(self, is_on: bool = True, threads: int = 1, block_size: int = _BLOCK_SIZE) -> None:
+        self.is_on = is_on
+        self.threads = threads
+        self.block_size = block_size  # in elements
+        self.min_size = block_size * _MIN_BLOCKS
+        self.pool = ThreadPool(threads)
 
 
-active = Options()
+NO_FUSION = Options(is_on=False)
 
 
 def add_flags(parser: argparse._ActionsContainer) -> None:
@@ -45,12 +49,10 @@ def add_flags(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def from_flags(args: argparse.Namespace, backend: str) -> Options:
+def from_flags(args: argparse.Namespace) -> Options:
     threads = args.fusion_threads or min(machine.cores(), _USEFUL_THREADS)
     if threads > _MAX_THREADS:
         raise ValueError(f"--fusion-threads is at most {_MAX_THREADS}")
     if args.fusion_block_size > _MAX_BLOCK_SIZE:
         raise ValueError(f"--fusion-block-size is at most {_MAX_BLOCK_SIZE}")
-    min_size = args.fusion_block_size * _MIN_BLOCKS
-    is_on = backend == "numpy" and not args.no_fusion
-    return Options(is_on, threads, args.fusion_block_size, min_size)
+    return Options(not args.no_fusion, threads, args.fusion_block_size)

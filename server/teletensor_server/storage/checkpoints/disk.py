@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from teletensor_server.gateway.token_file import DEFAULT_USER
+from teletensor_server.runtime.users import DEFAULT_USER
 from teletensor_server.storage.files.syncing import sync
 
 FORMAT_VERSION = 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from teletensor_server.gateway.token_file import DEFAULT_USER
+from teletensor_server.runtime.users import DEFAULT_USER
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.disk import StoredFile
 

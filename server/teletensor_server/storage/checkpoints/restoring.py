@@ -11,15 +11,12 @@ from teletensor_protocol.errors import StateError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
-from teletensor_server import backends
 from teletensor_server.backends import moving
-from teletensor_server.contexts.context import Context
-from teletensor_server.engine.function_library import Registration
 from teletensor_server.runtime.memory import Account, Value
-from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
-from teletensor_server.runtime.users import Users
+from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints import folder as folders
+from teletensor_server.storage.checkpoints.contents import ContextT, SavedContext
 from teletensor_server.storage.checkpoints.disk import DamageError
 from teletensor_server.storage.checkpoints.folder import Folder
 
@@ -28,14 +25,14 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-def restore(folder: Folder, users: Users) -> Context:
+def restore(folder: Folder, new_context: Callable[[str, str], ContextT]) -> ContextT:
     """Raises a DamageError only for the manifest."""
     contents, manifest = disk.read_manifest(folder.path), folder.path / disk.MANIFEST
     try:
         owner, name = contents["owner"], contents["context"]
         if folders.name_for(owner, name) != folder.path.name:
             raise DamageError(manifest, f"belongs in {folders.name_for(owner, name)!r}")
-        context = Context(users[owner], name)
+        context = new_context(owner, name)
         folder.contents, folder.spared = contents, set(contents["damaged"])
         reader = _Reader(folder, context.new_account(), context)
         for name, record in contents["names"].items():
@@ -51,7 +48,7 @@ def restore(folder: Folder, users: Users) -> Context:
 
 
 class _Reader:
-    def __init__(self, folder: Folder, account: Account, context: Context) -> None:
+    def __init__(self, folder: Folder, account: Account, context: SavedContext) -> None:
         self._folder, self._account, self._context = folder, account, context
         self._slots: dict[str, SharedSlot] = {}  # by a variable's key, or else by file
 
@@ -83,14 +80,15 @@ class _Reader:
 
     def _value(self, stored: disk.StoredFile, device_name: str | None) -> Value:
         """A cluster's array goes back there a chunk at a time, if the server still has one."""
-        is_spread = device_name in backends.active.names
+        backend = self._context.backend
+        is_spread = device_name in backend.names
         if not is_spread:
             Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
         array = np.load(stored.path, "r" if is_spread else None, allow_pickle=False)
         spec = specs.spec_of(array, dtypes.canonical(array.dtype))
         value = Value(self._account, spec, 0 if is_spread else spec.nbytes)
         value.array = array.astype(spec.dtype, copy=False)
-        return moving.to_device(value, backends.active.find((is_spread and device_name) or ""))
+        return moving.to_device(value, backend.find((is_spread and device_name) or ""))
 
     def registration(self, record: dict[str, Any]) -> Registration:
         built: list[Function] = []

@@ -17,29 +17,28 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.functions import Function
 from teletensor_server.backends.spread import SpreadDevice
-from teletensor_server.contexts.context import Context
-from teletensor_server.engine.function_library import Registration
-from teletensor_server.runtime.shared_slots import SharedSlot, Unloaded
+from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
 from teletensor_server.runtime.users import User
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.arrays import PendingArray
+from teletensor_server.storage.checkpoints.contents import SavedContext
 from teletensor_server.storage.checkpoints.folder import Folder
 from teletensor_server.storage.files.syncing import sync
 
 _POLL_SECONDS = 0.1
 
 
-def empty_contents(context: Context) -> dict[str, Any]:
+def empty_contents(context: SavedContext) -> dict[str, Any]:
     empty: dict[str, Any] = {"names": {}, "functions": {}, "published": [], "damaged": []}
     return {"owner": context.user.name, "context": context.name, **empty}
 
 
-def count_space(context: Context, folder: Folder, nbytes: int) -> None:
+def count_space(context: SavedContext, folder: Folder, nbytes: int) -> None:
     context.user.checkpoint_bytes += nbytes - folder.nbytes
     folder.nbytes = nbytes
 
 
-def space_needed(context: Context, folder: Folder) -> int:
+def space_needed(context: SavedContext, folder: Folder) -> int:
     with contextlib.closing(_Snapshot(context, folder)) as snapshot:
         return snapshot.nbytes
 
@@ -53,7 +52,7 @@ def _check_space(user: User, growth: int) -> None:
         )
 
 
-async def wait_for_values(context: Context) -> None:
+async def wait_for_values(context: SavedContext) -> None:
     """Until a cluster has computed them. `save` reports those that it cannot."""
     kept = [x for x in context.names().values() if isinstance(x, SharedSlot)]
     lasting = context.functions.lasting().values()
@@ -65,7 +64,7 @@ async def wait_for_values(context: Context) -> None:
                 await value.spec.device.finish(value.array)
 
 
-def save(context: Context, folder: Folder, out_of_time: threading.Event) -> None:
+def save(context: SavedContext, folder: Folder, out_of_time: threading.Event) -> None:
     """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else."""
     counted = folder.nbytes
     try:
@@ -92,7 +91,7 @@ def save(context: Context, folder: Folder, out_of_time: threading.Event) -> None
 class _Snapshot:
     """The context as it is when this joins the server's list, which every update looks at."""
 
-    def __init__(self, context: Context, folder: Folder) -> None:
+    def __init__(self, context: SavedContext, folder: Folder) -> None:
         self._context, self._folder = context, folder
         self._account = context.user.account
         self._by_slot: weakref.WeakKeyDictionary[SharedSlot, PendingArray] = (

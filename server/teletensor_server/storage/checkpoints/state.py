@@ -12,10 +12,9 @@ from pathlib import Path
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import NotFoundError, StorageError, quote
-from teletensor_server.contexts.context import Context
-from teletensor_server.runtime.users import Users
 from teletensor_server.storage.checkpoints import disk, restoring, saving
 from teletensor_server.storage.checkpoints import folder as folders
+from teletensor_server.storage.checkpoints.contents import ContextT, SavedContext
 from teletensor_server.storage.checkpoints.folder import Folder
 from teletensor_server.storage.files.syncing import sync
 
@@ -28,27 +27,28 @@ _LAST_WAIT_SECONDS = 3
 class StateDirectory:
     """A context's writes come one after another, and wait for no other context's."""
 
-    def __init__(self, path: Path, users: Users) -> None:
+    def __init__(self, path: Path, max_threads: int) -> None:
         self._contexts = path / "contexts"
-        self._users = users
-        self._folders: dict[Context, Folder] = {}
+        self._folders: dict[SavedContext, Folder] = {}
         self.saved = self.failed = 0
         self._unreadable: dict[str, str] = {}  # why, by the folder's name
         # Each kernel that is running can keep one of these waiting.
-        self._writers = ThreadPoolExecutor(users.limits.max_threads + 2, "teletensor-checkpoint")
+        self._writers = ThreadPoolExecutor(max_threads + 2, "teletensor-checkpoint")
         self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]
         self._turns = weakref.WeakValueDictionary()  # by key, since a namesake has the same folder
         self._writes: set[asyncio.Task[errors.Error | None]] = set()
-        self._in_background: dict[Context, asyncio.Task[bool]] = {}
+        self._in_background: dict[SavedContext, asyncio.Task[bool]] = {}
         self._out_of_time = threading.Event()
 
-    def restore(self) -> list[Context]:
+    def restore(self, new_context: Callable[[str, str], ContextT]) -> list[ContextT]:
+        """`new_context` makes an empty one, from its owner and name."""
+        restored = []
         for path in sorted(self._contexts.iterdir()):
             if path.name.startswith(_PASSING):
                 shutil.rmtree(path, ignore_errors=True)
             elif path.is_dir():
                 try:
-                    context = restoring.restore(folder := Folder(path), self._users)
+                    context = restoring.restore(folder := Folder(path), new_context)
                 except disk.DamageError as damage:
                     _log.error("a context was not restored: %s", damage)
                     self._unreadable[path.name] = str(damage)
@@ -56,7 +56,8 @@ class StateDirectory:
                     _log.info("a context was restored", extra=context.log_fields)
                     self._folders[context] = folder
                     saving.count_space(context, folder, saving.space_needed(context, folder))
-        return list(self._folders)
+                    restored.append(context)
+        return restored
 
     def check_readable(self, owner: str, name: str) -> None:
         """A new context of the same name would write over what could not be read."""
@@ -68,7 +69,7 @@ class StateDirectory:
             )
         self._unreadable.pop(folder, None)
 
-    async def save(self, context: Context) -> None:
+    async def save(self, context: SavedContext) -> None:
         try:
             await self._write(self._save, context, f"checkpoint of {quote(context.name)}")
         except errors.Error:
@@ -76,7 +77,11 @@ class StateDirectory:
             raise
         self.saved += 1
 
-    async def try_to_save(self, context: Context) -> bool:
+    async def save_when_computed(self, context: SavedContext) -> None:
+        await saving.wait_for_values(context)
+        await self.save(context)
+
+    async def try_to_save(self, context: SavedContext) -> bool:
         """Logs a failure, and returns whether there was none."""
         try:
             await self.save(context)
@@ -86,7 +91,7 @@ class StateDirectory:
                 return False
         return True
 
-    async def save_in_background(self, contexts: Iterable[Context]) -> None:
+    async def save_in_background(self, contexts: Iterable[SavedContext]) -> None:
         """One at a time, but a slow one is left to finish by itself."""
         running = {context: x for context, x in self._in_background.items() if not x.done()}
         self._in_background = running
@@ -94,17 +99,19 @@ class StateDirectory:
             running[context] = asyncio.create_task(self.try_to_save(context))
             await asyncio.wait([running[context]], timeout=_SLOW_SECONDS)
 
-    async def save_last(self, contexts: Iterable[Context]) -> bool:
+    async def save_last(self, contexts: Iterable[SavedContext]) -> bool:
         """Gives up on an update that does not end. Returns whether all were saved whole."""
         asyncio.get_running_loop().call_later(_LAST_WAIT_SECONDS, self._out_of_time.set)
         is_whole = all(await asyncio.gather(*map(self.try_to_save, contexts)))
         await asyncio.gather(*self._writes)  # a deletion must not be undone by the restart
         return is_whole
 
-    async def delete(self, context: Context) -> None:
+    async def delete(self, context: SavedContext) -> None:
         await self._write(self._delete, context, f"deleting {quote(context.name)}")
 
-    async def _write(self, work: Callable[[Context], None], context: Context, subject: str) -> None:
+    async def _write(
+        self, work: Callable[[SavedContext], None], context: SavedContext, subject: str
+    ) -> None:
         """It goes on if its caller leaves."""
 
         def report() -> errors.Error | None:
@@ -123,7 +130,7 @@ class StateDirectory:
         if failure := await asyncio.shield(task):
             raise failure
 
-    def _save(self, context: Context) -> None:
+    def _save(self, context: SavedContext) -> None:
         if context.is_deleted:
             raise NotFoundError("the context was deleted")
         folder = self._folders.get(context)
@@ -136,7 +143,7 @@ class StateDirectory:
     def _passing_path(self) -> Path:
         return self._contexts / f"{_PASSING}{secrets.token_hex(8)}"
 
-    def _create(self, context: Context) -> Folder:
+    def _create(self, context: SavedContext) -> Folder:
         """It appears with a manifest in it, so one without has been damaged."""
         draft = self._passing_path()
         folder = Folder(self._contexts / folders.name_for(*context.key))
@@ -149,7 +156,7 @@ class StateDirectory:
             shutil.rmtree(draft, ignore_errors=True)
         return folder
 
-    def _delete(self, context: Context) -> None:
+    def _delete(self, context: SavedContext) -> None:
         folder = self._folders.pop(context, None)
         if folder is None:
             return

@@ -4,8 +4,3 @@
 a package with a `read` and a `write` in the terms of `stored`. The other modules are what several
 formats share.
 """
-
-from teletensor_server.storage.formats.loading import load
-from teletensor_server.storage.formats.saving import save
-
-__all__ = ["load", "save"]

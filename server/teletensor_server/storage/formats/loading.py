@@ -1,18 +1,16 @@
-"""The Load call: reserves memory for what a format describes, then has it filled."""
+"""Reads a file: reserves memory for what a format describes, then has it filled."""
 
 from collections.abc import Sequence
 
 from teletensor_protocol import errors, indexing, layout, shapes, specs
-from teletensor_protocol.errors import InvalidValueError, StateError, quote
+from teletensor_protocol.errors import quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
-from teletensor_server import backends
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.spread import SpreadDevice
-from teletensor_server.engine.table import Failed, TensorTable
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
@@ -22,51 +20,10 @@ from teletensor_server.storage.formats.parts import Part
 from teletensor_server.storage.formats.stored import Stored
 
 
-class _Bundle(Failed):
-    """A load's arrays under one id, which a client can free before it knows how many they are."""
-
-    __slots__ = ("values",)
-
-    def __init__(self, values: list[Value]) -> None:
-        super().__init__(errors.to_failure(StateError("the loaded arrays are not yet unpacked")))
-        self.values = values
-
-
-def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> LoadResponse:
-    if request.unpack:
-        _unpack(table, request.id, request.unpack)
-        return LoadResponse()
-    if request.id:
-        table.check_free([request.id])
-    device = backends.active.find(request.device)
-    names, values = _read(roots, request, device, job)
-    values = [moving.to_device(value, device) for value in values]
-    table.check_room([value.spec for value in values])
-    response = LoadResponse(is_named=names is not None)
-    for position, value in enumerate(values):
-        header = moving.header(value)
-        loaded = response.arrays.add(name=names[position] if names else "", header=header)
-        if not request.id:
-            loaded.id = table.fresh_id()
-            table.entries[loaded.id] = value
-    if request.id:
-        table.entries[request.id] = _Bundle(values)
-    return response
-
-
-def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
-    """It runs even in a cancelled job, since the client already has handles on these ids."""
-    bundle = table.entry(bundle_id)
-    if not isinstance(bundle, _Bundle):
-        raise InvalidValueError(f"the id {bundle_id} holds no load's arrays")
-    table.check_free(range(first_id, first_id + len(bundle.values)))
-    table.entries.update(enumerate(bundle.values, first_id))
-    del table.entries[bundle_id]
-
-
-def _read(
+def load(
     roots: Roots, request: LoadRequest, device: Device, job: Job
 ) -> tuple[list[str] | None, list[Value]]:
+    """The arrays, on the device, and their names if the file has any."""
     stop_if_cancelled(job)
     location = roots.locate(request.path)
     codec, index = catalogue.codec_for(request), indexing.from_text(request.index)
@@ -106,7 +63,8 @@ def _read(
     except BaseException:
         values.clear()  # a library may keep the error, and with it this frame
         raise
-    return list(named) if isinstance(contents, dict) else None, values
+    names = list(named) if isinstance(contents, dict) else None
+    return names, [moving.to_device(value, device) for value in values]
 
 
 def _read_far(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:

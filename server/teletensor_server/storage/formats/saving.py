@@ -1,20 +1,21 @@
-"""The Save call."""
+"""Writes arrays to a file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.backends import moving
 from teletensor_server.backends.spread import Slab, Streamed
-from teletensor_server.engine.table import TensorTable
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Value
 from teletensor_server.storage.files.roots import Roots
 from teletensor_server.storage.formats import catalogue, reporting
 from teletensor_server.storage.formats.stored import Arrays
 
 
-def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> None:
+def save(roots: Roots, request: SaveRequest, value_of: Callable[[int], Value], job: Job) -> None:
     stop_if_cancelled(job)
     if len(request.ids) != (len(request.names) or 1):
         raise InvalidValueError("a save takes one array, or a name for each of several")
@@ -23,7 +24,7 @@ def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> No
     location = roots.locate(request.path, write=True)
     codec = catalogue.codec_for(request)
     # A failed value raises here, before the file is touched.
-    values = [table.read(tensor_id) for tensor_id in request.ids]
+    values = [value_of(tensor_id) for tensor_id in request.ids]
     found: list[Any] = []
     slab = Slab(job.account)
     for position, value in enumerate(values):

@@ -1,0 +1,45 @@
+"""The devices of one server."""
+
+import collections
+from collections.abc import Sequence
+
+from teletensor_protocol import devices
+from teletensor_server.backends.device import Device
+from teletensor_server.runtime.memory import Value
+
+
+class Backend:
+    def __init__(self, name: str, members: Sequence[Device]) -> None:
+        self.name = name
+        self.first = members[0]
+        self.fusion = self.first.fusion
+        self._by_name = {device.name: device for device in members}
+        self.names = list(self._by_name)
+
+    def find(self, name: str) -> Device:
+        """By any spelling. An empty name is the first."""
+        if not name:
+            return self.first
+        found = devices.place(devices.parse(name), self.names)
+        return self._by_name[str(found._replace(is_short=True))]
+
+    def holding(self, value: Value) -> Device:
+        return value.spec.device or self.first
+
+    def wait(self) -> None:
+        for device in self._by_name.values():
+            device.wait()
+
+    def wait_for_kernels(self) -> None:
+        """Leaves out a cluster, where a wait would cut its graphs short and raise its failures."""
+        for device in self._by_name.values():
+            if device.is_counted:
+                device.wait()
+
+    def try_out(self) -> None:
+        for device in self._by_name.values():
+            device.try_out()
+
+    def fallbacks(self) -> collections.Counter[str]:
+        counts = (collections.Counter(dict(x.fallbacks)) for x in self._by_name.values())
+        return sum(counts, collections.Counter())

@@ -1,0 +1,49 @@
+"""What a checkpoint needs of the context that it saves or fills."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar
+
+from teletensor_server.backends.backend import Backend
+from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
+from teletensor_server.runtime.users import User
+
+
+class SavedFunctions(Protocol):
+    def lasting(self) -> dict[str, Registration | Unloaded]: ...
+
+    def restore(self, name: str, entry: Registration | Unloaded) -> None: ...
+
+
+class SavedContext(Protocol):
+    user: User
+    backend: Backend
+    name: str
+    key: tuple[str, str]
+    log_fields: dict[str, str]
+    is_deleted: bool
+
+    @property
+    def functions(self) -> SavedFunctions: ...
+
+    # For saving
+
+    def frozen(self) -> AbstractContextManager[object]: ...
+
+    def names(self) -> Mapping[str, SharedSlot | Unloaded]: ...
+
+    def published(self) -> list[str]: ...
+
+    # For restoring
+
+    def new_account(self) -> Account: ...
+
+    def slot_for(self, value: Value) -> SharedSlot: ...
+
+    def set(self, name: str, kept: SharedSlot | Unloaded) -> None: ...
+
+    def publish(self, name: str) -> None: ...
+
+
+ContextT = TypeVar("ContextT", bound=SavedContext)

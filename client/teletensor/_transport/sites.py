@@ -1,15 +1,19 @@
 """Where in the user's code an op was issued. Sites never leave the client."""
 
+import enum
 import functools
 import os
 import sys
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
+import teletensor_protocol
+
 Site: TypeAlias = tuple[CodeType, int]
 BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CONTRACT = os.path.dirname(teletensor_protocol.__file__) + os.sep
 # Modules and functions that call `str`, `len` and `shape` on whatever they find.
 _INSPECTORS = (
     *("IPython.core.oinspect", "IPython.core.magics.namespace", "jedi.", "spyder_kernels."),
@@ -28,18 +32,32 @@ def caller(depth: int) -> Site:
     return frame.f_code, frame.f_lasti
 
 
-@functools.cache
-def _libraries() -> tuple[str, ...]:
-    """How their files' names begin."""
+class Author(enum.Enum):
+    """Whose Python code it is."""
+
+    OWN = enum.auto()
+    STANDARD = enum.auto()  # Python's
+    LIBRARY = enum.auto()  # an installed package's
+    USER = enum.auto()
+
+
+@functools.lru_cache(maxsize=4096)
+def author_of(file: str) -> Author:
+    """Goes by where the file is, so a package that is installed for editing is the user's."""
     import sysconfig
 
-    folders = (sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib"))
-    return PACKAGE, *folders, "<frozen"
+    def is_under(*folders: str) -> bool:
+        return file.startswith(tuple(sysconfig.get_path(x) + os.sep for x in folders))
+
+    if file.startswith((PACKAGE, _CONTRACT)):
+        return Author.OWN
+    if "site-packages" in file or "dist-packages" in file or is_under("purelib", "platlib"):
+        return Author.LIBRARY
+    return Author.STANDARD if file.startswith("<frozen") or is_under("stdlib") else Author.USER
 
 
 def is_in_library(code: CodeType) -> bool:
-    file = code.co_filename
-    return file.startswith(_libraries()) or "site-packages" in file or "dist-packages" in file
+    return author_of(code.co_filename) is not Author.USER
 
 
 def users_frame() -> FrameType:

@@ -13,9 +13,10 @@ from numpy.typing import DTypeLike
 
 from teletensor._core import dispatch
 from teletensor._core.values import DeferredView
-from teletensor._handles import callers, downloads, libraries, views
+from teletensor._handles import downloads, views
 from teletensor._handles.apply import is_watched
 from teletensor._handles.handle import TensorHandle
+from teletensor._workarounds import callers, libraries
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import ExportError, InvalidValueError, NoGradientError
 

@@ -6,9 +6,10 @@ import warnings
 import weakref
 from types import FrameType
 
-from teletensor._handles import callers, reading
+from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
+from teletensor._workarounds import callers
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import LimitError
 

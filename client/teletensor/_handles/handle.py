@@ -21,10 +21,9 @@ from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.dispatch import active_trace
 from teletensor._core.values import Cell, DeferredView, View
-from teletensor._handles import libraries
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.status import Status
-from teletensor._transport import sites
+from teletensor._workarounds import inspectors, libraries
 from teletensor_protocol import attributes, devices, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
@@ -203,7 +202,7 @@ class TensorHandle:
 
     def _prints_as_a_number(self) -> bool:
         has_data = self._cell.value.owner.has_data and active_trace.get() is None
-        return self._spec.shape == () and has_data and not sites.is_inspection()
+        return self._spec.shape == () and has_data and not inspectors.is_asking()
 
     def _repr_html_(self) -> str: ...
 

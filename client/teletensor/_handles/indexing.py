@@ -9,7 +9,7 @@ import numpy as np
 from teletensor._core import handlers
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.values import Cell, DeferredView, Value, View
-from teletensor._handles import increments, iteration, libraries, updates, views
+from teletensor._handles import increments, iteration, updates, views
 from teletensor._handles.apply import (
     apply,
     apply_on,
@@ -23,6 +23,7 @@ from teletensor._handles.apply import (
 )
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
+from teletensor._workarounds import libraries
 from teletensor_protocol import indexing, layout, ops, shapes, specs
 from teletensor_protocol.errors import (
     Error,

@@ -9,7 +9,7 @@ import numpy as np
 from teletensor._core.values import DeferredView, View
 from teletensor._handles.apply import apply, apply_all, check_view, has_data
 from teletensor._handles.handle import TensorHandle, method
-from teletensor._transport import sites
+from teletensor._workarounds import inspectors
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import InvalidValueError, translating
 from teletensor_protocol.layout import Ints
@@ -35,7 +35,7 @@ def infer_shape(x: TensorHandle) -> bool:
     """Waits for whatever it takes to place x. In a function's definition that may be impossible."""
     if is_placed(x):
         return True
-    if sites.is_inspection():
+    if inspectors.is_asking():
         return False
     value = x._cell.value
     value.owner.infer_shape(value)

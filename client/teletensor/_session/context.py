@@ -18,9 +18,10 @@ from teletensor._session.functions import RegisteredFunctions
 from teletensor._session.names import Names, Published
 from teletensor._session.operation import Operation
 from teletensor._tracing.definition import FunctionDef
-from teletensor._transport import last_checkpoint, patience, sites
+from teletensor._transport import last_checkpoint, patience
 from teletensor._transport.link import Link
 from teletensor._transport.retrying import Call
+from teletensor._workarounds import inspectors
 from teletensor_protocol import functions
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -182,7 +183,7 @@ class Context(Displayed):
 
     def __len__(self) -> int:
         """The number of named arrays and variables."""
-        if sites.is_inspection():
+        if inspectors.is_asking():
             raise InvalidTypeError("counting a context's names would wait for its queue")
         return len(self.keys())
 

@@ -14,11 +14,6 @@ BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and t
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CONTRACT = os.path.dirname(teletensor_protocol.__file__) + os.sep
-# Modules and functions that call `str`, `len` and `shape` on whatever they find.
-_INSPECTORS = (
-    *("IPython.core.oinspect", "IPython.core.magics.namespace", "jedi.", "spyder_kernels."),
-    *("_pydev", "pydevd", "_VSCODE_", "_jupyterlab_variableinspector_"),
-)
 
 
 def caller(depth: int) -> Site:
@@ -114,10 +109,3 @@ def module_of(frame: FrameType) -> str:
 
 def package_of(frame: FrameType) -> str:
     return module_of(frame).partition(".")[0]
-
-
-def is_inspection() -> bool:
-    """Whether the caller is a tool that describes variables, and so must not be kept waiting."""
-    frame = sys._getframe(level() - 1)
-    names = module_of(frame), frame.f_code.co_name
-    return any(name.startswith(_INSPECTORS) for name in names)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._handles import callers
 from teletensor._transport import sites
+from teletensor._workarounds import callers
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.

@@ -243,7 +243,7 @@ class Attachment(ServerTarget):
         """As `atomic`, for work that is `count` independent ops, which may then run at once."""
 
         def announced() -> T:
-            self.post(atomic=pb.Together(count=count))
+            self.post(together=pb.Together(count=count))
             return work()
 
         return self.atomic(announced)

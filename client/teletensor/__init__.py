@@ -189,11 +189,11 @@ if _typing.TYPE_CHECKING:
     from teletensor._files.arrays import load, save
     from teletensor._gradients.checking import check_gradients
     from teletensor._gradients.custom import custom_gradient
-    from teletensor._gradients.registry import register_gradient
     from teletensor._gradients.tape import GradientTape
     from teletensor._gradients.transforms import grad, stop_gradient, value_and_grad
     from teletensor._notebook.profiles import profile
     from teletensor._session.context import Context
+    from teletensor._session.gradient_rules import register_gradient
     from teletensor._session.operation import Operation
     from teletensor._tensorflow.imported import from_tensorflow
     from teletensor._tracing.builder import FunctionBuilder
@@ -215,7 +215,7 @@ _LAZY = {
     "function": "._tracing.tracing",
     "check_gradients": "._gradients.checking",
     "custom_gradient": "._gradients.custom",
-    "register_gradient": "._gradients.registry",
+    "register_gradient": "._session.gradient_rules",
     "GradientTape": "._gradients.tape",
     "grad": "._gradients.transforms",
     "stop_gradient": "._gradients.transforms",

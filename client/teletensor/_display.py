@@ -1,6 +1,11 @@
-"""The base of objects that print as a card."""
+"""The base of objects that print as a card, and the hooks by which `_notebook` makes those."""
 
+from collections.abc import Callable
 from typing import Any
+
+context_card: Callable[..., Any]
+definition_card: Callable[..., Any]
+traced_function_card: Callable[..., Any]
 
 
 class Displayed:

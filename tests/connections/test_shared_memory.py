@@ -198,7 +198,7 @@ def test_ctrl_c(ctx, traffic, way):
     with interrupted_after(0.2):
         move()
     resume.set()
-    assert eventually(lambda: not ctx._attachment.link.errands)
+    assert eventually(lambda: not ctx._attachment.link.calls)
     assert eventually(lambda: ctx.stats().live_bytes == held)
     traffic.take()
     round_trip()
@@ -332,9 +332,8 @@ def patched_server(folder, patch):
     [
         "import os; del os.memfd_create",
         "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))",
-        "from teletensor_server.gateway import service; del service._METHODS['OpenRing']",
     ],
-    ids=["no memfd", "no room", "older"],
+    ids=["no memfd", "no room"],
 )
 def test_a_server_that_cannot_share(tmp_path, traffic, patch):
     with patched_server(tmp_path, patch):

@@ -204,7 +204,7 @@ def plan(name):
         rows = checkable(TABLE[name], REAL) + checkable(TABLE[name], COMPLEX)
         return itertools.product(rows, WAYS)
     shared = checkable(ROWS.get(name, []), REAL)
-    if not registry.rules().get(name):
+    if not registry.RULES.get(name):
         return [(row, eagerly) for row in shared[:1]]
     # Every other row of the shared table, to save time.
     rows = shared[::-2] + checkable(GRADIENT_ROWS.get(name, []), REAL)
@@ -227,20 +227,20 @@ def reached(shared_ctx):
         return rule(use)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name, rule in registry.rules().items():
+        for name, rule in registry.RULES.items():
             if rule is not None:
-                patch.setitem(registry.rules(), name, functools.partial(noting, name, rule))
+                patch.setitem(registry.RULES, name, functools.partial(noting, name, rule))
         yield names
 
 
 def test_every_op_has_a_rule_or_is_declared_to_have_none():
-    declared = registry.rules().keys() & ops.CATALOGUE.keys()
+    declared = registry.RULES.keys() & ops.CATALOGUE.keys()
     assert declared & registry.WITHOUT_RULE == set()
     assert ops.CATALOGUE.keys() - declared - registry.WITHOUT_RULE == set()
 
 
 def test_every_rule_has_a_row():
-    with_rule = {name for name in ops.CATALOGUE if registry.rules().get(name)}
+    with_rule = {name for name in ops.CATALOGUE if registry.RULES.get(name)}
     assert with_rule - TABLE.keys() - TESTED_ELSEWHERE == set()
 
 
@@ -255,4 +255,4 @@ def test_rows_have_the_right_gradient(name, reached):
             except Exception as error:
                 failures.append(f"{row.expression}, {row.dtype}, {check.__name__}: {error!r:.300}")
     assert not failures, "\n".join(failures)
-    assert name in reached or not registry.rules().get(name), "no row reached its rule"
+    assert name in reached or not registry.RULES.get(name), "no row reached its rule"

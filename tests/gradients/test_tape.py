@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import teletensor as tt
 from support import assert_matches
 from teletensor._gradients import registry
+from teletensor._tracing.python import user_rules
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -282,10 +283,10 @@ def test_nor_is_one_computed_through_a_call(ctx):
 
 @pytest.fixture
 def fresh_registry():
-    before = dict(registry.rules())
+    before = dict(registry.RULES)
     yield
-    for name in registry.rules().keys() - before.keys():
-        del registry.rules()[name]
+    for name in registry.RULES.keys() - before.keys():
+        del registry.RULES[name], user_rules[name]
 
 
 @pytest.mark.usefixtures("fresh_registry")

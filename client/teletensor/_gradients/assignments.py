@@ -60,7 +60,7 @@ def _through(op: Op, attrs: Attrs, inputs: Sequence[_Sources], count: int) -> li
             before, after = state, _through_body(body, state)[1:]
             state = [*map(frozenset.union, before, after), *before[len(after) :]]
         return [_NONE, *state]
-    is_flat = registry.rules().get(op.name, True) is None
+    is_flat = registry.RULES.get(op.name, True) is None
     return [_NONE if is_flat else _NONE.union(*inputs)] * count
 
 

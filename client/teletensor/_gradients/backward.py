@@ -31,7 +31,7 @@ def backpropagate(
     entries: list[Entry], totals: dict[TapeKey, Accumulator], sources: set[TapeKey]
 ) -> None:
     """Carries `totals` back to the sources. It empties `entries`, to free arrays as it goes."""
-    rules, live = registry.rules(), set(sources)
+    rules, live = registry.RULES, set(sources)
     path: list[tuple[Entry, JointRule]] = []
     for entry in entries:
         name = entry.op.name

@@ -1,19 +1,17 @@
 """Which rule gives each op's gradient."""
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from teletensor._array.creation import zeros_like
 from teletensor._handles.handle import TensorHandle
+from teletensor._tracing.python import user_rules
 from teletensor_protocol import functions, ops
 from teletensor_protocol.errors import (
     AlreadyExistsError,
-    InvalidTypeError,
     InvalidValueError,
     NoGradientError,
-    quote,
 )
 from teletensor_protocol.ops import Attrs, Op
 
@@ -41,21 +39,14 @@ class Use(NamedTuple):
 JointRule: TypeAlias = Callable[[Use], Sequence[Any]]
 
 # By the name of an op or a registered function. None says that the gradient stops there.
-_RULES: dict[str, JointRule | None] = {}
+RULES: dict[str, JointRule | None] = {}
 WITHOUT_RULE: set[str] = set()
-REGISTERED: set[str] = set()  # by users
-
-
-@functools.cache
-def rules() -> dict[str, JointRule | None]:
-    importlib.import_module("teletensor._gradients.rules")  # they are written with this module
-    return _RULES
 
 
 def rule_of_function(function: functions.Function) -> JointRule | None:
     """The rule that a user has given to a registered function, in place of its body's."""
     is_named = not function.is_private and function.name not in ops.CATALOGUE
-    return rules().get(function.name) if is_named else None
+    return RULES.get(function.name) if is_named else None
 
 
 def missing_rule(name: str, use: Use) -> Sequence[Any]:
@@ -65,24 +56,16 @@ def missing_rule(name: str, use: Use) -> Sequence[Any]:
     )
 
 
-def _refuse_second(name: str) -> None:
-    if name in _RULES:
+def refuse_second(name: str) -> None:
+    if name in RULES:
         raise AlreadyExistsError(
             f"{name} already has a gradient rule; use tt.custom_gradient to give one call another"
         )
 
 
-def _refuse_tensorflow_op(name: str) -> None:
-    if name[0].isupper() and name in importlib.import_module("teletensor._tensorflow.ops").OPS:
-        raise AlreadyExistsError(
-            f"{name} is one of TensorFlow's ops, and already has the gradient of the ops that it "
-            "is made of; use tt.custom_gradient to give one call another"
-        )
-
-
 def _add(name: str, rule: JointRule | None) -> None:
-    _refuse_second(name)
-    _RULES[name] = rule
+    refuse_second(name)
+    RULES[name] = rule
 
 
 def _apply(name: str, rule: Rule, use: Use) -> Sequence[Any]:
@@ -99,18 +82,18 @@ def _apply(name: str, rule: Rule, use: Use) -> Sequence[Any]:
             f"the rule of {name} gave {len(given)} gradients for {count} inputs"
         )
     named = dict(use.attrs).get(ops.NAMED_INPUTS, ())
-    places = [*range(count), *(count + op.optional_inputs.index(key) for key in named)]
-    for place, needed, label in zip(places, use.needed, [*range(count), *named], strict=True):
-        if needed and place >= len(given):
+    positions = [*range(count), *(count + op.optional_inputs.index(key) for key in named)]
+    for position, needed, label in zip(positions, use.needed, [*range(count), *named], strict=True):
+        if needed and position >= len(given):
             raise NoGradientError(
                 f"{name} has no gradient for its input {label}: pass that through "
                 "tt.stop_gradient, or use tt.custom_gradient"
             )
-    return [given[place] if place < len(given) else None for place in places]
+    return [given[position] if position < len(given) else None for position in positions]
 
 
 def gradient(*items: Any) -> Callable[[R], R]:
-    """`gradient(op, rule)`, or `@gradient(op, ...)` on a rule. See `register_gradient`."""
+    """`gradient(op, rule)`, or `@gradient(op, ...)` on a rule. See `tt.register_gradient`."""
 
     def add(rule: R) -> R:
         for op in items:
@@ -144,21 +127,6 @@ def no_rule(*unsupported: Op) -> None:
     WITHOUT_RULE.update(op.name for op in unsupported)
 
 
-def register_gradient(name: str, rule: Rule | None = None) -> Any:
-    """Gives a rule to an op that has none, or to the registered function of that name.
-
-    `rule(g, y, *inputs, **attrs)` gets the gradient of the output and the output, which are lists
-    if there are several. It returns the input's gradient, or a tuple with one for each input.
-    Without `rule` this is a decorator. A second rule for one name is a ValueError.
-    """
-    functions.check_name(name)
-    rules()
-    _refuse_second(name)
-    _refuse_tensorflow_op(name)
-    if rule is None:
-        return functools.partial(register_gradient, name)
-    if not callable(rule):
-        raise InvalidTypeError(f"a gradient rule is a function, not {quote(rule)}")
+def add_users_rule(name: str, rule: Rule) -> None:
     _add(name, functools.partial(_apply, name, rule))
-    REGISTERED.add(name)
-    return rule
+    user_rules[name] = rule

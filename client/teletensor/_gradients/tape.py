@@ -41,7 +41,7 @@ class Recorder(Tracker):
         super().__init__()
         self.entries: list[Entry] = []
         self._watches_variables = watches_variables
-        self._rules = registry.rules()
+        self._rules = registry.RULES
         # By a variable's mark, that of the tracked value that it was last assigned.
         self._assigned: dict[TapeKey | None, TapeKey] = {}
 

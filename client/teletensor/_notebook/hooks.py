@@ -1,16 +1,14 @@
 """Gives the lower layers their displays. Each display's module loads at its first use."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from teletensor import _loading
+from teletensor import _display, _loading
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._notebook.bars import ProgressBar
 from teletensor._transport import progress
 
 if TYPE_CHECKING:
     from teletensor._notebook.previews import Preview
-
-progress.reporter = ProgressBar
 
 
 @method("__repr__")
@@ -36,3 +34,27 @@ def _preview(self: TensorHandle) -> "Preview":
     from teletensor._notebook import previews
 
     return previews.of(self)
+
+
+def _context_card(attachment: Any) -> Any:
+    from teletensor._notebook import contexts
+
+    return contexts.card(attachment)
+
+
+def _definition_card(definition: Any) -> Any:
+    from teletensor._notebook import listings
+
+    return listings.of_definition(definition)
+
+
+def _traced_function_card(name: str, body: Any, traces: list[bytes]) -> Any:
+    from teletensor._notebook import listings
+
+    return listings.of_traced(name, body, traces)
+
+
+_display.context_card = _context_card
+_display.definition_card = _definition_card
+_display.traced_function_card = _traced_function_card
+progress.reporter = ProgressBar

@@ -4,23 +4,22 @@ import contextlib
 import functools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from teletensor import _loading
+from teletensor import _display, _loading
 from teletensor._core.device import Device, device_of
 from teletensor._display import Displayed
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
-from teletensor._session import session
 from teletensor._session.functions import RegisteredFunctions
 from teletensor._session.names import Names, Published
 from teletensor._session.operation import Operation
 from teletensor._tracing.definition import FunctionDef
-from teletensor._transport import last_checkpoint, patience
+from teletensor._transport import last_checkpoint, patience, watchdog
 from teletensor._transport.link import Link
-from teletensor._transport.retrying import Call
+from teletensor._transport.retrying import UnaryCall
 from teletensor._workarounds import inspectors
 from teletensor_protocol import functions
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
@@ -28,7 +27,6 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
     from teletensor._files.files import Files
-    from teletensor._notebook.cards import Card
 
 
 @dataclass(frozen=True)
@@ -47,11 +45,13 @@ class Context(Displayed):
 
     __module__ = "teletensor"
 
-    def __init__(self, link: Link, name: str | None) -> None:
+    def __init__(self, link: Link, name: str | None, forget: Callable[["Context"], None]) -> None:
+        watchdog.start(link)
         self._name = name
+        self._forget = forget  # so that it is no longer the default
         self._attachment = Attachment(link, self)
         self._names = Names(self._attachment)
-        self._library = RegisteredFunctions(
+        self._functions = RegisteredFunctions(
             self._attachment, self._names, is_shared=name is not None
         )
         self._on_close = contextlib.ExitStack()
@@ -120,7 +120,8 @@ class Context(Displayed):
         `name` is a full one, such as "/job:localhost/replica:0/task:0/device:CUSTOM:0". The hooks
         run in this process. If there is a `delete`, closing the context calls it.
         """
-        from teletensor._devices import custom  # few programs need it, and it would slow the import
+        _loading.preload("teletensor._devices.custom")
+        from teletensor._devices import custom
 
         return custom.register(self._attachment, name, hooks, self._on_close)
 
@@ -141,7 +142,7 @@ class Context(Displayed):
         Queued work is dropped, except what a name, a named variable or a file is waiting for.
         If this client changed a name, it returns once that is on disk. Unseen failures are logged.
         """
-        session.forget(self)
+        self._forget(self)
         try:
             self._on_close.close()
         finally:
@@ -210,12 +211,12 @@ class Context(Displayed):
             attachment=link.welcome.attachment, after_sequence=self._attachment.flush()
         )
         with link.pending_writes.checkpointing(request.after_sequence):
-            Call(link, "Checkpoint", request).run()
+            UnaryCall(link, "Checkpoint", request).run()
 
     def list_contexts(self) -> list[str]:
         """The names of this user's named contexts."""
         self._attachment.check_usable()
-        answer = Call(self._attachment.link, "ListContexts", pb.Empty()).run()
+        answer = UnaryCall(self._attachment.link, "ListContexts", pb.Empty()).run()
         return list(pb.Names.FromString(answer).names)
 
     def delete_context(self, name: str) -> None:
@@ -225,7 +226,7 @@ class Context(Displayed):
         request = pb.DeleteContextRequest(
             name=name, caller=self._attachment.link.welcome.attachment
         )
-        call = Call(self._attachment.link, "DeleteContext", request)
+        call = UnaryCall(self._attachment.link, "DeleteContext", request)
         try:
             call.run()
         except NotFoundError:
@@ -240,7 +241,7 @@ class Context(Displayed):
 
         Failing both, it can be TensorFlow's name for an op, such as "MatMul".
         """
-        return Operation(self._attachment, self._library, name)
+        return Operation(self._attachment, self._functions, name)
 
     def execute(self, name: str, /, *inputs: Any, **attrs: Any) -> list[TensorHandle]:
         """Runs an op or a registered function. A list of handles is a list input."""
@@ -256,11 +257,11 @@ class Context(Displayed):
         Registering an equal definition again adds one to its count. A different definition
         under the same name is a ValueError.
         """
-        self._library.register(fdef, name)
+        self._functions.register(fdef, name)
 
     def remove_function(self, name: str) -> None:
         """Takes one from the function's count. At zero the name is free; queued calls still run."""
-        self._library.remove(name)
+        self._functions.remove(name)
 
     def stablehlo(self, function: Any, *specs: Any) -> str:
         """The function as XLA gets it, in StableHLO's text. The server needs `--backend jax`.
@@ -268,7 +269,7 @@ class Context(Displayed):
         It is a registered one's name, a FunctionDef, or a `tt.function`. The TensorSpecs or arrays
         are a `tt.function`'s arguments, or else stand in for parameters that are not fully known.
         """
-        return self._library.stablehlo(function, specs)
+        return self._functions.stablehlo(function, specs)
 
     def __enter__(self) -> "Context":
         """The end of the block closes the context."""
@@ -277,10 +278,8 @@ class Context(Displayed):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _card(self) -> "Card":
-        from teletensor._notebook import contexts
-
-        return contexts.card(self._attachment)
+    def _card(self) -> Any:
+        return _display.context_card(self._attachment)
 
     def _outline(self) -> str:
         link = self._attachment.link

@@ -29,9 +29,11 @@ def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
     return FunctionDef(message, fdef._origin)
 
 
-def _still_has(library: "RegisteredFunctions | None", name: str, function: Program | None) -> bool:
+def _still_has(
+    registered: "RegisteredFunctions | None", name: str, function: Program | None
+) -> bool:
     """Another client's function can change at any time."""
-    return library is not None and library._functions.get(name, False) is function
+    return registered is not None and registered.own.get(name, False) is function
 
 
 class RegisteredFunctions:
@@ -39,7 +41,7 @@ class RegisteredFunctions:
         self._names = names
         self._attachment = attachment
         self._is_shared = is_shared
-        self._functions: dict[str, Program] = {}
+        self.own: dict[str, Program] = {}  # those that this client has registered
         self._counts: collections.Counter[str] = collections.Counter()
         self._lock = threading.RLock()
 
@@ -47,7 +49,7 @@ class RegisteredFunctions:
         name = function.name if isinstance(function, FunctionDef | Function) else function
         if not isinstance(name, str):
             raise InvalidTypeError(f"expected a function's name or FunctionDef, not {quote(name)}")
-        registered = self._functions.get(name)
+        registered = self.own.get(name)
         if (trace := dispatch.active_trace.get()) is not None:
             known = weakref.ref(self)  # a trace must not keep its context alive
             trace.checks.append(lambda: _still_has(known(), name, registered))
@@ -81,7 +83,7 @@ class RegisteredFunctions:
         fdef = _renamed(fdef, fdef.name if name is None else name)
         with self._lock:
             function = Program(fdef, self.find)
-            known = self._functions.get(fdef.name, function)
+            known = self.own.get(fdef.name, function)
             if [x._cell for x in known.captures] != [x._cell for x in function.captures]:
                 raise InvalidValueError(
                     f"a different function named {quote(fdef.name)} is already registered: "
@@ -96,7 +98,7 @@ class RegisteredFunctions:
                 cells = [x._cell for x in shared]
                 request.updated.extend(cells.index(x._cell) for x in function.updated)
             self._attachment.request(register_function=request)
-            self._functions[fdef.name] = function
+            self.own[fdef.name] = function
             self._counts[fdef.name] += 1
         if fdef.name in ops.CATALOGUE:
             warnings.warn(
@@ -134,10 +136,10 @@ class RegisteredFunctions:
         self._attachment.check_usable()
         request = pb.FunctionRequest(name=name)
         with self._lock:
-            if name not in self._functions:
+            if name not in self.own:
                 self._attachment.request(remove_function=request)  # the server says if it knows it
                 return
             self._attachment.post(lasting=True, remove_function=request)
             self._counts[name] -= 1
             if not self._counts[name]:
-                del self._counts[name], self._functions[name]
+                del self._counts[name], self.own[name]

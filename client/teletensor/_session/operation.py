@@ -27,9 +27,9 @@ class Operation:
 
     __module__ = "teletensor"
 
-    def __init__(self, attachment: Attachment, library: RegisteredFunctions, name: str) -> None:
+    def __init__(self, attachment: Attachment, functions: RegisteredFunctions, name: str) -> None:
         self._attachment = attachment
-        self._library = library
+        self._functions = functions
         self._name = name
         self.reset()
 
@@ -55,7 +55,7 @@ class Operation:
             op, attrs = (
                 (ops.CATALOGUE[name], ())
                 if name in ops.CATALOGUE
-                else ops.resolve(name, {}, self._library.find)
+                else ops.resolve(name, {}, self._functions.find)
             )
             self._op, self._is_function = op, name not in ops.CATALOGUE
             self._attrs: dict[str, Any] = dict(attrs)
@@ -65,7 +65,7 @@ class Operation:
 
     def _find_in_tensorflow(self, name: str) -> "TensorFlowOperation | None":
         """TensorFlow's names start with a capital. A function registered here hides one."""
-        if not name[:1].isupper() or name in self._library._functions:
+        if not name[:1].isupper() or name in self._functions.own:
             return None
         _loading.preload("teletensor._tensorflow.operation")
         from teletensor._tensorflow import operation
@@ -73,7 +73,7 @@ class Operation:
         return operation.find(name, self._caller_of)
 
     def _caller_of(self, function: Any) -> Callable[..., list[TensorHandle]]:
-        attrs = (("function", self._library.find(function)),)
+        attrs = (("function", self._functions.find(function)),)
         return lambda *inputs: self._run(ops.control.call, attrs, inputs)[1]
 
     def set_device_name(self, name: str | None) -> None:
@@ -141,7 +141,7 @@ class Operation:
         if self._tensorflow:
             self._tensorflow.set_attr(name, value)
         elif not self._is_function and value is not None:
-            self._attrs.setdefault(name, self._op.convert(name, value, self._library.find))
+            self._attrs.setdefault(name, self._op.convert(name, value, self._functions.find))
 
     def execute(self) -> list[TensorHandle]:
         """Queues the op and returns its outputs, without waiting."""

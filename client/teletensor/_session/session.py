@@ -121,7 +121,7 @@ def _open(where: Address | Destination | None, name: str | None) -> Context:
         from teletensor._session.context import Context
         from teletensor._transport.link import Link
 
-        context = Context(Link(server, name or ""), name)
+        context = Context(Link(server, name or ""), name, _forget)
         undo.pop_all()
     return context
 
@@ -149,7 +149,7 @@ def _default_target() -> Attachment:
 scope.default_target = _default_target
 
 
-def forget(context: Context) -> None:
+def _forget(context: Context) -> None:
     """If it was the default, the one before it takes over, so work does not move elsewhere."""
     global _default
     with _lock:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike
 
+from teletensor import _display
 from teletensor._display import Displayed
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport.sites import BodySites, Site
@@ -23,9 +24,6 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.v1 import data_pb2
-
-if TYPE_CHECKING:
-    from teletensor._notebook.cards import Card
 
 
 def _dimension(size: int | None) -> int | None:
@@ -170,10 +168,8 @@ class FunctionDef(literals.Callee, Displayed):
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionDef.from_bytes, (self.to_bytes(),)
 
-    def _card(self) -> "Card":
-        from teletensor._notebook import listings
-
-        return listings.of_definition(self._message)
+    def _card(self) -> Any:
+        return _display.definition_card(self._message)
 
     def _outline(self) -> str:
         message = self._message

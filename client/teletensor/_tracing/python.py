@@ -12,6 +12,8 @@ from teletensor._transport.sites import Site
 ARRAYS = (TensorHandle, np.ndarray, np.generic)
 MAX_STEM_LENGTH = 200  # of a function's name, so that there is room for a digest after it
 _NUMERIC = (*ARRAYS, int, float, complex)
+# The gradient rules that users have registered. A trace that takes a gradient depends on them.
+user_rules: dict[str, Callable[..., Any]] = {}
 
 
 def is_numeric(x: Any) -> bool:

@@ -11,23 +11,21 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from teletensor import _tree
+from teletensor import _display, _tree
 from teletensor._array.variable import snapshot
 from teletensor._core import errstate, scope
 from teletensor._core.device import device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell
 from teletensor._display import Displayed
-from teletensor._gradients import registry
 from teletensor._handles.apply import find_target, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._notebook import cards, listings
 from teletensor._tracing import edits
 from teletensor._tracing.definition import FunctionDef, TensorSpec
 from teletensor._tracing.graph import Graph
 from teletensor._tracing.guards import Guards
 from teletensor._tracing.purity import Doubt, refusal
-from teletensor._tracing.python import name_of
+from teletensor._tracing.python import name_of, user_rules
 from teletensor._tracing.recording import (
     Recording,
     Trace,
@@ -87,7 +85,7 @@ def _positional(count: int) -> _tree.Structure:
 
 
 def _key(place: DeviceTarget, leaves: list[Any], structure: _tree.Structure) -> Hashable:
-    rules = len(registry.REGISTERED)  # a gradient that is taken inside may come out otherwise
+    rules = len(user_rules)  # a gradient that is taken inside may come out otherwise
     return (place.key, rules, errstate.current(), structure, *map(key_of, leaves))
 
 
@@ -252,7 +250,7 @@ class TracedFunction(Displayed):
         return _tree.map_leaves(lambda x: as_result(x, place), returned)
 
     def _watch(self, leaves: list[Any]) -> Watch | None:
-        rules = [registry.rules().get(name) for name in registry.REGISTERED]
+        rules = user_rules.values()
         return Watch([self._body, *_static(leaves), *rules]) if self._watches else None
 
     def _trace(self, call: _Call, key: Hashable, leaves: list[Any]) -> Any:
@@ -361,9 +359,9 @@ class TracedFunction(Displayed):
         functools.update_wrapper(twin, twin._body, updated=())
         return twin
 
-    def _card(self) -> cards.Card:
+    def _card(self) -> Any:
         traces = [x.trace.function.serialized for x in list(self._traces.values()) if x.trace]
-        return listings.of_traced(self._name, self._body, traces)
+        return _display.traced_function_card(self._name, self._body, traces)
 
     def _outline(self) -> str:
         return f"<teletensor.function {self._name}>"

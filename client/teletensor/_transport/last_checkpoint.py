@@ -12,7 +12,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 
 def request(link: Link) -> None:
-    """Not an `RetryingCall`, since some Pythons start no thread at exit."""
+    """A loop of its own: a `RetryingCall` needs a thread, and some Pythons start none at exit."""
     message = pb.CheckpointRequest(attachment=link.welcome.attachment).SerializeToString()
     deadline = 0.0
     while not deadline or time.monotonic() < deadline:

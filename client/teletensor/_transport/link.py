@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import grpc
 
@@ -16,7 +16,6 @@ from teletensor._transport.embedded import EmbeddedServer
 from teletensor._transport.outbox import Outbox, meters_running
 from teletensor._transport.pending_writes import PendingWrites
 from teletensor._transport.tally import WaitTally
-from teletensor._transport.watchdog import Watchdog
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
 from teletensor_connect.channels import ChannelFactory
@@ -32,7 +31,6 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
-    from teletensor._transport.retrying import RetryingCall
     from teletensor._transport.rings import RingPool
     from teletensor_connect.ssh.tunnel import Tunnel
 
@@ -40,10 +38,18 @@ _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the se
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 RETRY_SECONDS = 0.1
 _IMPOSTOR_POLL_SECONDS = 1.0
-_SETTLE_SECONDS = 1.5  # longer than the channel's longest back-off
+_RECONNECT_SECONDS = 1.5  # longer than the channel's longest back-off
 _VERDICT_SECONDS = 3.0  # for which a client that leaves waits to learn whether its last ops fail
 
 _log = logging.getLogger("teletensor")
+
+
+class SideCall(Protocol):
+    """A call that is under way beside the stream, as the watchdog sees it."""
+
+    stalls: int
+
+    def note_silence(self) -> None: ...
 
 
 class Link:
@@ -67,7 +73,7 @@ class Link:
         self.round_trips = 1
         self.bytes_sent = self.bytes_received = 0
         self.chunks_taken = 0  # of uploads: flow control makes each a sign of life
-        self.errands: set[RetryingCall[Any]] = set()
+        self.calls: set[SideCall] = set()
         self.rings: RingPool | None = None
         self.is_heartbeat_due = False
         self.is_abandoned = False  # set by a finalizer
@@ -78,7 +84,6 @@ class Link:
             meter.follow(self)
         self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
         self._reader.start()
-        threading.Thread(target=Watchdog(self).run, name="teletensor-watchdog", daemon=True).start()
 
     @property
     def is_embedded(self) -> bool:
@@ -107,10 +112,10 @@ class Link:
         A tunnel that is down is reopened, and raises if ssh fails.
         """
         if self.tunnel is not None and self.outbox.error is None:
-            handshake.knock(self.channel, self.address, _SETTLE_SECONDS)
+            handshake.knock(self.channel, self.address, _RECONNECT_SECONDS)
             if not self.tunnel.reopen():
                 return False
-        deadline = time.monotonic() + _SETTLE_SECONDS
+        deadline = time.monotonic() + _RECONNECT_SECONDS
         while self.outbox.outage and not self.outbox.error and time.monotonic() < deadline:
             time.sleep(RETRY_SECONDS / 2)
         if self.tunnel is not None:

@@ -37,7 +37,7 @@ class Peeks:
             take(answer)
 
         # Ctrl-C inside gRPC can leave one of its locks taken.
-        thread = threading.Thread(target=call, name="teletensor-glance", daemon=True)
+        thread = threading.Thread(target=call, name="teletensor-peek", daemon=True)
         thread.start()
         thread.join(_WAIT_SECONDS)
         self._overdue = thread if thread.is_alive() else None

@@ -24,7 +24,7 @@ class RetryingCall(Generic[T]):
     def __init__(self, link: Link) -> None:
         self.link = link
         self.is_wanted = True
-        self.progress = 0  # anything that grows as the errand gets on
+        self.progress = 0  # anything that grows as the call gets on
         self.failures = self.stalls = 0
         self._progress_at_silence = -1
         self._outcome: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
@@ -37,7 +37,7 @@ class RetryingCall(Generic[T]):
         return None
 
     def finish(self) -> None:
-        """Runs on the errand's thread, whatever the outcome."""
+        """Runs on the call's thread, whatever the outcome."""
 
     def note_silence(self) -> None:
         """If a new connection did not help, one chunk takes longer than the limit on silence."""
@@ -55,7 +55,7 @@ class RetryingCall(Generic[T]):
             return True
 
         try:
-            threading.Thread(target=self._report, name="teletensor-errand", daemon=True).start()
+            threading.Thread(target=self._report, name="teletensor-call", daemon=True).start()
             self.link.outbox.wait_until(has_ended, self.measure)
         except BaseException:
             self.is_wanted = False
@@ -66,12 +66,12 @@ class RetryingCall(Generic[T]):
         return outcome
 
     def _report(self) -> None:
-        self.link.errands.add(self)
+        self.link.calls.add(self)
         try:
             outcome: T | Exception = self._persist()
         except Exception as error:
             outcome = error
-        self.link.errands.discard(self)
+        self.link.calls.discard(self)
         self.finish()
         self._outcome.put(outcome)
 
@@ -111,7 +111,7 @@ class RetryingCall(Generic[T]):
         return quote(self.link.address.details_of(error))
 
 
-class Call(RetryingCall[bytes]):
+class UnaryCall(RetryingCall[bytes]):
     """A unary call that does no harm if it is made twice."""
 
     def __init__(self, link: Link, method: str, request: Any) -> None:

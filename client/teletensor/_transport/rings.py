@@ -4,48 +4,40 @@ import contextlib
 import os
 import socket
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import grpc
 
 from teletensor._transport import handshake
+from teletensor._transport.outbox import Outbox
 from teletensor_connect import rings
+from teletensor_connect.addresses import Address
 from teletensor_connect.rings import Ring
 from teletensor_protocol.v1 import service_pb2 as pb
-
-if TYPE_CHECKING:
-    from teletensor._transport.link import Link
-    from teletensor._transport.retrying import RetryingCall
 
 _HANDOVER_SECONDS = 1
 _FIRST_PAUSE_SECONDS = 5
 _MAX_PAUSE_SECONDS = 600
 
-_lock = threading.Lock()  # only errands take it, and Ctrl-C never interrupts those
-
-
-def pool_of(link: "Link") -> "RingPool":
-    with _lock:
-        link.rings = link.rings or RingPool()
-        return link.rings
-
 
 class RingPool:
     """Keeps rings between transfers: a new one costs more than a few megabytes on the stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: Address, attachment: str, outbox: Outbox) -> None:
+        self._address, self._attachment, self._outbox = address, attachment, outbox
         self._all: set[Ring] = set()
         self._idle: list[Ring] = []
         self._may_ask_at = 0.0
         self._pause_seconds = _FIRST_PAUSE_SECONDS
 
     @contextlib.contextmanager
-    def lending(self, call: "RetryingCall[Any]", channel: grpc.Channel) -> Iterator[Ring | None]:
+    def lending(
+        self, channel: grpc.Channel, is_wanted: Callable[[], bool]
+    ) -> Iterator[Ring | None]:
         """A ring for one attempt, if there is one to be had."""
-        ring = self._take_idle() or self._ask(call.link, channel)
+        ring = self._take_idle() or self._ask(channel)
         if ring is None:
             yield None
             return
@@ -54,12 +46,12 @@ class RingPool:
         except BaseException as error:
             self._discard(ring)
             is_cut = isinstance(error, grpc.RpcError) and not handshake.refusal_in(error)
-            if is_cut and call.is_wanted:
+            if is_cut and is_wanted():
                 self._pause()
             raise
         self._pause_seconds = _FIRST_PAUSE_SECONDS
         self._idle.append(ring)
-        if call.link.outbox.error is not None:  # the link was closed meanwhile
+        if self._outbox.error is not None:  # the link was closed meanwhile
             self.close()
 
     def _take_idle(self) -> Ring | None:
@@ -69,15 +61,15 @@ class RingPool:
             return ring
         return None
 
-    def _ask(self, link: "Link", channel: grpc.Channel) -> Ring | None:
+    def _ask(self, channel: grpc.Channel) -> Ring | None:
         if time.monotonic() < self._may_ask_at:
             return None
         # An error that matters meets the transfer too, which reports it.
         with contextlib.suppress(grpc.RpcError, OSError):
             if sys.platform == "linux":
-                request = pb.OpenRingRequest(attachment=link.welcome.attachment)
+                request = pb.OpenRingRequest(attachment=self._attachment)
                 call: Any = channel.unary_unary(f"{handshake.SERVICE}/OpenRing")
-                answer = call(request.SerializeToString(), metadata=link.address.metadata)
+                answer = call(request.SerializeToString(), metadata=self._address.metadata)
                 if (offer := pb.RingOffer.FromString(answer)).name:
                     self._all.add(ring := _fetch(offer))
                     return ring
@@ -85,7 +77,7 @@ class RingPool:
         return None
 
     def _pause(self) -> None:
-        """The cause may pass, but usually it is a server that is old or on another machine."""
+        """The cause may pass, but usually it is a server that is on another machine."""
         if (now := time.monotonic()) >= self._may_ask_at:
             self._may_ask_at = now + self._pause_seconds
             self._pause_seconds = min(2 * self._pause_seconds, _MAX_PAUSE_SECONDS)
@@ -95,7 +87,7 @@ class RingPool:
         self._all.discard(ring)
 
     def close(self) -> None:
-        """A ring that is in use is closed by its errand, which this wakes."""
+        """A ring that is in use is closed by its transfer, which this wakes."""
         for ring in list(self._all):
             ring.hang_up()
         self._take_idle()

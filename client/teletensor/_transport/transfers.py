@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ from teletensor_protocol.v1.data_pb2 import Tensor
 
 if TYPE_CHECKING:
     from teletensor_connect.rings import Ring
+
+_pool_lock = threading.Lock()  # only the calls' threads take it, and Ctrl-C never interrupts those
 
 
 def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str = "") -> None:
@@ -55,11 +58,16 @@ def _ring_for(
         from teletensor._transport import rings
     except (ImportError, OSError):  # no descriptor is left to read it with
         return contextlib.nullcontext()
-    return rings.pool_of(call.link).lending(call, channel)
+    link = call.link
+    with _pool_lock:
+        link.rings = link.rings or rings.RingPool(
+            link.address, link.welcome.attachment, link.outbox
+        )
+    return link.rings.lending(channel, lambda: call.is_wanted)
 
 
 def _pump(call: RetryingCall[Any], ring: "Ring", steps: Iterator[None]) -> None:
-    """If this stops early the server fails the call, which is how the errand learns of it."""
+    """If this stops early the server fails the call, which is how the transfer learns of it."""
     with contextlib.suppress(OSError):
         if all(call.is_wanted for _ in steps):
             return

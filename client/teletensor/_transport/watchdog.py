@@ -1,13 +1,12 @@
 """A link's third thread, which acts while the sender and the reader are both stuck."""
 
 import queue
-from typing import TYPE_CHECKING, Any
+import threading
+from typing import Any
 
 from teletensor._transport import handshake
+from teletensor._transport.link import Link
 from teletensor_protocol.v1 import service_pb2 as pb
-
-if TYPE_CHECKING:
-    from teletensor._transport.link import Link
 
 # Time is counted in ticks, so that a pause of this process is not taken for the server's silence.
 TICK_SECONDS = 1.0
@@ -16,10 +15,14 @@ _SILENT_TICKS = 12
 _MAX_DOUBLINGS = 3
 
 
-class Watchdog:
+def start(link: Link) -> None:
+    threading.Thread(target=_Watchdog(link).run, name="teletensor-watchdog", daemon=True).start()
+
+
+class _Watchdog:
     """Asks for heartbeats, replaces a connection that has gone silent, and sends Cancel."""
 
-    def __init__(self, link: "Link") -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
         self._ticks = self._silent_ticks = self._heard = 0
         self._cancelling: tuple[int, Any] | None = None  # through which batch, and the call
@@ -42,11 +45,11 @@ class Watchdog:
         heard = link.bytes_received + link.chunks_taken
         self._silent_ticks = self._silent_ticks + 1 if heard == self._heard else 0
         self._heard = heard
-        errands = list(link.errands)
-        stalls = max((call.stalls for call in errands), default=0)
+        calls = list(link.calls)
+        stalls = max((call.stalls for call in calls), default=0)
         if self._silent_ticks >= _SILENT_TICKS << min(stalls, _MAX_DOUBLINGS):
             self._silent_ticks = 0
-            for call in errands if link.is_up else ():
+            for call in calls if link.is_up else ():
                 call.note_silence()
             if not link.is_embedded:
                 link.replace_channel()

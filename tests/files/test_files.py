@@ -138,6 +138,8 @@ def test_globs(files, top):
     }.items():
         assert files.glob(f"{top}/{pattern}") == [f"{top}/{name}" for name in expected], pattern
     assert files.glob(f"?{top[1:]}/a.npy") == [f"r{top[1:]}/a.npy", f"{top}/a.npy"]
+    files.write_bytes(f"{top}/{'a' * 100}", b"")  # backtracking would take years over it
+    assert files.glob(f"{top}/{'*a' * 30}*b") == []
 
 
 def test_glob_characters_in_a_path_are_literal(files, top):

@@ -78,7 +78,11 @@ def _has_wildcards(name: str) -> bool:
 
 
 def _compiled(name: str) -> re.Pattern[str]:
-    """Not `fnmatch.filter`, which keeps up to 32,768 patterns."""
+    """The standard library's translation never backtracks far, so no pattern hangs the server.
+
+    With fsspec's, or wcmatch's on Python 3.10, each star of `*a*a*a*b` multiplies the time.
+    `fnmatch.filter` would keep up to 32,768 patterns.
+    """
     return re.compile(fnmatch.translate(_for_fnmatch(name)))
 
 

@@ -47,8 +47,8 @@ def read_identity(certificate_file: Path, key_file: Path) -> Identity:
             f"the key in {str(key_file)!r} does not match the first certificate in "
             f"{str(certificate_file)!r}"
         )
-    if lapse := lapse_of(chain[0]):
-        raise InvalidValueError(f"the certificate in {str(certificate_file)!r} {lapse}")
+    if problem := date_problem_of(chain[0]):
+        raise InvalidValueError(f"the certificate in {str(certificate_file)!r} {problem}")
     return Identity(chain[0], encode(*chain), encode_key(key))
 
 
@@ -76,7 +76,7 @@ def fingerprint_of(certificate: x509.Certificate) -> str:
     return hashlib.sha256(certificate.public_bytes(serialization.Encoding.DER)).hexdigest()
 
 
-def lapse_of(certificate: x509.Certificate) -> str | None:
+def date_problem_of(certificate: x509.Certificate) -> str | None:
     """Why it is not valid at this time."""
     now = datetime.datetime.now(datetime.timezone.utc)
     if now > certificate.not_valid_after_utc:

@@ -48,19 +48,19 @@ class Ring:
         count = 0
         for piece in pieces:
             if count >= SLOTS:
-                self._hear(1)
+                self._receive_message(1)
             self._slot(count, len(piece))[:] = np.frombuffer(piece, np.uint8)
-            self._say(len(piece).to_bytes(4, "little"))
+            self._send_message(len(piece).to_bytes(4, "little"))
             count += 1
             yield len(piece)
         for _ in range(min(count, SLOTS)):
-            self._hear(1)
+            self._receive_message(1)
 
     def arrivals(self, total: int) -> Iterator[int]:
         """Yields the size of each piece, which the caller must `take` before the next."""
         self._taken = 0
         while total:
-            size = int.from_bytes(self._hear(4), "little")
+            size = int.from_bytes(self._receive_message(4), "little")
             if not 0 < size <= min(total, SLOT_BYTES):
                 raise ConnectionError(f"a piece of {size:,} bytes does not fit")
             yield size
@@ -70,18 +70,18 @@ class Ring:
         """If the other end has wiped the slot by closing, the answer fails, and so this raises."""
         destination[:] = self._slot(self._taken, len(destination))
         self._taken += 1
-        self._say(b"\0")
+        self._send_message(b"\0")
 
     def _slot(self, count: int, size: int) -> Array:
         """An array, since NumPy releases the GIL for a copy."""
         assert self._map is not None
         return np.frombuffer(self._map, np.uint8, size, count % SLOTS * SLOT_BYTES)
 
-    def _say(self, message: bytes) -> None:
+    def _send_message(self, message: bytes) -> None:
         """It never waits: a peer that follows the rules has at most `SLOTS` messages to read."""
         self._peer.send(message, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
-    def _hear(self, size: int) -> bytes:
+    def _receive_message(self, size: int) -> bytes:
         message = self._peer.recv(size + 1)
         if len(message) != size:
             raise ConnectionError("a message is malformed" if message else "it was closed")

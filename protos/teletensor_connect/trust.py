@@ -61,8 +61,8 @@ def check_server(address: Address, tls: Tls, seconds: float) -> x509.Certificate
             "was sent no token. Another server answers there, or this one has a new certificate: "
             "get the URL that it printed from whoever runs it"
         )
-    if lapse := pem.lapse_of(shown):
-        raise CertificateError(f"the certificate of {address} {lapse}, by this machine's clock")
+    if problem := pem.date_problem_of(shown):
+        raise CertificateError(f"the certificate of {address} {problem}, by this machine's clock")
     if tls.ca or not tls.fingerprint:
         _verify(address, tls, seconds)
     return shown

@@ -87,7 +87,7 @@ def main() -> None:
         args.run(args)
         sys.stdout.flush()
     except ValueError as error:
-        problem = _clean(sources.blame(str(error)) if sources else str(error))
+        problem = _clean(sources.add_origins(str(error)) if sources else str(error))
         if is_json:
             _log.error("%s", problem)
         sys.exit(1 if is_json else f"teletensor: {problem}")
@@ -142,7 +142,7 @@ def _with_settings(
     of_server.set_defaults(**dict.fromkeys(defaults))
     parsed = vars(_parse(parser, arguments))
     given = {dest: value for dest, value in parsed.items() if value is not None}
-    return argparse.Namespace(**parsed | defaults | sources.beneath(given) | given)
+    return argparse.Namespace(**parsed | defaults | sources.fill_in(given) | given)
 
 
 def _clean(message: str) -> str:

@@ -48,7 +48,7 @@ def _restarting(address: Address) -> str:
     return f"and run `teletensor stop {address}`" if address.is_tunnel else "and restart it"
 
 
-def knock(channel: grpc.Channel, address: Address, seconds: float) -> None:
+def ping(channel: grpc.Channel, address: Address, seconds: float) -> None:
     """Makes a round trip, so that a connection which has just ended is known to have."""
     with contextlib.suppress(grpc.RpcError, ValueError):  # gRPC's word for a closed channel
         call: Any = channel.unary_unary(f"{SERVICE}/ListContexts")

@@ -112,7 +112,7 @@ class Link:
         A tunnel that is down is reopened, and raises if ssh fails.
         """
         if self.tunnel is not None and self.outbox.error is None:
-            handshake.knock(self.channel, self.address, _RECONNECT_SECONDS)
+            handshake.ping(self.channel, self.address, _RECONNECT_SECONDS)
             if not self.tunnel.reopen():
                 return False
         deadline = time.monotonic() + _RECONNECT_SECONDS

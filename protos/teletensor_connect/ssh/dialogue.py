@@ -1,13 +1,13 @@
 """The command that ssh runs on the other machine, and the reports that come back from it.
 
-A report is a line of `MARK`, a kind, and perhaps JSON. Other lines are the log-in's own, and are
+A report is a line of `PREFIX`, a kind, and perhaps JSON. Other lines are the log-in's own, and are
 skipped. The two ends can be different releases, so actions, kinds and fields are only added.
 """
 
 import json
 from typing import Any, Literal, NamedTuple
 
-MARK = "teletensor-ssh"
+PREFIX = "teletensor-ssh"
 Action = Literal["start", "join", "stop"]
 
 # From the script.
@@ -23,7 +23,7 @@ FAILED = "failed"  # problem
 # tunnel` exits with 0 whatever it reports. csh takes no -c after -l, so a login shell gets its
 # command as input.
 _SCRIPT = f"""
-say() {{ echo; echo {MARK} "$1"; }};
+say() {{ echo; echo {PREFIX} "$1"; }};
 try() {{
     command -v "$1" >/dev/null || return;
     "$@" tunnel "$action";
@@ -43,7 +43,7 @@ class Report(NamedTuple):
 
     def encode(self) -> bytes:
         """It starts a line of its own, since a log-in's output may not end its last."""
-        return f"\n{MARK} {self.kind} {json.dumps(self.fields)}\n".encode()
+        return f"\n{PREFIX} {self.kind} {json.dumps(self.fields)}\n".encode()
 
 
 def command(action: Action) -> str:
@@ -52,7 +52,7 @@ def command(action: Action) -> str:
 
 def read(line: bytes) -> Report | None:
     try:
-        mark, kind, *fields = line.decode().split(maxsplit=2)
-        return Report(kind, json.loads(fields[0]) if fields else {}) if mark == MARK else None
+        prefix, kind, *fields = line.decode().split(maxsplit=2)
+        return Report(kind, json.loads(fields[0]) if fields else {}) if prefix == PREFIX else None
     except ValueError:
         return None

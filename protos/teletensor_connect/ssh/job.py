@@ -15,7 +15,7 @@ _GUARD = 'read -r _; rm -f "$0"; rmdir "${0%/*}"; kill -s KILL 0'
 _SIGNALS = [signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTTIN, signal.SIGTTOU]
 
 
-class Job:
+class BackgroundProcess:
     def __init__(self) -> None:
         self.group = 0
         self._lifeline, self._guards_end = socket.socketpair()
@@ -23,9 +23,9 @@ class Job:
         self._is_killed = False
         self._lock = threading.RLock()
 
-    def start(self, arguments: list[str], stream: int, errors: int, litter: str) -> None:
-        """`stream` is its input and output. `litter` and its folder go if this process dies."""
-        guard = ["/bin/sh", "-c", _GUARD, litter]
+    def start(self, arguments: list[str], stream: int, errors: int, socket_path: str) -> None:
+        """`stream` is its input and output. The socket and its folder go if this process dies."""
+        guard = ["/bin/sh", "-c", _GUARD, socket_path]
         with self._lock, self._guards_end, open(os.devnull, "wb") as nowhere:
             if not self._is_killed:
                 quiet = nowhere.fileno()

@@ -12,7 +12,7 @@ from teletensor_connect.formatting import printable
 from teletensor_connect.ssh import dialogue, terminal
 from teletensor_connect.ssh.destination import Destination
 from teletensor_connect.ssh.dialogue import Action, Report
-from teletensor_connect.ssh.job import Job
+from teletensor_connect.ssh.job import BackgroundProcess
 from teletensor_connect.ssh.terminal import Terminal
 from teletensor_protocol.errors import AuthenticationError, Error, UnavailableError
 
@@ -44,9 +44,9 @@ _LINKING = (
 class Login:
     """Its owner calls `ask` once and then `close`. Any thread can `cut` it."""
 
-    def __init__(self, destination: Destination, litter: str = "") -> None:
-        self._destination, self._litter = destination, litter
-        self._job = Job()
+    def __init__(self, destination: Destination, socket_path: str = "") -> None:
+        self._destination, self._socket_path = destination, socket_path
+        self._process = BackgroundProcess()
         self.stream, self._sshs_end = socket.socketpair()
         self.unread = b""  # what came after the last report
         # Not a pipe, which someone would have to keep empty.
@@ -94,7 +94,9 @@ class Login:
         self.stream.settimeout(_POLL_SECONDS)
         try:
             with self._sshs_end as end:
-                self._job.start(arguments, end.fileno(), self._stderr.fileno(), self._litter)
+                self._process.start(
+                    arguments, end.fileno(), self._stderr.fileno(), self._socket_path
+                )
         except OSError as error:
             raise UnavailableError(f"cannot run {ssh}: {error.strerror}") from None
 
@@ -123,8 +125,8 @@ class Login:
         )
 
     def _attend(self, tty: Terminal | None, *, is_slow: bool) -> None:
-        wants_terminal = self._job.has_just_stopped()
-        if self._job.was_interrupted:  # ssh itself misses a Ctrl-C that comes with its prompt
+        wants_terminal = self._process.has_just_stopped()
+        if self._process.was_interrupted:  # ssh itself misses a Ctrl-C that comes with its prompt
             raise KeyboardInterrupt
         if tty is None:
             if wants_terminal:  # a jump host's ssh, which BatchMode does not reach
@@ -136,12 +138,12 @@ class Login:
             self._bytes_shown += len(news)
             tty.show(news)
         if wants_terminal:
-            tty.lend(self._job.group)
-            self._job.resume()
+            tty.lend(self._process.group)
+            self._process.resume()
 
     def _refusal(self, could_prompt: bool) -> BaseException:
-        self._job.kill()
-        if self._job.was_interrupted:
+        self._process.kill()
+        if self._process.was_interrupted:
             return KeyboardInterrupt()
         problem = self._with_complaint(f"ssh could not log in to {self._destination}")
         is_denied = _DENIED.search(problem) or "Host key verification failed" in problem
@@ -188,7 +190,7 @@ class Login:
         return printable(" ".join(filter(None, lines)))
 
     def cut(self) -> None:
-        self._job.kill()
+        self._process.kill()
         with contextlib.suppress(OSError):  # a ControlMaster has a copy of the other end
             self.stream.shutdown(socket.SHUT_RDWR)
 
@@ -198,6 +200,6 @@ class Login:
 
     def let_go(self) -> None:
         """In a forked child this only drops its copies."""
-        self._job.let_go()
+        self._process.let_go()
         for each in (self.stream, self._sshs_end, self._stderr):
             each.close()

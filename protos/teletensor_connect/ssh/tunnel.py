@@ -37,7 +37,7 @@ _ENDED = "ssh has ended"
 
 
 @dataclass(frozen=True)
-class Entrance(Address):
+class TunnelAddress(Address):
     """The local socket. Messages name where it leads."""
 
     destination: Destination | None = None
@@ -80,7 +80,7 @@ class Tunnel:
         """Call `close` even if it raises."""
         self._socket = os.path.join(sockets.private_folder(), "socket")
         self._log_in(action)
-        return Entrance(self._socket, None, self._server["token"], None, self._destination)
+        return TunnelAddress(self._socket, None, self._server["token"], None, self._destination)
 
     def reopen(self) -> bool:
         """If it is down, logs in now, with prompts. Says whether the same server is there."""
@@ -110,13 +110,13 @@ class Tunnel:
         if self._latest is not None:
             self._latest.let_go()
 
-    def _log_in(self, action: Action, **manner: Any) -> None:
+    def _log_in(self, action: Action, **options: Any) -> None:
         with contextlib.ExitStack() as undo:
             login = self._latest = Login(self._destination, self._socket)
             undo.callback(login.close)
             if self._is_closed.is_set():
                 return
-            self._recognize(login.ask(action, **manner))
+            self._recognize(login.ask(action, **options))
             listener = undo.enter_context(self._listen())
             undo.callback(setattr, self, "_working", None)
             self._working, self.problem = login, _ENDED

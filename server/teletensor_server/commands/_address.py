@@ -60,12 +60,12 @@ def find(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> Address:
 def _personal(args: argparse.Namespace) -> Address:
     if args.address:
         raise ValueError("--personal stands for the address: give one of the two")
-    card = PersonalServer().find()
-    if card is None:
+    endpoint = PersonalServer().find()
+    if endpoint is None:
         raise ValueError(
             'no personal server is running on this machine: tt.connect("ssh://...") starts one'
         )
-    return Address(card.socket, None, card.token)
+    return Address(endpoint.socket, None, endpoint.token)
 
 
 def _listening_at(listen: str) -> str:

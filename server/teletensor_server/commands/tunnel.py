@@ -54,8 +54,8 @@ def _act(action: dialogue.Action) -> tuple[Report, socket.socket | None]:
     found = server.connect(may_start=action == "start")
     if found is None:
         return Report(dialogue.NO_SERVER, fields), None
-    card, connection = found
-    fields |= {"home": str(Path.home()), "token": card.token}
+    endpoint, connection = found
+    fields |= {"home": str(Path.home()), "token": endpoint.token}
     return Report(dialogue.READY, fields), connection
 
 

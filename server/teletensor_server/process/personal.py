@@ -36,7 +36,7 @@ class PersonalServerError(ValueError):
     pass
 
 
-class Card(NamedTuple):
+class Endpoint(NamedTuple):
     """What a server leaves in its folder once it is serving."""
 
     pid: int
@@ -48,7 +48,7 @@ class PersonalServer:
     def __init__(self) -> None:
         self.machine = socket.gethostname()
         self._folder = home.state_of_machine()
-        self._card = self._folder / "server.json"
+        self._endpoint_file = self._folder / "server.json"
         self._unsaved = self._folder / "unsaved"  # left by a server whose last checkpoint failed
         self.log = self._folder / "server.log"
 
@@ -64,11 +64,13 @@ class PersonalServer:
         vars(args).update(_IGNORED, listen=f"unix:{path}", state_dir=self._folder / "state")
 
     def announce(self, args: argparse.Namespace, token: str, cleanup: contextlib.ExitStack) -> None:
-        draft = self._card.with_suffix(".new")
+        draft = self._endpoint_file.with_suffix(".new")
         with self._open(draft, "w") as file:
-            json.dump(Card(os.getpid(), args.listen.removeprefix("unix:"), token)._asdict(), file)
-        draft.replace(self._card)
-        cleanup.callback(self._card.unlink, missing_ok=True)
+            json.dump(
+                Endpoint(os.getpid(), args.listen.removeprefix("unix:"), token)._asdict(), file
+            )
+        draft.replace(self._endpoint_file)
+        cleanup.callback(self._endpoint_file.unlink, missing_ok=True)
 
     def note_unsaved(self) -> None:
         with contextlib.suppress(OSError):
@@ -76,45 +78,49 @@ class PersonalServer:
 
     # ---- For the other commands
 
-    def find(self) -> Card | None:
+    def find(self) -> Endpoint | None:
         """Waits for one that is starting."""
         for _ in self._polling("start"):
-            with self._turn() as vacancy:
-                if vacancy is not None:
+            with self._turn() as free_lock:
+                if free_lock is not None:
                     break
-                if card := self._read_card():
-                    return card
+                if endpoint := self._read_endpoint():
+                    return endpoint
         return None
 
-    def connect(self, *, may_start: bool) -> tuple[Card, socket.socket] | None:
+    def connect(self, *, may_start: bool) -> tuple[Endpoint, socket.socket] | None:
         """None if there is no server, and none may be started."""
         child, log_start = None, 0
         for _ in self._polling("answer"):
-            with self._turn() as vacancy:
-                if vacancy is None:
-                    if (card := self._read_card()) and (connection := _dial(card.socket)):
-                        return card, connection
+            with self._turn() as free_lock:
+                if free_lock is None:
+                    if (endpoint := self._read_endpoint()) and (
+                        connection := _dial(endpoint.socket)
+                    ):
+                        return endpoint, connection
                 elif not may_start:
                     break
                 elif child is None:
-                    child, log_start = self._start(vacancy)
+                    child, log_start = self._start(free_lock)
                 else:
                     raise self._failed_start(child.wait(), log_start)
         return None
 
     def stop(self) -> bool:
         """Says whether there was one."""
-        card = self.find()
-        if card is None:
+        endpoint = self.find()
+        if endpoint is None:
             return False
         try:
             self._unsaved.unlink(missing_ok=True)
-            os.kill(card.pid, signal.SIGTERM)
+            os.kill(endpoint.pid, signal.SIGTERM)
         except OSError as error:
-            raise self._error(f"(process {card.pid}) cannot be stopped: {error.strerror}") from None
+            raise self._error(
+                f"(process {endpoint.pid}) cannot be stopped: {error.strerror}"
+            ) from None
         for _ in self._polling("stop"):
-            with self._turn() as vacancy:
-                if vacancy is not None or self._read_card() not in (card, None):
+            with self._turn() as free_lock:
+                if free_lock is not None or self._read_endpoint() not in (endpoint, None):
                     break
         if self._unsaved.exists():
             raise self._error("has stopped, but could not save all of its named contexts")
@@ -130,10 +136,10 @@ class PersonalServer:
             with self._open(self._folder / "turn") as turn:
                 fcntl.flock(turn, fcntl.LOCK_EX)
                 with self._open(self._folder / "running") as running:
-                    is_vacant = _try_to_lock(running)
-                    if is_vacant:
-                        self._clear_remains()
-                    yield running if is_vacant else None
+                    is_free = _try_to_lock(running)
+                    if is_free:
+                        self._remove_stale_files()
+                    yield running if is_free else None
         except OSError as error:
             raise PersonalServerError(
                 f"the personal server cannot use its folder {str(self._folder)!r}: "
@@ -155,29 +161,29 @@ class PersonalServer:
             )
         return child, start
 
-    def _read_card(self) -> Card | None:
+    def _read_endpoint(self) -> Endpoint | None:
         try:
-            fields = json.loads(self._card.read_bytes())
-            return Card(*(fields[name] for name in Card._fields))
+            fields = json.loads(self._endpoint_file.read_bytes())
+            return Endpoint(*(fields[name] for name in Endpoint._fields))
         except (FileNotFoundError, ValueError, LookupError, TypeError):  # a power cut can empty it
             return None
 
-    def _clear_remains(self) -> None:
-        if card := self._read_card():
-            folder = Path(card.socket).parent
+    def _remove_stale_files(self) -> None:
+        if endpoint := self._read_endpoint():
+            folder = Path(endpoint.socket).parent
             with contextlib.suppress(OSError):
                 if folder.lstat().st_uid == os.geteuid():  # anyone can reuse a name in /tmp
-                    Path(card.socket).unlink(missing_ok=True)
+                    Path(endpoint.socket).unlink(missing_ok=True)
                     folder.rmdir()  # only a temporary one is empty
-        self._card.unlink(missing_ok=True)
+        self._endpoint_file.unlink(missing_ok=True)
 
     def _polling(self, goal: str) -> Iterator[None]:
         deadline = time.monotonic() + _WAIT_SECONDS
         while time.monotonic() < deadline:
             yield
             time.sleep(_POLL_SECONDS)
-        card = self._read_card()
-        advice = f": `kill -9 {card.pid}` ends it" if card else ""
+        endpoint = self._read_endpoint()
+        advice = f": `kill -9 {endpoint.pid}` ends it" if endpoint else ""
         raise self._error(f"did not {goal} within {_WAIT_SECONDS} s{advice}")
 
     def _failed_start(self, status: int, log_start: int) -> PersonalServerError:

@@ -69,7 +69,7 @@ class Settings:
         self._variables = {_PREFIX + key.upper().replace("-", "_"): key for key in self._flags}
         self._used: list[Setting] = []
 
-    def beneath(self, given: dict[str, Any]) -> dict[str, Any]:
+    def fill_in(self, given: dict[str, Any]) -> dict[str, Any]:
         """The values that the environment and the file add to the flags given, by `dest`."""
         config = given.get("config", os.environ.get("TELETENSOR_CONFIG"))
         found = [*(self._from_file(config) if config else ()), *self._from_environment()]
@@ -86,7 +86,7 @@ class Settings:
                 nearest = _nearest(name.upper(), known)
                 yield f"the variable {name} is no setting, and is ignored. The nearest is {nearest}"
 
-    def blame(self, problem: str) -> str:
+    def add_origins(self, problem: str) -> str:
         """Adds where a value came from, to a complaint that was made as if about a flag."""
         origins = []
         for key, value, origin in self._used:

@@ -1,1 +1,1 @@
-"""Devices by name, and those that run in the client: custom and parallel ones."""
+"""The devices that run in the client: custom ones, made of a user's hooks, and parallel ones."""

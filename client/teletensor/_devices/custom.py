@@ -238,7 +238,7 @@ def register(home: ServerTarget, name: str, hooks: Any, on_close: contextlib.Exi
             f"a custom device needs the methods {', '.join(_REQUIRED_HOOKS)}; "
             f"{quote(hooks)} lacks {', '.join(missing)}"
         )
-    place = CustomTarget(str(full_name), home, hooks)
-    home.devices.register(full_name, place)
-    on_close.callback(place.delete)
-    return device_of(place)
+    target = CustomTarget(str(full_name), home, hooks)
+    home.devices.register(full_name, target)
+    on_close.callback(target.delete)
+    return device_of(target)

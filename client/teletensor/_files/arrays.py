@@ -68,8 +68,8 @@ def load(
     (UTF-8 by default), the lines to skip at the top, the most rows to read, and whether to
     `skip_empty_rows`.
     """
-    place = _place_for("load", [], device)
-    attachment = place if isinstance(place, Attachment) else attachment_of(place)
+    target = _target_for("load", [], device)
+    attachment = target if isinstance(target, Attachment) else attachment_of(target)
     with translating("load"):
         request = LoadRequest(
             path=server_path(attachment, path),
@@ -90,7 +90,7 @@ def load(
             skip_empty_rows=_option("skip_empty_rows", skip_empty_rows, bool),
             device=attachment.wire_name,
         )
-    return _tree.map_leaves(lambda x: move(x, place), _run_load(attachment, request))
+    return _tree.map_leaves(lambda x: move(x, target), _run_load(attachment, request))
 
 
 def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
@@ -131,7 +131,7 @@ def save(
     arrays = list(x.values()) if isinstance(x, Mapping) else [x]
     with translating("save"):
         refuse_labelled([x, *arrays] if isinstance(x, Mapping) else x)
-    attachment = attachment_of(_place_for("save", arrays, device))
+    attachment = attachment_of(_target_for("save", arrays, device))
     with translating("save"):
         names = list(x) if isinstance(x, Mapping) else []
         if not arrays:
@@ -156,7 +156,7 @@ def save(
         held.clear()
 
 
-def _place_for(action: str, inputs: Sequence[Any], device: str | None) -> DeviceTarget:
+def _target_for(action: str, inputs: Sequence[Any], device: str | None) -> DeviceTarget:
     target = find_target(inputs, device)
     if not isinstance(target, DeviceTarget):
         raise UnsupportedError(

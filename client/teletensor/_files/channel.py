@@ -15,7 +15,7 @@ from teletensor_protocol.v1.files_pb2 import FileRequest, FileResponse
 PIECE_BYTES = 1 << 20
 WINDOW = 16  # pieces on their way: 500 MB/s across a round trip of 30 ms
 
-DeferredView: TypeAlias = Callable[[], FileResponse]
+Answer: TypeAlias = Callable[[], FileResponse]
 
 
 class Channel:
@@ -23,7 +23,7 @@ class Channel:
         self._attachment = attachment
         self.link = attachment.link
 
-    def start(self, *, counted: bool = True, **call: Any) -> DeferredView:
+    def start(self, *, counted: bool = True, **call: Any) -> Answer:
         """Of calls that overlap, one is `counted` as a round trip."""
         wait = self._attachment.start(counted=counted, file=FileRequest(**call))
         return lambda: wait().file
@@ -57,14 +57,14 @@ class Channel:
                 reporter.show(Reading("downloading", done, stop - start))
 
     def _pieces(self, handle: int, start: int, stop: int, path: str) -> Iterator[bytes]:
-        pending: collections.deque[tuple[DeferredView, int]] = collections.deque()
-        while start < stop or pending:
-            while start < stop and len(pending) < WINDOW:
+        in_flight: collections.deque[tuple[Answer, int]] = collections.deque()
+        while start < stop or in_flight:
+            while start < stop and len(in_flight) < WINDOW:
                 size = min(stop - start, PIECE_BYTES)
                 read = FileRequest.Read(handle=handle, offset=start, size=size)
-                pending.append((self.start(read=read, counted=not pending), size))
+                in_flight.append((self.start(read=read, counted=not in_flight), size))
                 start += size
-            wait, size = pending.popleft()
+            wait, size = in_flight.popleft()
             piece = wait().data
             if len(piece) != size:
                 raise StorageError(f"{quote(path)}: the file changed while it was being read")
@@ -77,13 +77,13 @@ class Outflow:
     def __init__(self, channel: Channel, handle: int) -> None:
         self._channel = channel
         self._handle = handle
-        self._pending: collections.deque[DeferredView] = collections.deque()
+        self._in_flight: collections.deque[Answer] = collections.deque()
         self.sent = 0
         self.on_answer: Callable[[int], None] | None = None  # gets about how much has arrived
 
     def open(self, path: str, mode: FileRequest.Open.Mode) -> None:
         request = FileRequest.Open(handle=self._handle, path=path, mode=mode)
-        self._pending.append(self._channel.start(open=request, counted=False))
+        self._in_flight.append(self._channel.start(open=request, counted=False))
 
     def request(self, data: bytes, then: FileRequest.Write.Then) -> FileRequest.Write:
         return FileRequest.Write(handle=self._handle, offset=self.sent, data=data, then=then)
@@ -92,8 +92,8 @@ class Outflow:
         """With a `then`, it waits for every answer."""
         request = self.request(data, then)
         self.sent += len(data)  # first, so that the server notices a piece that Ctrl-C has lost
-        self._pending.append(self._channel.start(write=request, counted=bool(then)))
-        while len(self._pending) > (0 if then else WINDOW):
-            self._pending.popleft()()
+        self._in_flight.append(self._channel.start(write=request, counted=bool(then)))
+        while len(self._in_flight) > (0 if then else WINDOW):
+            self._in_flight.popleft()()
             if self.on_answer:
-                self.on_answer(max(self.sent - len(self._pending) * PIECE_BYTES, 0))
+                self.on_answer(max(self.sent - len(self._in_flight) * PIECE_BYTES, 0))

@@ -15,7 +15,7 @@ from teletensor_protocol.ops import Attrs, Op
 
 
 class Aliases:
-    """Each is the same variable, for reading and updating, under a mark of its own.
+    """Each is the same variable, for reading and updating, under a key of its own.
 
     As an observer it notes which of the variables themselves the function reads.
     """

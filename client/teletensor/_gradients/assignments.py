@@ -22,24 +22,23 @@ def is_assignment(op: Op, attrs: Attrs) -> bool:
 
 
 def carrying(entries: Iterable[Any], sources: Collection[TapeKey]) -> set[TapeKey]:
-    """The marks of the assigned values that depend on a source other than their variable."""
-    reached: dict[TapeKey | None, _Sources] = {mark: frozenset([mark]) for mark in sources}
-    variables: dict[
-        TapeKey | None, TapeKey | None
-    ] = {}  # by the mark of a value that one was assigned
+    """The keys of the assigned values that depend on a source other than their variable."""
+    reached: dict[TapeKey | None, _Sources] = {key: frozenset([key]) for key in sources}
+    # By the key of a value that one was assigned.
+    variables: dict[TapeKey | None, TapeKey | None] = {}
     found = set()
     for entry in entries:
-        inputs = [reached.get(mark, _NONE) for mark in entry.operand_marks]
+        inputs = [reached.get(key, _NONE) for key in entry.operand_keys]
         outputs = _through(entry.op, entry.attrs, inputs, len(entry.outputs))
-        for index, mark in enumerate(entry.output_marks):
-            if mark is None:
+        for index, key in enumerate(entry.output_keys):
+            if key is None:
                 continue
-            reached[mark] = reached.get(mark, _NONE) | outputs[index]
+            reached[key] = reached.get(key, _NONE) | outputs[index]
             if is_assignment(entry.op, entry.attrs):
-                old = entry.operand_marks[len(entry.outputs) + index]
-                variables[mark] = variables.get(old, old)
-                if inputs[index] - {variables[mark]}:
-                    found.add(mark)
+                old = entry.operand_keys[len(entry.outputs) + index]
+                variables[key] = variables.get(old, old)
+                if inputs[index] - {variables[key]}:
+                    found.add(key)
     return found
 
 

@@ -8,36 +8,36 @@ from teletensor._array.creation import as_handle
 from teletensor._core.values import Operand, TapeKey, Value
 from teletensor._gradients import assignments, registry, shaping
 from teletensor._gradients.registry import JointRule, Use
-from teletensor._gradients.totals import Accumulator, Picked, Window
+from teletensor._gradients.totals import Accumulator, GatherGradient, WindowGradient
 from teletensor._handles.apply import as_whole, move
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
 
 
-class Entry(NamedTuple):
-    """An op on a tape. Values that cannot carry a gradient have no mark here."""
+class TapeEntry(NamedTuple):
+    """An op on a tape. Values that cannot carry a gradient have no key here."""
 
     op: Op
     attrs: Attrs
     operands: Sequence[Operand]
     outputs: Sequence[Value]
-    operand_marks: Sequence[TapeKey | None]
-    output_marks: Sequence[TapeKey | None]
+    operand_keys: Sequence[TapeKey | None]
+    output_keys: Sequence[TapeKey | None]
     rule: JointRule | None = None  # in place of the op's
 
 
 def backpropagate(
-    entries: list[Entry], totals: dict[TapeKey, Accumulator], sources: set[TapeKey]
+    entries: list[TapeEntry], totals: dict[TapeKey, Accumulator], sources: set[TapeKey]
 ) -> None:
     """Carries `totals` back to the sources. It empties `entries`, to free arrays as it goes."""
     rules, live = registry.RULES, set(sources)
-    path: list[tuple[Entry, JointRule]] = []
+    path: list[tuple[TapeEntry, JointRule]] = []
     for entry in entries:
         name = entry.op.name
         rule = entry.rule or rules.get(name, functools.partial(registry.missing_rule, name))
-        if rule is not None and not live.isdisjoint(entry.operand_marks):
-            live.update(filter(None, entry.output_marks))
+        if rule is not None and not live.isdisjoint(entry.operand_keys):
+            live.update(filter(None, entry.output_keys))
             path.append((entry, rule))
     entries.clear()
     if any(assignments.is_assignment(entry.op, entry.attrs) for entry, _ in path):
@@ -45,7 +45,7 @@ def backpropagate(
     else:
         carrying = set()
     while path:
-        if carrying and any(x in carrying and x in totals for x in path[-1][0].output_marks):
+        if carrying and any(x in carrying and x in totals for x in path[-1][0].output_keys):
             raise NoGradientError(
                 "the result uses a variable that was assigned a value that needs a gradient, and "
                 "none passes through an assignment to a variable: keep that value in a plain "
@@ -55,36 +55,36 @@ def backpropagate(
 
 
 def _step_back(
-    entry: Entry,
+    entry: TapeEntry,
     rule: JointRule,
     totals: dict[TapeKey, Accumulator],
     sources: Collection[TapeKey],
     live: Collection[TapeKey],
 ) -> None:
-    if not any(mark in totals for mark in entry.output_marks):
+    if not any(key in totals for key in entry.output_keys):
         return
     gradients = [
-        (totals[mark] if mark in sources else totals.pop(mark)).whole()
-        if mark and mark in totals
+        (totals[key] if key in sources else totals.pop(key)).whole()
+        if key and key in totals
         else None
-        for mark in entry.output_marks
+        for key in entry.output_keys
     ]
     inputs: list[Any] = [as_whole(x) if isinstance(x, Value) else x for x in entry.operands]
     outputs = [as_whole(y) for y in entry.outputs]
-    needed = [mark in live for mark in entry.operand_marks]
+    needed = [key in live for key in entry.operand_keys]
     results = rule(Use(entry.op, entry.attrs, inputs, outputs, gradients, needed))
     # Input 0 comes last, so that an update's rule can write into the gradient that it was given.
     for index in reversed(range(len(inputs))):
-        mark = entry.operand_marks[index]
-        if mark and needed[index]:
+        key = entry.operand_keys[index]
+        if key and needed[index]:
             g = results[index]() if callable(results[index]) else results[index]
             if g is not None:
                 g = _fitted(g, inputs[index], entry.op)
-                totals.setdefault(mark, Accumulator(inputs[index])).add(g)
+                totals.setdefault(key, Accumulator(inputs[index])).add(g)
 
 
 def _fitted(g: Any, x: Any, op: Op) -> Any:
-    if isinstance(g, Window | Picked):
+    if isinstance(g, WindowGradient | GatherGradient):
         return g._replace(g=move(g.g, x._cell.value.owner))
     g = as_handle(g, x)
     try:

@@ -41,15 +41,15 @@ def check_gradients(
     if order < 1:
         raise InvalidValueError(f"the order is 1 or more, not {order}")
     leaves, structure = _tree.flatten(args)
-    places = [i for i, x in enumerate(leaves) if _is_inexact(x)]
-    if not places:
+    positions = [i for i, x in enumerate(leaves) if _is_inexact(x)]
+    if not positions:
         raise InvalidValueError("check_gradients: no argument is a float or complex array")
     device = device_of(find_target(leaves))
-    points = [creation.asarray(leaves[i], device=device) for i in places]
+    points = [creation.asarray(leaves[i], device=device) for i in positions]
     points = [x.astype(np.result_type(x.dtype, np.float64)) for x in points]
 
     def flat(*xs: TensorHandle) -> list[TensorHandle]:
-        moved = dict(zip(places, xs, strict=True))
+        moved = dict(zip(positions, xs, strict=True))
         arguments = _tree.unflatten(structure, [moved.get(i, x) for i, x in enumerate(leaves)])
         results = _tree.flatten(function(*arguments))[0]
         return [creation.asarray(y, device=device) for y in results if _is_inexact(y)]

@@ -62,8 +62,8 @@ class _Outsiders:
         self._inside.update((y.owner, y.id) for y in outputs)
 
 
-def refuse_unexplained(use: Use, places: Sequence[int], reason: str = "") -> None:
-    if any(use.needed[i] for i in places):
+def refuse_unexplained(use: Use, positions: Sequence[int], reason: str = "") -> None:
+    if any(use.needed[i] for i in positions):
         raise NoGradientError(
             reason
             or "a custom_gradient function uses an array that needs a gradient, and is not one of "
@@ -77,13 +77,13 @@ def refusing(
     """The results again. A gradient that goes from them to any of the inputs is an error."""
     target = find_target([*results, *inputs])
     operands = [read(x, target) for x in (*results, *inputs)]
-    places, op = tuple(range(len(operands))), ops.control.custom_gradient
+    positions, op = tuple(range(len(operands))), ops.control.custom_gradient
     if not isinstance(target, Graph):
         outputs = [y.alias(y.spec, None) for y in operands[: len(results)]]
 
         def rule(use: Use) -> list[Any]:
-            refuse_unexplained(use, places, reason)
-            return [None] * len(places)
+            refuse_unexplained(use, positions, reason)
+            return [None] * len(positions)
 
         for tape in dispatch.active_tapes.get():
             tape.observe(op, (), operands, outputs, rule)
@@ -91,7 +91,7 @@ def refusing(
     with Graph("refusal", target) as graph, graph.tracing():  # so the reason is saved and sent
         apply_all(ops.control.assert_, np.False_, message=reason)
         backward = graph.compile([])
-    attrs: Attrs = ("results", len(results)), ("gives", ()), ("unexplained", places)
+    attrs: Attrs = ("results", len(results)), ("gives", ()), ("unexplained", positions)
     outputs = dispatch.dispatch(target, op, (*attrs, ("backward", backward)), operands)
     return list(map(as_whole, outputs))
 

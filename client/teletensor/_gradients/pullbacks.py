@@ -96,8 +96,10 @@ def _trace(
         values = [read(g, graph) for g in found if g is not None]
         kept = graph.prune(values)
         captures, compiled = list(map(TensorHandle, graph.captured())), graph.compile(values)
-    roles = [(0, i) for i in range(len(xs))] + [(1, i) for i in present] + [(2, i) for i in summed]
-    reads, seeds, sums = ([roles[k][1] for k in kept if roles[k][0] == role] for role in range(3))
+    groups = [(0, i) for i in range(len(xs))] + [(1, i) for i in present] + [(2, i) for i in summed]
+    reads, seeds, sums = (
+        [groups[k][1] for k in kept if groups[k][0] == group] for group in range(3)
+    )
     gives = [i for i, g in zip(needed, found, strict=True) if g is not None]
     return Pullback(compiled, reads, seeds, sums, gives, captures)
 

@@ -41,7 +41,7 @@ def sum_like(g: TensorHandle, x: TensorHandle) -> TensorHandle:
     given, wanted = g._spec, x._spec
     if not wanted.is_known:
         return apply(ops.manipulation.sum_like, g, x)
-    if not given.is_known:  # x itself may be only a ghost
+    if not given.is_known:  # x itself may have no data
         blank = manipulation.broadcast_to(creation.zeros((), x.dtype, device=g.device), x.shape)
         return apply(ops.manipulation.sum_like, g, blank)
     if given.dtype.kind == "c" and wanted.dtype.kind != "c":

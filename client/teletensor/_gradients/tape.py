@@ -11,7 +11,7 @@ from teletensor._core import dispatch, scope
 from teletensor._core.values import Cell, DeferredView, Operand, TapeKey, Value
 from teletensor._gradients import registry, shaping
 from teletensor._gradients.assignments import is_assignment
-from teletensor._gradients.backward import Entry, backpropagate
+from teletensor._gradients.backward import TapeEntry, backpropagate
 from teletensor._gradients.registry import JointRule
 from teletensor._gradients.threads import Tracker, open_tapes
 from teletensor._gradients.totals import Accumulator
@@ -39,10 +39,10 @@ class Recorder(Tracker):
 
     def __init__(self, *, watches_variables: bool) -> None:
         super().__init__()
-        self.entries: list[Entry] = []
+        self.entries: list[TapeEntry] = []
         self._watches_variables = watches_variables
         self._rules = registry.RULES
-        # By a variable's mark, that of the tracked value that it was last assigned.
+        # By a variable's key, that of the tracked value that it was last assigned.
         self._assigned: dict[TapeKey | None, TapeKey] = {}
 
     def stop(self) -> None:
@@ -50,25 +50,23 @@ class Recorder(Tracker):
         self.entries, self.tracked, self._watches_variables = [], set(), False
         self._assigned, self.public = {}, set()
 
-    def mark_of(self, x: Operand) -> TapeKey | None:
+    def key_of(self, x: Operand) -> TapeKey | None:
         """What it knows x by, if it tracks x."""
         if type(x) is not Value or x.mark is None:
             return None
         return self._assigned.get(x.mark) or self._if_tracked(x.mark)
 
-    def _if_tracked(self, mark: TapeKey | None) -> TapeKey | None:
-        is_tracked = mark in self.tracked or (
-            mark and mark.is_trainable and self._watches_variables
-        )
-        return mark if is_tracked else None
+    def _if_tracked(self, key: TapeKey | None) -> TapeKey | None:
+        is_tracked = key in self.tracked or (key and key.is_trainable and self._watches_variables)
+        return key if is_tracked else None
 
     def tracks(self, x: Operand) -> bool:
-        return self.mark_of(x) is not None
+        return self.key_of(x) is not None
 
-    def watch(self, mark: TapeKey) -> None:
-        if self._if_tracked(mark) is None:
-            self._assigned.pop(mark, None)
-        self.tracked.add(mark)
+    def watch(self, key: TapeKey) -> None:
+        if self._if_tracked(key) is None:
+            self._assigned.pop(key, None)
+        self.tracked.add(key)
 
     def observe(
         self,
@@ -78,11 +76,11 @@ class Recorder(Tracker):
         outputs: Sequence[Value],
         rule: JointRule | None = None,
     ) -> None:
-        marks = list(map(self.mark_of, operands))
-        if not any(marks) or (rule is None and self._rules.get(op.name, True) is None):
+        keys = list(map(self.key_of, operands))
+        if not any(keys) or (rule is None and self._rules.get(op.name, True) is None):
             return
         if is_assignment(op, attrs):
-            self._note_assignment(operands, outputs, marks)
+            self._note_assignment(operands, outputs, keys)
         made = [y.marked() if shaping.is_inexact(y.spec) else None for y in outputs]
         if not any(made):
             return
@@ -94,17 +92,17 @@ class Recorder(Tracker):
                 [operands[0].without_data(), *operands[1:]],
                 [outputs[0].without_data()],
             )
-        self.entries.append(Entry(op, attrs, tuple(operands), tuple(outputs), marks, made, rule))
+        self.entries.append(TapeEntry(op, attrs, tuple(operands), tuple(outputs), keys, made, rule))
 
     def _note_assignment(
-        self, operands: Sequence[Value], outputs: Sequence[Value], marks: list[TapeKey | None]
+        self, operands: Sequence[Value], outputs: Sequence[Value], keys: list[TapeKey | None]
     ) -> None:
         """Later reads go through this op, so that the backward pass can tell what they lose."""
         for index, y in enumerate(outputs):
             variable = operands[len(outputs) + index].mark
-            marks[len(outputs) + index] = self._if_tracked(variable)
+            keys[len(outputs) + index] = self._if_tracked(variable)
             self._assigned.pop(variable, None)
-            if marks[index] and shaping.is_inexact(y.spec):
+            if keys[index] and shaping.is_inexact(y.spec):
                 self._assigned[variable] = y.marked()
 
 
@@ -141,12 +139,12 @@ def _own_tapes_only() -> Iterator[None]:
         dispatch.active_tapes.reset(token)
 
 
-def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]:
+def _handles(tree: Any, what: str) -> tuple[list[TensorHandle], _tree.Structure]:
     leaves, structure = _tree.flatten(tree)
     for x in leaves:
         if not isinstance(x, TensorHandle):
             raise InvalidTypeError(
-                f"{role} must be a handle or a variable, not a {type(x).__name__}: a tape only "
+                f"{what} must be a handle or a variable, not a {type(x).__name__}: a tape only "
                 "sees ops on those, so use tt.asarray() before computing with it"
             )
     return leaves, structure
@@ -154,7 +152,7 @@ def _handles(tree: Any, role: str) -> tuple[list[TensorHandle], _tree.Structure]
 
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
-    x._cell.value.marked()  # a shared array is read into a new value, which takes its mark
+    x._cell.value.marked()  # a shared array is read into a new value, which takes its key
     return read(TensorHandle(x._cell), home_of(x))
 
 
@@ -202,10 +200,10 @@ class GradientTape:
         """
         for x in _handles(arrays, "what is watched")[0]:
             if shaping.is_inexact(x._spec):
-                mark = self._watched[x._cell] = _stored(x).marked()
+                key = self._watched[x._cell] = _stored(x).marked()
                 if not isinstance(self, PrivateTape):
-                    self._recorder.public.add(mark)
-                self._recorder.watch(mark)
+                    self._recorder.public.add(key)
+                self._recorder.watch(key)
 
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
         """The gradients of the target's sum, in a nest like that of `sources`.
@@ -233,19 +231,19 @@ class GradientTape:
         seeded = [(y, _seed(seed, y)) for y, seed in zip(values, seeds, strict=True)]
         totals: dict[TapeKey, Accumulator] = {}
         for y, seed in seeded:
-            if mark := self._recorder.mark_of(y):
-                totals.setdefault(mark, Accumulator(as_whole(y))).add(seed)
-        marks = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
+            if key := self._recorder.key_of(y):
+                totals.setdefault(key, Accumulator(as_whole(y))).add(seed)
+        keys = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
             self._is_spent = True
             self._recorder.stop()
         trace = dispatch.active_trace.get()
         with _own_tapes_only() if trace is None else trace.private_updates():
-            backpropagate(entries, totals, set(filter(None, marks)))
+            backpropagate(entries, totals, set(filter(None, keys)))
         results = [
-            _gradient_of(x, totals[mark]) if mark and mark in totals else None
-            for x, mark in zip(wanted, marks, strict=True)
+            _gradient_of(x, totals[key]) if key and key in totals else None
+            for x, key in zip(wanted, keys, strict=True)
         ]
         return _tree.unflatten(structure, [g if g is None else _unshared(g) for g in results])
 

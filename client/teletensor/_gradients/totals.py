@@ -19,7 +19,7 @@ from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.layout import Ints
 
 
-class Window(NamedTuple):
+class WindowGradient(NamedTuple):
     """The gradient of `strided_view(base, offset, order, shape, strides)`."""
 
     g: TensorHandle
@@ -48,12 +48,12 @@ class Window(NamedTuple):
         before, after = layout.reach(self.shape, self.strides)
         return range(self.offset + before, self.offset + after + 1)
 
-    def may_meet(self, other: "Window") -> bool:
+    def may_meet(self, other: "WindowGradient") -> bool:
         mine, theirs = self.span(), other.span()
         return mine.start < theirs.stop and theirs.start < mine.stop
 
 
-class Picked(NamedTuple):
+class GatherGradient(NamedTuple):
     """The gradient of `gather(base, *indices, index)`."""
 
     g: TensorHandle
@@ -70,9 +70,9 @@ class Accumulator:
     def __init__(self, like: TensorHandle) -> None:
         self._like = like
         self._dense: TensorHandle | None = None
-        self._parts: list[Window | Picked] = []
+        self._parts: list[WindowGradient | GatherGradient] = []
 
-    def add(self, g: TensorHandle | Window | Picked) -> None:
+    def add(self, g: TensorHandle | WindowGradient | GatherGradient) -> None:
         if not isinstance(g, TensorHandle):
             self._parts.append(g)
         else:
@@ -88,8 +88,8 @@ class Accumulator:
     def of_view(self, view: View, order: Ints) -> TensorHandle | None:
         """The part that lies under a view of the value, whose axes are stored in `order`."""
         shape, _, strides, *_ = view.spec
-        wanted = Window(self._like, view.offset, order, shape, strides)
-        windows = [part for part in self._parts if isinstance(part, Window)]
+        wanted = WindowGradient(self._like, view.offset, order, shape, strides)
+        windows = [part for part in self._parts if isinstance(part, WindowGradient)]
         is_sparse = self._dense is None and len(windows) == len(self._parts)
         if is_sparse:
             windows = [window for window in windows if window.may_meet(wanted)]
@@ -116,7 +116,7 @@ class Accumulator:
         return _read(wanted, run)
 
 
-def _read(window: Window, base: TensorHandle) -> TensorHandle:
+def _read(window: WindowGradient, base: TensorHandle) -> TensorHandle:
     _, offset, order, shape, strides = window
     attrs = {"order": order, "shape": shape, "strides": strides}
     return apply_all(ops.strided.strided_view, base, offset, **attrs)[0].copy()

@@ -50,8 +50,8 @@ def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
 
 
 def summarize(x: TensorHandle) -> tuple[str, Error | None]:
-    place = device_target_of(x)
-    return place.summarize(read(x, place))
+    target = device_target_of(x)
+    return target.summarize(read(x, target))
 
 
 @method("debug_string")

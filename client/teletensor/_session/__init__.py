@@ -1,1 +1,1 @@
-"""Connecting, and all that belongs to a context: its attachment, names and operations."""
+"""`connect` and the default context; `Context`, with its names, functions and operations."""

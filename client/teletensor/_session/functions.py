@@ -12,7 +12,7 @@ from teletensor._core import dispatch
 from teletensor._core.values import Value
 from teletensor._remote.attachment import Attachment
 from teletensor._session.names import Names
-from teletensor._tracing.definition import FunctionDef, Origin, TensorSpec
+from teletensor._tracing.definition import FunctionDef, Provenance, TensorSpec
 from teletensor._tracing.program import Program
 from teletensor_protocol import MAX_CAPTURES, functions, ops, specs, tensors
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, NotFoundError, quote
@@ -26,7 +26,7 @@ def _renamed(fdef: FunctionDef, name: str) -> FunctionDef:
     message = data_pb2.FunctionDef()
     message.CopyFrom(fdef._message)
     message.name = name
-    return FunctionDef(message, fdef._origin)
+    return FunctionDef(message, fdef._provenance)
 
 
 def _still_has(
@@ -70,7 +70,7 @@ class RegisteredFunctions:
         callees: dict[str, Program] = {}
         for message in bound.callees:
             callees[message.name] = Program(FunctionDef(message), callees.__getitem__)
-        fdef = FunctionDef(bound.function, Origin(captures, updated, {}, {}))
+        fdef = FunctionDef(bound.function, Provenance(captures, updated, {}, {}))
         return Program(fdef, callees.__getitem__)
 
     def register(self, fdef: FunctionDef, name: str | None) -> None:

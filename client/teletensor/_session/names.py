@@ -40,11 +40,10 @@ class Names:
         self._cells: weakref.WeakValueDictionary[bytes, Cell] = weakref.WeakValueDictionary()
         self._named: weakref.WeakValueDictionary[tuple[str, int], NamedCell]  # by name and serial
         self._named = weakref.WeakValueDictionary()
-        self._last_marks: weakref.WeakValueDictionary[tuple[str, int], TapeKey]
-        self._last_marks = weakref.WeakValueDictionary()
-        self._marks: dict[
-            str, TapeKey
-        ] = {}  # of the arrays that were named while a tape watched them
+        self._last_tape_keys: weakref.WeakValueDictionary[tuple[str, int], TapeKey]
+        self._last_tape_keys = weakref.WeakValueDictionary()
+        # Of the arrays that were named while a tape watched them.
+        self._tape_keys: dict[str, TapeKey] = {}
 
     def set(self, name: str, x: Any) -> None:
         functions.check_name(name)
@@ -70,9 +69,9 @@ class Names:
             else:
                 value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
         self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
-        self._marks.pop(name, None)
+        self._tape_keys.pop(name, None)
         if value.mark and not (is_own or isinstance(x, Variable)) and dispatch.active_tapes.get():
-            self._marks[name] = value.mark
+            self._tape_keys[name] = value.mark
 
     def _present(self, x: Any) -> Value:
         attachment = self._attachment
@@ -135,7 +134,7 @@ class Names:
         """Look-ups of one array have one cell, so that each sees what the others write."""
         cell = self._named.get((name, serial))
         if cell is None:
-            cell = NamedCell(value, name, serial, self._join, self._last_marks)
+            cell = NamedCell(value, name, serial, self._join, self._last_tape_keys)
             self._named[name, serial] = cell
             return cell
         # Another client may have written to it, or an update of this one's failed.
@@ -152,9 +151,9 @@ class Names:
             return _noted(x)
         cell = self._attachment.atomic(lambda: self._named_cell(x._cell.value, name, serial))
         value = cell.value
-        if mark := self._marks.get(name):
+        if tape_key := self._tape_keys.get(name):
             stored = value.without_data()
-            stored.mark = mark
+            stored.mark = tape_key
             for tape in dispatch.active_tapes.get():
                 rule = functools.partial(_refuse_gradient, name)
                 tape.observe(ops.control.identity, (), [stored], [value], rule)

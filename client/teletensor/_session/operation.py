@@ -84,8 +84,8 @@ class Operation:
     def can_run_on(self, device: str) -> bool:
         """Whether the server has the op and a matching device, such as "cpu" or "gpu:0"."""
         home = self._attachment
-        if isinstance(device, Device) and isinstance(place := device._target, DeviceTarget):
-            exists = place.home is home or not isinstance(place, Attachment)
+        if isinstance(device, Device) and isinstance(device_target := device._target, DeviceTarget):
+            exists = device_target.home is home or not isinstance(device_target, Attachment)
         else:
             exists = bool(home.devices.matching(device))
         return exists and (bool(self._tensorflow) or self._op.name in home.link.welcome.ops)
@@ -171,5 +171,5 @@ class Operation:
     def _target(self, inputs: Sequence[Any]) -> Target:
         owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
         builder = next((owner for owner in owners if not owner.has_data), None)
-        place = target_in(self._attachment, inputs, self._constraint)
-        return dispatch.active_trace.get() or builder or place
+        device_target = target_in(self._attachment, inputs, self._constraint)
+        return dispatch.active_trace.get() or builder or device_target

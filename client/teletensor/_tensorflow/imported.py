@@ -13,7 +13,7 @@ from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.body import Body
 from teletensor._tensorflow.data_types import ARRAY, INTEGER, RESOURCE
 from teletensor._tensorflow.decoding import FunctionRef
-from teletensor._tensorflow.library import Library
+from teletensor._tensorflow.library import FunctionLibrary
 from teletensor._tensorflow.parsing import parse
 from teletensor._tensorflow.values import NeedsValues, Value
 from teletensor._tracing.tracing import TracedFunction
@@ -49,7 +49,7 @@ def from_tensorflow(
     entry = next(iter(functions)) if entry is None else entry
     if entry not in functions:
         raise NotFoundError(f"no function is named {quote(entry)}: {quote(list(functions))}")
-    body = Library(contents, ignores_gradients=ignore_custom_gradients).find(
+    body = FunctionLibrary(contents, ignores_gradients=ignore_custom_gradients).find(
         FunctionRef(entry, attrs or {})
     )
     for name in (*body.input_types, *body.output_types):

@@ -13,7 +13,7 @@ from teletensor._tensorflow.attributes import Count, TypeNames
 from teletensor._tensorflow.body import Body, Step
 from teletensor._tensorflow.data_types import ARRAY, TypeName, type_name
 from teletensor._tensorflow.decoding import Decoder, FunctionRef, enum_name
-from teletensor._tensorflow.ops import OPS, Call
+from teletensor._tensorflow.ops import OPS, BoundOp
 from teletensor._tensorflow.overrides import Run
 from teletensor._tensorflow.parsing import Contents
 from teletensor._tensorflow.signatures import Arg, check_types
@@ -36,7 +36,7 @@ _REFERENCE = re.compile(r"([^:]+)(?::([^:\d-][^:]*))?(?::(\d{1,9}))?", re.ASCII)
 _OWN_GRADIENT = re.compile(r"(Stateful)?PartitionedCall(Unused|-\d+)?")
 
 
-class Library:
+class FunctionLibrary:
     def __init__(self, contents: Contents, *, ignores_gradients: bool = False) -> None:
         self.functions, self._function_gradients, self.node_gradients = contents
         self.ignores_gradients = ignores_gradients
@@ -133,7 +133,9 @@ class _Node(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, library: Library, function: pb.FunctionDef, attrs: Mapping[str, Any]):
+    def __init__(
+        self, library: FunctionLibrary, function: pb.FunctionDef, attrs: Mapping[str, Any]
+    ):
         self._library = library
         self._function = function
         self._attrs = attrs
@@ -233,14 +235,14 @@ class _Builder:
             inputs = [slot for text in node.data for slot in self._resolve(text)]
             types = [self._types[slot] for slot in inputs]
             attrs = library.decoder.attrs(message.attr, self._attrs)
-            run: Body | Call
+            run: Body | BoundOp
             if is_call:
                 run = library.find(FunctionRef(node.op, attrs))
                 check_types("input", types, run.input_types)
                 outputs = run.outputs
                 self._callees.append(run)
             else:
-                run = Call(OPS[node.op], OPS[node.op].convert(attrs, library.find), types)
+                run = BoundOp(OPS[node.op], OPS[node.op].convert(attrs, library.find), types)
                 outputs = run.outputs()
                 self._callees += run.callees
         start = len(self._types)
@@ -282,11 +284,15 @@ class _Builder:
         # The node takes the results and then the arguments, and passes only the results on. The
         # function leaves out the gradients that are None, so it fits only if none is.
         first = self._outputs_in_use(node.name, len(gives))
-        places = [i for i in range(first, len(takes)) if takes[i].startswith(("float", "complex"))]
-        if [takes[i] for i in places] != list(gradient.output_types):
+        positions = [
+            i for i in range(first, len(takes)) if takes[i].startswith(("float", "complex"))
+        ]
+        if [takes[i] for i in positions] != list(gradient.output_types):
             return overrides.refusing(run, problem + "does not say which arguments it is for")
         self._callees.append(gradient)
-        return overrides.applying(run, lambda _, gs: dict(zip(places, gradient(*gs), strict=True)))
+        return overrides.applying(
+            run, lambda _, gs: dict(zip(positions, gradient(*gs), strict=True))
+        )
 
     def _outputs_in_use(self, name: str, count: int) -> int:
         """How many of a node's outputs there are, up to the last one that is read."""
@@ -358,9 +364,9 @@ def _sorted(nodes: Sequence[_Node]) -> list[int]:
 
 def _reachable(nodes: Sequence[_Node], roots: Iterable[int]) -> set[int]:
     found: set[int] = set()
-    pending = list(roots)
-    while pending:
-        if (position := pending.pop()) not in found:
+    waiting = list(roots)
+    while waiting:
+        if (position := waiting.pop()) not in found:
             found.add(position)
-            pending += nodes[position].after
+            waiting += nodes[position].after
     return found

@@ -13,7 +13,7 @@ from teletensor._remote.attachment import Attachment
 from teletensor._tensorflow import arguments, values
 from teletensor._tensorflow.attributes import Callee
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE
-from teletensor._tensorflow.ops import OPS, Call, Op
+from teletensor._tensorflow.ops import OPS, BoundOp, Op
 from teletensor._tensorflow.signatures import Arg, spans
 from teletensor._tensorflow.values import Kept, Value
 from teletensor_protocol.errors import UnsupportedError, translating
@@ -47,7 +47,7 @@ class TensorFlowOperation:
         self._lengths: dict[str, Any] = {}  # attributes that are inferred from lists
         self._kept = Kept()
 
-    def _place(self, position: int) -> tuple[Arg | None, int]:
+    def _locate(self, position: int) -> tuple[Arg | None, int]:
         """An input's argument, and where that starts. A list of unset length has no end."""
         start = 0
         for arg in self._op.inputs:
@@ -58,11 +58,11 @@ class TensorFlowOperation:
         return None, start
 
     def arg_at(self, position: int) -> Arg | None:
-        return self._place(position)[0]
+        return self._locate(position)[0]
 
     def end_list_at(self, position: int, end: int) -> None:
         """Infers the length of the list that has an input at `position`."""
-        arg, start = self._place(position)
+        arg, start = self._locate(position)
         if arg is not None and arg.number_attr:
             self._lengths.setdefault(arg.number_attr, end - start)
 
@@ -88,7 +88,7 @@ class TensorFlowOperation:
                 target.receive(x._cell.value)  # refuses a handle of another context
         with translating(self._op.name), values.placed_on(target):
             inputs, types = self._converted(given)
-            call = Call(self._op, self._lengths | self._attrs, types, self._kept)
+            call = BoundOp(self._op, self._lengths | self._attrs, types, self._kept)
             for name in call.result_types or ():
                 if name not in (*ARRAY, RESOURCE):
                     raise UnsupportedError(f"a {name} can exist only inside a function")

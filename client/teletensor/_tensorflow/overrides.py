@@ -31,9 +31,9 @@ def _floats(xs: Sequence[Value]) -> list[int]:
     return [i for i, x in enumerate(xs) if _is_float(x) and values.is_array(x)]
 
 
-def _replaced(xs: Sequence[Value], places: Sequence[int], new: Sequence[Value]) -> list[Value]:
-    by_place = dict(zip(places, new, strict=True))
-    return [by_place.get(i, x) for i, x in enumerate(xs)]
+def _replaced(xs: Sequence[Value], positions: Sequence[int], new: Sequence[Value]) -> list[Value]:
+    by_position = dict(zip(positions, new, strict=True))
+    return [by_position.get(i, x) for i, x in enumerate(xs)]
 
 
 def refusing(run: Run, problem: str) -> Run:
@@ -42,11 +42,13 @@ def refusing(run: Run, problem: str) -> Run:
     def overridden(*inputs: Value) -> list[Value]:
         used = [x for x in inputs if isinstance(x, TensorHandle) and _is_float(x)]
         outputs = run(*inputs)
-        places = _floats(outputs)
-        if not (used and places):
+        positions = _floats(outputs)
+        if not (used and positions):
             return outputs
-        results = [values.remote(outputs[i]) for i in places]
-        return _replaced(outputs, places, custom.refusing(results, used, f"{problem}. {_REMEDY}"))
+        results = [values.remote(outputs[i]) for i in positions]
+        return _replaced(
+            outputs, positions, custom.refusing(results, used, f"{problem}. {_REMEDY}")
+        )
 
     return overridden
 
@@ -62,9 +64,9 @@ def applying(run: Run, backward: Backward) -> Run:
             outputs.extend(run(*given))
 
             def gradient(*seeds: Value) -> tuple[Value, ...]:
-                by_place = dict(zip(_floats(outputs), seeds, strict=True))
+                by_position = dict(zip(_floats(outputs), seeds, strict=True))
                 filled = [
-                    by_place[i] if i in by_place else np.zeros_like(values.unpacked(y))
+                    by_position[i] if i in by_position else np.zeros_like(values.unpacked(y))
                     for i, y in enumerate(outputs)
                 ]
                 found = backward(given, filled)

@@ -174,10 +174,10 @@ class Kept:
     def get(self, make: Callable[[], T]) -> T:
         """Makes it on first use, outside any trace."""
         target = _target.get()
-        place = target if isinstance(target, DeviceTarget) else target.device_target  # type: ignore[attr-defined]
-        if place is None:  # a definition that belongs to no context
+        device_target = target if isinstance(target, DeviceTarget) else target.device_target  # type: ignore[attr-defined]
+        if device_target is None:  # a definition that belongs to no context
             return make()
-        home = place.home
+        home = device_target.home
         with self._lock:
             if home not in self._made:
                 self._made = {a: x for a, x in self._made.items() if a.outbox.error is None}

@@ -20,7 +20,7 @@ _INSPECTING_CALLS = ("str", "repr", "ascii", "format", "index", "count")
 _FORMATTED_ATTRIBUTE = re.compile(r"{\w*\.")
 
 
-class Names(NamedTuple):
+class NamesUsed(NamedTuple):
     globals: frozenset[str]
     attributes: frozenset[str]
     modules: frozenset[str]  # that it imports
@@ -31,10 +31,10 @@ class Names(NamedTuple):
     inspected: frozenset[Name]  # what it may compare, or turn into text
 
 
-_known: weakref.WeakKeyDictionary[types.CodeType, Names] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[types.CodeType, NamesUsed] = weakref.WeakKeyDictionary()
 
 
-def names_in(code: types.CodeType) -> Names:
+def names_in(code: types.CodeType) -> NamesUsed:
     """Those of its inner functions are left out."""
     if (names := _known.get(code)) is None:
         names = _known[code] = _read(code)
@@ -46,7 +46,7 @@ def formats_attribute(text: str) -> bool:
     return _FORMATTED_ATTRIBUTE.search(text) is not None
 
 
-def _read(code: types.CodeType) -> Names:
+def _read(code: types.CodeType) -> NamesUsed:
     instructions = list(dis.get_instructions(code))
     with_text = [x for x in instructions if isinstance(x.argval, str)]
 
@@ -58,7 +58,7 @@ def _read(code: types.CodeType) -> Names:
     repeated_keys = [text for text, uses in strings.items() if uses > 1]
     listed = (y for x in code.co_consts if type(x) is tuple for y in x if isinstance(y, str))
     matches = any(x.opname == "MATCH_CLASS" for x in instructions)
-    return Names(
+    return NamesUsed(
         frozenset(count(*_GLOBAL_USES)),
         frozenset(x.argval for x in named if x.opname not in _GLOBAL_USES),
         frozenset(count("IMPORT_NAME")),

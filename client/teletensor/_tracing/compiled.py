@@ -1,4 +1,4 @@
-"""What a survey can tell of objects whose state is in compiled code. It doubts the rest."""
+"""What a `GuardBuilder` can tell of objects whose state is in compiled code. It doubts the rest."""
 
 import array
 import collections
@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import numpy.random  # or its first draw would come before any look at its state
+import numpy.random  # or its first draw would come before any guard on its state
 
 from teletensor._tracing import guards, purity
 from teletensor._tracing.findings import DRAWN, KEYS, Findings
@@ -79,9 +79,9 @@ def visit_generator(found: Findings, x: Any) -> bool:
     if not isinstance(x, (*kinds, np.random.SeedSequence)):
         return False
     is_global = x is getattr(np.random.random, "__self__", None)
-    look = partial(guards.generator_state, x)
+    guard = partial(guards.generator_state, x)
     is_read = (found.reflects or "bit_generator" in found.attributes) and not is_global
-    found.watch(x, DRAWN, look, follows=False, is_guard=is_read)
+    found.watch(x, DRAWN, guard, follows=False, is_guard=is_read)
     return True
 
 
@@ -96,7 +96,7 @@ def visit_object(found: Findings, x: Any) -> None:
         found.follow([] if isinstance(owner, types.ModuleType) else [owner])
         # Seeding can leave it as it was this time, and not the next.
         if getattr(x, "__name__", "") in _RESEEDING and visit_generator(found, owner):
-            found.watch(owner, DRAWN, found.seen[id(owner), DRAWN].look)
+            found.watch(owner, DRAWN, found.seen[id(owner), DRAWN].guard)
     elif issubclass(kind, _WRAPPERS):
         held = [y for y in gc.get_referents(x) if y is not kind]
         found.follow(held)
@@ -133,8 +133,8 @@ def _visit_cache(found: Findings, x: Any) -> None:
     found.follow([x.__wrapped__])
     is_bounded = x.cache_info().maxsize is not None  # then its values are links
     for key in list(cache):
-        look = partial(dict.get, cache, key, MISSING)
-        found.watch(cache, (key,), look, follows=not is_bounded, is_cache=True)
+        guard = partial(dict.get, cache, key, MISSING)
+        found.watch(cache, (key,), guard, follows=not is_bounded, is_cache=True)
     found.follow(y for y in held if is_bounded and y is not cache and y is not vars(x))
 
 

@@ -91,7 +91,7 @@ class _Attributes(MutableMapping[str, Any]):
         return repr(dict(self))
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What the process that recorded a function knows of it. It is neither saved nor sent."""
 
     captures: Sequence[TensorHandle]  # what the last parameters stand for
@@ -106,9 +106,9 @@ class FunctionDef(literals.Callee, Displayed):
     __module__ = "teletensor"
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, message: data_pb2.FunctionDef, origin: Origin | None = None) -> None:
+    def __init__(self, message: data_pb2.FunctionDef, provenance: Provenance | None = None) -> None:
         self._message = message
-        self._origin = origin or Origin((), (), {}, {})
+        self._provenance = provenance or Provenance((), (), {}, {})
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""What a survey has reached, and how to look at each place again."""
+"""What a `GuardBuilder` has reached, and the guard that reads each piece again."""
 
 import types
 from collections.abc import Hashable, Iterable
@@ -8,14 +8,14 @@ from teletensor._tracing import purity
 from teletensor._tracing.guards import Guard
 from teletensor._tracing.purity import Doubt
 
-KEYS = object()  # names the look at which items or attributes a holder has
+KEYS = object()  # names the guard on which items or attributes a holder has
 SIZE = object()  # names a guard that tells the function's own changes no better than KEYS
-DRAWN = object()  # names the look at a generator's state
+DRAWN = object()  # names the guard on a generator's state
 _PLAIN = frozenset((type(None), bool, int, float, complex, bytes))
 
 
 class Seen(NamedTuple):
-    look: Guard
+    guard: Guard
     value: Any
     is_hidden: bool  # it is a library's own, or a cache
     is_guard: bool  # otherwise it only shows whether the function itself changes something
@@ -47,7 +47,7 @@ class Findings:
         self,
         holder: Any,
         name: Hashable,
-        look: Guard,
+        guard: Guard,
         *,
         follows: bool = True,
         is_cache: bool = False,
@@ -55,7 +55,7 @@ class Findings:
     ) -> None:
         known = self.seen.get((id(holder), name))
         if known is None:
-            seen = Seen(look, look(), is_cache or self.is_hidden, is_guard)
+            seen = Seen(guard, guard(), is_cache or self.is_hidden, is_guard)
             self.seen[id(holder), name] = seen
             self.follow([seen.value] if follows else ())
         elif is_guard and not known.is_guard:

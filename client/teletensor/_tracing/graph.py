@@ -17,7 +17,7 @@ from teletensor._core.scope import active_device
 from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, errors_of, specs_of
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
-from teletensor._tracing.definition import FunctionDef, Origin
+from teletensor._tracing.definition import FunctionDef, Provenance
 from teletensor._tracing.program import Program
 from teletensor._tracing.purity import Doubt
 from teletensor._tracing.python import run_body
@@ -328,7 +328,7 @@ class Graph:
             callee_sites |= callee.sites if isinstance(callee, Program) else {}
         handles = [list(map(TensorHandle, cells)) for cells in (captured, updated)]
         node_sites = {node.name: self._sites[node.name] for node in self._nodes}
-        return FunctionDef(message, Origin(handles[0], handles[1], node_sites, callee_sites))
+        return FunctionDef(message, Provenance(handles[0], handles[1], node_sites, callee_sites))
 
     def _callees(self) -> list[Function]:
         calling = (node for node in self._nodes if node.op.takes_function)

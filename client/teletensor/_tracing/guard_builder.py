@@ -154,8 +154,8 @@ class GuardBuilder(Findings):
         parts = package.split(".") if package else []
         near = (".".join([*parts[: n + 1], name]).rstrip(".") for n in range(len(parts)))
         for module in (name, purity.package_of(name), *near):
-            look = partial(dict.get, sys.modules, module, MISSING)
-            self.watch(sys.modules, module, look, is_cache=True)
+            guard = partial(dict.get, sys.modules, module, MISSING)
+            self.watch(sys.modules, module, guard, is_cache=True)
 
     def _doubt_applied(self, code: types.CodeType, space: dict[str, Any]) -> None:
         """No hook shows a call that `map` or its kin make, so naming the function is enough."""
@@ -309,8 +309,8 @@ class GuardBuilder(Findings):
                 return  # it is compiled, and has been judged as that
             if origin is Origin.USER and kind.__weakrefoffset__:  # a trace ends with its object
                 for name in ("__class__", "__dict__"):
-                    look = partial(getattr, weakref.proxy(x), name)
-                    self.watch(x, name, look, follows=False)
+                    guard = partial(getattr, weakref.proxy(x), name)
+                    self.watch(x, name, guard, follows=False)
             self._hold(_Holder(x, space, origin, self.is_hidden, kind.__mro__[:-1]))
         for base in kind.__mro__:
             has_slots = "__slots__" in vars(base) and base not in (TensorHandle, Variable)

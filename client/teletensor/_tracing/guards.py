@@ -1,4 +1,4 @@
-"""Ways to look at a piece of Python state, and to tell whether it is as it was."""
+"""Guards, which each read a piece of Python state, and ways to tell whether it is as it was."""
 
 import contextlib
 import datetime
@@ -119,17 +119,17 @@ class ThreadAttributes(Mapping[str, Any]):
 
 
 class Guards:
-    """Looks, with what each saw. They run at every call of a traced function."""
+    """Guards, with what each read. They run at every call of a traced function."""
 
-    def __init__(self, looks: Iterable[tuple[Guard, Any]] = ()) -> None:
-        # Most looks call one of a few built-ins, and `map` makes those with no Python loop.
+    def __init__(self, guards: Iterable[tuple[Guard, Any]] = ()) -> None:
+        # Most guards call one of a few built-ins, and `map` makes those with no Python loop.
         groups: dict[Any, list[tuple[Any, ...]]] = {dict.get: [], getattr: [], len: []}
         self._single: list[tuple[Guard, Any]] = []
-        for look, seen in looks:
-            if isinstance(look, functools.partial) and look.func in groups:
-                groups[look.func].append((seen, *look.args))
+        for guard, seen in guards:
+            if isinstance(guard, functools.partial) and guard.func in groups:
+                groups[guard.func].append((seen, *guard.args))
             else:
-                self._single.append((look, seen))
+                self._single.append((guard, seen))
         self._groups = []
         for function, rows in groups.items():
             if len(rows) < _MIN_GROUP:
@@ -140,11 +140,11 @@ class Guards:
 
     def hold(self) -> bool:
         try:
-            for look, seen in self._single:
-                if (found := look()) is not seen and not same(found, seen):
+            for guard, seen in self._single:
+                if (found := guard()) is not seen and not same(found, seen):
                     return False
-            for looks, seen in self._groups:
-                if not (all(map(operator.is_, looks(), seen)) or all(map(same, looks(), seen))):
+            for guards, seen in self._groups:
+                if not (all(map(operator.is_, guards(), seen)) or all(map(same, guards(), seen))):
                     return False
         except ReferenceError:  # an object has gone
             return False

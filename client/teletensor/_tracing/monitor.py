@@ -23,10 +23,10 @@ _OWN, _SILENT, _TRUSTED = Origin.OWN, Origin.SILENT, Origin.TRUSTED
 
 
 class _Monitor:
-    """One for each thread that traces. It reports to the surveys of nested traces too."""
+    """One for each thread that traces. It reports to the guard builders of nested traces too."""
 
     def __init__(self) -> None:
-        self.surveys: list[GuardBuilder] = []
+        self.builders: list[GuardBuilder] = []
         self.is_called = False
         # The frames that work for the function. What teletensor calls for itself is not here.
         self._frames: dict[FrameType, Origin] = {}
@@ -43,8 +43,8 @@ class _Monitor:
             del self._frames[frame]
 
     def _doubt(self, doubt: Doubt | None) -> None:
-        for survey in self.surveys if doubt else ():
-            survey.doubt(doubt)
+        for builder in self.builders if doubt else ():
+            builder.doubt(doubt)
 
     def _enter(self, frame: FrameType) -> None:
         self.is_called = True
@@ -63,42 +63,42 @@ class _Monitor:
         elif (
             origin is Origin.USER
             or caller not in (None, _TRUSTED)
-            or any(x.knows(code) for x in self.surveys)
+            or any(x.knows(code) for x in self.builders)
         ):
             self._frames[frame] = origin
-            for survey in self.surveys:
-                survey.enter(code, frame.f_globals, origin)
+            for builder in self.builders:
+                builder.enter(code, frame.f_globals, origin)
                 if origin is Origin.USER:
-                    survey.note_inspected(frame)
+                    builder.note_inspected(frame)
         elif caller is _TRUSTED:
             self._frames[frame] = _TRUSTED
 
-    def run(self, survey: GuardBuilder, work: Callable[[], Any]) -> Any:
-        self.surveys.append(survey)
+    def run(self, builder: GuardBuilder, work: Callable[[], Any]) -> Any:
+        self.builders.append(builder)
         try:
             return work()
         finally:
-            self.surveys.pop()
+            self.builders.pop()
             if not self.is_called or sys.getprofile() != self.hook:
-                survey.doubt(_UNSEEN)
+                builder.doubt(_UNSEEN)
 
 
-def run(survey: GuardBuilder, work: Callable[[], Any]) -> Any:
-    """Has `survey` enter each function of `work`'s before that runs, and doubt compiled ones."""
+def run(builder: GuardBuilder, work: Callable[[], Any]) -> Any:
+    """Has `builder` enter each function of `work`'s before that runs, and doubt compiled ones."""
     previous: Any = sys.getprofile()
     if isinstance(monitor := getattr(previous, "__self__", None), _Monitor):
-        return monitor.run(survey, work)
+        return monitor.run(builder, work)
     restore: Any = functools.partial(sys.setprofile, previous)
     if previous is not None and not callable(previous):
         restore = getattr(previous, "enable", None)  # as cProfile has
     if restore is None:
-        survey.doubt(_UNSEEN)
+        builder.doubt(_UNSEEN)
         return work()
     monitor, was_collecting = _Monitor(), gc.isenabled()
     try:
         gc.disable()  # a stranger's finalizer would pass for the function's own code
         sys.setprofile(monitor.hook)
-        return monitor.run(survey, work)
+        return monitor.run(builder, work)
     finally:
         restore()
         if was_collecting:

@@ -28,16 +28,16 @@ class Program(Function):
         self, fdef: FunctionDef, lookup: Callable[[Any], Function], *, is_private: bool = False
     ) -> None:
         super().__init__(fdef._message, lookup, is_private=is_private)
-        origin = fdef._origin
-        self.sites = {**origin.callee_sites, self.name: origin.sites}
+        provenance = fdef._provenance
+        self.sites = {**provenance.callee_sites, self.name: provenance.sites}
         # A private one is shared among equal recordings, which capture different things.
-        self.captures = () if is_private else origin.captures
-        self.updated = () if is_private else origin.updated
+        self.captures = () if is_private else provenance.captures
+        self.updated = () if is_private else provenance.updated
 
 
 def private(fdef: FunctionDef, registered: Mapping[str, Function]) -> Program:
     """Names the function after its contents, so that an equal recording is not sent again."""
-    message, sites = fdef._message, dict.fromkeys(fdef._origin.sites.values())
+    message, sites = fdef._message, dict.fromkeys(fdef._provenance.sites.values())
     digest = hashlib.sha256(message.SerializeToString(deterministic=True))
     for callee in registered.values():
         digest.update(callee.digest)

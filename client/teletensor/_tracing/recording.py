@@ -164,7 +164,7 @@ def _is_dense(x: TensorHandle, order: Ints | None) -> bool:
     return layout.is_row_major(shape, strides)
 
 
-class Trace:
+class CompiledTrace:
     """A finished recording, with what it takes to give a call NumPy's views.
 
     The server's results are separate arrays. So a result that shares data with an input or
@@ -218,7 +218,7 @@ class Trace:
         values = recording.values([*outputs, *self.new_states])
         self._captures = list(map(TensorHandle, graph.captured()))
         self._updated_captures = list(map(TensorHandle, graph.updated()))
-        self._has_strays = any(
+        self._captures_elsewhere = any(
             x._cell.value.owner is not graph.device_target for x in self._captures
         )
         self._reads, self._checks = list(graph.reads.items()), graph.checks
@@ -265,18 +265,20 @@ class Trace:
     def _updated_by(self, arguments: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*[arguments[index] for index in self.updated], *self._updated_captures]
 
-    def call_plainly(self, place: DeviceTarget, arguments: list[TensorHandle]) -> Any:
+    def call_plainly(self, device_target: DeviceTarget, arguments: list[TensorHandle]) -> Any:
         inputs = arguments + self._captures
-        target = find_target(inputs) if self._has_strays else place
+        target = find_target(inputs) if self._captures_elsewhere else device_target
         operands = [read(x, target) for x in inputs]
         values = dispatch.dispatch(target, ops.control.call, self._attrs, operands)
         results = tuple(map(TensorHandle, map(Cell, values)))
         return results if self._structure else results[0]
 
-    def call(self, place: DeviceTarget, arguments: list[TensorHandle], nodes: Sequence[Any]) -> Any:
+    def call(
+        self, device_target: DeviceTarget, arguments: list[TensorHandle], nodes: Sequence[Any]
+    ) -> Any:
         """`nodes` are those of the call's arguments, if the function edits them."""
         inputs = [*arguments, *self._captures]
-        target = find_target([*self._given, *inputs]) if self._has_strays else place
+        target = find_target([*self._given, *inputs]) if self._captures_elsewhere else device_target
         outputs = program.call(target, self.function, inputs, self._updated_by(arguments))
         for state in reversed(self.new_states):
             state._cell.value = outputs.pop()._cell.value

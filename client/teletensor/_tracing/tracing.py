@@ -27,8 +27,8 @@ from teletensor._tracing.guards import Guards
 from teletensor._tracing.purity import Doubt, refusal
 from teletensor._tracing.python import name_of, user_rules
 from teletensor._tracing.recording import (
+    CompiledTrace,
     Recording,
-    Trace,
     are_like_stand_ins,
     as_result,
     is_parameter,
@@ -42,7 +42,7 @@ from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, trans
 
 _MAX_TRACES = 64
 _MAX_MISSES = 8
-_MAX_SETTLING = 4  # traces in a row that only fill caches
+_MAX_WARM_UPS = 4  # traces in a row that only fill caches
 _HANDLE = frozenset([TensorHandle])
 _KEEPS_STATE = Doubt("makes an array and keeps it", "make that before the first call")
 _EDITS = Doubt("changes a list or dict among its arguments", "return the new one")
@@ -53,14 +53,14 @@ _OVERLAPS = Doubt(
 
 
 class _Cached(NamedTuple):
-    trace: Trace | None  # with none, the Python runs op by op
+    trace: CompiledTrace | None  # with none, the Python runs op by op
     guards: Guards
     containers: frozenset[int]  # the lists and dicts that it reaches other than as arguments
     anchors: list[Any]  # on the arguments whose ids are in its key
 
 
-class _Call(NamedTuple):
-    place: DeviceTarget
+class _Invocation(NamedTuple):
+    device_target: DeviceTarget
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     leaves: list[Any]
     structure: _tree.Structure
@@ -84,9 +84,9 @@ def _positional(count: int) -> _tree.Structure:
     return _tree.flatten(((0,) * count, {}))[1]
 
 
-def _key(place: DeviceTarget, leaves: list[Any], structure: _tree.Structure) -> Hashable:
+def _key(device_target: DeviceTarget, leaves: list[Any], structure: _tree.Structure) -> Hashable:
     rules = len(user_rules)  # a gradient that is taken inside may come out otherwise
-    return (place.key, rules, errstate.current(), structure, *map(key_of, leaves))
+    return (device_target.key, rules, errstate.current(), structure, *map(key_of, leaves))
 
 
 def _static(leaves: list[Any]) -> list[Any]:
@@ -104,7 +104,7 @@ def _is_transposed(x: TensorHandle) -> bool:
     return order != tuple(range(len(order)))
 
 
-def _is_shared(trace: Trace, nodes: Sequence[Any], outside: frozenset[int]) -> bool:
+def _is_shared(trace: CompiledTrace, nodes: Sequence[Any], outside: frozenset[int]) -> bool:
     """Whether the Python could see its edit of a list or dict by another way."""
     if not nodes:
         return False
@@ -145,7 +145,7 @@ class TracedFunction(Displayed):
         self._traces: _Cache = collections.OrderedDict()
         self._lock = threading.RLock()
         # For a signature, how many traces in a row have served one call only.
-        self._spent: dict[int, int] = {}
+        self._used_once: dict[int, int] = {}
         self._misses = [0]  # calls in a row that have had effects and found no trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,7 +162,7 @@ class TracedFunction(Displayed):
                         return trace.call_plainly(target, leaves)
                     if trace.holds_for(leaves):
                         return trace.call(target, leaves, ())
-                call = _Call(target, (args, kwargs), leaves, structure)
+                call = _Invocation(target, (args, kwargs), leaves, structure)
                 return self._call(call, cached) if cached else self._trace(call, key, leaves)
         abstract, given = None, (args, kwargs)
         if self._signature is not None:
@@ -179,7 +179,10 @@ class TracedFunction(Displayed):
             target.check_usable()
             described = None if abstract is None else (self._bound, abstract, kwargs)
             traced = _tree.flatten(described)[0] if described else leaves
-            call, key = _Call(target, arguments, leaves, structure), _key(target, traced, structure)
+            call, key = (
+                _Invocation(target, arguments, leaves, structure),
+                _key(target, traced, structure),
+            )
             cached = self._find(key)
             result = self._call(call, cached) if cached else self._trace(call, key, traced)
         if rebuilt and rebuilt.changed():
@@ -198,7 +201,7 @@ class TracedFunction(Displayed):
             self._misses[0] = 0
             return cached
 
-    def _call(self, call: _Call, cached: _Cached, effect: Doubt | None = None) -> Any:
+    def _call(self, call: _Invocation, cached: _Cached, effect: Doubt | None = None) -> Any:
         """An `effect` is one that the Python has just had, so it must not run again."""
         trace = cached.trace
         if trace is None:
@@ -209,7 +212,9 @@ class TracedFunction(Displayed):
         for index in trace.updated:
             if not isinstance(arrays[index], TensorHandle):
                 raise self._lost_update()
-        handles = [x if isinstance(x, TensorHandle) else _upload(x, call.place) for x in arrays]
+        handles = [
+            x if isinstance(x, TensorHandle) else _upload(x, call.device_target) for x in arrays
+        ]
         nodes = _tree.nodes(call.arguments) if trace.edits.exist else ()
         # An input signature's stand-ins are row-major, and sums round by the order.
         is_reordered = (
@@ -217,7 +222,7 @@ class TracedFunction(Displayed):
         )
         is_shared = _is_shared(trace, nodes, cached.containers)
         if trace.holds_for(handles) and not (is_shared or is_reordered):
-            return trace.call(call.place, handles, nodes)
+            return trace.call(call.device_target, handles, nodes)
         if effect is not None:
             raise refusal(self._name, _OVERLAPS, effect)
         return self._run_op_by_op(call)
@@ -227,33 +232,33 @@ class TracedFunction(Displayed):
             f"{self._name} updates an argument that is a local array: pass tt.asarray() of it"
         )
 
-    def _run_op_by_op(self, call: _Call) -> Any:
+    def _run_op_by_op(self, call: _Invocation) -> Any:
         """That is always right, and does not wait either. Lists and dicts go in as they are."""
-        place, uploads = call.place, []
+        device_target, uploads = call.device_target, []
 
         def remote(x: Any) -> Any:
             if isinstance(x, tuple) and _tree.is_nest(x):
                 children, structure = _tree.one_level(x)
                 return _tree.unflatten(structure, map(remote, children))
-            if (handle := _upload(x, place)) is not x:
+            if (handle := _upload(x, device_target)) is not x:
                 uploads.append((handle._cell, handle._cell.value.id))
             return handle
 
         args, kwargs = call.arguments
         args, kwargs = remote(args), {name: remote(x) for name, x in kwargs.items()}
         # Its new arrays have to be made in the context of its arguments.
-        is_away = place.home is not scope.default_target()
-        with scope.device(device_of(place) if is_away else scope.active_device.get()):
+        is_away = device_target.home is not scope.default_target()
+        with scope.device(device_of(device_target) if is_away else scope.active_device.get()):
             returned = self._body(*args, **kwargs)
         if any(cell.value.id != first for cell, first in uploads):
             raise self._lost_update()
-        return _tree.map_leaves(lambda x: as_result(x, place), returned)
+        return _tree.map_leaves(lambda x: as_result(x, device_target), returned)
 
     def _watch(self, leaves: list[Any]) -> Watch | None:
         rules = user_rules.values()
         return Watch([self._body, *_static(leaves), *rules]) if self._watches else None
 
-    def _trace(self, call: _Call, key: Hashable, leaves: list[Any]) -> Any:
+    def _trace(self, call: _Invocation, key: Hashable, leaves: list[Any]) -> Any:
         """Makes the call by way of a new trace, and decides what later calls will do."""
         # One that adds to a log or a count among its arguments has a new signature each time.
         # It is traced ever more rarely.
@@ -268,11 +273,11 @@ class TracedFunction(Displayed):
             is_usual = not self._watches or are_like_stand_ins(call.leaves, have_specs=have_specs)
             for captures_handles in (False,) if is_usual else (True, False):
                 watch, given = self._watch(leaves), call.leaves if captures_handles else leaves
-                with Graph(self._name, call.place) as graph:
+                with Graph(self._name, call.device_target) as graph:
                     recording = Recording(
                         graph, self._body, given, call.structure, watch, captures=captures_handles
                     )
-                    trace = Trace(recording)
+                    trace = CompiledTrace(recording)
                 effect = next((x for x in recording.doubts if x.acts), None)
                 effect = effect or (_KEEPS_STATE if trace.new_states or recording.kept else None)
                 if effect or recording.obstacle:
@@ -297,15 +302,17 @@ class TracedFunction(Displayed):
         watch: Watch | None,
         leaves: list[Any],
     ) -> None:
-        spent = self._spent.pop(hash(key), 0) + 1
+        used_once = self._used_once.pop(hash(key), 0) + 1
         trace, doubts = used.trace, recording.doubts
         if trace is not None and (doubts or trace.new_states):
             is_serious = any(x.acts or x.varies for x in doubts)
-            may_settle = trace.new_states or (watch and watch.may_settle)
-            if not doubts or (may_settle and spent < (2 if is_serious else _MAX_SETTLING)):
-                if len(self._spent) >= _MAX_TRACES:
-                    self._spent.clear()
-                self._spent[hash(key)] = spent
+            may_be_warming_up = trace.new_states or (watch and watch.may_be_warming_up)
+            if not doubts or (
+                may_be_warming_up and used_once < (2 if is_serious else _MAX_WARM_UPS)
+            ):
+                if len(self._used_once) >= _MAX_TRACES:
+                    self._used_once.clear()
+                self._used_once[hash(key)] = used_once
                 return
             warnings.warn(
                 f"the traced function {self._name} {doubts[0].what}, so from now on its Python "

@@ -53,35 +53,35 @@ class Watch:
     """Its attributes are set by `run`."""
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self._survey = GuardBuilder(roots)
+        self._builder = GuardBuilder(roots)
         self._changed: set[tuple[int, Hashable]] = set()
         self.doubts: list[Doubt] = []
         self.kept: list[TensorHandle] = []  # traced handles that the Python has stored somewhere
-        self.may_settle = False  # whether the function may only have been setting itself up
+        self.may_be_warming_up = False  # whether the function may only have been setting itself up
 
     def run(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        survey = self._survey
-        result = monitor.run(survey, functools.partial(run_body, body, args, kwargs))
-        for name in survey.unseen_closures():
-            survey.doubt(Doubt(f"calls {name}, whose closure it cannot check", "call it by name"))
-        self.kept = traced_within(survey.opaque, survey.reached)
+        builder = self._builder
+        result = monitor.run(builder, functools.partial(run_body, body, args, kwargs))
+        for name in builder.unseen_closures():
+            builder.doubt(Doubt(f"calls {name}, whose closure it cannot check", "call it by name"))
+        self.kept = traced_within(builder.opaque, builder.reached)
         changes = list(dict.fromkeys(self._changes()))
-        self.may_settle = any(x is not purity.DRAWS for x in changes)
-        self.doubts = sorted([*changes, *survey.doubts], key=lambda x: not (x.acts or x.varies))
+        self.may_be_warming_up = any(x is not purity.DRAWS for x in changes)
+        self.doubts = sorted([*changes, *builder.doubts], key=lambda x: not (x.acts or x.varies))
         self.kept = list({id(x): x for x in self.kept}.values())
         return result
 
     def _changes(self) -> Iterator[Doubt]:
-        survey = self._survey
-        for key, seen in survey.seen.items():
-            if key[1] is SIZE or same(now := seen.look(), seen.value):
+        builder = self._builder
+        for key, seen in builder.seen.items():
+            if key[1] is SIZE or same(now := seen.guard(), seen.value):
                 continue
             self._changed.add(key)
-            holder, name = survey.reached.get(key[0]), key[1]
+            holder, name = builder.reached.get(key[0]), key[1]
             if name is DRAWN:
                 yield purity.DRAWS
                 continue
-            kept = traced_within([holder if name is KEYS else now], survey.reached)
+            kept = traced_within([holder if name is KEYS else now], builder.reached)
             self.kept += kept
             if _is_fill(holder, name, seen, now):
                 yield _FILLS._replace(varies=bool(kept))
@@ -95,36 +95,36 @@ class Watch:
         what = repr(name) if is_item else f"a {type(holder).__name__} that was made outside it"
         if keeps:
             return Doubt(f"keeps a traced array in {what}", _STATE_REMEDY, varies=True, acts=True)
-        if is_item and name in self._survey.computed_with and isinstance(now, NUMBERS):
+        if is_item and name in self._builder.computed_with and isinstance(now, NUMBERS):
             what += " and computes with it"
             return Doubt(f"changes {what}", _STATE_REMEDY, varies=True, acts=True)
         is_log = isinstance(holder, list) and name is KEYS and same(now[: len(before)], before)
         return Doubt(f"changes {what}", _STATE_REMEDY, varies=is_whole and not is_log, acts=True)
 
     def names_any(self, attributes: frozenset[str]) -> bool:
-        return not attributes.isdisjoint(self._survey.users_names)
+        return not attributes.isdisjoint(self._builder.users_names)
 
     def reaches(self, x: Any) -> bool:
-        return id(x) in self._survey.reached
+        return id(x) in self._builder.reached
 
     def containers(self) -> frozenset[int]:
         """The ids of the lists and dicts that the function can reach, which its guards keep."""
-        return frozenset(i for i, x in self._survey.reached.items() if isinstance(x, list | dict))
+        return frozenset(i for i, x in self._builder.reached.items() if isinstance(x, list | dict))
 
     def has_changed(self, x: Any) -> bool:
         return any(holder == id(x) for holder, _ in self._changed)
 
     def guards(self) -> Guards:
-        seen = self._survey.seen.items()  # Python may have added a name of its own to a holder
+        seen = self._builder.seen.items()  # Python may have added a name of its own to a holder
         return Guards(
-            (x.look, x.look() if key[1] is SIZE else x.value) for key, x in seen if x.is_guard
+            (x.guard, x.guard() if key[1] is SIZE else x.value) for key, x in seen if x.is_guard
         )
 
     def switches(self) -> Guards:
         """On the user's flags, such as `verbose`, which may be all that made for a doubt."""
         return Guards(
-            (x.look, x.value)
-            for key, x in self._survey.seen.items()
+            (x.guard, x.value)
+            for key, x in self._builder.seen.items()
             if type(x.value) is bool and not x.is_hidden and key not in self._changed
         )
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from teletensor._tracing import program
-from teletensor._tracing.definition import FunctionDef, Origin
+from teletensor._tracing.definition import FunctionDef, Provenance
 from teletensor_protocol import functions, ops, tensors
 from teletensor_protocol.functions import Function, Node, Ref
 from teletensor_protocol.ops import Attrs, Op
@@ -123,5 +123,5 @@ def _piece(
     own = sites.get(function.name, {})
     for callee in (x for node in copies for x in functions.named_in(node.attrs)):
         sites |= getattr(callee, "sites", {})
-    origin = Origin((), (), {x.name: own[x.name] for x in nodes if x.name in own}, sites)
+    origin = Provenance((), (), {x.name: own[x.name] for x in nodes if x.name in own}, sites)
     return program.private(FunctionDef(message, origin), {})

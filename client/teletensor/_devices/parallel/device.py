@@ -72,13 +72,13 @@ class _Hooks:
     def summarize(self, parts: Parts) -> str:
         tasks = list(dict.fromkeys(leaf.home for leaf in self.leaves))
 
-        def label(place: DeviceTarget) -> str:
-            name = devices.parse(place.name)
+        def label(target: DeviceTarget) -> str:
+            name = devices.parse(target.name)
             if not name.is_short:
-                return place.name
-            if len(tasks) == 1 or isinstance(place, _ParallelTarget):
+                return target.name
+            if len(tasks) == 1 or isinstance(target, _ParallelTarget):
                 return f"{name.type}:{name.number}"
-            task = tasks.index(place.home)
+            task = tasks.index(target.home)
             return str(name._replace(job="localhost", replica=0, task=task, is_short=False))
 
         def text(components: Sequence[DeviceTarget], rest: Iterator[TensorHandle]) -> str:
@@ -96,8 +96,8 @@ class _Hooks:
         return text(self.components, iter(parts))
 
 
-def _leaves_of(place: DeviceTarget) -> Sequence[DeviceTarget]:
-    return place.hooks.leaves if isinstance(place, _ParallelTarget) else [place]
+def _leaves_of(target: DeviceTarget) -> Sequence[DeviceTarget]:
+    return target.hooks.leaves if isinstance(target, _ParallelTarget) else [target]
 
 
 class _ParallelTarget(CustomTarget):
@@ -139,10 +139,10 @@ class _ParallelTarget(CustomTarget):
     def _gradient_of_copy(self) -> JointRule:
         def rule(use: Use) -> list[TensorHandle]:
             def total(g: TensorHandle) -> TensorHandle:
-                place = g._cell.value.owner
-                if place is source or not isinstance(place, _ParallelTarget):
+                target = g._cell.value.owner
+                if target is source or not isinstance(target, _ParallelTarget):
                     return moving.carry(g, source)
-                return functools.reduce(operator.add, map(total, place.unpack(g)))
+                return functools.reduce(operator.add, map(total, target.unpack(g)))
 
             source = device_target_of(use.inputs[0])
             return list(map(total, use.gradients_or_zeros()))
@@ -198,11 +198,11 @@ class ParallelDevice(Device):
             raise InvalidTypeError(
                 f"a parallel device takes a list of devices, not {quote(components)}"
             )
-        places = list(map(_component, components))
-        if not places:
+        targets = list(map(_component, components))
+        if not targets:
             raise InvalidValueError("a parallel device needs at least one component")
         self = str.__new__(cls, f"parallel:{next(_numbers)}")
-        self._target = _ParallelTarget(self, places[0].home, _Hooks(str(self), places))
+        self._target = _ParallelTarget(self, targets[0].home, _Hooks(str(self), targets))
         return self
 
     @property
@@ -250,9 +250,9 @@ class ParallelDevice(Device):
 
 
 def _component(name: str) -> DeviceTarget:
-    place = name._target if isinstance(name, Device) else None
-    if not isinstance(place, DeviceTarget):
+    target = name._target if isinstance(name, Device) else None
+    if not isinstance(target, DeviceTarget):
         devices.parse(name)  # before any server is started
-        place = target_of(str(name), scope.default_target())
-    assert isinstance(place, DeviceTarget)
-    return place
+        target = target_of(str(name), scope.default_target())
+    assert isinstance(target, DeviceTarget)
+    return target

@@ -18,22 +18,22 @@ Parts: TypeAlias = tuple[TensorHandle, ...]
 
 
 def by_context(
-    items: Iterable[T], place: Callable[[T], DeviceTarget]
+    items: Iterable[T], target: Callable[[T], DeviceTarget]
 ) -> dict[ServerTarget, list[T]]:
     groups: dict[ServerTarget, list[T]] = {}
     for item in items:
-        groups.setdefault(place(item).home, []).append(item)
+        groups.setdefault(target(item).home, []).append(item)
     return groups
 
 
-def carry(x: TensorHandle, place: DeviceTarget) -> TensorHandle:
+def carry(x: TensorHandle, target: DeviceTarget) -> TensorHandle:
     """x on that device. Gradients find their way back."""
     source = device_target_of(x)
-    if source.home is place.home or place.spans_contexts:
-        return move(x, place)
+    if source.home is target.home or target.spans_contexts:
+        return move(x, target)
     value = read(x, source)
     array = as_whole(value).resolve()
-    copy = place.put(array, array.dtype)
+    copy = target.put(array, array.dtype)
     observe(
         [value], [copy], lambda use: [g if g is None else carry(g, source) for g in use.gradients]
     )
@@ -41,27 +41,27 @@ def carry(x: TensorHandle, place: DeviceTarget) -> TensorHandle:
 
 
 def _copies(
-    places: Sequence[DeviceTarget], first_copy: Callable[[DeviceTarget], TensorHandle]
+    targets: Sequence[DeviceTarget], first_copy: Callable[[DeviceTarget], TensorHandle]
 ) -> Parts:
     """Each server makes the rest of its copies from the first."""
     found: dict[DeviceTarget, TensorHandle] = {}
-    for group in by_context(dict.fromkeys(places), lambda place: place).values():
+    for group in by_context(dict.fromkeys(targets), lambda target: target).values():
         first = first_copy(group[0])
-        found |= {place: move(first, place) for place in group}
-    return tuple(TensorHandle(Cell(found[place]._cell.value)) for place in places)
+        found |= {target: move(first, target) for target in group}
+    return tuple(TensorHandle(Cell(found[target]._cell.value)) for target in targets)
 
 
-def upload_to_all(array: Array, dtype: DType, places: Sequence[DeviceTarget]) -> Parts:
-    return _copies(places, lambda place: TensorHandle(Cell(place.put(array, dtype))))
+def upload_to_all(array: Array, dtype: DType, targets: Sequence[DeviceTarget]) -> Parts:
+    return _copies(targets, lambda target: TensorHandle(Cell(target.put(array, dtype))))
 
 
-def copy_to_all(x: TensorHandle, places: Sequence[DeviceTarget]) -> Parts:
+def copy_to_all(x: TensorHandle, targets: Sequence[DeviceTarget]) -> Parts:
     home = device_target_of(x).home
-    array = None if all(place.home is home for place in places) else x.resolve()
+    array = None if all(target.home is home for target in targets) else x.resolve()
 
-    def first_copy(place: DeviceTarget) -> TensorHandle:
-        if array is None or place.home is home:
+    def first_copy(target: DeviceTarget) -> TensorHandle:
+        if array is None or target.home is home:
             return x
-        return TensorHandle(Cell(place.put(array, array.dtype)))
+        return TensorHandle(Cell(target.put(array, array.dtype)))
 
-    return _copies(places, first_copy)
+    return _copies(targets, first_copy)

@@ -52,7 +52,7 @@ def all_reduce(x: Any, /, reduction: str = "sum") -> Any:
     return _tree.map_leaves(reduced, x)
 
 
-def across(parts: Parts, places: Sequence[DeviceTarget], reduction: str) -> Parts:
+def across(parts: Parts, targets: Sequence[DeviceTarget], reduction: str) -> Parts:
     """Each server combines its own parts, so only one array comes from each and goes back."""
     if len({x.shape for x in parts}) > 1:
         raise InvalidValueError(
@@ -68,8 +68,8 @@ def across(parts: Parts, places: Sequence[DeviceTarget], reduction: str) -> Part
     totals = [functools.reduce(combine, group) for group in groups]
     if len(totals) == 1:
         total = totals[0] / len(parts) if reduction == "mean" else totals[0]
-        return moving.copy_to_all(total, places)
+        return moving.copy_to_all(total, targets)
     with np.errstate(all="ignore"):
         array = functools.reduce(ufunc, resolve(*totals))
         array = np.asarray(array / len(parts) if reduction == "mean" else array)
-    return moving.upload_to_all(array, array.dtype, places)
+    return moving.upload_to_all(array, array.dtype, targets)

@@ -24,12 +24,12 @@ _LARGE_BYTES = 1 << 16
 
 
 class Runner:
-    def __init__(self, places: Sequence[DeviceTarget]) -> None:
-        self._places = places
-        indices = range(len(places))
-        self._custom = [i for i in indices if not isinstance(places[i], Attachment)]
+    def __init__(self, targets: Sequence[DeviceTarget]) -> None:
+        self._targets = targets
+        indices = range(len(targets))
+        self._custom = [i for i in indices if not isinstance(targets[i], Attachment)]
         served = [i for i in indices if i not in self._custom]
-        self._servers = moving.by_context(served, places.__getitem__)
+        self._servers = moving.by_context(served, targets.__getitem__)
 
     def run(
         self, op: Op, attrs: Attrs, inputs: Sequence[Any], outputs: Sequence[Spec] = ()
@@ -38,7 +38,7 @@ class Runner:
         if not cutting.is_collective(op, attrs):
             return self._run_on_each(op, attrs, inputs, outputs)
         if op is ops.control.all_reduce:
-            return [reducing.across(inputs[0], self._places, dict(attrs).get("reduction", "sum"))]
+            return [reducing.across(inputs[0], self._targets, dict(attrs).get("reduction", "sum"))]
         bodies = functions.named_in(attrs)
         if op is ops.control.if_else:
             return self._call(bodies[0 if self._agreed(inputs[0]) else 1], inputs[1:])
@@ -61,7 +61,7 @@ class Runner:
         def run(indices: Sequence[int]) -> None:
             for i in indices:
                 own = [x[i] if type(x) is tuple else x for x in inputs]
-                results[i] = apply_on(self._places[i], op, attrs, own)
+                results[i] = apply_on(self._targets[i], op, attrs, own)
 
         sizes = [*outputs, *[x[0]._spec for x in inputs if type(x) is tuple]]
         is_large = op.takes_function or any(
@@ -73,7 +73,7 @@ class Runner:
             else:
                 run(indices)
         run(self._custom)
-        return list(zip(*[results[i] for i in range(len(self._places))], strict=True))
+        return list(zip(*[results[i] for i in range(len(self._targets))], strict=True))
 
     def _call(self, function: Function, inputs: Sequence[Parts]) -> list[Parts]:
         return self.run(ops.control.call, (("function", function),), inputs)
@@ -98,4 +98,4 @@ class Runner:
             condition, *values[:count] = self._call(body, values)
             turns += 1
         counted = np.array(turns, np.int64)
-        return [moving.upload_to_all(counted, counted.dtype, self._places), *values[:count]]
+        return [moving.upload_to_all(counted, counted.dtype, self._targets), *values[:count]]

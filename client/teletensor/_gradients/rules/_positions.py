@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor._array import creation, manipulation
 from teletensor._gradients.shaping import reshape_like
-from teletensor._gradients.totals import Picked
+from teletensor._gradients.totals import GatherGradient
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import shapes
 from teletensor_protocol.indexing import ARRAY_TERM
@@ -41,15 +41,17 @@ def as_lanes(x: TensorHandle, axes: Ints) -> TensorHandle:
     return reshape_like(moved, x.any(axes)[..., None] & manipulation.flat(x.any(kept)))
 
 
-def picked_slices(g: TensorHandle, indices: Any, axis: int) -> Picked:
+def picked_slices(g: TensorHandle, indices: Any, axis: int) -> GatherGradient:
     """The gradient of `take(x, indices, axis)`, for an axis that is not negative."""
-    return Picked(g, (*[":"] * axis, ARRAY_TERM), (indices,))
+    return GatherGradient(g, (*[":"] * axis, ARRAY_TERM), (indices,))
 
 
-def picked_in_lanes(g: TensorHandle, x: TensorHandle, indices: TensorHandle, axis: int) -> Picked:
+def picked_in_lanes(
+    g: TensorHandle, x: TensorHandle, indices: TensorHandle, axis: int
+) -> GatherGradient:
     """The gradient of `take_along_axis(x, indices, axis)`."""
     key = (indices if i == axis % x.ndim else places(x, i, keepdims=True) for i in range(x.ndim))
-    return Picked(g, (ARRAY_TERM,) * x.ndim, tuple(key))
+    return GatherGradient(g, (ARRAY_TERM,) * x.ndim, tuple(key))
 
 
 def moved_back(

@@ -9,7 +9,7 @@ from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import other_axes, places
-from teletensor._gradients.totals import Picked
+from teletensor._gradients.totals import GatherGradient
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.indexing import ARRAY_TERM
@@ -44,7 +44,7 @@ def _binned(
     for x, bounds in zip(coordinates, y[1:], strict=True):
         bins.append(apply(sorting.searchsorted, bounds[1:-1], x, side="right"))
         kept = masked(kept, (x >= bounds[:1].sum()) & (x <= bounds[-1:].sum()))
-    counts = Picked(kept, (ARRAY_TERM,) * len(bins), tuple(bins)).added_to(counts)
+    counts = GatherGradient(kept, (ARRAY_TERM,) * len(bins), tuple(bins)).added_to(counts)
     if density:
         counts = counts / counts.sum()
         for axis, bounds in enumerate(edges):

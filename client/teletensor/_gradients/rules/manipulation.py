@@ -8,7 +8,7 @@ from teletensor._array import creation, manipulation
 from teletensor._gradients import shaping
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._positions import other_axes
-from teletensor._gradients.totals import Picked, Window
+from teletensor._gradients.totals import GatherGradient, WindowGradient
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops
@@ -25,8 +25,10 @@ gradient(
 gradient(_moves.reshape, lambda g, y, x, **_: shaping.reshape_like(g, x))
 gradient(_moves.reshape_like, lambda g, y, x, like: (lambda: shaping.reshape_like(g, x), None))
 gradient(_moves.sum_like, lambda g, y, x, like: (g, None))
-gradient(ops.strided.strided_view, lambda g, y, x, offset, **window: Window(g, offset, **window))
-gradient(ops.selection.gather, lambda g, y, x, *indices, index: Picked(g, index, indices))
+gradient(
+    ops.strided.strided_view, lambda g, y, x, offset, **window: WindowGradient(g, offset, **window)
+)
+gradient(ops.selection.gather, lambda g, y, x, *indices, index: GatherGradient(g, index, indices))
 
 
 @gradient(_moves.permute_dims)
@@ -35,9 +37,9 @@ def _permute_dims(g: TensorHandle, y: Any, x: Any, *, axes: Ints | None = None) 
 
 
 @gradient(_moves.getitem)
-def _getitem(g: TensorHandle, y: Any, x: Any, *, index: tuple[str, ...]) -> Picked:
+def _getitem(g: TensorHandle, y: Any, x: Any, *, index: tuple[str, ...]) -> GatherGradient:
     terms, integers = indexing.with_inputs(indexing.from_text(index))
-    return Picked(g, terms, integers)
+    return GatherGradient(g, terms, integers)
 
 
 @gradient(_moves.unstack)

@@ -9,7 +9,7 @@ from teletensor._gradients.registry import gradient, no_gradient, no_rule
 from teletensor._gradients.rules._arithmetic import divided
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._positions import picked_in_lanes
-from teletensor._gradients.totals import Picked
+from teletensor._gradients.totals import GatherGradient
 from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.ops import selection
@@ -21,12 +21,14 @@ no_rule(ops.intersect1d)  # each of its elements is a tie that any step breaks
 
 
 @gradient(ops.sort)
-def _sort(g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any) -> Picked:
+def _sort(g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any) -> GatherGradient:
     return picked_in_lanes(g, x, argsort(x, axis), axis)
 
 
 @gradient(ops.partition)
-def _partition(g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any) -> Picked:
+def _partition(
+    g: TensorHandle, y: Any, x: TensorHandle, *, axis: int = -1, **_: Any
+) -> GatherGradient:
     """`argpartition` may arrange the elements otherwise, so they are matched by their ranks."""
     by_rank = apply(selection.take_along_axis, g, argsort(y, axis), axis=axis)
     return _sort(by_rank, y, x, axis=axis)

@@ -15,6 +15,6 @@ from teletensor._tensorflow.ops import (  # noqa: F401
     slicing,
     variables,
 )
-from teletensor._tensorflow.ops._op import OPS, Call, Op
+from teletensor._tensorflow.ops._op import OPS, BoundOp, Op
 
-__all__ = ["OPS", "Call", "Op"]
+__all__ = ["OPS", "BoundOp", "Op"]

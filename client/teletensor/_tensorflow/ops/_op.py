@@ -95,7 +95,7 @@ class Op:
         return converted
 
 
-class Call:
+class BoundOp:
     """An op with all its attributes, checked against the types of its inputs."""
 
     def __init__(self, op: Op, attrs: Attrs, types: Sequence[str], kept: Kept | None = None):
@@ -150,10 +150,10 @@ class Call:
             return [_cast(x, t) for x, t in zip(results or (), self.result_types, strict=True)]
 
 
-def _inferred(op: Op, places: Sequence[slice], types: Sequence[str]) -> Attrs:
+def _inferred(op: Op, spans: Sequence[slice], types: Sequence[str]) -> Attrs:
     """The first input that uses an attribute decides it."""
     attrs: Attrs = {}
-    for arg, span in zip(op.inputs, places, strict=True):
+    for arg, span in zip(op.inputs, spans, strict=True):
         members = tuple(types[span])
         if arg.type_list_attr:
             attrs.setdefault(arg.type_list_attr, members)

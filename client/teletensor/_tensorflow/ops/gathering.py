@@ -135,9 +135,9 @@ def _unsorted_segment_sum(data: Value, segment_ids: Value, num_segments: Value) 
 
 @op("DynamicStitch ParallelDynamicStitch", "$indices: N*int32, data: N*T -> merged: T")
 def _dynamic_stitch(indices: list[Value], data: list[Value]) -> Value:
-    places = [checked(known(x), None) for x in indices]
-    rows = [x.reshape(at.size, *x.shape[at.ndim :]) for at, x in zip(places, data, strict=True)]
-    flat = np.concatenate([at.ravel() for at in places])
+    positions = [checked(known(x), None) for x in indices]
+    rows = [x.reshape(at.size, *x.shape[at.ndim :]) for at, x in zip(positions, data, strict=True)]
+    flat = np.concatenate([at.ravel() for at in positions])
     rows.append(np.zeros((1, *rows[0].shape[1:]), data[0].dtype))  # for rows that nothing fills
     length = int(flat.max(initial=-1)) + 1
     joined = values.remote_if_large(np.concatenate(rows), length)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import teletensor as tt
 from teletensor._array import data_types, sorting
+from teletensor._array.table import NOT_GIVEN
 from teletensor._core.device import Device
 from teletensor._devices.custom import DeviceOp
 from teletensor._files.files import FileInfo, Files
@@ -18,7 +19,6 @@ from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.reading import Status
 from teletensor._notebook.previews import Preview
 from teletensor._notebook.profiles import Profile, Wait
-from teletensor._numpy.table import NOT_GIVEN
 from teletensor._session.context import Stats
 from teletensor._tensorflow.imported import ImportedFunction
 from teletensor._tracing.tracing import TracedFunction
@@ -190,7 +190,7 @@ def rest_of(module: ModuleType) -> list[tuple[str, Any]]:
     names = [name for name in sorted(module.__all__) if name not in placed]
     rest = [x for x in contents_of(names, module) if not isinstance(x[1], ModuleType)]
     for name, x in rest if module is tt else ():
-        if callable(x) and x.__module__.split(".")[1:2] not in (["_array"], ["_numpy"]):
+        if callable(x) and x.__module__.split(".")[1:2] != ["_array"]:
             sys.exit(f"{name} is no array function: add it to AREAS in {__file__}")
     return rest + list(contents_of(RESULTS[module]))
 
@@ -219,7 +219,7 @@ def section(name: str, thing: Any) -> list[str]:
         *paragraphs,
         series("Attributes", (x.call for x in members if not x.doc)),
         table("Member", (x for x in members if x.doc and x not in numpys)),
-        series("As NumPy's", (x.call.replace("(*args, **kwargs)", "") for x in numpys)),
+        series("As NumPy's", (x.call for x in numpys)),
     ]
 
 

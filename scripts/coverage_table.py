@@ -6,7 +6,8 @@ from types import ModuleType
 import numpy as np
 
 import teletensor as tt
-from teletensor._numpy import FUNCTIONS, UFUNCS
+from teletensor._array.table import FUNCTIONS
+from teletensor._array.ufuncs import UFUNCS
 
 DISPATCHER = type(np.sum)
 PAGE = """\

@@ -8,6 +8,7 @@ import functools
 import importlib
 import os
 import threading
+from collections.abc import Callable
 
 # Two threads that enter a cycle of imports at different modules can find them half made.
 _lock = threading.RLock()
@@ -15,14 +16,16 @@ _lock = threading.RLock()
 
 @functools.cache
 def preload(module: str) -> None:
-    """Call it before importing the module, which is what reports any failure.
+    """Call it before importing the module, which is what reports any failure."""
+    uninterrupted(lambda: importlib.import_module(module))
 
-    Ctrl-C reaches only the main thread, where it could leave gRPC half loaded for good.
-    """
+
+def uninterrupted(imports: Callable[[], object]) -> None:
+    """Ctrl-C reaches only the main thread, where it could leave gRPC half loaded for good."""
 
     def load() -> None:
         with _lock, contextlib.suppress(Exception):
-            importlib.import_module(module)
+            imports()
 
     if threading.current_thread() is not threading.main_thread():
         load()

@@ -4,18 +4,20 @@
 "ortho" or "forward".
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from teletensor._array import table
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.elementwise import multiply
+from teletensor._array.joining import roll
+from teletensor._array.outputs import apply_into
 from teletensor._core.scope import overrides_scope
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy import table
-from teletensor._numpy.joining import roll
-from teletensor._numpy.outputs import apply_into
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import fourier as ops

@@ -3,19 +3,20 @@
 Most functions work on the last two axes, and take any others as a stack of matrices.
 """
 
+from __future__ import annotations
+
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from teletensor._array import table
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._array.linear_algebra import matmul, tensordot, vecdot
+from teletensor._array.linear_algebra import into_exactly, matmul, tensordot, vecdot
 from teletensor._array.manipulation import matrix_transpose, moveaxis
 from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy import table
-from teletensor._numpy.products import into_exactly
 from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops import decompositions as ops
 from teletensor_protocol.ops import linear_algebra as products

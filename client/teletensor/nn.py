@@ -6,6 +6,8 @@ height, width). A window, strides or dilations are one integer or (height, width
 one integer, (rows, columns) or ((top, bottom), (left, right)).
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 

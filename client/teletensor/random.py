@@ -3,6 +3,8 @@
 A seed gives the numbers that `numpy.random.default_rng` gives for it, on the server's NumPy.
 """
 
+from __future__ import annotations
+
 import inspect
 import threading
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
+from teletensor._array.outputs import into
 from teletensor._core import dispatch, scope, sharing
 from teletensor._core.device import device_of, target_of
 from teletensor._core.device_target import DeviceTarget
@@ -18,7 +21,6 @@ from teletensor._core.values import Cell, StateCell, Target
 from teletensor._handles import updates
 from teletensor._handles.apply import find_target, is_remote, to_operands, yield_to_updated
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.outputs import into
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, translating
 from teletensor_protocol.ops import Op
@@ -60,7 +62,7 @@ class Generator:
     """
 
     def __init__(
-        self, bits: "np.random.PCG64", *, is_seeded: bool = True, device: str | None = None
+        self, bits: np.random.PCG64, *, is_seeded: bool = True, device: str | None = None
     ) -> None:
         self._bits = bits
         self._device = device
@@ -239,7 +241,7 @@ class Generator:
         else:
             x[:] = [x[i] for i in self.permutation(len(x))]
 
-    def spawn(self, n_children: int) -> list["Generator"]:
+    def spawn(self, n_children: int) -> list[Generator]:
         """Generators that are independent of this one and of each other."""
         children = self._bits.spawn(n_children)
         return [

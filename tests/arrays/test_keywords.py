@@ -8,7 +8,8 @@ import pytest
 
 import teletensor as tt
 from support import DTYPES, EXHAUSTIVE, SAME_NUMPY, compare, compare_each, on_the_server
-from teletensor import _numpy
+from teletensor._array.table import CREATORS, FUNCTIONS
+from teletensor._array.ufuncs import UFUNCS
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -41,7 +42,7 @@ CALLS = {
     "linalg.multi_dot": "[x[0], y[0], x[1]]",
 }
 # They make an array from nothing, or `dtype` is all that they are about.
-WITHOUT_OPERANDS = {*(f.__name__ for f in _numpy.table.CREATORS), "astype", "empty_like"}
+WITHOUT_OPERANDS = {*(f.__name__ for f in CREATORS), "astype", "empty_like"}
 UFUNC_KEYWORDS = {
     "": ("out", "dtype", "where", "casting", "order"),
     ".outer": ("out", "dtype", "casting"),
@@ -62,7 +63,7 @@ def keywords_of(function):
     try:
         return inspect.signature(function).parameters
     except ValueError:
-        return inspect.signature(_numpy.FUNCTIONS[function]).parameters
+        return inspect.signature(FUNCTIONS[function]).parameters
 
 
 def numbers(rng, dtype, shape=SHAPE):
@@ -126,7 +127,7 @@ def check(call, names, draws):
 
 
 def test_every_function_with_out_or_dtype_has_a_call():
-    taking = {f for f in _numpy.FUNCTIONS if {"out", "dtype"} & set(keywords_of(f))}
+    taking = {f for f in FUNCTIONS if {"out", "dtype"} & set(keywords_of(f))}
     missing = {f.__name__ for f in taking - set(map(find, CALLS))}
     assert missing - WITHOUT_OPERANDS == set()
 
@@ -145,7 +146,7 @@ def test_a_functions_keywords(name):
 
 @pytest.mark.parametrize("method", UFUNC_KEYWORDS)
 def test_a_ufuncs_keywords(method):
-    for ufunc in _numpy.UFUNCS:
+    for ufunc in UFUNCS:
         if method and (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
             continue
         inputs = {"": "x, y" if ufunc.nin == 2 else "x", ".outer": "x[0], y[0, 0]"}

@@ -1,6 +1,7 @@
 """Every row of the table against NumPy: dtype, shape, memory order and value, or the error."""
 
 import contextlib
+import functools
 import itertools
 import re
 import warnings
@@ -13,7 +14,8 @@ import teletensor as tt
 from support import DTYPES, EXHAUSTIVE, compare, compare_each, flatten
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, UNTRACEABLE, check_all, evaluate, inputs_of
-from teletensor import _numpy
+from teletensor._array.table import FUNCTIONS
+from teletensor._array.ufuncs import UFUNCS
 from teletensor_protocol import ops
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
@@ -79,12 +81,14 @@ def test_row_matches_numpy_in_a_function(name):
 
 
 def test_every_op_and_function_has_a_row(issued, monkeypatch):
-    functions_called, call_function = set(), _numpy.call_function
-    monkeypatch.setattr(
-        _numpy,
-        "call_function",
-        lambda f, *a, **k: functions_called.add(f) or call_function(f, *a, **k),
-    )
+    functions_called = set()
+
+    def call(function, implementation, /, *args, **kwargs):
+        functions_called.add(function)
+        return implementation(*args, **kwargs)
+
+    for function, implementation in FUNCTIONS.items():
+        monkeypatch.setitem(FUNCTIONS, function, functools.partial(call, function, implementation))
     for name, expressions in ROWS.items():
         issued.clear()
         for dtype, expression in itertools.product(("f8", "c16", "u1"), expressions):
@@ -95,5 +99,5 @@ def test_every_op_and_function_has_a_row(issued, monkeypatch):
                 evaluate(expression, tt, inputs_of(expression, tt, np.dtype(dtype)))
         assert name in issued or name not in ops.CATALOGUE, name
     assert set(ops.CATALOGUE) - set(ROWS) == TESTED_ELSEWHERE
-    assert [f.__name__ for f in set(_numpy.FUNCTIONS) - functions_called] == []
-    assert len(_numpy.FUNCTIONS) + len(_numpy.UFUNCS) >= 300
+    assert [f.__name__ for f in set(FUNCTIONS) - functions_called] == []
+    assert len(FUNCTIONS) + len(UFUNCS) >= 300

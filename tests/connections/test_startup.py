@@ -16,7 +16,7 @@ SLOW_ON_BOTH_SIDES = [
     *("teletensor_connect.ssh", "teletensor_server.process.personal"),
 ]
 SLOW_IN_THE_CLIENT = [
-    *("html", "tqdm", "teletensor._notebook.cards"),
+    *("html", "tqdm", "teletensor._notebook.cards", "teletensor.nn", "teletensor.random"),
     *("teletensor._files", "teletensor._files.arrays", "teletensor._tracing.tracing"),
     *("teletensor._gradients", "teletensor._devices.parallel", "teletensor._tensorflow.imported"),
 ]
@@ -24,6 +24,9 @@ SLOW_IN_THE_SERVER = [
     *("dask", "jax", "torch", "grpc_reflection.v1alpha", "teletensor_server.storage.checkpoints"),
     *("teletensor_server.commands.status", "teletensor_server.storage.formats"),
 ]
+STUB = ast.parse(Path(tt.__file__).with_suffix(".pyi").read_text())
+STUB_IMPORTS = [line for line in STUB.body if isinstance(line, ast.ImportFrom)]
+ONE_NAME_PER_MODULE = [line.names[-1].name for line in STUB_IMPORTS]
 
 
 def output_of(code, **options):
@@ -66,19 +69,22 @@ def test_a_first_result_loads_nothing_slow_on_either_side():
     assert not server & {*SLOW_ON_BOTH_SIDES, *SLOW_IN_THE_SERVER}
 
 
-def test_late_names_are_listed_and_declared_for_type_checkers():
-    assert {*tt._LAZY} <= {*tt.__all__}
-    statements = ast.parse(Path(tt.__file__).read_text()).body
-    [block] = [x for x in statements if ast.unparse(x).startswith("if _typing.TYPE_CHECKING")]
-    declared = {name.name: line.module for line in block.body for name in line.names}
-    assert declared == {name: f"teletensor{module}" for name, module in tt._LAZY.items()}
+def test_names_are_listed_before_they_load():
     assert output_of("import teletensor as tt; print({*tt.__all__} - {*dir(tt)})") == "set()\n"
 
 
+def test_type_checkers_see_every_name():
+    """In a stub only `name as name` is public."""
+    assert {x.asname for line in STUB_IMPORTS for x in line.names} | {"Error"} == {*tt.__all__}
+
+
 def test_any_late_module_can_be_the_first():
-    code = """
-        import os, grpc, google.protobuf.descriptor_pb2, teletensor as tt
-        for name in {module: name for name, module in tt._LAZY.items()}.values():
+    by_module = {line.module or x.name: x.name for line in STUB_IMPORTS for x in line.names}
+    code = f"""
+        import os, sys, grpc, google.protobuf.descriptor_pb2, teletensor as tt
+        for module, name in {by_module}.items():
+            if "teletensor." + module in sys.modules:
+                continue
             if os.fork() == 0:
                 getattr(tt, name)
                 os._exit(0)
@@ -92,7 +98,7 @@ def test_threads_can_all_be_the_first(server):
         import sys, threading, teletensor as tt
         from concurrent.futures import ThreadPoolExecutor
 
-        uses = [lambda name=name: getattr(tt, name) for name in tt._LAZY]
+        uses = [lambda name=name: getattr(tt, name) for name in {ONE_NAME_PER_MODULE}]
         uses += [lambda: tt.connect({server.url!r}, new=True).files, lambda: tt.Error.code]
         start = threading.Barrier(len(uses))
         sys.setswitchinterval(1e-5)

@@ -1,5 +1,7 @@
 """Functions that make arrays. A `device` from `ctx.devices()` picks the context too."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,13 +9,24 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from teletensor._array import orders
+from teletensor._array.orders import is_column_major, with_order
+from teletensor._array.table import creates, implements
 from teletensor._core import scope
+from teletensor._core.attributes import bind
+from teletensor._core.scope import overrides_scope
 from teletensor._core.values import Cell, Target
 from teletensor._handles import updates, views
-from teletensor._handles.apply import apply_on, find_target, handles_in, upload
+from teletensor._handles.apply import apply, apply_on, find_target, handles_in, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
-from teletensor_protocol.errors import ExportError, InvalidValueError, translating
+from teletensor_protocol.errors import (
+    ExportError,
+    InvalidTypeError,
+    InvalidValueError,
+    quote,
+    translating,
+)
 from teletensor_protocol.ops import Op
 
 Input: TypeAlias = TensorHandle | ArrayLike
@@ -80,8 +93,52 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     return asarray(x, device=device, copy=copy)
 
 
+@creates
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    device: Any = None,
+) -> TensorHandle:
+    given = asarray(object, dtype, device=device, copy=copy)
+    x = with_order(given, order)
+    if copy is False and x is not given:
+        raise InvalidValueError(f"the array cannot be put in order {quote(order)} without a copy")
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+
+
+@creates
+def asanyarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None
+) -> TensorHandle:
+    return array(a, dtype, copy=copy, order=order, device=device)
+
+
+@creates
+def ascontiguousarray(a: Any, dtype: Any = None, *, device: Any = None) -> TensorHandle:
+    return array(a, dtype, copy=None, order="C", ndmin=1, device=device)
+
+
+@creates
+def asfortranarray(a: Any, dtype: Any = None, *, device: Any = None) -> TensorHandle:
+    return array(a, dtype, copy=None, order="F", ndmin=1, device=device)
+
+
+creates(asanyarray, "asarray")
+
+
+@implements
+def copy(a: Input, order: str = "K", subok: bool = False) -> TensorHandle:
+    is_array = type(a) is TensorHandle and a._spec.shape
+    return orders.copy(a if is_array else asarray(a), order)  # type: ignore[arg-type]
+
+
 def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
-    return apply_on(target, op, op.bind(attrs), inputs)[0]
+    return apply_on(target, op, bind(op, attrs), inputs)[0]
 
 
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
@@ -92,75 +149,122 @@ def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any
     return _create(ops.creation.full, target, fill_value, dtype=dtype, **attrs)
 
 
-def _like(x: TensorHandle, dtype: DTypeLike | None) -> dict[str, Any]:
-    return {"shape": x.shape, "order": x._spec.order, "dtype": x.dtype if dtype is None else dtype}
+def _ordered(fresh: TensorHandle, order: str) -> TensorHandle:
+    return fresh if order == "C" else with_order(fresh, order)
 
 
+@creates
 def zeros(
-    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: str | None = None
 ) -> TensorHandle:
     """An array of zeros, float64 by default."""
-    return _create(ops.creation.zeros, find_target((), device), shape=shape, dtype=dtype)
+    target = find_target((), device)
+    return _ordered(_create(ops.creation.zeros, target, shape=shape, dtype=dtype), order)
 
 
+@creates
 def empty(
-    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: str | None = None
 ) -> TensorHandle:
     """An array to be filled in. It never holds anybody's old bytes."""
-    return zeros(shape, dtype, device=device)
+    return zeros(shape, dtype, order, device=device)
 
 
+@creates
 def ones(
-    shape: ShapeLike, dtype: DTypeLike | None = None, *, device: str | None = None
+    shape: ShapeLike, dtype: DTypeLike | None = None, order: str = "C", *, device: str | None = None
 ) -> TensorHandle:
     """An array of ones, float64 by default."""
-    return _create(ops.creation.ones, find_target((), device), shape=shape, dtype=dtype)
+    target = find_target((), device)
+    return _ordered(_create(ops.creation.ones, target, shape=shape, dtype=dtype), order)
 
 
+@creates
 def full(
     shape: ShapeLike,
     fill_value: Input,
     dtype: DTypeLike | None = None,
+    order: str = "C",
     *,
     device: str | None = None,
 ) -> TensorHandle:
     """An array filled with `fill_value`, whose dtype is the default."""
-    return _fill(find_target([fill_value], device), fill_value, dtype, shape=shape)
+    return _ordered(_fill(find_target([fill_value], device), fill_value, dtype, shape=shape), order)
 
 
+@implements
 def zeros_like(
-    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+    a: Input,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
+    *,
+    device: str | None = None,
 ) -> TensorHandle:
-    """Zeros with x's shape, dtype and memory order."""
-    x = as_handle(x)
-    if not x._spec.is_known:
-        return full_like(x, 0, dtype, device=device)
-    return _create(ops.creation.zeros, find_target([x], device), **_like(x, dtype))
+    """Zeros with a's shape, dtype and memory order."""
+    a = as_handle(a)
+    spec = a._spec
+    if order != "K" or shape is not None or not spec.is_known:
+        return full_like(a, 0, dtype, order, subok, shape, device=device)
+    target, dtype = find_target([a], device), spec.dtype if dtype is None else dtype
+    return _create(ops.creation.zeros, target, shape=spec.shape, dtype=dtype, order=spec.order)
 
 
+@implements
 def empty_like(
-    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+    prototype: Input,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
+    *,
+    device: str | None = None,
 ) -> TensorHandle:
-    """An array to be filled in, with x's shape, dtype and memory order."""
-    return zeros_like(x, dtype, device=device)
+    """An array to be filled in, with the prototype's shape, dtype and memory order."""
+    return zeros_like(prototype, dtype, order, subok, shape, device=device)
 
 
+@implements
 def ones_like(
-    x: Input, /, dtype: DTypeLike | None = None, *, device: str | None = None
+    a: Input,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
+    *,
+    device: str | None = None,
 ) -> TensorHandle:
-    """Ones with x's shape, dtype and memory order."""
-    return full_like(x, 1, dtype, device=device)
+    """Ones with a's shape, dtype and memory order."""
+    return full_like(a, 1, dtype, order, subok, shape, device=device)
 
 
+@implements
+@overrides_scope
 def full_like(
-    x: Input, /, fill_value: Input, dtype: DTypeLike | None = None, *, device: str | None = None
+    a: Input,
+    fill_value: Input,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
+    *,
+    device: str | None = None,
 ) -> TensorHandle:
-    """`fill_value` with x's shape, dtype and memory order."""
-    x = as_handle(x, fill_value)
-    target = find_target([x], device)
-    if x._spec.is_known:
-        return _fill(target, fill_value, **_like(x, dtype))
-    return _create(ops.creation.full_like, target, x, fill_value, dtype=dtype)
+    """`fill_value` with a's shape, dtype and memory order."""
+    a = as_handle(a, fill_value)
+    if order == "K" and shape is None:
+        spec, target = a._spec, find_target([a], device)
+        if not spec.is_known:
+            return _create(ops.creation.full_like, target, a, fill_value, dtype=dtype)
+        dtype = spec.dtype if dtype is None else dtype
+        return _fill(target, fill_value, dtype, shape=spec.shape, order=spec.order)
+    dtype, shape = a.dtype if dtype is None else dtype, a.shape if shape is None else shape
+    filled = full(shape, fill_value, dtype, device=a.device if device is None else device)
+    if order == "K":
+        kept = views.window_of(a).spec.order if filled.ndim == a.ndim else None
+        return apply(ops.manipulation.copy, filled, order=kept) if kept else filled
+    return with_order(filled, "F" if is_column_major(order, a) else "C")
 
 
 def _as_number(x: Any) -> Any:
@@ -197,6 +301,16 @@ def arange(
     return _create(ops.creation.arange, target, start=start, stop=stop, step=step, dtype=dtype)
 
 
+@creates
+def numpy_arange(*args: Any, start: Any = None, **kwargs: Any) -> TensorHandle:
+    if args and start is not None:
+        raise InvalidTypeError("arange: `start` is given twice")
+    if not args:
+        args = (0 if start is None else start,)
+    return arange(*args, **kwargs)
+
+
+@implements
 def linspace(
     start: Any,
     stop: Any,
@@ -221,18 +335,24 @@ def linspace(
     return samples, np.subtract(stop * 1.0, start) / gaps
 
 
+@creates
 def eye(
-    n_rows: int,
-    n_cols: int | None = None,
-    /,
+    N: int,
+    M: int | None = None,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    order: str = "C",
     *,
     device: str | None = None,
 ) -> TensorHandle:
-    """Ones on the k-th diagonal, and zeros elsewhere."""
+    """N rows and M columns, with ones on the k-th diagonal and zeros elsewhere."""
     target = find_target((), device)
-    return _create(ops.creation.eye, target, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
+    return _ordered(_create(ops.creation.eye, target, n_rows=N, n_cols=M, k=k, dtype=dtype), order)
+
+
+@creates
+def identity(n: int, dtype: Any = None, *, device: Any = None) -> TensorHandle:
+    return eye(n, dtype=dtype, device=device)
 
 
 def ones_along(x: TensorHandle, axis: int) -> TensorHandle:

@@ -1,9 +1,12 @@
 """Questions about dtypes and devices. They are answered here, without the server."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
+from teletensor._array.table import implements
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._handles.apply import find_target
@@ -17,16 +20,28 @@ def _dtype_of(x: Any) -> Any:
     return x.dtype if isinstance(x, TensorHandle | np.ndarray) else x
 
 
+@implements
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     """Whether promotion, or another of NumPy's rules, lets a dtype or array become `to`."""
     with translating("can_cast"):
         return np.can_cast(_dtype_of(from_), to, casting)
 
 
+@implements
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that these arrays, dtypes and scalars promote to."""
     with translating("result_type"):
         return np.result_type(*map(_dtype_of, arrays_and_dtypes))
+
+
+@implements
+def common_type(*arrays: Any) -> Any:
+    return np.common_type(*(np.empty(0, x.dtype) for x in arrays))
+
+
+@implements
+def min_scalar_type(a: Any, /) -> Any:
+    return a.dtype if isinstance(a, TensorHandle) and a.ndim else np.min_scalar_type(np.asarray(a))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

@@ -1,19 +1,24 @@
 """Functions that work element by element, with NumPy's broadcasting and promotion."""
 
+from __future__ import annotations
+
 import builtins
-from typing import Any
+import functools
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._array.creation import Input, as_handle
+from teletensor._array.outputs import apply_into
+from teletensor._array.table import NOT_GIVEN, implements, register
 from teletensor._core.scope import overrides_scope
 from teletensor._handles import views
 from teletensor._handles.apply import apply, apply_on, find_target
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import UnsupportedDTypeError
+from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError
 from teletensor_protocol.ops import elementwise as ops
 from teletensor_protocol.specs import SCALAR_SPECS
 
@@ -358,56 +363,79 @@ def divmod(x1: Input, x2: Input, /) -> tuple[TensorHandle, TensorHandle]:
     return quotient, rest
 
 
-def where(condition: Input, x1: Input, x2: Input, /) -> TensorHandle:
-    """Elements of x1 where the condition holds, and of x2 elsewhere."""
-    return apply(ops.where, condition, x1, x2)
+@overload
+def where(condition: Input, /) -> tuple[TensorHandle, ...]: ...
+@overload
+def where(condition: Input, x1: Input, x2: Input, /) -> TensorHandle: ...
+@implements
+def where(condition: Input, x1: Input = NOT_GIVEN, x2: Input = NOT_GIVEN, /) -> Any:
+    """Elements of x1 where the condition holds, and of x2 elsewhere. With neither, `nonzero`."""
+    if x1 is not NOT_GIVEN and x2 is not NOT_GIVEN:
+        return apply(ops.where, condition, x1, x2)
+    if x1 is not x2:
+        raise InvalidValueError("where: give both choices, or neither")
+    return as_handle(condition).nonzero()
 
 
+@implements
 def isclose(
-    x1: Input, x2: Input, /, rtol: Input = 1e-5, atol: Input = 1e-8, equal_nan: bool = False
+    a: Input, b: Input, rtol: Input = 1e-5, atol: Input = 1e-8, equal_nan: bool = False
 ) -> TensorHandle:
-    """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`."""
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`."""
     if type(rtol) in (int, float) and type(atol) in (int, float):
-        return apply(ops.isclose, x1, x2, rtol=rtol, atol=atol, equal_nan=equal_nan)
+        return apply(ops.isclose, a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
     # Python's numbers stay as they are, so that they take the arrays' dtype.
-    given: tuple[Any, ...] = (x1, float(x2) if isinstance(x2, int) else x2, rtol, atol)
-    a, b, r, t = (x if type(x) in SCALAR_SPECS else as_handle(x, *given) for x in given)
-    if isinstance(b, TensorHandle):
-        b = astype(b, np.result_type(b.dtype, 1.0), copy=False)
-    limit = add(t, multiply(r, builtins.abs(b)))
-    close = less_equal(abs(subtract(a, b)), limit) & isfinite(b) | equal(a, b)
-    return close | isnan(a) & isnan(b) if equal_nan else close
+    given: tuple[Any, ...] = (a, float(b) if isinstance(b, int) else b, rtol, atol)
+    x, y, r, t = (z if type(z) in SCALAR_SPECS else as_handle(z, *given) for z in given)
+    if isinstance(y, TensorHandle):
+        y = astype(y, np.result_type(y.dtype, 1.0), copy=False)
+    limit = add(t, multiply(r, builtins.abs(y)))
+    close = less_equal(abs(subtract(x, y)), limit) & isfinite(y) | equal(x, y)
+    return close | isnan(x) & isnan(y) if equal_nan else close
 
 
-def clip(x: Input, /, min: Any = None, max: Any = None) -> TensorHandle:
+@functools.cache
+def _integer_range(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max
+
+
+def clip(x: Input, /, min: Input | None = None, max: Input | None = None) -> TensorHandle:
     """Each element, moved into the range from `min` to `max`. None is no bound."""
     x = as_handle(x, min, max)
-    if _is_kind(x, "iu"):
+    dtype = x._spec.dtype
+    if dtype is not None and dtype.kind in "iu":
         # A bound beyond the dtype's range is no bound, and no overflow.
-        limits = np.iinfo(x.dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
+        least, most = _integer_range(dtype)
+        min = None if type(min) is int and min <= least else min
+        max = None if type(max) is int and max >= most else max
     if min is None:
         return positive(x) if max is None else minimum(x, max)
     return maximum(x, min) if max is None else apply(ops.clip, x, min, max)
 
 
-def round(x: Input, /, decimals: int = 0) -> TensorHandle:
+@implements
+def round(a: Input, decimals: int = 0, out: TensorHandle | None = None) -> TensorHandle:
     """Each element, rounded to `decimals` places. Halves go to the even neighbour."""
-    return apply(ops.round, x, decimals=decimals)
+    return apply_into(out, ops.round, a, decimals=decimals)
 
 
-def real(x: Input, /) -> TensorHandle:
-    """The real parts: x itself, or a view if x is complex."""
-    x = as_handle(x)
+register("around", round)
+
+
+@implements
+def real(val: Input) -> TensorHandle:
+    """The real parts: the array itself, or a view if it is complex."""
+    x = as_handle(val)
     if x._spec.dtype is not None and x.dtype.kind != "c":
         return x
     return views.part_of(ops.real, x)
 
 
-def imag(x: Input, /) -> TensorHandle:
-    """The imaginary parts: a view if x is complex, and else read-only zeros."""
-    x = as_handle(x)
+@implements
+def imag(val: Input) -> TensorHandle:
+    """The imaginary parts: a view if the array is complex, and else read-only zeros."""
+    x = as_handle(val)
     if x._spec.dtype is not None and x.dtype.kind != "c":
         return views.read_only(apply(ops.imag, x), "real numbers have no imaginary part")
     return views.part_of(ops.imag, x)
@@ -424,6 +452,7 @@ def native(dtype: DTypeLike) -> DType:
     return wanted
 
 
+@implements
 @overrides_scope
 def astype(
     x: Input, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None

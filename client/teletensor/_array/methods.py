@@ -4,44 +4,48 @@ import contextvars
 import functools
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _numpy
-from teletensor._array import creation, elementwise, manipulation
+from teletensor._array import (
+    creation,
+    elementwise,
+    joining,
+    linear_algebra,
+    manipulation,
+    orders,
+    selection,
+    sorting,
+    statistical,
+    windows,
+)
+from teletensor._array.table import numpy_name
 from teletensor._core import sharing
 from teletensor._core.values import DeferredView
 from teletensor._handles import views
 from teletensor._handles.apply import apply, has_data
 from teletensor._handles.handle import TensorHandle, method
-from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import attributes, dtypes, ops, shapes
-from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+
+# These methods pass their arguments on to the function, so `help` is to show its parameters.
+_function: Any
+for _function in (
+    *(statistical.all, statistical.any, statistical.argmax, statistical.argmin, statistical.max),
+    *(statistical.min, statistical.sum, statistical.prod, statistical.mean, statistical.std),
+    *(statistical.var, statistical.cumsum, statistical.cumprod, elementwise.round, joining.repeat),
+    *(sorting.argpartition, sorting.numpy_argsort, sorting.searchsorted, selection.take),
+    *(linear_algebra.dot, linear_algebra.trace, windows.diagonal),
+    *(manipulation.ravel, manipulation.squeeze, manipulation.swapaxes),
+):
+    vars(TensorHandle)[numpy_name(_function)].__wrapped__ = _function
 
 
-@method("__array_ufunc__")
-def _array_ufunc(
-    self: TensorHandle, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
-) -> Any:
-    try:
-        return _numpy.call_ufunc(ufunc, method, inputs, kwargs)
-    except Error as error:
-        hide_own_frames(error)
-        raise
-
-
-@method("__array_function__")
-def _array_function(
-    self: TensorHandle, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
-) -> Any:
-    try:
-        return _numpy.call_function(function, args, kwargs, like=self)
-    except Error as error:
-        hide_own_frames(error)
-        raise
+@method("T")
+def _reverse_axes(self: TensorHandle) -> TensorHandle:
+    return manipulation.permute_dims(self)
 
 
 @method("mT")
@@ -73,10 +77,7 @@ def _reshape(
 ) -> TensorHandle:
     if not shape:
         raise InvalidTypeError("reshape: needs a shape")
-    dims = attributes.as_ints(shape[0] if len(shape) == 1 else shape)
-    if manipulation.is_column_major(order, self):
-        return manipulation.reshape(self.T, dims[::-1], copy=copy).T
-    return manipulation.reshape(self, dims, copy=copy)
+    return manipulation.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 @method("flatten")
@@ -86,7 +87,7 @@ def _flatten(self: TensorHandle, order: str = "C") -> TensorHandle:
 
 @method("copy")
 def _copy(self: TensorHandle, order: str = "C") -> TensorHandle:
-    return manipulation.copy(self, order)
+    return orders.copy(self, order)
 
 
 @method("astype")
@@ -102,7 +103,7 @@ def _astype(
         raise InvalidTypeError(f"cannot cast from {self.dtype} to {dtype} by the rule {casting!r}")
     if order in ("A", "a"):
         order = "F" if self.flags.f_contiguous else "C"
-    return manipulation.with_order(elementwise.astype(self, dtype, copy=copy), order)
+    return orders.with_order(elementwise.astype(self, dtype, copy=copy), order)
 
 
 @method("view")
@@ -132,7 +133,7 @@ def _resize(self: TensorHandle, *shape: Any, refcheck: bool = True) -> None:
     shapes.check(dims)
     if not (self.flags.c_contiguous or self.flags.f_contiguous):
         raise InvalidValueError("cannot resize an array that has gaps")
-    order = "F" if manipulation.is_column_major("A", self) else "C"
+    order = "F" if orders.is_column_major("A", self) else "C"
     if math.prod(dims) == self.size:
         self._rebind(self.reshape(dims, order=order))
         return
@@ -147,7 +148,7 @@ def _resize(self: TensorHandle, *shape: Any, refcheck: bool = True) -> None:
         raise InvalidValueError(
             "cannot resize an array that has views: use np.resize, or refcheck=False"
         )
-    resized = manipulation.with_order(creation.zeros(dims, self.dtype, device=self.device), order)
+    resized = orders.with_order(creation.zeros(dims, self.dtype, device=self.device), order)
     kept = min(resized.size, self.size)
     resized.ravel(order)[:kept] = self.ravel(order)[:kept]
     self._rebind(resized)

@@ -3,11 +3,11 @@
 from typing import Any, TypeAlias
 
 from teletensor._array import creation, elementwise
+from teletensor._array.joining import repeat
+from teletensor._array.selection import take
 from teletensor._gradients.rules._arithmetic import along, masked
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.joining import repeat
-from teletensor._numpy.selection import take
 from teletensor_protocol import ops
 
 Length: TypeAlias = Any  # an int, or else a handle that holds one

@@ -12,7 +12,9 @@ import numpy as np
 
 from teletensor import linalg
 from teletensor._array import elementwise as xp
+from teletensor._array.joining import triu
 from teletensor._array.manipulation import concat
+from teletensor._array.selection import take_along_axis
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._lengths import length, positions, resized, shorter
@@ -31,8 +33,6 @@ from teletensor._gradients.rules._matrices import (
 from teletensor._gradients.shaping import conj
 from teletensor._handles.apply import apply_all
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.joining import triu
-from teletensor._numpy.selection import take_along_axis
 from teletensor._tracing.control import cond
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import control

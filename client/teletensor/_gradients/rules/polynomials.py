@@ -8,6 +8,7 @@ from teletensor import linalg
 from teletensor._array import creation
 from teletensor._array import elementwise as xp
 from teletensor._array.manipulation import flat, moveaxis
+from teletensor._array.signal import correlate
 from teletensor._gradients.registry import gradient, no_rule
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._composite import composite_gradient
@@ -17,7 +18,6 @@ from teletensor._gradients.rules.signal import inexact, of_full_convolution
 from teletensor._gradients.shaping import conj, sum_like
 from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.signal import correlate
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import signal as ops
 

@@ -7,15 +7,14 @@ import numpy as np
 from teletensor._array import elementwise as xp
 from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import concat, flat, moveaxis
-from teletensor._array.sorting import argsort
+from teletensor._array.signal import correlate, diff
+from teletensor._array.sorting import argsort, searchsorted
 from teletensor._gradients.registry import gradient
 from teletensor._gradients.rules._arithmetic import along, cast_like, masked, nonzero
 from teletensor._gradients.rules._composite import composite_gradient
 from teletensor._gradients.rules._lengths import are_known, length, resized, shorter
 from teletensor._gradients.shaping import conj
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.signal import correlate, diff
-from teletensor._numpy.sorting import searchsorted
 from teletensor_protocol.ops import signal as ops
 
 

@@ -50,7 +50,7 @@ def _normal(generator: Generator, shape: Ints, dtype: str) -> Value:
 
 
 def _truncated_normal(generator: Generator, shape: Ints, dtype: str) -> Value:
-    sample = 0
+    sample: Value = 0
     for _ in range(_TRUNCATED_DRAWS):
         draw = _normal(generator, shape, dtype)
         sample = tt.where(abs(draw) < 2, draw, sample)

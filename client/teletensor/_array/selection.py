@@ -1,4 +1,6 @@
-"""NumPy's functions that find and pick elements."""
+"""Functions that find and pick elements."""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
@@ -9,12 +11,12 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
+from teletensor._array.outputs import check_is_array, into
+from teletensor._array.table import implements
 from teletensor._core.handlers import ruled_out
 from teletensor._handles import views
 from teletensor._handles.apply import apply, apply_all, handles_in, is_remote
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.outputs import check_is_array, into
-from teletensor._numpy.table import NOT_GIVEN, implements
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import selection as ops
@@ -35,14 +37,6 @@ def flatnonzero(a: Input) -> TensorHandle:
 @implements
 def argwhere(a: Input) -> TensorHandle:
     return apply(sorting.argwhere, a)
-
-
-@implements
-def where(condition: Input, x1: Any = NOT_GIVEN, x2: Any = NOT_GIVEN, /) -> Any:
-    """Elements of x1 where the condition holds, and of x2 elsewhere. With neither, `nonzero`."""
-    if (x1 is NOT_GIVEN) != (x2 is NOT_GIVEN):
-        raise InvalidValueError("where: give both choices, or neither")
-    return nonzero(condition) if x1 is NOT_GIVEN else elementwise.where(condition, x1, x2)
 
 
 def _indices(indices: Any, length: int | None, mode: str = "raise") -> Any:

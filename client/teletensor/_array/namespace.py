@@ -1,4 +1,4 @@
-"""NumPy's own functions on handles. Importing a family adds its functions to the table."""
+"""NumPy's functions by name, for `tt`. Importing a family adds its functions to the table."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,25 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array.creation import as_handle
-from teletensor._handles.handle import TensorHandle
-from teletensor._numpy import (  # noqa: F401
+from teletensor._array import (  # noqa: F401
     creation,
+    data_types,
+    distributions,
     elementwise,
+    grids,
     joining,
-    products,
+    linear_algebra,
+    logic,
+    manipulation,
+    mathematical,
+    methods,
+    polynomials,
     selection,
-    shapes,
     signal,
     sorting,
-    statistics,
+    statistical,
+    windows,
     writing,
 )
-from teletensor._numpy.table import FUNCTIONS, call_function
-from teletensor._numpy.ufuncs import UFUNCS, call_ufunc
+from teletensor._array.creation import as_handle
+from teletensor._array.table import FUNCTIONS, call_function
+from teletensor._array.ufuncs import UFUNCS
+from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.specs import SCALAR_SPECS
-
-__all__ = ["FUNCTIONS", "LIB", "UFUNCS", "by_name", "call_function", "call_ufunc", "names"]
 
 # xarray's `rolling` looks here.
 LIB = SimpleNamespace(
@@ -50,7 +56,7 @@ def by_name(name: str) -> Callable[..., Any]:
     @functools.wraps(function, assigned=("__name__", "__doc__"), updated=())
     def remote(*args: Any, **kwargs: Any) -> Any:
         if not isinstance(function, np.ufunc):
-            return call_function(function, args, kwargs)
+            return call_function(None, function, (), args, kwargs)
         return function(*_with_a_handle(args, function.nin), **kwargs)
 
     return remote

@@ -1,83 +1,75 @@
-"""NumPy's reductions, order statistics, correlations and histograms."""
+"""NumPy's averages, order statistics, correlations and histograms."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from teletensor._array import manipulation, statistical
+from teletensor._array import manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
+from teletensor._array.fallback import Declined
+from teletensor._array.manipulation import atleast_2d
+from teletensor._array.outputs import apply_into, one_or_tuple
+from teletensor._array.table import NOT_GIVEN, implements, register
 from teletensor._handles.apply import apply, apply_all, is_remote
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.fallback import Declined
-from teletensor._numpy.outputs import check_is_array
-from teletensor._numpy.shapes import atleast_1d, atleast_2d
-from teletensor._numpy.table import FUNCTIONS, NOT_GIVEN, forward, implements, register
-from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
-from teletensor_protocol.ops import histograms
+from teletensor_protocol.ops import Op, histograms
 from teletensor_protocol.ops import statistical as ops
-
-forward(ops.sum, ops.prod, ops.nansum, ops.nanprod, ops.all, ops.any, allows_0d_axis=True)
-forward(ops.min, ops.max, ops.nanmin, ops.nanmax, ops.count_nonzero, allows_0d_axis=True)
-forward(ops.argmin, ops.argmax, ops.nanargmin, ops.nanargmax, allows_0d_axis=True)
-forward(ops.nanmean, ops.nanvar, ops.nanstd, allows_0d_axis=True)
-forward(ops.mean, ops.var, ops.std, ops.average)
-forward(ops.cumsum, ops.cumprod, ops.nancumsum, ops.nancumprod, ops.median, ops.nanmedian)
-forward(ops.quantile, ops.nanquantile, ops.percentile, ops.nanpercentile, histograms.digitize)
-register("amin", FUNCTIONS[np.min])
-register("amax", FUNCTIONS[np.max])
-
-
-def _checking_q(
-    run: Callable[..., Any], top: int, a: Input, q: Any, *args: Any, **kwargs: Any
-) -> Any:
-    if not is_remote(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= top)):
-        raise InvalidValueError(f"q must be in the range [0, {top}]")
-    return run(a, q, *args, **kwargs)
-
-
-for _function in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
-    _top = 100 if "percent" in _function.__name__ else 1
-    FUNCTIONS[_function] = functools.partial(_checking_q, FUNCTIONS[_function], _top)
-
-
-def _cumulative(
-    function: Callable[..., Any],
-    ufunc: np.ufunc,
-    x: Input,
-    /,
-    *,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    include_initial: bool = False,
-) -> Any:
-    if out is None:
-        return function(x, axis=axis, dtype=dtype, include_initial=include_initial)
-    check_is_array(out)
-    x = atleast_1d(as_handle(x, out))
-    if axis is None and x.ndim > 1:
-        raise InvalidValueError("an array of over one dimension needs an axis")
-    axis = 0 if axis is None else axis
-    lead = (slice(None),) * shapes.axis_index(axis, x.ndim)
-    ufunc.accumulate(x, axis, dtype, out[(*lead, slice(int(include_initial), None))])
-    if include_initial:
-        out[(*lead, 0)] = ufunc.identity
-    return out
-
-
-register("cumulative_sum", functools.partial(_cumulative, statistical.cumulative_sum, np.add))
-register(
-    "cumulative_prod", functools.partial(_cumulative, statistical.cumulative_prod, np.multiply)
-)
 
 
 @implements
-def ptp(a: Input, axis: Any = None, out: Any = None, keepdims: Any = NOT_GIVEN) -> Any:
-    x = as_handle(a)
-    return np.subtract(x.max(axis, out, keepdims), x.min(axis, None, keepdims), out)
+def average(
+    a: Input, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = None
+) -> Any:
+    keepdims = None if keepdims is NOT_GIVEN else keepdims
+    options = {"axis": axis, "weights": weights, "returned": returned or None, "keepdims": keepdims}
+    return one_or_tuple(apply_all(ops.average, a, **options))
+
+
+def _median(
+    op: Op,
+    a: Input,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    keepdims: Any = None,
+) -> TensorHandle:
+    return apply_into(out, op, a, axis=axis, keepdims=None if keepdims is NOT_GIVEN else keepdims)
+
+
+def _quantile(
+    op: Op,
+    top: int,
+    a: Input,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: Any = None,
+    *,
+    weights: Any = None,
+    interpolation: str | None = None,
+) -> TensorHandle:
+    if not is_remote(q) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= top)):
+        raise InvalidValueError(f"q must be in the range [0, {top}]")
+    if interpolation is not None:  # deprecated, and gone in NumPy 2.4
+        raise Declined
+    if method is None:
+        raise InvalidTypeError(f"{op.name}: method cannot be None")
+    keepdims = None if keepdims is NOT_GIVEN else keepdims
+    return apply_into(out, op, a, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
+
+
+for _op in (ops.median, ops.nanmedian):
+    register(_op.name, functools.partial(_median, _op))
+for _op in (ops.quantile, ops.nanquantile):
+    register(_op.name, functools.partial(_quantile, _op, 1))
+for _op in (ops.percentile, ops.nanpercentile):
+    register(_op.name, functools.partial(_quantile, _op, 100))
 
 
 def _variables(m: Input, y: Any, rowvar: bool) -> TensorHandle:
@@ -122,6 +114,11 @@ def corrcoef(x: Input, y: Any = None, rowvar: bool = True, *, dtype: Any = None)
 @implements
 def bincount(x: Input, /, weights: Any = None, minlength: int = 0) -> TensorHandle:
     return apply(histograms.bincount, x, weights=weights, minlength=minlength)
+
+
+@implements
+def digitize(x: Input, bins: Input, right: bool = False) -> TensorHandle:
+    return apply(histograms.digitize, x, bins, right=right or None)
 
 
 @implements

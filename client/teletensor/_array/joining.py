@@ -1,4 +1,6 @@
-"""NumPy's functions that build an array out of others, or out of copies of one."""
+"""Functions that build an array out of others, or out of copies of one."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
@@ -8,81 +10,39 @@ import numpy as np
 
 from teletensor._array import creation, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
-from teletensor._array.manipulation import flat
+from teletensor._array.fallback import Declined
+from teletensor._array.manipulation import atleast_1d, atleast_2d, atleast_3d, flat
+from teletensor._array.table import implements
 from teletensor._handles.apply import apply, is_remote
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.fallback import Declined
-from teletensor._numpy.outputs import into
-from teletensor._numpy.shapes import atleast_1d, atleast_2d, atleast_3d
-from teletensor._numpy.table import implements
 from teletensor_protocol import attributes, shapes, specs
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import rearranging as ops
-
-_NUMBERS = (int, float, complex)
 
 
 def _members(arrays: Any) -> list[TensorHandle]:
     return as_handles(*manipulation.members(arrays))
 
 
-def _with_weak_numbers(parts: Any) -> Any:
-    """A Python number takes the arrays' dtype, as it does in a ufunc."""
-    if not any(type(x) in _NUMBERS for x in parts):
-        return parts
-    pairs = zip(parts, as_handles(*parts), strict=True)
-    kinds = [x if type(x) in _NUMBERS else handle.dtype for x, handle in pairs]
-    return [
-        np.asarray(x).astype(np.result_type(*kinds)) if type(x) in _NUMBERS else x for x in parts
-    ]
-
-
-def _cast_all(arrays: Any, out: Any, dtype: Any, casting: Any) -> list[TensorHandle]:
-    if out is not None and dtype is not None:
-        raise InvalidTypeError("only one of `out` and `dtype` can be given")
-    members, dtype = _members(arrays), dtype if out is None else out.dtype
-    if dtype is None and casting in ("no", "equiv"):
-        dtype = np.result_type(*members)
-    return (
-        members if dtype is None else [x.astype(dtype, "K", casting, copy=False) for x in members]
-    )
-
-
-@implements
-def concatenate(
-    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
-) -> Any:
-    if axis is None and dtype is None and out is None:
-        arrays = _with_weak_numbers(manipulation.members(arrays))
-    return into(out, manipulation.concat(_cast_all(arrays, out, dtype, casting), axis))
-
-
-@implements
-def stack(
-    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
-) -> Any:
-    return into(out, manipulation.stack(_cast_all(arrays, out, dtype, casting), axis))
-
-
 @implements
 def vstack(tup: Any, **options: Any) -> Any:
-    return concatenate(list(map(atleast_2d, _members(tup))), 0, **options)
+    return manipulation.concat(list(map(atleast_2d, _members(tup))), 0, **options)
 
 
 @implements
 def hstack(tup: Any, **options: Any) -> Any:
     parts = list(map(atleast_1d, _members(tup)))
-    return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
+    return manipulation.concat(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
 
 
 @implements
 def dstack(tup: Any) -> Any:
-    return concatenate(list(map(atleast_3d, _members(tup))), 2)
+    return manipulation.concat(list(map(atleast_3d, _members(tup))), 2)
 
 
 @implements
 def column_stack(tup: Any) -> Any:
-    return concatenate([atleast_2d(x).T if x.ndim < 2 else x for x in _members(tup)], 1)
+    return manipulation.concat([atleast_2d(x).T if x.ndim < 2 else x for x in _members(tup)], 1)
 
 
 @implements
@@ -112,7 +72,7 @@ def block(arrays: Any) -> TensorHandle:
 
 @implements
 def append(arr: Input, values: Input, axis: Any = None) -> TensorHandle:
-    return manipulation.concat([arr, values], axis)
+    return manipulation.concat(as_handles(arr, values), axis)
 
 
 def _along(x: Input, axis: Any, *beside: Any) -> tuple[TensorHandle, int]:
@@ -174,6 +134,8 @@ def delete(arr: Input, obj: Any, axis: Any = None) -> TensorHandle:
 def repeat(a: Input, repeats: Any, axis: Any = None) -> TensorHandle:
     """Each slice along an axis, or each element, as often as `repeats` says."""
     x, axis = _along(atleast_1d(as_handle(a, repeats)), axis)
+    if type(repeats) is int and repeats >= 0:
+        return apply(ops.repeat, x, axis=axis, count=repeats)
     if is_remote(repeats):
         return apply(ops.repeat, x, axis=axis, counts=repeats)
     counts = np.asarray(repeats, None if isinstance(repeats, np.ndarray) else int)

@@ -34,7 +34,11 @@ def as_mask(where: Any) -> Any:
     return creation.asarray(where, bool) if is_remote(where) else np.asarray(where, bool)
 
 
-def into(out: Any, result: TensorHandle) -> Any:
+def one_or_tuple(results: list[TensorHandle]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def into(out: Any, result: TensorHandle) -> TensorHandle:
     """Honours `out=` where NumPy only copies its result there."""
     if out is None:
         return result
@@ -42,10 +46,10 @@ def into(out: Any, result: TensorHandle) -> Any:
     if not shapes.compatible(result._spec.shape, out.shape):
         raise InvalidValueError(f"`out` has shape {out.shape}, and the result {result.shape}")
     np.copyto(out, result, "unsafe")
-    return out
+    return out  # type: ignore[no-any-return]
 
 
-def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> Any:
+def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     """Honours `out=` where NumPy computes in it, as a reduction does."""
     if out is None:
         return apply(op, *inputs, **keywords)

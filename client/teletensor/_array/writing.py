@@ -7,12 +7,12 @@ import numpy as np
 from teletensor._array import creation, elementwise, manipulation
 from teletensor._array.creation import as_handle
 from teletensor._array.manipulation import flat
+from teletensor._array.outputs import as_mask
+from teletensor._array.table import writes
 from teletensor._core import sharing
 from teletensor._handles import views
 from teletensor._handles.apply import has_data, is_remote
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.outputs import as_mask
-from teletensor._numpy.table import writes
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError, quote
 

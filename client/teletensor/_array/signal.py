@@ -1,23 +1,20 @@
-"""NumPy's differences, integrals, interpolation, convolution and polynomials."""
+"""Differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
 
-from teletensor._array import creation, manipulation
+from teletensor._array import manipulation
 from teletensor._array.creation import Input, as_handle
 from teletensor._array.manipulation import flat
-from teletensor._handles.apply import apply, apply_all
+from teletensor._array.table import NOT_GIVEN, implements
+from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.fallback import Declined
-from teletensor._numpy.shapes import atleast_1d
-from teletensor._numpy.table import NOT_GIVEN, forward, implements
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import signal as ops
-
-forward(ops.trapezoid, ops.interp, ops.unwrap, ops.polyval, ops.vander, ops.roots)
-forward(ops.polymul, ops.polydiv)
 
 
 @implements
@@ -88,72 +85,17 @@ def correlate(a: Input, v: Input, mode: str = "valid") -> TensorHandle:
 
 
 @implements
-def polyfit(
-    x: Input,
-    y: Input,
-    deg: Any,
-    rcond: Any = None,
-    full: bool = False,
-    w: Any = None,
-    cov: Any = False,
-) -> Any:
-    scaling = None if not cov else "unscaled" if cov == "unscaled" else "scaled"
-    results = apply_all(ops.polyfit, x, y, deg=int(deg), rcond=rcond, full=full, w=w, cov=scaling)
-    return results[0] if len(results) == 1 else tuple(results)
+def trapezoid(y: Input, x: Any = None, dx: Any = None, axis: int = -1) -> TensorHandle:
+    return apply(ops.trapezoid, y, x=x, dx=dx, axis=attributes.as_int(axis))
 
 
 @implements
-def poly(seq_of_zeros: Input) -> Any:
-    zeros = as_handle(seq_of_zeros)
-    return 1.0 if zeros._spec.shape == (0,) else apply(ops.poly_from_roots, zeros)
-
-
-def _aligned(a1: Input, a2: Input) -> list[TensorHandle]:
-    """Both polynomials, with as many coefficients as the longer."""
-    if isinstance(a1, np.poly1d) or isinstance(a2, np.poly1d):
-        raise Declined
-    both = atleast_1d(a1, a2)
-    missing = [max(map(len, both)) - len(x) for x in both]
-    return [
-        manipulation.concat([creation.zeros(n, x.dtype, device=x.device), x]) if n else x
-        for n, x in zip(missing, both, strict=True)
-    ]
+def interp(
+    x: Input, xp: Input, fp: Input, left: Any = None, right: Any = None, period: Any = None
+) -> TensorHandle:
+    return apply(ops.interp, x, xp, fp, left=left, right=right, period=period)
 
 
 @implements
-def polyadd(a1: Input, a2: Input) -> TensorHandle:
-    first, second = _aligned(a1, a2)
-    return first + second
-
-
-@implements
-def polysub(a1: Input, a2: Input) -> TensorHandle:
-    first, second = _aligned(a1, a2)
-    return first - second
-
-
-def _powers(p: TensorHandle, highest: int) -> TensorHandle:
-    return creation.arange(highest, 0, -1, device=p.device)
-
-
-@implements
-def polyder(p: Input, m: int = 1) -> TensorHandle:
-    if m < 0:
-        raise InvalidValueError("the order of a derivative cannot be negative")
-    p = as_handle(p)
-    for _ in range(int(m)):
-        p = p[:-1] * _powers(p, len(p) - 1)
-    return p
-
-
-@implements
-def polyint(p: Input, m: int = 1, k: Any = None) -> TensorHandle:
-    if m < 0:
-        raise InvalidValueError("the order of an integral cannot be negative")
-    p, constants = atleast_1d(p, 0.0 if k is None else k)
-    if 1 < len(constants) < m:
-        raise InvalidValueError("k must be one number, or one for each integration")
-    for i in range(int(m)):
-        constant = constants[i : i + 1] if len(constants) > 1 else constants
-        p = manipulation.concat([p / _powers(p, len(p)), constant])
-    return p
+def unwrap(p: Input, discont: Any = None, axis: int = -1, *, period: Any = None) -> TensorHandle:
+    return apply(ops.unwrap, p, discont=discont, axis=attributes.as_int(axis), period=period)

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array import creation, elementwise, manipulation
+from teletensor._array import creation, elementwise, fallback
+from teletensor._array.fallback import Declined
+from teletensor._array.orders import with_order
+from teletensor._array.outputs import apply_into, as_mask, check_is_array
 from teletensor._array.statistical import lenient_axis
+from teletensor._array.table import NOT_GIVEN
 from teletensor._handles import indexing, updates, views
 from teletensor._handles.apply import apply, apply_on, find_target
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
-from teletensor._numpy import fallback
-from teletensor._numpy.fallback import Declined
-from teletensor._numpy.outputs import apply_into, as_mask, check_is_array
-from teletensor._numpy.table import NOT_GIVEN
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.errors import (
+    Error,
     InvalidTypeError,
     InvalidValueError,
     UnsupportedDTypeError,
@@ -25,25 +27,45 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.ops import Op, ufunc_methods
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
-_PLAIN = frozenset([TensorHandle, float])
+_WITH_ONE_RESULT = {ufunc: op for ufunc, op in UFUNCS.items() if ufunc.nout == 1}
+# An operand of any other type may want to take the call itself.
+_PLAIN = frozenset([TensorHandle, np.ndarray, *specs.SCALAR_SPECS, *np.sctypeDict.values()])
 
 
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    is_plain = method == "__call__" and not kwargs and _PLAIN.issuperset(map(type, inputs))
-    if is_plain and ufunc.nout == 1 and (op := UFUNCS.get(ufunc)):
-        return apply(op, *inputs)
-    name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
-    if method == "at" and not isinstance(inputs[0], TensorHandle):
-        return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
-    if ufunc in UFUNCS:
-        if any(map(wraps_arrays, (*inputs, *kwargs.get("out", ())))):
-            return NotImplemented
+@method("__array_ufunc__")
+def _call_ufunc(
+    x: TensorHandle, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any
+) -> Any:
+    op = _WITH_ONE_RESULT.get(ufunc)
+    try:
         try:
-            return _METHODS[method](ufunc, *inputs, **kwargs)
+            # A ufunc has one input or two.
+            is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
+            if is_plain and op is not None and method == "__call__" and not kwargs:
+                return apply(op, *inputs)
+            if method == "at" and not isinstance(inputs[0], TensorHandle):
+                return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
+            if ufunc in UFUNCS:
+                for y in (*inputs, *kwargs.get("out", ())):
+                    if type(y) not in _PLAIN and wraps_arrays(y):
+                        return NotImplemented
+                return _METHODS[method](ufunc, *inputs, **kwargs)
         except (Declined, UnsupportedDTypeError):
-            name += " with these arguments"
+            pass
+        return _run_locally(ufunc, method, inputs, kwargs)
+    except Error as error:
+        hide_own_frames(error)
+        raise
+
+
+def _run_locally(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
     if getattr(np, ufunc.__name__, None) is ufunc:
         name = f"numpy.{name}"
+    if ufunc in UFUNCS:
+        name += " with these arguments"
     if method == "at":
         fallback.refuse_output(name)
     return fallback.run_locally(name, getattr(ufunc, method), inputs, kwargs)
@@ -78,7 +100,7 @@ def _call(
     **attrs: Any,
 ) -> Any:
     op = UFUNCS[ufunc]
-    if attrs.keys() - op.keywords:
+    if attrs and attrs.keys() - op.keywords:
         raise Declined
     if dtype is not None:
         signature = (None,) * ufunc.nin + (dtypes.canonical(dtype),) * ufunc.nout
@@ -93,15 +115,14 @@ def _call(
         inputs = tuple(_harmless_outside(where, x, ufunc) for x in inputs)
     target = find_target((*inputs, *out, where))
     results = apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
-    if (
-        inputs is not uncast and where is True and ufunc.signature is None
-    ):  # NumPy casts as it goes, without copies
+    if inputs is not uncast and where is True and ufunc.signature is None:
+        # NumPy casts as it goes, without copies.
         layouts = [x._spec for x in uncast if isinstance(x, TensorHandle)]
         for result in results:
             views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
     if out or where is not True or order != "K":
         results = [
-            _write(op.name, manipulation.with_order(result, order), output, where, casting)
+            _write(op.name, with_order(result, order), output, where, casting)
             for result, output in zip(results, out or [None] * ufunc.nout, strict=True)
         ]
     return results[0] if ufunc.nout == 1 else tuple(results)
@@ -161,8 +182,11 @@ def _method(
 
 
 def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
-    x1, x2 = creation.as_handles(x1, x2)
-    return _call(ufunc, x1[(..., *[None] * x2.ndim)], x2, **kwargs)
+    x1, x2 = creation.as_handle(x1, x2), creation.as_handle(x2, x1)
+    column = x1[(..., *[None] * x2.ndim)]
+    if kwargs or ufunc.nout > 1:
+        return _call(ufunc, column, x2, **kwargs)
+    return apply(UFUNCS[ufunc], column, x2)
 
 
 def _at(ufunc: np.ufunc, x: TensorHandle, key: Any, operand: Any = 0) -> None:

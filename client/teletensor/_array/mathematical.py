@@ -1,4 +1,6 @@
-"""NumPy's elementwise functions that are not ufuncs, and its comparisons of whole arrays."""
+"""NumPy's elementwise functions that are neither ufuncs nor in the Array API."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable
@@ -7,19 +9,25 @@ from typing import Any
 import numpy as np
 
 from teletensor._array import creation, elementwise
-from teletensor._array.creation import Input, as_handle, as_handles
+from teletensor._array.creation import Input, as_handle
+from teletensor._array.outputs import into
+from teletensor._array.table import NOT_GIVEN, implements, register
 from teletensor._handles import views
 from teletensor._handles.apply import apply, has_data
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy.outputs import apply_into, into
-from teletensor._numpy.table import NOT_GIVEN, forward, implements, register
-from teletensor._numpy.ufuncs import call_ufunc
-from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import elementwise as ops
 from teletensor_protocol.specs import SCALAR_SPECS
 
-forward(ops.sinc, ops.i0)
+
+@implements
+def sinc(x: Input) -> TensorHandle:
+    return apply(ops.sinc, x)
+
+
+@implements
+def i0(x: Input) -> TensorHandle:
+    return apply(ops.i0, x)
 
 
 @implements
@@ -35,48 +43,10 @@ def real_if_close(a: Input, tol: float = 100) -> TensorHandle:
 
 
 @implements
-def real(val: Input) -> TensorHandle:
-    return elementwise.real(val)
-
-
-@implements
-def imag(val: Input) -> TensorHandle:
-    return elementwise.imag(val)
-
-
-@implements
 def angle(z: Input, deg: bool = False) -> TensorHandle:
     z = as_handle(z)
     radians = elementwise.atan2(*(z.imag, z.real) if z.dtype.kind == "c" else (0, z))
     return radians * (180 / math.pi) if deg else radians
-
-
-@implements
-def iscomplex(x: Input) -> TensorHandle:
-    return elementwise.imag(x) != 0
-
-
-@implements
-def isreal(x: Input) -> TensorHandle:
-    return elementwise.imag(x) == 0
-
-
-@implements
-def iscomplexobj(x: Any) -> bool:
-    return as_handle(x).dtype.kind == "c"
-
-
-@implements
-def isrealobj(x: Any) -> bool:
-    return not iscomplexobj(x)
-
-
-@implements
-def around(a: Input, decimals: int = 0, out: Any = None) -> Any:
-    return apply_into(out, ops.round, a, decimals=decimals)
-
-
-register("round", around)
 
 
 @implements
@@ -93,7 +63,7 @@ def _cast_for_clip(x: TensorHandle, *bounds: Any, **loop: Any) -> list[Any]:
 
 
 @implements
-def clip(
+def numpy_clip(
     a: Input,
     a_min: Any = NOT_GIVEN,
     a_max: Any = NOT_GIVEN,
@@ -109,25 +79,13 @@ def clip(
         raise InvalidTypeError("clip takes both `a_min` and `a_max`, of which one can be None")
     elif min is not NOT_GIVEN or max is not NOT_GIVEN:
         raise InvalidValueError("`min` and `max` cannot be given with `a_min` and `a_max`")
+    if out is None and not kwargs:
+        return elementwise.clip(a, a_min, a_max)
     if loop := {key: kwargs[key] for key in ("dtype", "casting", "signature") if key in kwargs}:
         a, a_min, a_max = _cast_for_clip(as_handle(a, a_min, a_max), a_min, a_max, **loop)
         kwargs.pop("signature", None)
     clipped = elementwise.clip(a, a_min, a_max)
-    if out is None and not kwargs:
-        return clipped
-    return call_ufunc(np.maximum, "__call__", (clipped, clipped), {"out": (out,), **kwargs})
-
-
-@implements
-def isposinf(x: Input, out: Any = None) -> Any:
-    x = as_handle(x)
-    return np.logical_and(elementwise.isinf(x), ~elementwise.signbit(x), out)
-
-
-@implements
-def isneginf(x: Input, out: Any = None) -> Any:
-    x = as_handle(x)
-    return np.logical_and(elementwise.isinf(x), elementwise.signbit(x), out)
+    return np.maximum(clipped, clipped, out=out, **kwargs)
 
 
 @implements
@@ -140,37 +98,6 @@ def nan_to_num(
         return result
     into(x, result)
     return x if result.ndim else result
-
-
-@implements
-def isclose(
-    a: Input, b: Input, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
-) -> TensorHandle:
-    return elementwise.isclose(a, b, rtol, atol, equal_nan)
-
-
-@implements
-def allclose(a: Input, b: Input, *args: Any, **kwargs: Any) -> bool:
-    return bool(isclose(a, b, *args, **kwargs).all())
-
-
-@implements
-def array_equal(a1: Input, a2: Input, equal_nan: bool = False) -> bool:
-    if a1 is None or a2 is None or np.shape(a1) != np.shape(a2):
-        return False
-    a1, a2 = as_handles(a1, a2)
-    same = a1 == a2
-    return bool((same | (a1 != a1) & (a2 != a2) if equal_nan else same).all())
-
-
-@implements
-def array_equiv(a1: Input, a2: Input) -> bool:
-    a1, a2 = as_handles(a1, a2)
-    try:
-        shapes.broadcast(a1.shape, a2.shape)
-    except InvalidValueError:
-        return False
-    return bool((a1 == a2).all())
 
 
 def _complex_where_needed(ufunc: Any, is_outside: Callable[[Any], Any]) -> Callable[..., Any]:

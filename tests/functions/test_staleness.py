@@ -325,6 +325,17 @@ def test_a_module_that_is_imported_inside(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
+def test_a_users_module_with_a_standard_ones_name(monkeypatch, tmp_path):
+    module = types.ModuleType("statistics")
+    module.__file__ = str(tmp_path / "statistics.py")
+    exec("scale = 2\ndef scaled(x): return x * scale", vars(module))
+    monkeypatch.setitem(sys.modules, "statistics", module)
+    f, x = tt.function(lambda x: module.scaled(x)), tt.ones(())
+    assert f(x).item() == 2
+    module.scale = 5
+    assert f(x).item() == 5
+
+
 def test_setting_up_costs_one_more_trace(runs):
     class Layer:
         width = 0

@@ -6,6 +6,7 @@ import sys
 import types
 from typing import Any, NamedTuple
 
+from teletensor._transport.sites import Author, author_of
 from teletensor_protocol.errors import UnsupportedError
 
 
@@ -86,15 +87,19 @@ def origin_of(module_name: Any) -> Origin:
 @functools.lru_cache(maxsize=4096)
 def _origin(module: str, path: str) -> Origin:
     package, subpackage = package_of(module), ".".join(module.split(".")[:2])
-    is_own = package in ("teletensor", "teletensor_connect", "teletensor_protocol")
-    if is_own or package.startswith("namedtuple_"):
+    author = Author.USER if package == "__main__" else author_of(path)
+    if package in sys.stdlib_module_names:
+        if not path.endswith(".py"):  # it is built in, compiled or zipped
+            author = Author.STANDARD
+        elif author is Author.USER:  # such as a project's own statistics.py
+            return Origin.USER
+    if author is Author.OWN or package.startswith("namedtuple_"):
         return Origin.CONTEXT if module in _CONTEXT else Origin.OWN
     if subpackage in _SILENT or subpackage == "importlib._bootstrap_external":
         return Origin.SILENT
     if package in _TRUSTED or subpackage in _TRUSTED:
         return Origin.TRUSTED
-    is_installed = package != "__main__" and ("site-packages" in path or "dist-packages" in path)
-    return Origin.LIBRARY if is_installed or package in sys.stdlib_module_names else Origin.USER
+    return Origin.USER if author is Author.USER else Origin.LIBRARY
 
 
 def is_pure_package(module_name: Any) -> bool:

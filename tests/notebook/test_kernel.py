@@ -52,32 +52,41 @@ def test_completion_starts_no_work(kernel):
     assert counts.stdout == "0 0\n"
 
 
-def test_ipythons_own_inspections_do_not_wait(kernel):
+def test_neither_ipython_nor_a_debugger_waits_to_describe_a_variable(kernel):
     kernel.run("x = endless(); some = x.reshape(1)[x.reshape(1) > 0]")
     assert "pending" in kernel.run("%whos").stdout
     for name in ("x", "some", "ctx"):
         kernel.run(f"{name}?")
         assert kernel.client.inspect(name, reply=True, timeout=60)["content"]["found"]
+    listing = kernel.run(
+        "import debugpy.server\n"  # which puts its own pydevd on the path
+        "from _pydevd_bundle import pydevd_resolver, pydevd_xml\n"
+        "expand = pydevd_resolver.defaultResolver.get_dictionary\n"
+        "print(expand(x)['shape'], expand(some)['shape'], expand(ctx)['name'])\n"
+        "print(pydevd_xml.frame_vars_to_xml(dict(x=x, some=some, ctx=ctx)))"
+    )
+    assert listing.stdout.startswith("() (None,) None") and listing.stdout.count("<var ") == 3
     stopped = kernel.run("len(some)", interrupt_at="waiting for the server", status="error")
     assert "KeyboardInterrupt" in stopped.traceback and ".py" not in stopped.traceback
 
 
 def test_arrays_that_only_the_output_history_holds_are_pointed_out(kernel):
-    kernel.run("kept = tt.ones(1 << 17); box = {'inner': tt.ones(1 << 18)}")
+    kernel.run("import types; kept = tt.ones(1 << 17); table = {'inner': tt.ones(1 << 18)}")
     kernel.run("f = tt.function(lambda a: a + kept); f(kept);")
     for shown in (
         "f",
         "kept",
         "kept[1:]",
-        "box['inner']",
+        "table['inner']",
         "tt.ones(1 << 20)",
-        "[tt.ones(1 << 19)]",
+        "[types.SimpleNamespace(inner=tt.ones(1 << 19))]",
     ):
         kernel.run(shown)
     text = context_report(kernel)
     assert re.search(r"8\.0 MiB .* only Out\[\d+\] +In\[\d+\], line 1: tt.ones\(1 << 20\)", text)
-    assert re.search(r"4\.0 MiB .* only the output history", text)
-    assert re.search(r"1\.0 MiB .* kept, Out\[\d+\]", text)
+    assert re.search(r"4\.0 MiB .* only Out\[\d+\] ", text)
+    assert re.search(r"2\.0 MiB .* table, Out\[\d+\] ", text)
+    assert re.search(r"1\.0 MiB .* kept, f, Out\[\d+\]", text)
     assert "keeps 2 arrays alive (12.0 MiB)" in text
     kernel.run(text.split("run ")[-1])
     text = context_report(kernel)
@@ -113,13 +122,13 @@ def test_a_long_wait_shows_a_bar_and_the_stop_button_cancels_it(kernel, wait):
     assert "state=cancelled" in kernel.run("x").text
 
 
-def test_tracebacks_lead_with_the_users_line_and_have_none_of_ours(kernel):
+def test_tracebacks_quote_the_users_lines_and_have_none_of_ours(kernel):
     at_once = kernel.run("x = tt.ones(3)\nx.reshape(2, 2)", status="error").traceback
     kernel.run("exponents = tt.asarray([-1])\nbad = tt.asarray([2]) ** exponents")
     late = kernel.run("float((bad + 1).sum())", status="error").traceback
     assert re.findall("--> 2 (.*)", at_once) == ["x.reshape(2, 2)"]
-    lines = re.findall(r"--> \d (.*)", late)
-    assert lines == ["bad = tt.asarray([2]) ** exponents", "float((bad + 1).sum())"]
+    assert re.findall(r"--> \d (.*)", late) == ["float((bad + 1).sum())"]
+    assert "], line 2: bad = tt.asarray([2]) ** exponents" in late
     assert re.search(r"issued at In\[\d+\], line 2", late) and ".py" not in at_once + late
 
 
@@ -131,6 +140,6 @@ def test_an_uncaught_late_failure_is_shown_and_the_kernel_goes_on(kernel, mode):
         ("y = invert(tt.zeros((2, 2)))\nawait y.resolve_async()", ["y = inv", "return np.linalg"]),
         ("y = tt.zeros(10**13)\nctx.sync()", ["y = tt.zeros(10**13)"]),
     ]:
-        cause, _ = kernel.run(code, status="error").traceback.split("direct cause")
-        assert all(line in cause for line in lines)
+        _, _, notes = kernel.run(code, status="error").traceback.rpartition("issued at")
+        assert all(line in notes for line in lines)
     assert kernel.run("%xmode Context\nprint(tt.arange(3).sum())").stdout.endswith("3\n")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import re
 import signal
 import subprocess
 import sys
@@ -158,7 +159,6 @@ def test_ctrl_c_during_an_await_cancels_the_work(ctx):
     assert "cancelled" in x.status().message
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare `raise` puts the frames back")
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -175,14 +175,10 @@ def test_a_mistakes_traceback_is_of_the_users_code(ctx, mistake):
     assert files[:2] == [__file__] * 2 and len(files) <= 3
 
 
-def test_so_is_that_of_any_mistake_that_ends_a_script(server):
-    code = f"import teletensor as tt; tt.connect({server.url!r}); tt.ones(3).reshape(7)"
-    assert run_python(code).stderr.count("File ") == 1
-
-
-def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(server, tmp_path):
+def test_a_script_keeps_its_excepthook_and_a_late_failure_quotes_its_lines(server, tmp_path):
     lines = [
-        f"import teletensor as tt; tt.connect({server.url!r})",
+        f"import sys, teletensor as tt; hook = sys.excepthook; tt.connect({server.url!r})",
+        "assert sys.excepthook is hook",
         "@tt.function",
         "def power(x):",
         "    return x ** tt.asarray([-1])",
@@ -191,6 +187,10 @@ def test_a_late_failures_traceback_opens_with_the_line_that_issued_it(server, tm
     ]
     (tmp_path / "script.py").write_text("\n".join(lines))
     command = [sys.executable, tmp_path / "script.py"]
-    text = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
-    sources = [line.strip() for line in text.splitlines() if line.startswith("    ")]
-    assert [x for x in sources if x.strip("^~")] == [lines[4], lines[3].strip(), lines[5]]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    frames, _, error = result.stderr.partition("InvalidValueError: ")
+    assert result.returncode == 1 and lines[6] in frames and frames.count("File ") <= 2
+    message, *notes = error.splitlines()
+    assert re.search(r"pow: .*issued at \S+script.py:5, in a call at \S+script.py:6", message)
+    if sys.version_info >= (3, 11):
+        assert notes == [f"  script.py:5: {lines[4].strip()}", f"  script.py:6: {lines[5]}"]

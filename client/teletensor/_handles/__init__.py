@@ -1,4 +1,4 @@
 """`TensorHandle`, and what it does by itself: operators, indexing, views, updates and reading."""
 
 # They install the methods that `handle` declares.
-from teletensor._handles import exporting, indexing, operators  # noqa: F401
+from teletensor._handles import conversions, indexing, operators  # noqa: F401

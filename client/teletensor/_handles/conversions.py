@@ -4,6 +4,7 @@ Such code expects the array itself. So the copy must not take a write, cut a gra
 """
 
 import collections
+import enum
 import functools
 import weakref
 from typing import Any
@@ -15,10 +16,12 @@ from teletensor._core import dispatch
 from teletensor._core.values import DeferredView
 from teletensor._handles import downloads, views
 from teletensor._handles.apply import is_watched
-from teletensor._handles.handle import TensorHandle
+from teletensor._handles.handle import TensorHandle, method
+from teletensor._transport import sites
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import callers, libraries
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import ExportError, InvalidValueError, NoGradientError
+from teletensor_protocol.errors import Error, ExportError, InvalidValueError, NoGradientError
 
 _MAX_BYTES = 1 << 24
 _recent: collections.deque[Array] = collections.deque(maxlen=4)  # as for scatter(x, y, s, c)
@@ -54,10 +57,22 @@ def check(*handles: TensorHandle) -> None:
         downloads.check(limited[0], sum(x.nbytes for x in limited))
 
 
-def check_number(x: TensorHandle, module: str) -> None:
+@method("__float__")
+def _to_float(x: TensorHandle) -> float:
+    _check_number(x, "math")
+    return float(x._convert(float))
+
+
+@method("__complex__")
+def _to_complex(x: TensorHandle) -> complex:
+    _check_number(x, "cmath")
+    return complex(x._convert(complex))
+
+
+def _check_number(x: TensorHandle, module: str) -> None:
     """`text % x` calls `float()` too, but only to print."""
     libraries.check_numpy()
-    if _is_watched(x) and not callers.is_formatting(callers.outside()):
+    if _is_watched(x) and not callers.is_formatting(sites.outside()):
         raise NoGradientError(
             "no gradient passes through a Python number made from a watched handle. Keep it on "
             f"the server: NumPy's functions for {module}'s, tt.zeros for an array to fill in. If "
@@ -65,14 +80,26 @@ def check_number(x: TensorHandle, module: str) -> None:
         )
 
 
-def fetch(x: TensorHandle) -> Array:
+@method("_fetch")
+def _fetch(x: TensorHandle) -> Array:
     """`resolve()` within the download limit, for a method that copies by its nature."""
     if downloads.is_limited(x):
         downloads.check(x, x.nbytes)
     return x.resolve()
 
 
-def to_array(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Array:
+@method("__array__")
+def _to_array(
+    self: TensorHandle, dtype: DTypeLike | None = None, copy: bool | None = None
+) -> Array:
+    try:
+        return _with_base(self) if libraries.needs_whole_base() else _compact(self, dtype, copy)
+    except Error as error:
+        hide_own_frames(error)
+        raise
+
+
+def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Array:
     if copy is False:
         raise InvalidValueError("a remote array cannot become a local one without a copy")
     is_own = copy or (dtype is not None and np.dtype(dtype) != x.dtype)
@@ -83,14 +110,23 @@ def to_array(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Arr
     return downloads.count(array if is_own else _protect(_directed_like(array, x), x), x)
 
 
-def to_numpy(x: TensorHandle) -> Array:
-    is_own = libraries.may_write(x)
-    check(x)
-    array = _resolve_and_remember(x)
-    return downloads.count(array if is_own else _protect(array, x), x)
+@method("to_numpy")
+def _to_numpy(self: TensorHandle) -> Array:
+    is_own = libraries.may_write(self)
+    check(self)
+    array = _resolve_and_remember(self)
+    return downloads.count(array if is_own else _protect(array, self), self)
 
 
-def to_dlpack(x: TensorHandle, copy: bool | None, options: dict[str, Any]) -> Any:
+@method("__dlpack__")
+def _to_dlpack(
+    self: TensorHandle,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[enum.IntEnum, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
     if copy is False:
         raise ExportError("a remote array cannot be exported without a copy")
     if not copy and libraries.is_shared_with_torch():
@@ -98,19 +134,17 @@ def to_dlpack(x: TensorHandle, copy: bool | None, options: dict[str, Any]) -> An
             "torch has no read-only tensors, and a write would not reach the handle: use "
             "torch.from_dlpack(x, copy=True) or torch.from_numpy(x.resolve())"
         )
-    check(x)
-    array = x.resolve()
+    check(self)
+    array = self.resolve()
     # DLPack has had the flag since 1.0. JAX, TensorFlow and NumPy 2.0 lack it, and never write.
-    if not copy and (options["max_version"] or (0, 0)) >= (1, 0):
-        array = _protect(array, x)
+    if not copy and (max_version or (0, 0)) >= (1, 0):
+        array = _protect(array, self)
+    options: dict[str, Any] = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
     return array.__dlpack__(**{name: it for name, it in options.items() if it is not None})
 
 
-def to_strided(x: TensorHandle) -> Array:
-    """x as a view of a copy of its whole base.
-
-    `as_strided` applies `x.strides` to what it converted, and would read outside a compact copy.
-    """
+def _with_base(x: TensorHandle) -> Array:
+    """x as a view of a copy of its whole base."""
     offset, _, part = views.window_of(x)
     base = TensorHandle(x._cell)
     check(base)

@@ -9,13 +9,12 @@ from types import FrameType
 from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
-from teletensor._workarounds import callers
+from teletensor._transport.sites import Author
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import LimitError
 
 _QUIET_BYTES = 1 << 24
 _COUNTED_BYTES = 1 << 10  # smaller copies are not worth adding up
-_LIBRARIES = ("matplotlib", "numpy", "pandas", "scipy", "sklearn", "xarray")  # wherever they are
 _warned: set[tuple[str, int]] = set()
 
 
@@ -45,7 +44,7 @@ def check(x: TensorHandle, nbytes: int) -> None:
     """Warns of, or refuses, fetching this much from x's server, with what the same call holds."""
     if (nbytes < _COUNTED_BYTES and nbytes <= _limit_of(x)) or not is_limited(x):
         return
-    frame, limit = callers.outside(), _limit_of(x)
+    frame, limit = sites.outside(), _limit_of(x)
     if _copies.call != (call := (id(frame), frame.f_code, frame.f_lasti)):
         _copies.call, _copies.arrays, _copies.nbytes = call, [], 0
     if nbytes + _copies.nbytes <= min(limit, _QUIET_BYTES):
@@ -86,11 +85,9 @@ def _limit_of(x: TensorHandle) -> float:
 def _culprit() -> tuple[str, FrameType, int]:
     """The library's function that the user's line called, that line, and its `stacklevel`."""
     frame, level, name = sys._getframe(1), 1, "a conversion to a local array"
-    while frame.f_back:
-        package, function = sites.package_of(frame), frame.f_code.co_name
-        if package != "teletensor" and package not in sys.stdlib_module_names:
-            if package not in _LIBRARIES and "-packages" not in frame.f_code.co_filename:
-                break
+    while frame.f_back and (author := sites.author_of(frame.f_code.co_filename)) is not Author.USER:
+        if author is Author.LIBRARY:
+            function = frame.f_code.co_name
             if function in frame.f_globals:  # else it is a decorator's wrapper, or a method
                 name = f"{sites.module_of(frame).partition('._')[0]}.{function}"
             elif hasattr(owner := type(frame.f_locals.get("self")), function):

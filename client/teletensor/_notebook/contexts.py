@@ -1,12 +1,9 @@
 """A context's display: its server, its memory, and what takes that memory."""
 
-import collections
 import gc
-from typing import Any
 
 from teletensor._core.values import Value
-from teletensor._handles.handle import TensorHandle
-from teletensor._notebook import cards, history
+from teletensor._notebook import cards, holders
 from teletensor._remote.attachment import Attachment
 from teletensor._transport import sites
 from teletensor_protocol import tensors
@@ -81,54 +78,31 @@ def _names(inventory: pb.Inventory) -> list[cards.Part]:
 
 def _arrays(attachment: Attachment, inventory: pb.Inventory) -> list[cards.Part]:
     shell = sites.ipython()
-    stale = history.kept_only_by_history(shell) if shell else set()
+    variables = holders.in_variables(shell, attachment) if shell else {}
+    outputs = holders.in_outputs(shell, attachment) if shell else {}
     values = _live_values(attachment)
-    wasted = {key for key, twins in values.items() if stale.issuperset(map(id, twins))}
-    holders = _holders(shell, attachment) if shell else {}
     rows = []
     for row in inventory.largest:
-        if row.id in values:  # else its free is on the way
-            held = ", ".join(holders.get(row.id, ()))
-            if row.id in wasted:
-                held = f"only {held or 'the output history'}"
-            site = next((x.site for x in values[row.id] if x.site), None)
-            made = f"{sites.describe(site, is_short=True)}: {sites.source(site)}" if site else ""
+        if value := values.get(row.id):  # else its free is on the way
+            held = ", ".join(variables.get(row.id, []) + outputs.get(row.id, []))
+            held = f"only {held}" if held and row.id not in variables else held
+            made = sites.quote(value.site) if value.site else ""
             shape, dtype, size, device = _columns(row)
-            rows.append([size, shape, dtype, device, *[held] * bool(shell), made.rstrip(": ")])
+            rows.append([size, shape, dtype, device, *[held] * bool(shell), made])
     header = ["Largest", "Shape", "Dtype", "Device", *["Held by"] * bool(shell), "Made at"]
     parts: list[cards.Part] = [cards.Table(header, rows, numeric=[0])] if rows else []
-    if wasted:
-        specs = [values[key][0].spec for key in wasted]
-        total = cards.size(sum(x.nbytes for x in specs if x.is_known))
+    if unnamed := [x.spec for key, x in values.items() if key in outputs and key not in variables]:
+        total = cards.size(sum(x.nbytes for x in unnamed if x.is_known))
         parts.append(
             cards.Note(
-                f"Only IPython's output history keeps {cards.count(len(wasted), 'array')} alive "
-                f"({total}). To clear it, run %reset -f out"
+                f"IPython's output history keeps {cards.count(len(unnamed), 'array')} alive "
+                f"({total}) that no variable holds. To clear it, run %reset -f out"
             )
         )
     return parts
 
 
-def _live_values(attachment: Attachment) -> dict[int, list[Value]]:
+def _live_values(attachment: Attachment) -> dict[int, Value]:
     """By id. The collector's list of objects spares every op the cost of keeping one."""
-    found = collections.defaultdict(list)
-    for x in gc.get_referrers(Value):
-        if type(x) is Value and _is_in(attachment, x):
-            found[x.id].append(x)
-    return dict(found)
-
-
-def _is_in(attachment: Attachment, value: Value) -> bool:
-    owner = getattr(value, "owner", None)  # another thread may be making it
-    return isinstance(owner, Attachment) and owner.home is attachment
-
-
-def _holders(shell: Any, attachment: Attachment) -> dict[int, list[str]]:
-    """The notebook's own names for each array."""
-    named = {str(k): x for k, x in list(shell.user_ns.items()) if k not in shell.user_ns_hidden}
-    outputs = {f"Out[{number}]": x for number, x in history.outputs_of(shell).items()}
-    holders = collections.defaultdict(list)
-    for name, x in (named | outputs).items():
-        if issubclass(type(x), TensorHandle) and _is_in(attachment, x._cell.value):
-            holders[x._cell.value.id].append(name)
-    return holders
+    found = (x for x in gc.get_referrers(Value) if type(x) is Value)
+    return {x.id: x for x in found if holders.is_in(attachment, x)}

@@ -23,7 +23,7 @@ _CHANNELS = (1, 3, 4)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Preview(Displayed):
-    """An array at a glance. The statistics and the histogram are of its finite elements, or of
+    """A summary of an array. The statistics and the histogram are of its finite elements, or of
     their magnitudes if they are complex, and are NaN and empty if it has none.
 
     `counts` and `bin_edges` are as from `np.histogram`. `thumbnail` has uint8 pixels, at most 128
@@ -63,7 +63,7 @@ def of(x: TensorHandle) -> Preview:
     shape, dtype, size = x.shape, x.dtype, x.size
     whole: Any = snapshot(x) if shape else snapshot(x).reshape(1)
     bands = _bands(whole, axis=int(np.argmax(whole.shape)))
-    finite, nans, least, most, mean = _survey(bands, size) if size else (0, 0, 0, 0, 0)
+    finite, nans, least, most, mean = _statistics(bands, size) if size else (0, 0, 0, 0, 0)
     infinities = size - finite - nans
     if not finite:
         nan, counts, edges = math.nan, np.empty(0, int), np.empty(0)
@@ -106,7 +106,7 @@ def _finite(x: Any, wanted: Any, otherwise: float) -> Any:
     return np.where(np.isfinite(x), wanted, otherwise) if x.dtype.kind == "f" else wanted
 
 
-def _survey(bands: list[Any], size: int) -> tuple[int, int, float, float, float]:
+def _statistics(bands: list[Any], size: int) -> tuple[int, int, float, float, float]:
     """How many elements are finite and how many NaN, and the finite ones' min, max and mean."""
     share = 2.0 ** -size.bit_length()  # exact, and no sum overflows
 

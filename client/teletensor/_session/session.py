@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from teletensor import _loading
 from teletensor._core import scope
-from teletensor._transport import CLOSE_SECONDS, open_links, patience, tracebacks
+from teletensor._transport import CLOSE_SECONDS, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
 from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
 
@@ -69,7 +69,6 @@ def connect(
     global _default, _has_connected
     if _is_forked:
         raise StateError(_FORKED)
-    tracebacks.shorten_at_exit()
     if name is not None:
         _loading.preload("teletensor_protocol.functions")
         from teletensor_protocol import functions

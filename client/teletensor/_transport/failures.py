@@ -4,7 +4,7 @@ import collections
 import logging
 from collections.abc import Mapping
 
-from teletensor._transport import sites, tracebacks
+from teletensor._transport import sites
 from teletensor._transport.sites import BodySites, Site
 from teletensor_protocol import errors
 from teletensor_protocol.errors import Error
@@ -59,8 +59,8 @@ class Failures:
         """
         self._on_server.pop(failure.origin, None)
         was_read = self._delivered.pop(failure.origin, None) is None
-        if (was_read or failure.kind in _REFUSALS) and (place := self._sites.get(failure.origin)):
-            self.excused += self._by_line.pop(_line(place[0]), ())
+        if (was_read or failure.kind in _REFUSALS) and (known := self._sites.get(failure.origin)):
+            self.excused += self._by_line.pop(_line(known[0]), ())
         return self.describe(failure)
 
     def describe(self, failure: pb.Failure) -> Error:
@@ -68,10 +68,13 @@ class Failures:
             return errors.of_kind(failure.kind, failure.message)
         site, bodies = self._sites[failure.origin]
         inner = [x for body in bodies if (x := body.get(failure.function, {}).get(failure.node))]
-        path = [site, *inner[-1:]]
-        where = ", in a call at ".join(map(sites.describe, reversed(path)))
+        path = [*inner[-1:], site]
+        where = ", in a call at ".join(map(sites.describe, path))
         error = errors.of_kind(failure.kind, f"{failure.message} (issued at {where})")
-        return error if failure.kind == "cancelled" else tracebacks.blame(error, *path)
+        if failure.kind != "cancelled":
+            # Python 3.10 has no `add_note`, though IPython and pytest print notes there too.
+            vars(error)["__notes__"] = [f"  {sites.quote(x)}" for x in path if sites.source(x)]
+        return error
 
     def log_unseen(self) -> None:
         """For when no wait is left to raise them."""

@@ -18,6 +18,7 @@ class Peeks:
 
     def __init__(self, link: Link) -> None:
         self._link = link
+        self.answers: dict[object, Any] = {}  # those that cannot change, for displays to reuse
         self._overdue: threading.Thread | None = None
 
     def ask(self, method: str, request: Any, take: Callable[[bytes], None]) -> None:

@@ -1,4 +1,7 @@
-"""Where in the user's code an op was issued. Sites never leave the client."""
+"""Where in the user's code an op was issued, and whose code a frame runs.
+
+Sites never leave the client.
+"""
 
 import enum
 import functools
@@ -7,13 +10,14 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
+import teletensor_connect
 import teletensor_protocol
 
 Site: TypeAlias = tuple[CodeType, int]
 BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and then a node's
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_CONTRACT = os.path.dirname(teletensor_protocol.__file__) + os.sep
+_OWN = PACKAGE, *(x.__path__[0] + os.sep for x in (teletensor_connect, teletensor_protocol))
 
 
 def caller(depth: int) -> Site:
@@ -44,7 +48,7 @@ def author_of(file: str) -> Author:
     def is_under(*folders: str) -> bool:
         return file.startswith(tuple(sysconfig.get_path(x) + os.sep for x in folders))
 
-    if file.startswith((PACKAGE, _CONTRACT)):
+    if file.startswith(_OWN):
         return Author.OWN
     if "site-packages" in file or "dist-packages" in file or is_under("purelib", "platlib"):
         return Author.LIBRARY
@@ -55,12 +59,21 @@ def is_in_library(code: CodeType) -> bool:
     return author_of(code.co_filename) is not Author.USER
 
 
+def is_own(frame: FrameType) -> bool:
+    return author_of(frame.f_code.co_filename) is Author.OWN
+
+
+def outside() -> FrameType:
+    """The innermost frame outside this package. Compiled code has none of its own."""
+    return sys._getframe(level() - 1)
+
+
 def users_frame() -> FrameType:
     """The innermost outside installed libraries; failing that, outside this package."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and is_in_library(frame.f_code):
+    while frame and author_of(frame.f_code.co_filename) is not Author.USER:
         frame = frame.f_back
-    return frame or sys._getframe(level() - 1)
+    return frame or outside()
 
 
 def users_own() -> Site:
@@ -93,6 +106,11 @@ def source(site: Site) -> str:
     import linecache
 
     return linecache.getline(site[0].co_filename, line_of(site)).strip()
+
+
+def quote(site: Site) -> str:
+    """Where the line is, and its text if that can be found."""
+    return ": ".join(filter(None, [describe(site, is_short=True), source(site)]))
 
 
 def level() -> int:

@@ -1,19 +1,10 @@
-"""What a handle learns from the stack, about callers that offer it no other way to know."""
+"""Reads from the stack who is calling, and what their line is doing."""
 
 import dis
 import functools
-import sys
 from types import CodeType, FrameType
 
-from teletensor._transport.sites import package_of
-
-
-def outside() -> FrameType:
-    """The innermost frame that is not teletensor's. Compiled code has none of its own."""
-    frame = sys._getframe(1)
-    while package_of(frame) == "teletensor" and frame.f_back:
-        frame = frame.f_back
-    return frame
+from teletensor._transport.sites import outside, package_of
 
 
 def frames_in(*packages: str) -> list[FrameType]:

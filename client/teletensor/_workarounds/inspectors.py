@@ -5,7 +5,6 @@ inspector hooks and pydevd's plug-ins only add to that: PyCharm reads `shape` be
 """
 
 from teletensor._transport import sites
-from teletensor._workarounds import callers
 
 _MODULES = (
     *("IPython.core.oinspect", "IPython.core.magics.namespace", "jedi.", "spyder_kernels."),
@@ -15,7 +14,6 @@ _FUNCTIONS = ("_VSCODE_", "_jupyterlab_variableinspector_")  # these run as a no
 
 
 def is_asking() -> bool:
-    frame = callers.outside()
-    return sites.module_of(frame).startswith(_MODULES) or frame.f_code.co_name.startswith(
-        _FUNCTIONS
-    )
+    frame = sites.outside()
+    module, function = sites.module_of(frame), frame.f_code.co_name
+    return module.startswith(_MODULES) or function.startswith(_FUNCTIONS)

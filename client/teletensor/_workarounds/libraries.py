@@ -14,6 +14,7 @@ from teletensor._transport import sites
 from teletensor._workarounds import callers
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
+_AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.
 _SCIPY_READERS = (
     *("scipy.cluster", "scipy.fft", "scipy.integrate", "scipy.interpolate", "scipy.optimize"),
@@ -60,7 +61,7 @@ def may_write(x: Any) -> bool:
 
 
 def check_numpy() -> None:
-    frame = callers.outside()
+    frame = sites.outside()
     if sites.package_of(frame) != "numpy":
         return
     if frame.f_code.co_name == "require" and "W" in frame.f_locals.get("requirements", ()):
@@ -76,7 +77,7 @@ def _check_blas() -> None:
     """SciPy's wrappers of BLAS and LAPACK write even into an array that is read-only."""
     if "scipy.linalg" not in sys.modules:
         return
-    frame = callers.outside()
+    frame = sites.outside()
     if callers.mentions(frame, *_BLAS_IN_PLACE) or callers.has_keyword(frame, *_BLAS_OVERWRITES):
         raise UnsupportedError(
             "BLAS and LAPACK run here, so cannot write into a handle: pass x.resolve(), and "
@@ -108,9 +109,15 @@ def _check_sklearn(frames: list[FrameType]) -> None:
             return
 
 
+def needs_whole_base() -> bool:
+    """For `__array__`. NumPy does not dispatch `as_strided`, which reads outside a compact copy."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code is _AS_STRIDED
+
+
 def check_bytearray() -> None:
     """It asks for an index, and then for a buffer, and failing both takes an element for a byte."""
-    if callers.mentions(callers.outside(), "bytearray"):
+    if callers.mentions(sites.outside(), "bytearray"):
         raise ExportError("a handle has no buffer for bytearray: use x.tobytes()")
 
 
@@ -126,10 +133,8 @@ def is_shuffling() -> bool:
 
     That takes anything but an ndarray for a list, whose items are no views.
     """
-    frame = sys._getframe(2)
-    while frame.f_code.co_name in ("setitem", "__setitem__") and frame.f_back:
-        if sites.package_of(frame) != "teletensor":
-            break
+    frame = sys._getframe(1)
+    while sites.is_own(frame) and not callers.is_assigning_item(frame) and frame.f_back:
         frame = frame.f_back
     if callers.is_assigning_item(frame) or callers.mentions(frame, "setitem", "__setitem__"):
         return False
@@ -188,7 +193,8 @@ class HiddenFromXarrayIndexing:
         self._method = method
 
     def __get__(self, x: Any, kind: type | None = None) -> Any:
-        if x is not None and sys._getframe(1).f_code.co_name == "as_indexable":
+        frame = sys._getframe(1)
+        if frame.f_code.co_name == "as_indexable" and sites.package_of(frame) == "xarray":
             raise AttributeError("__array_namespace__")
         return self._method.__get__(x, kind)
 

@@ -11,6 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from support import fails
+from teletensor_protocol import PROTOCOL_VERSION
 from teletensor_protocol.v1 import data_pb2, service_pb2_grpc
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -19,10 +20,10 @@ X = 'parameters {name: "x" spec {dtype: "float32" shape {dims: [2, 2]}}}'
 
 
 class Client:
-    def __init__(self, channel, server):
+    def __init__(self, channel, server, version=PROTOCOL_VERSION):
         self.channel, self.metadata = channel, server.metadata
         self.stub = service_pb2_grpc.TeletensorStub(channel)
-        self.welcome = self.send("CreateContext", pb.CreateContextRequest(protocol_version=1))
+        self.welcome = self.send("CreateContext", pb.CreateContextRequest(protocol_version=version))
         self.attachment = self.welcome.attachment
 
     def send(self, method, request):
@@ -74,10 +75,24 @@ def m(client):
 
 def test_the_handshake(client):
     welcome = client.welcome
-    assert (welcome.protocol_version, welcome.backend, welcome.devices) == (1, "numpy", ["cpu:0"])
+    assert (welcome.protocol_version, welcome.backend, welcome.devices) == (3, "numpy", ["cpu:0"])
     assert "matmul" in welcome.ops
     with fails(StatusCode.FAILED_PRECONDITION, "protocol version 99 is too new"):
         client.send("CreateContext", pb.CreateContextRequest(protocol_version=99))
+
+
+@pytest.mark.parametrize(("version", "answer"), [(0, 1), (1, 3), (2, 3)])
+def test_an_older_version_has_the_plain_rpcs_but_not_the_stream(server, version, answer):
+    with server.open_channel() as channel:
+        client = Client(channel, server, version)
+        assert client.welcome.protocol_version == answer  # the SDK stops at a newer one
+        [m] = client.execute("identity", {"tensor_value": M})
+        hello = {"attachment": client.attachment}
+        for batch in (None, {"sequence": 1, "code": [-m]}):
+            with fails(StatusCode.FAILED_PRECONDITION, "too old.* Upgrade teletensor"):
+                next(client.send("Attach", iter([pb.ClientMessage(hello=hello, batch=batch)])))
+        assert client.floats(m) == [1, 2, 3, 4]
+        client.call("CloseContext")
 
 
 def test_execute_resolve_summarize_and_release(client, m):

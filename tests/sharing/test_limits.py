@@ -20,7 +20,7 @@ from support import (
     read_page,
     refused_start,
 )
-from teletensor_protocol import literals
+from teletensor_protocol import PROTOCOL_VERSION, literals
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.runtime.limits import Limits
 
@@ -286,7 +286,8 @@ def test_plain_calls_are_refused_once_the_queue_is_full(team, alice):
 
 def test_replies_that_are_never_acknowledged_are_bounded(tmp_path):
     with Team(tmp_path, "--max-queued-bytes", "1MiB") as team:
-        attachment = team.call("alice", "CreateContext", pb.CreateContextRequest()).attachment
+        request = pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION)
+        attachment = team.call("alice", "CreateContext", request).attachment
         attrs = {"shape": literals.encode([6 * MIB])}
         request = pb.ExecuteRequest(attachment=attachment, op="zeros", attrs=attrs)
         [output] = team.call("alice", "Execute", request).outputs

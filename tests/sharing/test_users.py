@@ -21,6 +21,7 @@ from support import (
     fails,
     refused_start,
 )
+from teletensor_protocol import PROTOCOL_VERSION
 from teletensor_protocol.v1 import admin_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.gateway.token_file import TokenFile
@@ -133,7 +134,9 @@ def test_no_batch_is_taken_once_revoke_has_returned(team):
 def test_revoking_ends_a_stream_that_says_nothing(team):
     add(team, "grace")
     outgoing = queue.SimpleQueue()
-    welcome = team.call("grace", "CreateContext", pb.CreateContextRequest())
+    welcome = team.call(
+        "grace", "CreateContext", pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION)
+    )
     outgoing.put(pb.ClientMessage(hello={"attachment": welcome.attachment}))
     stream = team.call("grace", "Attach", iter(outgoing.get, None))
     next(stream)

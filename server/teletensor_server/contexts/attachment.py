@@ -1,4 +1,4 @@
-"""One client's place in a context. Its methods run on the event loop."""
+"""One client's queue, tensors and stream in a context. Its methods run on the event loop."""
 
 import asyncio
 import collections
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from teletensor_protocol import errors
-from teletensor_protocol.errors import AbortedError
+from teletensor_protocol import PROTOCOL_VERSION, errors
+from teletensor_protocol.errors import AbortedError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.contexts.context import Context
@@ -37,6 +37,7 @@ class Attachment:
         self,
         attachment_id: str,
         caller: Grant,
+        protocol_version: int,
         context: Context,
         workers: Workers,
         roots: Roots,
@@ -53,6 +54,7 @@ class Attachment:
         # The open stream's messages. An error ends the stream with it, and None ends it well.
         self.outgoing: asyncio.Queue[bytes | Exception | None] | None = None
         self.peek_lock = asyncio.Lock()  # so that peeks take one thread between them
+        self._protocol_version = protocol_version
         self._user = context.user
         self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
         self._workers = workers
@@ -154,7 +156,16 @@ class Attachment:
         finally:
             user.reply_bytes -= len(outcome)
 
+    def _check_version(self) -> None:
+        if self._protocol_version != PROTOCOL_VERSION:
+            raise StateError(
+                f"the client's protocol version {self._protocol_version} is too old for the "
+                f"stream, which needs {PROTOCOL_VERSION}. Upgrade teletensor on the client, or use "
+                "the plain RPCs"
+            )
+
     def receive(self, batch: pb.Batch, nbytes: int) -> None:
+        self._check_version()
         sequence, ops = batch.sequence, batch.op_count
         if sequence > self.replay_window.received:
             self._check_room(ops, nbytes)
@@ -208,6 +219,7 @@ class Attachment:
 
     def connect(self, peer: str) -> "asyncio.Queue[bytes | Exception | None]":
         """Replaces the stream. The new one gets the replies that the old one may have lost."""
+        self._check_version()
         self._hang_up(AbortedError("another stream has taken over this attachment"))
         for task, its_peer in self._transfers.items():
             if its_peer == self._peer != peer:  # a silent connection would never end it

@@ -62,7 +62,7 @@ class Registry:
         if context.published():
             self._publications.include(context)
 
-    def attach(self, caller: Grant, context_name: str) -> Attachment:
+    def attach(self, caller: Grant, context_name: str, protocol_version: int) -> Attachment:
         """A context with no name lives only as long as its one attachment."""
         user, limits = self.users[caller.user], self.users.limits
         limits.check("max_contexts", user.clients + 1, "clients")
@@ -75,7 +75,13 @@ class Registry:
             self.add(context)
         attachment_id = f"{self.server_id[:_PREFIX_LENGTH]}-{secrets.token_hex(16)}"
         self.attachments[attachment_id] = Attachment(
-            attachment_id, caller, context, self.workers, self._roots, self._publications
+            attachment_id,
+            caller,
+            protocol_version,
+            context,
+            self.workers,
+            self._roots,
+            self._publications,
         )
         user.clients += 1
         return self.attachments[attachment_id]

@@ -36,11 +36,13 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         raise StorageError(f"a restart would lose the names: the server {host.state_problem}")
     if host.state is not None and request.name:
         host.state.check_readable(rpc.caller.user, request.name)
-    attachment = host.registry.attach(rpc.caller, request.name)
+    attachment = host.registry.attach(rpc.caller, request.name, request.protocol_version or 1)
     fields = {**attachment.context.log_fields, "peer": address_of(rpc.peer)}
     _log.info("a client has attached", extra=fields)
     return pb.CreateContextResponse(
-        protocol_version=request.protocol_version or 1,
+        # An older SDK stops at this, and says to upgrade. A refusal would also shut out the
+        # callers of plain RPCs, which send the same request.
+        protocol_version=PROTOCOL_VERSION if request.protocol_version else 1,
         server_id=host.registry.server_id,
         attachment=attachment.id,
         backend=host.registry.backend.name,

@@ -19,7 +19,7 @@ from support import Team
 from support.malformed import ops as malformed_ops
 from support.malformed import requests, values
 from support.malformed.requests import BOBS_NAME, INVALID, SHARED_NAME, VALID
-from teletensor_protocol import ops
+from teletensor_protocol import PROTOCOL_VERSION, ops
 from teletensor_protocol.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Teletensor"]
@@ -124,7 +124,11 @@ class Driver:
 
     def _settle_bob(self):
         for name in (SHARED_NAME, BOBS_NAME):
-            attachment = self.call("CreateContext", pb.CreateContextRequest(name=name), "bob")
+            attachment = self.call(
+                "CreateContext",
+                pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION, name=name),
+                "bob",
+            )
             attachment = attachment.attachment
             private = requests.function(BOBS_NAME, requests.node("y", "constant", value=SECRET))
             commands = [requests.put(999, SECRET), requests.put(1, PUBLISHED)]
@@ -242,7 +246,9 @@ class Scene:
         return self.r.randrange(2**41, 2**52)
 
     def spare(self, name=""):
-        return self.driver.call("CreateContext", pb.CreateContextRequest(name=name)).attachment
+        return self.driver.call(
+            "CreateContext", pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION, name=name)
+        ).attachment
 
     def spare_context_id(self):
         name = self.fresh()

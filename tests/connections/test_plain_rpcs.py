@@ -89,7 +89,7 @@ def test_an_older_version_has_the_plain_rpcs_but_not_the_stream(server, version,
         [m] = client.execute("identity", {"tensor_value": M})
         hello = {"attachment": client.attachment}
         for batch in (None, {"sequence": 1, "code": [-m]}):
-            with fails(StatusCode.FAILED_PRECONDITION, "too old.* Upgrade teletensor"):
+            with fails(StatusCode.FAILED_PRECONDITION, "Upgrade teletensor on the client"):
                 next(client.send("Attach", iter([pb.ClientMessage(hello=hello, batch=batch)])))
         assert client.floats(m) == [1, 2, 3, 4]
         client.call("CloseContext")

@@ -1,20 +1,19 @@
 """The teletensor server.
 
 Only the `teletensor` command is public, with the RPCs in `teletensor_protocol.v1`. Every module
-here is internal, and can change in any release. From the outside in:
+here is internal, and can change in any release. Each layer imports only those listed before it:
 
-`cli`, `commands`    the command line
-`process`            settings, start and stop, logs and metrics
-`network`            the gRPC service
-`access`             tokens, users and their limits
-`contexts`           what the server holds for its clients
-`executor`           runs their work, on shared threads and in counted memory
-`fusion`             runs large elementwise ops block by block
-`backends`           the devices: NumPy's, torch's, JAX's and a Dask cluster
-`kernels`            what each op computes under NumPy
-`scratch`            how much memory that takes
-`files`, `formats`   the folders that clients may use, and the arrays in them
-`checkpoints`        named contexts on disk
+`runtime`    counted memory, users and their limits, jobs, threads
+`ir`         what a batch and a function both decode to
+`backends`   the devices: NumPy's, torch's, JAX's and a Dask cluster
+`storage`    the folders that clients may use, the arrays in them, and checkpoints
+`engine`     plans and runs ops, on an attachment's table of tensors
+`contexts`   what the server holds for its clients
+`gateway`    the gRPC service, and who may call it
+`process`    settings, start and stop, logs and metrics
+`commands`   the subcommands, which `cli` chooses among
+
+A server's parts are made by `commands.serve` and passed down, so none is a global.
 """
 
 import os

@@ -1,9 +1,9 @@
-"""What computes the ops: a back end is a list of devices, each with a library's arrays.
+"""What computes the ops: a `backend` is a server's devices, each with a library's arrays.
 
 `choosing` picks one from the flags, and `moving` takes values between devices. There are three
 kinds of device, each built on the last:
 
-`device`     holds NumPy's arrays
+`device`     holds NumPy's arrays, and computes with `on_numpy`
 `resident`   holds another library's: `on_torch` and `on_jax`, which share the `standard` kernels
 `spread`     holds them on other machines: `cluster`
 

@@ -66,10 +66,10 @@ class Gate:
             raise AuthenticationError(_REVOKED)
         grant = self._grants.get(sha256)  # the time that this takes tells nothing of a token
         if grant is None or grant in self._guessable:
-            return self._judge(grant, address_of(peer))
+            return self._check_guess(grant, address_of(peer))
         return grant
 
-    def _judge(self, grant: Grant | None, address: str) -> Grant:
+    def _check_guess(self, grant: Grant | None, address: str) -> Grant:
         """An unguessable token is never locked out, since all share an address behind a proxy."""
         if (now := time.monotonic()) > self._window_end:
             self._failures, self._window_end = collections.Counter(), now + _WINDOW_SECONDS

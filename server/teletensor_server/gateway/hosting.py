@@ -10,7 +10,7 @@ from teletensor_server.gateway.gate import Gate
 from teletensor_server.gateway.health import Health
 
 if TYPE_CHECKING:  # a server may never need them, and they would slow its start
-    from teletensor_server.gateway.rings import Loan
+    from teletensor_server.gateway.rings import RingLoan
     from teletensor_server.storage.checkpoints.state import StateDirectory
 
 
@@ -25,7 +25,7 @@ class Host:
     started: float = field(default_factory=time.monotonic)
     # How many have ended, by method and status code.
     calls: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
-    rings: dict[str, "Loan"] = field(default_factory=dict)  # by name
+    rings: dict[str, "RingLoan"] = field(default_factory=dict)  # by name
 
     def __post_init__(self) -> None:
         self.health = Health(self.registry.backend)

@@ -23,7 +23,7 @@ _IDLE_SECONDS = 30  # then another client can have it
 _CHECK_SECONDS = 0.5
 
 
-def offer(loans: dict[str, "Loan"], attachment: Attachment) -> pb.RingOffer:
+def offer(loans: dict[str, "RingLoan"], attachment: Attachment) -> pb.RingOffer:
     if not _can_share():
         return pb.RingOffer()
     for loan in loans.values():
@@ -36,7 +36,7 @@ def offer(loans: dict[str, "Loan"], attachment: Attachment) -> pb.RingOffer:
     ):
         return pb.RingOffer()
     try:
-        loan = Loan(loans, attachment)
+        loan = RingLoan(loans, attachment)
     except (OSError, RuntimeError):  # no descriptor or no thread is left
         return pb.RingOffer()
     loans[loan.offer.name] = loan
@@ -52,10 +52,10 @@ def _can_share() -> bool:
         return False
 
 
-class Loan:
+class RingLoan:
     """A ring, with a thread for all that can wait on the client. It is used on the event loop."""
 
-    def __init__(self, loans: dict[str, "Loan"], attachment: Attachment) -> None:
+    def __init__(self, loans: dict[str, "RingLoan"], attachment: Attachment) -> None:
         self.attachment = attachment
         self.offer = pb.RingOffer(
             name=secrets.token_hex(rings.SECRET_BYTES),

@@ -18,7 +18,7 @@ from teletensor_server.runtime.memory import Value
 
 if TYPE_CHECKING:
     from teletensor_connect.rings import Ring
-    from teletensor_server.gateway.rings import Loan
+    from teletensor_server.gateway.rings import RingLoan
 
 _MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over
 
@@ -34,7 +34,7 @@ async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:
     return rings.offer(rpc.host.rings, attachment)
 
 
-def _free_ring(rpc: Rpc, attachment: Attachment, name: str) -> "Loan | None":
+def _free_ring(rpc: Rpc, attachment: Attachment, name: str) -> "RingLoan | None":
     loan = rpc.host.rings.get(name)
     return loan if loan and loan.is_free_for(attachment) else None
 

@@ -12,7 +12,7 @@ _SMALL_OPS = 100
 
 
 class Job:
-    """Between ops it looks at `is_alerted`, and calls `check_cancelled` only if that is set."""
+    """Whoever runs it calls `check_cancelled` between ops, but only while `is_alerted` is set."""
 
     def __init__(self, account: Account, cancelled: bool, sequence: int = 0, ops: int = 1) -> None:
         self.account = account

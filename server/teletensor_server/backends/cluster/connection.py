@@ -106,7 +106,7 @@ class Connection:
         return self._client
 
     def _pauses(self) -> Iterator[float]:
-        """How long to sleep between looks. It raises once waiting has no point."""
+        """How long to sleep between polls. It raises once waiting has no point."""
         began, job = time.monotonic(), jobs.current.get()
         while True:
             now = time.monotonic()

@@ -75,8 +75,8 @@ class PendingArray:
                 self._value = slot.value
             self._unread = None
 
-    def let_go(self, account: Account) -> None:
-        """Of the slot's value. A cluster's is no part of this server's memory."""
+    def release_value(self, account: Account) -> None:
+        """Stops sharing the slot's value. A cluster's is no part of this server's memory."""
         with self._lock:
             if self._value is None or self._is_copy or self.cluster:
                 return
@@ -140,7 +140,7 @@ class PendingArray:
             file.write(block)
 
     def _stream(self, file: Any, cluster: SpreadDevice) -> bool:
-        from teletensor_server.storage.formats import npy
+        from teletensor_server.storage.formats import npy  # the formats would slow start-up
 
         assert self._value
         if not cluster.is_finished(self._value.array):

@@ -132,11 +132,11 @@ class _Snapshot:
     def before_update(self, slots: Iterable[SharedSlot]) -> None:
         for array in filter(None, map(self._by_slot.get, slots)):
             array.read()
-            array.let_go(self._account)
+            array.release_value(self._account)
 
     def after_drop(self, slot: SharedSlot) -> None:
         if (array := self._by_slot.get(slot)) and array.try_to_read():
-            array.let_go(self._account)
+            array.release_value(self._account)
 
     def free_memory(self) -> None:
         for array in self._arrays:

@@ -19,7 +19,7 @@ from teletensor_server.storage.checkpoints.folder import Folder
 from teletensor_server.storage.files.syncing import sync
 
 _log = logging.getLogger(__name__)
-_PASSING = ".passing-"  # starts the name of a folder that is being made or removed
+_TEMPORARY = ".passing-"  # starts the name of a folder that is being made or removed
 _SLOW_SECONDS = 1
 _LAST_WAIT_SECONDS = 3
 
@@ -44,7 +44,7 @@ class StateDirectory:
         """`new_context` makes an empty one, from its owner and name."""
         restored = []
         for path in sorted(self._contexts.iterdir()):
-            if path.name.startswith(_PASSING):
+            if path.name.startswith(_TEMPORARY):
                 shutil.rmtree(path, ignore_errors=True)
             elif path.is_dir():
                 try:
@@ -140,12 +140,12 @@ class StateDirectory:
         saving.save(context, folder, self._out_of_time)
         sync(self._contexts)
 
-    def _passing_path(self) -> Path:
-        return self._contexts / f"{_PASSING}{secrets.token_hex(8)}"
+    def _temporary_path(self) -> Path:
+        return self._contexts / f"{_TEMPORARY}{secrets.token_hex(8)}"
 
     def _create(self, context: SavedContext) -> Folder:
         """It appears with a manifest in it, so one without has been damaged."""
-        draft = self._passing_path()
+        draft = self._temporary_path()
         folder = Folder(self._contexts / folders.name_for(*context.key))
         try:
             draft.mkdir(0o700, parents=True)
@@ -162,6 +162,6 @@ class StateDirectory:
             return
         saving.count_space(context, folder, 0)
         if folder.path.exists():
-            removed = folder.path.rename(self._passing_path())
+            removed = folder.path.rename(self._temporary_path())
             sync(self._contexts)
             shutil.rmtree(removed)

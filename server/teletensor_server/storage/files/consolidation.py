@@ -23,7 +23,7 @@ _finding_lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def kept_true(store: Store, changed: Parts, is_folder: bool) -> Iterator[None]:
+def kept_current(store: Store, changed: Parts, is_folder: bool) -> Iterator[None]:
     if not (is_folder or changed[-1:] in [(name,) for name in (_FORMAT_3, *_FORMAT_2)]):
         yield
         return

@@ -10,32 +10,33 @@ from teletensor_protocol.errors import InvalidValueError, TooManyFilesError
 from teletensor_protocol.v1.files_pb2 import FileRequest
 from teletensor_server.runtime.cancelling import Cancellable
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.files.writers import Writer
+from teletensor_server.storage.files.writers import FileWriter
 
 MAX_OPEN_FILES = 64
 
+# Descriptors belong to the process, so every server in it shares the count.
 _open_by_user: collections.Counter[str] = collections.Counter()
 _lock = threading.Lock()
 
 
-def _take_slot(user: str) -> None:
+def _count_open(user: str) -> None:
     """All users leave half of the descriptors for connections. A writer can hold two."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # negative if there is no limit
-    slots = descriptors // 4 if descriptors > 0 else 1 << 16
+    most = descriptors // 4 if descriptors > 0 else 1 << 16
     with _lock:
-        if _open_by_user.total() >= slots:
+        if _open_by_user.total() >= most:
             raise TooManyFilesError("the server's clients have too many files open")
-        if _open_by_user[user] >= slots // 2:
-            raise TooManyFilesError(f"a user can have {slots // 2:,} files open: close some")
+        if _open_by_user[user] >= most // 2:
+            raise TooManyFilesError(f"a user can have {most // 2:,} files open: close some")
         _open_by_user[user] += 1
 
 
-def _return_slot(user: str) -> None:
+def _count_closed(user: str) -> None:
     with _lock:
         _open_by_user[user] -= 1
 
 
-class Reader:
+class FileReader:
     """It goes on reading the same file if another takes its name."""
 
     def __init__(self, location: Location) -> None:
@@ -60,7 +61,7 @@ class Reader:
 class Handles:
     def __init__(self, user: str) -> None:
         self._user = user
-        self._open: dict[int, Reader | Writer] = {}
+        self._open: dict[int, FileReader | FileWriter] = {}
 
     def open(self, request: FileRequest.Open, location: Location, job: Cancellable) -> int:
         """Returns the file's size."""
@@ -68,29 +69,29 @@ class Handles:
             raise InvalidValueError(f"file handle {request.handle} is in use")
         if len(self._open) >= MAX_OPEN_FILES:
             raise TooManyFilesError(f"a client can have {MAX_OPEN_FILES} files open: close some")
-        _take_slot(self._user)
+        _count_open(self._user)
         try:
             is_reader = request.mode == FileRequest.Open.READ
-            file = Reader(location) if is_reader else Writer(location, request.mode, job)
+            file = FileReader(location) if is_reader else FileWriter(location, request.mode, job)
         except BaseException:
-            _return_slot(self._user)
+            _count_closed(self._user)
             raise
         self._open[request.handle] = file
         return file.initial_size
 
-    def reader(self, handle: int) -> Reader:
-        if not isinstance(file := self._open.get(handle), Reader):
+    def reader(self, handle: int) -> FileReader:
+        if not isinstance(file := self._open.get(handle), FileReader):
             raise InvalidValueError(f"file handle {handle} is not open for reading")
         return file
 
-    def writer(self, handle: int) -> Writer:
-        if not isinstance(file := self._open.get(handle), Writer):
+    def writer(self, handle: int) -> FileWriter:
+        if not isinstance(file := self._open.get(handle), FileWriter):
             raise InvalidValueError(f"file handle {handle} is not open for writing")
         return file
 
     def discard(self, handle: int) -> None:
         if file := self._open.pop(handle, None):
-            _return_slot(self._user)
+            _count_closed(self._user)
             file.discard()
 
     def discard_all(self) -> None:

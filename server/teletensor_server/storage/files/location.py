@@ -170,7 +170,7 @@ class Location:
     @contextlib.contextmanager
     def changing(self, *, is_folder: bool) -> Iterator[None]:
         """For a block that changes what is here. A Zarr store around it stays true."""
-        with self.reporting(), consolidation.kept_true(self.root.store, self.parts, is_folder):
+        with self.reporting(), consolidation.kept_current(self.root.store, self.parts, is_folder):
             yield
 
     def check_writable(self) -> None:

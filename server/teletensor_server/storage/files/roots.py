@@ -125,7 +125,7 @@ def _root(name: str, url: str, is_writable: bool, hint: str) -> Root:
     if scheme := _LOCAL_SCHEME.match(url):
         url = url[scheme.end() :]
     elif "://" in url:
-        from teletensor_server.storage.files.remote import RemoteStore
+        from teletensor_server.storage.files.remote.store import RemoteStore
 
         return Root(name, RemoteStore(name, url), is_writable, hint)
     folder = os.path.realpath(os.path.expanduser(url))

@@ -18,7 +18,7 @@ Open, Write = FileRequest.Open, FileRequest.Write
 _MODES = {Open.TRUNCATE: "wb", Open.APPEND: "ab", Open.CREATE: "xb"}
 
 
-class Writer:
+class FileWriter:
     """Writes to the target, to its replacement, or to a local copy that each flush uploads."""
 
     def __init__(self, location: Location, mode: FileRequest.Open.Mode, job: Cancellable) -> None:

@@ -30,7 +30,7 @@ def load(
     is_spread = isinstance(device, SpreadDevice) and catalogue.format_of(request).is_read_in_parts
     stat = location.stat() if is_spread else None
     values: list[Value] = []
-    far: list[tuple[int, Part, Ints | None]] = []
+    on_cluster: list[tuple[int, Part, Ints | None]] = []
     try:
         with (
             reporting.reading(location),
@@ -54,12 +54,12 @@ def load(
                         picked,
                         spec.shape,
                     )
-                    far.append((position, part, stored.chunk))
+                    on_cluster.append((position, part, stored.chunk))
                     continue
                 with reporting.naming(name and quote(name)):
                     values[position].array = parts.read(stored, picked, spec.shape)
-        for position, part, chunk in far:
-            _read_far(values[position], part, chunk, device)
+        for position, part, chunk in on_cluster:
+            _read_on_cluster(values[position], part, chunk, device)
     except BaseException:
         values.clear()  # a library may keep the error, and with it this frame
         raise
@@ -67,7 +67,7 @@ def load(
     return names, [moving.to_device(value, device) for value in values]
 
 
-def _read_far(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:
+def _read_on_cluster(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:
     assert isinstance(device, SpreadDevice)
     unit = [1] * len(part.shape)
     if chunk:

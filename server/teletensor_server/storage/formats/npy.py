@@ -55,9 +55,9 @@ def describe(opened: Opener, size: int, job: Job) -> Stored:
             raise InvalidValueError(f"the file is truncated: it has {size:,} bytes of {end:,}")
         with opened(out.size == count) as file:
             if is_column_major:
-                raw.Reader(file, start, shape[::-1], dtype, job).fill(out.T, ranges[::-1])
+                raw.RawReader(file, start, shape[::-1], dtype, job).fill(out.T, ranges[::-1])
             else:
-                raw.Reader(file, start, shape, dtype, job).fill(out, ranges)
+                raw.RawReader(file, start, shape, dtype, job).fill(out, ranges)
 
     return Stored(shape, dtypes.canonical(dtype), fill, is_column_major)
 

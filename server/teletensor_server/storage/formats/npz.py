@@ -20,7 +20,7 @@ _PIECE_BYTES = 256 << 10
 _BUFFERS = 4  # of a piece, which zipfile reads, inflates and copies
 
 
-class _Window:
+class _MemberInPlace:
     """An uncompressed member, read in place: zipfile would read all that a seek passes."""
 
     def __init__(self, file: Any, member: zipfile.ZipInfo) -> None:
@@ -65,11 +65,11 @@ def _describe(
         raise UnsupportedError("it is compressed by a method that NumPy does not write")
 
     @contextlib.contextmanager
-    def opened(is_whole: bool) -> Iterator[_Window | _Stream]:
+    def opened(is_whole: bool) -> Iterator[_MemberInPlace | _Stream]:
         is_seekable = member.compress_type == zipfile.ZIP_STORED and not is_whole
         buffers = _BUFFERS * min(member.file_size, _PIECE_BYTES) * (not is_seekable)
         with blocks.reserving(job, buffers), archive.open(member) as stream:
-            yield _Window(file, member) if is_seekable else _Stream(stream, job)
+            yield _MemberInPlace(file, member) if is_seekable else _Stream(stream, job)
 
     return npy.describe(opened, member.file_size, job)
 

@@ -16,7 +16,7 @@ from teletensor_server.storage.formats.stored import Ranges
 _MAX_GAP_BYTES = 16 << 10  # reading through a smaller gap is quicker than seeking over it
 
 
-class Reader:
+class RawReader:
     """Reads parts of a row-major array, only ever moving forward in the file."""
 
     def __init__(self, file: Any, start: int, shape: Ints, dtype: DType, job: Job) -> None:

@@ -77,14 +77,16 @@ def _describe(file: IO[bytes], data_start: int, entry: dict[str, Any], job: Job)
     start = data_start + entry["data_offsets"][0]
     if code in _DTYPES:
         dtype = _DTYPES[code]
-        return Stored(shape, dtype, raw.Reader(file, start, shape, LITTLE_ENDIAN[dtype], job).fill)
+        return Stored(
+            shape, dtype, raw.RawReader(file, start, shape, LITTLE_ENDIAN[dtype], job).fill
+        )
     if code != "BF16":
         raise UnsupportedDTypeError(f"its dtype {quote(code)} is not supported")
 
     def widen(out: Array, ranges: Ranges) -> None:
         """A bfloat16 is the upper half of the float32 that equals it."""
         bits = out.view(np.uint32)
-        raw.Reader(file, start, shape, np.dtype("<u2"), job).fill(bits, ranges)
+        raw.RawReader(file, start, shape, np.dtype("<u2"), job).fill(bits, ranges)
         bits <<= 16
 
     return Stored(shape, np.dtype(np.float32), widen)

@@ -3,7 +3,3 @@
 `store` makes it behave as a disk does, out of the calls in `system`. `reader` fetches what is
 read, and `swapping` replaces files and folders.
 """
-
-from teletensor_server.storage.files.remote.store import RemoteStore
-
-__all__ = ["RemoteStore"]

@@ -39,10 +39,10 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     with location.open() as file:
         text = Text(file, request, job)
         with text.reservations:
-            yield _Table(text, request).contents()
+            yield _CsvTable(text, request).contents()
 
 
-class _Table:
+class _CsvTable:
     def __init__(self, text: Text, request: LoadRequest) -> None:
         self._text, self._request = text, request
         self._layout = layout.find(text, request)
@@ -61,9 +61,9 @@ class _Table:
         else:
             is_vector = selection.is_single
         if is_vector or selection is None or not self._request.HasField("key"):
-            length, [dtype] = self._survey([self._chosen])
+            length, [dtype] = self._scan([self._chosen])
             return self._describe(self._chosen, length, dtype, is_vector)
-        length, found = self._survey([[column] for column in self._chosen])
+        length, found = self._scan([[column] for column in self._chosen])
         keys = tables.keys(selection, names, self._chosen)
         if len(set(keys)) < len(set(self._chosen)):
             raise InvalidValueError("several of the columns have the same name: pass columns=")
@@ -96,7 +96,7 @@ class _Table:
         if block:
             yield block
 
-    def _survey(self, arrays: Sequence[list[int]]) -> tuple[int, list[DType]]:
+    def _scan(self, arrays: Sequence[list[int]]) -> tuple[int, list[DType]]:
         """The number of rows, and a dtype for each list of columns."""
         asked = tables.asked_dtype(self._request)
         length, needs = 0, [set[DType]() for _ in arrays]

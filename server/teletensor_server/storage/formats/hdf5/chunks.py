@@ -21,7 +21,7 @@ _CHECKSUM_BYTES = 4
 _COPIES = 4  # of a chunk: as it is stored, inflated in pieces, joined, and unshuffled
 
 
-class Reader:
+class ChunkReader:
     def __init__(self, dataset: Any, element: DType, job: Job, *, is_as_numpy: bool) -> None:
         self._dataset, self._job, self._is_as_numpy = dataset, job, is_as_numpy
         self._element = element
@@ -62,7 +62,7 @@ class Reader:
                 stream = zlib.decompressobj()
                 data = stream.decompress(data, self._most)
                 if not stream.eof:
-                    raise self._lie(origin)
+                    raise self._wrong_size(origin)
             elif code == h5z.FILTER_SHUFFLE:
                 data = _unshuffled(data, settings[0])
             elif code == h5z.FILTER_FLETCHER32:
@@ -73,16 +73,16 @@ class Reader:
             else:
                 return None
         if len(data) != self._nbytes:
-            raise self._lie(origin)
+            raise self._wrong_size(origin)
         return np.frombuffer(data, self._element).reshape(self._chunk) if is_decoded else None
 
     def _check_lzf(self, origin: Ints, data: Any, earlier: list[int]) -> None:
         if set(earlier) <= {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}:
             checksums = _CHECKSUM_BYTES * earlier.count(h5z.FILTER_FLETCHER32)
             if _lzf_length(bytes(data)) != self._nbytes + checksums:
-                raise self._lie(origin)
+                raise self._wrong_size(origin)
 
-    def _lie(self, origin: Ints) -> InvalidValueError:
+    def _wrong_size(self, origin: Ints) -> InvalidValueError:
         return InvalidValueError(
             f"the chunk at {origin} is damaged: it does not decode to {self._nbytes:,} bytes"
         )

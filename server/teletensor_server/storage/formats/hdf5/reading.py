@@ -99,9 +99,9 @@ def _describe(file: IO[bytes], dataset: Any, job: Job, element: DType) -> Stored
     shape, dtype = dataset.shape, dtypes.canonical(element)
     if (start := _start_if_plain(dataset)) is not None:
         # HDF5 would call back into Python for each piece of a strided part.
-        return Stored(shape, dtype, raw.Reader(file, start, shape, element, job).fill)
+        return Stored(shape, dtype, raw.RawReader(file, start, shape, element, job).fill)
     if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
-        reader = chunks.Reader(dataset, element, job, is_as_numpy=_is_as_numpy(dataset))
+        reader = chunks.ChunkReader(dataset, element, job, is_as_numpy=_is_as_numpy(dataset))
         return Stored(shape, dtype, reader.fill, chunk=dataset.chunks)
     return Stored(shape, dtype, functools.partial(_fill, dataset, element, job))
 

@@ -47,7 +47,7 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         blocks.reserving(job, blocks.BYTES_FOR_METADATA * footer_length(file)),
     ):
         parquet = pq.ParquetFile(file, **options)
-        yield _Table(parquet, Pages(file, job), request, job).contents()
+        yield _ParquetTable(parquet, Pages(file, job), request, job).contents()
 
 
 def _names_other_files(metadata: Any) -> bool:
@@ -67,7 +67,7 @@ def _names_other_files(metadata: Any) -> bool:
     return size() - before not in (0, 2 * metadata.num_row_groups * metadata.num_columns)
 
 
-class _Table:
+class _ParquetTable:
     def __init__(self, file: Any, pages: Pages, request: LoadRequest, job: Job) -> None:
         self._file, self._pages, self._request, self._job = file, pages, request, job
         self._schema, self._filler = file.schema_arrow, tables.filler(request)
@@ -97,10 +97,10 @@ class _Table:
             is_single, is_matrix = selection.is_single, self._request.HasField("columns")
         columns = [self._column(name) for name in names]
         if is_single:
-            return self._alone(columns[0])
+            return self._as_own_array(columns[0])
         if is_matrix:
-            return self._together(columns)
-        return dict(zip(keys, map(self._alone, columns), strict=True))
+            return self._as_one_array(columns)
+        return dict(zip(keys, map(self._as_own_array, columns), strict=True))
 
     def _pandas_index(self) -> list[Any]:
         return list((self._schema.pandas_metadata or {}).get("index_columns", []))
@@ -148,7 +148,7 @@ class _Table:
         dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
         return dtype if self._filler is None else np.result_type(dtype, self._filler)
 
-    def _alone(self, column: _Column) -> Stored:
+    def _as_own_array(self, column: _Column) -> Stored:
         def fill(out: Array, ranges: Ranges) -> None:
             self._fill([column], [out], ranges)
 
@@ -156,7 +156,7 @@ class _Table:
         chunk = (max(self._group_lengths, default=0), *column.row_shape)
         return Stored(shape, self._dtype_of([column]), fill, chunk=chunk)
 
-    def _together(self, columns: Sequence[_Column]) -> Stored:
+    def _as_one_array(self, columns: Sequence[_Column]) -> Stored:
         if len({column.row_shape for column in columns}) > 1:
             raise InvalidValueError("the columns' rows differ in shape: load them with key=")
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation
+from teletensor._array.variable import Variable
 from teletensor._handles.apply import is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow.data_types import ARRAY, RESOURCE, STRING
@@ -26,15 +27,15 @@ def is_literal(x: Any) -> bool:
 def convert(x: Any, wanted: str | None) -> tuple[Value, str]:
     """The value and its type. The caller refuses a type that is not the wanted one."""
     if wanted == RESOURCE:
-        if not isinstance(x, tt.Variable):
+        if not isinstance(x, Variable):
             raise InvalidTypeError(f"a resource must be a tt.Variable, not {type(x).__name__}")
         return x, RESOURCE
-    if isinstance(x, tt.Variable):
+    if isinstance(x, Variable):
         x = x.read_value()
     elif is_literal(x):
         x = _from_literal(x, wanted)
     elif is_remote(x):
-        x = x if isinstance(x, TensorHandle) else tt.asarray(x)
+        x = x if isinstance(x, TensorHandle) else creation.asarray(x)
     else:
         x = np.asarray(x.decode(errors="replace") if isinstance(x, bytes) else x)
     if x.dtype.kind in "SU":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array.variable import Variable
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.values import Target
 from teletensor._handles.handle import TensorHandle
@@ -92,7 +92,7 @@ class TensorFlowOperation:
             for name in call.result_types or ():
                 if name not in (*ARRAY, RESOURCE):
                     raise UnsupportedError(f"a {name} can exist only inside a function")
-            return [x if isinstance(x, tt.Variable) else values.snapshot(x) for x in call(*inputs)]
+            return [x if isinstance(x, Variable) else values.snapshot(x) for x in call(*inputs)]
 
     def _converted(self, given: Sequence[Any]) -> tuple[list[Value], list[str]]:
         """Arrays go first, since they decide the types that Python's numbers take."""
@@ -107,7 +107,7 @@ class TensorFlowOperation:
             wanted = arg.type or attrs.get(arg.type_attr)
             if arg.type_list_attr in attrs:
                 wanted = attrs[arg.type_list_attr][member]
-            elif arg.is_list and op.calls_functions and isinstance(given[index], tt.Variable):
+            elif arg.is_list and op.calls_functions and isinstance(given[index], Variable):
                 wanted = RESOURCE
             with translating(f"input {index}"):
                 inputs[index], types[index] = arguments.convert(given[index], wanted)

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation, manipulation
+from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget, ServerTarget
@@ -82,7 +83,7 @@ def is_array(x: Value) -> bool:
     """Whether the server can hold it: it is no string, list, optional or variable."""
     if isinstance(x, np.ndarray):
         return bool(x.dtype != object)
-    return isinstance(x, TensorHandle | Packed) and not isinstance(x, tt.Variable)
+    return isinstance(x, TensorHandle | Packed) and not isinstance(x, Variable)
 
 
 def remote(x: Value) -> Any:
@@ -90,12 +91,12 @@ def remote(x: Value) -> Any:
     if isinstance(x, TensorHandle):
         return x
     if isinstance(x, Packed):
-        return tt.stack([remote(element) for element in x.elements])
+        return manipulation.stack([remote(element) for element in x.elements])
     x = np.asarray(x)
     if x.size > MAX_SMALL_SIZE and 0 in x.strides:  # what repeats is sent once
         once = x[tuple(slice(None if stride else 1) for stride in x.strides)]
-        return tt.full(x.shape, remote(once), x.dtype, device=device())
-    return tt.asarray(x, device=device())
+        return creation.full(x.shape, remote(once), x.dtype, device=device())
+    return creation.asarray(x, device=device())
 
 
 def remote_if_large(x: Value, size: int) -> Any:

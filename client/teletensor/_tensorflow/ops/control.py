@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array.variable import Variable
 from teletensor._gradients import custom
+from teletensor._gradients.transforms import stop_gradient
+from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import values
 from teletensor._tensorflow.attributes import Callee, Callees
 from teletensor._tensorflow.data_types import ANY
 from teletensor._tensorflow.ops._op import Attrs, Register, Takes, op, passing
 from teletensor._tensorflow.signatures import check_types
 from teletensor._tensorflow.values import NeedsValues, Value, known_shape
+from teletensor._tracing import control
 from teletensor_protocol.errors import InvalidValueError, translating
 
 _MAX_UNROLLED_ITERATIONS = 10_000
@@ -33,7 +36,7 @@ op("NoOp", "->")(lambda: None)
 
 @passing("StopGradient", "input: T -> output: T")
 def _stop_gradient(x: Value) -> Value:
-    return tt.stop_gradient(x) if isinstance(x, tt.TensorHandle) and values.is_array(x) else x
+    return stop_gradient(x) if isinstance(x, TensorHandle) and values.is_array(x) else x
 
 
 @op("PreventGradient", "input: T -> output: T", takes=Takes.HANDLES)
@@ -86,7 +89,7 @@ def _to_bool(x: Value) -> Value:
     """A scalar is true unless it is zero, and any other array unless it is empty."""
     if shape := known_shape(x):
         return np.array(0 not in shape)
-    return x.astype(bool, copy=False) if isinstance(x, tt.TensorHandle) else np.asarray(x, bool)
+    return x.astype(bool, copy=False) if isinstance(x, TensorHandle) else np.asarray(x, bool)
 
 
 def _on_server(results: Sequence[Value], expected: Sequence[Any] | None) -> tuple[Value, ...]:
@@ -110,7 +113,9 @@ def _choose(predicate: Value, if_true: _Branch, if_false: _Branch, source: Value
             return results
 
         try:
-            return list(tt.cond(predicate, partial(staged, if_true), partial(staged, if_false)))
+            return list(
+                control.cond(predicate, partial(staged, if_true), partial(staged, if_false))
+            )
         except NeedsValues as error:
             if values.is_tracing():
                 raise NeedsValues(str(error), error.values or [source]) from None
@@ -186,9 +191,7 @@ def _while(inputs: list[Value], *, cond: Callee, body: Callee) -> list[Value]:
 
 def _loop_on_server(inputs: list[Value], cond: Callee, body: Callee) -> list[Value]:
     carried = [
-        i
-        for i, x in enumerate(inputs)
-        if i not in body.unchanged and not isinstance(x, tt.Variable)
+        i for i, x in enumerate(inputs) if i not in body.unchanged and not isinstance(x, Variable)
     ]
     initial = _on_server([inputs[i] for i in carried], None)
 
@@ -205,4 +208,4 @@ def _loop_on_server(inputs: list[Value], cond: Callee, body: Callee) -> list[Val
             raise InvalidValueError(f"the body must have {len(inputs)} results, not {len(results)}")
         return _on_server([results[i] for i in carried], [x.shape for x in initial])
 
-    return state(tt.while_loop(goes_on, step, initial))
+    return state(control.while_loop(goes_on, step, initial))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-import teletensor as tt
 from teletensor import nn
+from teletensor._array import creation
 from teletensor._tensorflow import values
 from teletensor._tensorflow.attributes import Shape
 from teletensor._tensorflow.data_types import ANY, ARRAY, INTEGER, REAL, STRING, VARIANT, TypeName
@@ -47,7 +47,7 @@ def _fill(dims: Value, value: Value) -> Value:
 
 def _like(x: Value, fill: int, name: str) -> Value:
     if not values.is_local(x) and shapes.known(values.unpacked(x).shape) is None:
-        return tt.full_like(x, fill)
+        return creation.full_like(x, fill)
     return np.broadcast_to(np.array(fill, name), known_shape(x))
 
 
@@ -80,7 +80,7 @@ def _range(*bounds: Value, Tidx: TypeName) -> Value:
         count = math.ceil(abs((limit - start) / delta))
     if count <= values.MAX_SMALL_SIZE:
         return start + np.arange(count).astype(Tidx) * delta
-    return start.item() + tt.arange(count, device=values.device()).astype(Tidx) * delta.item()
+    return start.item() + creation.arange(count, device=values.device()).astype(Tidx) * delta.item()
 
 
 @op("OneHot", "indices: TI, $depth: int32, on_value: T, off_value: T -> output: T", TI=INTEGER)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
 from teletensor import nn
+from teletensor._gradients.transforms import stop_gradient
 from teletensor._tensorflow.data_types import (
     ARRAY,
     COMPLEX,
@@ -244,7 +244,7 @@ def _truncated(x: Value, narrower: str) -> Value:
     if spare <= 0:
         return x
     x = remote(x)
-    fixed = tt.stop_gradient(x)
+    fixed = stop_gradient(x)
     kept = (fixed.view(f"int{8 * x.itemsize}") & (-1 << spare)).view(x.dtype)
     return x - np.where(np.isfinite(fixed), fixed - kept, 0)
 

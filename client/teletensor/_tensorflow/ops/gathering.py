@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation
 from teletensor._tensorflow import values
 from teletensor._tensorflow.data_types import INTEGER, NUMBER, TypeName
 from teletensor._tensorflow.ops._op import Takes, op
@@ -113,7 +113,7 @@ _tensor_scatter("Min", np.minimum)
 def _scatter_nd(
     indices: Value, updates: Value, shape: Value, *, bad_indices_policy: Policy = ""
 ) -> Value:
-    zeros = tt.zeros(known_ints(shape), updates.dtype, device=values.device())
+    zeros = creation.zeros(known_ints(shape), updates.dtype, device=values.device())
     return _scattered_nd(zeros, indices, updates, np.add)
 
 
@@ -129,7 +129,7 @@ def _unsorted_segment_sum(data: Value, segment_ids: Value, num_segments: Value) 
             f"ids of shape {ids.shape} do not make {count} segments of {data.shape}"
         )
     # What has a negative id is dropped: it goes to an extra first row.
-    zeros = tt.zeros((count + 1, *data.shape[ids.ndim :]), data.dtype, device=values.device())
+    zeros = creation.zeros((count + 1, *data.shape[ids.ndim :]), data.dtype, device=values.device())
     return scattered(zeros, (np.maximum(ids.astype(np.int64) + 1, 0),), data, np.add)[1:]
 
 

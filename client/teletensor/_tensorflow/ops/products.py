@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation
 from teletensor._tensorflow import values
 from teletensor._tensorflow.data_types import INEXACT, NUMBER, TypeName
 from teletensor._tensorflow.ops._op import Register, Takes, op
@@ -58,7 +58,7 @@ def _einsum(inputs: list[Value], *, equation: str) -> Value:
     first = rest.index(label)
     length = known_shape(result)[first - len(rest) if "." in rest[:first] else first]
     spare = next(letter for letter in string.ascii_letters if letter not in rest)
-    eye = tt.eye(length, dtype=result.dtype, device=values.device())
+    eye = creation.eye(length, dtype=result.dtype, device=values.device())
     return np.einsum(f"{rest},{label}{spare}->{rest[:at]}{spare}{rest[at:]}", result, eye)
 
 
@@ -129,5 +129,5 @@ def _with_diagonal(rest: Value, diagonal: Value, offset: int, rows: int, columns
     if length != min(rows + min(offset, 0), columns - start):
         raise InvalidValueError(f"diagonal {offset} of {rows} by {columns} is not {length} long")
     widths = [(0, 0)] * (diagonal.ndim - 1) + [(start, columns - start - length)]
-    is_on = tt.eye(rows, columns, offset, bool, device=values.device())
+    is_on = creation.eye(rows, columns, offset, bool, device=values.device())
     return np.where(is_on, np.pad(diagonal, widths)[..., None, :], rest)

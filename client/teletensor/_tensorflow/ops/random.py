@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation, elementwise
 from teletensor._tensorflow import values
 from teletensor._tensorflow.data_types import FLOAT, INTEGER, TypeName
 from teletensor._tensorflow.ops._op import op
@@ -25,7 +25,7 @@ def _generator(kept: Kept, seed: int, seed2: int) -> Generator:
     def make() -> Generator:
         seeds = [seed % 2**64, seed2 % 2**64] if seed or seed2 else None
         generator = Generator(np.random.PCG64(seeds), is_seeded=False)  # it outlives any trace
-        generator.permuted(tt.zeros(0, device=values.device()))  # ties it to the context
+        generator.permuted(creation.zeros(0, device=values.device()))  # ties it to the context
         return generator
 
     return kept.get(make)
@@ -53,7 +53,7 @@ def _truncated_normal(generator: Generator, shape: Ints, dtype: str) -> Value:
     sample: Value = 0
     for _ in range(_TRUNCATED_DRAWS):
         draw = _normal(generator, shape, dtype)
-        sample = tt.where(abs(draw) < 2, draw, sample)
+        sample = elementwise.where(abs(draw) < 2, draw, sample)
     return sample
 
 

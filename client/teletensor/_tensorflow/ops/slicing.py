@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import teletensor as tt
+from teletensor._array import creation
+from teletensor._handles.handle import TensorHandle
 from teletensor._tensorflow import values
 from teletensor._tensorflow.attributes import Count
 from teletensor._tensorflow.ops._op import Attrs, op
@@ -52,7 +53,7 @@ def _bound(element: Value, vector: Value) -> int:
 
 
 def _indexed(x: Value, key: tuple[Any, ...]) -> Value:
-    if not any(isinstance(term, tt.TensorHandle) for term in key):
+    if not any(isinstance(term, TensorHandle) for term in key):
         return x[key]
     return values.snapshot(values.remote(x)[key])
 
@@ -78,7 +79,7 @@ def _strided(name: str, signature: str, apply: Any, **options: Any) -> None:
 
 
 def _spread(shape: Value, key: tuple[Any, ...], dy: Value) -> Value:
-    result = tt.zeros(known_ints(shape), dy.dtype, device=values.device())
+    result = creation.zeros(known_ints(shape), dy.dtype, device=values.device())
     result[key] = dy
     return result
 
@@ -115,7 +116,8 @@ def _slice(x: Value, begin: Value, size: Value) -> Value:
                 )
             x = x[(*[_ALL] * axis, slice(first, stop))]
         else:  # a negative start is sent past the end, so that it fails too
-            positions = np.where(start < 0, n, start) + tt.arange(count, device=values.device())
+            offsets = creation.arange(count, device=values.device())
+            positions = np.where(start < 0, n, start) + offsets
             x = np.take(values.remote(x), positions, axis)
     return x
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from teletensor._array import orders
+from teletensor._array.fallback import Declined
 from teletensor._array.orders import is_column_major, with_order
 from teletensor._array.table import creates, implements
 from teletensor._core import scope
@@ -78,8 +79,7 @@ def as_handle(x: Input, *beside: Any) -> TensorHandle:
 
 
 def as_handles(*xs: Input) -> list[TensorHandle]:
-    first = next((x for x in xs if isinstance(x, TensorHandle)), None)
-    return [as_handle(x, first) for x in xs]
+    return [x if isinstance(x, TensorHandle) else as_handle(x, *xs) for x in xs]
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> TensorHandle:
@@ -102,8 +102,11 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
     device: Any = None,
 ) -> TensorHandle:
+    if ndmax:
+        raise Declined
     given = asarray(object, dtype, device=device, copy=copy)
     x = with_order(given, order)
     if copy is False and x is not given:

@@ -107,7 +107,16 @@ def cov(
 
 
 @implements
-def corrcoef(x: Input, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> TensorHandle:
+def corrcoef(
+    x: Input,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: Any = None,
+    ddof: Any = None,
+    *,
+    dtype: Any = None,
+) -> TensorHandle:
+    """`bias` and `ddof` have no effect, and are gone in NumPy 2.4."""
     return apply(ops.corrcoef, _variables(x, y, rowvar), dtype=dtype)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from teletensor._array import creation, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.fallback import Declined
-from teletensor._array.manipulation import atleast_1d, atleast_2d, atleast_3d, flat
+from teletensor._array.manipulation import flat, with_rank
 from teletensor._array.table import implements
 from teletensor._handles.apply import apply, is_remote
 from teletensor._handles.handle import TensorHandle
@@ -26,23 +26,23 @@ def _members(arrays: Any) -> list[TensorHandle]:
 
 @implements
 def vstack(tup: Any, **options: Any) -> Any:
-    return manipulation.concat(list(map(atleast_2d, _members(tup))), 0, **options)
+    return manipulation.concat([with_rank(x, 2) for x in _members(tup)], 0, **options)
 
 
 @implements
 def hstack(tup: Any, **options: Any) -> Any:
-    parts = list(map(atleast_1d, _members(tup)))
+    parts = [with_rank(x, 1) for x in _members(tup)]
     return manipulation.concat(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
 
 
 @implements
 def dstack(tup: Any) -> Any:
-    return manipulation.concat(list(map(atleast_3d, _members(tup))), 2)
+    return manipulation.concat([with_rank(x, 3) for x in _members(tup)], 2)
 
 
 @implements
 def column_stack(tup: Any) -> Any:
-    return manipulation.concat([atleast_2d(x).T if x.ndim < 2 else x for x in _members(tup)], 1)
+    return manipulation.concat([with_rank(x, 2).T if x.ndim < 2 else x for x in _members(tup)], 1)
 
 
 @implements
@@ -133,7 +133,7 @@ def delete(arr: Input, obj: Any, axis: Any = None) -> TensorHandle:
 @implements
 def repeat(a: Input, repeats: Any, axis: Any = None) -> TensorHandle:
     """Each slice along an axis, or each element, as often as `repeats` says."""
-    x, axis = _along(atleast_1d(as_handle(a, repeats)), axis)
+    x, axis = _along(with_rank(as_handle(a, repeats), 1), axis)
     if type(repeats) is int and repeats >= 0:
         return apply(ops.repeat, x, axis=axis, count=repeats)
     if is_remote(repeats):

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from teletensor._array import orders
 from teletensor._array.creation import Input, ShapeLike, as_handle, as_handles, asarray, ones_along
 from teletensor._array.orders import is_column_major
-from teletensor._array.outputs import into
+from teletensor._array.outputs import into, one_or_tuple
 from teletensor._array.table import implements, register
 from teletensor._core.attributes import bind
 from teletensor._handles import views
@@ -115,7 +115,7 @@ def _new_shape(spec: specs.Spec, shape: Any) -> layout.Ints:
 
 @implements
 def numpy_reshape(
-    a: Input, /, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
+    a: Input, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: Any = None
 ) -> TensorHandle:
     return reshape(a, newshape if shape is None else shape, order, copy=copy)
 
@@ -130,7 +130,7 @@ def ravel(a: Input, order: str = "C") -> TensorHandle:
 
 def flat(x: Input, *beside: Any) -> TensorHandle:
     """x as one dimension, for reading only. It never waits for a shape."""
-    x = as_handle(x, *beside)
+    x = x if isinstance(x, TensorHandle) else as_handle(x, *beside)
     if len(x._spec.shape or ()) == 1:
         return x
     return reshape(x, -1, copy=None if views.is_placed(x) else True)
@@ -241,16 +241,18 @@ def fliplr(m: Input) -> TensorHandle:
     return flip(m, 1)
 
 
-def _at_least(rank: int, arrays: tuple[Input, ...]) -> Any:
-    def raised(x: TensorHandle) -> TensorHandle:
-        if x.ndim >= rank:
-            return x
-        if rank == 3 and x.ndim:  # a row or a matrix gains its depth at the end
-            return x[None, :, None] if x.ndim == 1 else x[:, :, None]
-        return x[(None,) * (rank - x.ndim)]
+def with_rank(x: TensorHandle, least: int) -> TensorHandle:
+    """x, or a view of it with axes of length 1 added."""
+    rank = x.ndim
+    if rank >= least:
+        return x
+    if least == 3 and rank:  # a row or a matrix gains its depth at the end
+        return x[None, :, None] if rank == 1 else x[:, :, None]
+    return x[(None,) * (least - rank)]
 
-    results = tuple(map(raised, as_handles(*arrays)))
-    return results[0] if len(results) == 1 else results
+
+def _at_least(rank: int, arrays: tuple[Input, ...]) -> Any:
+    return one_or_tuple([with_rank(x, rank) for x in as_handles(*arrays)])
 
 
 @implements

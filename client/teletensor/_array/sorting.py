@@ -151,25 +151,25 @@ def _unique(x: Input, **outputs: bool) -> list[TensorHandle]:
 
 
 @implements
-def unique_values(x: Input, /) -> TensorHandle:
+def unique_values(x: Input) -> TensorHandle:
     """The distinct elements, in order. Each NaN is distinct."""
     return _unique(x)[0]
 
 
 @implements
-def unique_counts(x: Input, /) -> UniqueCountsResult:
+def unique_counts(x: Input) -> UniqueCountsResult:
     """The distinct elements, and how often each occurs."""
     return UniqueCountsResult(*_unique(x, return_counts=True))
 
 
 @implements
-def unique_inverse(x: Input, /) -> UniqueInverseResult:
+def unique_inverse(x: Input) -> UniqueInverseResult:
     """The distinct elements, and the indices into them that give x back."""
     return UniqueInverseResult(*_unique(x, return_inverse=True))
 
 
 @implements
-def unique_all(x: Input, /) -> UniqueAllResult:
+def unique_all(x: Input) -> UniqueAllResult:
     """The distinct elements, where each first occurs, the inverse indices and the counts."""
     return UniqueAllResult(*_unique(x, return_index=True, return_inverse=True, return_counts=True))
 

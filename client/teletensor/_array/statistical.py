@@ -27,8 +27,10 @@ _WITHOUT_0D_AXIS = frozenset(
 
 def lenient_axis(x: Input, axis: Axes) -> Axes:
     """Most of NumPy's reductions let a 0-d array have an axis 0 or -1."""
-    is_0d = getattr(x._spec if isinstance(x, TensorHandle) else x, "shape", 0) == ()
-    return None if is_0d and type(axis) is int and axis in (0, -1) else axis
+    if type(axis) is not int or not -1 <= axis <= 0:
+        return axis
+    is_0d = getattr(x._spec if isinstance(x, TensorHandle) else x, "shape", None) == ()
+    return None if is_0d else axis
 
 
 def _reduce(

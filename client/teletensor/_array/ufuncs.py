@@ -25,6 +25,7 @@ from teletensor_protocol.errors import (
     translating,
 )
 from teletensor_protocol.ops import Op, ufunc_methods
+from teletensor_protocol.specs import Spec
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
 _WITH_ONE_RESULT = {ufunc: op for ufunc, op in UFUNCS.items() if ufunc.nout == 1}
@@ -143,9 +144,17 @@ def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bo
     return is_own and ufunc.signature is None and out[0]._spec.shape != ()
 
 
+def _is_alike(a: Spec, b: Spec) -> bool:
+    """Whether they are arrays of one shape and dtype, so that a copy has nothing to check."""
+    return bool(a.is_known and b.is_known and a.shape and a.shape == b.shape and a.dtype == b.dtype)
+
+
 def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) -> Any:
     if out is None:  # where NumPy leaves old bytes, these are zeros
         return result if where is True else elementwise.where(where, result, result.dtype.type(0))
+    if where is True and isinstance(out, TensorHandle) and _is_alike(out._spec, result._spec):
+        out[...] = result
+        return out
     check_is_array(out)
     updates.check_output(name, result, out, casting)
     np.copyto(out, result, "unsafe", where)

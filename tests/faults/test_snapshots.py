@@ -56,25 +56,25 @@ class Scene:
         return value
 
     def name(self, name, array, is_variable=True):
-        box = SharedSlot(
+        slot = SharedSlot(
             self.value(array), VariableInfo(key=name.encode()) if is_variable else None
         )
-        self.context.set(name, box)
-        return box
+        self.context.set(name, slot)
+        return slot
 
-    def update(self, box, kernel):
-        operands, entries, job = [box], {}, Job(self.account, cancelled=False)
+    def update(self, slot, kernel):
+        operands, entries, job = [slot], {}, Job(self.account, cancelled=False)
 
         def run():
             [entries[1]] = steps._updating(kernel, None)(job, operands)
 
         variables.run_on_values(run, operands, [0], entries, 1, job)
 
-    def increment(self, box):
-        self.update(box, lambda x: np.add(x, 1, out=x))
+    def increment(self, slot):
+        self.update(slot, lambda x: np.add(x, 1, out=x))
 
     @contextlib.contextmanager
-    def updating(self, box):
+    def updating(self, slot):
         began, may_end = threading.Event(), threading.Event()
 
         def kernel(x):
@@ -83,7 +83,7 @@ class Scene:
             x += 1
 
         with ThreadPoolExecutor(1) as pool:
-            update = pool.submit(self.update, box, kernel)
+            update = pool.submit(self.update, slot, kernel)
             try:
                 assert began.wait(20)
                 yield

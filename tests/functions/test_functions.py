@@ -136,7 +136,7 @@ def sample_function():
 
     def affine(x, y):
         x[0, ::-1] *= 2
-        return tt.sum(x @ M + 0.5, axis=[0]), y.astype(tt.complex64) * 1j
+        return tt.sum(x @ M + 0.5, axis=(0,)), y.astype(tt.complex64) * 1j
 
     fdef = tt.function(affine).trace(tt.TensorSpec((2, 2), "f4"), tt.TensorSpec((None,), "i8"))
     fdef.attrs.update(ATTRS, tensor=M.T)

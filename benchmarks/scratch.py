@@ -67,7 +67,6 @@ def serve_measuring(log_path: str) -> None:
     """The real server, which logs the peak and the reservation of each step."""
     from teletensor_server import cli
     from teletensor_server.backends.on_numpy import scratch
-    from teletensor_server.backends.on_numpy.kernels.neural import erf
     from teletensor_server.engine import steps
     from teletensor_server.runtime import memory
 
@@ -112,7 +111,8 @@ def serve_measuring(log_path: str) -> None:
 
     for dtype in "fdFD":  # BLAS keeps the buffers that it has touched
         np.linalg.inv(np.ones((1200, 1200), dtype) @ np.eye(1200, dtype=dtype) + np.eye(1200))
-    for function in (erf.erf, erf.erfc, np.median, np.unique):  # tables, and imports
+    formulas = [op.kernel for op in ops.CATALOGUE.values() if op.formula and op.kernel]
+    for function in (*formulas, np.median, np.unique):  # they import more at first use
         function(np.ones(2))
     vars(scratch)["NEGLIGIBLE_BYTES"], vars(steps)["prepare"] = 0, measuring
     memory.Value.__init__ = noting  # type: ignore[method-assign, assignment]

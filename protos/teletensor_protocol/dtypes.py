@@ -1,7 +1,7 @@
-"""The element types, which are NumPy's own dtype objects."""
+"""The registry of element types. Each is one row, and is handled as NumPy's own dtype object."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,39 +11,83 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
 Scalar: TypeAlias = bool | int | float | complex
 
-_BY_NAME: dict[str, DType] = {
-    name: np.dtype(name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "float32", "float64", "complex64", "complex128"),
-    )
+# Sets of kinds, in NumPy's letters.
+NUMBERS = "biufc"
+ANY_KIND = NUMBERS + "Mm"
+_KIND_NAMES = {
+    "b": "bools",
+    "i": "integers",
+    "u": "integers",
+    "f": "real floats",
+    "c": "complex numbers",
+    "M": "dates",
+    "m": "durations",
 }
-_BY_KIND_AND_SIZE = {(dtype.kind, dtype.itemsize): dtype for dtype in _BY_NAME.values()}
-# `dtype.name` is computed in Python on every read.
-NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
-# The very same objects where that is the native order: NumPy is quicker with those.
-LITTLE_ENDIAN = {dtype: dtype if np.little_endian else dtype.newbyteorder("<") for dtype in NAMES}
-
-BOOL = _BY_NAME["bool"]
-INT64 = _BY_NAME["int64"]
-FLOAT64 = _BY_NAME["float64"]
-COMPLEX128 = _BY_NAME["complex128"]
-
 _PLAIN_NAME = re.compile(r"[<>=|]?[\w?]{0,20}", re.ASCII)
+
+
+class Row(NamedTuple):
+    name: str  # on the wire and in stored files, so it never changes; a date's includes its unit
+    dtype: DType
+    kind: str  # as NumPy's, except that a float from another package has "V" there
+    working: DType  # what to compute or add up in
+
+
+ROWS: dict[str, Row] = {}
+# The columns, by dtype. `dtype.name` is computed in Python on every read.
+NAMES: dict[DType, str] = {}
+KINDS: dict[DType, str] = {}
+LITTLE_ENDIAN: dict[DType, DType] = {}
+_CANONICAL: dict[DType, DType] = {}  # in either byte order
+
+
+def register(
+    name: str, dtype_like: Any, *, kind: str | None = None, working: DType | None = None
+) -> DType:
+    dtype: DType = np.dtype(dtype_like)
+    row = Row(name, dtype, kind or dtype.kind, dtype if working is None else working)
+    if name in ROWS or dtype in NAMES:
+        raise ValueError(f"the dtype {name} is registered already")
+    if row.kind not in _KIND_NAMES:
+        raise ValueError(f"the dtype {name} needs one of the kinds {ANY_KIND!r}")
+    ROWS[name], NAMES[dtype], KINDS[dtype] = row, name, row.kind
+    # The very same object where that is the native order: NumPy is quicker with those.
+    LITTLE_ENDIAN[dtype] = dtype if np.little_endian else dtype.newbyteorder("<")
+    _CANONICAL[dtype] = _CANONICAL[dtype.newbyteorder()] = dtype
+    return dtype
+
+
+BOOL = register("bool", np.bool_)
+register("int8", np.int8)
+register("int16", np.int16)
+register("int32", np.int32)
+INT64 = register("int64", np.int64)
+register("uint8", np.uint8)
+register("uint16", np.uint16)
+register("uint32", np.uint32)
+register("uint64", np.uint64)
+# NumPy only emulates float16, which also overflows too soon.
+register("float16", np.float16, working=np.dtype(np.float32))
+register("float32", np.float32)
+FLOAT64 = register("float64", np.float64)
+register("complex64", np.complex64)
+COMPLEX128 = register("complex128", np.complex128)
 
 
 def canonical(dtype_like: Any) -> DType:
     """The supported dtype, in native byte order, that a caller's argument stands for."""
     if isinstance(dtype_like, str | bytes):
-        # Any other text is a record or a date, and NumPy's parser crashes on some of those.
         text = dtype_like if isinstance(dtype_like, str) else dtype_like.decode("latin-1")
+        if text in ROWS:
+            return ROWS[text].dtype
+        # Any other text is a record or a date, and NumPy's parser crashes on some of those.
         if not _PLAIN_NAME.fullmatch(text):
             raise _unsupported(text)
     try:
         dtype = np.dtype(dtype_like)
     except (TypeError, ValueError, SyntaxError):
         raise InvalidTypeError(f"{quote(dtype_like)} is not a dtype") from None
-    supported = _BY_KIND_AND_SIZE.get((dtype.kind, dtype.itemsize))
+    supported = _CANONICAL.get(dtype)
     if supported is None:
         raise _unsupported(str(dtype))
     return supported
@@ -51,17 +95,21 @@ def canonical(dtype_like: Any) -> DType:
 
 def named(name: str) -> DType:
     """The dtype with this exact name. Text from the wire never reaches NumPy's parser."""
-    if name not in _BY_NAME:
+    if name not in ROWS:
         raise _unsupported(name)
-    return _BY_NAME[name]
+    return ROWS[name].dtype
 
 
 def working(dtype: DType) -> DType:
-    """What to compute or add up in: NumPy only emulates float16, which also overflows too soon."""
-    return _BY_NAME["float32"] if dtype == np.float16 else dtype
+    return ROWS[NAMES[dtype]].working
+
+
+def describe_kinds(kinds: str) -> str:
+    *others, last = dict.fromkeys(_KIND_NAMES[kind] for kind in kinds)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _unsupported(name: str) -> UnsupportedDTypeError:
     return UnsupportedDTypeError(
-        f"dtype {quote(name)} is not supported; use one of {', '.join(_BY_NAME)}"
+        f"dtype {quote(name)} is not supported; use one of {', '.join(ROWS)}"
     )

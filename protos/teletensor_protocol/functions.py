@@ -2,12 +2,13 @@
 
 import contextlib
 import contextvars
+import functools
 import hashlib
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from teletensor_protocol import literals, ops, shapes, specs, tensors
+from teletensor_protocol import failing, literals, ops, shapes, specs, tensors
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.dtypes import Scalar
 from teletensor_protocol.errors import (
@@ -210,6 +211,19 @@ class Function(literals.Callee):
             effort.spend_on_node(outputs)
             known.update((Ref(node.name, i), spec) for i, spec in enumerate(outputs))
         return [specs.compacted(_find(ref, known)) for ref in self.results]
+
+    @functools.cached_property
+    def errors(self) -> failing.Errors:
+        """Those that its nodes can meet in their inputs' values."""
+        known = {Ref(name, 0): spec for name, spec in self.parameters.items()}
+        found: failing.Errors = ()
+        for node in self.nodes:
+            operands = [known[x] if isinstance(x, Ref) else x for x in node.inputs]
+            errors = failing.errors_of(node.op, node.attrs, operands)
+            found += tuple(error for error in errors if error not in found)
+            outputs = node.op.infer(input_specs(node, known), node.attrs)
+            known.update((Ref(node.name, index), spec) for index, spec in enumerate(outputs))
+        return found
 
     def _check_arguments(self, inputs: Sequence[Spec]) -> None:
         if len(inputs) != len(self.parameters):

@@ -58,6 +58,8 @@ def compatible(a: Dims | None, b: Dims | None) -> bool:
 
 
 def broadcast(*shapes: Dims | None) -> Dims | None:
+    if len(distinct := set(shapes) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     ranked = [shape for shape in shapes if shape is not None]
     result: list[int | None] = []
     for axis in range(-max(map(len, ranked), default=0), 0):

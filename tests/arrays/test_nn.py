@@ -6,9 +6,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.special
 
 import teletensor as tt
-from support import BACKEND
+from support import BACKEND, SAME_NUMPY
 from teletensor import nn
 from teletensor._gradients import backward
 from teletensor_protocol import ops
@@ -270,7 +271,13 @@ def test_erf_and_erfc_are_accurate_to_rounding(dtype):
     x, info = x.astype(dtype), np.finfo(dtype)
     for function, oracle in ((nn.erf, erf), (nn.erfc, erfc)):
         floor = info.eps if BACKEND == "jax" else info.tiny  # XLA's tail loses its last digits
-        np.testing.assert_allclose(function(x), oracle(x), rtol=4 * info.eps, atol=floor)
+        # SciPy rounds x * x, on which the tail of a double depends so steeply.
+        steepness = 4 + x * x * (x > 0) if function is nn.erfc and dtype is np.float64 else 0
+        expected = oracle(x)
+        bound = (4 + steepness) * info.eps * abs(expected) + floor
+        assert (abs(function(x).resolve() - expected) <= bound).all()
+        if SAME_NUMPY:
+            assert np.array_equal(function(x), getattr(scipy.special, function.__name__)(x))
     assert np.signbit(nn.erf(-0.0).resolve())
 
 

@@ -10,7 +10,7 @@ from teletensor_protocol import dtypes, layout, ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.specs import Spec
 
-QUICK = [op for op in ops.CATALOGUE.values() if op._sizing]
+QUICK = [op for op in ops.CATALOGUE.values() if op.sizing]
 DTYPES = [np.dtype(name) for name in ("bool", "uint8", "int64", "float32", "complex128")]
 AXES = (None, None, 0, -1, 1, -2)
 CHOICES = {
@@ -93,10 +93,9 @@ def check(op, rng):
 def test_sizers_agree_with_the_rules():
     rng = random.Random(0)
     for op in QUICK:
-        is_ufunc = op in ops.elementwise.BY_UFUNC.values()
-        if is_ufunc and op.probe.nout > 1:
+        if op.ufunc and op.ufunc.nout > 1:
             continue
-        wanted = (3 if is_ufunc and op.name != "add" else 40) * (50 if EXHAUSTIVE else 1)
+        wanted = (3 if op.ufunc and op.name != "add" else 40) * (50 if EXHAUSTIVE else 1)
         answered = 0
         for _ in range(wanted * 100):
             if (answered := answered + check(op, rng)) >= wanted:

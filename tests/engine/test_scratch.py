@@ -10,6 +10,7 @@ from support import Server, assert_matches, flatten
 from teletensor_protocol import ops, specs
 from teletensor_server.backends.device import HOST
 from teletensor_server.backends.on_numpy import scratch
+from teletensor_server.backends.on_numpy.scratch import estimate_of
 from teletensor_server.backends.on_numpy.scratch.model import ESTIMATES
 from teletensor_server.engine import programs, steps
 from teletensor_server.runtime.memory import Account, Budget, Value
@@ -35,8 +36,8 @@ def evaluate(expression, **names):
 
 def test_every_kernel_has_an_estimate():
     effects = (ops.Effect.NEW, ops.Effect.UPDATE)
-    computing = {name for name, op in ops.CATALOGUE.items() if op.effect in effects}
-    assert computing == ESTIMATES.keys() - ({"matvec", "vecmat"} - computing)
+    computing = {op.name: estimate_of(op) for op in ops.CATALOGUE.values() if op.effect in effects}
+    assert ESTIMATES.keys() - computing.keys() <= {"matvec", "vecmat"}
 
 
 # x takes 24 MiB. Each result would fit beside it, or has a size that depends on data.

@@ -6,6 +6,7 @@ import numpy as np
 
 import teletensor as tt
 from support.op_samples import each
+from teletensor_protocol import ops
 
 LAYOUTS = {
     "dense": lambda x: x.copy(),
@@ -156,7 +157,12 @@ MORE_ROWS = [
     *each("g.choice(f.size, $, p=j / j.sum())", "9", "f.size", "f.size // 2, False"),
     "g.permuted(c), g.permuted(c, axis=0), g.permutation(f)",
     # Neural networks
-    *each("nn.$(c)", "relu", "sigmoid", "erf", "erfc", "gelu", "check_numerics", "layer_norm"),
+    *each("nn.$(c)", "relu", "check_numerics", "layer_norm"),
+    *(
+        f"execute({op.name!r}{', c' * len(op.inputs)})"
+        for op in ops.CATALOGUE.values()
+        if op.formula
+    ),
     *each("nn.$(c), nn.$(c, 0)", "softmax", "log_softmax"),
     "nn.gelu(c, True), nn.divide_no_nan(c, b), nn.divide_no_nan(c, k), nn.one_hot(j, 2)",
     "nn.softmax_cross_entropy(c, b), execute('nn_standardize', c, axis=[0], epsilon=0.0)",

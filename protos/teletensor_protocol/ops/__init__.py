@@ -1,8 +1,9 @@
-"""The op catalogue: each op's name, inputs, attributes and rule, with a module for each family.
+"""The op catalogue: each op's name, rule and traits, with a module for each family.
 
 The client runs a rule to return handles without waiting. The server runs it again on what it
-really holds, and to size memory before a kernel runs. `_op` says what an op is, and `_mirror`
-makes rules that ask NumPy.
+really holds, and to size memory before a kernel runs. `_op` says what an op is and lists the
+traits, `_mirror` makes rules that ask NumPy, `_sizing` makes quick ones, and `_formula` makes a
+whole elementwise op of one formula.
 """
 
 from collections.abc import Callable, Mapping
@@ -30,16 +31,8 @@ from teletensor_protocol.ops import (
     strided,
     ufunc_methods,
 )
-from teletensor_protocol.ops._op import (
-    CATALOGUE,
-    ERRSTATE,
-    NAMED_INPUTS,
-    Attrs,
-    Body,
-    Effect,
-    Op,
-    without_errstate,
-)
+from teletensor_protocol.ops._op import CATALOGUE, ERRSTATE, Attrs, Body, Op, without_errstate
+from teletensor_protocol.ops._traits import NAMED_INPUTS, Effect, Reduction, Signals
 
 __all__ = [
     "CATALOGUE",
@@ -48,6 +41,8 @@ __all__ = [
     "Attrs",
     "Effect",
     "Op",
+    "Reduction",
+    "Signals",
     "control",
     "creation",
     "decompositions",

@@ -20,7 +20,8 @@ from teletensor_protocol import dtypes, layout, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidAxisError, InvalidTypeError, LimitError
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops._op import Needs, Op, Rule, op
+from teletensor_protocol.ops._op import Op, Rule, op
+from teletensor_protocol.ops._traits import Needs
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 

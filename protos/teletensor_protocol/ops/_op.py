@@ -1,6 +1,6 @@
-"""What an op is: a name and a rule."""
+"""What an op is: a name, a rule and traits."""
 
-import enum
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,15 +10,25 @@ import numpy as np
 
 from teletensor_protocol import attributes, dtypes, layout, specs
 from teletensor_protocol.errors import (
+    TRANSLATED,
     Error,
     InvalidIndexError,
     InvalidTypeError,
     InvalidValueError,
     quote,
     translate,
-    translating,
 )
 from teletensor_protocol.ops._sizing import Sizer, Sizing
+from teletensor_protocol.ops._traits import (
+    NAMED_INPUTS,
+    Effect,
+    Errors,
+    Needs,
+    Raises,
+    Reduction,
+    Signals,
+    can_raise,
+)
 from teletensor_protocol.specs import Spec
 
 # Checked attributes, in the order that the rule declares them.
@@ -27,11 +37,10 @@ Rule: TypeAlias = Callable[..., Spec | list[Spec]]
 T = TypeVar("T")
 
 CATALOGUE: dict[str, "Op"] = {}
-# The attribute that says which optional inputs follow the others.
-NAMED_INPUTS = "named_inputs"
 # Any op may have this attribute, last: the floating-point conditions that make it fail.
 ERRSTATE = "errstate"
 _OPTIONAL_INPUT = Spec | None
+_NO_ERRORS = can_raise()
 _LARGE_DIMENSION = 1 << 20
 _MAX_EXAMPLE_SIZES = 32
 _MAX_QUICK_RANK = 5  # with more dimensions, a mirrored rule may refuse some lengths
@@ -43,24 +52,8 @@ class Body(Protocol):
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]: ...
 
-
-class Effect(enum.Enum):
-    """How an op's results relate to the memory of its inputs."""
-
-    NEW = enum.auto()  # they share none
-    VIEW = enum.auto()  # they are views of input 0
-    DENSE_VIEW = enum.auto()  # the same, once it is gapless in the `order` attribute
-    UPDATE = enum.auto()  # input 0 with changes, which may take over its buffer
-    FORWARD = enum.auto()  # they are the inputs
-    CALL = enum.auto()  # they come from a function
-
-
-class Needs(enum.Enum):
-    """What a rule has to know of its inputs. With less, only its results' ranks are worked out."""
-
-    NOTHING = enum.auto()
-    RANKS = enum.auto()
-    SHAPES = enum.auto()
+    @property
+    def errors(self) -> Errors: ...
 
 
 def without_errstate(attrs: Attrs) -> Attrs:
@@ -71,40 +64,70 @@ def accept_scalars(*operands: Any, **attrs: Any) -> None:
     """The probe of an op that takes any Python scalar."""
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Op:
     """A rule's positional parameters are the op's inputs (`*inputs` is a list). Its keyword-only
     ones are the attributes, or optional inputs if they are annotated `Spec | None`. It returns a
     spec, or a list of them.
 
-    `probe` runs the op on stand-ins, so that NumPy can reject a Python integer that does
-    not fit. Only ops that have one take Python scalars as inputs. `reference` is the NumPy
-    function that defines the op, with the rule's parameters. `sizing` makes its quick size rules.
+    The other fields are the op's traits. Whatever treats some ops unlike others reads these.
     """
 
-    def __init__(
-        self,
-        name: str,
-        rule: Rule,
-        *,
-        effect: Effect = Effect.NEW,
-        needs: Needs = Needs.NOTHING,
-        probe: Callable[..., object] | None = None,
-        reference: Callable[..., Any] | None = None,
-        inputs: Sequence[str] | None = None,
-        sizing: Sizing | None = None,
-    ) -> None:
-        self.name = name
-        self.effect = effect
-        self.probe = probe or (reference and accept_scalars)
-        self.reference = reference
-        self._needs = needs
-        self._rule = rule
-        self._sizing = sizing
+    name: str
+    rule: Rule
+    _: dataclasses.KW_ONLY
+
+    # ---- What it takes and gives
+    inputs: Sequence[str] = ()  # their names, if those are not the rule's parameters
+    accepts: str = dtypes.NUMBERS  # the kinds of dtype that reach the rule, which may refuse more
+    effect: Effect = Effect.NEW
+    needs: Needs = Needs.NOTHING
+    sizing: Sizing | None = None  # makes its quick size rules
+    # Runs the op on stand-ins, so that NumPy can reject a Python integer that does not fit. Only
+    # ops that have a probe or a reference take Python scalars as inputs.
+    probe: Callable[..., object] | None = None
+
+    # ---- How NumPy computes it, with the rule's parameters, unless the server has its own kernel
+    reference: Callable[..., Any] | None = None  # the NumPy function that defines it
+    # Its results are always new and writable. Beside a reference, it takes no optional inputs.
+    kernel: Callable[..., Any] | None = None
+    kernel_into: Callable[..., Any] | None = None  # the same, into `out`, which may be an input
+    ufunc: np.ufunc | None = None  # if the op is one that works element by element
+    operator: Callable[..., Any] | None = None  # Python's, which NumPy's scalars implement
+    copies: int = 0  # arrays of its working dtype that an elementwise kernel holds, if it needs any
+    computes_in_out: bool = False  # the dtype and layout of NumPy's `out` change the result
+    pads_with_old_bytes: bool = False  # NumPy does, where it is to pad an empty input with zeros
+
+    # ---- What sort of work it is
+    is_elementwise: bool = False  # any part of its results comes from that part of its inputs
+    reduction: Reduction | None = None
+    only_copies: bool = False  # it computes nothing; every view counts
+    rounds_once: bool = False  # on real numbers, so that vector and scalar code agree
+    identity_on: str = ""  # the kinds of dtype that it leaves as they are
+
+    # ---- How it can fail, once the rule has accepted its inputs
+    raises: Raises = _NO_ERRORS
+    signals: Signals = Signals.FLOATS
+    # Whether one array of any size, even none, is sure to pass. It goes without saying if the op
+    # is elementwise, and can depend on the attributes.
+    takes_any_shape: bool | Callable[[dict[str, Any]], bool] = False
+
+    # ---- How other libraries compute it, unless the server has its own kernel
+    formula: Callable[..., Any] | None = None  # see `_formula`
+    # The kinds of dtype for which their function is the ufunc. A complex result must be finite.
+    portable: str = ""
+    portable_name: str = ""  # that function's name, if it is not the op's
+
+    def __post_init__(self) -> None:
+        self.probe = self.probe or (self.reference and accept_scalars)
+        self.is_view = self.effect in (Effect.VIEW, Effect.DENSE_VIEW)
+        self.only_copies |= self.is_view
+        if self.only_copies or self.effect in (Effect.FORWARD, Effect.CALL):
+            self.accepts = dtypes.ANY_KIND
         # Every process makes hundreds of ops as it starts, and `inspect.signature` is slow.
-        declaration = inspect.unwrap(rule)
+        declaration = inspect.unwrap(self.rule)
         code, defaults = declaration.__code__, declaration.__kwdefaults__ or {}
-        positional = code.co_varnames[: code.co_argcount]
-        keywords = code.co_varnames[code.co_argcount :][: 0 if inputs else code.co_kwonlyargcount]
+        keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         kinds = {key: declaration.__annotations__[key] for key in keywords}
         self.optional_inputs = [key for key in keywords if kinds[key] == _OPTIONAL_INPUT]
         kinds = {key: kind for key, kind in kinds.items() if key not in self.optional_inputs}
@@ -117,11 +140,11 @@ class Op:
             self._converters[NAMED_INPUTS] = attributes.CONVERTERS[attributes.Strings]
             self._declared.append((NAMED_INPUTS, False))
         self.keywords = {*self._converters, *self.optional_inputs}
-        self.inputs: Sequence[str] = inputs or list(positional)
-        self.takes_list = not inputs and bool(code.co_flags & inspect.CO_VARARGS)
+        self.takes_list = not self.inputs and bool(code.co_flags & inspect.CO_VARARGS)
+        self.inputs = self.inputs or code.co_varnames[: code.co_argcount]
         self.is_cacheable = not any(kind in attributes.UNKEYABLE for kind in kinds.values())
         self.takes_function = Body in kinds.values()
-        CATALOGUE[name] = self
+        CATALOGUE[self.name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -171,6 +194,8 @@ class Op:
         """The reverse: what to call the rule or a kernel with."""
         keywords = dict(attrs)
         names = keywords.pop(NAMED_INPUTS, ())
+        if not names:
+            return inputs, keywords
         if len(set(names) & set(self.optional_inputs)) < len(names) or len(names) > len(inputs):
             raise InvalidValueError(
                 f"{self.name}: {quote(names)} are not its last inputs, or not among "
@@ -196,14 +221,23 @@ class Op:
         the one result's spec, or None if `infer` has to be asked.
         """
         keywords = dict(without_errstate(attrs))
-        if self._sizing is None or NAMED_INPUTS in keywords:
+        if self.sizing is None or NAMED_INPUTS in keywords:
             return None
         if not all(x.is_known and len(x.shape) <= _MAX_QUICK_RANK for x in inputs):
             return None
         results = self.infer([x._replace(device=None) for x in inputs], attrs)
         if len(results) != 1 or not results[0].is_known:
             return None
-        return self._sizing(results[0], *inputs, **keywords)
+        return self.sizing(results[0], *inputs, **keywords)
+
+    def scalar_form(self, inputs: Sequence[Spec]) -> Callable[..., Any] | None:
+        """A quicker kernel with the same bits, to call on NumPy's and Python's scalars.
+
+        Unlike the ufunc, it reports an integer's overflow to `np.errstate`.
+        """
+        are_real = all(x.shape == () and dtypes.KINDS[x.dtype] in "biuf" for x in inputs)
+        has_numpy_scalar = any(x.form != specs.PYTHON_SCALAR for x in inputs)
+        return self.operator if are_real and has_numpy_scalar else None
 
     def _infer(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         positional, keywords = self.arguments(inputs, attrs)
@@ -211,9 +245,16 @@ class Op:
         if given < count or (given > count and not self.takes_list):
             least = "at least " if self.takes_list else ""
             raise InvalidValueError(f"{self.name}: takes {least}{count} inputs, not {given}")
-        if self.probe is None and any(x.form == specs.PYTHON_SCALAR for x in inputs):
-            raise InvalidTypeError(f"{self.name}: takes tensors, not bare scalars")
-        if self.effect in (Effect.FORWARD, Effect.CALL) or all(x.dtype is not None for x in inputs):
+        has_dtypes = True
+        for x in inputs:
+            if x.form == specs.PYTHON_SCALAR and self.probe is None:
+                raise InvalidTypeError(f"{self.name}: takes tensors, not bare scalars")
+            if x.dtype is None:
+                has_dtypes = False
+            elif dtypes.KINDS[x.dtype] not in self.accepts:
+                accepted = dtypes.describe_kinds(self.accepts)
+                raise InvalidTypeError(f"{self.name}: takes {accepted}, not {x.dtype}")
+        if has_dtypes or self.effect in (Effect.FORWARD, Effect.CALL):
             return self._infer_shapes(inputs, attrs)
         # Any dtype that the op accepts tells the shapes. The server runs the rule again.
         for guess in (dtypes.FLOAT64, dtypes.INT64, dtypes.BOOL):
@@ -229,10 +270,10 @@ class Op:
         raise refusal
 
     def _infer_shapes(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
-        if self._needs is Needs.NOTHING or all(x.strides is not None for x in inputs):
+        if self.needs is Needs.NOTHING or all(x.strides is not None for x in inputs):
             return self._run_rule(inputs, attrs)
         has_ranks = all(x.shape is not None for x in inputs)
-        attempts = [inputs] if has_ranks and self._needs is Needs.RANKS else []
+        attempts = [inputs] if has_ranks and self.needs is Needs.RANKS else []
         for attempt in (*attempts, *_examples(inputs)):
             try:
                 results = self._run_rule(attempt, attrs)
@@ -244,8 +285,7 @@ class Op:
 
     def _run_rule(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         positional, keywords = self.arguments(inputs, attrs)
-        with translating(self.name), np.errstate(all="ignore"):
-            results = self._rule(*positional, **keywords)
+        results = self._call(self.rule, positional, keywords)
         return results if isinstance(results, list) else [results]
 
     def check_scalars(self, operands: Sequence[Any], attrs: Attrs) -> None:
@@ -254,8 +294,14 @@ class Op:
             return
         if all(x.dtype is not None for x in operands if isinstance(x, Spec)):
             stand_ins = [x.stand_in() if isinstance(x, Spec) else x for x in operands]
-            with translating(self.name), np.errstate(all="ignore"):
-                self.probe(*stand_ins, **dict(without_errstate(attrs)))
+            self._call(self.probe, stand_ins, dict(without_errstate(attrs)))
+
+    @np.errstate(all="ignore")  # as a decorator it takes half as long
+    def _call(self, function: Callable[..., T], inputs: Sequence[Any], attrs: dict[str, Any]) -> T:
+        try:
+            return function(*inputs, **attrs)
+        except TRANSLATED as error:
+            raise translate(error, self.name) from None
 
 
 class _TooLargeToRemember(Exception):
@@ -305,5 +351,5 @@ def _vague(example: Spec, has_rank: bool) -> Spec:
 
 
 def op(name: str | None = None, **traits: Any) -> Callable[[Rule], Op]:
-    """Adds the decorated rule to the catalogue. The keywords are those of `Op`."""
+    """Adds the decorated rule to the catalogue. The keywords are its traits."""
     return lambda rule: Op(name or rule.__name__, rule, **traits)

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.errors import (
+    FailedAssertionError,
+    InvalidTypeError,
+    InvalidValueError,
+    quote,
+)
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops._op import Body, Effect, op
+from teletensor_protocol.ops._op import Body, op
+from teletensor_protocol.ops._traits import Effect, can_raise
 from teletensor_protocol.specs import Spec
 
 
-@op(effect=Effect.FORWARD)
+@op(effect=Effect.FORWARD, takes_any_shape=True)
 def identity(x: Spec) -> Spec:
     return x
 
@@ -19,7 +25,7 @@ def identity_n(*inputs: Spec) -> list[Spec]:
     return list(inputs)
 
 
-@op(effect=Effect.FORWARD)
+@op(effect=Effect.FORWARD, takes_any_shape=True)
 def stop_gradient(x: Spec) -> Spec:
     return x
 
@@ -73,18 +79,18 @@ def custom_gradient(
     return list(inputs[:results])
 
 
-@op("assert")
+@op("assert", raises=can_raise(FailedAssertionError))
 def assert_(condition: Spec, *data: Spec, message: str = "") -> list[Spec]:
     """Fails, showing `data`, unless every element of `condition` is true."""
     return []
 
 
-@op(effect=Effect.CALL)
+@op(effect=Effect.CALL, raises=lambda _, attrs: attrs["function"].errors)
 def call(*inputs: Spec, function: Body) -> list[Spec]:
     return function.infer(inputs)
 
 
-@op(effect=Effect.CALL)
+@op(effect=Effect.CALL, raises=lambda _, attrs: attrs["then"].errors + attrs["otherwise"].errors)
 def if_else(condition: Spec, *inputs: Spec, then: Body, otherwise: Body) -> list[Spec]:
     """Calls one of the two functions."""
     check_condition(condition)
@@ -94,7 +100,7 @@ def if_else(condition: Spec, *inputs: Spec, then: Body, otherwise: Body) -> list
     return list(map(either, first, second))
 
 
-@op(effect=Effect.CALL)
+@op(effect=Effect.CALL, raises=lambda _, attrs: attrs["body"].errors)
 def while_loop(condition: Spec, *inputs: Spec, body: Body) -> list[Spec]:
     """Calls `body` while the condition holds; gives the number of calls and the last values.
 

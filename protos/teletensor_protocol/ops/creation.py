@@ -12,6 +12,7 @@ from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirror, ranked
 from teletensor_protocol.ops._op import op
+from teletensor_protocol.ops._traits import Signals, can_raise
 from teletensor_protocol.specs import Spec
 
 
@@ -19,22 +20,22 @@ def _new(shape: Ints, dtype: DType, order: Ints | None) -> Spec:
     return specs.dense(shape, dtype, order and shapes.permutation(order, len(shape)))
 
 
-@op()
+@op(signals=Signals.NEVER)
 def constant(*, value: Array) -> Spec:
     return specs.spec_of(value, value.dtype)
 
 
-@op()
+@op(signals=Signals.NEVER, only_copies=True)
 def zeros(*, shape: Ints, dtype: DType = dtypes.FLOAT64, order: Ints | None = None) -> Spec:
     return _new(shape, dtype, order)
 
 
-@op()
+@op(signals=Signals.NEVER, only_copies=True, kernel=np.ones)
 def ones(*, shape: Ints, dtype: DType = dtypes.FLOAT64) -> Spec:
     return specs.dense(shape, dtype)
 
 
-@op(probe=lambda fill, dtype=None, **_: np.full((0,), fill, dtype))
+@op(probe=lambda fill, dtype=None, **_: np.full((0,), fill, dtype), only_copies=True)
 def full(
     fill_value: Spec, *, shape: Ints, dtype: DType | None = None, order: Ints | None = None
 ) -> Spec:
@@ -43,7 +44,11 @@ def full(
 
 
 @op(
-    probe=lambda like, fill, dtype=None: np.full((0,), fill, like.dtype if dtype is None else dtype)
+    probe=lambda like, fill, dtype=None: np.full(
+        (0,), fill, like.dtype if dtype is None else dtype
+    ),
+    takes_any_shape=True,
+    kernel=np.full_like,
 )
 def full_like(x: Spec, fill_value: Spec, *, dtype: DType | None = None) -> Spec:
     """For an x whose shape depends on data."""
@@ -94,7 +99,7 @@ def linspace(
     return _spaced(np.linspace, start, stop, num=num, axis=axis, dtype=dtype)
 
 
-@ranked(np.geomspace)
+@ranked(np.geomspace, raises=can_raise(InvalidValueError))
 def geomspace(
     start: Spec,
     stop: Spec,
@@ -107,7 +112,7 @@ def geomspace(
     return _spaced(np.geomspace, start, stop, num=num, axis=axis, dtype=dtype)
 
 
-@op()
+@op(signals=Signals.NEVER)
 def eye(
     *, n_rows: int, n_cols: int | None = None, k: int = 0, dtype: DType = dtypes.FLOAT64
 ) -> Spec:

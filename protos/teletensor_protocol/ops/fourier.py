@@ -9,7 +9,7 @@ from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import check_small, mirror, sized
-from teletensor_protocol.ops._op import Op
+from teletensor_protocol.ops._op import Op, Rule
 from teletensor_protocol.specs import Spec
 
 _TO_HALF = (np.fft.rfft, np.fft.ihfft, np.fft.rfftn)  # they give half of a spectrum
@@ -41,6 +41,11 @@ def _shape(function: Callable[..., Any], x: Spec, lengths: Ints | None, axes: In
     return tuple(shape)
 
 
+def _transform(function: Callable[..., Any], rule: Rule) -> Op:
+    pads = function in _FROM_HALF
+    return sized(function, function.__name__, computes_in_out=True, pads_with_old_bytes=pads)(rule)
+
+
 def _along_one_axis(function: Callable[..., Any]) -> Op:
     def rule(
         x: Spec, *, n: int | None = None, axis: int = -1, norm: str | None = None
@@ -48,7 +53,7 @@ def _along_one_axis(function: Callable[..., Any]) -> Op:
         shape = _shape(function, x, None if n is None else (n,), (axis,))
         return mirror(function, x, 2, axis, norm, shapes=[shape], limit=2)
 
-    return sized(function, function.__name__)(rule)
+    return _transform(function, rule)
 
 
 def _along_many_axes(function: Callable[..., Any]) -> Op:
@@ -62,7 +67,7 @@ def _along_many_axes(function: Callable[..., Any]) -> Op:
         check_small(min(n, 2) for n in shape)
         return mirror(function, x, lengths, axes, norm, shapes=[shape], limit=2)
 
-    return sized(function, function.__name__)(rule)
+    return _transform(function, rule)
 
 
 fft, ifft = _along_one_axis(np.fft.fft), _along_one_axis(np.fft.ifft)

@@ -6,10 +6,11 @@ import numpy as np
 
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, NumberOverflowError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._guards import check_length
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
+from teletensor_protocol.ops._traits import can_raise
 from teletensor_protocol.specs import Spec
 
 
@@ -30,7 +31,7 @@ def _histogram(
     return np.histogram(x, bins, limits, density, weights)
 
 
-@ranked(_histogram)
+@ranked(_histogram, raises=can_raise(InvalidValueError, InvalidIndexError, NumberOverflowError))
 def histogram(
     x: Spec,
     *,
@@ -66,7 +67,7 @@ def _histogramdd(
     return histogram, *edges
 
 
-@ranked(_histogramdd)
+@ranked(_histogramdd, raises=can_raise(InvalidValueError, InvalidIndexError, NumberOverflowError))
 def histogramdd(
     sample: Spec,
     *edges: Spec,
@@ -104,11 +105,11 @@ def _bincount(x: Array, **options: Any) -> Any:
     return np.bincount(x, **options)
 
 
-@ranked(_bincount)
+@ranked(_bincount, raises=can_raise(InvalidValueError))
 def bincount(x: Spec, *, weights: Spec | None = None, minlength: int = 0) -> list[Spec]:
     return mirror(np.bincount, x, weights=weights, minlength=min(minlength, 1), shapes=[(None,)])
 
 
-@mirrored(np.digitize)
+@mirrored(np.digitize, raises=can_raise(InvalidValueError))
 def digitize(x: Spec, bins: Spec, *, right: bool = False) -> None:
     """The bin that each value falls in."""

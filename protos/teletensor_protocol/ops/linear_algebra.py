@@ -28,7 +28,11 @@ def _transposed(shape: Dims, transpose: bool) -> Dims:
     return (*shape[:-2], shape[-1], shape[-2]) if transpose else shape
 
 
-@op(sizing=_sizing.matmul)
+def _matmul(x1: Any, x2: Any, *, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    return np.matmul(x1.mT if transpose_a else x1, x2.mT if transpose_b else x2)
+
+
+@op(kernel=_matmul, sizing=_sizing.matmul)
 def matmul(x1: Spec, x2: Spec, *, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
     dtype = np.result_type(x1.dtype, x2.dtype)
     if x1.shape is None or x2.shape is None:
@@ -50,7 +54,7 @@ def _contracted(function: Callable[..., Any], x1: Spec, x2: Spec) -> list[Spec]:
     return mirror(function, x1, x2, rank=sum(ranks) - 2 * all(ranks))
 
 
-@ranked(np.dot, sizing=_sizing.dot)
+@ranked(np.dot, sizing=_sizing.dot, kernel=np.dot)
 def dot(x1: Spec, x2: Spec) -> list[Spec]:
     """Sums over the last axis of x1 and the last but one of x2."""
     return _contracted(np.dot, x1, x2)
@@ -66,7 +70,7 @@ def _vecdot(x1: Any, x2: Any, **options: Any) -> Any:
     return np.vecdot(x1, x2, **options)
 
 
-@mirrored(_vecdot, sizing=_sizing.vecdot)
+@mirrored(_vecdot, sizing=_sizing.vecdot, kernel=np.vecdot)
 def vecdot(x1: Spec, x2: Spec, *, axis: int = -1) -> None:
     """x1 is conjugated."""
 
@@ -140,7 +144,7 @@ def _einsum(
     return np.einsum(subscripts, *operands, optimize=strategy, **options)
 
 
-@ranked(_einsum)
+@ranked(_einsum, computes_in_out=True)
 def einsum(
     *operands: Spec,
     subscripts: str,

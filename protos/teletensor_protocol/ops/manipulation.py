@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import indexing, layout, shapes, specs
+from teletensor_protocol import dtypes, indexing, layout, shapes, specs
 from teletensor_protocol.attributes import Strings
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing
-from teletensor_protocol.ops._op import Effect, op
+from teletensor_protocol.ops._op import op
+from teletensor_protocol.ops._traits import Effect, Signals
 from teletensor_protocol.specs import Spec
 
 _MAX_OUTPUTS = 1 << 16
@@ -21,14 +22,14 @@ def _copy_sizing(result: Spec, x: Spec, *, order: Ints | None = None) -> _sizing
     return _sizing.like_copy(result, x) if is_row_major else None
 
 
-@op(sizing=_copy_sizing)
+@op(sizing=_copy_sizing, only_copies=True, signals=Signals.NEVER, takes_any_shape=True)
 def copy(x: Spec, *, order: Ints | None = None) -> Spec:
     if order is None or x.shape is None:
         return specs.compacted(x)
     return specs.dense(x.shape, x.dtype, shapes.permutation(order, len(x.shape)))
 
 
-@op(effect=Effect.DENSE_VIEW)
+@op(effect=Effect.DENSE_VIEW, takes_any_shape=lambda attrs: set(attrs["shape"]) - {1} == {-1})
 def reshape(x: Spec, *, shape: Ints) -> Spec:
     return specs.dense(shapes.reshaped(x.shape, shape), x.dtype)
 
@@ -56,7 +57,7 @@ def sum_like(x: Spec, like: Spec) -> Spec:
     return specs.dense(like.shape, like.dtype)
 
 
-@op(effect=Effect.VIEW)
+@op(effect=Effect.VIEW, takes_any_shape=True)
 def permute_dims(x: Spec, *, axes: Ints | None = None) -> Spec:
     """With no axes, they are reversed."""
     if x.shape is None:
@@ -77,7 +78,10 @@ def broadcast_to(x: Spec, *, shape: Ints) -> Spec:
     return result._replace(strides=(*[0] * (len(shape) - len(kept)), *kept))
 
 
-@op(effect=Effect.VIEW)
+@op(
+    effect=Effect.VIEW,
+    takes_any_shape=lambda attrs: not any(t.lstrip("-").isdigit() for t in attrs["index"]),
+)
 def getitem(x: Spec, *, index: Strings) -> Spec:
     """Each term is spelt as in Python: "2", "1::2", "None" or "..."."""
     terms = indexing.from_text(index)
@@ -128,12 +132,12 @@ def _join(arrays: Sequence[Spec], axis: int) -> Spec:
     return specs.dense(tuple(shape), dtype, layout.concatenation_order(rank, layouts))
 
 
-@op()
+@op(signals=Signals.NEVER, accepts=dtypes.ANY_KIND)
 def concat(*arrays: Spec, axis: int = 0) -> Spec:
     return _join(arrays, axis)
 
 
-@op()
+@op(signals=Signals.NEVER, accepts=dtypes.ANY_KIND)
 def stack(*arrays: Spec, axis: int = 0) -> Spec:
     ranked = [x for x in arrays if x.shape is not None]
     if not all(shapes.compatible(x.shape, ranked[0].shape) for x in ranked):

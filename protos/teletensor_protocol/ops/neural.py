@@ -3,16 +3,20 @@
 The set is closed under differentiation: where a gradient is an op here, so is its gradient.
 """
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing
+from teletensor_protocol.ops._formula import formula
 from teletensor_protocol.ops._op import op
+from teletensor_protocol.ops._traits import Signals, can_raise
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.sliding import Sliding, checked_steps
 from teletensor_protocol.specs import Spec
@@ -22,6 +26,8 @@ GELU_LINEAR = math.sqrt(8 / math.pi)
 GELU_CUBIC = 0.044715 * GELU_LINEAR
 # Farther from 0 than this, either GELU equals relu in float64.
 GELU_LIMIT = 40.0
+
+_op = functools.partial(op, signals=Signals.NEVER)
 
 
 def _real(*inputs: Spec) -> DType:
@@ -60,59 +66,75 @@ def _without_axis(shape: Dims | None, axis: int) -> Dims | None:
 # ---- Element by element
 
 
-@op("nn_relu", sizing=_sizing.like_copy)
+def _relu(x: Array, out: Array | None = None) -> Any:
+    return np.maximum(x, 0, out=out)
+
+
+@_op(
+    "nn_relu",
+    kernel=_relu,
+    kernel_into=_relu,
+    accepts="iuf",
+    is_elementwise=True,
+    sizing=_sizing.like_copy,
+)
 def relu(x: Spec) -> Spec:
-    return _like(x, _real(x))
+    return _like(x, x.dtype)
 
 
-@op("nn_sigmoid", sizing=_sizing.like_copy)
-def sigmoid(x: Spec) -> Spec:
-    return _like(x, _floating(x))
+@formula("nn_sigmoid", copies=2)
+def sigmoid(xp: Any, x: Any) -> Any:
+    """Where the exponential overflows, the quotient is the 0 that it should be."""
+    return 1 / (1 + xp.exp(-x))
 
 
-@op("nn_erf", sizing=_sizing.like_copy)
-def erf(x: Spec) -> Spec:
-    return _like(x, _floating(x))
+@formula("nn_erf", copies=1)
+def erf(xp: Any, x: Any) -> Any:
+    return xp.erf(x)
 
 
-@op("nn_erfc", sizing=_sizing.like_copy)
-def erfc(x: Spec) -> Spec:
-    return _like(x, _floating(x))
+@formula("nn_erfc", copies=1)
+def erfc(xp: Any, x: Any) -> Any:
+    return xp.erfc(x)
 
 
-@op("nn_gelu", sizing=_sizing.like_copy)
-def gelu(x: Spec, *, approximate: bool = False) -> Spec:
-    return _like(x, _floating(x))
+@formula("nn_gelu")
+def gelu(xp: Any, x: Any, *, approximate: bool = False) -> Any:
+    x = xp.maximum(x, -GELU_LIMIT)  # or -inf would give -inf * 0
+    if approximate:
+        return x * (1 / (1 + xp.exp(x * (-GELU_LINEAR - GELU_CUBIC * x * x))))
+    return x * (xp.erfc(x * -math.sqrt(0.5)) / 2)
 
 
-@op("nn_divide_no_nan", probe=np.divide, sizing=_sizing.broadcasting)
+@_op("nn_divide_no_nan", probe=np.divide, is_elementwise=True, sizing=_sizing.broadcasting)
 def divide_no_nan(x1: Spec, x2: Spec) -> Spec:
     dtype = dtypes.canonical(np.divide(x1.stand_in(), x2.stand_in()).dtype)
     shape = shapes.broadcast(x1.shape, x2.shape)
     return specs.computed(shape, dtype, specs.iteration_order(shape, x1, x2))
 
 
-@op("nn_check_numerics", sizing=_sizing.like_copy)
+@_op("nn_check_numerics", sizing=_sizing.like_copy, raises=can_raise(InvalidValueError))
 def check_numerics(x: Spec, *, message: str = "") -> Spec:
+    """Not elementwise, since its error describes the whole array."""
     return _like(x, x.dtype)
 
 
 # ---- Along an axis
 
 
-@op("nn_softmax", sizing=_sizing.like_copy)
+@_op("nn_softmax", sizing=_sizing.like_copy)
 def softmax(x: Spec, *, axis: int = -1) -> Spec:
     _without_axis(x.shape, axis)
     return _like(x, _floating(x))
 
 
-@op("nn_log_softmax", sizing=_sizing.like_copy)
+@_op("nn_log_softmax", sizing=_sizing.like_copy)
 def log_softmax(x: Spec, *, axis: int = -1) -> Spec:
     _without_axis(x.shape, axis)
     return _like(x, _floating(x))
 
 
-@op("nn_softmax_cross_entropy")
+@_op("nn_softmax_cross_entropy")
 def softmax_cross_entropy(logits: Spec, labels: Spec, *, axis: int = -1) -> Spec:
     if labels.dtype.kind == "c":
         raise InvalidTypeError(f"the labels must be real, not {labels.dtype}")
@@ -127,19 +149,19 @@ def _examples(logits: Spec, labels: Spec) -> Dims | None:
     return examples
 
 
-@op("nn_sparse_softmax_cross_entropy")
+@_op("nn_sparse_softmax_cross_entropy", raises=can_raise(InvalidValueError))
 def sparse_softmax_cross_entropy(logits: Spec, labels: Spec) -> Spec:
     return specs.computed(_examples(logits, labels), _floating(logits))
 
 
-@op("nn_sparse_softmax_residual")
+@_op("nn_sparse_softmax_residual", raises=can_raise(InvalidValueError))
 def sparse_softmax_residual(logits: Spec, labels: Spec) -> Spec:
     """The softmax less the one-hot labels, which is the derivative of each example's loss."""
     _examples(logits, labels)
     return _like(logits, _floating(logits))
 
 
-@op("nn_one_hot")
+@_op("nn_one_hot")
 def one_hot(indices: Spec, *, depth: int, axis: int = -1, dtype: DType) -> Spec:
     _check_integers(indices, "indices")
     if depth < 0:
@@ -150,7 +172,7 @@ def one_hot(indices: Spec, *, depth: int, axis: int = -1, dtype: DType) -> Spec:
     return specs.dense((*indices.shape[:index], depth, *indices.shape[index:]), dtype)
 
 
-@op("nn_standardize")
+@_op("nn_standardize")
 def standardize(x: Spec, *, axis: Ints, epsilon: float) -> list[Spec]:
     """`(x - mean) * r`, and r, which is `1 / sqrt(variance + epsilon)` in at least float32."""
     if not 0 <= epsilon < np.inf:
@@ -190,7 +212,7 @@ def _convolved(x: Spec, filters: Spec, sliding: Sliding) -> Dims:
     return sliding.result(x.shape, shape[:2], outputs)
 
 
-@op("nn_conv2d")
+@_op("nn_conv2d")
 def conv2d(
     x: Spec,
     filters: Spec,
@@ -205,7 +227,7 @@ def conv2d(
     return specs.dense(_convolved(x, filters, sliding), _real(x, filters))
 
 
-@op("nn_conv2d_input_gradient")
+@_op("nn_conv2d_input_gradient")
 def conv2d_input_gradient(
     x: Spec,
     filters: Spec,
@@ -223,7 +245,7 @@ def conv2d_input_gradient(
     return specs.dense(x.shape, _real(filters, g))
 
 
-@op("nn_conv2d_filter_gradient")
+@_op("nn_conv2d_filter_gradient")
 def conv2d_filter_gradient(
     x: Spec,
     filters: Spec,
@@ -253,7 +275,7 @@ def _pooled(x: Spec, window: Ints, sliding: Sliding) -> Dims:
     return sliding.result(x.shape, window, channels)
 
 
-@op("nn_max_pool")
+@_op("nn_max_pool")
 def max_pool(
     x: Spec,
     *,
@@ -267,7 +289,7 @@ def max_pool(
     return specs.dense(pooled, _real(x))
 
 
-@op("nn_max_pool_gradient")
+@_op("nn_max_pool_gradient")
 def max_pool_gradient(
     x: Spec,
     g: Spec,
@@ -285,7 +307,7 @@ def max_pool_gradient(
     return specs.dense(x.shape, _real(g))
 
 
-@op("nn_max_pool_select")
+@_op("nn_max_pool_select")
 def max_pool_select(
     x: Spec,
     values: Spec,
@@ -303,7 +325,7 @@ def max_pool_select(
     return specs.dense(pooled, _real(values))
 
 
-@op("nn_avg_pool")
+@_op("nn_avg_pool")
 def avg_pool(
     x: Spec,
     *,
@@ -317,7 +339,7 @@ def avg_pool(
     return specs.dense(pooled, _floating(x))
 
 
-@op("nn_avg_pool_gradient")
+@_op("nn_avg_pool_gradient")
 def avg_pool_gradient(
     x: Spec,
     g: Spec,

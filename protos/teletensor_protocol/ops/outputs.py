@@ -1,5 +1,6 @@
 """Ops that compute in their `out` array, so that its dtype and memory order change the result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,30 +9,18 @@ from teletensor_protocol import shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import elementwise, fourier, linear_algebra, statistical, ufunc_methods
+from teletensor_protocol.ops import fourier, ufunc_methods
 from teletensor_protocol.ops._mirror import mirror, ranked
-from teletensor_protocol.ops._op import Op
+from teletensor_protocol.ops._op import CATALOGUE, Op
+from teletensor_protocol.ops._traits import Errors, Keywords
 from teletensor_protocol.specs import Spec
-
-FUNCTIONS = {
-    op.name: op
-    for op in (
-        *statistical.TAKING_OUT,
-        *fourier.TRANSFORMS,
-        ufunc_methods.reduce,
-        ufunc_methods.accumulate,
-        ufunc_methods.reduceat,
-        elementwise.round,
-        linear_algebra.einsum,
-    )
-}
 
 
 def unwrap(function: str, axes: Ints | None = None, **options: Any) -> tuple[Op, dict[str, Any]]:
     """The op that `with_out` stands for, and its keywords."""
-    if function not in FUNCTIONS:
+    op = CATALOGUE.get(function)
+    if op is None or not op.computes_in_out:
         raise InvalidValueError(f"{quote(function)} is not an op that computes in `out`")
-    op = FUNCTIONS[function]
     if axes is not None:
         options["axes" if "axes" in op.keywords else "axis"] = axes
     return op, {key: x for key, x in options.items() if x is not None}
@@ -46,7 +35,11 @@ def _with_out(out: Array, *inputs: Any, **options: Any) -> Array:
     return result
 
 
-@ranked(_with_out)
+def _raised_by_function(inputs: Sequence[Spec], attrs: Keywords) -> Errors:
+    return unwrap(attrs["function"])[0].raises(inputs[1:], attrs)
+
+
+@ranked(_with_out, raises=_raised_by_function)
 def with_out(
     out: Spec,
     *inputs: Spec,

@@ -12,10 +12,17 @@ import numpy as np
 
 from teletensor_protocol import shapes, specs
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    LinearAlgebraError,
+    NumberOverflowError,
+    quote,
+)
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._guards import check_decomposable
 from teletensor_protocol.ops._mirror import identities, mirror, ranked
+from teletensor_protocol.ops._traits import Signals, can_raise, has_optional_inputs, is_array
 from teletensor_protocol.specs import Spec
 
 _STATE = specs.dense((6,), np.dtype(np.uint64))
@@ -76,7 +83,16 @@ def _methods() -> dict[str, Callable[..., Any]]:
     return {name: getattr(np.random.Generator, name) for name in (*ELEMENTWISE, *_VECTORS)}
 
 
-@ranked(_drawing(_sample))
+@ranked(
+    _drawing(_sample),
+    signals=Signals.NEVER,
+    raises=can_raise(
+        InvalidValueError,
+        LinearAlgebraError,
+        NumberOverflowError,
+        when=lambda inputs, _: any(map(is_array, inputs[1:])),
+    ),
+)
 def random_sample(
     state: Spec,
     *parameters: Spec,
@@ -106,7 +122,11 @@ def random_sample(
     return _with_state(state, make(shape, natural if dtype is None else dtype))
 
 
-@ranked(_drawing(lambda rng, population, **options: rng.choice(population, **options)))
+@ranked(
+    _drawing(lambda rng, population, **options: rng.choice(population, **options)),
+    signals=Signals.NEVER,
+    raises=can_raise(InvalidValueError, when=has_optional_inputs),
+)
 def random_choice(
     state: Spec,
     *,
@@ -129,7 +149,7 @@ def random_choice(
     return _with_state(state, make(size or (), np.dtype(np.int64)))
 
 
-@ranked(_drawing(lambda rng, x, axis=None: rng.permuted(x, axis=axis)))
+@ranked(_drawing(lambda rng, x, axis=None: rng.permuted(x, axis=axis)), signals=Signals.NEVER)
 def random_permuted(state: Spec, x: Spec, *, axis: int | None = None) -> list[Spec]:
     """Shuffles each lane along the axis by itself; with no axis, all the elements."""
     if axis is not None:

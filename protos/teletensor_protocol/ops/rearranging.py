@@ -11,6 +11,7 @@ from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._guards import check_length
 from teletensor_protocol.ops._mirror import check_small, mirror, mirrored, ranked, sized
+from teletensor_protocol.ops._traits import Signals, can_raise, converting, has_optional_inputs
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
@@ -24,7 +25,7 @@ def _length(x: Spec, axis: int) -> Any:
     return x.shape[shapes.axis_index(axis, len(x.shape))]
 
 
-@sized(np.insert)
+@sized(np.insert, raises=can_raise(InvalidIndexError, InvalidValueError))
 def insert(x: Spec, positions: Spec, values: Spec, *, axis: int) -> list[Spec]:
     if positions.dtype.kind not in "iu":
         raise InvalidIndexError("positions must be integers")
@@ -37,7 +38,7 @@ def insert(x: Spec, positions: Spec, values: Spec, *, axis: int) -> list[Spec]:
     return mirror(np.insert, x, positions, values, axis=axis, shapes=grown, fill=np.zeros)
 
 
-@ranked(np.delete)
+@ranked(np.delete, raises=can_raise(InvalidIndexError), signals=Signals.NEVER)
 def delete(x: Spec, positions: Spec, *, axis: int) -> list[Spec]:
     length = _length(x, axis)
     is_one = positions.dtype.kind != "b" and set(positions.shape) <= {1}
@@ -51,7 +52,9 @@ def _repeat(x: Array, *, axis: int, count: int = 1, counts: Array | None = None)
     return np.repeat(x, count if counts is None else counts, axis)
 
 
-@ranked(_repeat)
+@ranked(
+    _repeat, raises=can_raise(InvalidValueError, when=has_optional_inputs), signals=Signals.NEVER
+)
 def repeat(x: Spec, *, axis: int, count: int = 1, counts: Spec | None = None) -> list[Spec]:
     """Each slice along the axis `count` times, or as often as `counts` says."""
     length = _length(x, axis)
@@ -59,7 +62,7 @@ def repeat(x: Spec, *, axis: int, count: int = 1, counts: Spec | None = None) ->
     return mirror(_repeat, x, axis=axis, count=min(count, 1), counts=counts, shapes=grown)
 
 
-@sized(np.tile)
+@sized(np.tile, signals=Signals.NEVER)
 def tile(x: Spec, *, reps: Ints) -> list[Spec]:
     rank = max(len(x.shape), len(reps))
     factors = [(1,) * (rank - len(dims)) + dims for dims in (x.shape, reps)]
@@ -70,17 +73,17 @@ def tile(x: Spec, *, reps: Ints) -> list[Spec]:
     return [specs.dense(shape, x.dtype)]
 
 
-@mirrored(np.roll)
+@mirrored(np.roll, signals=Signals.NEVER)
 def roll(x: Spec, *, shift: Ints, axis: Ints | None = None) -> None:
     """With no axis, the array is rolled as if it were flat."""
 
 
-@mirrored(np.tril)
+@mirrored(np.tril, signals=Signals.NEVER)
 def tril(x: Spec, *, k: int = 0) -> None:
     """Zeros above the k-th diagonal."""
 
 
-@mirrored(np.triu)
+@mirrored(np.triu, signals=Signals.NEVER)
 def triu(x: Spec, *, k: int = 0) -> None:
     """Zeros below the k-th diagonal."""
 
@@ -104,7 +107,7 @@ def _pad(
     return np.pad(x, np.array(widths, int).reshape(-1, 2), mode, **given)  # type: ignore[call-overload]
 
 
-@ranked(_pad)
+@ranked(_pad, raises=converting("values"))
 def pad(
     x: Spec,
     *,
@@ -139,7 +142,7 @@ def packbits(x: Spec, *, axis: int | None = None, bitorder: str = "big") -> list
     return mirror(np.packbits, x, axis=axis, bitorder=bitorder, shapes=packed)
 
 
-@sized(np.unpackbits)
+@sized(np.unpackbits, pads_with_old_bytes=True)
 def unpackbits(
     x: Spec, *, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> list[Spec]:

@@ -17,6 +17,7 @@ from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import check_small, mirror, mirrored, ranked
+from teletensor_protocol.ops._traits import Signals, can_raise, checks_bounds, may_be
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
@@ -81,11 +82,22 @@ def _positions(term: Spec, covered: Dims) -> Spec:
     return specs.dense((None,), dtypes.INT64)
 
 
+def can_miss(indices: Sequence[Spec]) -> bool:
+    """Whether a position can be out of range, or a mask pick another number of elements."""
+    return any(may_be(x, "iu") or (len(indices) > 1 and may_be(x, "b")) for x in indices)
+
+
 def _gather(x: Array, *indices: Any, index: Strings) -> Any:
     return np.asarray(x)[indexing.fill_in(index, indices)]
 
 
-@ranked(_gather, sizing=_sizing.gather)
+@ranked(
+    _gather,
+    sizing=_sizing.gather,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(InvalidIndexError, when=lambda inputs, _: can_miss(inputs[1:])),
+    signals=Signals.NEVER,
+)
 def gather(x: Spec, *indices: Spec, index: Strings) -> Spec:
     return picked(x, index, indices)
 
@@ -106,7 +118,7 @@ def _take(x: Array, indices: Any, *, axis: int | None = None, mode: str = "raise
     return np.take(x, _wrapped(indices, length, mode), axis, mode=mode)  # type: ignore[call-overload]
 
 
-@ranked(_take)
+@ranked(_take, raises=can_raise(InvalidIndexError, when=checks_bounds), signals=Signals.NEVER)
 def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> list[Spec]:
     """With no axis, the array is flattened first."""
     if None in indices.shape and 0 in x.shape:  # no indices may come, which an empty axis allows
@@ -116,7 +128,9 @@ def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise"
     return mirror(_take, x, indices, fill=np.zeros, rank=max(rank, 0), axis=axis, mode=mode)
 
 
-@mirrored(np.take_along_axis, fill=np.zeros)
+@mirrored(
+    np.take_along_axis, fill=np.zeros, raises=can_raise(InvalidIndexError), signals=Signals.NEVER
+)
 def take_along_axis(x: Spec, indices: Spec, *, axis: int) -> None:
     """Picks from each lane of x by the matching lane of `indices`."""
 
@@ -125,12 +139,12 @@ def _choose(which: Any, *choices: Any, mode: str = "raise") -> Any:
     return np.choose(_wrapped(which, len(choices), mode), choices, mode=mode)  # type: ignore[call-overload]
 
 
-@mirrored(_choose, fill=np.zeros)
+@mirrored(_choose, fill=np.zeros, raises=can_raise(InvalidValueError, when=checks_bounds))
 def choose(which: Spec, *choices: Spec, mode: str = "raise") -> None:
     """Each element from the choice that `which` names."""
 
 
-@ranked(np.unravel_index)
+@ranked(np.unravel_index, raises=can_raise(InvalidValueError))
 def unravel_index(indices: Spec, *, shape: Ints, order: str = "C") -> list[Spec]:
     def unravel(miniature: Any) -> Any:
         check_small((*np.shape(miniature), len(shape)))
@@ -139,6 +153,10 @@ def unravel_index(indices: Spec, *, shape: Ints, order: str = "C") -> list[Spec]
     return mirror(unravel, indices, fill=np.zeros)
 
 
-@mirrored(lambda *indices, **options: np.ravel_multi_index(indices, **options), fill=np.zeros)
+@mirrored(
+    lambda *indices, **options: np.ravel_multi_index(indices, **options),
+    fill=np.zeros,
+    raises=can_raise(InvalidValueError, when=checks_bounds),
+)
 def ravel_multi_index(*indices: Spec, dims: Ints, mode: Strings, order: str = "C") -> None:
     """There is a mode for each dimension."""

@@ -8,6 +8,7 @@ import numpy as np
 from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked, sized
 from teletensor_protocol.ops._op import Op
+from teletensor_protocol.ops._traits import can_raise, has_optional_inputs
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
@@ -22,7 +23,7 @@ def trapezoid(y: Spec, *, x: Spec | None = None, dx: Spec | None = None, axis: i
     """The integral along an axis."""
 
 
-@mirrored(np.interp)
+@mirrored(np.interp, raises=can_raise(InvalidValueError, when=has_optional_inputs))
 def interp(
     x: Spec,
     xp: Spec,
@@ -72,7 +73,7 @@ def _polyfit(x: Any, y: Any, **options: Any) -> Any:
         ) from None
 
 
-@ranked(_polyfit)
+@ranked(_polyfit, raises=can_raise(LinearAlgebraError))
 def polyfit(
     x: Spec,
     y: Spec,
@@ -96,13 +97,16 @@ def polyfit(
     return mirror(np.polyfit, x, y, min(deg, 0), rcond, full, w, cov, shapes=shapes)
 
 
-@ranked(np.roots)
+@ranked(np.roots, raises=can_raise(LinearAlgebraError))
 def roots(coefficients: Spec) -> Spec:
     mirror(np.roots, coefficients)
     return Spec((None,), None, None)
 
 
-@ranked(lambda zeros: np.atleast_1d(np.poly(zeros)))
+@ranked(
+    lambda zeros: np.atleast_1d(np.poly(zeros)),
+    raises=can_raise(LinearAlgebraError, when=lambda inputs, _: len(inputs[0].shape or ()) != 1),
+)
 def poly_from_roots(zeros: Spec) -> Spec:
     mirror(np.poly, zeros)
     return Spec((None,), None, None)

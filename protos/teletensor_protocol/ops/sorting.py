@@ -11,16 +11,17 @@ from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.ops._op import Op
+from teletensor_protocol.ops._traits import Signals, can_raise, has_optional_inputs
 from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
 
-@mirrored(np.sort)
+@mirrored(np.sort, signals=Signals.NEVER, takes_any_shape=True, accepts=dtypes.ANY_KIND)
 def sort(x: Spec, *, axis: int = -1, kind: str | None = None) -> None:
     """NaNs come last."""
 
 
-@mirrored(np.argsort)
+@mirrored(np.argsort, signals=Signals.NEVER, takes_any_shape=True, accepts=dtypes.ANY_KIND)
 def argsort(x: Spec, *, axis: int = -1, kind: str | None = None) -> None:
     """The indices that would sort x."""
 
@@ -32,23 +33,28 @@ def _partition(function: Callable[..., Any]) -> Op:
             raise InvalidValueError(f"kth {kth} is out of bounds for an axis of {n}")
         return mirror(function, x, 0, axis=axis)
 
-    return ranked(function, function.__name__)(rule)
+    return ranked(function, function.__name__, signals=Signals.NEVER)(rule)
 
 
 partition, argpartition = map(_partition, (np.partition, np.argpartition))
 
 
-@mirrored(lambda *keys, axis=-1: np.lexsort(keys, axis))
+@mirrored(lambda *keys, axis=-1: np.lexsort(keys, axis), signals=Signals.NEVER)
 def lexsort(*keys: Spec, axis: int = -1) -> None:
     """The last key comes first."""
 
 
-@mirrored(np.searchsorted, fill=np.zeros)
+@mirrored(
+    np.searchsorted,
+    fill=np.zeros,
+    raises=can_raise(InvalidValueError, when=has_optional_inputs),
+    signals=Signals.NEVER,
+)
 def searchsorted(x: Spec, values: Spec, *, side: str = "left", sorter: Spec | None = None) -> None:
     """Where each of the values would go in x."""
 
 
-@ranked(np.nonzero)
+@ranked(np.nonzero, signals=Signals.NEVER, takes_any_shape=True)
 def nonzero(x: Spec) -> list[Spec]:
     if not x.shape:
         raise InvalidValueError("cannot take a 0-d array: use atleast_1d")
@@ -74,7 +80,7 @@ def _unique(x: Array, *, axis: int | None = None, **options: Any) -> Any:
     return results
 
 
-@ranked(_unique)
+@ranked(_unique, signals=Signals.NEVER, takes_any_shape=True)
 def unique(
     x: Spec,
     *,

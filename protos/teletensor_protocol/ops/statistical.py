@@ -1,6 +1,7 @@
 """Reductions, running totals and order statistics."""
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,19 +10,35 @@ import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import DivisionByZeroError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
-from teletensor_protocol.ops._op import Op, op
+from teletensor_protocol.ops._op import Op, Rule, op
+from teletensor_protocol.ops._traits import (
+    Needs,
+    Reduction,
+    Signals,
+    can_raise,
+    converting,
+    has_optional_inputs,
+    may_be,
+)
 from teletensor_protocol.specs import Spec
 
 _Function: TypeAlias = Callable[..., Any]
+_IF_ALL_NAN = can_raise(InvalidValueError, when=lambda inputs, _: may_be(inputs[0], "fc"))
 
 
-def _result_dtype(function: _Function, x: Spec, dtype: DType | None = None) -> DType:
+def _result_dtype(function: _Function, x: Spec, dtype: DType | None) -> DType:
+    # By name, since NumPy's float64 equals None.
+    return _dtype_of_sample(function, x.dtype, None if dtype is None else dtypes.NAMES[dtype])
+
+
+@functools.lru_cache(maxsize=4096)
+def _dtype_of_sample(function: _Function, given: DType, name: str | None) -> DType:
     # NumPy warns when it discards imaginary parts, and the stand-in has none to discard.
-    sample = np.ones(1, x.dtype)
+    sample, dtype = np.ones(1, given), None if name is None else dtypes.named(name)
     sample = sample if dtype is None or dtype.kind == "c" else sample.real
     return dtypes.canonical(function(sample, dtype=dtype).dtype)
 
@@ -59,12 +76,34 @@ def reduced(
     )
 
 
+def _skips_nans(function: _Function) -> bool:
+    return function.__name__.startswith("nan")
+
+
+def _reducing(function: _Function, rule: Rule, reduction: Reduction, **traits: Any) -> Op:
+    return Op(
+        function.__name__,
+        rule,
+        reference=function,
+        reduction=reduction._replace(skips_nans=_skips_nans(function)),
+        computes_in_out=True,
+        **{"sizing": _sizing.reducing, **traits},
+    )
+
+
+def _folding(function: _Function, rule: Rule, combine: np.ufunc, **traits: Any) -> Op:
+    """NumPy's function is the ufunc's `reduce`, and takes twice as long on a small array."""
+    kernel = functools.partial(combine.reduce, axis=None)
+    quick = None if _skips_nans(function) else kernel
+    return _reducing(function, rule, Reduction(combine), kernel=quick, **traits)
+
+
 def _without_nans(x: Spec, function: _Function) -> Spec:
     """The functions that skip NaNs work on a copy, which has a memory order of its own."""
-    return specs.compacted(x) if "nan" in function.__name__ and x.dtype.kind in "fc" else x
+    return specs.compacted(x) if _skips_nans(function) and x.dtype.kind in "fc" else x
 
 
-def _total(function: _Function) -> Op:
+def _total(function: _Function, combine: np.ufunc) -> Op:
     def rule(
         x: Spec,
         *,
@@ -77,7 +116,7 @@ def _total(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where, initial=initial)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _folding(function, rule, combine, takes_any_shape=True, raises=converting("initial"))
 
 
 def _mean(function: _Function) -> Op:
@@ -92,7 +131,7 @@ def _mean(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _reducing(function, rule, Reduction(np.add, averages=True), takes_any_shape=True)
 
 
 def _spread(function: _Function) -> Op:
@@ -116,10 +155,10 @@ def _spread(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _reducing(function, rule, Reduction(), takes_any_shape=True)
 
 
-def _extreme(function: _Function) -> Op:
+def _extreme(function: _Function, combine: np.ufunc) -> Op:
     def rule(
         x: Spec,
         *,
@@ -130,25 +169,25 @@ def _extreme(function: _Function) -> Op:
     ) -> Spec:
         return reduced(x, x.dtype, axis, keepdims, where=where, initial=initial, has_identity=False)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _folding(function, rule, combine, accepts=dtypes.ANY_KIND, raises=converting("initial"))
 
 
-def _truth(function: _Function) -> Op:
+def _truth(function: _Function, combine: np.ufunc) -> Op:
     def rule(
         x: Spec, *, axis: Ints | None = None, keepdims: bool = False, where: Spec | None = None
     ) -> Spec:
         return reduced(x, dtypes.BOOL, axis, keepdims, where=where)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _folding(function, rule, combine, takes_any_shape=True)
 
 
-def _position(function: _Function) -> Op:
+def _position(function: _Function, **traits: Any) -> Op:
     def rule(x: Spec, *, axis: int | None = None, keepdims: bool = False) -> Spec:
         axes = None if axis is None else (axis,)
         row_major = specs.dense(x.shape, x.dtype)
         return reduced(row_major, dtypes.INT64, axes, keepdims, has_identity=False)
 
-    return op(function.__name__, reference=function, sizing=_sizing.reducing)(rule)
+    return _reducing(function, rule, Reduction(takes_one_axis=True), **traits)
 
 
 def _running(function: _Function) -> Op:
@@ -163,14 +202,23 @@ def _running(function: _Function) -> Op:
             shapes.axis_index(axis, len(x.shape))
         return specs.dense(x.shape, dtype, specs.iteration_order(x.shape, x))
 
-    return op(function.__name__, reference=function, sizing=_sizing.running)(rule)
+    return Op(
+        function.__name__,
+        rule,
+        reference=function,
+        sizing=_sizing.running,
+        computes_in_out=True,
+        takes_any_shape=True,
+    )
 
 
 def _median(function: _Function) -> Op:
     def rule(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) -> list[Spec]:
         return mirror(function, x, axis=axis, keepdims=keepdims)
 
-    return ranked(function, function.__name__)(rule)
+    return _reducing(
+        function, rule, Reduction(), needs=Needs.RANKS, sizing=None, takes_any_shape=True
+    )
 
 
 def _quantile(function: _Function) -> Op:
@@ -186,39 +234,42 @@ def _quantile(function: _Function) -> Op:
         options: dict[str, Any] = {"method": method, "keepdims": keepdims, "weights": weights}
         return mirror(function, x, q, axis=axis, rank=len(x.shape + q.shape), **options)
 
-    return ranked(function, function.__name__)(rule)
+    return ranked(
+        function, function.__name__, computes_in_out=True, raises=can_raise(InvalidValueError)
+    )(rule)
 
 
-sum, prod = _total(np.sum), _total(np.prod)
-nansum, nanprod = _total(np.nansum), _total(np.nanprod)
+sum, prod = _total(np.sum, np.add), _total(np.prod, np.multiply)
+nansum, nanprod = _total(np.nansum, np.add), _total(np.nanprod, np.multiply)
 mean, nanmean = _mean(np.mean), _mean(np.nanmean)
 var, std = _spread(np.var), _spread(np.std)
 nanvar, nanstd = _spread(np.nanvar), _spread(np.nanstd)
-min, max = _extreme(np.min), _extreme(np.max)
-nanmin, nanmax = _extreme(np.nanmin), _extreme(np.nanmax)
-all, any = _truth(np.all), _truth(np.any)
-argmin, argmax = _position(np.argmin), _position(np.argmax)
-nanargmin, nanargmax = _position(np.nanargmin), _position(np.nanargmax)
+min, max = _extreme(np.min, np.minimum), _extreme(np.max, np.maximum)
+nanmin, nanmax = _extreme(np.nanmin, np.fmin), _extreme(np.nanmax, np.fmax)
+all, any = _truth(np.all, np.logical_and), _truth(np.any, np.logical_or)
+argmin = _position(np.argmin, signals=Signals.NEVER)
+argmax = _position(np.argmax, signals=Signals.NEVER)
+nanargmin = _position(np.nanargmin, raises=_IF_ALL_NAN)
+nanargmax = _position(np.nanargmax, raises=_IF_ALL_NAN)
 cumsum, cumprod = _running(np.cumsum), _running(np.cumprod)
 nancumsum, nancumprod = _running(np.nancumsum), _running(np.nancumprod)
 median, nanmedian = _median(np.median), _median(np.nanmedian)
 quantile, nanquantile = _quantile(np.quantile), _quantile(np.nanquantile)
 percentile, nanpercentile = _quantile(np.percentile), _quantile(np.nanpercentile)
-TAKING_OUT = (
-    *(sum, prod, nansum, nanprod, mean, nanmean, var, std, nanvar, nanstd),
-    *(min, max, nanmin, nanmax, all, any, argmin, argmax, nanargmin, nanargmax),
-    *(cumsum, cumprod, nancumsum, nancumprod, median, nanmedian),
-    *(quantile, nanquantile, percentile, nanpercentile),
+
+
+@op(
+    reference=np.count_nonzero,
+    sizing=_sizing.reducing,
+    reduction=Reduction(np.add),
+    takes_any_shape=True,
 )
-
-
-@op(reference=np.count_nonzero, sizing=_sizing.reducing)
 def count_nonzero(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) -> Spec:
     x = x if x.dtype == dtypes.BOOL else specs.compacted(x)
     return reduced(x, dtypes.INT64, axis, keepdims)
 
 
-@mirrored(np.average)
+@mirrored(np.average, raises=can_raise(DivisionByZeroError, when=has_optional_inputs))
 def average(
     x: Spec,
     *,
@@ -230,7 +281,12 @@ def average(
     """The weighted mean and, if `returned`, the sum of the weights."""
 
 
-@ranked(np.cov)
+@ranked(
+    np.cov,
+    raises=can_raise(
+        InvalidValueError, InvalidTypeError, DivisionByZeroError, when=has_optional_inputs
+    ),
+)
 def cov(
     variables: Spec,
     *,

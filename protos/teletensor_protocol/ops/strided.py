@@ -6,17 +6,25 @@ with no `order`, `shape` and `strides` works on all of `base`, whose shape may b
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import shapes, specs
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.attributes import Strings
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, LimitError, quote
+from teletensor_protocol.errors import (
+    InvalidIndexError,
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    quote,
+)
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing, elementwise, linear_algebra, selection
-from teletensor_protocol.ops._op import Effect, accept_scalars, op
+from teletensor_protocol.ops._op import accept_scalars, op
+from teletensor_protocol.ops._traits import Effect, Keywords, any_of, can_raise, may_be
 from teletensor_protocol.specs import Spec
 
 # Writing through a window that overlaps itself takes time, but no memory.
@@ -82,7 +90,13 @@ def _probe_update(base: Any, offset: int, operand: Any, combine: str = "", **_: 
         combiner.probe(base, operand)
 
 
-@op(effect=Effect.UPDATE, probe=_probe_update, sizing=_sizing.update)
+@op(
+    effect=Effect.UPDATE,
+    probe=_probe_update,
+    sizing=_sizing.update,
+    accepts=dtypes.ANY_KIND,
+    raises=elementwise.raised_by_combiner,
+)
 def strided_update(
     base: Spec,
     offset: Spec,
@@ -112,7 +126,22 @@ def strided_update(
     return _updated(base, order, window)
 
 
-@op(effect=Effect.UPDATE, probe=accept_scalars)
+def _fills_a_mask(inputs: Sequence[Spec], attrs: Keywords) -> bool:
+    """The number of values has to be the number of true elements."""
+    is_one_value = inputs[2].shape is not None and set(inputs[2].shape) <= {1}
+    return not is_one_value and any(may_be(x, "b") for x in inputs[3:])
+
+
+@op(
+    effect=Effect.UPDATE,
+    probe=accept_scalars,
+    accepts=dtypes.ANY_KIND,
+    raises=any_of(
+        can_raise(InvalidIndexError, when=lambda inputs, _: selection.can_miss(inputs[3:])),
+        can_raise(InvalidValueError, when=_fills_a_mask),
+        elementwise.raised_by_combiner,
+    ),
+)
 def scatter(
     base: Spec,
     offset: Spec,

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._mirror import mirrored
-from teletensor_protocol.ops.elementwise import BY_UFUNC
+from teletensor_protocol.ops._traits import any_of, can_raise, converting
+from teletensor_protocol.ops.elementwise import BY_UFUNC, raised_by_combiner
 from teletensor_protocol.specs import Spec
 
 UFUNCS = {op.name: ufunc for ufunc, op in BY_UFUNC.items()}
@@ -27,7 +28,12 @@ def _reduce(x: Any, *, combine: str, axis: Ints | None = None, **options: Any) -
     return ufunc_named(combine).reduce(x, axis, **options)
 
 
-@mirrored(_reduce, sizing=_sizing.reducing)
+@mirrored(
+    _reduce,
+    sizing=_sizing.reducing,
+    computes_in_out=True,
+    raises=any_of(raised_by_combiner, converting("initial")),
+)
 def reduce(
     x: Spec,
     *,
@@ -44,6 +50,8 @@ def reduce(
 @mirrored(
     lambda x, combine, **options: ufunc_named(combine).accumulate(x, **options),
     sizing=_sizing.running,
+    computes_in_out=True,
+    raises=raised_by_combiner,
 )
 def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None) -> None:
     """The running results along an axis."""
@@ -52,6 +60,8 @@ def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = No
 @mirrored(
     lambda x, starts, combine, **options: ufunc_named(combine).reduceat(x, starts, **options),
     fill=np.zeros,
+    computes_in_out=True,
+    raises=any_of(can_raise(InvalidIndexError), raised_by_combiner),
 )
 def reduceat(
     x: Spec, starts: Spec, *, combine: str, axis: int = 0, dtype: DType | None = None

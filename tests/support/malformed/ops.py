@@ -33,7 +33,10 @@ def _uses_without_rows():
     pooling = {**sliding, "window": (2, 2)}
     padded = {"padding": "EXPLICIT", "pads": (1, 0, 0, 1)}
     gradient = {"results": 1, "gives": (0,), "unexplained": (), "backward": double}
-    for name in ("relu", "sigmoid", "erf", "erfc", "gelu", "check_numerics", "softmax"):
+    yield from (
+        Use(op.name, [x] * len(op.inputs), {}) for op in ops.CATALOGUE.values() if op.formula
+    )
+    for name in ("relu", "check_numerics", "softmax"):
         yield Use(f"nn_{name}", [x], {})
     for name in ("nn_log_softmax", "identity", "identity_n", "stop_gradient", "all_reduce"):
         yield Use(name, [x], {})

@@ -43,8 +43,6 @@ _SPECIAL = {
     "divide": _divide,
     "reciprocal": lambda x: _divide(jnp.ones((), x.dtype), x),
     "sqrt": _rounded_correctly(jnp.sqrt, 2),
-    "erf": lax.erf,
-    "erfc": lax.erfc,
 }
 
 
@@ -104,7 +102,7 @@ class Jax(Library):
         return jnp.asarray(array)
 
     def function(self, name: str) -> Callable[..., Any]:
-        return _SPECIAL.get(name) or getattr(jnp, name)  # type: ignore[no-any-return]
+        return _SPECIAL.get(name) or getattr(jnp, name, None) or self.found(name, jax.scipy.special)
 
     def nonzero(self, x: Any) -> Sequence[Any]:
         raise DeclinedError  # XLA has to know every shape

@@ -39,7 +39,7 @@ class Torch(Library):
 
     def function(self, name: str) -> Callable[..., Any]:
         """torch's own, since the operands need none of the wrappers' promotion."""
-        return getattr(torch, _OWN_NAMES.get(name, name))  # type: ignore[no-any-return]
+        return getattr(torch, _OWN_NAMES.get(name, name), None) or self.found(name, torch.special)
 
     def nonzero(self, x: Any) -> Sequence[Any]:
         return [column.contiguous() for column in x.nonzero(as_tuple=True)]

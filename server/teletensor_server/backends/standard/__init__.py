@@ -35,10 +35,11 @@ Bound: TypeAlias = Callable[[Sequence[Any], list[Any] | None], list[Any]]
 def bind(
     library: Library, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]
 ) -> Bound | None:
-    function, name, everything = KERNELS.get(op.name), op.name, (*inputs, *outputs)
+    name, everything = op.name, (*inputs, *outputs)
+    function = KERNELS.get(name) or elementwise.from_traits(op)
     if function is None or any(x.shape is None or x.dtype is None for x in everything):
         return None
-    is_open = name in TAKING_ANYTHING
+    is_open = name in TAKING_ANYTHING or name not in KERNELS
     if any(len(x.shape) > _MAX_RANK or (0 in x.shape and not is_open) for x in everything):
         return None
     scalars = [i for i, x in enumerate(inputs) if x.form == specs.PYTHON_SCALAR]

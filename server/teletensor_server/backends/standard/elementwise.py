@@ -8,48 +8,25 @@ import numpy as np
 
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import BOOL, DType, working
-from teletensor_protocol.ops.ufunc_methods import UFUNCS
+from teletensor_protocol.ops import Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.standard.call import Call, decline_if, kernel
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
-# The kinds of operands for which each library's function of that name is NumPy's.
-_AS_IS = {
-    name: kinds
-    for kinds, names in {
-        "biufc": "equal not_equal",
-        "iufc": "negative",
-        "biuf": "greater greater_equal less less_equal",
-        "iuf": "add subtract multiply square maximum minimum abs",
-        "biu": "bitwise_and bitwise_or bitwise_xor bitwise_invert",
-        "b": "logical_and logical_or logical_xor logical_not",
-        "fc": "isfinite isinf isnan",
-        "f": "acos acosh asin asinh atan atan2 atanh ceil copysign cos deg2rad divide exp "
-        "exp2 expm1 floor fmax fmin hypot log log10 log1p log2 logaddexp rad2deg reciprocal "
-        "signbit sin sqrt tan tanh trunc",
-    }.items()
-    for name in names.split()
-}
-# On complex numbers, libraries agree only while all is finite.
-_IF_FINITE = {
-    *("abs", "add", "cos", "divide", "exp", "multiply", "reciprocal", "sin", "square", "subtract"),
-}
 _ON_BOOLS = {"add": "logical_or", "maximum": "logical_or"}
 _ON_BOOLS |= {"multiply": "logical_and", "minimum": "logical_and"}
-_RENAMED = {"degrees": "rad2deg", "radians": "deg2rad", "fabs": "abs", "float_power": "pow"}
-_UNCHANGED = {"positive": "iufc", "conj": "biuf", "abs": "bu"}
-_UNCHANGED |= dict.fromkeys(("ceil", "floor", "trunc"), "biu")
 _SIMPLE_POWERS: dict[Any, str] = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
 _DEVIATIONS: dict[str, Callable[..., Any]] = {}
 
 
 @functools.lru_cache(maxsize=4096)
-def _loop(name: str, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
+def _loop(op: Op, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
     """The dtypes that NumPy casts the operands to."""
-    ufunc = UFUNCS[name]
-    if name.startswith("logical_"):
+    ufunc = op.ufunc
+    assert ufunc
+    if op.portable == "b":  # it sees only the truth of each operand
         return (BOOL,) * ufunc.nin
-    if len(inputs) == 1 and inputs[0].dtype.kind in _UNCHANGED.get(name, ""):
+    if inputs[0].dtype.kind in op.identity_on:
         return (inputs[0].dtype,)
     are_weak = [x.form == specs.PYTHON_SCALAR for x in inputs]
     given = [
@@ -59,24 +36,24 @@ def _loop(name: str, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
 
 
-def apply(c: Call, name: str, operands: Sequence[Any], inputs: Sequence[Spec]) -> Any:
-    loop, name = _loop(name, tuple(inputs)), _RENAMED.get(name, name)
+def apply(c: Call, op: Op, operands: Sequence[Any], inputs: Sequence[Spec]) -> Any:
+    """A ufunc."""
+    loop, name = _loop(op, tuple(inputs)), op.portable_name or op.name
     dtype, kind = loop[0], loop[0].kind
     decline_if(dtype != loop[-1])  # as in comparing int64 with uint64
     arrays = [c.cast(x, dtype) for x in operands]
-    if kind in _UNCHANGED.get(name, ""):
+    if kind in op.identity_on:
         return arrays[0]
-    if dtype == np.float16:
-        arrays = [c.cast(x, working(dtype)) for x in arrays]
-    if kind in _AS_IS.get(name, ""):
-        return c.library.function(name)(*arrays)
+    if (wide := working(dtype)) != dtype:
+        arrays = [c.cast(x, wide) for x in arrays]
+    if kind in op.portable:
+        result = c.library.function(name)(*arrays)
+        if kind == "c" and c.dtype_of(result) != BOOL:  # libraries agree only while all is finite
+            for x in (result, *arrays):
+                c.expect(c.xp.isfinite(x))
+        return result
     if kind == "b" and name in _ON_BOOLS:
         return c.library.function(_ON_BOOLS[name])(*arrays)
-    if kind == "c" and name in _IF_FINITE:
-        result = c.library.function(name)(*arrays)
-        for x in (result, *arrays):
-            c.expect(c.xp.isfinite(x))
-        return result
     exponent = operands[-1] if name == "pow" and type(operands[-1]) in (int, float) else None
     if kind == "f" and exponent in _SIMPLE_POWERS and inputs[0].shape:
         return c.library.function(_SIMPLE_POWERS[exponent])(arrays[0])
@@ -84,9 +61,32 @@ def apply(c: Call, name: str, operands: Sequence[Any], inputs: Sequence[Spec]) -
     return _DEVIATIONS[name](c, dtype, *arrays)
 
 
-@kernel(" ".join(UFUNCS), takes_anything=True)
-def _ufunc(c: Call, *operands: Any) -> Any:
-    return apply(c, c.name, operands, c.inputs)
+class _Functions:
+    """A formula's `xp`. Some libraries' functions take no Python numbers."""
+
+    def __init__(self, c: Call, dtype: DType) -> None:
+        self._call, self._dtype = c, dtype
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        c = self._call
+        function = c.library.function(name)
+        return lambda *operands: function(
+            *[c.cast(x, self._dtype) if type(x) in specs.SCALAR_SPECS else x for x in operands]
+        )
+
+
+def from_traits(op: Op) -> Callable[..., Any] | None:
+    """The kernel of a ufunc or a formula. It takes anything."""
+    if op.ufunc:
+        return lambda c, *operands: apply(c, op, operands, c.inputs)
+    if (formula := op.formula) is None:
+        return None
+
+    def compute(c: Call, *operands: Any, **attrs: Any) -> Any:
+        dtype = working(c.dtype)
+        return formula(_Functions(c, dtype), *[c.cast(x, dtype) for x in operands], **attrs)
+
+    return compute
 
 
 def _deviation(names: str) -> Callable[[Callable[..., Any]], None]:
@@ -96,6 +96,12 @@ def _deviation(names: str) -> Callable[[Callable[..., Any]], None]:
 @_deviation("conj")
 def _conj(c: Call, dtype: DType, x: Any) -> Any:
     return c.xp.conj(x)
+
+
+@_deviation("negative")
+def _negative(c: Call, dtype: DType, x: Any) -> Any:
+    """Of complex numbers, which need not be finite."""
+    return -x
 
 
 def _hyperbolic(name: str) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import BOOL, Array, DType
 from teletensor_protocol.layout import Ints
+from teletensor_server.backends.resident import DeclinedError
 
 
 class Window(NamedTuple):
@@ -49,7 +50,13 @@ class Library(abc.ABC):
 
     @abc.abstractmethod
     def function(self, name: str) -> Callable[..., Any]:
-        """An elementwise one, by NumPy's name or the standard's, or `erf` or `erfc`."""
+        """An elementwise one, by the standard's name, NumPy's or SciPy's. It declines others."""
+
+    def found(self, name: str, module: Any) -> Callable[..., Any]:
+        function: Callable[..., Any] | None = getattr(module, name, None)
+        if function is None:
+            raise DeclinedError
+        return function
 
     @abc.abstractmethod
     def nonzero(self, x: Any) -> Sequence[Any]: ...

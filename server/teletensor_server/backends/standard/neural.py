@@ -7,7 +7,6 @@ import numpy as np
 
 from teletensor_protocol.dtypes import FLOAT64, INT64
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops.neural import GELU_CUBIC, GELU_LIMIT, GELU_LINEAR
 from teletensor_server.backends.standard.call import Call, axes_of, count_along, decline_if, kernel
 from teletensor_server.backends.standard.reductions import total
 
@@ -15,25 +14,6 @@ from teletensor_server.backends.standard.reductions import total
 @kernel("nn_relu")
 def _relu(c: Call, x: Any) -> Any:
     return c.xp.maximum(x, c.cast(0, c.dtype))
-
-
-@kernel("nn_sigmoid")
-def _sigmoid(c: Call, x: Any) -> Any:
-    return 1 / (1 + c.xp.exp(-c.floats(x)))
-
-
-@kernel("nn_erf nn_erfc")
-def _erf(c: Call, x: Any) -> Any:
-    return c.library.function(c.name.removeprefix("nn_"))(c.floats(x))
-
-
-@kernel("nn_gelu")
-def _gelu(c: Call, x: Any, *, approximate: bool = False) -> Any:
-    x = c.floats(x)
-    x = c.xp.maximum(x, c.cast(-GELU_LIMIT, c.dtype_of(x)))
-    if approximate:
-        return x * _sigmoid(c, x * (GELU_LINEAR + GELU_CUBIC * x * x))
-    return x * (c.library.function("erfc")(x * -math.sqrt(0.5)) / 2)
 
 
 @kernel("nn_divide_no_nan", takes_anything=True)

@@ -50,7 +50,7 @@ def _strided_update(
         count = len(COMBINERS[combine].inputs)
         operands = [c.library.read(base, window), operand][:count]
         inputs = [specs.dense(window.shape, c.dtype), c.inputs[2]][:count]
-        operand = elementwise.apply(c, combine, operands, inputs)
+        operand = elementwise.apply(c, COMBINERS[combine], operands, inputs)
     return c.library.write(base, window, c.broadcast(c.cast(operand, c.dtype), window.shape))
 
 

@@ -13,4 +13,8 @@ from teletensor_server.backends.cluster.kernels import (  # noqa: F401 (each add
 
 
 def find(op: Op) -> table.Entry | None:
-    return table.ENTRIES.get(op)
+    if op in table.ENTRIES:
+        return table.ENTRIES[op]
+    if op.reduction and op.reduction.combine and not op.reduction.averages:
+        return reductions.FOLDING
+    return elementwise.ENTRY if op.is_elementwise else None

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import ops
+from teletensor_protocol.ops import Op
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_server.backends.cluster import tasks
 from teletensor_server.backends.cluster.chunking import is_array
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require
+from teletensor_server.backends.cluster.kernels.table import Call, Entry, kernel, require
 
 
 def try_scalars(function: Callable[..., Any], operands: Sequence[Any]) -> None:
@@ -18,21 +19,19 @@ def try_scalars(function: Callable[..., Any], operands: Sequence[Any]) -> None:
         function(*(np.ones(1, x.dtype) if is_array(x) else x for x in operands))
 
 
-def may_fail(name: str, operands: Sequence[Any]) -> bool:
-    """An integer power fails on a negative exponent."""
-    if name != "pow" or not is_array(exponent := operands[1]):
-        return name == "nn_check_numerics"
-    base = operands[0].dtype if is_array(operands[0]) else np.dtype(type(operands[0]))
-    return exponent.dtype.kind == "i" and base.kind in "biu"
+def may_fail(op: Op, operands: Sequence[Any]) -> bool:
+    """By its arrays' values."""
+    inputs = [
+        Spec(x.shape, x.dtype, None) if is_array(x) else SCALAR_SPECS[type(x)] for x in operands
+    ]
+    return bool(op.raises(inputs, {}))
 
 
-@kernel(" ".join(op.name for op in ops.elementwise.BY_UFUNC.values()))
-@kernel("where clip isclose round real imag astype byteswap sinc i0 nan_to_num")
-@kernel("nn_relu nn_sigmoid nn_erf nn_erfc nn_gelu nn_divide_no_nan nn_check_numerics")
+@kernel("nn_check_numerics")
 def _each(call: Call, *operands: Any) -> list[DaskArray]:
     require(any(map(is_array, operands)))
     try_scalars(call.numpy_kernel, operands)
-    if may_fail(call.op.name, operands):
+    if may_fail(call.op, operands):
         call.witness = 0
     has_several = len(call.outputs) > 1
     return [
@@ -41,3 +40,6 @@ def _each(call: Call, *operands: Any) -> list[DaskArray]:
         )
         for i, x in enumerate(call.outputs)
     ]
+
+
+ENTRY = Entry(_each)  # of any elementwise op

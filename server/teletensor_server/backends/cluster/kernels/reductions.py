@@ -10,28 +10,22 @@ import numpy as np
 from teletensor_protocol import shapes
 from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType, working
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import Op, statistical
+from teletensor_protocol.specs import Spec
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import is_array, trailing
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import views
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
+from teletensor_server.backends.cluster.kernels.table import (
+    Call,
+    Entry,
+    kernel,
+    require,
+    require_arrays,
+)
 
 _LANES = "along axes that fit in one chunk"
 _PLAIN = f"without where=, initial=, mean= or an unusual dtype=, or else {_LANES}"
-# What reduces a block, and what combines two results.
-_FOLDS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "sum": (np.sum, np.add),
-    "nansum": (np.nansum, np.add),
-    "prod": (np.prod, np.multiply),
-    "nanprod": (np.nanprod, np.multiply),
-    "min": (np.min, np.minimum),
-    "nanmin": (np.fmin.reduce, np.fmin),
-    "max": (np.max, np.maximum),
-    "nanmax": (np.fmax.reduce, np.fmax),
-    "all": (np.all, np.logical_and),
-    "any": (np.any, np.logical_or),
-    "count_nonzero": (np.count_nonzero, np.add),
-}
 
 
 def _axes(call: Call, x: Any, default: int | None = None) -> Ints:
@@ -64,15 +58,18 @@ def _by_lanes(call: Call, operands: Sequence[Any], axes: Ints, reduces: bool = T
 
 def _folded(
     call: Call,
-    name: str,
+    op: Op,
     operands: Sequence[Any],
     axes: Ints,
     dtype: DType,
     prepare: Callable[..., Any] = tasks.same,
 ) -> DaskArray:
     """The reduction of `prepare(*operands)`, with its axes kept."""
-    (reduce, combine), rank = _FOLDS[name], operands[0].ndim
-    options = {"dtype": dtype} if name.endswith(("sum", "prod")) else {}
+    combine, rank = op.reduction and op.reduction.combine, operands[0].ndim
+    assert combine and op.reference
+    # `nanmin` and `nanmax` would warn of a block of NaNs.
+    reduce: Callable[..., Any] = combine.reduce if combine in (np.fmin, np.fmax) else op.reference
+    options = {"dtype": dtype} if "dtype" in op.keywords else {}
     reduce = functools.partial(reduce, axis=axes, keepdims=True, **options)
     function = functools.partial(_composed, reduce, prepare)
     labels = [trailing(x, rank) for x in operands]
@@ -84,12 +81,14 @@ def _finished(call: Call, function: Callable[..., Any], *operands: Any) -> DaskA
     return graphs.with_ones(call.chunking.each(function, operands, call.dtype), call.shape)
 
 
-@kernel(" ".join(_FOLDS), scope=_PLAIN)
 def _fold(call: Call, x: DaskArray, *named: Any) -> DaskArray:
-    axes, name = _axes(call, x), call.op.name
+    axes = _axes(call, x)
     if named or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)
-    return _finished(call, tasks.same, _folded(call, name, [x], axes, working(call.dtype)))
+    return _finished(call, tasks.same, _folded(call, call.op, [x], axes, working(call.dtype)))
+
+
+FOLDING = Entry(_fold, _PLAIN)  # of any reduction whose parts a ufunc combines
 
 
 @kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
@@ -102,13 +101,13 @@ def _moment(call: Call, x: DaskArray, *named: Any) -> DaskArray:
     skips, dtype = name.startswith("nan"), working(dtype)
     count: Any = math.prod(x.shape[axis] for axis in axes)
     if skips:
-        count = _folded(call, "count_nonzero", [x], axes, INT64, _is_number)
-    total = _folded(call, "nansum" if skips else "sum", [x], axes, dtype)
+        count = _folded(call, statistical.count_nonzero, [x], axes, INT64, _is_number)
+    total = _folded(call, statistical.nansum if skips else statistical.sum, [x], axes, dtype)
     if name.endswith("mean"):
         return _finished(call, np.divide, total, count)
     mean = call.chunking.each(np.divide, [total, count], dtype)
     deviations = functools.partial(_squared_deviations, skips)
-    squares = _folded(call, "sum", [x, mean], axes, np.finfo(dtype).dtype, deviations)
+    squares = _folded(call, statistical.sum, [x, mean], axes, np.finfo(dtype).dtype, deviations)
     correction = call.options.get("correction", 0.0)
     spread = functools.partial(_spread, correction, skips, name.endswith("std"))
     return _finished(call, spread, squares, count)
@@ -120,14 +119,20 @@ def _position(call: Call, x: DaskArray) -> DaskArray:
     axes = _axes(call, x)
     if not _is_cut(x, axes):
         return _by_lanes(call, [x], axes)
-    extreme = _folded(call, call.op.name.removeprefix("arg"), [x], axes, x.dtype)
+    extreme = _folded(
+        call,
+        statistical.max if call.op is statistical.argmax else statistical.min,
+        [x],
+        axes,
+        x.dtype,
+    )
     offsets, stride = [], 1
     for axis in reversed(axes):
         make = functools.partial(tasks.counted, np.array([0, stride]))
         along = graphs.generated("positions", make, (x.chunks[axis],), INT64)
         offsets.append(graphs.with_ones(along, along.shape + (1,) * (x.ndim - axis - 1)))
         stride *= x.shape[axis]
-    first = _folded(call, "min", [x, extreme, *offsets], axes, INT64, _positions_of)
+    first = _folded(call, statistical.min, [x, extreme, *offsets], axes, INT64, _positions_of)
     return graphs.with_ones(first, call.shape)
 
 
@@ -139,9 +144,9 @@ def _norm(call: Call, x: DaskArray) -> DaskArray:
         call.witness = 0 if is_of_matrix else None  # some take an SVD
         return _by_lanes(call, [x], axes)
     power, dtype = 2 if order is None or isinstance(order, str) else order, working(call.dtype)
-    name = {math.inf: "max", -math.inf: "min", 0: "count_nonzero"}.get(power, "sum")
-    power = power if name == "sum" else 1
-    total = _folded(call, name, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))
+    limits = {math.inf: statistical.max, -math.inf: statistical.min, 0: statistical.count_nonzero}
+    op, power = (limits[power], 1) if power in limits else (statistical.sum, power)
+    total = _folded(call, op, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))
     return _finished(call, np.power, total, 1 / power)
 
 
@@ -152,7 +157,7 @@ def _sum_like(call: Call, x: DaskArray, like: Any) -> DaskArray:
     x, axes = call.chunking.broadcast(x, whole), tuple(shapes.broadcast_axes(call.shape, whole))
     part = tasks.same if call.dtype.kind == "c" else np.real
     dtype = np.result_type(part(np.empty(0, x.dtype)), np.float32)
-    return _finished(call, tasks.same, _folded(call, "sum", [x], axes, dtype, part))
+    return _finished(call, tasks.same, _folded(call, statistical.sum, [x], axes, dtype, part))
 
 
 @kernel("cumsum cumprod")
@@ -175,7 +180,9 @@ def _running(call: Call, x: DaskArray) -> DaskArray:
 
 @kernel("median nanmedian nanargmin nanargmax", scope=_LANES)
 def _reducing_lanes(call: Call, x: DaskArray) -> DaskArray:
-    call.witness = 0 if "arg" in call.op.name else None  # a lane may hold only NaNs
+    call.witness = (
+        0 if call.op.raises([Spec(x.shape, x.dtype, None)], {}) else None
+    )  # a lane may hold only NaNs
     return _by_lanes(call, [x], _axes(call, x))
 
 

@@ -49,9 +49,9 @@ class Call:
 
 class Entry(NamedTuple):
     build: Callable[..., Any]
-    scope: str  # completes "it distributes this op only ..."
-    reads: bool  # it uses `Call.read`
-    takes_empty: bool
+    scope: str = ""  # completes "it distributes this op only ..."
+    reads: bool = False  # it uses `Call.read`
+    takes_empty: bool = False
 
 
 ENTRIES: dict[Op, Entry] = {}

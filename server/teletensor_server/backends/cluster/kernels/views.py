@@ -12,6 +12,7 @@ import numpy as np
 
 from teletensor_protocol import indexing, layout, shapes
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_server.backends import view_plans
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, evenly, is_array, rechunked
@@ -187,7 +188,7 @@ def _strided_update(call: Call, base: DaskArray, offset: int, operand: Any) -> D
     if 0 in call.options.get("shape", ()):
         return base
     elementwise.try_scalars(update, [base, operand])
-    if elementwise.may_fail(how["combine"], [base, operand]):
+    if how["combine"] and elementwise.may_fail(COMBINERS[how["combine"]], [base, operand]):
         call.witness = 0
 
     def change(old: DaskArray) -> DaskArray:

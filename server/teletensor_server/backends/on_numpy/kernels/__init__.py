@@ -1,7 +1,6 @@
 """The NumPy back end, with a module for each family of ops that needs kernels of its own.
 
-Any other op's kernel is its reference, or else NumPy's function of the same name. `summary` has
-the text that shows an array.
+Any other op's kernel comes from its declaration. `summary` has the text that shows an array.
 """
 
 import functools
@@ -10,46 +9,52 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.ops import CATALOGUE, NAMED_INPUTS, Attrs, Effect, Op
+from teletensor_protocol import ops
+from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Op
 from teletensor_server.backends.on_numpy.kernels import (  # noqa: F401 (each adds its kernels)
     control,
     creation,
-    elementwise,
-    linear_algebra,
     manipulation,
     neural,
     strided,
 )
 from teletensor_server.backends.on_numpy.kernels.manipulation import copy
-from teletensor_server.backends.on_numpy.kernels.references import owning
-from teletensor_server.backends.on_numpy.kernels.table import KERNELS, Kernel
+from teletensor_server.backends.on_numpy.kernels.references import from_reference
+from teletensor_server.backends.on_numpy.kernels.table import KERNELS, Kernel, find
 
-__all__ = ["KERNELS", "PADDING_WITH_OLD_BYTES", "Kernel", "bind", "copy"]
+__all__ = ["KERNELS", "PADDING_WITH_OLD_BYTES", "Kernel", "bind", "bind_into", "copy", "find"]
 
-KERNELS.update(
-    {
-        op: owning(op.reference) if op.reference else getattr(np, name)
-        for name, op in CATALOGUE.items()
-        if op not in KERNELS and op.effect not in (Effect.FORWARD, Effect.CALL)
-    }
-)
 # Asked to pad an empty input with zeros, NumPy pads it with whatever was in memory.
-PADDING_WITH_OLD_BYTES = ("hfft", "irfft", "irfftn", "unpackbits")
+PADDING_WITH_OLD_BYTES = [op.name for op in ops.CATALOGUE.values() if op.pads_with_old_bytes]
 
 
 def bind(op: Op, attrs: Attrs) -> Kernel:
     """The op's kernel, as a function of the inputs alone."""
-    kernel, options = KERNELS[op], dict(attrs)
-    # These two are common enough for a Python frame to show.
-    if kernel is linear_algebra.matmul and not options:
+    options = dict(attrs)
+    # These are common enough for a Python frame to show.
+    if op is ops.linear_algebra.matmul and not options:
         return np.matmul
-    if op.name == "permute_dims":
+    if op is ops.manipulation.permute_dims:
         return operator.methodcaller("transpose", options.get("axes"))
+    if op is ops.manipulation.copy and not options:
+        return operator.methodcaller("copy", "K")
+    if op is ops.elementwise.astype:
+        return operator.methodcaller("astype", options["dtype"])
     if NAMED_INPUTS not in options:
+        kernel = find(op)
         return functools.partial(kernel, **options) if options else kernel
+    kernel = from_reference(op)
 
     def call(*arrays: Any) -> Any:
         positional, keywords = op.arguments(arrays, attrs)
         return kernel(*positional, **keywords)
 
     return call
+
+
+def bind_into(op: Op, attrs: Attrs) -> Kernel:
+    """As `bind`, for an elementwise op of one result, which it writes to the keyword `out`."""
+    if op.kernel_into:
+        return functools.partial(op.kernel_into, **dict(attrs)) if attrs else op.kernel_into
+    kernel = bind(op, attrs)
+    return lambda *inputs, out: np.copyto(out, kernel(*inputs), "unsafe")

@@ -35,6 +35,9 @@ def _permute_dims(x: Array, *, axes: Ints | None = None) -> Array:
     return x.transpose(axes)
 
 
+kernel("broadcast_to")(np.broadcast_to)
+
+
 @kernel("reshape")
 def _reshape(x: Array, *, shape: Ints) -> Array:
     return x.reshape(shape)

@@ -1,21 +1,23 @@
 """Makes a kernel of an op's reference, which is the NumPy function that defines it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor_server.backends.on_numpy.kernels.table import Kernel
+from teletensor_protocol.ops import Op
 
 
 def is_oversized(operand: Any) -> bool:
     return type(operand) is int and not -(2**63) <= operand < 2**64
 
 
-def owning(reference: Kernel) -> Kernel:
+def from_reference(op: Op) -> Callable[..., Any]:
     """NumPy can answer with a view of an input, which an update could then reach; or with a
     small part of a large temporary, which would stay in memory without being counted.
     """
+    reference = op.reference
+    assert reference, f"{op.name} has no kernel"
 
     def own(result: Any, inputs: Sequence[Any]) -> Any:
         if not isinstance(result, np.ndarray):

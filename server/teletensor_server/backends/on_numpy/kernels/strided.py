@@ -13,7 +13,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_protocol.ops.ufunc_methods import ufunc_named
 from teletensor_server.backends.on_numpy.kernels.references import is_oversized
-from teletensor_server.backends.on_numpy.kernels.table import KERNELS, kernel
+from teletensor_server.backends.on_numpy.kernels.table import find, kernel
 
 
 @functools.lru_cache(maxsize=4096)
@@ -54,7 +54,7 @@ def _strided_update(
         target[...] = operand
         return
     combiner = COMBINERS[combine]
-    function = KERNELS[combiner]
+    function = find(combiner)
     inputs: tuple[Any, ...] = (target, operand)[: len(combiner.inputs)]
     # An integer power can meet a negative exponent halfway through.
     if isinstance(function, np.ufunc) and (function is not np.power or target.dtype.kind in "fc"):

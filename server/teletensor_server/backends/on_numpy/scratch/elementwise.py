@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import ops
+from teletensor_protocol.dtypes import working
+from teletensor_protocol.ops import Op
 from teletensor_server.backends.on_numpy.scratch.model import (
     Call,
+    Estimate,
     Operand,
     broadcast_size,
     double,
@@ -15,9 +17,20 @@ from teletensor_server.backends.on_numpy.scratch.model import (
     only_results,
 )
 
-estimates(" ".join(op.name for op in ops.elementwise.BY_UFUNC.values()))(only_results)
-estimates("where clip real imag astype as_element on_scalars reinterpret byteswap")(only_results)
+estimates("as_element on_scalars reinterpret")(only_results)
 estimates("constant zeros ones full full_like arange eye assert")(only_results)
+
+
+def from_traits(op: Op) -> Estimate:
+    """For an elementwise op with no estimate of its own."""
+
+    def with_copies(call: Call, *inputs: Operand, **_: Any) -> float:
+        """The inputs are cast to the working dtype first, and the result from it last."""
+        dtype = working(call.dtype)
+        casts = sum(x.cast(dtype) for x in inputs)
+        return op.copies * call.size * dtype.itemsize + max(casts, call.out * (call.dtype != dtype))
+
+    return with_copies if op.copies else only_results
 
 
 @estimates("isclose")

@@ -17,7 +17,7 @@ from teletensor_server.backends.on_numpy.scratch.model import (
     only_results,
 )
 
-estimates("nn_relu nn_check_numerics")(only_results)
+estimates("nn_check_numerics")(only_results)
 
 _BYTES_FOR_TAP = 500  # its slices, as Python objects
 
@@ -30,21 +30,6 @@ def _copies(call: Call, x: Operand, count: int) -> int:
     """So many arrays like x at once, of which one becomes the result."""
     dtype = _floats(x)
     return count * x.copy_as(dtype) + max(x.cast(dtype), call.out * (call.dtype != dtype))
-
-
-@estimates("nn_sigmoid")
-def _sigmoid(call: Call, x: Operand) -> float:
-    return _copies(call, x, 2)
-
-
-@estimates("nn_erf nn_erfc")
-def _erf(call: Call, x: Operand) -> float:
-    return x.copy_as(_floats(x)) + max(x.reshaped((x.size,)), call.out * (call.dtype != _floats(x)))
-
-
-@estimates("nn_gelu")
-def _gelu(call: Call, x: Operand, **_: Any) -> float:
-    return 4 * x.copy_as(_floats(x))
 
 
 @estimates("nn_divide_no_nan")

@@ -1,35 +1,10 @@
-"""Activations, and the other kernels that take one element at a time."""
-
-import math
-from typing import Any
+"""The kernels that take one element at a time, and are not formulas."""
 
 import numpy as np
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.errors import InvalidValueError
-from teletensor_protocol.ops.neural import GELU_CUBIC, GELU_LIMIT, GELU_LINEAR
-from teletensor_server.backends.on_numpy.kernels.neural.erf import erfc
-from teletensor_server.backends.on_numpy.kernels.neural.precision import as_floats
 from teletensor_server.backends.on_numpy.kernels.table import kernel
-
-
-@kernel("nn_relu")
-def relu(x: Array) -> Any:
-    return np.maximum(x, 0)
-
-
-@kernel("nn_sigmoid")
-def sigmoid(x: Array) -> Any:
-    """Where the exponential overflows, the quotient is the 0 that it should be."""
-    return 1 / (1 + np.exp(-as_floats(x)))
-
-
-@kernel("nn_gelu")
-def gelu(x: Array, *, approximate: bool = False) -> Any:
-    x = np.maximum(as_floats(x), -GELU_LIMIT)  # or -inf would give -inf * 0
-    if approximate:
-        return x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x))
-    return x * (erfc(x * -math.sqrt(0.5)) / 2)
 
 
 @kernel("nn_divide_no_nan")

@@ -172,7 +172,8 @@ def test_a_mistakes_traceback_is_of_the_users_code(ctx, mistake):
     with pytest.raises(tt.Error) as caught:
         mistake(tt.ones(3))
     files = [frame.filename for frame in traceback.extract_tb(caught.value.__traceback__)]
-    assert files[:2] == [__file__] * 2 and len(files) <= 3
+    most = 4 if sys.version_info < (3, 11) else 3  # a bare `raise` puts its own frame back
+    assert files[:2] == [__file__] * 2 and len(files) <= most
 
 
 def test_a_script_keeps_its_excepthook_and_a_late_failure_quotes_its_lines(server, tmp_path):

@@ -26,14 +26,14 @@ _KIND_NAMES = {
 _PLAIN_NAME = re.compile(r"[<>=|]?[\w?]{0,20}", re.ASCII)
 
 
-class Row(NamedTuple):
+class DTypeRow(NamedTuple):
     name: str  # on the wire and in stored files, so it never changes; a date's includes its unit
     dtype: DType
     kind: str  # as NumPy's, except that a float from another package has "V" there
     working: DType  # what to compute or add up in
 
 
-ROWS: dict[str, Row] = {}
+ROWS: dict[str, DTypeRow] = {}
 # The columns, by dtype. `dtype.name` is computed in Python on every read.
 NAMES: dict[DType, str] = {}
 KINDS: dict[DType, str] = {}
@@ -45,7 +45,7 @@ def register(
     name: str, dtype_like: Any, *, kind: str | None = None, working: DType | None = None
 ) -> DType:
     dtype: DType = np.dtype(dtype_like)
-    row = Row(name, dtype, kind or dtype.kind, dtype if working is None else working)
+    row = DTypeRow(name, dtype, kind or dtype.kind, dtype if working is None else working)
     if name in ROWS or dtype in NAMES:
         raise ValueError(f"the dtype {name} is registered already")
     if row.kind not in _KIND_NAMES:

@@ -67,14 +67,14 @@ def _sort_by_votes(axes: range, votes: Callable[[int, int], list[bool]]) -> Ints
     """An insertion sort in which an axis passes another only if no operand objects."""
     order: list[int] = []
     for axis in axes:
-        place = len(order)
+        at = len(order)
         for position in reversed(range(len(order))):
             cast = votes(axis, order[position])
             if not all(cast):
                 break
             if cast:
-                place = position
-        order.insert(place, axis)
+                at = position
+        order.insert(at, axis)
     return tuple(order)
 
 

@@ -32,7 +32,7 @@ from teletensor_protocol.ops import (
     ufunc_methods,
 )
 from teletensor_protocol.ops._op import CATALOGUE, ERRSTATE, Attrs, Body, Op, without_errstate
-from teletensor_protocol.ops._traits import NAMED_INPUTS, Effect, Reduction, Signals
+from teletensor_protocol.ops._traits import NAMED_INPUTS, Effect, ReductionTraits, Signals
 
 __all__ = [
     "CATALOGUE",
@@ -41,7 +41,7 @@ __all__ = [
     "Attrs",
     "Effect",
     "Op",
-    "Reduction",
+    "ReductionTraits",
     "Signals",
     "control",
     "creation",

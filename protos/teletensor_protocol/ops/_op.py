@@ -25,7 +25,7 @@ from teletensor_protocol.ops._traits import (
     Errors,
     Needs,
     Raises,
-    Reduction,
+    ReductionTraits,
     Signals,
     can_raise,
 )
@@ -100,7 +100,7 @@ class Op:
 
     # ---- What sort of work it is
     is_elementwise: bool = False  # any part of its results comes from that part of its inputs
-    reduction: Reduction | None = None
+    reduction: ReductionTraits | None = None
     only_copies: bool = False  # it computes nothing; every view counts
     rounds_once: bool = False  # on real numbers, so that vector and scalar code agree
     identity_on: str = ""  # the kinds of dtype that it leaves as they are

@@ -47,7 +47,7 @@ class Signals(enum.Enum):
     INTEGERS = enum.auto()  # also any integers, since it divides
 
 
-class Reduction(NamedTuple):
+class ReductionTraits(NamedTuple):
     """Of an op that makes one element of each lane along its `axis`, and has `keepdims`."""
 
     combine: np.ufunc | None = None  # merges the results for parts of a lane, if a ufunc does

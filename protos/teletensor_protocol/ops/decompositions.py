@@ -10,7 +10,7 @@ from teletensor_protocol.errors import LinearAlgebraError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._guards import check_decomposable
 from teletensor_protocol.ops._mirror import identities, mirror, mirrored, ranked, sized
-from teletensor_protocol.ops._traits import Keywords, Needs, Reduction, can_raise
+from teletensor_protocol.ops._traits import Keywords, Needs, ReductionTraits, can_raise
 from teletensor_protocol.specs import Spec
 
 
@@ -139,7 +139,7 @@ def _takes_singular_values(inputs: Sequence[Spec], attrs: Keywords) -> bool:
 @mirrored(
     np.linalg.norm,
     raises=can_raise(LinearAlgebraError, when=_takes_singular_values),
-    reduction=Reduction(takes_one_axis=True),
+    reduction=ReductionTraits(takes_one_axis=True),
 )
 def norm(
     x: Spec, *, ord: NormOrder | None = None, axis: Ints | None = None, keepdims: bool = False
@@ -147,7 +147,7 @@ def norm(
     """A vector norm over one axis, or a matrix norm over two."""
 
 
-@mirrored(np.linalg.vector_norm, reduction=Reduction(takes_one_axis=True))
+@mirrored(np.linalg.vector_norm, reduction=ReductionTraits(takes_one_axis=True))
 def vector_norm(
     x: Spec, *, axis: Ints | None = None, keepdims: bool = False, ord: NormOrder = 2
 ) -> None:

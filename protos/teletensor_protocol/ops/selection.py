@@ -59,9 +59,9 @@ def picked(x: Spec, index: Strings, indices: Sequence[Spec]) -> Spec:
         raise InvalidIndexError(f"shape mismatch among the index arrays: {error}") from None
 
     # The arrays' dimensions take their place if they stand together, and else come first.
-    places = [i for i, term in enumerate(terms) if isinstance(term, Spec)]
-    together = places[-1] - places[0] == len(places) - 1
-    start = sum(spare if t is ... else 1 for t in terms[: places[0]]) if together else 0
+    array_terms = [i for i, term in enumerate(terms) if isinstance(term, Spec)]
+    together = array_terms[-1] - array_terms[0] == len(array_terms) - 1
+    start = sum(spare if t is ... else 1 for t in terms[: array_terms[0]]) if together else 0
     rest = [axis for axis in range(len(shape)) if axis not in taken]
     result = (*(shape[a] for a in rest[:start]), *common, *(shape[a] for a in rest[start:]))
     if not result:

@@ -17,7 +17,7 @@ from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
 from teletensor_protocol.ops._op import Op, Rule, op
 from teletensor_protocol.ops._traits import (
     Needs,
-    Reduction,
+    ReductionTraits,
     Signals,
     can_raise,
     converting,
@@ -80,7 +80,7 @@ def _skips_nans(function: _Function) -> bool:
     return function.__name__.startswith("nan")
 
 
-def _reducing(function: _Function, rule: Rule, reduction: Reduction, **traits: Any) -> Op:
+def _reducing(function: _Function, rule: Rule, reduction: ReductionTraits, **traits: Any) -> Op:
     return Op(
         function.__name__,
         rule,
@@ -95,7 +95,7 @@ def _folding(function: _Function, rule: Rule, combine: np.ufunc, **traits: Any) 
     """NumPy's function is the ufunc's `reduce`, and takes twice as long on a small array."""
     kernel = functools.partial(combine.reduce, axis=None)
     quick = None if _skips_nans(function) else kernel
-    return _reducing(function, rule, Reduction(combine), kernel=quick, **traits)
+    return _reducing(function, rule, ReductionTraits(combine), kernel=quick, **traits)
 
 
 def _without_nans(x: Spec, function: _Function) -> Spec:
@@ -131,7 +131,7 @@ def _mean(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return _reducing(function, rule, Reduction(np.add, averages=True), takes_any_shape=True)
+    return _reducing(function, rule, ReductionTraits(np.add, averages=True), takes_any_shape=True)
 
 
 def _spread(function: _Function) -> Op:
@@ -155,7 +155,7 @@ def _spread(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return _reducing(function, rule, Reduction(), takes_any_shape=True)
+    return _reducing(function, rule, ReductionTraits(), takes_any_shape=True)
 
 
 def _extreme(function: _Function, combine: np.ufunc) -> Op:
@@ -187,7 +187,7 @@ def _position(function: _Function, **traits: Any) -> Op:
         row_major = specs.dense(x.shape, x.dtype)
         return reduced(row_major, dtypes.INT64, axes, keepdims, has_identity=False)
 
-    return _reducing(function, rule, Reduction(takes_one_axis=True), **traits)
+    return _reducing(function, rule, ReductionTraits(takes_one_axis=True), **traits)
 
 
 def _running(function: _Function) -> Op:
@@ -217,7 +217,7 @@ def _median(function: _Function) -> Op:
         return mirror(function, x, axis=axis, keepdims=keepdims)
 
     return _reducing(
-        function, rule, Reduction(), needs=Needs.RANKS, sizing=None, takes_any_shape=True
+        function, rule, ReductionTraits(), needs=Needs.RANKS, sizing=None, takes_any_shape=True
     )
 
 
@@ -261,7 +261,7 @@ percentile, nanpercentile = _quantile(np.percentile), _quantile(np.nanpercentile
 @op(
     reference=np.count_nonzero,
     sizing=_sizing.reducing,
-    reduction=Reduction(np.add),
+    reduction=ReductionTraits(np.add),
     takes_any_shape=True,
 )
 def count_nonzero(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) -> Spec:

@@ -40,8 +40,8 @@ def on_diagonal(x: TensorHandle) -> TensorHandle:
 
 
 def diagonal_matrix(vector: TensorHandle) -> TensorHandle:
-    places = positions(vector, -1)
-    return masked(row(vector), column(places) == places)
+    indices = positions(vector, -1)
+    return masked(row(vector), column(indices) == indices)
 
 
 def triangle(x: TensorHandle, *, upper: bool = False) -> TensorHandle:

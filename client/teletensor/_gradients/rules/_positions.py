@@ -20,7 +20,7 @@ def other_axes(x: TensorHandle, *axes: int) -> Ints:
     return tuple(axis for axis in range(x.ndim) if axis not in given)
 
 
-def places(x: TensorHandle, axis: int, *, keepdims: bool = False) -> TensorHandle:
+def indices_along(x: TensorHandle, axis: int, *, keepdims: bool = False) -> TensorHandle:
     """`arange(x.shape[axis])`. With `keepdims` it lies along that axis."""
     others = other_axes(x, axis)
     if (length := x._spec.shape[axis]) is None:
@@ -50,7 +50,9 @@ def picked_in_lanes(
     g: TensorHandle, x: TensorHandle, indices: TensorHandle, axis: int
 ) -> GatherGradient:
     """The gradient of `take_along_axis(x, indices, axis)`."""
-    key = (indices if i == axis % x.ndim else places(x, i, keepdims=True) for i in range(x.ndim))
+    key = (
+        indices if i == axis % x.ndim else indices_along(x, i, keepdims=True) for i in range(x.ndim)
+    )
     return GatherGradient(g, (ARRAY_TERM,) * x.ndim, tuple(key))
 
 

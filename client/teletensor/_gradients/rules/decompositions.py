@@ -249,5 +249,5 @@ def _eigvals(g: TensorHandle, y: TensorHandle, x: TensorHandle) -> TensorHandle:
     # For a large matrix, LAPACK finds the values in another order when it finds the vectors too.
     distances = abs(column(w) - row(y))
     has_moved = abs(w - y) > distances.min(-1)
-    places = xp.where(has_moved, distances.argmin(-1), positions(w, -1))
-    return _eig([take_along_axis(g, places, -1), None], [w, v], x)
+    indices = xp.where(has_moved, distances.argmin(-1), positions(w, -1))
+    return _eig([take_along_axis(g, indices, -1), None], [w, v], x)

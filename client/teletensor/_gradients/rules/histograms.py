@@ -8,7 +8,7 @@ from teletensor._array import elementwise as xp
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import cast_like, masked
 from teletensor._gradients.rules._composite import through
-from teletensor._gradients.rules._positions import other_axes, places
+from teletensor._gradients.rules._positions import indices_along, other_axes
 from teletensor._gradients.totals import GatherGradient
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
@@ -25,7 +25,7 @@ def _even_edges(like: TensorHandle, x: TensorHandle, low: Any, high: Any) -> Any
     ends = (x.min(), x.max()) if low is None else (low, high)
     low, high = (cast_like(end, like) for end in ends)
     margin = cast_like(low == high, like) / 2  # NumPy widens a range of nothing
-    steps = cast_like(places(like, 0), like)
+    steps = cast_like(indices_along(like, 0), like)
     return low - margin + (high - low + 2 * margin) * (steps / steps.max())
 
 

@@ -85,8 +85,8 @@ def _tensordot(
     return of_a, of_b
 
 
-def _in_order(x: TensorHandle, places: list[int]) -> TensorHandle:
-    return x if places == sorted(places) else permute_dims(x, layout.inverse(places))
+def _in_order(x: TensorHandle, indices: list[int]) -> TensorHandle:
+    return x if indices == sorted(indices) else permute_dims(x, layout.inverse(indices))
 
 
 def _over_one_axis(g: TensorHandle, y: Any, a: Any, b: Any, axis_of_b: int) -> Pair:

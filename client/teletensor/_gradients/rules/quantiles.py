@@ -18,7 +18,7 @@ from teletensor._gradients.rules._arithmetic import (
     masked,
 )
 from teletensor._gradients.rules._composite import through
-from teletensor._gradients.rules._positions import as_lanes, places
+from teletensor._gradients.rules._positions import as_lanes, indices_along
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
@@ -82,7 +82,7 @@ def _ranks(
         ranks = q.astype(np.float64) * (last + 2 - alpha - beta) / whole + (alpha - 1)
         ranks = ranks if method == "linear" else xp.clip(ranks, 0, last)
     else:  # the op itself says how it rounds
-        indices = places(lanes, -1)
+        indices = indices_along(lanes, -1)
         indices = indices if is_number is None else xp.where(is_number, indices, math.nan)
         ranks = apply(op, indices, q, axis=-1, method=method)
         ranks = manipulation.moveaxis(masked(ranks, ranks == ranks), 0, -1)

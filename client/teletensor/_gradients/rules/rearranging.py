@@ -11,10 +11,10 @@ from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import along, at_least, cast_like, count_of
 from teletensor._gradients.rules._composite import through
 from teletensor._gradients.rules._positions import (
+    indices_along,
     moved_back,
     other_axes,
     picked_slices,
-    places,
 )
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
@@ -54,7 +54,9 @@ def _insert(g: TensorHandle, y: Any, x: Any, positions: Any, values: Any, *, axi
 
 @gradient(ops.delete)
 def _delete(g: TensorHandle, y: Any, x: TensorHandle, positions: Any, *, axis: int) -> Any:
-    return picked_slices(g, apply(ops.delete, places(x, axis), positions, axis=0), axis % x.ndim)
+    return picked_slices(
+        g, apply(ops.delete, indices_along(x, axis), positions, axis=0), axis % x.ndim
+    )
 
 
 @gradient(ops.repeat)
@@ -64,7 +66,7 @@ def _repeat(
     axis, shape = axis % x.ndim, shapes.known(x._spec.shape)
     if counts is None and shape is not None:
         return g.reshape(*shape[: axis + 1], count, *shape[axis + 1 :]).sum(axis + 1)
-    sources = apply(ops.repeat, places(x, axis), axis=0, count=count, counts=counts)
+    sources = apply(ops.repeat, indices_along(x, axis), axis=0, count=count, counts=counts)
     return picked_slices(g, sources, axis), None
 
 
@@ -136,13 +138,13 @@ def _with_statistics(
 
 
 def _with_copies(x: TensorHandle, axis: int, widths: Ints, mode: str, *, is_odd: bool) -> Any:
-    sources = apply(ops.pad, places(x, axis), widths=widths, mode=mode)
+    sources = apply(ops.pad, indices_along(x, axis), widths=widths, mode=mode)
     copies = apply(selection.take, x, sources, axis=axis)
     if not is_odd:
         return copies
     # Each reflection turns the lane upside down about an end, so two raise it by twice its span.
-    period = at_least(count_of(places(x, axis), None) - (mode == "reflect"), 1)
-    turns = (places(sources, 0) - widths[0]) // period
+    period = at_least(count_of(indices_along(x, axis), None) - (mode == "reflect"), 1)
+    turns = (indices_along(sources, 0) - widths[0]) // period
     turns = manipulation.expand_dims(turns, other_axes(x, axis))
     first, last = along(x, axis, slice(1)), along(x, axis, slice(-1, None))
     upright = xp.where(turns % 2, first + last - copies, copies)

@@ -5,7 +5,7 @@ from typing import Any
 from teletensor._array import creation, manipulation
 from teletensor._gradients.registry import gradient, no_gradient
 from teletensor._gradients.rules._arithmetic import masked
-from teletensor._gradients.rules._positions import picked_in_lanes, picked_slices, places
+from teletensor._gradients.rules._positions import indices_along, picked_in_lanes, picked_slices
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import TensorHandle
@@ -30,7 +30,7 @@ def _take(
     axis = (axis or 0) % source.ndim
     indices = creation.as_handle(indices, x)
     if mode != "raise" or indices.dtype.kind == "b":  # an index would read these differently
-        indices = apply(ops.take, places(source, axis), indices, mode=mode)
+        indices = apply(ops.take, indices_along(source, axis), indices, mode=mode)
     picked = picked_slices(g, indices, axis)
     return reshape_like(picked.added_to(source), x) if is_flattened else picked
 

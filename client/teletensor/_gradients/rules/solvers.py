@@ -83,8 +83,8 @@ def _pinv(
 
 def _cutoff_for(s: TensorHandle, rank: TensorHandle) -> TensorHandle:
     """An `rcond` midway between the values kept and dropped, where rounding cannot matter."""
-    places = positions(s, 0)
-    middle = masked(s, (places == rank - 1) | (places == rank)).sum() / 2
+    indices = positions(s, 0)
+    middle = masked(s, (indices == rank - 1) | (indices == rank)).sum() / 2
     return over(middle, s.max(initial=0))
 
 

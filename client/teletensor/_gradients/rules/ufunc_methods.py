@@ -16,7 +16,12 @@ from teletensor._gradients.rules._arithmetic import (
     with_axes,
 )
 from teletensor._gradients.rules._composite import through
-from teletensor._gradients.rules._positions import as_lanes, other_axes, picked_slices, places
+from teletensor._gradients.rules._positions import (
+    as_lanes,
+    indices_along,
+    other_axes,
+    picked_slices,
+)
 from teletensor._gradients.rules.statistical import of_extreme, of_product, of_sum, skipping_nans
 from teletensor._gradients.shaping import reshape_like
 from teletensor._handles.apply import apply
@@ -114,11 +119,11 @@ def _reduceat(
     if starts._spec.shape == (0,):  # no segments, and nothing to take their members from
         return creation.zeros_like(x)
     axis, starts = axis % x.ndim, starts.astype(int, copy=False)
-    end = creation.full_like(starts[:1], count_of(places(x, axis), None))
+    end = creation.full_like(starts[:1], count_of(indices_along(x, axis), None))
     lengths = xp.maximum(manipulation.concat([starts[1:], end]) - starts, 1)
     # Segments can overlap, so their members are listed one segment after another.
-    owners = places(starts, 0).repeat(lengths)
-    turns = places(owners, 0) - (lengths.cumsum() - lengths).take(owners)
+    owners = indices_along(starts, 0).repeat(lengths)
+    turns = indices_along(owners, 0) - (lengths.cumsum() - lengths).take(owners)
     members = starts.take(owners) + turns
     if combine in _SLOPES:
         slopes = _SLOPES[combine](x.take(members, axis), y.take(owners, axis))

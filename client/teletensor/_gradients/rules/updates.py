@@ -15,7 +15,7 @@ from teletensor_protocol import ops
 from teletensor_protocol.errors import NoGradientError
 
 
-class _Place:
+class _Region:
     """The elements that an update wrote, in any array of its base's shape."""
 
     def __init__(self, use: Use) -> None:
@@ -62,77 +62,77 @@ class _Place:
         return self.pick(apply(self._op, *inputs, index=self._attrs["index"])) == turns
 
 
-def _linear(use: Use, place: _Place, g: TensorHandle) -> Sequence[Any]:
+def _linear(use: Use, region: _Region, g: TensorHandle) -> Sequence[Any]:
     def of_operand() -> TensorHandle:
-        picked = place.read(g)
-        if not place.combine and place.may_repeat():
-            return elementwise.where(place.is_last_write(picked, g), picked, 0)
-        return -picked if place.combine == "subtract" else picked
+        picked = region.read(g)
+        if not region.combine and region.may_repeat():
+            return elementwise.where(region.is_last_write(picked, g), picked, 0)
+        return -picked if region.combine == "subtract" else picked
 
-    of_base = g if place.combine else lambda: place.written(g, 0)
-    return [of_base, None, of_operand, *[None] * len(place.indices)]
+    of_base = g if region.combine else lambda: region.written(g, 0)
+    return [of_base, None, of_operand, *[None] * len(region.indices)]
 
 
 @joint_gradient(ops.strided.strided_update)
 def _strided_update(use: Use) -> Sequence[Any]:
-    place, [g] = _Place(use), use.gradients
+    region, [g] = _Region(use), use.gradients
     assert g is not None
-    if place.combine in LINEAR_UPDATES:
-        return _linear(use, place, g)
-    combiner = ops.strided.COMBINERS[place.combine]
-    old, operand = place.read(use.inputs[0]), use.inputs[2]
+    if region.combine in LINEAR_UPDATES:
+        return _linear(use, region, g)
+    combiner = ops.strided.COMBINERS[region.combine]
+    old, operand = region.read(use.inputs[0]), use.inputs[2]
     if use.needed[2]:  # a value of its own, though it may be the base, as in `x *= x`
         operand = apply(ops.control.identity, operand)
     sources = [x for x, needed in zip((old, operand), use.needed[::2], strict=True) if needed]
     with PrivateTape() as tape:
         tape.watch(sources)
         new = apply(combiner, *(old, operand)[: len(combiner.inputs)])
-    found = tape.gradient(new, sources, place.read(g))
+    found = tape.gradient(new, sources, region.read(g))
     of_old = 0 if found[0] is None else found[0]
-    return [lambda: place.written(g, of_old), None, found[-1]]
+    return [lambda: region.written(g, of_old), None, found[-1]]
 
 
 @joint_gradient(ops.strided.scatter)
 def _scatter(use: Use) -> Sequence[Any]:
-    place, [g] = _Place(use), use.gradients
+    region, [g] = _Region(use), use.gradients
     assert g is not None
-    if place.combine in LINEAR_UPDATES:
-        return _linear(use, place, g)
+    if region.combine in LINEAR_UPDATES:
+        return _linear(use, region, g)
     base, _, operand, *indices = use.inputs
     [result] = use.outputs
     rest = [None] * len(indices)
-    if place.combine in ("maximum", "minimum", "fmax", "fmin"):
+    if region.combine in ("maximum", "minimum", "fmax", "fmin"):
         # The gradient is shared among the values that tie.
         kept = (base == result).astype(g.dtype)
-        won = (place.read(result) == operand).astype(g.dtype)
-        share = g / elementwise.maximum(place.written(kept, won, "add"), 1)
-        return [lambda: share * kept, None, lambda: place.read(share) * won, *rest]
-    if place.combine == "negative":
-        return [place.written(g, 0, "negative"), None, None, *rest]
-    if place.combine == "divide":
+        won = (region.read(result) == operand).astype(g.dtype)
+        share = g / elementwise.maximum(region.written(kept, won, "add"), 1)
+        return [lambda: share * kept, None, lambda: region.read(share) * won, *rest]
+    if region.combine == "negative":
+        return [region.written(g, 0, "negative"), None, None, *rest]
+    if region.combine == "divide":
         return [
-            lambda: place.written(g, shaping.conj(operand), "divide"),
+            lambda: region.written(g, shaping.conj(operand), "divide"),
             None,
-            lambda: -place.read(g) * shaping.conj(place.read(result) / operand),
+            lambda: -region.read(g) * shaping.conj(region.read(result) / operand),
             *rest,
         ]
-    if place.combine == "multiply":
+    if region.combine == "multiply":
         return [
-            lambda: place.written(g, shaping.conj(operand), "multiply"),
+            lambda: region.written(g, shaping.conj(operand), "multiply"),
             None,
-            lambda: place.read(g) * shaping.conj(_other_factors(place, base, operand)),
+            lambda: region.read(g) * shaping.conj(_other_factors(region, base, operand)),
             *rest,
         ]
     raise NoGradientError(
-        f"{place.combine}.at has no gradient rule: write it with item assignment, use "
+        f"{region.combine}.at has no gradient rule: write it with item assignment, use "
         "tt.custom_gradient, or pass its inputs through tt.stop_gradient"
     )
 
 
-def _other_factors(place: _Place, base: TensorHandle, factors: TensorHandle) -> TensorHandle:
+def _other_factors(region: _Region, base: TensorHandle, factors: TensorHandle) -> TensorHandle:
     """For each factor of `multiply.at`, the product of the rest, without dividing by zero."""
     is_zero = factors == 0
     nonzero = elementwise.where(is_zero, 1, factors)
-    zeros = place.read(place.written(creation.zeros_like(base), is_zero, "add"))
-    product = place.read(place.written(base, nonzero, "multiply"))
+    zeros = region.read(region.written(creation.zeros_like(base), is_zero, "add"))
+    product = region.read(region.written(base, nonzero, "multiply"))
     return elementwise.where(zeros == is_zero, product / nonzero, 0)

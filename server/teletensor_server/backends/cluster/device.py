@@ -21,7 +21,7 @@ from teletensor_server.backends.cluster.chunking import Chunking, check_count
 from teletensor_server.backends.cluster.connection import Connection
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import selection, views
-from teletensor_server.backends.cluster.kernels.table import Call, Entry
+from teletensor_server.backends.cluster.kernels.table import ClusterCall, ClusterKernel
 from teletensor_server.backends.cluster.results import Chunked, Results, embedded
 from teletensor_server.backends.resident import DeclinedError, Kernel
 from teletensor_server.backends.spread import Reader, SpreadDevice
@@ -55,7 +55,7 @@ class ClusterDevice(SpreadDevice):
         return functools.partial(self._run, entry, op, attrs, outputs)
 
     def _run(
-        self, entry: Entry, op: Op, attrs: Attrs, outputs: list[Spec], *operands: Any
+        self, entry: ClusterKernel, op: Op, attrs: Attrs, outputs: list[Spec], *operands: Any
     ) -> list[Chunked]:
         for spec in outputs:
             check_count(spec.nbytes // self._chunking.chunk_bytes if spec.is_known else 0)
@@ -63,15 +63,15 @@ class ClusterDevice(SpreadDevice):
         arrays = self._results.inputs(held, persisted=entry.reads)
         known = {x.name: source for x, source in zip(arrays, held, strict=True)}
         read = functools.partial(self._read_small, known, [])
-        call = Call(op, attrs, outputs, self._chunking, self._gather_bytes, read)
+        call = ClusterCall(op, attrs, outputs, self._chunking, self._gather_bytes, read)
         remaining = iter(arrays)
         built = entry.build(call, *(next(remaining) if type(x) is Chunked else x for x in operands))
         results = [
             known.get(x.name) or self._results.add([x], held)[0]
             for x in (built if isinstance(built, list) else [built])
         ]
-        if call.witness is not None:
-            self._results.wait(results[call.witness])
+        if call.awaited_result is not None:
+            self._results.wait(results[call.awaited_result])
         return results
 
     def _read_small(self, known: dict[str, Chunked], held: list[Value], x: DaskArray) -> Array:

@@ -15,7 +15,7 @@ from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends import view_plans
 from teletensor_server.backends.resident import DeclinedError
-from teletensor_server.backends.standard.library import Convolution, Library, Window
+from teletensor_server.backends.standard.library import ArrayLibrary, Convolution, StridedWindow
 from teletensor_server.backends.view_plans import Move
 
 
@@ -46,7 +46,7 @@ _SPECIAL = {
 }
 
 
-def _moves(base: Any, window: Window) -> list[Move] | None:
+def _moves(base: Any, window: StridedWindow) -> list[Move] | None:
     return view_plans.plan(base.shape, *window) if type(window.offset) is int else None
 
 
@@ -72,7 +72,7 @@ def _assigned(x: Any, moves: list[Move], values: Any) -> Any:
     return _moved(part, move) if isinstance(move, view_plans.Flip) else part.reshape(x.shape)
 
 
-def _positions(window: Window) -> Any:
+def _positions(window: StridedWindow) -> Any:
     positions = jnp.full(window.shape, window.offset, np.int64)
     for axis, stride in enumerate(window.strides):
         positions += lax.broadcasted_iota(np.int64, window.shape, axis) * stride
@@ -87,9 +87,9 @@ def _located(base: Any, order: Ints, positions: Any) -> tuple[Any, Any]:
     return base, tuple(positions // step % n for step, n in zip(steps, base.shape, strict=True))
 
 
-class Jax(Library):
+class Jax(ArrayLibrary):
     xp = jnp
-    place = None  # a traced function's arguments decide
+    device = None  # a traced function's arguments decide
 
     def dtype_of(self, x: Any) -> DType:
         dtype: DType = x.dtype
@@ -107,13 +107,13 @@ class Jax(Library):
     def nonzero(self, x: Any) -> Sequence[Any]:
         raise DeclinedError  # XLA has to know every shape
 
-    def read(self, base: Any, window: Window) -> Any:
+    def read(self, base: Any, window: StridedWindow) -> Any:
         if (moves := _moves(base, window)) is not None:
             return functools.reduce(_moved, moves, base)
         whole, key = _located(base, window.order, _positions(window))
         return whole.at[key].get(mode="clip", wrap_negative_indices=False)
 
-    def write(self, base: Any, window: Window, values: Any) -> Any:
+    def write(self, base: Any, window: StridedWindow, values: Any) -> Any:
         if (moves := _moves(base, window)) is not None:
             return _assigned(base, moves, values)
         return self.put(base, window.order, _positions(window), values, adds=False)

@@ -37,7 +37,7 @@ class TorchDevice(ResidentDevice):
     def __init__(self, name: str, place: str) -> None:
         super().__init__(name)
         self._library = Torch(place)
-        self._place = self._library.place
+        self._place = self._library.device
         self.is_in_host_memory = place == "cpu"
 
     def kernel(

@@ -9,7 +9,7 @@ from array_api_compat import torch as xp
 from teletensor_protocol import dtypes, layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.standard.library import Convolution, Library, Window
+from teletensor_server.backends.standard.library import ArrayLibrary, Convolution, StridedWindow
 
 NATIVE = {dtype: getattr(torch, name) for dtype, name in dtypes.NAMES.items()}
 _NUMPY = {native: dtype for dtype, native in NATIVE.items()}
@@ -22,11 +22,11 @@ def _flipped(x: Any, axes: Sequence[int]) -> Any:
     return x.view(AS_SIGNED.get(x.dtype, x.dtype)).flip(axes).view(x.dtype) if axes else x
 
 
-class Torch(Library):
+class Torch(ArrayLibrary):
     xp = xp
 
-    def __init__(self, place: str) -> None:
-        self.place = torch.device(place)
+    def __init__(self, device: str) -> None:
+        self.device = torch.device(device)
 
     def dtype_of(self, x: Any) -> DType:
         return _NUMPY[x.dtype]
@@ -35,7 +35,7 @@ class Torch(Library):
         return NATIVE[dtype]
 
     def constant(self, array: Array) -> Any:
-        return torch.from_numpy(array.copy()).to(self.place)
+        return torch.from_numpy(array.copy()).to(self.device)
 
     def function(self, name: str) -> Callable[..., Any]:
         """torch's own, since the operands need none of the wrappers' promotion."""
@@ -44,13 +44,13 @@ class Torch(Library):
     def nonzero(self, x: Any) -> Sequence[Any]:
         return [column.contiguous() for column in x.nonzero(as_tuple=True)]
 
-    def _forwards(self, base: Any, window: Window) -> tuple[Any, list[int]]:
+    def _forwards(self, base: Any, window: StridedWindow) -> tuple[Any, list[int]]:
         """A view of the same elements with no negative stride, and the axes that had one."""
         start = base.storage_offset() + window.offset + layout.reach(*window[2:])[0]
         view = base.as_strided(window.shape, tuple(map(abs, window.strides)), start)
         return view, [axis for axis, stride in enumerate(window.strides) if stride < 0]
 
-    def read(self, base: Any, window: Window) -> Any:
+    def read(self, base: Any, window: StridedWindow) -> Any:
         if window.shape == base.shape and not window.offset and not is_dense_in(base, window.order):
             return base  # the whole of a base that can have any layout
         stored = [
@@ -59,7 +59,7 @@ class Torch(Library):
         view, backwards = self._forwards(base, window._replace(shape=tuple(stored)))
         return _flipped(view, backwards).expand(window.shape)
 
-    def write(self, base: Any, window: Window, values: Any) -> Any:
+    def write(self, base: Any, window: StridedWindow, values: Any) -> Any:
         if not is_dense_in(base, window.order):
             return base.copy_(values)
         view, backwards = self._forwards(base, window)
@@ -103,7 +103,7 @@ class Torch(Library):
         return values, vectors
 
     def multiplies(self, dtype: DType) -> bool:
-        return dtype.kind in ("iufc" if self.place.type == "cpu" else "fc")
+        return dtype.kind in ("iufc" if self.device.type == "cpu" else "fc")
 
 
 def is_dense_in(array: Any, order: Ints | None) -> bool:

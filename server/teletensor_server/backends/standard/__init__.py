@@ -1,4 +1,4 @@
-"""Kernels written against the Array API, for every library that has a `Library`.
+"""Kernels written against the Array API, for every library that has a `ArrayLibrary`.
 
 NumPy's rules have already chosen the results' dtypes. So each kernel casts its operands first, and
 no library's own promotion is used. Where a library would not give NumPy's answer, it declines.
@@ -23,8 +23,8 @@ from teletensor_server.backends.standard import (  # noqa: F401 (each adds its k
     sliding,
     sorting,
 )
-from teletensor_server.backends.standard.call import KERNELS, TAKING_ANYTHING, Call
-from teletensor_server.backends.standard.library import Library
+from teletensor_server.backends.standard.call import KERNELS, TAKING_ANYTHING, LibraryCall
+from teletensor_server.backends.standard.library import ArrayLibrary
 
 _MAX_RANK = 16  # kernels add axes, and CUDA's take 25
 
@@ -33,7 +33,7 @@ Bound: TypeAlias = Callable[[Sequence[Any], list[Any] | None], list[Any]]
 
 
 def bind(
-    library: Library, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]
+    library: ArrayLibrary, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]
 ) -> Bound | None:
     name, everything = op.name, (*inputs, *outputs)
     function = KERNELS.get(name) or elementwise.from_traits(op)
@@ -47,7 +47,7 @@ def bind(
     dtypes = [x.dtype for x in outputs]
 
     def run(operands: Sequence[Any], conditions: list[Any] | None) -> list[Any]:
-        call = Call(library, name, inputs, outputs)
+        call = LibraryCall(library, name, inputs, outputs)
         if conditions is not None:
             call.conditions, call.weak = conditions, [operands[i] for i in scalars]
         if scalars and not is_open:

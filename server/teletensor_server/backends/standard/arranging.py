@@ -8,27 +8,27 @@ from teletensor_protocol import indexing, shapes
 from teletensor_protocol.attributes import Strings
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 
 @kernel("constant", takes_anything=True)
-def _constant(c: Call, *, value: Array) -> Any:
+def _constant(c: LibraryCall, *, value: Array) -> Any:
     return c.library.constant(value)
 
 
 @kernel("zeros ones", takes_anything=True)
-def _zeros_or_ones(c: Call, **_: Any) -> Any:
+def _zeros_or_ones(c: LibraryCall, **_: Any) -> Any:
     return c.full(c.shape, c.name == "ones", c.dtype)
 
 
 @kernel("full full_like", takes_anything=True)
-def _full(c: Call, *inputs: Any, **_: Any) -> Any:
+def _full(c: LibraryCall, *inputs: Any, **_: Any) -> Any:
     fill = c.cast(inputs[-1], c.dtype)
     return c.xp.asarray(c.broadcast(fill, c.shape), copy=True) if c.shape else c.broadcast(fill, ())
 
 
 @kernel("arange")
-def _arange(c: Call, *, start: Any = 0, stop: Any, step: Any = 1, dtype: Any = None) -> Any:
+def _arange(c: LibraryCall, *, start: Any = 0, stop: Any, step: Any = 1, dtype: Any = None) -> Any:
     """Fractions are left to NumPy, whose values programs compare exactly."""
     decline_if(c.dtype.kind not in "if" or not all(type(n) is int for n in (start, stop, step)))
     largest = np.iinfo(c.dtype).max if c.dtype.kind == "i" else 2 ** np.finfo(c.dtype).nmant
@@ -37,32 +37,32 @@ def _arange(c: Call, *, start: Any = 0, stop: Any, step: Any = 1, dtype: Any = N
 
 
 @kernel("eye")
-def _eye(c: Call, *, k: int = 0, **_: Any) -> Any:
+def _eye(c: LibraryCall, *, k: int = 0, **_: Any) -> Any:
     return _diagonals(c, c.shape) == max(min(k, c.shape[1]), -c.shape[0])
 
 
-def _diagonals(c: Call, shape: Ints) -> Any:
+def _diagonals(c: LibraryCall, shape: Ints) -> Any:
     return c.arange(shape[-1]) - c.arange(shape[-2])[:, None]
 
 
 @kernel("tril triu")
-def _triangle(c: Call, x: Any, *, k: int = 0) -> Any:
+def _triangle(c: LibraryCall, x: Any, *, k: int = 0) -> Any:
     numbers, k = _diagonals(c, c.shape), max(min(k, c.shape[-1]), -c.shape[-2])
     return c.xp.where(numbers <= k if c.name == "tril" else numbers >= k, x, c.cast(0, c.dtype))
 
 
 @kernel("copy", takes_anything=True)
-def _copy(c: Call, x: Any, **_: Any) -> Any:
+def _copy(c: LibraryCall, x: Any, **_: Any) -> Any:
     return x  # whoever runs a kernel copies a result that is one of its inputs
 
 
 @kernel("reshape reshape_like", takes_anything=True)
-def _reshape(c: Call, x: Any, *like: Any, **_: Any) -> Any:
+def _reshape(c: LibraryCall, x: Any, *like: Any, **_: Any) -> Any:
     return c.xp.reshape(x, c.shape)
 
 
 @kernel("sum_like")
-def _sum_like(c: Call, x: Any, like: Any) -> Any:
+def _sum_like(c: LibraryCall, x: Any, like: Any) -> Any:
     decline_if(c.dtype.kind not in "fc")
     whole = np.broadcast_shapes(tuple(x.shape), c.shape)
     spread, axes = c.xp.broadcast_to(c.floats(x), whole), shapes.broadcast_axes(c.shape, whole)
@@ -70,17 +70,17 @@ def _sum_like(c: Call, x: Any, like: Any) -> Any:
 
 
 @kernel("permute_dims", takes_anything=True)
-def _permute_dims(c: Call, x: Any, *, axes: Ints | None = None) -> Any:
+def _permute_dims(c: LibraryCall, x: Any, *, axes: Ints | None = None) -> Any:
     order = range(x.ndim)[::-1] if axes is None else [a % x.ndim for a in axes]
     return c.xp.permute_dims(x, tuple(order))
 
 
 @kernel("broadcast_to", takes_anything=True)
-def _broadcast_to(c: Call, x: Any, **_: Any) -> Any:
+def _broadcast_to(c: LibraryCall, x: Any, **_: Any) -> Any:
     return c.xp.broadcast_to(x, c.shape)
 
 
-def sliced(c: Call, x: Any, terms: tuple[Any, ...]) -> Any:
+def sliced(c: LibraryCall, x: Any, terms: tuple[Any, ...]) -> Any:
     """Basic indexing. torch has no negative steps, so those axes are flipped afterwards."""
     spare = x.ndim - sum(term is not None and term is not ... for term in terms)
     lengths, key, flipped = iter(x.shape), list[Any](), []
@@ -100,32 +100,32 @@ def sliced(c: Call, x: Any, terms: tuple[Any, ...]) -> Any:
 
 
 @kernel("getitem", takes_anything=True)
-def _getitem(c: Call, x: Any, *, index: Strings) -> Any:
+def _getitem(c: LibraryCall, x: Any, *, index: Strings) -> Any:
     return sliced(c, x, indexing.from_text(index))
 
 
 @kernel("unstack")
-def _unstack(c: Call, x: Any, *, axis: int = 0) -> Any:
+def _unstack(c: LibraryCall, x: Any, *, axis: int = 0) -> Any:
     return c.xp.unstack(x, axis=axis)
 
 
 @kernel("concat", takes_anything=True)
-def _concat(c: Call, *arrays: Any, axis: int = 0) -> Any:
+def _concat(c: LibraryCall, *arrays: Any, axis: int = 0) -> Any:
     return c.xp.concat([c.cast(x, c.dtype) for x in arrays], axis=axis)
 
 
 @kernel("stack", takes_anything=True)
-def _stack(c: Call, *arrays: Any, axis: int = 0) -> Any:
+def _stack(c: LibraryCall, *arrays: Any, axis: int = 0) -> Any:
     return c.xp.stack([c.cast(x, c.dtype) for x in arrays], axis=axis)
 
 
 @kernel("tile")
-def _tile(c: Call, x: Any, *, reps: Ints) -> Any:
+def _tile(c: LibraryCall, x: Any, *, reps: Ints) -> Any:
     return c.xp.tile(x, reps) if reps else x
 
 
 @kernel("repeat")
-def _repeat(c: Call, x: Any, *, axis: int, count: int = 1, counts: Any = None) -> Any:
+def _repeat(c: LibraryCall, x: Any, *, axis: int, count: int = 1, counts: Any = None) -> Any:
     decline_if(counts is not None or not x.ndim)
     after = axis % x.ndim + 1
     spread = (*x.shape[:after], count, *x.shape[after:])
@@ -134,7 +134,7 @@ def _repeat(c: Call, x: Any, *, axis: int, count: int = 1, counts: Any = None) -
 
 
 @kernel("roll")
-def _roll(c: Call, x: Any, *, shift: Ints, axis: Ints | None = None) -> Any:
+def _roll(c: LibraryCall, x: Any, *, shift: Ints, axis: Ints | None = None) -> Any:
     decline_if(not x.ndim)
     rolled = c.xp.reshape(x, (-1,)) if axis is None else x
     for by, along in np.broadcast(shift, 0 if axis is None else axis):
@@ -143,6 +143,6 @@ def _roll(c: Call, x: Any, *, shift: Ints, axis: Ints | None = None) -> Any:
 
 
 @kernel("pad")
-def _pad(c: Call, x: Any, *, widths: Ints, mode: str = "constant", **options: Any) -> Any:
+def _pad(c: LibraryCall, x: Any, *, widths: Ints, mode: str = "constant", **options: Any) -> Any:
     decline_if(mode != "constant" or options or len(widths) != 2 * x.ndim or not x.ndim)
     return c.library.pad(x, list(zip(widths[::2], widths[1::2], strict=True)), 0)

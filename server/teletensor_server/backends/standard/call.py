@@ -12,11 +12,12 @@ from teletensor_protocol.dtypes import BOOL, INT64, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.resident import DeclinedError
-from teletensor_server.backends.standard.library import Library
+from teletensor_server.backends.standard.library import ArrayLibrary
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# By op. Each takes a `Call` and the rule's arguments. Its results are cast to the rule's dtypes.
+# By op. Each takes a `LibraryCall` and the rule's arguments.
+# Its results are cast to the rule's dtypes.
 KERNELS: dict[str, Callable[..., Any]] = {}
 # These get Python scalars as they are, and empty arrays too.
 TAKING_ANYTHING: set[str] = set()
@@ -36,13 +37,13 @@ def decline_if(condition: object) -> None:
         raise DeclinedError
 
 
-class Call:
+class LibraryCall:
     """One run, or one trace, of a kernel."""
 
     __slots__ = ("conditions", "inputs", "library", "name", "outputs", "weak", "xp")
 
     def __init__(
-        self, library: Library, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec]
+        self, library: ArrayLibrary, name: str, inputs: Sequence[Spec], outputs: Sequence[Spec]
     ) -> None:
         self.library, self.xp, self.name = library, library.xp, name
         self.inputs, self.outputs = inputs, outputs
@@ -100,11 +101,11 @@ class Call:
         return self.cast(x, np.promote_types(self.dtype_of(x), np.float32))
 
     def arange(self, count: int) -> Any:
-        return self.xp.arange(count, dtype=self.library.native(INT64), device=self.library.place)
+        return self.xp.arange(count, dtype=self.library.native(INT64), device=self.library.device)
 
     def full(self, shape: Ints, value: Any, dtype: DType) -> Any:
         return self.xp.full(
-            shape, value, dtype=self.library.native(dtype), device=self.library.place
+            shape, value, dtype=self.library.native(dtype), device=self.library.device
         )
 
     def broadcast(self, x: Any, shape: Ints) -> Any:

@@ -10,7 +10,7 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import BOOL, DType, working
 from teletensor_protocol.ops import Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 _ON_BOOLS = {"add": "logical_or", "maximum": "logical_or"}
@@ -36,7 +36,7 @@ def _loop(op: Op, inputs: tuple[Spec, ...]) -> tuple[DType, ...]:
     return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin]
 
 
-def apply(c: Call, op: Op, operands: Sequence[Any], inputs: Sequence[Spec]) -> Any:
+def apply(c: LibraryCall, op: Op, operands: Sequence[Any], inputs: Sequence[Spec]) -> Any:
     """A ufunc."""
     loop, name = _loop(op, tuple(inputs)), op.portable_name or op.name
     dtype, kind = loop[0], loop[0].kind
@@ -64,7 +64,7 @@ def apply(c: Call, op: Op, operands: Sequence[Any], inputs: Sequence[Spec]) -> A
 class _Functions:
     """A formula's `xp`. Some libraries' functions take no Python numbers."""
 
-    def __init__(self, c: Call, dtype: DType) -> None:
+    def __init__(self, c: LibraryCall, dtype: DType) -> None:
         self._call, self._dtype = c, dtype
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -82,7 +82,7 @@ def from_traits(op: Op) -> Callable[..., Any] | None:
     if (formula := op.formula) is None:
         return None
 
-    def compute(c: Call, *operands: Any, **attrs: Any) -> Any:
+    def compute(c: LibraryCall, *operands: Any, **attrs: Any) -> Any:
         dtype = working(c.dtype)
         return formula(_Functions(c, dtype), *[c.cast(x, dtype) for x in operands], **attrs)
 
@@ -94,18 +94,18 @@ def _deviation(names: str) -> Callable[[Callable[..., Any]], None]:
 
 
 @_deviation("conj")
-def _conj(c: Call, dtype: DType, x: Any) -> Any:
+def _conj(c: LibraryCall, dtype: DType, x: Any) -> Any:
     return c.xp.conj(x)
 
 
 @_deviation("negative")
-def _negative(c: Call, dtype: DType, x: Any) -> Any:
+def _negative(c: LibraryCall, dtype: DType, x: Any) -> Any:
     """Of complex numbers, which need not be finite."""
     return -x
 
 
 def _hyperbolic(name: str) -> Callable[..., Any]:
-    def compute(c: Call, dtype: DType, x: Any) -> Any:
+    def compute(c: LibraryCall, dtype: DType, x: Any) -> Any:
         """Of a large number, torch's overflows too soon, and XLA's loses digits."""
         decline_if(dtype.kind != "f")
         root = c.xp.exp(c.xp.abs(x) / 2)
@@ -119,20 +119,20 @@ _DEVIATIONS.update({name: _hyperbolic(name) for name in ("cosh", "sinh")})
 
 
 @_deviation("rint")
-def _rint(c: Call, dtype: DType, x: Any) -> Any:
+def _rint(c: LibraryCall, dtype: DType, x: Any) -> Any:
     decline_if(dtype.kind != "f")
     return c.xp.round(x)
 
 
 @_deviation("sign")
-def _sign(c: Call, dtype: DType, x: Any) -> Any:
+def _sign(c: LibraryCall, dtype: DType, x: Any) -> Any:
     decline_if(dtype.kind not in "if")
     signs = c.cast(x > 0, working(dtype)) - c.cast(x < 0, working(dtype))
     return c.xp.where(c.xp.isnan(x), x, signs) if dtype.kind == "f" else signs
 
 
 @_deviation("pow")
-def _pow(c: Call, dtype: DType, x: Any, y: Any) -> Any:
+def _pow(c: LibraryCall, dtype: DType, x: Any, y: Any) -> Any:
     decline_if(dtype.kind not in "iuf")
     if dtype.kind != "f":
         c.expect((y >= 0) & (y < 64))  # XLA reads six bits of the exponent
@@ -141,7 +141,7 @@ def _pow(c: Call, dtype: DType, x: Any, y: Any) -> Any:
     return c.xp.pow(x, y)
 
 
-def _divided(c: Call, dtype: DType, x: Any, y: Any) -> tuple[Any, Any]:
+def _divided(c: LibraryCall, dtype: DType, x: Any, y: Any) -> tuple[Any, Any]:
     """NumPy's `divmod`. A zero or infinite divisor is left to it."""
     xp = c.xp
     decline_if(dtype.kind not in "iuf")
@@ -165,7 +165,7 @@ _DEVIATIONS["remainder"] = lambda *arguments: _divided(*arguments)[1]
 
 
 def _shift(name: str) -> Callable[..., Any]:
-    def shift(c: Call, dtype: DType, x: Any, y: Any) -> Any:
+    def shift(c: LibraryCall, dtype: DType, x: Any, y: Any) -> Any:
         c.expect((y >= 0) & (y < 8 * dtype.itemsize))
         return c.library.function(name)(x, y)
 
@@ -176,14 +176,14 @@ _DEVIATIONS.update({name: _shift(name) for name in ("bitwise_left_shift", "bitwi
 
 
 @kernel("astype", takes_anything=True)
-def _astype(c: Call, x: Any, *, dtype: DType) -> Any:
+def _astype(c: LibraryCall, x: Any, *, dtype: DType) -> Any:
     # Through float32, a few would be rounded twice.
     decline_if(dtype == np.float16 and c.dtype_of(x).itemsize > 4 and c.dtype_of(x).kind in "fc")
     return c.cast(x, dtype)
 
 
 @kernel("as_element")
-def _as_element(c: Call, x: Any, *, dtype: DType) -> Any:
+def _as_element(c: LibraryCall, x: Any, *, dtype: DType) -> Any:
     given = c.dtype_of(x)
     decline_if(given.kind not in "iuf" or dtype.kind not in "iu")
     if given.kind != "f":  # a cast of a float checks its range itself
@@ -193,42 +193,42 @@ def _as_element(c: Call, x: Any, *, dtype: DType) -> Any:
 
 
 @kernel("where", takes_anything=True)
-def _where(c: Call, condition: Any, x1: Any, x2: Any) -> Any:
+def _where(c: LibraryCall, condition: Any, x1: Any, x2: Any) -> Any:
     return c.xp.where(c.cast(condition, BOOL), c.cast(x1, c.dtype), c.cast(x2, c.dtype))
 
 
 @kernel("clip", takes_anything=True)
-def _clip(c: Call, x: Any, low: Any, high: Any) -> Any:
+def _clip(c: LibraryCall, x: Any, low: Any, high: Any) -> Any:
     decline_if(c.dtype.kind not in "iuf")
     x, low, high = (c.cast(each, c.dtype) for each in (x, low, high))
     return c.xp.minimum(c.xp.maximum(x, low), high)
 
 
 @kernel("real")
-def _real(c: Call, x: Any) -> Any:
+def _real(c: LibraryCall, x: Any) -> Any:
     return c.cast(x, c.dtype)
 
 
 @kernel("imag")
-def _imag(c: Call, x: Any) -> Any:
+def _imag(c: LibraryCall, x: Any) -> Any:
     return c.xp.imag(x) if c.dtype_of(x).kind == "c" else c.full(c.shape, 0, c.dtype)
 
 
 @kernel("round")
-def _round(c: Call, x: Any, *, decimals: int = 0) -> Any:
+def _round(c: LibraryCall, x: Any, *, decimals: int = 0) -> Any:
     """With other decimals, one bit of rounding could move a result by a whole unit."""
     decline_if(decimals or c.dtype.kind not in "iuf" or c.dtype != c.dtype_of(x))
     return c.xp.round(x) if c.dtype.kind == "f" else x
 
 
 @kernel("nan_to_num")
-def _nan_to_num(c: Call, x: Any, **replacements: Any) -> Any:
+def _nan_to_num(c: LibraryCall, x: Any, **replacements: Any) -> Any:
     decline_if(replacements or c.dtype.kind != "f")
     most = c.cast(float(np.finfo(c.dtype).max), c.dtype)
     return c.xp.where(c.xp.isnan(x), c.cast(0, c.dtype), c.xp.minimum(c.xp.maximum(x, -most), most))
 
 
 @kernel("assert", takes_anything=True)
-def _assert(c: Call, condition: Any, *data: Any, message: str = "") -> list[Any]:
+def _assert(c: LibraryCall, condition: Any, *data: Any, message: str = "") -> list[Any]:
     c.expect(c.cast(condition, BOOL))
     return []

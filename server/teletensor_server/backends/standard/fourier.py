@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 
 @kernel("fft ifft rfft irfft hfft ihfft fftn ifftn rfftn")
-def _transform(c: Call, x: Any, **options: Any) -> Any:
+def _transform(c: LibraryCall, x: Any, **options: Any) -> Any:
     real = np.finfo(c.dtype).dtype
     decline_if(c.dtype_of(x) == np.float16 or len(set(options.get("axes", ()))) > 3)
     if "axes" in options:
@@ -24,7 +24,7 @@ def _transform(c: Call, x: Any, **options: Any) -> Any:
     return getattr(c.xp.fft, c.name)(x, **options)
 
 
-def _with_real_ends(c: Call, half: Any, axis: int) -> Any:
+def _with_real_ends(c: LibraryCall, half: Any, axis: int) -> Any:
     """NumPy ignores the imaginary parts of the zero and Nyquist terms, and cuFFT may not."""
     terms = c.xp.reshape(c.arange(half.shape[axis]), (-1, *[1] * (half.ndim - 1 - axis)))
     is_end = (terms == 0) | (2 * terms == c.shape[axis])

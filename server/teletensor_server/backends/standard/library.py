@@ -10,7 +10,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_server.backends.resident import DeclinedError
 
 
-class Window(NamedTuple):
+class StridedWindow(NamedTuple):
     """Of a base that counts as one run of elements, with its axes taken in `order`."""
 
     order: Ints
@@ -32,11 +32,11 @@ class Convolution(NamedTuple):
     groups: int
 
 
-class Library(abc.ABC):
+class ArrayLibrary(abc.ABC):
     """An Array API namespace on one device, and what that standard leaves out."""
 
     xp: Any
-    place: Any  # the `device` argument of its functions
+    device: Any  # the `device` argument of its functions
 
     @abc.abstractmethod
     def dtype_of(self, x: Any) -> DType: ...
@@ -62,10 +62,10 @@ class Library(abc.ABC):
     def nonzero(self, x: Any) -> Sequence[Any]: ...
 
     @abc.abstractmethod
-    def read(self, base: Any, window: Window) -> Any: ...
+    def read(self, base: Any, window: StridedWindow) -> Any: ...
 
     @abc.abstractmethod
-    def write(self, base: Any, window: Window, values: Any) -> Any:
+    def write(self, base: Any, window: StridedWindow, values: Any) -> Any:
         """Gives the new base. The window does not overlap itself."""
 
     @abc.abstractmethod
@@ -107,4 +107,4 @@ class Library(abc.ABC):
         return dtype != BOOL
 
     def scalar(self, value: Any, dtype: DType) -> Any:
-        return self.xp.full((), value, dtype=self.native(dtype), device=self.place)
+        return self.xp.full((), value, dtype=self.native(dtype), device=self.device)

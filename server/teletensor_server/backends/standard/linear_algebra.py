@@ -7,13 +7,13 @@ import numpy as np
 
 from teletensor_protocol.dtypes import FLOAT64
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 # Below this ratio of pivots, whether a matrix is singular is for NumPy to say.
 _LEAST_PIVOT = 1e-11
 
 
-def _factors(c: Call, *arrays: Any) -> list[Any]:
+def _factors(c: LibraryCall, *arrays: Any) -> list[Any]:
     decline_if(not c.library.multiplies(c.dtype) or not all(x.ndim for x in arrays))
     factors = [c.cast(x, c.dtype) for x in arrays]
     for x in factors if c.dtype.kind == "c" else ():
@@ -23,33 +23,33 @@ def _factors(c: Call, *arrays: Any) -> list[Any]:
 
 @kernel("matmul")
 def _matmul(
-    c: Call, x1: Any, x2: Any, *, transpose_a: bool = False, transpose_b: bool = False
+    c: LibraryCall, x1: Any, x2: Any, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Any:
     x1, x2 = _factors(c, x1, x2)
     return (x1.mT if transpose_a else x1) @ (x2.mT if transpose_b else x2)
 
 
 @kernel("tensordot")
-def _tensordot(c: Call, x1: Any, x2: Any, *, axes1: Ints, axes2: Ints) -> Any:
+def _tensordot(c: LibraryCall, x1: Any, x2: Any, *, axes1: Ints, axes2: Ints) -> Any:
     axes = [a % x1.ndim for a in axes1], [a % x2.ndim for a in axes2]
     return c.xp.tensordot(*_factors(c, x1, x2), axes=axes)
 
 
 @kernel("dot inner_product")
-def _dot(c: Call, x1: Any, x2: Any) -> Any:
+def _dot(c: LibraryCall, x1: Any, x2: Any) -> Any:
     decline_if(not (x1.ndim and x2.ndim))
     along = -2 if c.name == "dot" and x2.ndim > 1 else -1
     return _tensordot(c, x1, x2, axes1=(-1,), axes2=(along,))
 
 
 @kernel("vecdot")
-def _vecdot(c: Call, x1: Any, x2: Any, *, axis: int = -1) -> Any:
+def _vecdot(c: LibraryCall, x1: Any, x2: Any, *, axis: int = -1) -> Any:
     x1, x2 = (c.xp.moveaxis(x, axis, -1) for x in _factors(c, x1, x2))
     return (c.conjugate(x1)[..., None, :] @ x2[..., None])[..., 0, 0]
 
 
 @kernel("einsum")
-def _einsum(c: Call, *operands: Any, subscripts: str, **options: Any) -> Any:
+def _einsum(c: LibraryCall, *operands: Any, subscripts: str, **options: Any) -> Any:
     """Another order of summing would turn infinities into NaNs, or the reverse."""
     decline_if("dtype" in options or c.dtype.char not in "fdFD" or len(operands) > 8)
     decline_if(not re.fullmatch(r"[a-zA-Z.,]*->[a-zA-Z.]*", subscripts))
@@ -60,7 +60,7 @@ def _einsum(c: Call, *operands: Any, subscripts: str, **options: Any) -> Any:
     return result
 
 
-def _matrices(c: Call, x: Any, *others: Any) -> Any:
+def _matrices(c: LibraryCall, x: Any, *others: Any) -> Any:
     """In double precision, as NumPy factorises. LAPACK may never end on what is not finite."""
     x = c.cast(x, np.result_type(FLOAT64, *map(c.dtype_of, (x, *others))))
     is_finite = c.xp.isfinite(x)
@@ -68,13 +68,13 @@ def _matrices(c: Call, x: Any, *others: Any) -> Any:
     return x if c.conditions is None else c.xp.where(is_finite, x, 0)
 
 
-def _expect_regular(c: Call, triangle: Any, least: float) -> None:
+def _expect_regular(c: LibraryCall, triangle: Any, least: float) -> None:
     pivots = c.xp.abs(c.xp.linalg.diagonal(triangle))
     c.expect(pivots > least * c.xp.max(pivots, axis=-1, keepdims=True))
 
 
 @kernel("solve inv")
-def _solve(c: Call, x: Any, b: Any = None) -> Any:
+def _solve(c: LibraryCall, x: Any, b: Any = None) -> Any:
     x = _matrices(c, x, x if b is None else b)
     identity = c.arange(x.shape[-1]) == c.arange(x.shape[-1])[:, None]
     b = c.cast(identity if b is None else b[:, None] if b.ndim == 1 else b, c.dtype_of(x))
@@ -87,7 +87,7 @@ def _solve(c: Call, x: Any, b: Any = None) -> Any:
 
 
 @kernel("det slogdet")
-def _determinant(c: Call, x: Any) -> Any:
+def _determinant(c: LibraryCall, x: Any) -> Any:
     xp, x = c.xp, _matrices(c, x)
     triangles, _ = c.library.lu(x)
     _expect_regular(c, triangles, _LEAST_PIVOT)
@@ -96,7 +96,7 @@ def _determinant(c: Call, x: Any) -> Any:
 
 
 @kernel("cholesky")
-def _cholesky(c: Call, x: Any, *, upper: bool = False) -> Any:
+def _cholesky(c: LibraryCall, x: Any, *, upper: bool = False) -> Any:
     x = _matrices(c, x)
     lower = c.library.cholesky(c.conjugate(x.mT) if upper else x)
     _expect_regular(c, lower, _LEAST_PIVOT**0.5)
@@ -104,7 +104,7 @@ def _cholesky(c: Call, x: Any, *, upper: bool = False) -> Any:
 
 
 @kernel("qr")
-def _qr(c: Call, x: Any, *, mode: str = "reduced") -> Any:
+def _qr(c: LibraryCall, x: Any, *, mode: str = "reduced") -> Any:
     decline_if(mode not in ("reduced", "complete", "r"))
     q, r = c.xp.linalg.qr(_matrices(c, x), mode="complete" if mode == "complete" else "reduced")
     _expect_regular(c, r, _LEAST_PIVOT)  # or some of Q's columns could be any
@@ -113,7 +113,12 @@ def _qr(c: Call, x: Any, *, mode: str = "reduced") -> Any:
 
 @kernel("svd")
 def _svd(
-    c: Call, x: Any, *, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    c: LibraryCall,
+    x: Any,
+    *,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
 ) -> Any:
     decline_if(hermitian)
     if not compute_uv:
@@ -122,6 +127,6 @@ def _svd(
 
 
 @kernel("eigh eigvalsh")
-def _eigh(c: Call, x: Any, *, UPLO: str = "L") -> Any:
+def _eigh(c: LibraryCall, x: Any, *, UPLO: str = "L") -> Any:
     values, vectors = c.library.eigh(_matrices(c, x), UPLO.upper())
     return [values, vectors] if c.name == "eigh" else values

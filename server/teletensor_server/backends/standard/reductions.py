@@ -9,7 +9,7 @@ import numpy as np
 from teletensor_protocol.dtypes import BOOL, FLOAT64, INT64, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.standard.call import (
-    Call,
+    LibraryCall,
     axes_of,
     count_along,
     decline_if,
@@ -19,18 +19,18 @@ from teletensor_server.backends.standard.call import (
 _NORM_ORDERS = (None, 1, 2, math.inf)
 
 
-def reduce(c: Call, function: Callable[..., Any], x: Any, axes: Ints, **options: Any) -> Any:
+def reduce(c: LibraryCall, function: Callable[..., Any], x: Any, axes: Ints, **options: Any) -> Any:
     """It keeps the axes. torch takes no axes for all of them, and NumPy for none."""
     if not axes:
         return function(x[None], axis=0, **options)
     return function(x, axis=axes[0] if len(axes) == 1 else axes, keepdims=True, **options)
 
 
-def total(c: Call, x: Any, axes: Ints) -> Any:
+def total(c: LibraryCall, x: Any, axes: Ints) -> Any:
     return reduce(c, c.xp.sum, x, axes, dtype=x.dtype)
 
 
-def _operand(c: Call, x: Any, dtype: DType, neutral: int, where: Any) -> Any:
+def _operand(c: LibraryCall, x: Any, dtype: DType, neutral: int, where: Any) -> Any:
     """Cast, and with the elements that do not count made neutral."""
     # NumPy rounds float16 totals at each step along some axes, and not along others.
     decline_if(dtype.char in "?e")
@@ -44,7 +44,13 @@ def _operand(c: Call, x: Any, dtype: DType, neutral: int, where: Any) -> Any:
 
 @kernel("sum nansum prod nanprod")
 def _total(
-    c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, initial: Any = None, **_: Any
+    c: LibraryCall,
+    x: Any,
+    *,
+    axis: Ints | None = None,
+    where: Any = None,
+    initial: Any = None,
+    **_: Any,
 ) -> Any:
     decline_if(initial is not None)
     is_sum, axes = c.name.endswith("sum"), axes_of(axis, x.ndim)
@@ -53,7 +59,7 @@ def _total(
     return c.xp.reshape(result, c.shape)
 
 
-def _counts(c: Call, x: Any, axes: Ints, where: Any, dtype: DType) -> Any:
+def _counts(c: LibraryCall, x: Any, axes: Ints, where: Any, dtype: DType) -> Any:
     if c.name.startswith("nan"):
         where = x == x if where is None else where & (x == x)
     if where is None:
@@ -64,7 +70,9 @@ def _counts(c: Call, x: Any, axes: Ints, where: Any, dtype: DType) -> Any:
 
 
 @kernel("mean nanmean")
-def _mean(c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, **options: Any) -> Any:
+def _mean(
+    c: LibraryCall, x: Any, *, axis: Ints | None = None, where: Any = None, **options: Any
+) -> Any:
     decline_if(c.dtype.kind not in "fc")
     axes = axes_of(axis, x.ndim)
     dtype = c.dtype if "dtype" in options or c.name == "nanmean" else working(c.dtype)
@@ -75,7 +83,7 @@ def _mean(c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, **opt
 
 @kernel("var std nanvar nanstd")
 def _spread(
-    c: Call,
+    c: LibraryCall,
     x: Any,
     *,
     axis: Ints | None = None,
@@ -95,28 +103,28 @@ def _spread(
     return c.xp.reshape(c.sqrt(variance) if c.name.endswith("std") else variance, c.shape)
 
 
-def _ordered(c: Call, x: Any) -> Any:
+def _ordered(c: LibraryCall, x: Any) -> Any:
     dtype = c.dtype_of(x)
     decline_if(dtype.kind == "c")
     return c.cast(x, np.dtype(np.uint8) if dtype == BOOL else dtype)
 
 
 @kernel("min max")
-def _extreme(c: Call, x: Any, *, axis: Ints | None = None, **options: Any) -> Any:
+def _extreme(c: LibraryCall, x: Any, *, axis: Ints | None = None, **options: Any) -> Any:
     decline_if(options.keys() & {"initial", "where"})
     function, x, axes = getattr(c.xp, c.name), _ordered(c, x), axes_of(axis, x.ndim)
     return c.xp.reshape(reduce(c, function, x, axes), c.shape)
 
 
 @kernel("argmin argmax")
-def _position(c: Call, x: Any, *, axis: int | None = None, keepdims: bool = False) -> Any:
+def _position(c: LibraryCall, x: Any, *, axis: int | None = None, keepdims: bool = False) -> Any:
     x = _ordered(c, x)
     x, axis = (c.xp.reshape(x, (-1,)), 0) if axis is None or not x.ndim else (x, axis)
     return c.xp.reshape(getattr(c.xp, c.name)(x, axis=axis), c.shape)
 
 
 @kernel("all any")
-def _truth(c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, **_: Any) -> Any:
+def _truth(c: LibraryCall, x: Any, *, axis: Ints | None = None, where: Any = None, **_: Any) -> Any:
     x = c.cast(x, BOOL)
     if where is not None:
         x = x | ~where if c.name == "all" else x & where
@@ -124,13 +132,15 @@ def _truth(c: Call, x: Any, *, axis: Ints | None = None, where: Any = None, **_:
 
 
 @kernel("count_nonzero")
-def _count_nonzero(c: Call, x: Any, *, axis: Ints | None = None, keepdims: bool = False) -> Any:
+def _count_nonzero(
+    c: LibraryCall, x: Any, *, axis: Ints | None = None, keepdims: bool = False
+) -> Any:
     ones = c.cast(c.cast(x, BOOL), INT64)
     return c.xp.reshape(total(c, ones, axes_of(axis, x.ndim)), c.shape)
 
 
 @kernel("cumsum cumprod nancumsum nancumprod")
-def _running(c: Call, x: Any, *, axis: int | None = None, **_: Any) -> Any:
+def _running(c: LibraryCall, x: Any, *, axis: int | None = None, **_: Any) -> Any:
     is_sum = c.name.endswith("sum")
     x = _operand(c, x, c.dtype, not is_sum, None)
     x, axis = (c.xp.reshape(x, (-1,)), 0) if axis is None or not x.ndim else (x, axis)
@@ -139,7 +149,7 @@ def _running(c: Call, x: Any, *, axis: int | None = None, **_: Any) -> Any:
 
 
 @kernel("median")
-def _median(c: Call, x: Any, *, axis: Ints | None = None, keepdims: bool = False) -> Any:
+def _median(c: LibraryCall, x: Any, *, axis: Ints | None = None, keepdims: bool = False) -> Any:
     decline_if(c.dtype.char not in "fd")
     axes, x = axes_of(axis, x.ndim), c.cast(x, c.dtype)
     c.expect(x == x)
@@ -150,7 +160,7 @@ def _median(c: Call, x: Any, *, axis: Ints | None = None, keepdims: bool = False
 
 
 @kernel("norm vector_norm")
-def _norm(c: Call, x: Any, *, ord: Any = None, axis: Ints | None = None, **_: Any) -> Any:
+def _norm(c: LibraryCall, x: Any, *, ord: Any = None, axis: Ints | None = None, **_: Any) -> Any:
     """Of matrices, only the Frobenius norm."""
     axes = axes_of(axis, x.ndim)
     is_matrix = c.name == "norm" and len(axes) != 1

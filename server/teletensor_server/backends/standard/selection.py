@@ -13,16 +13,18 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_server.backends.resident import DeclinedError
 from teletensor_server.backends.standard import arranging, elementwise
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
-from teletensor_server.backends.standard.library import Window
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
+from teletensor_server.backends.standard.library import StridedWindow
 
 
-def _window(c: Call, base: Any, offset: Any, *, part: str = "", **given: Ints) -> Window:
+def _window(
+    c: LibraryCall, base: Any, offset: Any, *, part: str = "", **given: Ints
+) -> StridedWindow:
     decline_if(part)
     shape = tuple(base.shape)
     if not given:
         order = tuple(range(len(shape)))
-        return Window(order, 0, shape, layout.dense_strides(shape))
+        return StridedWindow(order, 0, shape, layout.dense_strides(shape))
     order = tuple(a % len(shape) for a in given["order"])
     shape, strides = given["shape"], given["strides"]
     strides = tuple(stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True))
@@ -30,11 +32,11 @@ def _window(c: Call, base: Any, offset: Any, *, part: str = "", **given: Ints) -
         before, after = layout.reach(shape, strides)
         decline_if(after - before >= math.prod(base.shape))
         c.expect((offset >= -before) & (offset < math.prod(base.shape) - after))
-    return Window(order, offset, shape, strides)
+    return StridedWindow(order, offset, shape, strides)
 
 
 @kernel("strided_view", takes_anything=True)
-def _strided_view(c: Call, base: Any, offset: Any, **given: Any) -> Any:
+def _strided_view(c: LibraryCall, base: Any, offset: Any, **given: Any) -> Any:
     if 0 in c.shape:
         return c.full(c.shape, 0, c.dtype)
     return c.library.read(base, _window(c, base, offset, **given))
@@ -42,7 +44,7 @@ def _strided_view(c: Call, base: Any, offset: Any, **given: Any) -> Any:
 
 @kernel("strided_update", takes_anything=True)
 def _strided_update(
-    c: Call, base: Any, offset: Any, operand: Any, *, combine: str = "", **given: Any
+    c: LibraryCall, base: Any, offset: Any, operand: Any, *, combine: str = "", **given: Any
 ) -> Any:
     window = _window(c, base, offset, **given)
     decline_if(not window.is_writable or combine == "matmul")
@@ -62,7 +64,7 @@ class _Key(NamedTuple):
     start: int  # where the arrays' dimensions go among the others
 
 
-def _take_apart(c: Call, shape: Ints, terms: Sequence[Any]) -> tuple[_Key, list[Any]]:
+def _take_apart(c: LibraryCall, shape: Ints, terms: Sequence[Any]) -> tuple[_Key, list[Any]]:
     """Also gives the arrays, checked and broadcast."""
 
     def is_array(term: Any) -> bool:
@@ -85,8 +87,8 @@ def _take_apart(c: Call, shape: Ints, terms: Sequence[Any]) -> tuple[_Key, list[
             is_mask = c.dtype_of(term) == BOOL
             arrays += c.library.nonzero(term) if is_mask else [c.checked_index(term, shape[source])]
         axis, source = axis + count, source + count * (term is not None)
-    places = [i for i, term in enumerate(terms) if is_array(term)]
-    start = axes[0] if places[-1] - places[0] == len(places) - 1 else 0
+    array_terms = [i for i, term in enumerate(terms) if is_array(term)]
+    start = axes[0] if array_terms[-1] - array_terms[0] == len(array_terms) - 1 else 0
     try:
         common = np.broadcast_shapes(*(tuple(x.shape) for x in arrays))
     except ValueError:  # the masks' counts
@@ -95,7 +97,7 @@ def _take_apart(c: Call, shape: Ints, terms: Sequence[Any]) -> tuple[_Key, list[
 
 
 @kernel("gather", takes_anything=True)
-def _gather(c: Call, x: Any, *indices: Any, index: Strings) -> Any:
+def _gather(c: LibraryCall, x: Any, *indices: Any, index: Strings) -> Any:
     decline_if(c.inputs[0].form == specs.PYTHON_SCALAR or 0 in x.shape)
     key, arrays = _take_apart(c, tuple(x.shape), indexing.fill_in(index, indices))
     x, rank = arranging.sliced(c, x, key.basic), arrays[0].ndim
@@ -109,7 +111,7 @@ def _gather(c: Call, x: Any, *indices: Any, index: Strings) -> Any:
 
 @kernel("scatter", takes_anything=True)
 def _scatter(
-    c: Call,
+    c: LibraryCall,
     base: Any,
     offset: Any,
     operand: Any,
@@ -151,7 +153,9 @@ def _scatter(
 
 
 @kernel("take")
-def _take(c: Call, x: Any, indices: Any, *, axis: int | None = None, mode: str = "raise") -> Any:
+def _take(
+    c: LibraryCall, x: Any, indices: Any, *, axis: int | None = None, mode: str = "raise"
+) -> Any:
     decline_if(mode != "raise" or not x.ndim or c.dtype_of(indices).kind not in "iu")
     x, axis = (c.xp.reshape(x, (-1,)), 0) if axis is None else (x, axis % x.ndim)
     flat = c.xp.reshape(c.checked_index(indices, x.shape[axis]), (-1,))
@@ -159,5 +163,5 @@ def _take(c: Call, x: Any, indices: Any, *, axis: int | None = None, mode: str =
 
 
 @kernel("take_along_axis")
-def _take_along_axis(c: Call, x: Any, indices: Any, *, axis: int) -> Any:
+def _take_along_axis(c: LibraryCall, x: Any, indices: Any, *, axis: int) -> Any:
     return c.xp.take_along_axis(x, c.checked_index(indices, x.shape[axis]), axis=axis)

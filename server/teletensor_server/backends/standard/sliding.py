@@ -10,7 +10,7 @@ from teletensor_protocol import layout
 from teletensor_protocol.dtypes import working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.sliding import Sliding
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 from teletensor_server.backends.standard.library import Convolution
 
 _MAX_POOLED_TAPS = 64  # each is an array
@@ -18,7 +18,9 @@ _MAX_GROWTH = 4096  # of an axis, by padding or in one step
 
 
 class _Geometry:
-    def __init__(self, c: Call, x: Any, window: Sequence[int], attrs: dict[str, Any]) -> None:
+    def __init__(
+        self, c: LibraryCall, x: Any, window: Sequence[int], attrs: dict[str, Any]
+    ) -> None:
         decline_if(c.dtype.kind != "f")
         sliding = Sliding(**attrs)
         batch, height, width, channels = sliding.axes
@@ -59,7 +61,7 @@ class _Geometry:
 
 
 @kernel("nn_conv2d nn_conv2d_input_gradient nn_conv2d_filter_gradient")
-def _convolve(c: Call, x: Any, filters: Any, g: Any = None, **attrs: Any) -> Any:
+def _convolve(c: LibraryCall, x: Any, filters: Any, g: Any = None, **attrs: Any) -> Any:
     geometry, library = _Geometry(c, x, filters.shape[:2], attrs), c.library
     x = geometry.padded(geometry.enter(x))
     filters = c.xp.permute_dims(c.cast(filters, working(c.dtype)), (3, 2, 0, 1))
@@ -78,13 +80,13 @@ def _convolve(c: Call, x: Any, filters: Any, g: Any = None, **attrs: Any) -> Any
 
 
 @kernel("nn_max_pool")
-def _max_pool(c: Call, x: Any, *, window: Ints, **attrs: Any) -> Any:
+def _max_pool(c: LibraryCall, x: Any, *, window: Ints, **attrs: Any) -> Any:
     geometry = _Geometry(c, x, window, attrs)
     return geometry.leave(c.xp.max(geometry.taps(geometry.enter(x), -math.inf), axis=0))
 
 
 @kernel("nn_max_pool_select nn_max_pool_gradient")
-def _through_maxima(c: Call, x: Any, values: Any, *, window: Ints, **attrs: Any) -> Any:
+def _through_maxima(c: LibraryCall, x: Any, values: Any, *, window: Ints, **attrs: Any) -> Any:
     decline_if(c.dtype_of(x) != c.dtype)
     geometry = _Geometry(c, x, window, attrs)
     x, values = geometry.enter(x), geometry.enter(values)
@@ -99,7 +101,7 @@ def _through_maxima(c: Call, x: Any, values: Any, *, window: Ints, **attrs: Any)
 
 
 @kernel("nn_avg_pool nn_avg_pool_gradient")
-def _avg_pool(c: Call, x: Any, g: Any = None, *, window: Ints, **attrs: Any) -> Any:
+def _avg_pool(c: LibraryCall, x: Any, g: Any = None, *, window: Ints, **attrs: Any) -> Any:
     geometry = _Geometry(c, x, window, attrs)
     x, counts = geometry.enter(x), geometry.counts()
 

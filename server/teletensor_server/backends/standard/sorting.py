@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol.dtypes import BOOL, INT64
-from teletensor_server.backends.standard.call import Call, decline_if, kernel
+from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 
 @kernel("nonzero")
-def _nonzero(c: Call, x: Any) -> Any:
+def _nonzero(c: LibraryCall, x: Any) -> Any:
     return list(c.library.nonzero(c.cast(x, BOOL)))
 
 
 @kernel("argwhere")
-def _argwhere(c: Call, x: Any) -> Any:
+def _argwhere(c: LibraryCall, x: Any) -> Any:
     decline_if(not x.ndim)
     return c.xp.stack(_nonzero(c, x), axis=1)
 
 
-def _sortable(c: Call, x: Any) -> Any:
+def _sortable(c: LibraryCall, x: Any) -> Any:
     """With every NaN positive: a radix sort would put the negative ones first."""
     dtype = c.dtype_of(x)
     decline_if(dtype.kind not in "iuf" or not x.ndim)
@@ -28,12 +28,12 @@ def _sortable(c: Call, x: Any) -> Any:
 
 
 @kernel("sort")
-def _sort(c: Call, x: Any, *, axis: int = -1, kind: str | None = None) -> Any:
+def _sort(c: LibraryCall, x: Any, *, axis: int = -1, kind: str | None = None) -> Any:
     return c.xp.sort(_sortable(c, x), axis=axis, stable=True)
 
 
 @kernel("argsort")
-def _argsort(c: Call, x: Any, *, axis: int = -1, kind: str | None = None) -> Any:
+def _argsort(c: LibraryCall, x: Any, *, axis: int = -1, kind: str | None = None) -> Any:
     x = _sortable(c, x)
     order = c.xp.argsort(x, axis=axis, stable=True)
     if (kind or "q")[0].lower() not in "sm":  # NumPy's other sorts order ties in their own way
@@ -43,7 +43,9 @@ def _argsort(c: Call, x: Any, *, axis: int = -1, kind: str | None = None) -> Any
 
 
 @kernel("searchsorted")
-def _searchsorted(c: Call, x: Any, values: Any, *, side: str = "left", sorter: Any = None) -> Any:
+def _searchsorted(
+    c: LibraryCall, x: Any, values: Any, *, side: str = "left", sorter: Any = None
+) -> Any:
     dtype = np.result_type(c.dtype_of(x), c.dtype_of(values))
     decline_if(sorter is not None or dtype.kind not in "if" or side not in ("left", "right"))
     x, values = c.cast(x, dtype), c.xp.reshape(c.cast(values, dtype), (-1,), copy=True)

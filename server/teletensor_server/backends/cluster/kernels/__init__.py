@@ -12,9 +12,9 @@ from teletensor_server.backends.cluster.kernels import (  # noqa: F401 (each add
 )
 
 
-def find(op: Op) -> table.Entry | None:
-    if op in table.ENTRIES:
-        return table.ENTRIES[op]
+def find(op: Op) -> table.ClusterKernel | None:
+    if op in table.KERNELS:
+        return table.KERNELS[op]
     if op.reduction and op.reduction.combine and not op.reduction.averages:
         return reductions.FOLDING
     return elementwise.ENTRY if op.is_elementwise else None

@@ -12,23 +12,23 @@ from teletensor_protocol import ops
 from teletensor_server.backends.cluster import chunking, graphs, tasks
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import views
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require
+from teletensor_server.backends.cluster.kernels.table import ClusterCall, kernel, require
 
 _MAX_DIAGONAL = 2**62
 
 
-def _generated(call: Call, make: Callable[..., Any], *arguments: Any) -> DaskArray:
+def _generated(call: ClusterCall, make: Callable[..., Any], *arguments: Any) -> DaskArray:
     chunks = call.chunking.choose(call.shape, call.dtype)
     return graphs.generated(call.op.name, functools.partial(make, *arguments), chunks, call.dtype)
 
 
 @kernel("zeros ones")
-def _constant(call: Call) -> DaskArray:
+def _constant(call: ClusterCall) -> DaskArray:
     return _generated(call, tasks.filled, np.array(call.op.name == "ones", call.dtype))
 
 
 @kernel("full full_like")
-def _full(call: Call, *operands: Any) -> DaskArray:
+def _full(call: ClusterCall, *operands: Any) -> DaskArray:
     fill = operands[-1]
     if chunking.is_array(fill):
         spread = call.chunking.broadcast(fill, call.shape)
@@ -38,14 +38,14 @@ def _full(call: Call, *operands: Any) -> DaskArray:
 
 
 @kernel("arange")
-def _arange(call: Call) -> DaskArray:
+def _arange(call: ClusterCall) -> DaskArray:
     require(call.shape[0] > 2)
     start, step = call.options.get("start", 0), call.options.get("step", 1)
     return _generated(call, tasks.counted, np.array([start, start + step], call.dtype))
 
 
 @kernel("eye")
-def _eye(call: Call) -> DaskArray:
+def _eye(call: ClusterCall) -> DaskArray:
     k = call.options.get("k", 0)
     require(abs(k) < _MAX_DIAGONAL)
     return _generated(call, tasks.diagonal, k, call.dtype)
@@ -56,7 +56,7 @@ def _eye(call: Call) -> DaskArray:
     scope="for one number at a time from scalar parameters, and integers of 32 bits or more",
     reads=True,
 )
-def _random_sample(call: Call, state: DaskArray, *parameters: Any) -> list[DaskArray]:
+def _random_sample(call: ClusterCall, state: DaskArray, *parameters: Any) -> list[DaskArray]:
     """Each chunk starts from the state that the last one left, so the numbers are NumPy's."""
     options, (shape, dtype) = call.options, call.outputs[1][:2]
     require(options["distribution"] in ops.random.ELEMENTWISE and math.prod(shape) > 1)

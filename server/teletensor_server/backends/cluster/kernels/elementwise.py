@@ -10,7 +10,12 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_server.backends.cluster import tasks
 from teletensor_server.backends.cluster.chunking import is_array
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels.table import Call, Entry, kernel, require
+from teletensor_server.backends.cluster.kernels.table import (
+    ClusterCall,
+    ClusterKernel,
+    kernel,
+    require,
+)
 
 
 def try_scalars(function: Callable[..., Any], operands: Sequence[Any]) -> None:
@@ -28,11 +33,11 @@ def may_fail(op: Op, operands: Sequence[Any]) -> bool:
 
 
 @kernel("nn_check_numerics")
-def _each(call: Call, *operands: Any) -> list[DaskArray]:
+def _each(call: ClusterCall, *operands: Any) -> list[DaskArray]:
     require(any(map(is_array, operands)))
     try_scalars(call.numpy_kernel, operands)
     if may_fail(call.op, operands):
-        call.witness = 0
+        call.awaited_result = 0
     has_several = len(call.outputs) > 1
     return [
         call.chunking.each(
@@ -42,4 +47,4 @@ def _each(call: Call, *operands: Any) -> list[DaskArray]:
     ]
 
 
-ENTRY = Entry(_each)  # of any elementwise op
+ENTRY = ClusterKernel(_each)  # of any elementwise op

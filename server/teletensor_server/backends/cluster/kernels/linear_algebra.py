@@ -13,13 +13,18 @@ from teletensor_protocol.ops.linear_algebra import einsum_labels
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import Labels, evenly, rechunked
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
+from teletensor_server.backends.cluster.kernels.table import (
+    ClusterCall,
+    kernel,
+    require,
+    require_arrays,
+)
 
 _SKINNY = "for one matrix whose shorter side, squared, is small"
 
 
 def _contracted(
-    call: Call, operands: Sequence[DaskArray], labels: Sequence[Labels], output: Labels
+    call: ClusterCall, operands: Sequence[DaskArray], labels: Sequence[Labels], output: Labels
 ) -> DaskArray:
     """The op's own kernel multiplies the blocks. It is linear in each, so the results add up."""
     summed = list(dict.fromkeys(x for axes in labels for x in axes if x not in output))
@@ -38,7 +43,7 @@ def _contracted(
 
 
 @kernel("matmul")
-def _matmul(call: Call, x1: DaskArray, x2: DaskArray) -> DaskArray:
+def _matmul(call: ClusterCall, x1: DaskArray, x2: DaskArray) -> DaskArray:
     left, right = ["row", "inner"][-x1.ndim :], ["inner", "column"][: x2.ndim]
     output = [*range(2 - max(x1.ndim, x2.ndim), 0), *left[:-1], *right[1:]]
     left = left[::-1] if call.options.get("transpose_a") else left
@@ -48,7 +53,7 @@ def _matmul(call: Call, x1: DaskArray, x2: DaskArray) -> DaskArray:
 
 
 @kernel("dot inner_product tensordot")
-def _tensordot(call: Call, x1: DaskArray, x2: DaskArray) -> DaskArray:
+def _tensordot(call: ClusterCall, x1: DaskArray, x2: DaskArray) -> DaskArray:
     require_arrays(x1, x2)
     first, second = call.options.get("axes1", ()), call.options.get("axes2", ())
     if call.op.name != "tensordot" and x1.ndim and x2.ndim:
@@ -61,7 +66,7 @@ def _tensordot(call: Call, x1: DaskArray, x2: DaskArray) -> DaskArray:
 
 
 @kernel("vecdot")
-def _vecdot(call: Call, *operands: DaskArray) -> DaskArray:
+def _vecdot(call: ClusterCall, *operands: DaskArray) -> DaskArray:
     require_arrays(*operands)
     labels: list[list[Any]] = [list(range(1 - x.ndim, 0)) for x in operands]
     for axes in labels:
@@ -70,13 +75,15 @@ def _vecdot(call: Call, *operands: DaskArray) -> DaskArray:
 
 
 @kernel("einsum")
-def _einsum(call: Call, *operands: DaskArray) -> DaskArray:
+def _einsum(call: ClusterCall, *operands: DaskArray) -> DaskArray:
     require_arrays(*operands)
     labels, output = einsum_labels(call.options["subscripts"], [x.ndim for x in operands])
     return _contracted(call, operands, labels, output)
 
 
-def _shortened(call: Call, x: DaskArray) -> tuple[DaskArray, Callable[[DaskArray], DaskArray]]:
+def _shortened(
+    call: ClusterCall, x: DaskArray
+) -> tuple[DaskArray, Callable[[DaskArray], DaskArray]]:
     """One block with the same R as a tall matrix, and what turns its Q or U into the matrix's.
 
     It is the top square, above the R of the other rows. LAPACK takes its signs from that square,
@@ -113,7 +120,7 @@ def _shortened(call: Call, x: DaskArray) -> tuple[DaskArray, Callable[[DaskArray
     return graphs.array(name, layer, ((2 * columns,), (columns,)), dtype, x, r), lengthen
 
 
-def _factors(call: Call, x: DaskArray, sizes: Sequence[Ints]) -> list[DaskArray]:
+def _factors(call: ClusterCall, x: DaskArray, sizes: Sequence[Ints]) -> list[DaskArray]:
     """The op's own kernel on one block: Dask's SVD would loop for ever on an infinity."""
     name = graphs.new_name("factors")
     whole = {name: (call.numpy_kernel, (x.name, 0, 0))}
@@ -127,7 +134,7 @@ def _factors(call: Call, x: DaskArray, sizes: Sequence[Ints]) -> list[DaskArray]
 
 
 @kernel("qr", scope=f"{_SKINNY}, if it is tall and the mode is 'reduced' or 'r'")
-def _qr(call: Call, x: DaskArray) -> list[DaskArray]:
+def _qr(call: ClusterCall, x: DaskArray) -> list[DaskArray]:
     require_arrays(x)
     require(x.ndim == 2 and call.options.get("mode", "reduced") in ("reduced", "r"))
     short, lengthen = _shortened(call, x)
@@ -136,14 +143,14 @@ def _qr(call: Call, x: DaskArray) -> list[DaskArray]:
 
 
 @kernel("svd", scope=f"{_SKINNY}, with full_matrices=False or compute_uv=False")
-def _svd(call: Call, x: DaskArray) -> list[DaskArray]:
+def _svd(call: ClusterCall, x: DaskArray) -> list[DaskArray]:
     require_arrays(x)
     has_vectors = len(call.outputs) > 1
     require(x.ndim == 2 and not call.options.get("hermitian"))
     require(not has_vectors or not call.options.get("full_matrices", True))
     is_wide, side = x.shape[0] < x.shape[1], min(x.shape)
     short, lengthen = _shortened(call, x.T if is_wide else x)
-    short, call.witness = short.T if is_wide else short, int(has_vectors)
+    short, call.awaited_result = short.T if is_wide else short, int(has_vectors)
     if not has_vectors:
         return _factors(call, short, [(side,)])
     u, s, vh = _factors(call, short, [(short.shape[0], side), (side,), (side, short.shape[1])])

@@ -17,8 +17,8 @@ from teletensor_server.backends.cluster.chunking import is_array, trailing
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import views
 from teletensor_server.backends.cluster.kernels.table import (
-    Call,
-    Entry,
+    ClusterCall,
+    ClusterKernel,
     kernel,
     require,
     require_arrays,
@@ -28,7 +28,7 @@ _LANES = "along axes that fit in one chunk"
 _PLAIN = f"without where=, initial=, mean= or an unusual dtype=, or else {_LANES}"
 
 
-def _axes(call: Call, x: Any, default: int | None = None) -> Ints:
+def _axes(call: ClusterCall, x: Any, default: int | None = None) -> Ints:
     require(is_array(x))
     axis = call.options.get("axis", default)
     if axis is None or not x.ndim:
@@ -40,7 +40,9 @@ def _is_cut(x: DaskArray, axes: Ints) -> bool:
     return any(x.numblocks[axis] > 1 for axis in axes)
 
 
-def _by_lanes(call: Call, operands: Sequence[Any], axes: Ints, reduces: bool = True) -> DaskArray:
+def _by_lanes(
+    call: ClusterCall, operands: Sequence[Any], axes: Ints, reduces: bool = True
+) -> DaskArray:
     rank = operands[0].ndim
     require(all(len(trailing(x, rank)) <= rank for x in operands))
     result = call.chunking.blockwise(
@@ -57,7 +59,7 @@ def _by_lanes(call: Call, operands: Sequence[Any], axes: Ints, reduces: bool = T
 
 
 def _folded(
-    call: Call,
+    call: ClusterCall,
     op: Op,
     operands: Sequence[Any],
     axes: Ints,
@@ -77,22 +79,22 @@ def _folded(
     return graphs.folded(parts, axes, combine)
 
 
-def _finished(call: Call, function: Callable[..., Any], *operands: Any) -> DaskArray:
+def _finished(call: ClusterCall, function: Callable[..., Any], *operands: Any) -> DaskArray:
     return graphs.with_ones(call.chunking.each(function, operands, call.dtype), call.shape)
 
 
-def _fold(call: Call, x: DaskArray, *named: Any) -> DaskArray:
+def _fold(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
     axes = _axes(call, x)
     if named or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)
     return _finished(call, tasks.same, _folded(call, call.op, [x], axes, working(call.dtype)))
 
 
-FOLDING = Entry(_fold, _PLAIN)  # of any reduction whose parts a ufunc combines
+FOLDING = ClusterKernel(_fold, _PLAIN)  # of any reduction whose parts a ufunc combines
 
 
 @kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
-def _moment(call: Call, x: DaskArray, *named: Any) -> DaskArray:
+def _moment(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
     axes, name = _axes(call, x), call.op.name
     natural = x.dtype if x.dtype.kind in "fc" else FLOAT64
     dtype = call.options.get("dtype", natural)
@@ -114,7 +116,7 @@ def _moment(call: Call, x: DaskArray, *named: Any) -> DaskArray:
 
 
 @kernel("argmin argmax")
-def _position(call: Call, x: DaskArray) -> DaskArray:
+def _position(call: ClusterCall, x: DaskArray) -> DaskArray:
     """The least position that holds the extreme, as NumPy breaks ties."""
     axes = _axes(call, x)
     if not _is_cut(x, axes):
@@ -137,11 +139,11 @@ def _position(call: Call, x: DaskArray) -> DaskArray:
 
 
 @kernel("norm vector_norm", scope=f"for vector and Frobenius norms, or else {_LANES}")
-def _norm(call: Call, x: DaskArray) -> DaskArray:
+def _norm(call: ClusterCall, x: DaskArray) -> DaskArray:
     axes, order = _axes(call, x), call.options.get("ord")
     is_of_matrix = call.op.name == "norm" and len(axes) == 2 and order not in (None, "fro", "f")
     if is_of_matrix or not _is_cut(x, axes):
-        call.witness = 0 if is_of_matrix else None  # some take an SVD
+        call.awaited_result = 0 if is_of_matrix else None  # some take an SVD
         return _by_lanes(call, [x], axes)
     power, dtype = 2 if order is None or isinstance(order, str) else order, working(call.dtype)
     limits = {math.inf: statistical.max, -math.inf: statistical.min, 0: statistical.count_nonzero}
@@ -151,7 +153,7 @@ def _norm(call: Call, x: DaskArray) -> DaskArray:
 
 
 @kernel("sum_like")
-def _sum_like(call: Call, x: DaskArray, like: Any) -> DaskArray:
+def _sum_like(call: ClusterCall, x: DaskArray, like: Any) -> DaskArray:
     require_arrays(x)
     whole = np.broadcast_shapes(x.shape, call.shape)
     x, axes = call.chunking.broadcast(x, whole), tuple(shapes.broadcast_axes(call.shape, whole))
@@ -161,7 +163,7 @@ def _sum_like(call: Call, x: DaskArray, like: Any) -> DaskArray:
 
 
 @kernel("cumsum cumprod")
-def _running(call: Call, x: DaskArray) -> DaskArray:
+def _running(call: ClusterCall, x: DaskArray) -> DaskArray:
     require_arrays(x)
     x = views.reshaped(call.chunking, x, call.shape)
     axis = call.options.get("axis", 0) % x.ndim
@@ -179,15 +181,15 @@ def _running(call: Call, x: DaskArray) -> DaskArray:
 
 
 @kernel("median nanmedian nanargmin nanargmax", scope=_LANES)
-def _reducing_lanes(call: Call, x: DaskArray) -> DaskArray:
-    call.witness = (
+def _reducing_lanes(call: ClusterCall, x: DaskArray) -> DaskArray:
+    call.awaited_result = (
         0 if call.op.raises([Spec(x.shape, x.dtype, None)], {}) else None
     )  # a lane may hold only NaNs
     return _by_lanes(call, [x], _axes(call, x))
 
 
 @kernel("sort argsort nn_softmax nn_log_softmax", scope=_LANES)
-def _mapping_lanes(call: Call, x: DaskArray) -> DaskArray:
+def _mapping_lanes(call: ClusterCall, x: DaskArray) -> DaskArray:
     axes = _axes(call, x, -1)
     require(x.ndim)
     return _by_lanes(call, [x], axes, reduces=False)
@@ -228,7 +230,7 @@ def _magnitudes(power: float, dtype: DType, x: Array) -> Any:
 
 
 @kernel("histogram", scope="with an array of edges, and no weights, range or density", reads=True)
-def _histogram(call: Call, x: DaskArray, *named: Any) -> list[DaskArray]:
+def _histogram(call: ClusterCall, x: DaskArray, *named: Any) -> list[DaskArray]:
     given = call.op.arguments([x, *named], call.attrs)[1]
     require(is_array(x) and x.ndim and is_array(given.get("edges")) and call.shape[0])
     require(given.keys().isdisjoint({"weights", "low"}) and not given.get("density"))

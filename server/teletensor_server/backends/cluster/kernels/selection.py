@@ -14,7 +14,12 @@ from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import is_array, rechunked
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import elementwise, views
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
+from teletensor_server.backends.cluster.kernels.table import (
+    ClusterCall,
+    kernel,
+    require,
+    require_arrays,
+)
 from teletensor_server.backends.cluster.results import embedded
 
 _ALL = slice(None)
@@ -41,7 +46,7 @@ def points(x: DaskArray, picks: Sequence[Array]) -> tuple[DaskArray, Array]:
     return graphs.array(name, layer, (tuple(lengths),), x.dtype, x), order
 
 
-def _terms(call: Call, indices: Sequence[Any]) -> list[Any]:
+def _terms(call: ClusterCall, indices: Sequence[Any]) -> list[Any]:
     """With the value of each integer."""
 
     def plain(index: Any) -> Any:
@@ -53,7 +58,7 @@ def _terms(call: Call, indices: Sequence[Any]) -> list[Any]:
     return terms
 
 
-def _taken(call: Call, x: DaskArray, axis: int, indices: DaskArray) -> DaskArray:
+def _taken(call: ClusterCall, x: DaskArray, axis: int, indices: DaskArray) -> DaskArray:
     require(indices.size <= _MAX_INDICES)
     picks, length = call.read(indices).astype(np.intp).ravel(), x.shape[axis]
     for extreme in (picks.min(), picks.max()):
@@ -66,7 +71,7 @@ def _taken(call: Call, x: DaskArray, axis: int, indices: DaskArray) -> DaskArray
     return views.reshaped(call.chunking, taken, shape)
 
 
-def _masked(call: Call, x: DaskArray, axis: int, mask: DaskArray) -> DaskArray:
+def _masked(call: ClusterCall, x: DaskArray, axis: int, mask: DaskArray) -> DaskArray:
     before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
     x = views.reshaped(call.chunking, x, (*before, mask.size, *after))
     mask = rechunked(views.reshaped(call.chunking, mask, (mask.size,)), (x.chunks[axis],))
@@ -86,17 +91,17 @@ def _masked(call: Call, x: DaskArray, axis: int, mask: DaskArray) -> DaskArray:
 
 
 @kernel("gather", scope="for one mask or one small array of indices", reads=True)
-def _gather(call: Call, x: DaskArray, *indices: Any) -> DaskArray:
+def _gather(call: ClusterCall, x: DaskArray, *indices: Any) -> DaskArray:
     require_arrays(x)
     terms = _terms(call, indices)
-    places = [i for i, term in enumerate(terms) if is_array(term)]
-    if not places:
+    array_terms = [i for i, term in enumerate(terms) if is_array(term)]
+    if not array_terms:
         return views.seen(call.chunking, x, views.index_moves(x.shape, terms))
-    require(len(places) == 1)
-    place, index = places[0], terms[places[0]]
+    require(len(array_terms) == 1)
+    at, index = array_terms[0], terms[array_terms[0]]
     is_mask = index.dtype.kind == "b"
     width = index.ndim if is_mask else 1
-    before, after = terms[:place], terms[place + 1 :]
+    before, after = terms[:at], terms[at + 1 :]
     x = views.seen(call.chunking, x, views.index_moves(x.shape, [*before, *[_ALL] * width, *after]))
     if ... in before:
         axis = x.ndim - width - sum(type(term) is not int for term in after)
@@ -104,7 +109,7 @@ def _gather(call: Call, x: DaskArray, *indices: Any) -> DaskArray:
         axis = sum(type(term) is not int for term in before)
     result = (_masked if is_mask else _taken)(call, x, axis, index)
     # NumPy puts the index's axes first, if a slice stands between it and an integer.
-    inputs = [i for i, term in enumerate(terms) if i == place or type(term) is int]
+    inputs = [i for i, term in enumerate(terms) if i == at or type(term) is int]
     if inputs[-1] - inputs[0] < len(inputs):
         return result
     own = range(axis, axis + (1 if is_mask else index.ndim))
@@ -112,7 +117,7 @@ def _gather(call: Call, x: DaskArray, *indices: Any) -> DaskArray:
 
 
 @kernel("take", scope="for a small array of indices, with mode='raise'", reads=True)
-def _take(call: Call, x: DaskArray, indices: DaskArray) -> DaskArray:
+def _take(call: ClusterCall, x: DaskArray, indices: DaskArray) -> DaskArray:
     require_arrays(x, indices)
     require(call.options.get("mode", "raise") == "raise" and x.ndim)
     if "axis" not in call.options:
@@ -121,7 +126,9 @@ def _take(call: Call, x: DaskArray, indices: DaskArray) -> DaskArray:
 
 
 @kernel("scatter", scope="for integer indices, or to put one number under a mask", reads=True)
-def _scatter(call: Call, base: DaskArray, offset: int, operand: Any, *indices: Any) -> DaskArray:
+def _scatter(
+    call: ClusterCall, base: DaskArray, offset: int, operand: Any, *indices: Any
+) -> DaskArray:
     require(not call.options.get("combine") and not call.options.get("part"))
     shape, terms = call.options.get("shape", base.shape), _terms(call, indices)
     require(0 not in shape)

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass
-class Call:
+class ClusterCall:
     op: Op
     attrs: Attrs
     outputs: list[Spec]
@@ -26,7 +26,7 @@ class Call:
     read: Callable[[DaskArray], Array]  # it declines a large array
     # An op that its inputs' values can make fail names a result that shows whether they have. The
     # server waits for that, so the failure is the op's own and an update keeps its old value.
-    witness: int | None = None
+    awaited_result: int | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -47,22 +47,22 @@ class Call:
         return tasks.OpKernel(self.op.name, self.attrs)
 
 
-class Entry(NamedTuple):
+class ClusterKernel(NamedTuple):
     build: Callable[..., Any]
     scope: str = ""  # completes "it distributes this op only ..."
-    reads: bool = False  # it uses `Call.read`
+    reads: bool = False  # it uses `ClusterCall.read`
     takes_empty: bool = False
 
 
-ENTRIES: dict[Op, Entry] = {}
+KERNELS: dict[Op, ClusterKernel] = {}
 
 
 def kernel(
     names: str, *, scope: str = "", reads: bool = False, takes_empty: bool = False
 ) -> Callable[[F], F]:
     def register(build: F) -> F:
-        entry = Entry(build, scope, reads, takes_empty)
-        ENTRIES.update({CATALOGUE[name]: entry for name in names.split()})
+        entry = ClusterKernel(build, scope, reads, takes_empty)
+        KERNELS.update({CATALOGUE[name]: entry for name in names.split()})
         return build
 
     return register

@@ -18,7 +18,12 @@ from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import Chunking, evenly, is_array, rechunked
 from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.backends.cluster.kernels import elementwise
-from teletensor_server.backends.cluster.kernels.table import Call, kernel, require, require_arrays
+from teletensor_server.backends.cluster.kernels.table import (
+    ClusterCall,
+    kernel,
+    require,
+    require_arrays,
+)
 from teletensor_server.backends.resident import DeclinedError
 from teletensor_server.backends.view_plans import Broadcast, Flip, Move, Reshape, Slice, Transpose
 
@@ -147,7 +152,7 @@ def written(
     raise DeclinedError
 
 
-def window_moves(call: Call, base: DaskArray, offset: int) -> list[Move]:
+def window_moves(call: ClusterCall, base: DaskArray, offset: int) -> list[Move]:
     options = call.options
     if "shape" not in options:
         return []
@@ -176,12 +181,12 @@ def fitted(operand: Any, rank: int) -> Any:
 
 
 @kernel("strided_view", scope=_WINDOWS)
-def _strided_view(call: Call, base: DaskArray, offset: int) -> DaskArray:
+def _strided_view(call: ClusterCall, base: DaskArray, offset: int) -> DaskArray:
     return seen(call.chunking, base, window_moves(call, base, offset))
 
 
 @kernel("strided_update", scope=f"{_WINDOWS}, and not for @=", takes_empty=True)
-def _strided_update(call: Call, base: DaskArray, offset: int, operand: Any) -> DaskArray:
+def _strided_update(call: ClusterCall, base: DaskArray, offset: int, operand: Any) -> DaskArray:
     how = {name: call.options.get(name, "") for name in ("part", "combine")}
     require(how["combine"] != "matmul")
     update = functools.partial(tasks.updated, **how)
@@ -189,7 +194,7 @@ def _strided_update(call: Call, base: DaskArray, offset: int, operand: Any) -> D
         return base
     elementwise.try_scalars(update, [base, operand])
     if how["combine"] and elementwise.may_fail(COMBINERS[how["combine"]], [base, operand]):
-        call.witness = 0
+        call.awaited_result = 0
 
     def change(old: DaskArray) -> DaskArray:
         new = call.chunking.each(update, [old, fitted(operand, old.ndim)], base.dtype)
@@ -200,12 +205,12 @@ def _strided_update(call: Call, base: DaskArray, offset: int, operand: Any) -> D
 
 
 @kernel("getitem")
-def _getitem(call: Call, x: DaskArray) -> DaskArray:
+def _getitem(call: ClusterCall, x: DaskArray) -> DaskArray:
     return seen(call.chunking, x, index_moves(x.shape, indexing.from_text(call.options["index"])))
 
 
 @kernel("unstack")
-def _unstack(call: Call, x: DaskArray) -> list[DaskArray]:
+def _unstack(call: ClusterCall, x: DaskArray) -> list[DaskArray]:
     axis = call.options.get("axis", 0) % x.ndim
     before = (slice(None),) * axis
     return [
@@ -214,29 +219,29 @@ def _unstack(call: Call, x: DaskArray) -> list[DaskArray]:
 
 
 @kernel("copy")
-def _copy(call: Call, x: DaskArray) -> DaskArray:
+def _copy(call: ClusterCall, x: DaskArray) -> DaskArray:
     return x
 
 
 @kernel("reshape reshape_like")
-def _reshape(call: Call, x: DaskArray, *like: Any) -> DaskArray:
+def _reshape(call: ClusterCall, x: DaskArray, *like: Any) -> DaskArray:
     require_arrays(x)
     return reshaped(call.chunking, x, call.shape)
 
 
 @kernel("permute_dims")
-def _permute_dims(call: Call, x: DaskArray) -> DaskArray:
+def _permute_dims(call: ClusterCall, x: DaskArray) -> DaskArray:
     axes = call.options.get("axes", range(x.ndim)[::-1])
     return x.transpose([axis % x.ndim for axis in axes]) if x.ndim > 1 else x
 
 
 @kernel("broadcast_to")
-def _broadcast_to(call: Call, x: DaskArray) -> DaskArray:
+def _broadcast_to(call: ClusterCall, x: DaskArray) -> DaskArray:
     return call.chunking.broadcast(x, call.shape)
 
 
 @kernel("concat stack", takes_empty=True)
-def _join(call: Call, *arrays: DaskArray) -> DaskArray:
+def _join(call: ClusterCall, *arrays: DaskArray) -> DaskArray:
     axis = call.options.get("axis", 0) % len(call.shape)
     parts = [
         x if x.dtype == call.dtype else call.chunking.each(np.asarray, [x], call.dtype)

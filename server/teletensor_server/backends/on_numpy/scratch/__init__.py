@@ -26,9 +26,9 @@ from teletensor_server.backends.on_numpy.scratch import (
 )
 from teletensor_server.backends.on_numpy.scratch.model import (
     ESTIMATES,
-    Call,
     Estimate,
     Operand,
+    SizedCall,
     only_results,
 )
 from teletensor_server.runtime.memory import Account
@@ -73,6 +73,6 @@ class Peak:
     def _estimate(self, account: Account | None, arrays: Sequence[Any]) -> tuple[int, bool]:
         operands = list(map(Operand, self._inputs, arrays))
         positional, keywords = self._op.arguments(operands, self._attrs)
-        call = Call(self._op.name, self._outputs, self.result_bytes, account)
+        call = SizedCall(self._op.name, self._outputs, self.result_bytes, account)
         nbytes = int(self._estimator(call, *positional, **keywords))
         return max(nbytes, self.result_bytes), any(x.was_read for x in operands)

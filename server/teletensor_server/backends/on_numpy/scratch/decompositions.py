@@ -9,8 +9,8 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy.scratch.linear_algebra import for_matmul
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     double,
     estimates,
     inexact,
@@ -19,7 +19,7 @@ from teletensor_server.backends.on_numpy.scratch.model import (
 _PANEL = 80  # columns of workspace that the blocked routines ask for, with the pivots
 
 
-def _widened(call: Call, *inputs: Operand) -> int:
+def _widened(call: SizedCall, *inputs: Operand) -> int:
     """The results and, unless they are doubles already, the doubles for them and the inputs."""
     dtype = double(*inputs)
     narrow = [x for x in call.outputs if x.is_known and x.dtype.char in "fF"]
@@ -33,22 +33,22 @@ def _squares(x: Operand, count: float) -> float:
 
 
 @estimates("cholesky det slogdet eigvalsh")
-def _in_one_copy(call: Call, x: Operand, **_: Any) -> float:
+def _in_one_copy(call: SizedCall, x: Operand, **_: Any) -> float:
     return _widened(call, x) + _squares(x, 1)
 
 
 @estimates("inv")
-def _inv(call: Call, x: Operand) -> float:
+def _inv(call: SizedCall, x: Operand) -> float:
     return _widened(call, x) + _squares(x, 2)
 
 
 @estimates("eigh")
-def _eigh(call: Call, x: Operand, **_: Any) -> float:
+def _eigh(call: SizedCall, x: Operand, **_: Any) -> float:
     return _widened(call, x) + _squares(x, 3)
 
 
 @estimates("solve")
-def _solve(call: Call, x1: Operand, x2: Operand) -> float:
+def _solve(call: SizedCall, x1: Operand, x2: Operand) -> float:
     n = x1.shape[-1]
     work = n * (n + 1) + math.prod(x2.shape[-2:])
     return _widened(call, x1, x2) + work * double(x1, x2).itemsize
@@ -60,12 +60,12 @@ def eigenvalues(x: Operand) -> float:
 
 
 @estimates("eigvals")
-def _eigvals(call: Call, x: Operand) -> float:
+def _eigvals(call: SizedCall, x: Operand) -> float:
     return eigenvalues(x)
 
 
 @estimates("eig")
-def _eig(call: Call, x: Operand) -> float:
+def _eig(call: SizedCall, x: Operand) -> float:
     """The vectors are complex until it is known that they need not be."""
     work = _squares(x, 1 if x.dtype.kind == "c" else 3)
     narrowed = 0 if x.dtype == COMPLEX128 else 8 * x.size
@@ -73,7 +73,7 @@ def _eig(call: Call, x: Operand) -> float:
 
 
 @estimates("qr")
-def _qr(call: Call, x: Operand, *, mode: str = "reduced") -> float:
+def _qr(call: SizedCall, x: Operand, *, mode: str = "reduced") -> float:
     m, n = x.shape[-2:]
     q = 0 if mode in ("r", "raw") else m * (m if mode == "complete" else min(m, n))
     panel = min(_PANEL, m, n) * (n + m * (mode == "complete"))
@@ -104,7 +104,7 @@ def svd_work(x: Operand, *, is_full: bool) -> float:
 
 @estimates("svd")
 def _svd(
-    call: Call,
+    call: SizedCall,
     x: Operand,
     *,
     full_matrices: bool = True,
@@ -119,7 +119,7 @@ def _svd(
 
 
 @estimates("pinv")
-def _pinv(call: Call, x: Operand, **_: Any) -> float:
+def _pinv(call: SizedCall, x: Operand, **_: Any) -> float:
     (m, n), dtype = x.shape[-2:], double(x)
     vectors = math.prod(x.shape[:-2]) * min(m, n) * (m + n + 3) * dtype.itemsize
     conjugate = x.nbytes * (x.dtype.kind == "c")
@@ -135,7 +135,7 @@ def least_squares(m: int, n: int, columns: int, width: int) -> int:
 
 
 @estimates("lstsq")
-def _lstsq(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _lstsq(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     work = least_squares(*x1.shape, math.prod(x2.shape[1:]), double(x1, x2).itemsize)  # type: ignore[call-arg]
     return _widened(call, x1, x2) + work
 
@@ -145,7 +145,7 @@ def _inverse(x: Operand) -> float:
 
 
 @estimates("matrix_power")
-def _matrix_power(call: Call, x: Operand, *, n: int) -> float:
+def _matrix_power(call: SizedCall, x: Operand, *, n: int) -> float:
     held = min(max(abs(n) - 1, 1), 3) * call.out
     if n < 0:
         return max(_inverse(x) + call.out, held + call.out)
@@ -153,21 +153,23 @@ def _matrix_power(call: Call, x: Operand, *, n: int) -> float:
 
 
 @estimates("matrix_rank")
-def _matrix_rank(call: Call, x: Operand, **_: Any) -> float:
+def _matrix_rank(call: SizedCall, x: Operand, **_: Any) -> float:
     if len(x.shape) < 2:
         return x.size
     return call.out + call.size * min(x.shape[-2:]) + _singular_values(x)
 
 
 @estimates("condition_number")
-def _condition_number(call: Call, x: Operand, *, p: Any = None) -> float:
+def _condition_number(call: SizedCall, x: Operand, *, p: Any = None) -> float:
     if p in (None, 2, -2):
         return 3 * call.out + _singular_values(x)
     return 3 * call.out + max(_inverse(x), 3 * x.copy_as(double(x)) + _squares(x, 1))
 
 
 @estimates("norm")
-def _norm(call: Call, x: Operand, *, ord: Any = None, axis: Ints | None = None, **_: Any) -> float:
+def _norm(
+    call: SizedCall, x: Operand, *, ord: Any = None, axis: Ints | None = None, **_: Any
+) -> float:
     dtype, rank = inexact(x), len(x.shape)
     if axis is None and (ord is None or (ord, rank) in (("fro", 2), ("f", 2), (2, 1))):
         return x.cast(dtype) or (0 if x.is_gapless else x.nbytes)
@@ -181,7 +183,7 @@ def _norm(call: Call, x: Operand, *, ord: Any = None, axis: Ints | None = None, 
 
 @estimates("vector_norm")
 def _vector_norm(
-    call: Call, x: Operand, *, ord: Any = 2, axis: Ints | None = None, **_: Any
+    call: SizedCall, x: Operand, *, ord: Any = 2, axis: Ints | None = None, **_: Any
 ) -> float:
     flattened = x.packed() if axis is None else x.nbytes
     if axis is not None:

@@ -7,9 +7,9 @@ import numpy as np
 from teletensor_protocol.dtypes import working
 from teletensor_protocol.ops import Op
 from teletensor_server.backends.on_numpy.scratch.model import (
-    Call,
     Estimate,
     Operand,
+    SizedCall,
     broadcast_size,
     double,
     estimates,
@@ -24,7 +24,7 @@ estimates("constant zeros ones full full_like arange eye assert")(only_results)
 def from_traits(op: Op) -> Estimate:
     """For an elementwise op with no estimate of its own."""
 
-    def with_copies(call: Call, *inputs: Operand, **_: Any) -> float:
+    def with_copies(call: SizedCall, *inputs: Operand, **_: Any) -> float:
         """The inputs are cast to the working dtype first, and the result from it last."""
         dtype = working(call.dtype)
         casts = sum(x.cast(dtype) for x in inputs)
@@ -34,47 +34,47 @@ def from_traits(op: Op) -> Estimate:
 
 
 @estimates("isclose")
-def _isclose(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _isclose(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     dtype = inexact(x1, x2)
     return call.size * (2 * dtype.itemsize + 2) + x2.cast(inexact(x2)) + x2.copy_as(dtype)
 
 
 @estimates("round")
-def _round(call: Call, x: Operand, *, decimals: int = 0) -> float:
+def _round(call: SizedCall, x: Operand, *, decimals: int = 0) -> float:
     if x.dtype.kind == "c":
         return 1.5 * call.out
     return call.out + (x.copy_as(double(x)) if x.dtype.kind in "iu" and decimals < 0 else 0)
 
 
 @estimates("sinc")
-def _sinc(call: Call, x: Operand) -> float:
+def _sinc(call: SizedCall, x: Operand) -> float:
     return 4 * call.out + x.size
 
 
 @estimates("i0")
-def _i0(call: Call, x: Operand) -> float:
+def _i0(call: SizedCall, x: Operand) -> float:
     return 11 * call.out + 3 * x.size
 
 
 @estimates("nan_to_num")
-def _nan_to_num(call: Call, x: Operand, **_: Any) -> float:
+def _nan_to_num(call: SizedCall, x: Operand, **_: Any) -> float:
     return call.out + {"f": 5, "c": 8}.get(x.dtype.kind, 0) * x.size
 
 
 @estimates("real_if_close")
-def _real_if_close(call: Call, x: Operand, **_: Any) -> float:
+def _real_if_close(call: SizedCall, x: Operand, **_: Any) -> float:
     return x.nbytes
 
 
 @estimates("complex_if")
-def _complex_if(call: Call, x: Operand, condition: Operand) -> float:
+def _complex_if(call: SizedCall, x: Operand, condition: Operand) -> float:
     return x.copy_as(
         np.result_type(x.dtype, np.complex64) if condition.count_nonzero() else x.dtype
     )
 
 
 @estimates("linspace geomspace")
-def _spaced(call: Call, start: Operand, stop: Operand, *, num: int, **_: Any) -> float:
+def _spaced(call: SizedCall, start: Operand, stop: Operand, *, num: int, **_: Any) -> float:
     width, ends = double(start, stop).itemsize, broadcast_size(start, stop)
     if call.name == "geomspace":
         width = max(width, call.dtype.itemsize)

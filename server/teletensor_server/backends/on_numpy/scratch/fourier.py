@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.on_numpy.scratch.model import Call, Operand, estimates
+from teletensor_server.backends.on_numpy.scratch.model import Operand, SizedCall, estimates
 
 _TO_HALF = ("rfft", "ihfft", "rfftn")
 _FROM_HALF = ("irfft", "hfft", "irfftn")
@@ -34,7 +34,7 @@ def _work(n: int, lanes: int, *, is_real: bool) -> float:
 
 @estimates("fft ifft rfft irfft hfft ihfft")
 def _along_one_axis(
-    call: Call, x: Operand, *, n: int | None = None, axis: int = -1, norm: str | None = None
+    call: SizedCall, x: Operand, *, n: int | None = None, axis: int = -1, norm: str | None = None
 ) -> float:
     conjugate = x.nbytes if call.name == "hfft" else 0
     return conjugate + _along_axes(call, x, s=None if n is None else (n,), axes=(axis,), norm=norm)
@@ -42,7 +42,7 @@ def _along_one_axis(
 
 @estimates("fftn ifftn rfftn irfftn")
 def _along_axes(
-    call: Call, x: Operand, *, s: Ints | None = None, axes: Ints, norm: str | None = None
+    call: SizedCall, x: Operand, *, s: Ints | None = None, axes: Ints, norm: str | None = None
 ) -> float:
     last = len(axes) - 1
     is_to_half, is_from_half = call.name in _TO_HALF, call.name in _FROM_HALF

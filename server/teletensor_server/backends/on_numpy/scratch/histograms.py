@@ -10,8 +10,8 @@ from teletensor_protocol.layout import Ints
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
     UNBOUNDED,
-    Call,
     Operand,
+    SizedCall,
     double,
     estimates,
 )
@@ -23,7 +23,7 @@ _BYTES_IN_BLOCK = 64  # for each of them
 
 @estimates("bincount")
 def _bincount(
-    call: Call, x: Operand, *, weights: Operand | None = None, minlength: int = 0
+    call: SizedCall, x: Operand, *, weights: Operand | None = None, minlength: int = 0
 ) -> float:
     count = max(x.extremes()[1] + 1, minlength)
     return count * INDEX + x.for_c(INT64) + (weights.for_c(FLOAT64) if weights else 0)
@@ -31,7 +31,7 @@ def _bincount(
 
 @estimates("histogram")
 def _histogram(
-    call: Call,
+    call: SizedCall,
     x: Operand,
     *,
     count: int = 10,
@@ -95,7 +95,7 @@ def _least_width(values: Array, estimator: str, spread: float) -> float:
 
 @estimates("histogramdd")
 def _histogramdd(
-    call: Call, sample: Operand, *edges: Operand, counts: Ints, **options: Any
+    call: SizedCall, sample: Operand, *edges: Operand, counts: Ints, **options: Any
 ) -> float:
     """Each axis has two more bins, for the values outside."""
     points, axes = sample.shape
@@ -105,7 +105,7 @@ def _histogramdd(
 
 
 @estimates("digitize")
-def _digitize(call: Call, x: Operand, bins: Operand, **_: Any) -> float:
+def _digitize(call: SizedCall, x: Operand, bins: Operand, **_: Any) -> float:
     """With falling bins, the positions are subtracted from their number."""
     dtype = np.result_type(x.dtype, bins.dtype)
     return call.out + max(x.packed(dtype), call.out) + bins.for_c(FLOAT64) + bins.cast(dtype)

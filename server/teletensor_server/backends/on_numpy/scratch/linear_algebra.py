@@ -8,7 +8,7 @@ import numpy as np
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.linear_algebra import Label, einsum_labels, einsum_strategy
-from teletensor_server.backends.on_numpy.scratch.model import Call, Operand, estimates
+from teletensor_server.backends.on_numpy.scratch.model import Operand, SizedCall, estimates
 
 
 def for_matmul(x: Operand, dtype: DType) -> int:
@@ -23,14 +23,14 @@ def for_matmul(x: Operand, dtype: DType) -> int:
 
 
 @estimates("matmul")
-def _matmul(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _matmul(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     if min(len(x1.shape), len(x2.shape)) == 1:
         return _with_vectors(call, x1, x2)
     return call.out + for_matmul(x1, call.dtype) + for_matmul(x2, call.dtype)
 
 
 @estimates("vecdot matvec vecmat")
-def _with_vectors(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _with_vectors(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     return call.out + x1.cast(call.dtype) + x2.cast(call.dtype)
 
 
@@ -39,14 +39,14 @@ def _for_dot(x: Operand, dtype: DType) -> int:
 
 
 @estimates("dot inner_product")
-def _dot(call: Call, x1: Operand, x2: Operand) -> float:
+def _dot(call: SizedCall, x1: Operand, x2: Operand) -> float:
     if max(len(x1.shape), len(x2.shape)) > 2:  # it goes lane by lane, and not through BLAS
         return _with_vectors(call, x1, x2)
     return call.out + _for_dot(x1, call.dtype) + _for_dot(x2, call.dtype)
 
 
 @estimates("multi_dot")
-def _multi_dot(call: Call, *arrays: Operand) -> float:
+def _multi_dot(call: SizedCall, *arrays: Operand) -> float:
     """In the cheapest order, no partial product is larger than all the inputs and the result."""
     largest = max(call.size, *(x.size for x in arrays)) * call.dtype.itemsize
     is_cast = any(x.dtype != call.dtype for x in arrays)
@@ -55,7 +55,7 @@ def _multi_dot(call: Call, *arrays: Operand) -> float:
 
 
 @estimates("tensordot")
-def _tensordot(call: Call, x1: Operand, x2: Operand, *, axes1: Ints, axes2: Ints) -> float:
+def _tensordot(call: SizedCall, x1: Operand, x2: Operand, *, axes1: Ints, axes2: Ints) -> float:
     def as_matrix(x: Operand, axes: Ints) -> int:
         summed = [axis % len(x.shape) for axis in axes]
         kept = [axis for axis in range(len(x.shape)) if axis not in summed]
@@ -67,13 +67,13 @@ def _tensordot(call: Call, x1: Operand, x2: Operand, *, axes1: Ints, axes2: Ints
 
 
 @estimates("cross")
-def _cross(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _cross(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     return 2 * call.out + x1.copy_as(call.dtype) + x2.copy_as(call.dtype)
 
 
 @estimates("einsum")
 def _einsum(
-    call: Call,
+    call: SizedCall,
     *operands: Operand,
     subscripts: str,
     optimize: str | None = None,
@@ -90,18 +90,18 @@ def _einsum(
             lengths[label] = max(n, lengths.get(label, 0))
     width = np.result_type(call.dtype, *(x.dtype for x in operands)).itemsize
     # Of each operand: its labels, the bytes that it holds, and those of its copies.
-    pending = [
+    remaining = [
         (set(term), 0, x.size * width * (1 + (x.dtype != call.dtype or len(term) > 2)))
         for term, x in zip(terms, operands, strict=True)
     ]
     stand_ins = [np.broadcast_to(0, x.shape) for x in operands]
     peak, strategy = 0, einsum_strategy(optimize, len(operands), path)
     for step in np.einsum_path(subscripts, *stand_ins, optimize=strategy)[0][1:]:
-        held = sum(nbytes for _, nbytes, _ in pending)
-        taken = [pending.pop(position) for position in sorted(step, reverse=True)]
-        needed = set(output).union(*(labels for labels, _, _ in pending))
+        held = sum(nbytes for _, nbytes, _ in remaining)
+        taken = [remaining.pop(position) for position in sorted(step, reverse=True)]
+        needed = set(output).union(*(labels for labels, _, _ in remaining))
         labels = needed & set().union(*(labels for labels, _, _ in taken))
         nbytes = width * math.prod(lengths[label] for label in labels)
         peak = max(peak, held + sum(copies for _, _, copies in taken) + 2 * nbytes)
-        pending.append((labels, nbytes, 2 * nbytes))
+        remaining.append((labels, nbytes, 2 * nbytes))
     return peak

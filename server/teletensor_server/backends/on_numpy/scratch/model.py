@@ -15,8 +15,8 @@ from teletensor_server.runtime.memory import Account
 INDEX = INT64.itemsize
 UNBOUNDED = 1 << 62
 
-# Takes a `Call` and the rule's arguments, with an `Operand` for each input. Gives the most bytes
-# that the kernel holds at once: its results count, and its inputs do not.
+# Takes a `SizedCall` and the rule's arguments, with an `Operand` for each input. Gives the most
+# bytes that the kernel holds at once: its results count, and its inputs do not.
 Estimate: TypeAlias = Callable[..., float]
 E = TypeVar("E", bound=Estimate)
 
@@ -31,7 +31,7 @@ def estimates(names: str) -> Callable[[E], E]:
     return add
 
 
-class Call(NamedTuple):
+class SizedCall(NamedTuple):
     name: str
     outputs: list[Spec]
     out: int  # the bytes of the results whose size does not depend on data
@@ -47,7 +47,7 @@ class Call(NamedTuple):
         return int(math.prod(self.outputs[0].shape))
 
 
-def only_results(call: Call, *inputs: Any, **attrs: Any) -> float:
+def only_results(call: SizedCall, *inputs: Any, **attrs: Any) -> float:
     """For the kernels that work through buffers of a fixed size."""
     return call.out
 

@@ -11,8 +11,8 @@ from teletensor_protocol.sliding import Sliding
 from teletensor_server.backends.on_numpy.kernels.neural import convolution, pooling
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     estimates,
     only_results,
 )
@@ -26,14 +26,14 @@ def _floats(*operands: Operand) -> DType:
     return np.result_type(np.float32, *(x.dtype for x in operands))
 
 
-def _copies(call: Call, x: Operand, count: int) -> int:
+def _copies(call: SizedCall, x: Operand, count: int) -> int:
     """So many arrays like x at once, of which one becomes the result."""
     dtype = _floats(x)
     return count * x.copy_as(dtype) + max(x.cast(dtype), call.out * (call.dtype != dtype))
 
 
 @estimates("nn_divide_no_nan")
-def _divide_no_nan(call: Call, x1: Operand, x2: Operand) -> float:
+def _divide_no_nan(call: SizedCall, x1: Operand, x2: Operand) -> float:
     return call.out + x2.cast(call.dtype) + x2.size
 
 
@@ -43,27 +43,27 @@ def _for_lanes(x: Operand, axis: int) -> int:
 
 
 @estimates("nn_softmax nn_sparse_softmax_cross_entropy nn_sparse_softmax_residual")
-def _softmax(call: Call, x: Operand, *labels: Operand, axis: int = -1) -> float:
+def _softmax(call: SizedCall, x: Operand, *labels: Operand, axis: int = -1) -> float:
     return _copies(call, x, 1) + _for_lanes(x, axis) + call.out * (call.size != x.size)
 
 
 @estimates("nn_log_softmax nn_softmax_cross_entropy")
-def _log_softmax(call: Call, x: Operand, *labels: Operand, axis: int = -1) -> float:
+def _log_softmax(call: SizedCall, x: Operand, *labels: Operand, axis: int = -1) -> float:
     return 2 * x.copy_as(_floats(x)) + _for_lanes(x, axis)
 
 
 @estimates("nn_one_hot")
-def _one_hot(call: Call, indices: Operand, **_: Any) -> float:
+def _one_hot(call: SizedCall, indices: Operand, **_: Any) -> float:
     return call.out + indices.size * (3 * INDEX + 2 + call.dtype.itemsize)
 
 
 @estimates("nn_standardize")
-def _standardize(call: Call, x: Operand, **_: Any) -> float:
+def _standardize(call: SizedCall, x: Operand, **_: Any) -> float:
     return _copies(call, x, 3) + 5 * 8 * math.prod(call.outputs[1].shape)
 
 
 @estimates("nn_conv2d nn_conv2d_input_gradient nn_conv2d_filter_gradient")
-def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs: Any) -> float:
+def _convolution(call: SizedCall, x: Operand, filters: Operand, *g: Operand, **attrs: Any) -> float:
     """The next tile is made while the last is still held."""
     if not (x.size and filters.size and call.size and all(y.size for y in g)):
         return call.out * 3  # of zeros, in float32 and then in its own dtype
@@ -103,7 +103,7 @@ def _convolution(call: Call, x: Operand, filters: Operand, *g: Operand, **attrs:
 
 
 @estimates("nn_max_pool nn_max_pool_gradient nn_max_pool_select nn_avg_pool nn_avg_pool_gradient")
-def _pooling(call: Call, x: Operand, *other: Operand, window: Ints, **attrs: Any) -> float:
+def _pooling(call: SizedCall, x: Operand, *other: Operand, window: Ints, **attrs: Any) -> float:
     """A block has at least one whole image. Each pass leaves one axis pooled and one not."""
     sliding = Sliding(**attrs)
     batch, height, width, channels = (x.shape[axis] for axis in sliding.axes)

@@ -8,8 +8,8 @@ from teletensor_protocol.layout import Ints
 from teletensor_server.backends.on_numpy.scratch.decompositions import svd_work
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     broadcast_size,
     estimates,
 )
@@ -19,7 +19,9 @@ _CHECKS = {"integers": 3, "uniform": 1, "negative_binomial": 4, "hypergeometric"
 
 
 @estimates("random_sample")
-def _sample(call: Call, state: Operand, *parameters: Operand, distribution: str, **_: Any) -> float:
+def _sample(
+    call: SizedCall, state: Operand, *parameters: Operand, distribution: str, **_: Any
+) -> float:
     casts = sum(x.packed(FLOAT64) for x in parameters)
     if distribution == "multivariate_normal":
         matrix = parameters[1]
@@ -32,7 +34,7 @@ def _sample(call: Call, state: Operand, *parameters: Operand, distribution: str,
 
 @estimates("random_choice")
 def _choice(
-    call: Call,
+    call: SizedCall,
     state: Operand,
     *,
     population: int,
@@ -52,5 +54,5 @@ def _choice(
 
 
 @estimates("random_permuted")
-def _permuted(call: Call, state: Operand, x: Operand, *, axis: int | None = None) -> float:
+def _permuted(call: SizedCall, state: Operand, x: Operand, *, axis: int | None = None) -> float:
     return call.out + (x.packed() if axis is None else 0)

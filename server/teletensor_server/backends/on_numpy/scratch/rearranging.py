@@ -9,8 +9,8 @@ from teletensor_protocol.dtypes import INT64
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     broadcast_size,
     double,
     estimates,
@@ -21,19 +21,21 @@ estimates("copy concat stack")(only_results)
 
 
 @estimates("reshape_like")
-def _reshape_like(call: Call, x: Operand, like: Operand) -> float:
+def _reshape_like(call: SizedCall, x: Operand, like: Operand) -> float:
     return call.out + x.reshaped(like.shape)
 
 
 @estimates("sum_like")
-def _sum_like(call: Call, x: Operand, like: Operand) -> float:
+def _sum_like(call: SizedCall, x: Operand, like: Operand) -> float:
     return (
         call.out + min(like.size, broadcast_size(x, like)) * np.result_type(x.dtype, "f").itemsize
     )
 
 
 @estimates("insert")
-def _insert(call: Call, x: Operand, positions: Operand, values: Operand, *, axis: int) -> float:
+def _insert(
+    call: SizedCall, x: Operand, positions: Operand, values: Operand, *, axis: int
+) -> float:
     if positions.size == 1:
         return call.out + values.cast(x.dtype)
     length = x.length(axis) + positions.size
@@ -41,7 +43,7 @@ def _insert(call: Call, x: Operand, positions: Operand, values: Operand, *, axis
 
 
 @estimates("delete")
-def _delete(call: Call, x: Operand, positions: Operand, *, axis: int) -> float:
+def _delete(call: SizedCall, x: Operand, positions: Operand, *, axis: int) -> float:
     if call.outputs[0].is_known:
         return call.out
     length, is_mask = x.length(axis), positions.dtype.kind == "b"
@@ -52,7 +54,9 @@ def _delete(call: Call, x: Operand, positions: Operand, *, axis: int) -> float:
 
 
 @estimates("repeat")
-def _repeat(call: Call, x: Operand, *, axis: int, counts: Operand | None = None, **_: Any) -> float:
+def _repeat(
+    call: SizedCall, x: Operand, *, axis: int, counts: Operand | None = None, **_: Any
+) -> float:
     if counts is None:
         return call.out + x.packed()
     length = counts.total() * (x.length(axis) if counts.size == 1 else 1)
@@ -61,7 +65,7 @@ def _repeat(call: Call, x: Operand, *, axis: int, counts: Operand | None = None,
 
 
 @estimates("tile")
-def _tile(call: Call, x: Operand, *, reps: Ints) -> float:
+def _tile(call: SizedCall, x: Operand, *, reps: Ints) -> float:
     """One axis after another, so a later 0 does not spare the earlier ones."""
     factors = [n for n in reps if n > 1]
     if not factors:
@@ -71,18 +75,18 @@ def _tile(call: Call, x: Operand, *, reps: Ints) -> float:
 
 
 @estimates("roll")
-def _roll(call: Call, x: Operand, *, axis: Ints | None = None, **_: Any) -> float:
+def _roll(call: SizedCall, x: Operand, *, axis: Ints | None = None, **_: Any) -> float:
     return call.out + (x.packed() if axis is None else 0)
 
 
 @estimates("tril triu")
-def _triangle(call: Call, x: Operand, **_: Any) -> float:
+def _triangle(call: SizedCall, x: Operand, **_: Any) -> float:
     rows, columns = (x.shape * 2)[-2:]  # a vector is repeated down a square
     return call.out + rows * columns + INDEX * (rows + columns)
 
 
 @estimates("pad")
-def _pad(call: Call, x: Operand, *, mode: str = "constant", **options: Any) -> float:
+def _pad(call: SizedCall, x: Operand, *, mode: str = "constant", **options: Any) -> float:
     """What comes from the array itself is copied first, since the two overlap."""
     border = call.size - x.size
     if mode in ("constant", "empty"):
@@ -100,5 +104,5 @@ def _pad(call: Call, x: Operand, *, mode: str = "constant", **options: Any) -> f
 
 
 @estimates("packbits unpackbits")
-def _bits(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> float:
+def _bits(call: SizedCall, x: Operand, *, axis: int | None = None, **_: Any) -> float:
     return call.out + (x.packed() if axis is None else 0)

@@ -15,8 +15,8 @@ from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_server.backends.on_numpy.scratch.linear_algebra import for_matmul
 from teletensor_server.backends.on_numpy.scratch.model import (
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     estimates,
     only_results,
 )
@@ -33,7 +33,7 @@ def _positions(rank: int, index: Strings, indices: Sequence[Operand]) -> tuple[i
 
 
 @estimates("gather")
-def _gather(call: Call, x: Operand, *indices: Operand, index: Strings) -> float:
+def _gather(call: SizedCall, x: Operand, *indices: Operand, index: Strings) -> float:
     count, positions = _positions(len(x.shape), index, indices)
     size: int = math.prod(count if n is None else n for n in call.outputs[0].shape)
     return positions + size * x.itemsize
@@ -41,7 +41,7 @@ def _gather(call: Call, x: Operand, *indices: Operand, index: Strings) -> float:
 
 @estimates("scatter")
 def _scatter(
-    call: Call,
+    call: SizedCall,
     base: Operand,
     offset: Operand,
     operand: Operand,
@@ -62,7 +62,7 @@ def _scatter(
 
 @estimates("strided_update")
 def _strided_update(
-    call: Call,
+    call: SizedCall,
     base: Operand,
     offset: Operand,
     operand: Operand,
@@ -89,27 +89,27 @@ def _strided_update(
 
 
 @estimates("take")
-def _take(call: Call, x: Operand, indices: Operand, **_: Any) -> float:
+def _take(call: SizedCall, x: Operand, indices: Operand, **_: Any) -> float:
     return call.out + x.packed() + indices.for_c(INT64)
 
 
 @estimates("take_along_axis")
-def _take_along_axis(call: Call, x: Operand, indices: Operand, *, axis: int) -> float:
+def _take_along_axis(call: SizedCall, x: Operand, indices: Operand, *, axis: int) -> float:
     return call.out + INDEX * sum(x.with_last(axis).shape[:-1])
 
 
 @estimates("choose")
-def _choose(call: Call, which: Operand, *choices: Operand, **_: Any) -> float:
+def _choose(call: SizedCall, which: Operand, *choices: Operand, **_: Any) -> float:
     return call.out + which.cast(INT64) + sum(x.for_c(call.dtype) for x in choices)
 
 
 @estimates("unravel_index")
-def _unravel_index(call: Call, indices: Operand, **_: Any) -> float:
+def _unravel_index(call: SizedCall, indices: Operand, **_: Any) -> float:
     """NumPy's results are columns of one array, so each is copied."""
     return 2 * call.out
 
 
 @estimates("nonzero argwhere")
-def _nonzero(call: Call, x: Operand) -> float:
+def _nonzero(call: SizedCall, x: Operand) -> float:
     is_copied = len(x.shape) > 1 or call.name == "argwhere"
     return x.count_nonzero() * max(len(x.shape), 1) * INDEX * (1 + is_copied)

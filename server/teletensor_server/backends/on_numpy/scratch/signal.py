@@ -7,8 +7,8 @@ from teletensor_protocol.dtypes import COMPLEX128, FLOAT64
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy.scratch.decompositions import eigenvalues, least_squares
 from teletensor_server.backends.on_numpy.scratch.model import (
-    Call,
     Operand,
+    SizedCall,
     broadcast_size,
     double,
     estimates,
@@ -17,7 +17,7 @@ from teletensor_server.backends.on_numpy.scratch.model import (
 
 
 @estimates("gradient")
-def _gradient(call: Call, x: Operand, *spacing: Operand, **_: Any) -> float:
+def _gradient(call: SizedCall, x: Operand, *spacing: Operand, **_: Any) -> float:
     coordinates = [step for step in spacing if step.shape]
     dtype = inexact(x, *coordinates)
     terms = (3 if coordinates else 2) * x.copy_as(dtype)
@@ -28,7 +28,12 @@ def _gradient(call: Call, x: Operand, *spacing: Operand, **_: Any) -> float:
 
 @estimates("trapezoid")
 def _trapezoid(
-    call: Call, y: Operand, *, x: Operand | None = None, dx: Operand | None = None, axis: int = -1
+    call: SizedCall,
+    y: Operand,
+    *,
+    x: Operand | None = None,
+    dx: Operand | None = None,
+    axis: int = -1,
 ) -> float:
     steps = [step for step in (x, dx) if step and step.shape]
     size = y.size if x and len(x.shape) == 1 else broadcast_size(y, *steps)
@@ -39,7 +44,13 @@ def _trapezoid(
 
 @estimates("interp")
 def _interp(
-    call: Call, x: Operand, xp: Operand, fp: Operand, *, period: Operand | None = None, **_: Any
+    call: SizedCall,
+    x: Operand,
+    xp: Operand,
+    fp: Operand,
+    *,
+    period: Operand | None = None,
+    **_: Any,
 ) -> float:
     if period:
         return (
@@ -50,13 +61,13 @@ def _interp(
 
 
 @estimates("unwrap")
-def _unwrap(call: Call, x: Operand, **options: Any) -> float:
+def _unwrap(call: SizedCall, x: Operand, **options: Any) -> float:
     size = broadcast_size(x, options.get("discont"), options.get("period"))
     return size * (6 * max(call.dtype.itemsize, inexact(x).itemsize) + 2)
 
 
 @estimates("convolve correlate")
-def _sliding(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
+def _sliding(call: SizedCall, x1: Operand, x2: Operand, **_: Any) -> float:
     """Convolving reverses the shorter one, and correlating conjugates the second."""
     turned = (
         min(x1.size, x2.size) if call.name == "convolve" else x2.size * (call.dtype.kind == "c")
@@ -65,12 +76,12 @@ def _sliding(call: Call, x1: Operand, x2: Operand, **_: Any) -> float:
 
 
 @estimates("polyval")
-def _polyval(call: Call, coefficients: Operand, x: Operand) -> float:
+def _polyval(call: SizedCall, coefficients: Operand, x: Operand) -> float:
     return 3 * call.out
 
 
 @estimates("polyfit")
-def _polyfit(call: Call, x: Operand, y: Operand, *, deg: int, **options: Any) -> float:
+def _polyfit(call: SizedCall, x: Operand, y: Operand, *, deg: int, **options: Any) -> float:
     count, width = deg + 1, double(x, y, options.get("w", x)).itemsize
     held = (2 * x.size * count + 2 * x.size + 2 * y.size) * width
     covariance = 5 * count * count * width if "cov" in options else 0
@@ -79,23 +90,23 @@ def _polyfit(call: Call, x: Operand, y: Operand, *, deg: int, **options: Any) ->
 
 
 @estimates("roots")
-def _roots(call: Call, coefficients: Operand) -> float:
+def _roots(call: SizedCall, coefficients: Operand) -> float:
     """They are the eigenvalues of the companion matrix."""
     companion = Operand(Spec((coefficients.size,) * 2, inexact(coefficients), None))
     return companion.nbytes + eigenvalues(companion)
 
 
 @estimates("poly_from_roots")
-def _poly_from_roots(call: Call, zeros: Operand) -> float:
+def _poly_from_roots(call: SizedCall, zeros: Operand) -> float:
     matrix = eigenvalues(zeros) if len(zeros.shape) == 2 else 0
     return matrix + 5 * zeros.length(0) * COMPLEX128.itemsize
 
 
 @estimates("polymul polydiv")
-def _of_polynomials(call: Call, x1: Operand, x2: Operand) -> float:
+def _of_polynomials(call: SizedCall, x1: Operand, x2: Operand) -> float:
     return 4 * (x1.size + x2.size) * max(call.dtype.itemsize, 4)
 
 
 @estimates("vander")
-def _vander(call: Call, x: Operand, **_: Any) -> float:
+def _vander(call: SizedCall, x: Operand, **_: Any) -> float:
     return 2 * call.out

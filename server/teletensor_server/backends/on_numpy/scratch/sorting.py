@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import INT64
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy.scratch.model import INDEX, Call, Operand, estimates
+from teletensor_server.backends.on_numpy.scratch.model import INDEX, Operand, SizedCall, estimates
 
 # Since 2.3, NumPy finds distinct integers with a hash table, and since 2.4 complex numbers too.
 _HASHED_KINDS = "".join(
@@ -25,14 +25,18 @@ def _is_merged(kind: str | None) -> bool:
 
 
 @estimates("sort partition")
-def _sort(call: Call, x: Operand, *, axis: int = -1, kind: str | None = None, **_: Any) -> float:
+def _sort(
+    call: SizedCall, x: Operand, *, axis: int = -1, kind: str | None = None, **_: Any
+) -> float:
     """A lane whose elements are apart is sorted in a buffer."""
     buffers = _is_merged(kind) + (not x.with_last(axis).is_row_major)
     return call.out + buffers * x.length(axis) * x.itemsize * bool(x.size)
 
 
 @estimates("argsort argpartition")
-def _argsort(call: Call, x: Operand, *, axis: int = -1, kind: str | None = None, **_: Any) -> float:
+def _argsort(
+    call: SizedCall, x: Operand, *, axis: int = -1, kind: str | None = None, **_: Any
+) -> float:
     is_apart = math.prod(x.shape[axis:][1:]) > 1
     values = 0 if x.with_last(axis).is_row_major else x.itemsize
     return call.out + x.length(axis) * (values + INDEX * (is_apart + _is_merged(kind))) * bool(
@@ -41,7 +45,7 @@ def _argsort(call: Call, x: Operand, *, axis: int = -1, kind: str | None = None,
 
 
 @estimates("lexsort")
-def _lexsort(call: Call, *keys: Operand, axis: int = -1) -> float:
+def _lexsort(call: SizedCall, *keys: Operand, axis: int = -1) -> float:
     is_buffered = math.prod(keys[0].shape[axis:][1:]) > 1 or not all(x.is_row_major for x in keys)
     buffers = (INDEX + max(x.itemsize for x in keys)) * is_buffered
     return call.out + keys[0].length(axis) * (INDEX + buffers) + _ITERATOR * len(keys)
@@ -49,7 +53,7 @@ def _lexsort(call: Call, *keys: Operand, axis: int = -1) -> float:
 
 @estimates("searchsorted")
 def _searchsorted(
-    call: Call, x: Operand, values: Operand, *, sorter: Operand | None = None, **_: Any
+    call: SizedCall, x: Operand, values: Operand, *, sorter: Operand | None = None, **_: Any
 ) -> float:
     dtype = np.result_type(x.dtype, values.dtype)
     table = x.packed(dtype) if values.size > x.size else x.cast(dtype)
@@ -78,7 +82,7 @@ def _with_positions(size: int, itemsize: int, count: int, *, has_inverse: bool) 
 
 @estimates("unique")
 def _unique(
-    call: Call,
+    call: SizedCall,
     x: Operand,
     *,
     return_index: bool = False,
@@ -134,7 +138,7 @@ def _membership(x: Operand, members: Operand, kind: str | None, *, is_unique: bo
 
 @estimates("isin")
 def _isin(
-    call: Call,
+    call: SizedCall,
     x: Operand,
     members: Operand,
     *,
@@ -147,7 +151,7 @@ def _isin(
 
 @estimates("intersect1d setdiff1d setxor1d")
 def _of_sets(
-    call: Call,
+    call: SizedCall,
     x1: Operand,
     x2: Operand,
     *,

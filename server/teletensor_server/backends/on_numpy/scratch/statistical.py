@@ -11,8 +11,8 @@ from teletensor_protocol.ops import outputs
 from teletensor_server.backends.on_numpy.scratch.model import (
     ESTIMATES,
     INDEX,
-    Call,
     Operand,
+    SizedCall,
     double,
     estimates,
     inexact,
@@ -25,23 +25,23 @@ _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 _SHORT_LANE = 600  # below this, `nanmedian` works on masked arrays
 
 
-def _without_nans(call: Call, x: Operand) -> int:
+def _without_nans(call: SizedCall, x: Operand) -> int:
     """The copy and the mask that most functions which skip NaNs make."""
     return x.nbytes + x.size if call.name.startswith("nan") and x.dtype.kind in "fc" else 0
 
 
 @estimates("nansum nanprod")
-def _total(call: Call, x: Operand, **_: Any) -> float:
+def _total(call: SizedCall, x: Operand, **_: Any) -> float:
     return call.out + _without_nans(call, x)
 
 
 @estimates("nanmin nanmax")
-def _extreme(call: Call, x: Operand, **_: Any) -> float:
+def _extreme(call: SizedCall, x: Operand, **_: Any) -> float:
     return call.out + call.size
 
 
 @estimates("mean nanmean")
-def _mean(call: Call, x: Operand, *, where: Operand | None = None, **_: Any) -> float:
+def _mean(call: SizedCall, x: Operand, *, where: Operand | None = None, **_: Any) -> float:
     skipping = _without_nans(call, x)
     counts = call.size * (INDEX + 1) if where or skipping else 0
     sums = 4 * call.size * (call.dtype == np.float16)
@@ -49,7 +49,7 @@ def _mean(call: Call, x: Operand, *, where: Operand | None = None, **_: Any) -> 
 
 
 @estimates("var std nanvar nanstd")
-def _spread(call: Call, x: Operand, *, dtype: DType | None = None, **options: Any) -> float:
+def _spread(call: SizedCall, x: Operand, *, dtype: DType | None = None, **options: Any) -> float:
     """The deviations are an array like x."""
     wide = np.result_type(
         inexact(x, options.get("mean", x)), call.dtype if dtype is None else dtype
@@ -65,7 +65,7 @@ def _spread(call: Call, x: Operand, *, dtype: DType | None = None, **options: An
 
 
 @estimates("argmin argmax nanargmin nanargmax")
-def _position(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> float:
+def _position(call: SizedCall, x: Operand, *, axis: int | None = None, **_: Any) -> float:
     """NumPy searches along the last axis of a writable, row-major array."""
     moved = x if axis is None else x.with_last(axis)
     skipping = _without_nans(call, x)
@@ -74,19 +74,19 @@ def _position(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> f
 
 @estimates("count_nonzero")
 def _count_nonzero(
-    call: Call, x: Operand, *, axis: Ints | None = None, keepdims: bool = False
+    call: SizedCall, x: Operand, *, axis: Ints | None = None, keepdims: bool = False
 ) -> float:
     return call.out + (x.cast(np.dtype(bool)) if axis is not None or keepdims else 0)
 
 
 @estimates("cumsum cumprod nancumsum nancumprod")
-def _running(call: Call, x: Operand, *, axis: int | None = None, **_: Any) -> float:
+def _running(call: SizedCall, x: Operand, *, axis: int | None = None, **_: Any) -> float:
     flat = x.packed() if axis is None else 0
     return call.out + _without_nans(call, x) + flat + x.cast(call.dtype)
 
 
 @estimates("accumulate reduceat")
-def _in_segments(call: Call, x: Operand, *starts: Operand, **_: Any) -> float:
+def _in_segments(call: SizedCall, x: Operand, *starts: Operand, **_: Any) -> float:
     return call.out + x.cast(call.dtype) + sum(s.for_c(INT64) for s in starts)
 
 
@@ -105,7 +105,7 @@ def _skipping_in_lane(x: Operand) -> int:
 
 
 @estimates("median nanmedian")
-def _median(call: Call, x: Operand, *, axis: Ints | None = None, **_: Any) -> float:
+def _median(call: SizedCall, x: Operand, *, axis: Ints | None = None, **_: Any) -> float:
     count, length, merged = _lanes(x, axis)
     results = count * (3 * call.dtype.itemsize + 6)
     if call.name == "median":
@@ -119,7 +119,7 @@ def _median(call: Call, x: Operand, *, axis: Ints | None = None, **_: Any) -> fl
 
 @estimates("quantile percentile nanquantile nanpercentile")
 def _quantile(
-    call: Call,
+    call: SizedCall,
     x: Operand,
     q: Operand,
     *,
@@ -142,23 +142,25 @@ def _quantile(
 
 
 @estimates("with_out")
-def _with_out(call: Call, out: Operand, *inputs: Operand, **options: Any) -> float:
+def _with_out(call: SizedCall, out: Operand, *inputs: Operand, **options: Any) -> float:
     """As the op itself at the widest dtype that it could work in, and `out` beside that."""
     op, keywords = outputs.unwrap(**options)
     dtype = np.result_type(double(out, *inputs), keywords.get("dtype", float))
-    wide = Call(op.name, [call.outputs[0]._replace(dtype=dtype)], out.copy_as(dtype), call.account)
+    wide = SizedCall(
+        op.name, [call.outputs[0]._replace(dtype=dtype)], out.copy_as(dtype), call.account
+    )
     return call.out + ESTIMATES[op.name](wide, *inputs, **keywords)
 
 
 @estimates("average")
-def _average(call: Call, x: Operand, *, weights: Operand | None = None, **_: Any) -> float:
+def _average(call: SizedCall, x: Operand, *, weights: Operand | None = None, **_: Any) -> float:
     if weights is None:
         return call.out + 4 * call.size * (call.dtype == np.float16)
     return call.out + x.copy_as(call.dtype) + call.size * (2 * call.dtype.itemsize + 1)
 
 
 @estimates("cov corrcoef")
-def _covariance(call: Call, x: Operand, **options: Any) -> float:
+def _covariance(call: SizedCall, x: Operand, **options: Any) -> float:
     weights = [options[name] for name in ("fweights", "aweights") if name in options]
     dtype = np.result_type(call.dtype, options.get("dtype", double(x)))
     copies = 1 + bool(weights) + (dtype.kind == "c") + bool(weights) * (dtype.char in "efF")

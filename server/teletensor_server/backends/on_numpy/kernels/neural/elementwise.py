@@ -30,7 +30,7 @@ def one_hot(indices: Array, *, depth: int, axis: int = -1, dtype: DType) -> Arra
     axis %= indices.ndim + 1
     result = np.zeros((*indices.shape[:axis], depth, *indices.shape[axis:]), dtype)
     if result.size:
-        places = np.expand_dims(indices, axis).astype(np.intp)
-        in_range = (places >= 0) & (places < depth)
-        np.put_along_axis(result, places * in_range, in_range, axis)
+        positions = np.expand_dims(indices, axis).astype(np.intp)
+        in_range = (positions >= 0) & (positions < depth)
+        np.put_along_axis(result, positions * in_range, in_range, axis)
     return result

@@ -47,7 +47,7 @@ def softmax_cross_entropy(logits: Array, labels: Array, *, axis: int = -1) -> An
     return _total(surprise, axis).squeeze(axis)
 
 
-def _places(logits: Array, labels: Array) -> Array:
+def _label_positions(logits: Array, labels: Array) -> Array:
     """The labels, as indices along the last axis."""
     classes = logits.shape[-1]
     if labels.size:
@@ -60,14 +60,14 @@ def _places(logits: Array, labels: Array) -> Array:
 @kernel("nn_sparse_softmax_cross_entropy")
 def sparse_softmax_cross_entropy(logits: Array, labels: Array) -> Any:
     shifted = _shifted(logits, -1)
-    chosen = np.take_along_axis(shifted, _places(logits, labels), -1)
+    chosen = np.take_along_axis(shifted, _label_positions(logits, labels), -1)
     return (np.log(_total(np.exp(shifted, out=shifted), -1)) - chosen)[..., 0]
 
 
 @kernel("nn_sparse_softmax_residual")
 def sparse_softmax_residual(logits: Array, labels: Array) -> Any:
-    places, result = _places(logits, labels), softmax(logits)
-    np.put_along_axis(result, places, np.take_along_axis(result, places, -1) - 1, -1)
+    positions, result = _label_positions(logits, labels), softmax(logits)
+    np.put_along_axis(result, positions, np.take_along_axis(result, positions, -1) - 1, -1)
     return result
 
 

@@ -9,7 +9,6 @@ import pytest
 import teletensor as tt
 from support import Server
 from teletensor._core import dispatch
-from teletensor._handles import apply
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.backends.resident import LIBRARY_ERROR
 
@@ -108,7 +107,6 @@ def wrap(request):
 def issued(monkeypatch):
     """How often each op has been dispatched."""
     counts, original = collections.Counter(), dispatch.dispatch
-    monkeypatch.setattr(apply, "repeat", lambda *_: None)
     monkeypatch.setattr(
         dispatch,
         "dispatch",

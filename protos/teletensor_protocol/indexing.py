@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from types import EllipsisType
+from types import EllipsisType, NoneType
 from typing import Any, TypeAlias
 
 from teletensor_protocol import shapes
@@ -12,48 +12,81 @@ from teletensor_protocol.shapes import Dims
 
 Term: TypeAlias = int | slice | EllipsisType | None
 ARRAY_TERM = "@"
+_BASIC = frozenset((int, slice, EllipsisType, NoneType))
 _MAX_TERM_LENGTH = 1024  # terms are remembered
 
 
-def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims, Ints]:
-    """The offset, shape and strides that `index` picks out."""
-    ellipses = index.count(...)
-    if ellipses > 1:
-        raise InvalidIndexError("an index can only have a single ellipsis ('...')")
-    indexed = len(index) - ellipses - index.count(None)
-    if indexed > len(shape):
-        raise InvalidIndexError(
-            f"too many indices: the array is {len(shape)}-dimensional, but {indexed} were indexed"
-        )
+class NotBasicError(InvalidIndexError):
+    """A term of the index is not one of Python's integers, a slice, None or `...`."""
+
+
+def select(shape: Any, strides: Ints, index: Sequence[Any]) -> tuple[int, Any, Ints]:
+    """The offset, shape and strides that `index` picks out. A length may be unknown.
+
+    Every `x[key]` comes here, so it takes one pass, and counts the terms only when it has to.
+    """
     offset = axis = 0
-    new_shape: list[int | None] = []
-    new_strides: list[int] = []
-    for term in index if ellipses else (*index, ...):
-        if term is None:
-            new_shape.append(1)
-            new_strides.append(0)
-        elif term is ...:
-            stop = axis + len(shape) - indexed
-            new_shape += shape[axis:stop]
-            new_strides += strides[axis:stop]
-            axis = stop
-        else:
+    rank = len(shape)
+    new_shape: Dims = ()
+    new_strides: Ints = ()
+    for term in index:
+        kind = type(term)
+        if kind is int and axis < rank:
             n = shape[axis]
-            if isinstance(term, slice):
-                picked = range(*term.indices(n or 0))
-                new_shape.append(None if n is None else len(picked))
-                new_strides.append(strides[axis] * (picked.step if len(picked) > 1 else 1))
-                offset += strides[axis] * picked.start if picked else 0
-            elif n is not None:
-                if not -n <= term < n:
-                    raise InvalidIndexError(
-                        f"index {term} is out of bounds for axis {axis} with size {n}"
-                    )
-                offset += strides[axis] * (term % n)
+            if n is None:
+                pass
+            elif 0 <= term < n:
+                offset += strides[axis] * term
+            elif -n <= term < 0:
+                offset += strides[axis] * (term + n)
+            else:
+                _count_axes(index, rank)
+                raise InvalidIndexError(
+                    f"index {term} is out of bounds for axis {axis} with size {n}"
+                )
             axis += 1
-    if len(new_shape) > shapes.MAX_RANK:
+        elif kind is slice and axis < rank:
+            n, stride = shape[axis], strides[axis]
+            start, stop, step = term.indices(n or 0)
+            length = stop - start if step == 1 else len(range(start, stop, step))
+            if length > 0:
+                offset += stride * start
+                new_shape += (length,)
+                new_strides += (stride * step if length > 1 else stride,)
+            else:
+                new_shape += (None if n is None else 0,)
+                new_strides += (stride,)
+            axis += 1
+        elif term is None:
+            new_shape += (1,)
+            new_strides += (0,)
+            if len(new_shape) + rank - axis > shapes.MAX_RANK:
+                _count_axes(index, rank)
+        else:
+            end = axis + rank - _count_axes(index, rank)  # it raises unless this is `...`
+            new_shape += shape[axis:end]
+            new_strides += strides[axis:end]
+            axis = end
+    if axis == rank:
+        return offset, new_shape, new_strides
+    return offset, new_shape + shape[axis:], new_strides + strides[axis:]
+
+
+def _count_axes(index: Sequence[Any], rank: int) -> int:
+    """How many the terms use up. It checks the index as a whole."""
+    kinds = list(map(type, index))
+    if not _BASIC.issuperset(kinds):
+        raise NotBasicError("only integers, slices, None and ... make a view")
+    if kinds.count(EllipsisType) > 1:
+        raise InvalidIndexError("an index can only have a single ellipsis ('...')")
+    indexed = kinds.count(int) + kinds.count(slice)
+    if indexed > rank:
+        raise InvalidIndexError(
+            f"too many indices: the array is {rank}-dimensional, but {indexed} were indexed"
+        )
+    if rank - kinds.count(int) + kinds.count(NoneType) > shapes.MAX_RANK:
         raise InvalidIndexError(f"the result would have over {shapes.MAX_RANK} dimensions")
-    return offset, tuple(new_shape), tuple(new_strides)
+    return indexed
 
 
 def slices_of(ranges: Iterable[range]) -> tuple[slice, ...]:

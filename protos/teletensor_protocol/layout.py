@@ -35,7 +35,12 @@ def copy_order(shape: Ints, strides: Ints) -> Ints:
     """The axis order of a copy made with NumPy's `order="K"`."""
     if is_row_major(shape, strides):
         return tuple(range(len(shape)))
-    return tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
+    return stride_order(strides)
+
+
+def stride_order(strides: Ints) -> Ints:
+    """The axes from slowest to fastest. In a gapless array only those of length 1 can tie."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def iteration_order(rank: int, operands: Sequence[Strided]) -> Ints:

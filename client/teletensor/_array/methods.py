@@ -63,7 +63,7 @@ def _imag(self: TensorHandle) -> TensorHandle:
     make = functools.partial(contextvars.Context().run, elementwise.imag, self)
     op = ops.elementwise.imag
     zeros = DeferredView(views.result_of(op, spec, ()), op, (), (self,), make)
-    return views.read_only(views.pending(self, zeros), "real numbers have no imaginary part")
+    return views.read_only(views.deferred(self, zeros), "real numbers have no imaginary part")
 
 
 @method("transpose")
@@ -116,7 +116,7 @@ def _view(self: TensorHandle, dtype: DTypeLike | None = None) -> TensorHandle:
         if has_gaps:
             raise InvalidValueError("a dtype of another size needs a last axis without gaps")
     spec = views.result_of(op, self._spec, attrs)
-    return views.pending(self, DeferredView(spec, op, attrs, (self,), None))
+    return views.deferred(self, DeferredView(spec, op, attrs, (self,), None))
 
 
 @method("byteswap")

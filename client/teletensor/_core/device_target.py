@@ -5,8 +5,8 @@ import enum
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from teletensor._core.values import Cell, Frees, Operand, Value
 from teletensor_protocol import devices
@@ -44,7 +44,7 @@ class DeviceTarget:
 
     has_data = True
     spans_contexts = False  # whether it takes arrays from any context
-    plans: Mapping[Any, Any] | None = None  # the ops that a server's device has been sent
+    takes_windows = False
     dropped: Frees
 
     def __init__(self, name: str, home: "ServerTarget", priority: PlacementPriority) -> None:
@@ -141,6 +141,7 @@ class ContextSettings(Protocol):
 class ServerTarget(DeviceTarget):
     """A device of a server, as the layers under `_remote` see an `Attachment`."""
 
+    takes_windows = True
     link: "Link"
     outbox: "Outbox"
     context: ContextSettings

@@ -1,14 +1,16 @@
 """The one point that every op passes, and the trace and tapes that are active there."""
 
 import contextvars
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from teletensor._core import errstate
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import Cell, Operand, Target, Value, View
+from teletensor._core.values import Cell, Input, Operand, Target, Value, View
 from teletensor_protocol import ops
+from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 
@@ -57,12 +59,23 @@ active_tapes: contextvars.ContextVar[Sequence[Observer]]
 active_tapes = contextvars.ContextVar("tapes", default=other_threads)
 
 
-def dispatch(target: Target, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-    """The target runs the op's rule, so a shape or dtype error is raised from here."""
+def dispatch(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> list[Value]:
+    """The target runs the op's rule, so a shape or dtype error is raised from here.
+
+    An update whose first input is a window rebinds that window's cell, and empties the list.
+    """
+    operands: Any = inputs
+    tapes = active_tapes.get()
+    if (tapes or not target.takes_windows) and tuple in map(type, inputs):
+        if op.effect is ops.Effect.UPDATE and type(inputs[0]) is tuple:
+            return _update_whole(target, op, attrs, operands)
+        operands = _without_windows(target, inputs)
     if conditions := errstate.current():
         attrs = errstate.added_to(op, attrs, operands, conditions)
+    if not tapes:
+        return target.submit(op, attrs, operands)
     outputs = target.submit(op, attrs, operands)
-    for tape in active_tapes.get():
+    for tape in tapes:
         tape.observe(op, ops.without_errstate(attrs), operands, outputs)
     return outputs
 
@@ -72,5 +85,51 @@ def cell_in(target: Target, cell: Cell) -> Cell:
     return cell if cell.value.owner is target else target.adopt(cell)
 
 
-def window_attrs(base: Spec, view: View) -> Attrs:
+# ---- Tapes, graphs and custom devices know only whole values, so there a window is attributes
+
+
+def _without_windows(target: Target, inputs: Sequence[Any]) -> list[Operand]:
+    return [cut_out(target, *x) if type(x) is tuple else x for x in inputs]
+
+
+def cut_out(target: Target, value: Value, view: View) -> Value:
+    """The window as a value of its own, which on a server is a view."""
+    axes = None if view.offset else _transposition(value.spec, view.spec)
+    if axes is not None:
+        return dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))[0]
+    attrs = _window_attrs(value.spec, view)
+    return dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))[0]
+
+
+def update_of(
+    target: Target, op: Op, attrs: Attrs, old: Value, view: View | None, inputs: Sequence[Input]
+) -> list[Value]:
+    """The old value with that window changed."""
+    view = view or View(0, old.spec)
+    attrs = _window_attrs(old.spec, view) + attrs if view.spec.is_known else attrs
+    return dispatch(target, op, attrs, [old, view.offset, *inputs])
+
+
+def _update_whole(target: Target, op: Op, attrs: Attrs, inputs: list[Any]) -> list[Value]:
+    cell, view = inputs[0]
+
+    def work() -> None:
+        [new] = update_of(target, op, attrs, cell.value, view, inputs[2:])
+        inputs.clear()  # so that temporaries are freed in the same step as the old value
+        target.rebind(cell, new)
+
+    target.in_place(work)
+    return [cell.value]
+
+
+def _window_attrs(base: Spec, view: View) -> Attrs:
     return ("order", base.order), ("shape", view.spec.shape), ("strides", view.spec.strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _transposition(base: Spec, window: Spec) -> Ints | None:
+    """The axes that give the window, if it only reorders the base's. That op is cheaper."""
+    have, want = (list(zip(x.shape, x.strides, strict=True)) for x in (base, window))
+    if len(set(have)) < len(have) or sorted(have) != sorted(want):
+        return None
+    return tuple(map(have.index, want))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor._core import handlers
-from teletensor._core.values import Operand, specs_of
+from teletensor._core.values import Input, specs_of
 from teletensor_protocol import failing
 from teletensor_protocol.errors import RemoteRuntimeWarning, UnsupportedError
 from teletensor_protocol.ops import ERRSTATE, Attrs, Op
@@ -67,9 +67,7 @@ def _is_error(condition: str, filters: Sequence[Any]) -> bool:
     return False
 
 
-def added_to(
-    op: Op, attrs: Attrs, operands: Sequence[Operand], conditions: tuple[str, ...]
-) -> Attrs:
+def added_to(op: Op, attrs: Attrs, operands: Sequence[Input], conditions: tuple[str, ...]) -> Attrs:
     """An op that is issued again, from a function's node, keeps the conditions that it has."""
     if ERRSTATE in dict(attrs) or not failing.can_signal(op, attrs, specs_of(operands)):
         return attrs

@@ -121,16 +121,17 @@ def _is_meant(holder: FrameType, author: _Author | None) -> bool:
 
 def _author_of(code: CodeType, space: dict[str, Any]) -> _Author | None:
     """None is teletensor."""
-    if code.co_filename.startswith(sites.PACKAGE):
+    author = sites.author_of(code.co_filename)
+    if author is sites.Author.OWN:
         return None
     module = str(space.get("__name__"))
     if module == "concurrent.futures.thread" and code.co_name == "_worker":
         return _Author.POOL
     if module.startswith(_RUNNERS):
         return _Author.RUNNER
-    if not sites.is_in_library(code):
+    if author is sites.Author.USER:
         return _Author.USER
-    is_standard = module.partition(".")[0] in sys.stdlib_module_names or module == "__main__"
+    is_standard = author is sites.Author.STANDARD or module == "__main__"
     return _Author.RUNNER if is_standard else _Author.LIBRARY
 
 

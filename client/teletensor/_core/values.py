@@ -13,6 +13,8 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
 T = TypeVar("T")
 
+_MAX_DEFERRED = 256
+
 
 class TapeKey:
     """What tapes know a value by, so that they need not keep it alive.
@@ -61,6 +63,45 @@ class Value:
         twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
         twin.site, twin.__del__ = self.site, partial(int)
         return twin
+
+
+class Element(Value):
+    """A copy of one element of a server's array, which is made only if it has to be.
+
+    Until then an op names the element by its array's id and an offset. That array never changes,
+    so the copy is for the sake of memory: it is made before an update or a large op, or when the
+    queue is idle, and most elements are gone by then.
+    """
+
+    __slots__ = ("__weakref__", "source")
+
+    def __init__(self, array: Value, offset: int, spec: Spec) -> None:
+        self.owner: Any = array.owner
+        self.spec = spec
+        self.site = self.mark = None
+        self.__del__ = int  # `source` frees what there is to free
+        self.source: tuple[Value, int] | Value = array, offset
+        outbox = self.owner.outbox
+        if len(outbox.deferred) >= _MAX_DEFERRED:
+            outbox.locked(outbox.keep_deferred)
+        outbox.deferred.append(weakref.ref(self))
+
+    def keep(self) -> bool:
+        if type(self.source) is not tuple:
+            return False
+        self.owner.keep(self)
+        return True
+
+    def _copy(self) -> Any:
+        self.keep()
+        return self.source
+
+    @property
+    def id(self) -> int:  # type: ignore[override]
+        return self._copy().id  # type: ignore[no-any-return]
+
+    def alias(self, spec: Spec, mark: TapeKey | None) -> Value:
+        return self._copy().alias(spec, mark)  # type: ignore[no-any-return]
 
 
 class Reader(Protocol):
@@ -141,18 +182,33 @@ class DeferredView(NamedTuple):
 
 
 Operand: TypeAlias = Value | Scalar
+# A view as an operand. It is a plain tuple, since one is made for each use. As the first input of
+# an update it has the cell in the value's place, and None for a view of all of it.
+Window: TypeAlias = tuple[Value | Cell, View | None]
+Input: TypeAlias = Operand | Window
 
 
-def specs_of(operands: Sequence[Operand]) -> list[Spec]:
-    return [x.spec if isinstance(x, Value) else SCALAR_SPECS[type(x)] for x in operands]
+def _spec_or_scalar(x: Input) -> Any:
+    if isinstance(x, tuple):
+        base, view = x
+        return view.spec if view else base.value.spec if isinstance(base, Cell) else base.spec
+    return x.spec if isinstance(x, Value) else x
 
 
-def errors_of(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> failing.Errors:
-    return failing.errors_of(op, attrs, [x.spec if isinstance(x, Value) else x for x in operands])
+def spec_of(x: Input) -> Spec:
+    return SCALAR_SPECS.get(type(x)) or _spec_or_scalar(x)
 
 
-def check_scalars(op: Op, attrs: Attrs, operands: Sequence[Operand]) -> None:
-    op.check_scalars([x.spec if isinstance(x, Value) else x for x in operands], attrs)
+def specs_of(inputs: Sequence[Input]) -> list[Spec]:
+    return list(map(spec_of, inputs))
+
+
+def errors_of(op: Op, attrs: Attrs, inputs: Sequence[Input]) -> failing.Errors:
+    return failing.errors_of(op, attrs, list(map(_spec_or_scalar, inputs)))
+
+
+def check_scalars(op: Op, attrs: Attrs, inputs: Sequence[Input]) -> None:
+    op.check_scalars(list(map(_spec_or_scalar, inputs)), attrs)
 
 
 class Frees(Protocol):
@@ -170,6 +226,10 @@ class Target(Protocol):
 
     @property
     def has_data(self) -> bool: ...
+
+    @property
+    def takes_windows(self) -> bool:
+        """If not, `dispatch` makes each of them an op of its own."""
 
     def check_usable(self, value: Value | None = None) -> None:
         """`value` is the one that is about to be used, for the error to name."""

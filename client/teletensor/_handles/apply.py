@@ -1,61 +1,96 @@
 """Runs an op on handles: chooses its target, turns its inputs into operands, and dispatches."""
 
 import collections
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch, errstate, scope
+from teletensor._core import attributes, dispatch, errstate, scope
 from teletensor._core.device import Device, target_of
 from teletensor._core.device_target import DeviceTarget, PlacementPriority, ServerTarget
-from teletensor._core.dispatch import active_tapes, active_trace, window_attrs
+from teletensor._core.dispatch import active_tapes, active_trace
 from teletensor._core.handlers import would_catch
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, DeferredView, Operand, Target, Value
+from teletensor._core.values import Cell, DeferredView, Input, Target, Value, View
 from teletensor._handles.handle import TensorHandle, method
-from teletensor._handles.repeating import absorb_transposes, repeat
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, failing, ops
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedError, translating
-from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
-_MATMUL = ops.linear_algebra.matmul
+_READING_WINDOWS = (ops.Effect.NEW, ops.Effect.UPDATE)  # the others' results may be their inputs
+_BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
 
 def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     """Runs an op that has one output. The keywords are its attributes and optional inputs."""
-    attrs: Attrs = ()
-    is_plain = not (
-        active_tapes.get() or active_trace.get() or active_device.get() or errstate.current()
-    )
-    if keywords:
-        if op.optional_inputs:
-            inputs = op.line_up(inputs, keywords)
-        attrs = op.bind(keywords)
-        is_plain = is_plain and op.is_cacheable and not op.takes_function
-    elif op is _MATMUL and is_plain and len(inputs) == 2:
-        attrs, inputs = absorb_transposes(inputs)
-    if is_plain and 0 < len(inputs) < 3 and (result := repeat(op, attrs, inputs)) is not None:
-        return result
     try:
-        target = find_target(inputs)
-        [value] = dispatch.dispatch(target, op, attrs, to_operands(op, inputs, target))
+        attrs: Attrs = ()
+        if keywords:
+            if op.optional_inputs and not keywords.keys().isdisjoint(op.optional_inputs):
+                inputs = op.line_up(inputs, keywords)
+            attrs = attributes.bind(op, keywords)
+        target, operands = find_operands(op, inputs)
+        [value] = dispatch.dispatch(target, op, attrs, operands)
     except Error as error:
         hide_own_frames(error)
         raise
     return TensorHandle(Cell(value))
 
 
+def find_operands(op: Op, inputs: Sequence[Any]) -> tuple[Target, list[Input]]:
+    """`find_target` and `to_operands`. Mostly the inputs are on one device, and one pass does."""
+    target: Any = None
+    if active_trace.get() is None and active_device.get() is None:
+        operands: list[Input] = []
+        for x in inputs:
+            if type(x) is TensorHandle:
+                cell, view = x._cell, x._view
+                value = cell.value
+                if target is None:
+                    target = value.owner
+                if value.owner is not target or cell.shared_key:
+                    break
+                if view is None:
+                    operands.append(value)
+                elif type(view) is View and view.part is None and op.effect in _READING_WINDOWS:
+                    operands.append((value, view))
+                else:
+                    break
+            elif type(x) in SCALAR_SPECS and op.probe is not None:
+                operands.append(x)
+            else:
+                break
+        else:
+            if target is not None and target.has_data:
+                return target, operands
+    if op in _BINARY_UFUNCS and len(inputs) == 2:
+        x, y = inputs
+        inputs = as_number(x, y), as_number(y, x)
+    target = find_target(inputs)
+    return target, to_operands(op, inputs, target)
+
+
+def as_number(x: Any, beside: Any) -> Any:
+    """For a ufunc's two inputs: a Python number in x's place, if that changes nothing.
+
+    One of NumPy's scalars would take an op to upload. A NaN has a payload to keep.
+    """
+    is_scalar = isinstance(x, np.generic) or (type(x) is np.ndarray and not x.ndim)
+    if is_scalar and isinstance(beside, TensorHandle) and beside._spec.dtype is x.dtype:
+        number = x.item()
+        return number if number == number and x.dtype.kind in "if" else x
+    return x
+
+
 def apply_all(op: Op, /, *inputs: Any, **keywords: Any) -> list[TensorHandle]:
     """The same for an op with any number of outputs."""
     inputs = op.line_up(inputs, keywords)
-    return apply_on(find_target(inputs), op, op.bind(keywords), inputs)
+    return apply_on(find_target(inputs), op, attributes.bind(op, keywords), inputs)
 
 
 def apply_on(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Any]) -> list[TensorHandle]:
@@ -166,20 +201,30 @@ def _to_device(self: TensorHandle, device: str, /, *, stream: None = None) -> Te
     return move(self, target_of(device, home_of(self)))
 
 
-def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Operand]:
-    operands: list[Operand] = []
+def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Input]:
+    operands: list[Input] = []
     for x in inputs:
         if isinstance(x, TensorHandle):
-            cell = x._cell
-            value = cell.value
-            is_at_hand = value.owner is target and x._view is None and not cell.shared_key
-            operands.append(value if is_at_hand else read(x, target))
+            is_read = op.effect in _READING_WINDOWS
+            operands.append(to_operand(x, target) if is_read else read(x, target))
         elif type(x) in SCALAR_SPECS and op.probe is not None:
             operands.append(x)
         else:
             with translating(op.name):
                 operands.append(upload(x, target))
     return operands
+
+
+def to_operand(x: TensorHandle, target: Target) -> Input:
+    """As `read`, but a view is left for the op that takes it."""
+    cell, view = x._cell, x._view
+    value = cell.value
+    if value.owner is target and not cell.shared_key:
+        if view is None:
+            return value
+        if type(view) is View and view.part is None:
+            return value, view
+    return read(x, target)
 
 
 def has_data(x: TensorHandle) -> bool:
@@ -216,14 +261,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
         return dispatch.dispatch(
             target, view.op, view.attrs, to_operands(view.op, view.inputs, target)
         )[0]
-    axes = None if view.offset else _transposition(value.spec, view.spec)
-    if axes is not None:
-        [value] = dispatch.dispatch(
-            target, ops.manipulation.permute_dims, (("axes", axes),), (value,)
-        )
-    else:
-        attrs = window_attrs(value.spec, view)
-        [value] = dispatch.dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))
+    value = dispatch.cut_out(target, value, view)
     return value if view.part is None else dispatch.dispatch(target, view.part, (), (value,))[0]
 
 
@@ -236,15 +274,6 @@ def check_view(x: TensorHandle) -> TensorHandle:
     if would_catch(failing.errors_of(view.op, view.attrs, known)):
         read(x, target)
     return x
-
-
-@functools.lru_cache(maxsize=1024)
-def _transposition(base: Spec, window: Spec) -> Ints | None:
-    """The axes that give the window, if it only reorders the base's. That op is cheaper."""
-    have, want = (list(zip(x.shape, x.strides, strict=True)) for x in (base, window))
-    if len(set(have)) < len(have) or sorted(have) != sorted(want):
-        return None
-    return tuple(map(have.index, want))
 
 
 def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from teletensor._core import dispatch, sharing
-from teletensor._core.values import Cell, DeferredView, Operand, Value, View
+from teletensor._core.values import Cell, DeferredView, Input, Value, View
 from teletensor._handles import updates, views
 from teletensor._handles.apply import apply, as_whole, has_data, home_of, read, to_operands
 from teletensor._handles.handle import TensorHandle
@@ -35,7 +35,7 @@ class _Copy(Cell):
         super().__init__(value)
         self.read = read
         self.value_id = value.id  # any other update ends the connection
-        self.step: tuple[Op, list[Operand]] | None = None
+        self.step: tuple[Op, list[Input]] | None = None
 
     def shadow(self, parameter: Value) -> Cell:
         return Cell(self.value).shadow(parameter)
@@ -61,10 +61,8 @@ def _copy_under(x: Any) -> _Copy | None:
 
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
-    """`x += other` and its kin."""
+    """`x += other` and its kin, for any cell."""
     cell, view = x._cell, x._view
-    if type(cell) is Cell and not cell.shared_key:
-        return updates.combine_in_place(op, x, other)
     if isinstance(view, DeferredView) and view.key is not None and has_data(x):
         if x._read_only or not sharing.is_contended(cell):
             return updates.combine_in_place(op, x, other)
@@ -86,12 +84,14 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     return result
 
 
-def _operands(op: Op, x: TensorHandle, other: Any) -> list[Operand]:
+def _operands(op: Op, x: TensorHandle, other: Any) -> list[Input]:
     """They are used twice, and so are uploaded here."""
     return to_operands(op, [other][: len(op.inputs) - 1], home_of(x))
 
 
-def _as_input(x: Operand) -> Any:
+def _as_input(x: Any) -> Any:
+    if type(x) is tuple:
+        return TensorHandle(Cell(x[0]), x[1])
     return as_whole(x) if isinstance(x, Value) else x
 
 
@@ -122,7 +122,7 @@ def _is_same_term(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in (int, slice) and a == b)
 
 
-def _combine_at(x: TensorHandle, terms: Sequence[Any], op: Op, operands: list[Operand]) -> None:
+def _combine_at(x: TensorHandle, terms: Sequence[Any], op: Op, operands: list[Input]) -> None:
     index: tuple[str, ...]
     inputs: tuple[Any, ...]
     updates.check_writable(x)
@@ -141,7 +141,7 @@ def _combine_at(x: TensorHandle, terms: Sequence[Any], op: Op, operands: list[Op
         return TensorHandle(Cell(dispatch.dispatch(target, op, (), [old, *operands])[0]))
 
     def work() -> None:
-        new = updates.assignable(combined(), x, target, is_element=False)
-        updates.update(x, target, [new, *indices], "", index)
+        new = updates.assignable(combined(), x, target)
+        updates.update(x._cell, x._view, target, [new, *indices], "", index)
 
     sharing.atomically([x._cell], target, work)

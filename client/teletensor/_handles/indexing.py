@@ -1,5 +1,6 @@
 """`x[key]` and `x[key] = value`, for every key that NumPy takes."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from teletensor._core import handlers
 from teletensor._core.device_target import PlacementPriority
-from teletensor._core.values import Cell, DeferredView, Value, View
+from teletensor._core.dispatch import active_tapes, active_trace
+from teletensor._core.scope import active_device
+from teletensor._core.values import Cell, DeferredView, Element, View, spec_of
 from teletensor._handles import increments, iteration, updates, views
 from teletensor._handles.apply import (
     apply,
@@ -25,6 +28,7 @@ from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import libraries
 from teletensor_protocol import indexing, layout, ops, shapes, specs
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import (
     Error,
     InvalidIndexError,
@@ -33,10 +37,12 @@ from teletensor_protocol.errors import (
     quote,
     translating,
 )
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.indexing import NotBasicError, select
+from teletensor_protocol.specs import ARRAY, Spec
 
 _ALL = slice(None)
 _ARRAYS = (np.ndarray, TensorHandle)
+_new: Any = tuple.__new__  # as `views.new_spec`
 
 
 def _read_slice(term: slice) -> slice:
@@ -103,7 +109,7 @@ def _select(x: TensorHandle, terms: list[Any]) -> TensorHandle:
         if not (uses_it and views.infer_shape(x)):
             locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
             how = DeferredView(result, ops.manipulation.getitem, attrs, (x,), locate)
-            return views.pending(x, how)
+            return views.deferred(x, how)
         spec = x._spec
     offset, shape, strides = indexing.select(spec.shape, spec.strides, terms)
     return views.view(x, shape, strides, offset)  # type: ignore[arg-type]
@@ -114,24 +120,72 @@ def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
     return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
+def _window(x: TensorHandle, terms: Sequence[Any]) -> View | None:
+    """Where `x[terms]` lies. None unless x has a place and an axis, and the terms are basic."""
+    view = x._view
+    if view is None:
+        start, spec, part = 0, x._cell.value.spec, None
+    elif type(view) is View:
+        start, spec, part = view.offset, view.spec, view.part
+    else:
+        return None
+    if not spec.strides:
+        return None
+    try:
+        offset, shape, strides = select(spec.shape, spec.strides, terms)
+    except (TypeError, ValueError, NotBasicError) as error:  # `_read_key` has the words for these
+        if isinstance(error, Error) and type(error) is not NotBasicError:
+            raise
+        return None
+    spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
+    return _new(View, (start + offset, spec, part))  # type: ignore[no-any-return]
+
+
 @method("__getitem__")
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
     try:
-        terms, has_arrays = _read_key(key, x)
-        if has_arrays:
-            return increments.remember(x, key, _gather(x, terms))
-        result = _select(x, terms)
-        is_element = result._spec.shape == () and ... not in terms
-        if is_element:
-            result = apply(ops.manipulation.copy, result)
-            result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
-            increments.remember(x, key, result)
+        terms: Any = key if type(key) is tuple else (key,)
+        window = None if type(key) is TensorHandle else _window(x, terms)
+        if window is None:
+            terms, has_arrays = _read_key(key, x)
+            if has_arrays:
+                return increments.remember(x, key, _gather(x, terms))
+            result = _select(x, terms)
+            is_element = result._spec.shape == () and ... not in terms
+            if is_element:
+                result = _copy_element(x, key, result)
+        elif window.spec.shape or ... in terms:
+            result, is_element = views.seen_through(x, x._cell, window), False
+        else:
+            result, is_element = _element(x, key, window), True
         if x._ahead is not None:
             result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
         return result
     except Error as error:
         hide_own_frames(error)
         raise
+
+
+@functools.cache
+def _scalar_spec(dtype: DType) -> Spec:
+    return Spec((), dtype, (), specs.NUMPY_SCALAR)
+
+
+def _element(x: TensorHandle, key: Any, window: View) -> TensorHandle:
+    cell = x._cell
+    array = cell.value
+    is_private = type(cell) is Cell and not cell.shared_key and type(array) is not Element
+    if is_private and array.owner.takes_windows and window.part is None:  # noqa: SIM102
+        if not (active_tapes.get() or active_trace.get() or active_device.get()):
+            array.owner.check_usable()
+            return TensorHandle(Cell(Element(array, window.offset, _scalar_spec(array.spec.dtype))))
+    return _copy_element(x, key, TensorHandle(cell, window))
+
+
+def _copy_element(x: TensorHandle, key: Any, view: TensorHandle) -> TensorHandle:
+    result = apply(ops.manipulation.copy, view)
+    result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
+    return increments.remember(x, key, result)
 
 
 def _is_integer(term: Any) -> bool:
@@ -195,7 +249,7 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
         spec = views.result_of(ops.manipulation.getitem, x._spec, basic)
         if spec.shape != () or _has_ellipsis(terms):  # in NumPy it is a view
             locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
-            return views.pending(
+            return views.deferred(
                 x, DeferredView(spec, op, attrs, (x, *inputs), locate, tuple(terms))
             )
     _check_bounds(x._spec.shape, terms)
@@ -209,53 +263,70 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
 @method("__setitem__")
 def setitem(x: TensorHandle, key: Any, source: Any) -> None:
     try:
-        if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
-            x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
-            x._ahead = None
-        terms, has_arrays = _read_key(key, x)
-        if increments.finish(x, key, terms, source):
-            return
-        if has_arrays:
-            scatter(x, tuple(terms), source)
-            return
-        window = x
-        if not views.is_placed(x) and terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1)):
-            if isinstance(x._view, DeferredView) and x._view.key is not None and not x._read_only:
-                scatter(x._view.inputs[0], x._view.key, source)
+        terms: Sequence[Any] = key if type(key) is tuple else (key,)
+        cell = x._cell
+        is_plain = type(cell) is Cell and not (cell.shared_key or x._read_only)
+        window: Any = _window(x, terms) if is_plain and type(key) is not TensorHandle else None
+        if window is None:
+            if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
+                x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
+                x._ahead = None
+            terms, has_arrays = _read_key(key, x)
+            if increments.finish(x, key, terms, source):
                 return
-            if views.is_unresolved(x):
-                scatter(x, ..., source)
+            if (written := None if has_arrays else _written(x, terms)) is None:
+                _scatter_assigned(x, terms, source)
                 return
-        elif views.infer_shape(x):
-            window = _select(x, terms)
-        else:
-            scatter(x, tuple(terms), source)
-            return
-        updates.check_writable(window)
-        if _is_same_window(source, window):
-            return  # the second half of `x[a:b] += y`
-        if type(key) is int and _is_other_row(source, window) and libraries.is_shuffling():
-            _swap_once(x, key, source)
-            return
+            updates.check_writable(written)
+            cell, window = written._cell, written._view
+        spec = (window or cell.value).spec
+        if isinstance(source, TensorHandle) and source._cell is cell:
+            if not isinstance(source._view, DeferredView) and _covers(source, window):
+                return  # the second half of `x[a:b] += y`
+            is_other_row = type(key) is int and spec.shape and source._spec == spec
+            if is_other_row and libraries.is_shuffling():
+                _swap_once(x, key, source)
+                return
         target = home_of(x)
-        is_element = window._spec.shape == () and ... not in terms
-        operands = [updates.assignable(source, window, target, is_element=is_element)]
-        updates.update(window, target, operands)
+        is_element = spec.shape == () and ... not in terms
+        updates.update(cell, window, target, [updates.assignable(source, x, target, is_element)])
     except Error as error:
         hide_own_frames(error)
         raise
 
 
-def _is_same_window(source: Any, window: TensorHandle) -> bool:
-    if not isinstance(source, TensorHandle) or source._cell is not window._cell:
+def _is_all_of_unplaced(x: TensorHandle, terms: Sequence[Any]) -> bool:
+    if views.is_placed(x) or any(isinstance(term, _ARRAYS) for term in terms):
         return False
-    return not isinstance(source._view, DeferredView) and source._view == window._view
+    return terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1))
 
 
-def _is_other_row(source: Any, row: TensorHandle) -> bool:
-    if not isinstance(source, TensorHandle) or source._cell is not row._cell:
-        return False
-    return bool(row._spec.shape) and source._spec == row._spec
+def _has_key(x: TensorHandle) -> bool:
+    """Whether x is a writable `parent[key]`, with handles in the key."""
+    return isinstance(x._view, DeferredView) and x._view.key is not None and not x._read_only
+
+
+def _written(x: TensorHandle, terms: list[Any]) -> TensorHandle | None:
+    """The view that a basic index writes to, or None if it cannot be placed."""
+    if _is_all_of_unplaced(x, terms):
+        return None if _has_key(x) or views.is_unresolved(x) else x
+    return _select(x, terms) if views.infer_shape(x) else None
+
+
+def _scatter_assigned(x: TensorHandle, terms: Sequence[Any], source: Any) -> None:
+    how: Any = x._view
+    if not _is_all_of_unplaced(x, terms):
+        scatter(x, tuple(terms), source)
+    elif _has_key(x):
+        scatter(how.inputs[0], how.key, source)
+    else:
+        scatter(x, ..., source)
+
+
+def _covers(x: TensorHandle, window: View | None) -> bool:
+    """Whether x is that very window on its cell."""
+    whole = 0, x._cell.value.spec, None
+    return (x._view or whole) == (window or whole)
 
 
 def _swap_once(x: TensorHandle, i: int, other: TensorHandle) -> None:
@@ -283,14 +354,14 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
         operands = to_operands(op, [source], target)
     else:
         by_arrays = any(_is_mask(t) or t.ndim for t in terms if isinstance(t, _ARRAYS))
-        operands = [updates.assignable(source, x, target, is_element=False, by_arrays=by_arrays)]
-    if (covered := _counting_masks(x, terms)) and isinstance(operands[0], Value):
+        operands = [updates.assignable(source, x, target, by_arrays=by_arrays)]
+    if covered := _counting_masks(x, terms):
         with translating("item assignment"):
-            shapes.check_assignable(operands[0].spec.shape, covered.shape)
+            shapes.check_assignable(spec_of(operands[0]).shape, covered.shape)
     operands += to_operands(op, inputs, target)
     is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
     with handlers.ruled_out(InvalidIndexError if is_checked else None):
-        updates.update(x, target, operands, combine, index)
+        updates.update(x._cell, x._view, target, operands, combine, index)
 
 
 def _raise_bad_positions(x: TensorHandle, terms: list[Any]) -> bool:

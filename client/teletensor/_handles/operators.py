@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._core.values import Cell
+from teletensor._handles import increments, updates
 from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle, method
-from teletensor._handles.increments import combine_in_place
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import UnsupportedDTypeError, UnsupportedError
 from teletensor_protocol.ops import Op
@@ -17,6 +18,8 @@ from teletensor_protocol.ops import elementwise as ufuncs
 
 _NO_NUMBERS = (type(None), str, bytes, dict, set, frozenset)
 _Binary = Callable[[Any, Any], TensorHandle]
+# Takes the handle, the other operand and whether that is on the left. None leaves it to the op.
+_SpecialCase = Callable[[Any, Any, bool], Any]
 # A handle comes first, since it is slow to fail an `isinstance`.
 _OPERANDS = (TensorHandle, float, int, np.ndarray, np.generic, complex, list, tuple, range)
 
@@ -32,8 +35,10 @@ def wraps_arrays(x: object) -> bool:
     return not isinstance(x, TensorHandle | np.ndarray) and hasattr(type(x), "__array_ufunc__")
 
 
-def _binary(op: Op) -> _Binary:
+def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
     def operator(x: Any, other: Any) -> Any:
+        if special and (result := special(x, other, False)) is not None:
+            return result
         if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
             return apply(op, x, other)
         return NotImplemented
@@ -60,16 +65,27 @@ def _equality(op: Op) -> _Binary:
     return compare
 
 
-def _arithmetic(op: Op) -> tuple[_Binary, _Binary, _Binary]:
+def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _Binary, _Binary]:
     """An operator, its reflection and its in-place form."""
 
-    def reflected(x: Any, other: Any) -> TensorHandle:
-        return apply(op, other, x) if is_operand(other) else NotImplemented
+    def reflected(x: Any, other: Any) -> Any:
+        if type(other) is not float:
+            if special and (result := special(x, other, True)) is not None:
+                return result
+            if not is_operand(other):
+                return NotImplemented
+        return apply(op, other, x)
 
-    def in_place(x: Any, other: Any) -> TensorHandle:
-        return combine_in_place(op, x, other) if is_operand(other) else NotImplemented
+    def in_place(x: Any, other: Any) -> Any:
+        if special and (result := special(x, other, False)) is not None:
+            return result
+        if not (isinstance(other, _OPERANDS) or is_operand(other)):
+            return NotImplemented
+        if type(x._cell) is Cell and not x._cell.shared_key:
+            return updates.combine_in_place(op, x, other)
+        return increments.combine_in_place(op, x, other)
 
-    return _binary(op), reflected, in_place
+    return _binary(op, special), reflected, in_place
 
 
 def _divmod(x: Any, y: Any) -> tuple[TensorHandle, TensorHandle]:
@@ -84,27 +100,22 @@ def _is_complex_scalar(x: Any) -> bool:
     return spec.form == specs.NUMPY_SCALAR and spec.dtype is not None and spec.dtype.kind == "c"
 
 
-def _or_repetition(multiply: _Binary) -> _Binary:
+def _other_product(x: Any, other: Any, is_reflected: bool) -> Any:
     """`*` means something else between a list and one of NumPy's integers, and on `np.matrix`.
 
     Between complex scalars it has a rounding of its own.
     """
-    is_reflected = multiply.__name__ == "reflected"
-
-    def operator(x: Any, other: Any) -> Any:
-        kind = type(other)
-        if x._cell.value.spec.form == specs.NUMPY_SCALAR and kind is not float:
-            if kind in (list, tuple) and x._view is None:
-                # Python repeats a list on the left itself, and for `*=` does so in place.
-                is_count = is_reflected and x.dtype.kind in "iu"
-                return NotImplemented if is_count else other * x.__index__()
-            if _is_complex_scalar(x) and _is_complex_scalar(other):
-                return apply(ufuncs.on_scalars, x, other, combine="multiply")
-        if kind is np.matrix and x.ndim:
-            raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
-        return multiply(x, other)
-
-    return operator
+    kind = type(other)
+    if x._cell.value.spec.form == specs.NUMPY_SCALAR and kind is not float:
+        if kind in (list, tuple) and x._view is None:
+            # Python repeats a list on the left itself, and for `*=` does so in place.
+            is_count = is_reflected and x.dtype.kind in "iu"
+            return NotImplemented if is_count else other * x.__index__()
+        if _is_complex_scalar(x) and _is_complex_scalar(other):
+            return apply(ufuncs.on_scalars, x, other, combine="multiply")
+    if kind is np.matrix and x.ndim:
+        raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
+    return None
 
 
 def _power_shortcut(x: TensorHandle, exponent: Any) -> Op | None:
@@ -131,7 +142,7 @@ def _powers() -> tuple[_Binary, _Binary, _Binary]:
         shortcut = _power_shortcut(x, exponent)
         if shortcut is None or x.dtype.kind not in "fc":
             return plain_in_place(x, exponent)
-        return combine_in_place(shortcut, x)
+        return increments.combine_in_place(shortcut, x)
 
     return power, reflected, in_place
 
@@ -143,7 +154,7 @@ def _install(name: str, forms: Iterable[_Binary]) -> None:
 
 _install("add", _arithmetic(ufuncs.add))
 _install("sub", _arithmetic(ufuncs.subtract))
-_install("mul", map(_or_repetition, _arithmetic(ufuncs.multiply)))
+_install("mul", _arithmetic(ufuncs.multiply, _other_product))
 _install("truediv", _arithmetic(ufuncs.divide))
 _install("floordiv", _arithmetic(ufuncs.floor_divide))
 _install("mod", _arithmetic(ufuncs.remainder))

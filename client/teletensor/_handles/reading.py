@@ -8,16 +8,18 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import DeferredView
-from teletensor._handles.apply import read
+from teletensor._core.values import DeferredView, Value
+from teletensor._handles.apply import read, to_operand
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.status import Status
 from teletensor._transport import sites
 from teletensor._transport.tracebacks import hide_own_frames
+from teletensor_protocol import ops
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidTypeError
 
 _MAX_DEBUG_CHARACTERS = 100
+_MAX_COPIED_BYTES = 1 << 16
 
 
 @method("_device_target")
@@ -35,13 +37,23 @@ def device_target_of(x: TensorHandle) -> DeviceTarget:
     return owner
 
 
+def _to_fetch(x: TensorHandle, home: DeviceTarget) -> Value:
+    """A small window is copied, since that op is the same for all lengths."""
+    operand = to_operand(x, home)
+    if isinstance(operand, Value):
+        return operand
+    if x._spec.nbytes > _MAX_COPIED_BYTES:
+        return read(x, home)
+    return dispatch.dispatch(home, ops.manipulation.copy, (), [operand])[0]
+
+
 def resolve(*handles: TensorHandle) -> tuple[Array, ...]:
     """Copies the handles' values back, as NumPy arrays of the caller's own.
 
     It takes one round trip for each context.
     """
     homes = [device_target_of(x).home for x in handles]
-    values = [read(x, home) for x, home in zip(handles, homes, strict=True)]
+    values = [_to_fetch(x, home) for x, home in zip(handles, homes, strict=True)]
     arrays = {
         home: iter(home.resolve([x for x, at in zip(values, homes, strict=True) if at is home]))
         for home in dict.fromkeys(homes)
@@ -74,7 +86,7 @@ def _resolve(self: TensorHandle) -> Array:
         if self._ahead is not None and (local := self._ahead()) is not None:
             attachment.check_usable()
             return np.array(local)
-        return attachment.resolve([read(self, attachment)])[0]
+        return attachment.resolve([_to_fetch(self, attachment)])[0]
     except (Error, KeyboardInterrupt) as error:
         hide_own_frames(error)
         raise
@@ -85,7 +97,7 @@ def _resolve_async(self: TensorHandle) -> Coroutine[Any, Any, Array]:
     from teletensor._transport import awaiting  # asyncio is slow to load
 
     attachment = device_target_of(self).home
-    resolve = functools.partial(attachment.resolve, [read(self, attachment)])
+    resolve = functools.partial(attachment.resolve, [_to_fetch(self, attachment)])
     return awaiting.on_a_thread(attachment.outbox, sites.users_own(), lambda: resolve()[0])
 
 

@@ -1,39 +1,49 @@
 """Writing into a handle. Each update is one op, which gives the handle's cell its next value."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch, sharing
+from teletensor._core import dispatch, errstate, sharing
 from teletensor._core.device_target import DeviceTarget
+from teletensor._core.dispatch import active_tapes
 from teletensor._core.values import (
     Cell,
     DeferredView,
-    Operand,
+    Input,
     StateCell,
     Target,
     Value,
     VariableCell,
     View,
+    spec_of,
 )
 from teletensor._handles import views
 from teletensor._handles.apply import (
     apply,
     apply_on,
+    as_number,
+    find_operands,
     handles_in,
     home_of,
     read,
+    to_operand,
     to_operands,
     upload,
 )
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol import ops, shapes
+from teletensor._transport.tracebacks import hide_own_frames
+from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
+from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
 
 OF_VARIABLE: Attrs = (("is_variable", True),)
+_UPDATE = ops.strided.strided_update
+_ASSIGNING: Attrs = (("combine", ""),)
 _MATMUL = ops.linear_algebra.matmul
 
 
@@ -51,41 +61,41 @@ def check_writable(x: TensorHandle) -> None:
 
 
 def update(
-    x: TensorHandle,
+    cell: Cell,
+    view: Any,
     target: Target,
-    operands: list[Operand],
+    operands: list[Input],
     combine: str = "",
     index: Sequence[str] = (),
 ) -> None:
-    """Writes the first operand into x, or with the others as indices into `x[index]`.
+    """Writes the first operand into a placed view, or with the others as indices into part of it.
 
     Empties `operands`, so that temporaries are freed in the same step as the old value.
     """
-    cell = dispatch.cell_in(target, x._cell)
-    window = x._view if isinstance(x._view, View) else View(0, x._spec)
-    attrs: Attrs = dispatch.window_attrs(cell.value.spec, window) if window.spec.is_known else ()
-    if window.part is not None:
-        attrs += (("part", window.part.name),)
-    attrs += (("combine", combine), ("index", index)) if index else (("combine", combine),)
-    op = ops.strided.scatter if index else ops.strided.strided_update
-
-    def compute() -> Value:
-        inputs = [cell.value, window.offset, *operands]
-        operands.clear()
-        return dispatch.dispatch(target, op, attrs, inputs)[0]
-
-    def assign() -> None:
-        """A gradient needs the old value, and has to see that a variable was assigned."""
-        old = read(TensorHandle(cell), target)
-        replace(
-            [cell], dispatch.dispatch(target, op, attrs, [old, window.offset, *operands]), target
-        )
-
-    if (dispatch.active_tapes.get() or not target.has_data) and sharing.is_contended(cell):
-        sharing.atomically([cell], target, assign)
+    if cell.value.owner is not target:
+        cell = target.adopt(cell)
+    op, attrs = _UPDATE, (("combine", combine),) if combine else _ASSIGNING
+    if index:
+        op, attrs = ops.strided.scatter, (*attrs, ("index", index))
+    if view is not None and view.part is not None:
+        attrs = (("part", view.part.name), *attrs)
+        view = View(view.offset, view.spec._replace(dtype=cell.value.spec.dtype))
+    if (active_tapes.get() or not target.has_data) and sharing.is_contended(cell):
+        work = functools.partial(_assign, cell, view, target, op, attrs, operands)
+        sharing.atomically([cell], target, work)
         return
-    cell.warn_readers(window)
-    target.in_place(lambda: target.rebind(cell, compute()))
+    if cell.readers:
+        cell.warn_readers(view)
+    operands[:0] = (cell, view), 0
+    dispatch.dispatch(target, op, attrs, operands)
+
+
+def _assign(
+    cell: Cell, view: View | None, target: Target, op: Op, attrs: Attrs, operands: list[Input]
+) -> None:
+    """A gradient needs the old value, and has to see that a variable was assigned."""
+    old = read(TensorHandle(cell), target)
+    replace([cell], dispatch.update_of(target, op, attrs, old, view, operands), target)
 
 
 def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> None:
@@ -138,21 +148,23 @@ def as_elements(source: Any, dtype: DType | None, target: Target) -> Any:
 
 
 def assignable(
-    source: Any, x: TensorHandle, target: Target, *, is_element: bool, by_arrays: bool = False
-) -> Operand:
+    source: Any, x: TensorHandle, target: Target, is_element: bool = False, by_arrays: bool = False
+) -> Input:
     """What an assignment into x takes `source` for. An index `by_arrays` casts NumPy's scalars."""
+    dtype = (x._view or x._cell.value).spec.dtype
+    if isinstance(source, TensorHandle):
+        spec = (source._view or source._cell.value).spec
+        if is_element and spec.shape:
+            raise InvalidValueError("item assignment: setting an array element with a sequence")
+        if spec.dtype is not dtype and spec.form == specs.NUMPY_SCALAR and not by_arrays:
+            source = as_elements(source, dtype, target)
+        return to_operand(source, target)
+    if type(source) is float and dtype is dtypes.FLOAT64:
+        return source
     with translating("item assignment"):
-        if isinstance(source, TensorHandle):
-            if views.is_scalar(source) and not by_arrays:
-                source = as_elements(source, x._spec.dtype, target)
-            value = read(source, target)
-            if is_element and value.spec.shape:
-                raise InvalidValueError("setting an array element with a sequence")
-            return value
         if handles_in(source):
             if is_element:
                 raise InvalidValueError("setting an array element with a sequence")
-            dtype = x._spec.dtype
             return upload(as_elements(source, dtype, target), target, dtype)
         if by_arrays and isinstance(source, np.generic):
             source = np.asarray(source)
@@ -168,21 +180,27 @@ def assignable(
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     """`x += other` and its kin. An op of one input ignores `other`."""
-    if views.is_scalar(x):
+    view = x._view
+    if view is None and x._cell.value.spec.form == specs.NUMPY_SCALAR:
         return _combine_scalar(op, x, other)
-    if isinstance(x._view, DeferredView) and (x._view.key is not None or views.is_unresolved(x)):
-        result = apply(op, *(x, other)[: len(op.inputs)])
-        check_output(op.name, result, x)
-        x[...] = result
-        return x
+    if isinstance(view, DeferredView) and (view.key is not None or views.is_unresolved(x)):
+        return _combine_and_assign(op, x, other)
     check_writable(x)
     if op is _MATMUL and _has_own_rows(x, other):
-        result = apply(op, x, other)
-        check_output(op.name, result, x)
-        x[...] = result
-        return x
+        return _combine_and_assign(op, x, other)
     target = home_of(x)
-    update(x, target, to_operands(op, [other], target), op.name)
+    if isinstance(other, TensorHandle):
+        operands = [to_operand(other, target)]
+    else:
+        operands = to_operands(op, [other if op is _MATMUL else as_number(other, x)], target)
+    update(x._cell, x._view, target, operands, op.name)
+    return x
+
+
+def _combine_and_assign(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
+    result = apply(op, *(x, other)[: len(op.inputs)])
+    check_output(op.name, result, x)
+    x[...] = result
     return x
 
 
@@ -192,15 +210,33 @@ def _has_own_rows(x: TensorHandle, other: Any) -> bool:
 
 
 def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
-    """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape."""
-    result = apply(op, *(x, other)[: len(op.inputs)])
-    owner = result._cell.value.owner
-    if result._spec != x._spec or not owner.has_data or owner is not x._cell.value.owner:
-        return result
-    # Made as an update, so that it can be recovered if it fails.
-    updated = TensorHandle(Cell(x._cell.value))
-    update(updated, owner, [result._cell.value])
-    return updated
+    """NumPy's scalars are immutable: `s += y` binds the name to a result of any dtype or shape.
+
+    One that is like `s` is made by an update, so that it can be recovered if it fails.
+    """
+    old = x._cell.value
+    try:
+        target, operands = find_operands(op, (x, other)[: len(op.inputs)])
+        is_plain = target.takes_windows and not (active_tapes.get() or errstate.current())
+        is_own = operands[0] is old and target is old.owner
+        if is_plain and is_own and _is_closed(op, old.spec, spec_of(operands[-1])):
+            attrs = (("combine", op.name),)
+            [new] = dispatch.dispatch(target, _UPDATE, attrs, [old, 0, operands[-1]])
+            return TensorHandle(Cell(new))
+        [new] = dispatch.dispatch(target, op, (), operands)
+    except Error as error:
+        hide_own_frames(error)
+        raise
+    if new.spec != old.spec or not target.has_data or target is not old.owner:
+        return TensorHandle(Cell(new))
+    update(cell := Cell(old), None, target, [new])
+    return TensorHandle(cell)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_closed(op: Op, x: Spec, y: Spec) -> bool:
+    """Whether the result has x's spec."""
+    return x.is_known and op.infer([x, y][: len(op.inputs)], ()) == [x]
 
 
 def check_output(name: str, result: TensorHandle, out: Any, casting: Any = "same_kind") -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core.values import DeferredView, View
+from teletensor._core import attributes
+from teletensor._core.values import Cell, DeferredView, View
 from teletensor._handles.apply import apply, apply_all, check_view, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._workarounds import inspectors
@@ -18,6 +19,9 @@ from teletensor_protocol.specs import Spec
 
 NEEDS_SHAPES = "its shape, or that of the array it was taken from, is not fully known"
 _NO_BYTES = np.dtype([])
+# A named tuple's own constructor is written in Python, and takes twice as long.
+new_spec: Callable[[tuple[Any, ...]], Spec] = functools.partial(tuple.__new__, Spec)
+new_view: Callable[[tuple[Any, ...]], View] = functools.partial(tuple.__new__, View)
 
 
 def is_scalar(x: TensorHandle) -> bool:
@@ -27,7 +31,8 @@ def is_scalar(x: TensorHandle) -> bool:
 
 def is_placed(x: TensorHandle) -> bool:
     """Whether x's offset, shape, strides and dtype are known."""
-    return x._spec.strides is not None and not isinstance(x._view, DeferredView)
+    view = x._view
+    return x._cell.value.spec.strides is not None if view is None else type(view) is View
 
 
 @method("_infer_shape")
@@ -59,15 +64,19 @@ def known_spec(x: TensorHandle) -> Spec:
 
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
-    start, spec, part = window_of(x)
-    cell = x._viewed_cell()
-    cell.value.owner.check_usable(cell.value)
-    window = View(start + offset, Spec(shape, spec.dtype, strides), part)
-    is_whole = window.offset == 0 and window.spec == cell.value.spec
+    start, spec, part = x._view if type(x._view) is View else window_of(x)
+    spec = new_spec((shape, spec.dtype, strides, specs.ARRAY, None))
+    return seen_through(x, x._viewed_cell(), new_view((start + offset, spec, part)))
+
+
+def seen_through(x: TensorHandle, cell: Cell, window: View) -> TensorHandle:
+    value = cell.value
+    value.owner.check_usable(value)
+    is_whole = not window.offset and window.spec == value.spec
     return TensorHandle(cell, None if is_whole else window, x._read_only)
 
 
-def pending(x: TensorHandle, how: DeferredView) -> TensorHandle:
+def deferred(x: TensorHandle, how: DeferredView) -> TensorHandle:
     """A view that follows updates of x, though where it lies in x is not known yet."""
     x._cell.value.owner.check_usable(x._cell.value)
     return check_view(TensorHandle(x._viewed_cell(), how, x._read_only))
@@ -99,7 +108,7 @@ def part_of(op: Op, x: TensorHandle) -> TensorHandle:
         how = DeferredView(
             result_of(op, x._spec, ()), op, (), (x,), locate if can_infer_shape(x) else None
         )
-        return pending(x, how)
+        return deferred(x, how)
     offset, spec, _ = window_of(x)
     halved = spec._replace(dtype=spec.stand_in().real.dtype)
     return TensorHandle(x._viewed_cell(), View(offset, halved, op), x._read_only)
@@ -121,7 +130,7 @@ def is_unresolved(x: TensorHandle) -> bool:
 
 def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
     """The view that a view op's rule describes."""
-    bound = op.bind(attrs)
+    bound = attributes.bind(op, attrs)
     spec = result_of(op, x._spec, bound)
     if is_scalar(x) and not spec.shape:
         return x
@@ -132,7 +141,7 @@ def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
         infer_shape(x)
         return view_by(op, x, **attrs)
 
-    return pending(x, DeferredView(spec, op, bound, (x,), locate if can_infer_shape(x) else None))
+    return deferred(x, DeferredView(spec, op, bound, (x,), locate if can_infer_shape(x) else None))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -152,12 +161,12 @@ def views_like_numpy(
     if not can_infer_shape(x):
         x = snapshot_by(ops.manipulation.copy, x)
     spec = window_of(x).spec
-    ghost = np.lib.stride_tricks.as_strided(np.empty(1, _NO_BYTES), spec.shape, spec.strides)
+    empty = np.lib.stride_tricks.as_strided(np.empty(1, _NO_BYTES), spec.shape, spec.strides)
     with translating(function.__name__):
-        results = function(ghost, *args, **kwargs)
+        results = function(empty, *args, **kwargs)
 
     def follow(result: Any) -> TensorHandle:
-        start, end = (array.__array_interface__["data"][0] for array in (ghost, result))
+        start, end = (array.__array_interface__["data"][0] for array in (empty, result))
         same = view(x, result.shape, result.strides, end - start if result.size else 0)
         return (
             same if result.flags.writeable else read_only(same, f"{function.__name__} made it so")

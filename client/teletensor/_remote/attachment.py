@@ -1,6 +1,5 @@
 """This client's place in a server's context: the target that really runs ops."""
 
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -12,18 +11,15 @@ from teletensor._core.device_target import (
     PlacementPriority,
     ServerTarget,
 )
-from teletensor._core.handlers import would_catch
-from teletensor._core.values import Cell, Operand, Value
-from teletensor._remote.encoder import Numbering
+from teletensor._core.values import Cell, Value
+from teletensor._remote.encoder import Encoder
 from teletensor._transport import sites, transfers
 from teletensor._transport.link import Link
 from teletensor._transport.outbox import Batch
 from teletensor._transport.peeks import Peeks
-from teletensor_protocol import functions, specs, tensors
+from teletensor_protocol import specs, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
-from teletensor_protocol.functions import Function
-from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
@@ -37,36 +33,14 @@ _LASTING = ("delete_name", "publish", "register_function", "remove_function")
 _TAKING_DROPPED = ("describe", "get_name", "get_published", "list_names", "load", "save")
 
 
-class _Check:
-    """Ops that a caller's handler is waiting for, and the cells that they have updated."""
-
-    def __init__(self) -> None:
-        self.ops: list[tuple[Batch, int]] = []
-        self.cells: dict[Cell, Attachment] = {}
-
-
-def _undeclare(
-    declared: "weakref.WeakSet[Function]", removal: "weakref.finalize[Any, Function]"
-) -> None:
-    """A limit refused the function, so its next call tries again."""
-    if pending := removal.detach():
-        declared.discard(pending[0])
-
-
-class Attachment(ServerTarget):
+class Attachment(Encoder):
     """It stands for the server's first device, and has a `_Sibling` for each of the others."""
 
     home: "Attachment"
-    wire_name = ""  # of its device
 
     def __init__(self, link: Link, context: ContextSettings) -> None:
         first, *others = link.welcome.devices
         self._join(link, context, first, self)
-        self._numbering = Numbering(link.welcome.ops)
-        self.plans = self._numbering.plans
-        self.next_id = 1
-        self._check: _Check | None = None  # put off until the end of `atomic`
-        self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
         self.glimpses: dict[object, pb.Glimpse] = {}  # those that displays have had
@@ -82,96 +56,24 @@ class Attachment(ServerTarget):
         self.context = context  # while a handle lives, `connect` must find its context again
         self.dropped = link.outbox.dropped
         self.outbox = link.outbox
+        self.wire_name = "" if home is self else name
+        self._start_encoding()
 
     def check_usable(self, value: Value | None = None) -> None:
-        self.outbox.raise_if_failed()
-
-    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Operand]) -> list[Value]:
-        values, check = self.outbox.locked(self._record, op, attrs, operands, sites.caller(3))
-        if check is not None:
-            self._await(check)
-        return values
-
-    def _record(
-        self, op: Op, attrs: Attrs, operands: Sequence[Operand], site: sites.Site
-    ) -> tuple[list[Value], _Check | None]:
-        batch = self.outbox.batch()
-        if op.takes_function:
-            self._declare(batch, op, attrs)
-        record, plan = self._numbering.encode(batch, op, attrs, operands)
-        outputs, check = plan.outputs, None
-        # An op with no outputs takes an id too, to be known by if it fails.
-        record[1] = first = self.next_id
-        self.next_id = first + (len(outputs) or 1)
-        if len(outputs) == 1:
-            values = [Value(self, first, outputs[0], site)]
-        else:
-            values = [Value(self, i, spec, site) for i, spec in enumerate(outputs, first)]
-        if plan.errors:
-            batch.can_fail |= plan.can_fail
-            if would_catch(plan.errors):
-                check = self._add_check(batch, first)
-        batch.sites[first] = site
-        batch.op_count += 1
-        batch.code.extend(record)
-        return values, check
-
-    def _add_check(self, batch: Batch, origin: int) -> _Check | None:
-        """None inside `atomic`, where nothing may wait."""
-        check = self.home._check or _Check()
-        check.ops.append((batch, origin))
-        batch.checks.append(origin)
-        if not self.outbox.keeps_batch:
-            return check
-        self.home._check = check
-        return None
-
-    def _await(self, check: _Check) -> None:
-        """Raises only the ops' own failures: the handler was not written for an earlier op's."""
-        outbox = self.outbox
-        outbox.locked(outbox.send_now)
-        self.link.round_trips += 1
-        errors = [
-            outbox.error_for(failure)
-            for batch, origin in check.ops
-            for failure in outbox.wait_for_reply(batch).checked
-            if failure.origin == origin
-        ]
-        if errors:
-            for cell, place in check.cells.items():
-                place.recover(cell)
-            errors[0].__cause__, errors[0].__suppress_context__ = None, False  # its line is here
-            raise errors.pop(0)
-        self._count_wait()
-
-    def _count_wait(self) -> None:
-        if self.link.tally is not None:
-            self.link.tally.count()
-
-    def _declare(self, batch: Batch, op: Op, attrs: Attrs) -> None:
-        """Registers each private function at its first use, until it is collected."""
-        bodies = functions.named_in(attrs)
-        batch.bodies[self.next_id] = [getattr(body, "sites", {}) for body in bodies]
-        for body in bodies:
-            if body.is_private and body not in self._declared:
-                request = pb.RegisterFunctionRequest(ends_with_attachment=True)
-                request.function.ParseFromString(body.serialized)
-                index = batch.add_command(pb.Command(register_function=request))
-                self._declared.add(body)
-                removal = weakref.finalize(body, self.outbox.retired_functions.append, body.name)
-                batch.on_failure[index] = functools.partial(_undeclare, self._declared, removal)
+        if self.outbox.error is not None:
+            self.outbox.raise_if_failed()
 
     def _new_value(self, spec: Spec) -> Value:
         """The caller holds the lock."""
-        self.next_id += 1
-        return Value(self, self.next_id - 1, spec)
+        self.home.next_id += 1
+        return Value(self, self.home.next_id - 1, spec)
 
     def reserve_ids(self, count: int) -> int:
         """The first of a run of unused ids, for a command to give to the arrays that it makes."""
 
         def reserve() -> int:
-            self.next_id += count
-            return self.next_id - count
+            self.home.next_id += count
+            return self.home.next_id - count
 
         return self.outbox.locked(reserve)
 
@@ -197,6 +99,7 @@ class Attachment(ServerTarget):
 
     def _make_room(self) -> None:
         """Sends the frees ahead of an upload, which does not queue behind them."""
+        self.outbox.keep_deferred()
         self.outbox.batch()
         self.outbox.send_now()
         self.outbox.wait_for_credit()
@@ -222,23 +125,6 @@ class Attachment(ServerTarget):
             )
         return value
 
-    def atomic(self, work: Callable[[], T]) -> T:
-        result: T
-        result, check = self.outbox.locked(self._in_one_batch, work)
-        if check is not None:
-            self._await(check)
-        return result
-
-    in_place = atomic
-
-    def _in_one_batch(self, work: Callable[[], T]) -> tuple[T, _Check | None]:
-        if self.outbox.keeps_batch:
-            return self.outbox.in_one_batch(work), None
-        try:
-            return self.outbox.in_one_batch(work), self.home._check
-        finally:
-            self.home._check = None
-
     def side_by_side(self, count: int, work: Callable[[], T]) -> T:
         """As `atomic`, for work that is `count` independent ops, which may then run at once."""
 
@@ -247,18 +133,6 @@ class Attachment(ServerTarget):
             return work()
 
         return self.atomic(announced)
-
-    def rebind(self, cell: Cell, value: Value) -> None:
-        cell.value = value
-        if self.home._check is not None:
-            self.home._check.cells[cell] = self
-        if cell.shared_key:
-            self._note_lasting()
-
-    def _note_lasting(self) -> None:
-        """The caller holds the lock."""
-        if self.context.name is not None and not self.link.is_embedded:
-            self.link.pending_writes.note_naming()
 
     def holding(self, cells: Sequence[Cell], work: Callable[[], T]) -> T:
         """Runs `work` inside `atomic`, with no other client's update of these variables in it."""
@@ -345,6 +219,7 @@ class Attachment(ServerTarget):
         return wait
 
     def _send_command(self, command: pb.Command) -> tuple[Batch, int]:
+        self.outbox.keep_deferred()
         batch = self.outbox.batch()
         index, kind = batch.add_command(command), command.WhichOneof("kind")
         batch.takes_dropped = kind in _TAKING_DROPPED
@@ -365,15 +240,3 @@ class _Sibling(Attachment):
 
     def __init__(self, home: Attachment, name: str) -> None:
         self._join(home.link, home.context, name, home)
-        self.wire_name = name
-        self._numbering = home._numbering.for_device(name)
-        self.plans = self._numbering.plans
-        self._declared = home._declared
-
-    @property
-    def next_id(self) -> int:
-        return self.home.next_id
-
-    @next_id.setter
-    def next_id(self, value_id: int) -> None:
-        self.home.next_id = value_id

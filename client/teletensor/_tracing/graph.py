@@ -59,7 +59,7 @@ class _Capture(NamedTuple):
 class Graph:
     """As a context manager it is closed at the end of the block, finished or not."""
 
-    has_data = False
+    has_data = takes_windows = False
     plans = None
     priority = PlacementPriority.PLAIN
 

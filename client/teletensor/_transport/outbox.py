@@ -5,6 +5,7 @@ import logging
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -44,6 +45,11 @@ class Listener(Protocol):
 
 
 meters_running: list[Listener] = []
+
+
+class Deferred(Protocol):
+    def keep(self) -> bool:
+        """Writes the record that it has put off. False if that was done before."""
 
 
 class Batch:
@@ -147,6 +153,7 @@ class Outbox:
         # Finalizers append to these two, and do nothing else.
         self.dropped: list[int] = []
         self.retired_functions: list[str] = []
+        self.deferred: list[weakref.ref[Deferred]] = []  # any thread may append to it
         self.error: Error | None = None
         self.outage: Outage | None = None
         self.patience = patience.default()
@@ -240,6 +247,15 @@ class Outbox:
             self.open.code += frees
             self.open.nbytes += _FREE_BYTES * len(frees)
             del self.dropped[: len(frees)]  # last, since a free that is sent twice does no harm
+
+    def keep_deferred(self) -> bool:
+        """Says whether any was still alive, and so wrote a record. The caller holds the lock."""
+        waiting, has_written = self.deferred[:], False
+        for reference in waiting:
+            if (x := reference()) is not None and x.keep():
+                has_written = True
+        del self.deferred[: len(waiting)]
+        return has_written
 
     def send_now(self) -> None:
         self.open = None
@@ -360,6 +376,8 @@ class Outbox:
                 return self._unreplied[position]
             if self.error is not None or not self._has_credit():
                 return None
+            if flush and not self._unsent and self.deferred:
+                self.keep_deferred()
             if flush and not self._unsent and (self.dropped or self.retired_functions):
                 self._start_batch()
             if not self._unsent or (self._unsent[0] is self.open and not flush):

@@ -14,7 +14,6 @@ from support import EXHAUSTIVE, assert_matches, endless_loop, here
 from support.op_samples import ROWS
 from support.sample_inputs import SOURCES, evaluate
 from teletensor._remote.attachment import Attachment
-from teletensor._remote.encoder import Numbering
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -259,9 +258,9 @@ def test_a_line_that_keeps_waiting_is_named_once(ctx):
 
 
 def test_a_handler_waits_for_the_positions_of_an_at_and_not_for_its_work(shared_ctx, monkeypatch):
-    awaited, encode = [], Numbering.encode
+    awaited, submit = [], Attachment.submit
     x, rows = tt.zeros((2, 3)), tt.asarray([1, 1, 0])
-    monkeypatch.setattr(Numbering, "encode", lambda *a: awaited.append(a[2].name) or encode(*a))
+    monkeypatch.setattr(Attachment, "submit", lambda *a: awaited.append(a[1].name) or submit(*a))
     monkeypatch.setattr(Attachment, "_await", lambda *_: awaited.append("a wait"))
     with contextlib.suppress(IndexError):
         np.add.at(x, rows, 1.0)

@@ -90,14 +90,14 @@ def _check(
     # An element that is not finite has no difference to compare with.
     weights = [_random_like(y, rng) * np.isfinite(y) for y in results]
 
-    def priority(*xs: TensorHandle) -> list[TensorHandle]:
+    def pull(*xs: TensorHandle) -> list[TensorHandle]:
         with PrivateTape() as tape:
             tape.watch(xs)
             ys = evaluate(xs)
         found = zip(xs, tape.gradient(ys, xs, weights), strict=True)
         return [creation.zeros_like(x) if g is None else g for x, g in found]
 
-    fetched = reading.resolve(*points, *priority(*points))
+    fetched = reading.resolve(*points, *pull(*points))
     for index, (x, g) in enumerate(zip(fetched, fetched[len(points) :], strict=False)):
         moves = np.isfinite(x)
         scale = _STEP * np.maximum(abs(np.where(moves, x, 0)), _LEAST_SCALE) * moves
@@ -118,7 +118,7 @@ def _check(
                     f"{subject} is wrong for float argument {index}: along a random direction it "
                     f"gives {expected / _STEP:.9g}, and central differences {measured / _STEP:.9g}"
                 )
-    return priority
+    return pull
 
 
 def _dot(weights: Array, x: Array) -> float:

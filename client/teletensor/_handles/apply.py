@@ -22,7 +22,7 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
-_READING_WINDOWS = (ops.Effect.NEW, ops.Effect.UPDATE)  # the others' results may be their inputs
+_NEW = ops.Effect.NEW  # only such an op is given windows: any other's result may be its input
 _BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
 
@@ -57,7 +57,7 @@ def find_operands(op: Op, inputs: Sequence[Any]) -> tuple[Target, list[Input]]:
                     break
                 if view is None:
                     operands.append(value)
-                elif type(view) is View and view.part is None and op.effect in _READING_WINDOWS:
+                elif type(view) is View and view.part is None and op.effect is _NEW:
                     operands.append((value, view))
                 else:
                     break
@@ -205,8 +205,7 @@ def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Input]:
     operands: list[Input] = []
     for x in inputs:
         if isinstance(x, TensorHandle):
-            is_read = op.effect in _READING_WINDOWS
-            operands.append(to_operand(x, target) if is_read else read(x, target))
+            operands.append(to_operand(x, target) if op.effect is _NEW else read(x, target))
         elif type(x) in SCALAR_SPECS and op.probe is not None:
             operands.append(x)
         else:

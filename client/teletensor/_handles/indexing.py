@@ -349,16 +349,15 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
     updates.check_writable(x)
     _check_bounds(x._spec.shape, terms)
     target = home_of(x)
-    op = ops.strided.scatter
     if combine:
-        operands = to_operands(op, [source], target)
+        operands = to_operands(ops.CATALOGUE[combine], [source], target)
     else:
         by_arrays = any(_is_mask(t) or t.ndim for t in terms if isinstance(t, _ARRAYS))
         operands = [updates.assignable(source, x, target, by_arrays=by_arrays)]
     if covered := _counting_masks(x, terms):
         with translating("item assignment"):
             shapes.check_assignable(spec_of(operands[0]).shape, covered.shape)
-    operands += to_operands(op, inputs, target)
+    operands += to_operands(ops.selection.gather, inputs, target)
     is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
     with handlers.ruled_out(InvalidIndexError if is_checked else None):
         updates.update(x._cell, x._view, target, operands, combine, index)

@@ -7,7 +7,8 @@ from typing import Any
 from teletensor._transport import sites
 from teletensor_protocol.errors import Error
 
-_PLUMBING = ("contextlib", "threading")
+# Their frames lie among ours. The last has the wrapper of `@np.errstate`.
+_PLUMBING = ("contextlib", "threading", "numpy._core._ufunc_config")
 
 
 def hide_own_frames(error: BaseException) -> None:

@@ -55,10 +55,6 @@ def author_of(file: str) -> Author:
     return Author.STANDARD if file.startswith("<frozen") or is_under("stdlib") else Author.USER
 
 
-def is_in_library(code: CodeType) -> bool:
-    return author_of(code.co_filename) is not Author.USER
-
-
 def is_own(frame: FrameType) -> bool:
     return author_of(frame.f_code.co_filename) is Author.OWN
 

@@ -66,8 +66,7 @@ def resident() -> dict[str, int]:
 def serve_measuring(log_path: str) -> None:
     """The real server, which logs the peak and the reservation of each step."""
     from teletensor_server import cli
-    from teletensor_server.backends.on_numpy import scratch
-    from teletensor_server.engine import steps
+    from teletensor_server.backends.on_numpy import scratch, steps
     from teletensor_server.runtime import memory
 
     prepare, initialize, most = steps.prepare, memory.Value.__init__, [0]

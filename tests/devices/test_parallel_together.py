@@ -14,7 +14,7 @@ from teletensor_protocol import ops
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
 from teletensor_server.engine import parallel_group
-from teletensor_server.engine.steps import Step
+from teletensor_server.ir.steps import Step
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.workers import Workers
 
@@ -126,10 +126,10 @@ class User:
 
 
 def members(count, work):
-    group = [parallel_group.Member(types.SimpleNamespace(seconds=1.0), 1, []) for _ in range(count)]
-    for member in group:
-        member.step = Step(ops.control.call, [], lambda job, operands: [work()])
-    return group
+    step = Step(ops.control.call, [], lambda job, operands: [work()])
+    return [
+        parallel_group.Member(types.SimpleNamespace(seconds=1.0), step, []) for _ in range(count)
+    ]
 
 
 def test_helpers_are_bounded_by_the_users_share_of_threads():

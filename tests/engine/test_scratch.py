@@ -12,7 +12,8 @@ from teletensor_server.backends.device import HOST
 from teletensor_server.backends.on_numpy import scratch
 from teletensor_server.backends.on_numpy.scratch import estimate_of
 from teletensor_server.backends.on_numpy.scratch.model import ESTIMATES
-from teletensor_server.engine import programs, steps
+from teletensor_server.engine import programs
+from teletensor_server.ir.steps import specs_of
 from teletensor_server.runtime.memory import Account, Budget, Value
 
 MIB = 1 << 20
@@ -143,7 +144,7 @@ def run_step(name, attrs, arrays, job):
     operands = [Value(unlimited, specs.spec_of(x, x.dtype), 0) for x in arrays]
     for value, array in zip(operands, arrays, strict=True):
         value.array = array
-    return programs.prepare(op, op.bind(attrs), steps.specs_of(operands), HOST).run(job, operands)
+    return programs.prepare(op, op.bind(attrs), specs_of(operands), HOST).run(job, operands)
 
 
 NOISE = np.random.default_rng(0).random((600, 600))

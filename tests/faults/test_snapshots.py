@@ -13,8 +13,9 @@ from teletensor_protocol import specs
 from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import HOST, Device
+from teletensor_server.backends.on_numpy import steps
 from teletensor_server.contexts.context import Context
-from teletensor_server.engine import steps, variables
+from teletensor_server.engine import variables
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.limits import Limits
 from teletensor_server.runtime.memory import Value

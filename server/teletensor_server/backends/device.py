@@ -13,13 +13,12 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.backends.on_numpy import kernels, steps
+from teletensor_server.backends.on_numpy.fusion import grouping, runs, traits
 from teletensor_server.backends.on_numpy.kernels.summary import summarize
 from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
-from teletensor_server.engine import runs, steps
-from teletensor_server.engine.frames import Body
-from teletensor_server.engine.steps import Runner, Step
-from teletensor_server.fusion import bodies, roles
+from teletensor_server.ir.program import Program
+from teletensor_server.ir.steps import Runner, Step
 from teletensor_server.runtime.memory import Value
 
 KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
@@ -55,7 +54,8 @@ class Device:
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
         step = steps.prepare(op, attrs, inputs, outputs)
-        return step._replace(role=roles.of(op, attrs, inputs, outputs, self.fusion))
+        step.traits = traits.of(op, attrs, inputs, outputs, self.fusion)
+        return step
 
     def prepare_with_numpy(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
@@ -63,9 +63,10 @@ class Device:
         """As `prepare`, for an op that NumPy itself has to run, unfused."""
         return steps.prepare(op, attrs, inputs, outputs)
 
-    def merge(self, function: Function, body: Body) -> Body:
-        """The same body, in fewer instructions if that is quicker."""
-        return runs.merge(bodies.merge(body, self.fusion))
+    def merge(self, program: Program) -> Program:
+        """The same program, in fewer instructions if that is quicker."""
+        program = grouping.merge(program, self.fusion)
+        return runs.merge(program) if program.fails_as_one else program
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner
@@ -95,6 +96,9 @@ class Device:
     def freeze(self, value: Value) -> None:
         """From now on, nothing writes into its buffer."""
         value.array.flags.writeable = False
+
+    def is_writable(self, value: Value) -> bool:
+        return bool(value.array.flags.writeable)
 
     def take(self, array: Any, picks: Sequence[Any]) -> Any:
         """`array[picks]`, for a NumPy array of integers for each axis."""

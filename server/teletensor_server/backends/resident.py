@@ -6,7 +6,6 @@ import functools
 import logging
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from sys import getrefcount
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,10 +17,10 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import KNOWN_MATRIX, Device, unplaced
-from teletensor_server.backends.on_numpy import scratch
+from teletensor_server.backends.on_numpy import scratch, steps
 from teletensor_server.backends.on_numpy.kernels import summary
-from teletensor_server.engine import steps
-from teletensor_server.engine.steps import Step
+from teletensor_server.ir.program import Program
+from teletensor_server.ir.steps import Step
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value, counted_bytes
 
@@ -89,13 +88,16 @@ class ResidentDevice(Device, abc.ABC):
     def freeze(self, value: Value) -> None:
         self._frozen.add(value)
 
-    def owns_buffer(self, value: Value) -> bool:
-        return value.base is None and value not in self._frozen
+    def is_writable(self, value: Value) -> bool:
+        return value not in self._frozen
 
     def summarize(self, array: Any) -> str:
         if not array.ndim:
             return summary.summarize(self.to_numpy(array))
         return summary.summarize_far(array.shape, lambda at: self.to_numpy(self.take(array, at)))
+
+    def merge(self, program: Program) -> Program:
+        return program
 
     def try_out(self) -> None:
         spec, matrix = specs.dense((2, 2), np.dtype(float)), self.from_numpy(np.array(KNOWN_MATRIX))
@@ -176,23 +178,17 @@ class _Runner:
     def _made_dense(self, job: Job, source: Value) -> Value:
         dense = steps.copy(job, source, self._order)
         # A library lays a result out as it likes, and every view of it would cost a copy.
-        if self._device.owns_buffer(source) and self._order == source.spec.order:
+        owns_buffer = source.base is None and self._device.is_writable(source)
+        if owns_buffer and self._order == source.spec.order:
             source.array = dense.array
             return source
         return dense
 
     def _update(self, kernel: Kernel, job: Job, operands: list[Any]) -> list[Value]:
-        device = self._device
-        for i in range(2, len(operands)):
-            if type(operands[i]) is Value and operands[i].base is operands[0]:
-                operands[i] = steps.copy(job, operands[i])
-        is_alone = getrefcount(operands[0]) == steps.SOLE_REFERENCE
-        target, *rest = operands
-        if not (
-            is_alone and device.owns_buffer(target) and device.is_dense(target.array, self._order)
-        ):
-            target = steps.copy(job, target, self._order)
-        [target.array] = kernel(target.array, *[x.array if type(x) is Value else x for x in rest])
+        is_dense = self._device.is_dense(operands[0].array, self._order)
+        target = steps.claim_target(job, operands, self._order, is_dense)
+        rest = [x.array if type(x) is Value else x for x in operands[1:]]
+        [target.array] = kernel(target.array, *rest)
         return [target]
 
     @functools.cached_property

@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import contextlib
-import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
@@ -17,8 +16,7 @@ from teletensor_server.contexts.calls import Calls
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.contexts.replay_window import ReplayWindow, weight
-from teletensor_server.engine import brief
-from teletensor_server.engine.interpreter import Interpreter
+from teletensor_server.engine.interpreter import BatchRun, Interpreter
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
@@ -171,15 +169,14 @@ class Attachment:
             self._check_room(ops, nbytes)
         if not self.replay_window.admit(sequence, ops, nbytes) or self._ending:
             return
-        is_cancelled = sequence <= self._cancelled_through
-        is_next = not (self._jobs or is_cancelled or batch.is_timed)
-        if is_next and (reply := brief.run(batch, self.table, self._interpreter.numbered)):
+        job = Job(self.table.account, sequence <= self._cancelled_through, sequence, ops or 1)
+        run = BatchRun(self._interpreter, batch, job)
+        if not self._jobs and (reply := run.run_inline()):
             self._reply(reply)
             self._user.ops += ops
             self._last_worked = self.last_used
         else:
-            job = Job(self.table.account, is_cancelled, sequence, ops or 1)
-            self._queue(job, nbytes, functools.partial(self._interpreter.run, batch), self._reply)
+            self._queue(job, nbytes, lambda _: run.run(), self._reply)
 
     def _reply(self, message: bytes) -> None:
         if self._ending is None:

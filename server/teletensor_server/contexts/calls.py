@@ -20,8 +20,9 @@ from teletensor_server.backends.device import Device
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.named_values import NamedValues
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.engine import programs, steps
+from teletensor_server.engine import programs
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
+from teletensor_server.ir.steps import describe_failure, specs_of
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.calls import FileCalls
 from teletensor_server.storage.files.roots import Roots
@@ -87,12 +88,12 @@ class Calls:
         )
         device = self._device_for(request)
         operands = [self._operand(x, device) for x in request.inputs]
-        step = programs.prepare(op, attrs, steps.specs_of(operands), device)
+        step = programs.prepare(op, attrs, specs_of(operands), device)
         self._table.check_room(step.outputs)
         try:
             values = step.run(job, operands)
         except Exception as error:
-            raise steps.describe_failure(error, op) from None
+            raise describe_failure(error, op) from None
         response = pb.ExecuteResponse()
         for value in values:
             tensor_id = self._table.fresh_id()

@@ -6,9 +6,10 @@ from teletensor_protocol import MAX_CAPTURES, errors
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
+from teletensor_server.backends.on_numpy import steps
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.engine import steps, variables
+from teletensor_server.engine import variables
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.runtime import shared_slots
 from teletensor_server.runtime.jobs import Job

@@ -1,9 +1,11 @@
-"""Runs batches and functions, on threads that users share and in memory that is counted.
+"""Runs batches and functions.
 
-Threads     `workers` run `jobs`, which take turns under the `pacer`
-A batch     the `interpreter` reads its records, which name `numbered` ops. `brief`, `shortcuts` and
-            `together` are quicker ways through them, and `variables` opens shared inputs. The
-            `stopwatch` times it on request
-An op       `steps` prepares it, and `memory` counts what it allocates
-A function  `programs` links it, `runs` merges its small ops, and `frames` runs it
+A batch     the `interpreter` runs its records, which name `numbered` ops, on a `table` of tensors.
+            Large ops wait in a `lookahead`, and independent ones in a `parallel_group`.
+            `variables` opens shared inputs, and `failures` stands in for what cannot be computed.
+            The `stopwatch` times it on request
+An op       `programs` prepares its step, under `errstate` or not, and calls the functions of a
+            `function_library`
+A program   of a lookahead or of a function's body: the `planner` plans it, and the `executor` runs
+            the plan
 """

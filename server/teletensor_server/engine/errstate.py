@@ -1,6 +1,5 @@
 """Steps that fail on floating-point conditions, as NumPy's ops do under `np.errstate`."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_numpy import kernels
-from teletensor_server.engine.steps import Runner, Step
+from teletensor_server.ir.steps import Runner, Step
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value, reserving
 
@@ -20,13 +19,6 @@ _MODES = {
     name + suffix: (name, mode)
     for name in ("divide", "over", "under", "invalid")
     for suffix, mode in [("", "raise"), (failing.AS_WARNING, "log")]
-}
-_OPERATORS: dict[str, Any] = {
-    "abs": operator.abs,
-    "add": operator.add,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "subtract": operator.sub,
 }
 
 
@@ -40,7 +32,7 @@ class _RaisingLog:
 def prepare(
     op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], device: Device
 ) -> Step:
-    """The step has no kernel or role, so nothing fuses it, goes round it or leaves it out."""
+    """The step has no kernel or traits, so nothing fuses it, goes round it or leaves it out."""
     conditions, attrs = dict(attrs)[ops.ERRSTATE], ops.without_errstate(attrs)
     if not _MODES.keys() >= set(conditions):
         raise InvalidValueError(f"{op.name}: {quote(conditions)} are not among {list(_MODES)}")
@@ -51,7 +43,11 @@ def prepare(
     if op.effect is Effect.UPDATE and device.is_numpy:  # other devices give NumPy a copy
         inner = _undoing(inner, attrs)
     # A client gives integer arithmetic conditions only for scalars, which look like arrays here.
-    elif op.name in _OPERATORS and outputs[0].shape == () and outputs[0].dtype.kind in "iu":
+    elif (
+        op.signals is ops.Signals.SCALARS
+        and outputs[0].shape == ()
+        and outputs[0].dtype.kind in "iu"
+    ):
         inner = _on_scalars_first(inner, op, device)
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
@@ -64,7 +60,8 @@ def prepare(
 def _on_scalars_first(runner: Runner, op: Op, device: Device) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
         scalars = [device.to_numpy(x.array)[()] if type(x) is Value else x for x in operands]
-        _OPERATORS[op.name](*scalars)
+        assert op.operator
+        op.operator(*scalars)
         return runner(job, operands)
 
     return run

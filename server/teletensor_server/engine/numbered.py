@@ -1,78 +1,96 @@
-"""An entry in an attachment's table of numbered ops."""
+"""An attachment's table of numbered ops, and what has been prepared for them."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from teletensor_protocol import literals, ops, shapes, tensors
+from teletensor_protocol import MAX_OP_NUMBER, literals, ops, shapes, tensors
 from teletensor_protocol.errors import InvalidValueError, OutOfMemoryError, StateError, translate
 from teletensor_protocol.functions import stem_of
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.engine import programs, shortcuts, windows
+from teletensor_server.backends.on_numpy import quick
+from teletensor_server.backends.on_numpy.steps import cut
+from teletensor_server.engine import programs
 from teletensor_server.engine.function_library import FunctionLibrary
-from teletensor_server.engine.steps import Step
+from teletensor_server.engine.planner import Task
 from teletensor_server.engine.table import TensorTable
+from teletensor_server.ir.records import Layout, Windows
+from teletensor_server.ir.steps import Step, specs_of
+from teletensor_server.ir.windows import Window
+from teletensor_server.runtime.jobs import Job
 
-TINY_BYTES = 4096
 _MAX_LABEL = 60
+_MAX_STEPS = 4096
 
 
-class _Itself:
-    def __getitem__(self, word: int) -> int:
-        return word
+class NumberedOps:
+    """Its caches start afresh when they are full, so that new lengths take no more memory."""
+
+    def __init__(self, table: TensorTable, functions: FunctionLibrary) -> None:
+        self.table, self.functions = table, functions
+        self.by_number: dict[int, NumberedOp] = {}
+        self.plans: dict[tuple[Any, ...], list[Task]] = {}  # by the pattern of their records
+        self._cached = 0  # steps, each time that they are in a cache
+
+    def define(self, define: pb.Define) -> None:
+        if not 1 <= define.number <= MAX_OP_NUMBER:
+            raise InvalidValueError(f"op numbers run from 1 to {MAX_OP_NUMBER}")
+        if define.number in self.by_number:
+            self.plans.clear()  # they would keep the old one's constants in memory
+        self.by_number[define.number] = NumberedOp(define, self)
+
+    def make_room(self, steps: int) -> None:
+        if self._cached > _MAX_STEPS:
+            self._cached = 0
+            self.plans.clear()
+            for op in self.by_number.values():
+                op.steps.clear()
+        self._cached += steps
+
+    def forget_functions(self) -> None:
+        """A step would keep a removed function's constants in memory."""
+        for op in self.by_number.values():
+            if op.takes_function:
+                op.steps.clear()
+
+    def clear(self) -> None:
+        self.by_number.clear()
+        self.plans.clear()
 
 
-# Where an integer operand is looked up: its word is its value.
-INTEGERS = _Itself()
+class NumberedOp(Layout):
+    """A definition, with a step for each set of input specs that it has lately had."""
 
-
-class NumberedOp:
-    """A definition, and the step that was prepared for the inputs that it last had."""
-
-    def __init__(self, define: pb.Define, table: TensorTable) -> None:
+    def __init__(self, define: pb.Define, owner: NumberedOps) -> None:
+        super().__init__(define)
         serialized = define.SerializeToString()
-        self._table = table
+        self._owner = owner
         self._refusal: OutOfMemoryError | None = None
         try:
-            self._reservation = table.user.reserve_definition(len(serialized))
+            self._reservation = owner.table.user.reserve_definition(len(serialized))
             # A copy, since a field keeps its whole batch in memory.
             self.define = pb.Define.FromString(serialized)
         except OutOfMemoryError as error:
             self._refusal, self.define = OutOfMemoryError(str(error)), pb.Define()
-        self.sources = list(define.inputs)
-        cut = [i for i, x in enumerate(self.sources) if x >= pb.Define.WINDOW]
-        if len(cut) != len(define.windows) or any(x.rank > shapes.MAX_RANK for x in define.windows):
-            raise InvalidValueError("its windows do not match its inputs")
-        self.windows = {
-            i: (x.rank, tuple(x.order)) for i, x in zip(cut, define.windows, strict=True)
-        }
-        self.arity = len(self.sources) + sum(1 + 2 * rank for rank, _ in self.windows.values())
-        self.cuts: dict[int, windows.Cut] = {}  # of the present record
-        self.output_count = len(define.outputs)
-        op = ops.CATALOGUE.get(define.op)
-        updates = op is not None and op.effect is ops.Effect.UPDATE and self.output_count == 1
-        self.replaces = op is ops.control.replace and len(self.sources) == 2 * self.output_count
-        # The inputs that the outputs take the place of.
-        self.written = range(min(updates and self.sources[:1] != [pb.Define.ELEMENT], self.arity))
-        if self.replaces:
-            self.written = range(self.output_count, len(self.sources))
+        op, count = ops.CATALOGUE.get(define.op), self.output_count
+        updates = op is not None and op.effect is ops.Effect.UPDATE and count == 1
+        self.replaces = op is ops.control.replace and len(self.fields) == 2 * count
+        self.falls_back = op is ops.control.or_else and count == 1
         self.takes_function = op is None or op.takes_function
-        self.falls_back = op is ops.control.or_else and self.output_count == 1
-        self.inputs: list[Spec] | None = None
-        self.step: Any = None
-        self.shortcut: shortcuts.Shortcut | None = None
-        self.is_brief = False
-        # Until it is prepared, the client's word will do: a window checks what it takes.
-        size = math.prod(define.outputs[0].shape.dims[: shapes.MAX_RANK]) if define.outputs else 0
-        self.is_large = (
-            table.backend.fusion.is_on and size >= table.backend.fusion.min_size and not cut
+        self.writes_window = updates and define.inputs[:1] == [pb.Define.WINDOW]
+        # The inputs that the outputs take the place of; and those again, unless they are only
+        # parts of their tensors.
+        self.replaced = (
+            range(count, 2 * count) if self.replaces else range(updates and self.width > 0)
         )
+        are_whole = all(self.fields[i].order is None for i in self.replaced)
+        self.written = self.replaced if are_whole or self.writes_window else ()
+        self.steps: dict[tuple[Any, ...], Step] = {}
+        self.quick: quick.QuickRunner | None = None
         self.seconds: float | None = None  # of its last run in a group
-        self.revision = 0  # of the function library
+        self._signature: list[Any] | None = None  # of the inputs that `quick` is for
+        self._revision = 0  # of the function library
 
     @functools.cached_property
     def label(self) -> str:
@@ -80,54 +98,72 @@ class NumberedOp:
         op, attrs = self.define.op, self.define.attrs
         if op == "call" and "function" in attrs:
             return f"{stem_of(attrs['function'].function_value)[:_MAX_LABEL]}()"
-        if op == "strided_update" and "combine" in attrs:
-            return f"{attrs['combine'].string_value[:_MAX_LABEL] or 'assign'} in place"
+        if op == "strided_update":
+            combine = attrs["combine"].string_value if "combine" in attrs else ""
+            return f"{combine[:_MAX_LABEL] or 'assign'} in place"
         return op[:_MAX_LABEL]
+
+    @functools.cached_property
+    def _promised(self) -> list[Spec]:
+        return [tensors.decode_spec(spec) for spec in self.define.outputs]
 
     def promises(self, outputs: Sequence[Spec]) -> bool:
         """Whether the client was told of such results."""
-        expected = [tensors.decode_spec(spec) for spec in self.define.outputs]
-        return len(expected) == len(outputs) and all(map(_fits, outputs, expected))
+        return len(self._promised) == len(outputs) and all(map(_fits, outputs, self._promised))
 
-    def take_cuts(self, words: list[int]) -> list[int]:
-        """Leaves one word for each input."""
-        for i, (rank, order) in self.windows.items():
-            offset, *rest = words[i + 1 : i + 2 + 2 * rank]
-            del words[i + 1 : i + 2 + 2 * rank]
-            is_element = self.sources[i] == pb.Define.ELEMENT
-            self.cuts[i] = windows.Cut(
-                order, offset, tuple(rest[:rank]), tuple(rest[rank:]), is_element
-            )
-        return words
+    def step_for(self, operands: list[Any], windows: Windows) -> Step | None:
+        """None if an input has failed, or is a variable."""
+        inputs, target = specs_of(operands), None
+        if None in inputs:
+            return None
+        for i, (window, _) in windows.items():
+            if i == 0 and self.writes_window:
+                target = window
+            else:
+                inputs[i] = window.spec_in(inputs[i])
+        if self.takes_function and self._revision != self._owner.functions.revision:
+            self._revision = self._owner.functions.revision
+            self.steps.clear()
+        key = (target, *inputs)
+        step = self.steps.get(key)
+        if step is None:
+            self._owner.make_room(1)
+            step = self.steps[key] = self._prepare(inputs, target)
+        return step
 
-    def forget_step(self) -> None:
-        self.inputs = self.step = self.shortcut = None
+    def cut_windows(self, job: Job, operands: list[Any], windows: Windows) -> None:
+        """Makes the operands those of the step. `windows` loses those that have been cut."""
+        for i, (window, offset) in list(windows.items()):
+            if i == 0 and self.writes_window:
+                operands[1] = offset
+            else:
+                operands[i] = cut(job, operands[i], window, offset)
+                del windows[i]
 
-    def prepare(self, inputs: list[Spec], functions: FunctionLibrary) -> Step:
+    def _prepare(self, inputs: list[Spec], target: Window | None) -> Step:
         if self._refusal is not None:
             raise translate(self._refusal)
-        define, revision = self.define, functions.revision
-        op, attrs = ops.resolve(define.op, literals.decode_attrs(define.attrs), functions.find)
-        device = self._table.backend.find(define.device)
-        if self.windows:
-            step = windows.prepare(op, attrs, inputs, self.cuts, device, self._table.backend.first)
-        else:
-            step = programs.prepare(op, attrs, inputs, device)
+        define, table = self.define, self._owner.table
+        given = literals.decode_attrs(define.attrs)
+        op, attrs = ops.resolve(define.op, given, self._owner.functions.find)
+        if target and not given.keys().isdisjoint(dict(target.attrs)):
+            raise InvalidValueError(f"{op.name}: it has a window both as input and as attributes")
+        device = table.backend.find(define.device)
+        all_attrs = op.bind({**given, **dict(target.attrs)}) if target else attrs
+        step = programs.prepare(op, all_attrs, inputs, device)
         if not self.promises(step.outputs):
-            expected = map(tensors.decode_spec, define.outputs)
             raise StateError(
-                f"{op.name}: the client expected {[x.describe() for x in expected]}, "
+                f"{op.name}: the client expected {[x.describe() for x in self._promised]}, "
                 f"and the server would give {[x.describe() for x in step.outputs]}"
             )
-        self._table.check_ranks(step.outputs)
-        if self.windows:
-            return step
-        self.step, self.inputs, self.revision = step, inputs, revision
-        self.is_large = step.role is not None and step.role.is_large
-        self.shortcut = None if self.is_large else shortcuts.find(step, inputs, self.sources)
-        self.is_brief = isinstance(step.kernel, np.ufunc) and all(
-            spec.nbytes <= TINY_BYTES for spec in (*inputs, *step.outputs)
+        table.check_ranks(
+            [*inputs, *step.outputs, *([target.spec_in(inputs[0])] if target else ())]
         )
+        signature = list(map(quick.signature, inputs))
+        is_here = all(device.placed(x) is x for x in inputs)
+        if signature != self._signature and device.is_numpy and is_here:
+            self.quick = quick.prepare(op, attrs, self.fields, inputs, step.outputs)
+            self._signature = signature
         return step
 
 

@@ -13,8 +13,12 @@ from typing import Any
 
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.ops import Effect
+from teletensor_server.engine.failures import Failures
 from teletensor_server.engine.numbered import NumberedOp
-from teletensor_server.engine.steps import Step, describe_failure
+from teletensor_server.engine.stopwatch import Stopwatch
+from teletensor_server.engine.table import Deferred, TensorTable
+from teletensor_server.ir.records import Windows
+from teletensor_server.ir.steps import Step, describe_failure
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
@@ -32,12 +36,11 @@ _MIN_BYTES = 1 << 18
 class Member:
     """An op of a group, and then its outputs or its error."""
 
-    step: Step
     outcome: list[Value] | Exception
 
-    def __init__(self, numbered: NumberedOp, output: int, operands: list[Any]) -> None:
+    def __init__(self, numbered: NumberedOp, step: Step, operands: list[Any]) -> None:
         self.numbered = numbered
-        self.output = output
+        self.step = step
         self.operands = operands
 
     def is_slow(self) -> bool:
@@ -81,6 +84,56 @@ class Helpers:
         for _ in members:
             ended.get()
         job.helpers = ()
+
+
+class Group:
+    """The ops after a `Together`. The client is not believed: the group ends at the first record
+    that depends on it, or is out of the ordinary in any way.
+    """
+
+    passes = ("define", "register_function")  # the commands that touch no tensor
+
+    def __init__(
+        self,
+        count: int,
+        helpers: Helpers,
+        table: TensorTable,
+        job: Job,
+        failures: Failures,
+        stopwatch: Stopwatch | None,
+    ) -> None:
+        self._count, self._helpers, self._table = min(count, MAX_OPS), helpers, table
+        self._job, self._failures, self._stopwatch = job, failures, stopwatch
+        self._members: list[Member] = []
+        self._outputs: list[tuple[int, list[Deferred]]] = []  # of each, with their first id
+
+    def take(
+        self, op: NumberedOp, step: Step, output: int, operands: list[Any], windows: Windows
+    ) -> bool:
+        if len(self._members) == self._count:
+            return False
+        try:
+            op.cut_windows(self._job, operands, windows)
+        except Exception:
+            return False
+        self._members.append(Member(op, step, operands[:]))
+        # Without specs, so that no step is found for an op that reads them.
+        ids = range(output, output + op.output_count)
+        self._outputs.append((output, [self._table.defer(tensor_id, None) for tensor_id in ids]))
+        return True
+
+    def run(self, wanted: list[Any]) -> None:
+        if self._stopwatch:
+            self._stopwatch.start_on([member.numbered for member in self._members])
+        self._helpers.run(self._members, self._job)
+        for member, (first, outputs) in zip(self._members, self._outputs, strict=True):
+            entries: Any = member.outcome
+            if isinstance(entries, Exception):
+                entries = self._failures.outputs_of(
+                    member.numbered, first, member.operands, entries
+                )
+            for deferred, entry in zip(outputs, entries, strict=True):
+                self._table.fulfil(deferred, entry)
 
 
 def _help(waiting: collections.deque[Member], ended: "queue.SimpleQueue[None]", job: Job) -> None:

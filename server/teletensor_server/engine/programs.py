@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import functions, ops
-from teletensor_protocol.functions import Function, Ref
+from teletensor_protocol import errors, functions, ops
+from teletensor_protocol.errors import CancelledError, quote
+from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Effect, Op
-from teletensor_protocol.specs import SCALAR_SPECS, Spec
+from teletensor_protocol.specs import Spec
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
-from teletensor_server.engine import errstate, frames, steps
-from teletensor_server.engine.frames import Body, Instruction
-from teletensor_server.engine.steps import Runner, Step
-from teletensor_server.fusion import roles
+from teletensor_server.backends.on_numpy import steps
+from teletensor_server.backends.on_numpy.fusion.traits import is_large
+from teletensor_server.engine import errstate, executor, planner
+from teletensor_server.ir import bodies
+from teletensor_server.ir.program import InstructionError
+from teletensor_server.ir.steps import Runner, Step, specs_of
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value, counted_bytes
 
@@ -41,10 +44,16 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Ste
             operands[i] = moving.copy_to(device, operands[i], job)
         return step.run(job, operands)
 
-    return Step(op, step.outputs, run)
+    return Step(op, step.outputs, run, attrs=attrs)
 
 
 def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Step:
+    step = _choose_step(op, attrs, inputs, device)
+    step.attrs = attrs
+    return step
+
+
+def _choose_step(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Step:
     outputs = [device.placed(x) for x in op.infer(list(map(unplaced, inputs)), attrs)]
     if not all(x.is_known for x in inputs):  # in a function, after a shape that depends on data
         return Step(op, outputs, _preparing_late(op, attrs, device))
@@ -54,16 +63,16 @@ def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> St
         return Step(op, outputs, lambda job, operands: operands[: len(outputs)])
     if op.effect is not Effect.CALL:
         return device.prepare(op, attrs, inputs, outputs)
-    bodies = functions.named_in(attrs)
+    callees = functions.named_in(attrs)
     if op is ops.control.if_else:
-        then, otherwise = (_calling(body, inputs[1:], device) for body in bodies)
+        then, otherwise = (_calling(body, inputs[1:], device) for body in callees)
         run = _branching(then, otherwise, device)
     elif op is ops.control.while_loop:
         turn = (*outputs[1:], *inputs[len(outputs) :])
-        call = _prepare(ops.control.call, (("function", bodies[0]),), turn, device)
+        call = _prepare(ops.control.call, (("function", callees[0]),), turn, device)
         run = device.speed_up(op, attrs, inputs, outputs, _looping(call.run, outputs, device))
     else:
-        run = _calling(bodies[0], inputs, device)
+        run = _calling(callees[0], inputs, device)
     return Step(op, outputs, run)
 
 
@@ -72,7 +81,7 @@ def _preparing_late(op: Op, attrs: Attrs, device: Device) -> Runner:
     def step_for(*inputs: Spec) -> Step:
         return prepare(op, attrs, inputs, device)
 
-    return lambda job, operands: step_for(*steps.specs_of(operands)).run(job, operands)
+    return lambda job, operands: step_for(*specs_of(operands)).run(job, operands)
 
 
 def _branching(then: Runner, otherwise: Runner, device: Device) -> Runner:
@@ -92,7 +101,7 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
             turns += 1
         count = Value(job.account, outputs[0], counted_bytes(outputs[0]))
         count.array = device.from_numpy(np.array(turns, outputs[0].dtype))
-        return [count, *frames.without_views(job, state)]
+        return [count, *_without_views(job, state)]
 
     return run
 
@@ -100,7 +109,7 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
 def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
     cache = _linked.setdefault(function, {})
     # A fused loop goes through its inputs in the order that it was made for.
-    signature = (device, *[x[:3] if roles.is_large(x, device.fusion) else x[:2] for x in inputs])
+    signature = (device, *[x[:3] if is_large(x, device.fusion) else x[:2] for x in inputs])
     runner = cache.get(signature)
     if runner is None:
         if len(cache) >= _MAX_PREPARED_SIGNATURES:
@@ -110,33 +119,29 @@ def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runn
 
 
 def _link(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
-    """Gives each value in the body a slot."""
-    known = {Ref(name, 0): x for name, x in zip(function.parameters, inputs, strict=True)}
-    slots = {ref: slot for slot, ref in enumerate(known)}
-    specs, scalars = list(inputs), {}
+    program = bodies.decode(function, inputs, functools.partial(_prepare, device=device))
+    tasks, results, name = planner.plan(program, device), program.results, function.name
+    rest_of_frame = [program.scalars.get(slot) for slot in range(len(inputs), len(program.specs))]
 
-    def new_slot(spec: Spec) -> int:
-        specs.append(spec)
-        return len(specs) - 1
+    def run(job: Job, arguments: list[Any]) -> list[Value]:
+        frame = arguments + rest_of_frame
+        arguments.clear()  # so that a loop's updates are made in place
+        try:
+            executor.run(tasks, frame, job, None)
+        except InstructionError as error:
+            if not job.cancelled:
+                raise errors.in_node(error.cause, name, error.culprit.origin) from None
+        if job.is_alerted and job.check_cancelled():
+            raise CancelledError(f"function {quote(name)} was cancelled")
+        values = []
+        for slot in results:  # as `_without_views`, with no call
+            value = frame[slot]
+            values.append(value if value.base is None else steps.copy(job, value))
+        return values
 
-    def slot_of(x: Any) -> int:
-        if isinstance(x, Ref):
-            return slots[x]
-        scalars[len(specs)] = x
-        return new_slot(SCALAR_SPECS[type(x)])
+    return run
 
-    program: list[Instruction] = []
-    for node in function.nodes:
-        given = functions.input_specs(node, known)
-        step = _prepare(node.op, node.attrs, given, device)
-        reads = list(map(slot_of, node.inputs))
-        if node.op.effect is Effect.FORWARD and all(x.is_known for x in given):
-            writes = reads[: len(step.outputs)]  # it has been checked, and has nothing to do
-        else:
-            writes = list(map(new_slot, step.outputs))
-            program.append(Instruction(node.name, step, reads, writes, []))
-        for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
-            slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
-    results = [slots[ref] for ref in function.results]
-    body = Body(function.name, program, len(inputs), specs, scalars, results)
-    return frames.runner(device.merge(function, body))
+
+def _without_views(job: Job, values: list[Value]) -> list[Value]:
+    """A view would keep its whole base alive, behind a handle that is no view."""
+    return [x if x.base is None else steps.copy(job, x) for x in values]

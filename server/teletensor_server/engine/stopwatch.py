@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.backend import Backend
@@ -10,29 +11,24 @@ from teletensor_server.engine.numbered import NumberedOp
 
 _MAX_NAMES_IN_LOOP = 5
 
+Record: TypeAlias = tuple[NumberedOp | None, int, list[Any]]
+
 
 class Stopwatch:
-    """It stands in for the table of numbered ops, so that an untimed batch pays nothing for it."""
-
-    def __init__(
-        self, numbered: Mapping[int, NumberedOp], reply: pb.Reply, backend: Backend
-    ) -> None:
+    def __init__(self, reply: pb.Reply, backend: Backend) -> None:
+        self.is_holding = False  # the ops that come now are timed when they are released
         self._backend = backend
-        self._numbered = numbered
         self._costs = reply.costs
         self._running = ""
         self._since = 0.0
 
-    def get(self, number: int) -> NumberedOp | None:
-        """The interpreter looks an op up just before it runs it."""
-        op = self._numbered.get(number)
-        self.count([op] if op else [])
-        self.start(op.label if op else "")
-        return op
-
-    def count(self, ops: Iterable[NumberedOp]) -> None:
-        for op in ops:
-            self._costs[op.label].count += 1
+    def timing(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Wraps the decoder, so that an untimed batch pays nothing."""
+        for record in records:
+            if op := record[0]:
+                self._costs[op.label].count += 1
+                self.start("" if self.is_holding else op.label)
+            yield record
 
     def start_on(self, ops: Iterable[NumberedOp]) -> None:
         """For ops that run as one."""

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from teletensor_protocol import errors, tensors
 from teletensor_protocol.chunks import Assembly
@@ -27,13 +27,14 @@ MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
 _MAX_REPORTED_FAILURES = 10
 _MAX_FAILURES_OVER_LIMIT = 100_000
+_NOT_YET = errors.to_failure(StateError("the tensor has not been computed yet"))
 
 
 class Failed:
     """Stands in for a value that could not be computed. An update keeps what it was given."""
 
     __slots__ = ("failure", "last_good")
-    spec = None
+    spec: Any = None
 
     def __init__(self, failure: Failure, last_good: Value | SharedSlot | None = None) -> None:
         self.failure = failure
@@ -52,6 +53,17 @@ class Arriving(Failed):
 
 
 Entry: TypeAlias = Value | SharedSlot | Failed
+
+
+class Deferred(Failed):
+    """The output of an op that is held back, to run with others of its batch."""
+
+    __slots__ = ("entry", "id", "spec")
+    entry: Entry  # once the op has run
+
+    def __init__(self, tensor_id: int, spec: Spec | None) -> None:
+        self.failure, self.last_good = _NOT_YET, None
+        self.id, self.spec = tensor_id, spec
 
 
 class FailedValueError(Exception):
@@ -120,10 +132,23 @@ class TensorTable:
         if len(self.entries) < max(self.capacity + _MAX_FAILURES_OVER_LIMIT, self._counted):
             self.entries[tensor_id] = entry
 
+    def defer(self, tensor_id: int, spec: Spec | None) -> Deferred:
+        deferred = self.entries[tensor_id] = Deferred(tensor_id, spec)
+        return deferred
+
+    def fulfil(self, deferred: Deferred, entry: Entry) -> None:
+        deferred.entry = entry
+        if self.entries.get(deferred.id) is deferred:  # else it has been freed
+            self.entries[deferred.id] = entry
+
+    def is_computed(self, tensor_id: int) -> bool:
+        entry = self.entries.get(tensor_id)
+        return entry is not None and type(entry) is not Deferred
+
     def newest_id(self) -> int:
         """0 if it cannot be told just now."""
         try:
-            return next(reversed(self.entries), 0)
+            return next(filter(self.is_computed, reversed(self.entries)), 0)
         except RuntimeError:  # a worker has changed the table meanwhile
             return 0
 

@@ -24,7 +24,7 @@ async def _let_quick_work_finish(attachment: Attachment, sequence: int) -> None:
 async def peek(rpc: Rpc, request: pb.PeekRequest) -> pb.Glimpse:
     attachment = rpc.attachment(request.attachment)
     entries = attachment.table.entries
-    if request.id not in entries:
+    if not attachment.table.is_computed(request.id):
         await _let_quick_work_finish(attachment, request.after_sequence)
     window = request.window if request.HasField("window") else None
     async with attachment.peek_lock:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Iterator
+from sys import getrefcount
 from typing import Any, Protocol
 
 from teletensor_protocol.errors import OutOfMemoryError
@@ -99,6 +100,10 @@ class Value:
         self.spec = spec
         self.base = base
 
+    def is_viewed(self) -> bool:
+        """Whether another NumPy array may be using its memory."""
+        return self.base is not None or getrefcount(self.array) != _SOLE_REFERENCE
+
     def charge(self, nbytes: int) -> None:
         """Takes over memory that is already allocated, so no limit can refuse it."""
         self.nbytes += nbytes
@@ -112,6 +117,29 @@ class Value:
             account.used -= nbytes
             account.user.used -= nbytes
             account.server.used -= nbytes
+
+
+def _count_sole_reference() -> int:
+    """The reference count of `operands[0]` if nothing else holds it. Python does not promise it."""
+    operands = [object()]
+    return getrefcount(operands[0])
+
+
+_SOLE_REFERENCE = _count_sole_reference()
+
+
+def can_reuse(operands: list[Any], index: int, copies: int = 0) -> bool:
+    """Whether a result may be written into this operand's buffer, since nobody else can see it.
+
+    The caller holds it through the list alone, which has it `copies` more times.
+    """
+    if getrefcount(operands[index]) != _SOLE_REFERENCE + copies:
+        return False
+    value = operands[index]
+    if value.base is not None:
+        return False
+    device = value.spec.device
+    return device.is_writable(value) if device else value.array.flags.writeable  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager

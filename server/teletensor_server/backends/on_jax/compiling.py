@@ -7,30 +7,32 @@ again op by op, and give NumPy's answer or its error.
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import CancelledError, OutOfMemoryError
-from teletensor_protocol.functions import Function, Node
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_jax import tracing
 from teletensor_server.backends.on_jax.executable import Executable
 from teletensor_server.backends.on_jax.tracing import Trace
-from teletensor_server.engine import frames
-from teletensor_server.engine.frames import Body, Instruction
-from teletensor_server.engine.steps import Runner, Step
+from teletensor_server.backends.resident import ResidentDevice
+from teletensor_server.ir.program import (
+    DECLINED,
+    Instruction,
+    Program,
+    live_after,
+    merged,
+    read_before_written,
+)
+from teletensor_server.ir.steps import Runner
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
-if TYPE_CHECKING:
-    from teletensor_server.backends.on_jax.device import JaxDevice
-
-_KEY = specs.SCALAR_SPECS[int]
-_MAPS_AND_SUMS = {*ops.elementwise.BY_UFUNC.values(), ops.CATALOGUE["sum"]}
+_INTEGER = specs.SCALAR_SPECS[int]
 # A compiled loop knows its job by a number.
 _running: weakref.WeakValueDictionary[int, Job] = weakref.WeakValueDictionary()
 
@@ -43,14 +45,15 @@ def _is_cancelled(key: Any, work: Any) -> Any:
 class _Compiled:
     def __init__(
         self,
-        device: "JaxDevice",
+        device: ResidentDevice,
+        place: Any,
         trace: Callable[[Trace, Sequence[Any]], list[Any]],
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
         stepwise: Runner,
         may_broadcast: bool = True,
     ) -> None:
-        self._may_broadcast = may_broadcast
+        self._place, self._may_broadcast = place, may_broadcast
         self._device, self._trace, self._stepwise = device, trace, stepwise
         self._inputs, self._outputs = inputs, outputs
         self._executable: Executable | None = None
@@ -79,9 +82,9 @@ class _Compiled:
         values = [Value(job.account, spec, spec.nbytes) for spec in self._outputs]
         if self._executable is None:
             self._executable = Executable(
-                self._device.place,
+                self._place,
                 self._traced,
-                [*self._inputs, _KEY],
+                [*self._inputs, _INTEGER],
                 may_broadcast=self._may_broadcast,
             )
         scratch = Value(job.account, specs.UNKNOWN, self._executable.scratch_bytes)
@@ -94,7 +97,8 @@ class _Compiled:
 
 
 def whole(
-    device: "JaxDevice",
+    device: ResidentDevice,
+    place: Any,
     op: Op,
     attrs: Attrs,
     inputs: Sequence[Spec],
@@ -105,31 +109,44 @@ def whole(
     if not tracing.can_trace(op, attrs, inputs, {}):
         return stepwise
     return _Compiled(
-        device, lambda t, xs: t.op(op, attrs, inputs, xs), inputs, outputs, stepwise
+        device, place, lambda t, xs: t.op(op, attrs, inputs, xs), inputs, outputs, stepwise
     ).run
 
 
-def merge(device: "JaxDevice", function: Function, body: Body) -> Body:
-    nodes = {node.name: node for node in function.nodes}
-    stretches = list(_stretches(body, nodes))
-    merged = []
-    for stretch, kept in zip(stretches, frames.live_after(stretches, body.results), strict=True):
-        merged += stretch if len(stretch) == 1 else [_compile(device, nodes, body, stretch, kept)]
-    return body._replace(instructions=merged)
+def merge(device: ResidentDevice, place: Any, program: Program) -> Program:
+    stretches, instructions = list(_stretches(program)), []
+    for stretch, kept in zip(stretches, live_after(stretches, program.results), strict=True):
+        is_one_op = len(stretch) == 1 and not (
+            stretch[0].windows and _can_trace(stretch[0], program)
+        )
+        instructions += stretch if is_one_op else [_compile(device, place, program, stretch, kept)]
+    return program._replace(instructions=instructions)
 
 
-def _stretches(body: Body, nodes: dict[str, Node]) -> Iterator[list[Instruction]]:
+def _can_trace(x: Instruction, program: Program) -> bool:
+    scalars, view = program.scalars, ops.strided.strided_view
+    for i, window, at in x.windows:
+        base = program.specs[x.inputs[i].slot]
+        if not tracing.can_trace(view, window.attrs, [base, _INTEGER], {1: scalars[at]}):
+            return False
+    constants = {i: scalars[y.slot] for i, y in enumerate(x.inputs) if y.slot in scalars}
+    return tracing.can_trace(x.step.op, x.step.attrs, _input_specs(x, program), constants)
+
+
+def _input_specs(x: Instruction, program: Program) -> list[Spec]:
+    inputs = [program.specs[y.slot] for y in x.inputs]
+    for i, window, _ in x.windows:
+        inputs[i] = window.spec_in(inputs[i])
+    return inputs
+
+
+def _stretches(program: Program) -> Iterator[list[Instruction]]:
     """One of several instructions can be traced."""
-
-    def can_trace(x: Instruction) -> bool:
-        node, inputs = nodes[x.name], [body.specs[slot] for slot in x.inputs]
-        scalars = {i: body.scalars[slot] for i, slot in enumerate(x.inputs) if slot in body.scalars}
-        return tracing.can_trace(node.op, node.attrs, inputs, scalars)
-
-    for are_traceable, group in itertools.groupby(body.instructions, can_trace):
+    groups = itertools.groupby(program.instructions, lambda x: _can_trace(x, program))
+    for are_traceable, group in groups:
         stretch, size = list[Instruction](), 0
         for x in group:
-            cost = tracing.size_of(nodes[x.name].op, nodes[x.name].attrs)
+            cost = tracing.size_of(x.step.op, x.step.attrs) + len(x.windows)
             if stretch and (size + cost > tracing.MAX_NODES or not are_traceable):
                 yield stretch
                 stretch, size = [], 0
@@ -138,31 +155,36 @@ def _stretches(body: Body, nodes: dict[str, Node]) -> Iterator[list[Instruction]
         yield stretch
 
 
-def _may_broadcast(body: Body, stretch: list[Instruction]) -> bool:
-    """False for ufuncs of Python scalars and of arrays of one shape, and sums of those."""
-    shapes = {body.specs[s].shape for x in stretch for s in x.inputs if s not in body.scalars}
-    return len(shapes) > 1 or not all(x.step.op in _MAPS_AND_SUMS for x in stretch)
+def _may_broadcast(program: Program, stretch: list[Instruction]) -> bool:
+    """False for ufuncs of Python scalars and of whole arrays of one shape, and sums of those."""
+    shapes = {program.specs[s].shape for x in stretch for s in x.reads if s not in program.scalars}
+    are_maps_and_sums = all(x.step.op.ufunc or x.step.op is ops.statistical.sum for x in stretch)
+    return len(shapes) > 1 or not are_maps_and_sums or any(x.windows for x in stretch)
 
 
 def _compile(
-    device: "JaxDevice",
-    nodes: dict[str, Node],
-    body: Body,
+    device: ResidentDevice,
+    place: Any,
+    program: Program,
     stretch: list[Instruction],
     kept: list[int],
 ) -> Instruction:
-    made = {slot for x in stretch for slot in x.outputs} | body.scalars.keys()
-    given = list(dict.fromkeys(slot for x in stretch for slot in x.inputs if slot not in made))
+    given = [slot for slot in read_before_written(stretch) if slot not in program.scalars]
 
     def trace(t: Trace, operands: Sequence[Any]) -> list[Any]:
-        frame = {**body.scalars, **dict(zip(given, operands, strict=True))}
+        frame = {**program.scalars, **dict(zip(given, operands, strict=True))}
         for x in stretch:
-            node, inputs = nodes[x.name], [body.specs[slot] for slot in x.inputs]
-            results = t.op(node.op, node.attrs, inputs, [frame[slot] for slot in x.inputs])
+            arrays = [frame[y.slot] for y in x.inputs]
+            for i, window, at in x.windows:
+                both = [program.specs[x.inputs[i].slot], _INTEGER]
+                [arrays[i]] = t.op(
+                    ops.strided.strided_view, window.attrs, both, [arrays[i], frame[at]]
+                )
+            results = t.op(x.step.op, x.step.attrs, _input_specs(x, program), arrays)
             frame.update(zip(x.outputs, results, strict=True))
         return [frame[slot] for slot in kept]
 
-    inputs, outputs = ([body.specs[slot] for slot in slots] for slots in (given, kept))
-    stepwise = frames.runner(frames.part(body, stretch, given, kept))
-    run = _Compiled(device, trace, inputs, outputs, stepwise, _may_broadcast(body, stretch)).run
-    return Instruction("", Step(ops.control.call, outputs, run), given, kept, [])
+    inputs, outputs = ([program.specs[slot] for slot in slots] for slots in (given, kept))
+    may_broadcast = _may_broadcast(program, stretch)
+    compiled = _Compiled(device, place, trace, inputs, outputs, lambda *_: DECLINED, may_broadcast)
+    return merged(stretch, compiled.run, given, kept, program)

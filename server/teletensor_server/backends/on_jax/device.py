@@ -22,8 +22,8 @@ from teletensor_server.backends.on_jax.executable import Executable, quick_to_co
 from teletensor_server.backends.on_jax.library import LIBRARY
 from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
-from teletensor_server.engine.frames import Body
-from teletensor_server.engine.steps import Runner
+from teletensor_server.ir.program import Program
+from teletensor_server.ir.steps import Runner
 
 _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 # A larger window is compiled for its offset, as slices. A loop over smaller ones compiles once.
@@ -109,13 +109,13 @@ class JaxDevice(ResidentDevice):
             local[0] = kernels.copy(local[0], order=dict(attrs)["order"])
         return [self.from_numpy(kernels.bind(op, attrs)(*local))]
 
-    def merge(self, function: Function, body: Body) -> Body:
-        return compiling.merge(self, function, body)
+    def merge(self, program: Program) -> Program:
+        return compiling.merge(self, self.place, program)
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner
     ) -> Runner:
-        return compiling.whole(self, op, attrs, inputs, outputs, stepwise)
+        return compiling.whole(self, self.place, op, attrs, inputs, outputs, stepwise)
 
     def lower(self, function: Function, inputs: Sequence[Spec]) -> str:
         return tracing.stablehlo(function, inputs)

@@ -1,0 +1,5 @@
+"""The NumPy back end.
+
+`steps` prepares an op with one of the `kernels`, and reserves its `scratch` space. `quick` serves
+small arrays of any lengths with no such preparation. `fusion` merges ops, as its `options` allow.
+"""

@@ -22,10 +22,7 @@ from teletensor_server.backends.on_numpy.kernels.manipulation import copy
 from teletensor_server.backends.on_numpy.kernels.references import from_reference
 from teletensor_server.backends.on_numpy.kernels.table import KERNELS, Kernel, find
 
-__all__ = ["KERNELS", "PADDING_WITH_OLD_BYTES", "Kernel", "bind", "bind_into", "copy", "find"]
-
-# Asked to pad an empty input with zeros, NumPy pads it with whatever was in memory.
-PADDING_WITH_OLD_BYTES = [op.name for op in ops.CATALOGUE.values() if op.pads_with_old_bytes]
+__all__ = ["KERNELS", "Kernel", "bind", "bind_into", "copy", "find"]
 
 
 def bind(op: Op, attrs: Attrs) -> Kernel:

@@ -9,26 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from teletensor_protocol import shapes
+from teletensor_protocol import ops, shapes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.fusion import blocks
-from teletensor_server.fusion.blocks import Grid
-
-_UFUNCS: dict[str, np.ufunc] = {
-    "all": np.logical_and,
-    "any": np.logical_or,
-    "count_nonzero": np.add,
-    "max": np.maximum,
-    "mean": np.add,
-    "min": np.minimum,
-    "prod": np.multiply,
-    "sum": np.add,
-}
-_ALONG_ONE_AXIS = ("argmax", "argmin", "norm", "vector_norm")
-NAMES = {*_UFUNCS, *_ALONG_ONE_AXIS, "std", "var"}
+from teletensor_server.backends.on_numpy.fusion import blocks
+from teletensor_server.backends.on_numpy.fusion.blocks import Grid
 
 _MAX_BLOCKS_IN_A_ROW = 32
 _SMALLEST_HALVED = 128  # NumPy halves a sum until no more than this many numbers are left
@@ -62,6 +49,8 @@ class Accumulator(abc.ABC):
     def __init__(self, reduction: Reduction, bounds: list[int]) -> None:
         self._reduction, self._bounds = reduction, bounds
         self._dtype = reduction.result.dtype
+        self._kind: Any = reduction.op.reduction
+        self._is_count = reduction.op is ops.statistical.count_nonzero
         self._prepare()
 
     @classmethod
@@ -87,14 +76,13 @@ class Accumulator(abc.ABC):
         return kept.arrange(flat).reshape(self._reduction.result.shape)
 
     def _terms(self, block: Array) -> Array:
-        is_count = self._reduction.op.name == "count_nonzero"
-        return block.astype(bool, copy=False) if is_count else block
+        return block.astype(bool, copy=False) if self._is_count else block
 
     def _fold(self, terms: Array) -> Any:
-        return _UFUNCS[self._reduction.op.name].reduce(terms, 0, self._dtype)
+        return self._kind.combine.reduce(terms, 0, self._dtype)
 
     def _scaled(self, total: Any) -> Any:
-        if self._reduction.op.name != "mean":
+        if not self._kind.averages:
             return total
         shape = self._reduction.grid.shape
         return np.true_divide(total, np.intp(math.prod(shape[a] for a in self._reduction.gone)))
@@ -104,11 +92,11 @@ class _OfRows(Accumulator):
     """The slowest axis stays, so each block has results of its own."""
 
     def _prepare(self) -> None:
-        op, attrs, grid, result, gone, _, _ = self._reduction
+        _, attrs, grid, result, gone, _, _ = self._reduction
         row = _row_axes(grid, gone)
         self._row_shape = [grid.shape[a] for a in row]
         axes = tuple(i for i, a in enumerate(row, 1) if a in gone)
-        self._keywords = {**dict(attrs), "axis": axes[0] if op.name in _ALONG_ONE_AXIS else axes}
+        self._keywords = {**dict(attrs), "axis": axes[0] if self._kind.takes_one_axis else axes}
         self._per_row = math.prod(grid.shape[a] for a in row if a not in gone)
         self._results = np.empty(math.prod(result.shape), self._dtype)
 
@@ -157,13 +145,13 @@ class _InAnyOrder(Accumulator):
         self._partial = np.empty(len(self._bounds) - 1, self._dtype)
 
     def add(self, index: int, block: Array) -> None:
-        if self._reduction.op.name == "count_nonzero" or (block.dtype == bool and self._is_sum()):
+        if self._is_count or (block.dtype == bool and self._is_sum()):
             self._partial[index] = np.count_nonzero(block)  # ten times as fast as adding
         else:
             self._partial[index] = self._fold(block)
 
     def _is_sum(self) -> bool:
-        return self._reduction.op.name in ("sum", "mean") and self._dtype.kind != "b"
+        return self._kind.combine is np.add and self._dtype.kind != "b"
 
     def _flat_result(self) -> Any:
         return self._scaled(self._fold(self._partial))
@@ -235,18 +223,21 @@ def _row_axes(grid: Grid, gone: Ints) -> list[int]:
 
 def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> Reduction | None:
     """None if blocks would change how NumPy rounds, or be too large."""
+    kind = op.reduction
+    if kind is None or kind.skips_nans:
+        return None
     given, rank, grid = dict(attrs), len(x.shape), Grid.of(x)
     axis = (given["axis"],) if isinstance(given.get("axis"), int) else given.get("axis")
     gone = tuple(range(rank) if axis is None else shapes.axis_indices(axis, rank))
     is_gone = [a in gone for a in grid.order if x.shape[a] != 1]
     if NAMED_INPUTS in given or given.get("dtype", x.dtype) != x.dtype or not any(is_gone):
         return None
-    if op.name in _ALONG_ONE_AXIS and len(axis or ()) != 1:
+    if kind.takes_one_axis and len(axis or ()) != 1:
         return None
-    is_rounded = result.dtype.kind in "fc" and op.name not in ("min", "max")
+    is_rounded = result.dtype.kind in "fc" and kind.combine not in (np.minimum, np.maximum)
     if is_rounded and x.dtype.kind not in "fc":
         # NumPy casts a buffer at a time, which shows unless the sum is exact.
-        if op.name != "mean" or x.dtype.itemsize > 2:
+        if not kind.averages or x.dtype.itemsize > 2:
             return None
         is_rounded = False
     if is_rounded and x.dtype == np.float16:  # so does a buffer's worth added up in float32
@@ -259,10 +250,10 @@ def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> Reduct
 
     if not is_gone[0]:
         return reduction(_OfRows, _row_axes(grid, gone))
-    if op.name not in _UFUNCS or is_gone != sorted(is_gone, reverse=True):
+    if kind.combine is None or is_gone != sorted(is_gone, reverse=True):
         return None
     if not all(is_gone):
         return reduction(_DownColumns, [a for a in range(rank) if a not in gone])
     if not is_rounded:
         return reduction(_InAnyOrder, [])
-    return None if op.name == "prod" else reduction(_FLOAT_SUM, [])
+    return None if kind.combine is np.multiply else reduction(_FLOAT_SUM, [])

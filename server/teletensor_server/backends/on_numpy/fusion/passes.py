@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,15 @@ from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
+from teletensor_server.backends.on_numpy import steps
+from teletensor_server.backends.on_numpy.fusion import blocks
+from teletensor_server.backends.on_numpy.fusion.blocks import Grid
+from teletensor_server.backends.on_numpy.fusion.loop import Loop
+from teletensor_server.backends.on_numpy.fusion.reductions import Reduction
 from teletensor_server.backends.on_numpy.options import Options
-from teletensor_server.engine import steps
-from teletensor_server.engine.frames import Instruction
-from teletensor_server.fusion import blocks
-from teletensor_server.fusion.blocks import Grid
-from teletensor_server.fusion.loop import Loop
-from teletensor_server.fusion.reductions import Reduction
+from teletensor_server.ir.program import DECLINED, InstructionError
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Value, can_reuse
 
 _CACHE_LINE = 64
 # Neighbouring blocks share pages, which two threads should not both be the first to touch.
@@ -31,24 +30,19 @@ _MIN_BLOCKS_PER_THREAD = 4
 _OPS_PER_KERNEL = 100
 
 
-class LoopError(Exception):
-    """The loop stopped halfway, and may have written over inputs that only it held."""
-
-    def __init__(self, culprit: Instruction, error: Exception) -> None:
-        self.culprit = culprit
-        self.cause = steps.describe_failure(error, culprit.step.op)
-
-
-def run(loop: Loop, job: Job, operands: list[Any], options: Options) -> list[Value] | None:
-    """As a step does. With None nothing has been done, and the ops have to run one by one."""
-    reduced = [operands[index] for _, index, _ in loop.reducers if index < len(operands)]
-    if any(loop.grid.flatten(x.array) is None for x in reduced):
-        return None
-    del reduced
+def run(loop: Loop, options: Options, job: Job, operands: list[Any]) -> list[Value]:
+    """A loop that fails halfway may have written over inputs that only it held."""
+    count = len(operands)
     try:
-        one_pass = _Pass(loop, job, operands, options)
+        operands += [steps.cut(job, operands[i], x, operands[at]) for i, x, at in loop.windows]
+        reduced = [index for _, index, _ in loop.reducers if index < len(operands)]
+        are_dense = all(loop.grid.flatten(operands[i].array) is not None for i in reduced)
+        one_pass = _Pass(loop, job, operands, options) if are_dense else None
     except MemoryError:  # one by one they may need less, and if not, the right one fails
-        return None
+        one_pass = None
+    if one_pass is None:
+        del operands[count:]
+        return DECLINED
     return one_pass.run()
 
 
@@ -65,7 +59,7 @@ class _Pass:
     def __init__(self, loop: Loop, job: Job, operands: list[Any], options: Options) -> None:
         self._loop, self._job, self._pool = loop, job, options.pool
         self._given = [x.array if type(x) is Value else x for x in operands]
-        cut = [i for i, x in enumerate(self._given) if type(x) is np.ndarray and x.ndim]
+        cut = [i for i in loop.read if type(operands[i]) is Value and operands[i].array.ndim]
         self._shape, views = loop.grid.align([self._given[i] for i in cut])
         self._views = list(zip(cut, views, strict=True))
         self._bounds = _bounds(
@@ -91,7 +85,7 @@ class _Pass:
             self._per_claim = 1
         self._per_claim = min(max(self._per_claim, 1), _MAX_BLOCKS_PER_CLAIM)
         self._claims = iter(range(0, count, self._per_claim))
-        self._failure: LoopError | None = None
+        self._failure: InstructionError | None = None
 
     def _room_for(self, dtype: DType) -> int:
         """With a gap, since NumPy 2.0 takes arrays that touch for overlapping."""
@@ -104,9 +98,7 @@ class _Pass:
     def _store(self, operands: list[Any], position: int) -> Array:
         """Adds a result, in an input's buffer if nobody else can see that, and gives it flat."""
         for i in self._loop.donors[position]:
-            is_alone = getrefcount(operands[i]) == steps.SOLE_REFERENCE
-            is_spare = is_alone and operands[i].base is None and self._given[i].flags.writeable
-            if is_spare and (flat := self._flat_input(i)) is not None:
+            if can_reuse(operands, i) and (flat := self._flat_input(i)) is not None:
                 self._results.append(operands[i])  # so it is alone no longer
                 return flat
         spec = self._loop.output_specs[position]
@@ -136,12 +128,12 @@ class _Pass:
                         if self._job.cancelled or self._failure:
                             raise CancelledError("the op was cancelled")
                         self._run_block(index, registers, is_helper)
-        except LoopError as error:
+        except InstructionError as error:
             self._stop(error)
         except Exception as error:
-            self._stop(LoopError(self._loop.instructions[0], error))
+            self._stop(InstructionError(self._loop.parts[0], error))
 
-    def _stop(self, failure: LoopError) -> None:
+    def _stop(self, failure: InstructionError) -> None:
         self._failure = self._failure or failure
         for total, *_ in self._totals:
             total.abandon()
@@ -156,7 +148,7 @@ class _Pass:
     def _run_block(self, index: int, scratch: list[Array], is_helper: bool) -> None:
         job, shape, (start, stop) = self._job, self._shape, self._bounds[index : index + 2]
         made = [x[start:stop] for x in self._stored] + [x[: stop - start] for x in scratch]
-        x, offset = self._loop.instructions[0], 0
+        x, offset = self._loop.parts[0], 0
         try:
             for key, box in blocks.pieces(shape, start, stop):
                 r = self._given.copy()
@@ -176,4 +168,4 @@ class _Pass:
                 block = made[register - len(self._given)] if whole is None else whole[start:stop]
                 total.add(index, block)
         except Exception as error:
-            raise LoopError(x, error) from None
+            raise InstructionError(x, error) from None

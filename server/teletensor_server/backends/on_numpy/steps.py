@@ -1,62 +1,36 @@
-"""Turns an op and its input specs into a step that can run many times."""
+"""Prepares an op to run with NumPy, and counts what it allocates."""
 
-from collections.abc import Callable, Sequence
-from sys import getrefcount
-from typing import Any, NamedTuple, TypeAlias
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.errors import Error, OutOfMemoryError, translate
+from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels, scratch
 from teletensor_server.backends.on_numpy.kernels import Kernel
+from teletensor_server.ir.steps import Runner, Step
+from teletensor_server.ir.windows import Window
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value, counted_bytes, reserving
-
-
-def _count_held_by_list() -> int:
-    """The reference count of `operands[0]` if nothing else holds it. Python does not promise it."""
-    operands = [object()]
-    return getrefcount(operands[0])
-
-
-SOLE_REFERENCE = _count_held_by_list()
-
-
-# Takes Values and Python scalars. The caller keeps no other reference to an operand that
-# it has no more use for, so that an update can take over its buffer. The list may be emptied.
-Runner: TypeAlias = Callable[[Job, list[Any]], list[Value]]
-
-
-class Step(NamedTuple):
-    op: Op
-    outputs: list[Spec]
-    run: Runner
-    kernel: Kernel | None = None  # with its attributes, if it only needs the inputs' arrays
-    role: Any = None  # its `FusionTraits` in fusion, if it has one
-
-
-def specs_of(operands: Sequence[Any]) -> list[Spec]:
-    return [
-        x.spec if type(x) is Value else specs.SCALAR_SPECS.get(type(x)) or x.spec for x in operands
-    ]
+from teletensor_server.runtime.memory import Value, can_reuse, counted_bytes, reserving
 
 
 def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
     """With NumPy, for known inputs and an op that has a kernel. `programs.prepare` takes any."""
     options = dict(attrs)
     kernel = kernels.bind(op, attrs)
-    if op.name in kernels.PADDING_WITH_OLD_BYTES and not inputs[0].nbytes:
+    if op.pads_with_old_bytes and not inputs[0].nbytes:
         return Step(op, outputs, _allocating(lambda x: np.zeros(*outputs[0][:2]), outputs))
     if op.effect in (Effect.NEW, Effect.UPDATE):
         step = _computing(op, kernel, inputs, outputs, options.get("order"))
         peak = scratch.Peak(op, attrs, inputs, outputs)
         if not peak.may_be_large():
             return step
-        # Without its kernel, so that no shortcut or run goes round the reservation.
+        # Without its kernel, so that no run goes round the reservation.
         if op.effect is Effect.NEW and step.kernel is None:
             return Step(op, outputs, _allocating_late(kernel, outputs, peak))
         return Step(op, outputs, _with_scratch(step.run, peak))
@@ -72,14 +46,19 @@ def _computing(
         return Step(op, outputs, _updating(kernel, order))
     if not all(x.is_known for x in outputs):
         return Step(op, outputs, _allocating_late(kernel, outputs))
-    if len(outputs) == 1 and len(inputs) in (1, 2):
-        return Step(op, outputs, _allocating_one(kernel, inputs, outputs[0]), kernel)
-    return Step(op, outputs, _allocating(kernel, outputs), kernel)
+    donors = []
+    if len(outputs) == 1 and can_write_over(kernel, outputs[0]):
+        donors = [index for index, x in enumerate(inputs) if x == outputs[0]]
+    return Step(op, outputs, _allocating(kernel, outputs, donors), kernel)
 
 
-def describe_failure(error: Exception, op: Op) -> Error:
-    """The error of a step that ran, with the name of its op or function."""
-    return translate(error, "" if op.effect is Effect.CALL else op.name)
+def is_elementwise(kernel: Kernel | None) -> bool:
+    return isinstance(kernel, np.ufunc) and not kernel.signature
+
+
+def can_write_over(kernel: Kernel | None, result: Spec) -> bool:
+    """Whether the kernel can put its result into an input of the same spec."""
+    return is_elementwise(kernel) and result.shape != ()
 
 
 def conform(result: Any, spec: Spec) -> Any:
@@ -90,10 +69,17 @@ def conform(result: Any, spec: Spec) -> Any:
     return array
 
 
-def _allocating(kernel: Kernel, outputs: list[Spec]) -> Runner:
+def _allocating(kernel: Kernel, outputs: list[Spec], donors: Sequence[int] = ()) -> Runner:
+    sizes = [(spec, spec.nbytes) for spec in outputs]
+
     def run(job: Job, operands: list[Any]) -> list[Value]:
-        values = [Value(job.account, spec, spec.nbytes) for spec in outputs]
-        results = kernel(*[x.array if type(x) is Value else x for x in operands])
+        arrays = [x.array if type(x) is Value else x for x in operands]
+        for index in donors:
+            if can_reuse(operands, index):
+                kernel(*arrays, out=arrays[index])
+                return [operands[index]]
+        values = [Value(job.account, spec, nbytes) for spec, nbytes in sizes]
+        results = kernel(*arrays)
         for value, result in zip(values, [results] if len(values) == 1 else results, strict=True):
             value.array = conform(result, value.spec)
         return values
@@ -147,44 +133,12 @@ def _allocating_late(
     return run
 
 
-def donors(kernel: Kernel, inputs: Sequence[Spec], output: Spec) -> list[int]:
-    """The inputs that the kernel could write its result into, if nobody else can see them."""
-    if not isinstance(kernel, np.ufunc) or kernel.signature or output.shape == ():
-        return []
-    return [index for index, x in enumerate(inputs) if x == output]
-
-
-def _allocating_one(kernel: Kernel, inputs: Sequence[Spec], spec: Spec) -> Runner:
-    """The same for one or two inputs and one output, which is most ops, without the loops."""
-    nbytes, shape, dtype = spec.nbytes, spec.shape, spec.dtype
-    candidates = donors(kernel, inputs, spec)
-    is_unary = len(inputs) == 1
-    is_array = [x.form != specs.PYTHON_SCALAR for x in inputs]
-
-    def run(job: Job, operands: list[Any]) -> list[Value]:
-        x = operands[0].array if is_array[0] else operands[0]
-        y = None if is_unary else operands[1].array if is_array[1] else operands[1]
-        for i in candidates:
-            if getrefcount(operands[i]) == SOLE_REFERENCE:
-                value = operands[i]
-                if value.base is None and value.array.flags.writeable:
-                    kernel(x, value.array) if is_unary else kernel(x, y, out=value.array)
-                    return [value]
-        value = Value(job.account, spec, nbytes)
-        result = kernel(x) if is_unary else kernel(x, y)
-        is_exact = type(result) is np.ndarray and result.dtype is dtype and result.shape == shape
-        value.array = result if is_exact else conform(result, spec)
-        return [value]
-
-    return run
-
-
 def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
         source = operands[0]
         if order is not None and not _is_dense(source, order):
             dense = copy(job, source, order)
-            if source.base is None and getrefcount(source.array) == SOLE_REFERENCE:
+            if not source.is_viewed():
                 source.array = dense.array  # or every view of it would cost a copy
             else:
                 source = dense
@@ -201,22 +155,39 @@ def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:
 
 def _updating(kernel: Kernel, order: Ints | None) -> Runner:
     def run(job: Job, operands: list[Any]) -> list[Value]:
-        for i in range(2, len(operands)):
-            if type(operands[i]) is Value and operands[i].base is operands[0]:
-                operands[i] = copy(job, operands[i])  # else `x[i] = x[j]` would copy all of x
-        is_alone = getrefcount(operands[0]) == SOLE_REFERENCE
-        target, *rest = operands
-        owns_buffer = target.base is None and target.array.flags.writeable
-        if not (is_alone and owns_buffer and (order is None or _is_dense(target, order))):
-            target = copy(job, target, order)
-        kernel(target.array, *[x.array if type(x) is Value else x for x in rest])
+        target = claim_target(job, operands, order, order is None or _is_dense(operands[0], order))
+        kernel(target.array, *[x.array if type(x) is Value else x for x in operands[1:]])
         return [target]
 
     return run
 
 
+def claim_target(job: Job, operands: list[Any], order: Ints | None, is_dense: bool) -> Value:
+    """What an update writes into, on any device: its first operand, or else a copy of that."""
+    for i in range(2, len(operands)):
+        if type(operands[i]) is Value and operands[i].base is operands[0]:
+            operands[i] = copy(job, operands[i])  # else `x[i] = x[j]` would copy all of x
+    return operands[0] if is_dense and can_reuse(operands, 0) else copy(job, operands[0], order)
+
+
 def _is_dense(value: Value, order: Ints | None) -> bool:
     return bool(value.array.transpose(order).flags.c_contiguous)
+
+
+def cut(job: Job, base: Value, window: Window, offset: int) -> Value:
+    """A window on a tensor, on the device that holds it."""
+    step = _cutting(base.spec, window, offset == 0)
+    [value] = step.run(job, [base, offset] if step.op.effect is Effect.DENSE_VIEW else [base])
+    return copy(job, value) if window.is_element and value.base is not None else value
+
+
+@functools.lru_cache(maxsize=1024)
+def _cutting(base: Spec, window: Window, is_at_start: bool) -> Step:
+    spec = window.spec_in(base)
+    op, attrs = window.as_op(base, is_at_start=is_at_start)
+    inputs = [base, specs.SCALAR_SPECS[int]][: len(op.inputs)]
+    step: Step = (base.device.prepare if base.device else prepare)(op, attrs, inputs, [spec])
+    return step
 
 
 def copy(job: Job, source: Value, order: Ints | None = None) -> Value:

@@ -1,23 +1,24 @@
-"""Runs a stretch of a function's small ops on bare arrays, as one step.
+"""Runs a stretch of a function's small ops on bare arrays, as one instruction.
 
-On small arrays the book-keeping for each op costs as much as a kernel. Within a run it is known
+On small arrays the book-keeping for each op costs several kernels. Within a run it is known
 beforehand how much memory is needed, and which temporary each ufunc can write into.
 """
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import errors, ops, specs
+from teletensor_protocol import ops, specs
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
+from teletensor_server.backends.on_numpy import kernels, steps
+from teletensor_server.backends.on_numpy.fusion import registers
 from teletensor_server.backends.on_numpy.kernels import Kernel
-from teletensor_server.engine import frames, steps
-from teletensor_server.engine.frames import Body, Instruction
-from teletensor_server.engine.steps import Step
+from teletensor_server.ir.program import Instruction, InstructionError, Program, live_after, merged
+from teletensor_server.ir.steps import Step
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
@@ -27,38 +28,32 @@ _MAX_RUN_BYTES = 4 << 20
 _MAX_RUN_OPS = 256
 _SMALL_OP_BYTES = 64 << 10  # a larger op spends most of its time without the GIL
 
-# Their results are writable, and shared with nothing.
-_FRESH = {*ops.elementwise.BY_UFUNC.values(), ops.linear_algebra.matmul}
-
 _UNARY, _BINARY, _UNARY_INTO, _BINARY_INTO, _OTHER = range(5)
 _ARRAY_OF = operator.attrgetter("array")
 
 
-def merge(body: Body) -> Body:
+def merge(program: Program) -> Program:
     """The same body, with each stretch of small ops as one instruction."""
-    stretches = list(_stretches(body.instructions, body.specs))
-    merged = []
-    for stretch, kept in zip(stretches, frames.live_after(stretches, body.results), strict=True):
+    stretches, instructions = list(_stretches(program)), []
+    for stretch, kept in zip(stretches, live_after(stretches, program.results), strict=True):
         if len(stretch) == 1:
-            merged += stretch
+            instructions += stretch
         else:
-            run = _Run(body.name, stretch, body.specs, body.scalars, kept)
-            step = Step(ops.control.call, [body.specs[slot] for slot in run.outputs], run.run)
-            merged.append(Instruction("", step, run.inputs, run.outputs, []))
-    return body._replace(instructions=merged)
+            run = _Run(stretch, program, kept)
+            instructions.append(merged(stretch, run.run, run.inputs, run.outputs, program))
+    return program._replace(instructions=instructions)
 
 
-def _stretches(
-    program: list[Instruction], slot_specs: Sequence[Spec]
-) -> Iterator[list[Instruction]]:
+def _stretches(program: Program) -> Iterator[list[Instruction]]:
     def is_small(x: Instruction) -> bool:
         op = x.step.op
         is_plain = op.effect in (Effect.NEW, Effect.VIEW) and op is not ops.manipulation.unstack
         if x.step.kernel is None or len(x.outputs) != 1 or not is_plain:
             return False
-        return all(slot_specs[slot].nbytes <= _MAX_ARRAY_BYTES for slot in x.inputs + x.outputs)
+        wholes = [program.specs[slot] for slot in (*x.reads, *x.outputs)]
+        return all(y.nbytes <= _MAX_ARRAY_BYTES for y in (*wholes, *map(program.spec_of, x.inputs)))
 
-    for are_small, group in itertools.groupby(program, is_small):
+    for are_small, group in itertools.groupby(program.instructions, is_small):
         stretch: list[Instruction] = []
         nbytes = 0
         for x in group:
@@ -71,11 +66,10 @@ def _stretches(
             yield stretch
 
 
-def _converted(scalar: Any, user: Instruction, slot_specs: Sequence[Spec]) -> Any:
+def _converted(scalar: Any, user: Instruction, program: Program) -> Any:
     """A ufunc takes longer to convert a Python float than to add a thousand of them."""
-    kernel = user.step.kernel
-    arrays = [slot_specs[s] for s in user.inputs if slot_specs[s].form != specs.PYTHON_SCALAR]
-    if type(scalar) is float and isinstance(kernel, np.ufunc) and len(arrays) == 1:
+    arrays = [x for x in map(program.spec_of, user.inputs) if x.form != specs.PYTHON_SCALAR]
+    if type(scalar) is float and isinstance(user.step.kernel, np.ufunc) and len(arrays) == 1:
         dtype = arrays[0].dtype
         if dtype.kind == "f" and user.step.outputs[0].dtype == dtype:
             with np.errstate(over="ignore"):
@@ -107,59 +101,70 @@ def _conforming(step: Step, inputs: Sequence[Spec]) -> Kernel:
     return exact
 
 
-class _Run:
-    """Its arrays are in registers. One is used again, which frees it, once its array is dead."""
+def _on_windows(kernel: Kernel, x: Instruction, program: Program) -> Kernel:
+    """Takes whole arrays where the kernel takes windows."""
+    views = [
+        (i, window.order, kernels.bind(ops.strided.strided_view, window.attrs), program.scalars[at])
+        for i, window, at in x.windows
+    ]
 
-    def __init__(
-        self,
-        function_name: str,
-        stretch: list[Instruction],
-        slot_specs: Sequence[Spec],
-        scalars: Mapping[int, Any],
-        kept: list[int],
-    ) -> None:
-        self._function_name = function_name
+    def call(*wholes: Any, **out: Any) -> Any:
+        arrays = list(wholes)
+        for i, order, view, offset in views:
+            is_dense = arrays[i].transpose(order).flags.c_contiguous
+            arrays[i] = view(
+                arrays[i] if is_dense else kernels.copy(arrays[i], order=order), offset
+            )
+        return kernel(*arrays, **out)
+
+    return call if views else kernel
+
+
+class _Run:
+    """Its arrays are in registers: the inputs, the constants, and then what it makes."""
+
+    def __init__(self, stretch: list[Instruction], program: Program, kept: list[int]) -> None:
+        slot_specs, scalars = program.specs, program.scalars
         made = {x.outputs[0]: x for x in stretch}
-        given = dict.fromkeys(slot for x in stretch for slot in x.inputs if slot not in made)
-        self.inputs = [slot for slot in given if slot not in scalars]
-        constants = [slot for slot in given if slot in scalars]
+        last_read = {y.slot: i for i, x in enumerate(stretch) for y in x.inputs}
+        self.inputs = [slot for slot in last_read if slot not in made and slot not in scalars]
+        constants = [slot for slot in last_read if slot in scalars]
         base: dict[int, int] = {}  # of each view
         for slot, x in made.items():
             if x.step.op.effect is Effect.VIEW:
-                base[slot] = base.get(x.inputs[0], x.inputs[0])
+                base[slot] = base.get(x.inputs[0].slot, x.inputs[0].slot)
         # A view that outlives the run needs a Value for its base, so that comes before it.
         self.outputs = sorted({*kept, *(base[slot] for slot in kept if base.get(slot) in made)})
-        last_read = {s: i for i, x in enumerate(stretch) for s in x.inputs}
         last_read.update(dict.fromkeys(self.outputs, len(stretch)))
         for view, slot in base.items():
             last_read[slot] = max(last_read[slot], last_read.get(view, 0))
 
+        def kind_of(slot: int) -> Spec | None:
+            """A ufunc's result is writable and shared with nothing, so can be written over."""
+            return slot_specs[slot] if isinstance(made[slot].step.kernel, np.ufunc) else None
+
         register = {slot: index for index, slot in enumerate((*self.inputs, *constants))}
-        self._rest = [_converted(scalars[s], stretch[last_read[s]], slot_specs) for s in constants]
+        own, kinds = registers.assign(stretch, list(made), last_read, kind_of)
+        register.update({slot: len(register) + index for slot, index in own.items()})
+        self._rest = [_converted(scalars[s], stretch[last_read[s]], program) for s in constants]
+        self._rest += [None] * len(kinds)
         self._code: list[tuple[int, Kernel, Any, int, int, Instruction]] = []
         self._scratch_bytes = 0
-        free: list[int] = []
-        for position, x in enumerate(stretch):
-            [slot], [spec], kernel = x.outputs, x.step.outputs, x.step.kernel
-            assert kernel
-            reads = [register[s] for s in x.inputs]
-            dying = [s for s in dict.fromkeys(x.inputs) if s in made and last_read[s] == position]
-            fitting = steps.donors(kernel, [slot_specs[s] for s in x.inputs], spec)
-            owned = [s for s in dying if s not in base and made[s].step.op in _FRESH]
-            donor = next((x.inputs[i] for i in fitting if x.inputs[i] in owned), None)
-            free += [register[s] for s in dying if s != donor]
+        for slot, x in made.items():
+            reads, spec = [register[y.slot] for y in x.inputs], slot_specs[slot]
             kind = {1: _UNARY, 2: _BINARY}.get(len(reads), _OTHER)
-            if donor is not None:
-                register[slot], kind = register[donor], kind + _UNARY_INTO
-            else:
-                self._scratch_bytes += 0 if slot in base or slot in self.outputs else spec.nbytes
-                if not free:
-                    free.append(len(self.inputs) + len(self._rest))
-                    self._rest.append(None)
-                register[slot] = free.pop()
+            is_over_input = any(
+                register[y.slot] == register[slot] for y in x.inputs if not y.window
+            )
+            if is_over_input and steps.can_write_over(x.step.kernel, spec):
+                kind += _UNARY_INTO
+            elif slot not in base and slot not in self.outputs:
+                self._scratch_bytes += spec.nbytes
             first, last = (reads, 0) if kind == _OTHER else (reads[0], reads[-1])
-            kernel = _conforming(x.step, [slot_specs[s] for s in x.inputs])
-            self._code.append((kind, kernel, first, last, register[slot], x))
+            kernel = _conforming(x.step, list(map(program.spec_of, x.inputs)))
+            self._code.append(
+                (kind, _on_windows(kernel, x, program), first, last, register[slot], x)
+            )
         self._small_ops = sum(x.step.outputs[0].nbytes < _SMALL_OP_BYTES for x in stretch)
         holders = [*self.inputs, *self.outputs]
         self._results = [
@@ -188,12 +193,11 @@ class _Run:
                 elif kind == _UNARY:
                     r[out] = kernel(r[a])
                 elif kind == _UNARY_INTO:
-                    kernel(r[a], r[out])
+                    kernel(r[a], out=r[out])
                 else:
                     r[out] = kernel(*[r[index] for index in a])
         except Exception as error:
-            cause = steps.describe_failure(error, x.step.op)
-            raise errors.in_node(cause, self._function_name, x.name) from None
+            raise InstructionError(x, error) from None
         del scratch, values[:count]
         for index, result in enumerate(self._results):
             values[index].array = r[result[0]]

@@ -1,0 +1,127 @@
+"""Decodes the records of a batch. service.proto describes them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from teletensor_protocol import literals, shapes
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server.ir.windows import Window
+
+_TENSOR_SOURCES = (pb.Define.TENSOR, pb.Define.WINDOW, pb.Define.ELEMENT)
+
+# A record's windows and their offsets, by the positions of their inputs.
+Windows: TypeAlias = dict[int, tuple[Window, int]]
+
+
+class Field(NamedTuple):
+    """The words of one input."""
+
+    source: int
+    start: int
+    stop: int
+    order: Ints | None = None  # of a window or an element
+
+    @property
+    def rank(self) -> int:
+        return (self.stop - self.start - 2) // 2
+
+
+class Layout:
+    """Where the inputs are among the words of a numbered op's records."""
+
+    def __init__(self, define: pb.Define) -> None:
+        self.output_count = len(define.outputs)
+        self.fields: list[Field] = []
+        self.width = 0
+        windows = list(define.windows)[::-1]
+        for source in define.inputs:
+            count, order = 1, None
+            if source in (pb.Define.WINDOW, pb.Define.ELEMENT):
+                if not windows:
+                    raise InvalidValueError("an op has fewer windows than its inputs need")
+                window = windows.pop()
+                most = shapes.MAX_RANK if source == pb.Define.WINDOW else 0
+                if window.rank > most or len(window.order) > shapes.MAX_RANK:
+                    raise InvalidValueError("a window or an element has too many dimensions")
+                count, order = 2 + 2 * window.rank, tuple(window.order)
+            elif source not in pb.Define.Source.values():
+                raise InvalidValueError("an input has an unknown source")
+            self.fields.append(Field(source, self.width, self.width + count, order))
+            self.width += count
+        if windows:
+            raise InvalidValueError("an op has more windows than its inputs need")
+        self.tensors = [x.start for x in self.fields if x.source in _TENSOR_SOURCES]
+        self.literals = [
+            (x.start, x.source == pb.Define.SCALAR)
+            for x in self.fields
+            if x.source in (pb.Define.FLOAT, pb.Define.SCALAR)
+        ]
+
+    def take_windows(self, operands: list[Any]) -> Windows:
+        """Leaves one operand for each input."""
+        windows: Windows = {}
+        if self.width > len(self.fields):
+            for position, (source, start, stop, order) in enumerate(self.fields):
+                if order is not None:
+                    words = slice(position + 1, position + stop - start)
+                    offset, *sizes = operands[words]
+                    del operands[words]
+                    shape, strides = (*sizes[: len(sizes) // 2],), (*sizes[len(sizes) // 2 :],)
+                    is_element = source == pb.Define.ELEMENT
+                    windows[position] = Window(order, shape, strides, is_element), offset
+        return windows
+
+
+L = TypeVar("L", bound=Layout)
+
+
+def decode(
+    batch: pb.Batch,
+    numbered: Mapping[int, L],
+    entries: dict[int, Any],
+    missing: Callable[[int], Any],
+) -> Iterator[tuple[L | None, int, list[Any]]]:
+    """Gives each op, its first output and its operands; or None and the index of a command.
+
+    The operands are the record's words, with each id and index replaced by what it stands for.
+    Frees are carried out here. Those that follow an op come before it, so that it can have their
+    buffers: the list of its operands is then all that holds them.
+    """
+    # Slices, because iterating over a repeated field ends in a costly IndexError.
+    code = batch.code[:]
+    tables = batch.floats[:], list(map(literals.decode_scalar, batch.scalars[:]))
+    position, end = 0, len(code)
+    code += (0, 0)
+    while position < end:
+        word = code[position]
+        if word < 0:
+            entries.pop(-word, None)
+            position += 1
+            continue
+        op = numbered.get(word)
+        output = code[position + 1]
+        start = position + 2
+        position = start if op is None else start + op.width
+        if position > end:
+            raise InvalidValueError("its last record is cut short")
+        operands: list[Any] = code[start:position]
+        if op is None:
+            if word:
+                raise InvalidValueError(f"no op has the number {word}")
+        else:
+            if (output <= 0 or output in entries) and op.output_count:
+                raise InvalidValueError(f"the tensor id {output} is invalid or already in use")
+            for at in op.tensors:
+                try:
+                    operands[at] = entries[operands[at]]
+                except KeyError:
+                    operands[at] = missing(operands[at])
+            if op.literals:
+                for at, table in op.literals:
+                    operands[at] = tables[table][operands[at]]
+            while (word := -code[position]) in entries:
+                del entries[word]
+                position += 1
+        yield op, output, operands

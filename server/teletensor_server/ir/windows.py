@@ -1,0 +1,45 @@
+"""The part of a tensor that an operand stands for."""
+
+import math
+from typing import NamedTuple
+
+from teletensor_protocol import layout, ops, shapes, specs
+from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.specs import Spec
+
+
+class Window(NamedTuple):
+    """Strides count elements in the tensor, taken as gapless in `order`. So does the offset,
+    which is kept apart, since it changes on every turn of a loop.
+    """
+
+    order: Ints
+    shape: Ints
+    strides: Ints
+    is_element: bool = False  # a copy of one, and not a view
+
+    @property
+    def attrs(self) -> Attrs:
+        """As `strided_view` and `strided_update` take them."""
+        return ("order", self.order), ("shape", self.shape), ("strides", self.strides)
+
+    def spec_in(self, base: Spec) -> Spec:
+        """Raises if it could be no window on such a tensor, at any offset."""
+        shapes.permutation(self.order, len(base.shape))
+        shapes.check(self.shape, base.dtype.itemsize)
+        form = specs.NUMPY_SCALAR if self.is_element else specs.ARRAY
+        return Spec(self.shape, base.dtype, self.strides, form, base.device)
+
+    def lies_in(self, base: Spec, offset: int) -> bool:
+        before, after = layout.reach(self.shape, self.strides)
+        return 0 in self.shape or (offset + before >= 0 and offset + after < math.prod(base.shape))
+
+    def as_op(self, base: Spec, *, is_at_start: bool) -> tuple[Op, Attrs]:
+        """The op that takes it. A transpose is the cheaper one, and has no input for the offset."""
+        if is_at_start and len(self.shape) == len(base.shape) > 0:
+            have = list(zip(base.shape, layout.dense_strides(base.shape, self.order), strict=True))
+            want = list(zip(self.shape, self.strides, strict=True))
+            if len(set(have)) == len(have) and sorted(have) == sorted(want):
+                return ops.manipulation.permute_dims, (("axes", tuple(map(have.index, want))),)
+        return ops.strided.strided_view, self.attrs

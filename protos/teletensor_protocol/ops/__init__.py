@@ -31,6 +31,7 @@ from teletensor_protocol.ops import (
     strided,
     ufunc_methods,
 )
+from teletensor_protocol.ops._formula import formula
 from teletensor_protocol.ops._op import CATALOGUE, ERRSTATE, Attrs, Body, Op, without_errstate
 from teletensor_protocol.ops._traits import NAMED_INPUTS, Effect, ReductionTraits, Signals
 
@@ -47,6 +48,7 @@ __all__ = [
     "creation",
     "decompositions",
     "elementwise",
+    "formula",
     "fourier",
     "histograms",
     "linear_algebra",

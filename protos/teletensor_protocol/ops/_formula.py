@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.ops import _sizing
 from teletensor_protocol.ops._op import Op
 from teletensor_protocol.ops._traits import Signals
@@ -37,7 +37,13 @@ _XP = _NumPyAndSciPy()
 
 def _floating(*operands: Any) -> DType:
     """Integers become the floats that `np.exp` makes of them."""
-    return np.promote_types(np.result_type(*operands), np.float16)
+    dtype = dtypes.canonical(np.result_type(*operands))
+    return dtype if dtypes.KINDS[dtype] == "f" else np.promote_types(dtype, np.float16)
+
+
+def _converted(*operands: Any, **attrs: Any) -> list[Array]:
+    dtype = dtypes.working(_floating(*operands))
+    return [np.asarray(x, dtype) for x in operands]
 
 
 def formula(name: str, *, copies: int = 4) -> Callable[[Callable[..., Any]], Op]:
@@ -46,20 +52,19 @@ def formula(name: str, *, copies: int = 4) -> Callable[[Callable[..., Any]], Op]
     def add(function: Callable[..., Any]) -> Op:
         @functools.wraps(function)
         def rule(*inputs: Spec, **attrs: Any) -> Spec:
-            dtype = dtypes.canonical(_floating(*(x.stand_in() for x in inputs)))
+            dtype = _floating(*(x.stand_in() for x in inputs))
             shape = shapes.broadcast(*(x.shape for x in inputs))
             return specs.computed(shape, dtype, specs.iteration_order(shape, *inputs))
 
         def kernel(*operands: Any, **attrs: Any) -> Any:
-            dtype = dtypes.working(_floating(*operands))
-            return function(_XP, *[np.asarray(x, dtype) for x in operands], **attrs)
+            return function(_XP, *_converted(*operands), **attrs)
 
         inputs = function.__code__.co_varnames[1 : function.__code__.co_argcount]
         return Op(
             name,
             rule,
             inputs=inputs,
-            probe=kernel if len(inputs) > 1 else None,
+            probe=_converted if len(inputs) > 1 else None,
             kernel=kernel,
             formula=function,
             copies=copies,

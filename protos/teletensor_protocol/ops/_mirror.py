@@ -77,7 +77,7 @@ def _miniature(x: Spec, shape: Ints, fill: Fill) -> Any:
     values = fill(shape, x.dtype)
     if x.form != specs.ARRAY:
         return values.item() if x.form == specs.PYTHON_SCALAR else values[()]
-    if x.strides is None or not shape:
+    if x.strides in (None, (), (1,)):
         return values.copy()
     order = x.order or ()
     stored = [shape[axis] for axis in order]
@@ -111,14 +111,14 @@ def mirror(
     small = {n: size for size, n in enumerate(ranked, _LARGEST_KEPT + 1)}
     real = {size: n for n, size in small.items()}
 
-    def shrunk(x: Spec) -> Ints:
-        shape = [small.get(n, n) for n in x.shape]
-        return tuple(min(n, limit or n) for n in shape)
+    miniatures = [tuple([small.get(n, n) for n in x.shape]) for x in given]
+    if limit:
+        miniatures = [tuple([min(n, limit) for n in shape]) for shape in miniatures]
+    shrunk = {x.shape: shape for x, shape in zip(given, miniatures, strict=True)}
 
     def shrink(x: Any) -> Any:
-        return _miniature(x, shrunk(x), fill) if isinstance(x, Spec) else x
+        return _miniature(x, shrunk[x.shape], fill) if isinstance(x, Spec) else x
 
-    miniatures = list(map(shrunk, given))
     check_small(*miniatures)
     # However the inputs are broadcast, a result is no larger than their largest dimensions make.
     sizes = [n for shape in (set(miniatures) if rank is None else miniatures) for n in shape]

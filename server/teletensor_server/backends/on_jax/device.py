@@ -30,9 +30,6 @@ _MAX_EXECUTABLES = 2048  # each takes some of the process's memory mappings
 _MAX_GATHERED = 1 << 18
 _WINDOWED = (ops.strided.strided_view, ops.strided.strided_update)
 _SMALL_BYTES = 16 << 10
-# On small arrays in the server's own memory, these are not worth compiling for each shape.
-_ONLY_COPYING = {"broadcast_to", "copy", "full", "getitem", "ones", "permute_dims", "zeros"}
-_ONLY_COPYING |= {"reshape", "strided_view"}
 
 
 def _are_small(*given: Spec) -> bool:
@@ -83,7 +80,9 @@ class JaxDevice(ResidentDevice):
             return lambda: [self.from_numpy(dict(attrs)["value"].copy())]
         if not all(x.is_known for x in outputs):
             return None
-        if self.is_in_host_memory and op.name in _ONLY_COPYING and _are_small(*inputs, *outputs):
+        # On small arrays in the server's own memory, a copy is not worth compiling for each shape.
+        is_one_copy = op.only_copies and op is not ops.manipulation.unstack
+        if self.is_in_host_memory and is_one_copy and _are_small(*inputs, *outputs):
             return functools.partial(self._copy_small, op, attrs)
         if standard.bind(LIBRARY, op, attrs, inputs, outputs) is None:
             return None

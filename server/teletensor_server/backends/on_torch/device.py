@@ -11,14 +11,13 @@ import torch
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.ops import Attrs, Effect, Op
+from teletensor_protocol.ops import Attrs, Effect, Op, manipulation
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends import standard
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_torch.library import AS_SIGNED, NATIVE, Torch, is_dense_in
 from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
 
-_ONLY_MOVING = {"broadcast_to", "copy", "permute_dims", "reshape", "strided_view", "unstack"}
 # Only torch's own allocator has an exception for it. A card in exclusive mode is "busy".
 _NO_ROOM = re.compile(
     "can't allocate memory|out of memory|_ALLOC(ATION)?_FAILED|busy or unavailable"
@@ -111,7 +110,8 @@ def _is_only_stored(dtype: DType) -> bool:
 
 
 def _has_dtypes(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> bool:
-    if op.name in _ONLY_MOVING or not any(_is_only_stored(x.dtype) for x in (*inputs, *outputs)):
+    is_moving = op.is_view or op is manipulation.copy
+    if is_moving or not any(_is_only_stored(x.dtype) for x in (*inputs, *outputs)):
         return True
     is_assignment = op.name == "strided_update" and "combine" not in dict(attrs)
     return is_assignment and inputs[2].dtype.kind in "iu" and inputs[0].dtype != np.uint64

@@ -11,7 +11,9 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.standard.library import ArrayLibrary, Convolution, StridedWindow
 
-NATIVE = {dtype: getattr(torch, name) for dtype, name in dtypes.NAMES.items()}
+NATIVE = {
+    dtype: getattr(torch, name) for dtype, name in dtypes.NAMES.items() if hasattr(torch, name)
+}
 _NUMPY = {native: dtype for dtype, native in NATIVE.items()}
 # torch stores these, and computes next to nothing with them.
 AS_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}

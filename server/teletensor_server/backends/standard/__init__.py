@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from teletensor_protocol import specs
+from teletensor_protocol.dtypes import NUMBERS
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.standard import (  # noqa: F401 (each adds its kernels)
@@ -38,6 +39,8 @@ def bind(
     name, everything = op.name, (*inputs, *outputs)
     function = KERNELS.get(name) or elementwise.from_traits(op)
     if function is None or any(x.shape is None or x.dtype is None for x in everything):
+        return None
+    if any(x.dtype.kind not in NUMBERS for x in everything):  # the kernels know only NumPy's own
         return None
     is_open = name in TAKING_ANYTHING or name not in KERNELS
     if any(len(x.shape) > _MAX_RANK or (0 in x.shape and not is_open) for x in everything):

@@ -11,11 +11,10 @@ from teletensor_protocol import shapes
 from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Op, statistical
-from teletensor_protocol.specs import Spec
 from teletensor_server.backends.cluster import graphs, tasks
 from teletensor_server.backends.cluster.chunking import is_array, trailing
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels import views
+from teletensor_server.backends.cluster.kernels import elementwise, views
 from teletensor_server.backends.cluster.kernels.table import (
     ClusterCall,
     ClusterKernel,
@@ -182,9 +181,8 @@ def _running(call: ClusterCall, x: DaskArray) -> DaskArray:
 
 @kernel("median nanmedian nanargmin nanargmax", scope=_LANES)
 def _reducing_lanes(call: ClusterCall, x: DaskArray) -> DaskArray:
-    call.awaited_result = (
-        0 if call.op.raises([Spec(x.shape, x.dtype, None)], {}) else None
-    )  # a lane may hold only NaNs
+    if elementwise.may_fail(call.op, [x]):  # a lane may hold only NaNs
+        call.awaited_result = 0
     return _by_lanes(call, [x], _axes(call, x))
 
 

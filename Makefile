@@ -60,7 +60,7 @@ lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
-	$(VENV)/bin/python scripts/check_imports.py
+	$(VENV)/bin/lint-imports --no-cache
 
 bench: $(VENV)/installed-bench
 	$(VENV)/bin/python benchmarks/speed.py $(BENCH_ARGS)

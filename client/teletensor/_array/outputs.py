@@ -6,6 +6,7 @@ import numpy as np
 
 from teletensor._array import creation
 from teletensor._core import dispatch
+from teletensor._core.attributes import bind
 from teletensor._core.values import Cell, specs_of
 from teletensor._handles import views
 from teletensor._handles.apply import apply, find_target, is_remote, read, to_operands
@@ -55,7 +56,7 @@ def apply_into(out: Any, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHand
         return apply(op, *inputs, **keywords)
     check_is_array(out)
     inputs = op.line_up(inputs, keywords)
-    attrs, target = op.bind(keywords), find_target((*inputs, out))
+    attrs, target = bind(op, keywords), find_target((*inputs, out))
     operands = to_operands(op, inputs, target)
     given = out._spec if isinstance(out, TensorHandle) else specs.spec_of(out, out.dtype)
     if _changes_result(op, given, op.infer(specs_of(operands), attrs)[0]):

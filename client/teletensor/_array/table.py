@@ -45,8 +45,8 @@ def creates(implementation: F, name: str = "") -> F:
     """The same for a function that makes an array from nothing."""
     function = getattr(np, name or numpy_name(implementation))
     CREATORS.add(function)
-    FUNCTIONS[function] = placed = overrides_scope(implementation)
-    return placed  # type: ignore[return-value]
+    FUNCTIONS[function] = create = overrides_scope(implementation)
+    return create  # type: ignore[return-value]
 
 
 def writes(implementation: F) -> F:

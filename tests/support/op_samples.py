@@ -438,6 +438,10 @@ rows(
     "execute('@f', a, index=['1', '...', 'None', '::-2']) or [a[1, ..., None, ::-2].copy('K')]",
 )
 rows("unstack", "execute('@f', a, axis=1) or [a[:, n].copy('K') for n in range(5)]")
+rows(
+    "strided_view",
+    "execute('@f', u.copy(), 5, order=[0], shape=[3], strides=[-2]) or [u[5::-2].copy()]",
+)
 rows("identity identity_n", "execute('@f', a) or [a.copy('K')]")
 
 SINCE = {

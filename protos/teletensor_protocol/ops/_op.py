@@ -101,6 +101,8 @@ class Op:
     # ---- What sort of work it is
     is_elementwise: bool = False  # any part of its results comes from that part of its inputs
     reduction: ReductionTraits | None = None
+    gives_half_spectrum: bool = False  # a Fourier transform of real numbers
+    takes_half_spectrum: bool = False  # its inverse
     only_copies: bool = False  # it computes nothing; every view counts
     rounds_once: bool = False  # on real numbers, so that vector and scalar code agree
     identity_on: str = ""  # the kinds of dtype that it leaves as they are

@@ -42,8 +42,14 @@ def _shape(function: Callable[..., Any], x: Spec, lengths: Ints | None, axes: In
 
 
 def _transform(function: Callable[..., Any], rule: Rule) -> Op:
-    pads = function in _FROM_HALF
-    return sized(function, function.__name__, computes_in_out=True, pads_with_old_bytes=pads)(rule)
+    return sized(
+        function,
+        function.__name__,
+        computes_in_out=True,
+        gives_half_spectrum=function in _TO_HALF,
+        takes_half_spectrum=function in _FROM_HALF,
+        pads_with_old_bytes=function in _FROM_HALF,
+    )(rule)
 
 
 def _along_one_axis(function: Callable[..., Any]) -> Op:

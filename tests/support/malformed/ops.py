@@ -12,6 +12,8 @@ from support import DTYPES, EXHAUSTIVE, on_the_server
 from support.malformed import values
 from support.op_samples import ROWS
 from support.sample_inputs import evaluate, inputs_of
+from teletensor._core import dispatch
+from teletensor._core.values import spec_of
 from teletensor_protocol import attributes, ops
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.layout import Ints
@@ -57,6 +59,9 @@ def _uses_without_rows():
     yield Use("nn_one_hot", [labels], {"depth": 3, "dtype": x.dtype})
     yield Use("nn_standardize", [x], {"axis": (1,), "epsilon": 0.1}, 2)
     yield Use("assert", [truth, x], {"message": "no"}, 0)
+    window = {"order": (1, 0), "shape": (3,), "strides": (-2,)}
+    yield Use("strided_update", [x, 5, x[0]], window)
+    yield Use("scatter", [x, 5, 1.0, labels], window | {"index": ("@",)})
     yield Use("constant", [], {"value": x})
     yield Use("custom_gradient", [x, x], gradient)
     yield Use("call", [x], {"function": double})
@@ -67,24 +72,25 @@ def _uses_without_rows():
 def collect(ctx, r):
     """The uses of each op, by name. The rows are run on `ctx`, which is the default context."""
     uses = {}
-    target = type(ctx._attachment)
-    submit = target.submit
+    original = dispatch.dispatch
 
     def stand_in(x):
-        if not hasattr(x, "spec"):
+        if isinstance(x, int | float | complex):
             return x
-        shape = [3 if n is None else n for n in x.spec.shape or ()]
-        return values.array(r, shape, x.spec.dtype or float, is_tame=True)
+        spec = spec_of(x)
+        shape = [3 if n is None else n for n in spec.shape or ()]
+        return values.array(r, shape, spec.dtype or float, is_tame=True)
 
-    def recording(attachment, op, attrs, operands):
-        outputs = submit(attachment, op, attrs, operands)
+    def recording(target, op, attrs, inputs):
+        operands = list(inputs)
+        outputs = original(target, op, attrs, inputs)
         if not op.takes_function:
             use = Use(op.name, list(map(stand_in, operands)), dict(attrs), len(outputs))
             key = repr((attrs, [np.shape(x) for x in use.inputs]))
             uses.setdefault(op.name, {})[key] = use
         return outputs
 
-    with mock.patch.object(target, "submit", recording), on_the_server():
+    with mock.patch.object(dispatch, "dispatch", recording), on_the_server():
         for name in sorted(ROWS.keys() & ops.CATALOGUE.keys()):
             for dtype in map(np.dtype, ("f8", "u1", "c16")):
                 for row in ROWS[name]:

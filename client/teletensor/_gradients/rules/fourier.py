@@ -14,8 +14,6 @@ from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import fourier as ops
 
 _OPPOSITE_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
-_TO_HALF = (ops.rfft, ops.ihfft, ops.rfftn)
-_FROM_HALF = (ops.irfft, ops.hfft, ops.irfftn)
 
 
 def _pull_back(
@@ -24,10 +22,10 @@ def _pull_back(
     if not axes:
         return g
     last = axes[-1]
-    if op in _TO_HALF:  # the half that was left out has no gradient
+    if op.gives_half_spectrum:  # the half that was left out has no gradient
         g = resized(g, last, length(x, last) if s is None or s[-1] == -1 else s[-1])
     result = apply(opposite, g, **attrs)
-    if op in _FROM_HALF:  # a frequency stood for its negative too, unless they are the same
+    if op.takes_half_spectrum:  # a frequency stood for its negative too, unless they are the same
         k = positions(result, last)
         result = where((k == 0) | (2 * k == length(g, last)), result, 2 * result)
     for axis in () if s is None else axes:
@@ -50,7 +48,7 @@ def _along_many_axes(op: Op, opposite: Op) -> None:
         g: TensorHandle, y: Any, x: Any, *, s: Ints | None = None, axes: Ints, norm: Any = None
     ) -> TensorHandle:
         is_repeated = len({shapes.axis_index(axis, x.ndim) for axis in axes}) < len(axes)
-        if is_repeated and (s is not None or op in (*_TO_HALF, *_FROM_HALF)):
+        if is_repeated and (s is not None or op.gives_half_spectrum or op.takes_half_spectrum):
             raise UnsupportedError(
                 f"{op.name} has no gradient for an axis that it both repeats and resizes: "
                 "take the transforms one after another"

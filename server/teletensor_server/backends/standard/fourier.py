@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor_protocol.ops import CATALOGUE
 from teletensor_server.backends.standard.call import LibraryCall, decline_if, kernel
 
 
@@ -15,11 +16,11 @@ def _transform(c: LibraryCall, x: Any, **options: Any) -> Any:
     if "axes" in options:
         axes = options["axes"] = tuple(a % x.ndim for a in options["axes"])
         decline_if(not axes or len(set(axes)) < len(axes) or -1 in options.get("s", ()))
-    is_real = c.name in ("rfft", "rfftn", "ihfft")
-    x = c.cast(x, real if is_real else np.result_type(real, np.complex64))
+    op = CATALOGUE[c.name]
+    x = c.cast(x, real if op.gives_half_spectrum else np.result_type(real, np.complex64))
     decline_if(math.prod(x.shape) == 1)
     c.expect(c.xp.isfinite(x))  # each library spreads infinities and NaNs in its own way
-    if c.name in ("irfft", "hfft"):
+    if op.takes_half_spectrum:
         x = _with_real_ends(c, x, options.get("axis", -1) % x.ndim)
     return getattr(c.xp.fft, c.name)(x, **options)
 

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.ops import CATALOGUE
 from teletensor_server.backends.on_numpy.scratch.model import Operand, SizedCall, estimates
 
-_TO_HALF = ("rfft", "ihfft", "rfftn")
-_FROM_HALF = ("irfft", "hfft", "irfftn")
 _LARGEST_FACTOR_TRIED = 500
 _LANES_AT_ONCE = 2  # as many doubles as fit a vector register
 
@@ -45,7 +44,8 @@ def _along_axes(
     call: SizedCall, x: Operand, *, s: Ints | None = None, axes: Ints, norm: str | None = None
 ) -> float:
     last = len(axes) - 1
-    is_to_half, is_from_half = call.name in _TO_HALF, call.name in _FROM_HALF
+    op = CATALOGUE[call.name]
+    is_to_half, is_from_half = op.gives_half_spectrum, op.takes_half_spectrum
     # Where nothing is scaled, NumPy's factor of 1 selects the loop for doubles.
     is_scaled = norm == "ortho" or (norm == "forward") != call.name.startswith("i")
     is_single = x.dtype.char in "efF"

@@ -9,7 +9,7 @@ from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quot
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats.stored import Arrays, Contents
+from teletensor_server.storage.formats.stored import Arrays, Contents, suffix_of
 
 
 class Codec(Protocol):
@@ -65,12 +65,6 @@ _FORMATS = (
         is_written_in_blocks=False,
     ),
 )
-
-
-def suffix_of(request: LoadRequest | SaveRequest) -> str:
-    name = request.format or request.path.rstrip("/")
-    has_suffix = request.format or "." in name
-    return name.rpartition(".")[2].lower() if has_suffix else ""
 
 
 def codec_for(request: LoadRequest | SaveRequest) -> Codec:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 
 UNNAMED = "arr_0"  # as np.savez names an array that has no name
 
@@ -24,6 +25,12 @@ class Stored(NamedTuple):
 
 Contents: TypeAlias = Stored | dict[str, Stored]
 Arrays: TypeAlias = Array | dict[str, Array]
+
+
+def suffix_of(request: LoadRequest | SaveRequest) -> str:
+    name = request.format or request.path.rstrip("/")
+    has_suffix = request.format or "." in name
+    return name.rpartition(".")[2].lower() if has_suffix else ""
 
 
 def by_name(arrays: Arrays) -> dict[str, Array]:

@@ -13,10 +13,10 @@ from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, catalogue, tables
+from teletensor_server.storage.formats import blocks, tables
 from teletensor_server.storage.formats.csv import delimiters, edges, layout, numbers
 from teletensor_server.storage.formats.csv.text import check_delimiter
-from teletensor_server.storage.formats.stored import Arrays, by_name
+from teletensor_server.storage.formats.stored import Arrays, by_name, suffix_of
 
 _BLOCK_CELLS = 1 << 13
 _BYTES_FOR_CELL = 200  # as an object, in lists, and as text
@@ -25,7 +25,7 @@ _DELIMITERS = {"tsv": "\t", "tab": "\t", "txt": " "}
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
-    delimiter = _DELIMITERS.get(catalogue.suffix_of(request), ",")
+    delimiter = _DELIMITERS.get(suffix_of(request), ",")
     if request.HasField("delimiter"):
         delimiter = check_delimiter(request.delimiter)
     _check_shapes(arrays)

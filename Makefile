@@ -10,7 +10,7 @@ IN_PARALLEL ?= -n 3 --dist loadfile
 LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py
 BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
 	tests/serving/test_two_servers.py \
-	$(patsubst %,tests/arrays/test_%.py,samples views programs nn) \
+	$(patsubst %,tests/arrays/test_%.py,samples views programs nn declaring) \
 	$(patsubst %,tests/gradients/test_gradient_%.py,rules linalg) \
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \

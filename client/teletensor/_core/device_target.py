@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from teletensor._core.values import Cell, Frees, Operand, Value
+from teletensor._core.values import Cell, Operand, Value
 from teletensor_protocol import devices
 from teletensor_protocol.devices import DeviceName
 from teletensor_protocol.dtypes import Array, DType
@@ -45,7 +45,7 @@ class DeviceTarget:
     has_data = True
     spans_contexts = False  # whether it takes arrays from any context
     takes_windows = False
-    dropped: Frees
+    free: Callable[[int], object]
 
     def __init__(self, name: str, home: "ServerTarget", priority: PlacementPriority) -> None:
         self.name = name

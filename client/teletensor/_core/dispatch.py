@@ -8,11 +8,21 @@ from typing import Any, Protocol
 
 from teletensor._core import errstate
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import Cell, Input, Operand, Target, Value, View
+from teletensor._core.values import (
+    Cell,
+    Input,
+    NotAnOperandError,
+    Operand,
+    Target,
+    Value,
+    View,
+    Window,
+    is_at_hand,
+)
 from teletensor_protocol import ops
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
 
 class Observer(Protocol):
@@ -66,11 +76,12 @@ def dispatch(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> l
     """
     operands: Any = inputs
     tapes = active_tapes.get()
-    if (tapes or not target.takes_windows) and tuple in map(type, inputs):
-        if op.effect is ops.Effect.UPDATE and type(inputs[0]) is tuple:
+    if tapes or not target.takes_windows:
+        if op.effect is ops.Effect.UPDATE and isinstance(inputs[0], Window):
             return _update_whole(target, op, attrs, operands)
-        operands = _without_windows(target, inputs)
+        operands = _without_windows(target, op, inputs)
     if conditions := errstate.current():
+        _check_operands(target, op, operands[op.effect is ops.Effect.UPDATE :])
         attrs = errstate.added_to(op, attrs, operands, conditions)
     if not tapes:
         return target.submit(op, attrs, operands)
@@ -88,12 +99,25 @@ def cell_in(target: Target, cell: Cell) -> Cell:
 # ---- Tapes, graphs and custom devices know only whole values, so there a window is attributes
 
 
-def _without_windows(target: Target, inputs: Sequence[Any]) -> list[Operand]:
-    return [cut_out(target, *x) if type(x) is tuple else x for x in inputs]
+def _check_operands(target: Target, op: Op, inputs: Sequence[Any]) -> None:
+    for x in inputs:
+        if not (
+            is_at_hand(x, target)
+            if isinstance(x, Window)
+            else isinstance(x, Value) or (type(x) in SCALAR_SPECS and op.probe is not None)
+        ):
+            raise NotAnOperandError(f"{op.name}: takes tensors, not {type(x).__name__}")
 
 
-def cut_out(target: Target, value: Value, view: View) -> Value:
-    """The window as a value of its own, which on a server is a view."""
+def _without_windows(target: Target, op: Op, inputs: Sequence[Any]) -> list[Operand]:
+    _check_operands(target, op, inputs)
+    return [cut_out(target, x._cell.value, x._view) if isinstance(x, Window) else x for x in inputs]
+
+
+def cut_out(target: Target, value: Value, view: Any) -> Value:
+    """A placed view of the value as a value of its own, which on a server is a view too."""
+    if view is None:
+        return value
     axes = None if view.offset else _transposition(value.spec, view.spec)
     if axes is not None:
         return dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))[0]
@@ -111,7 +135,7 @@ def update_of(
 
 
 def _update_whole(target: Target, op: Op, attrs: Attrs, inputs: list[Any]) -> list[Value]:
-    cell, view = inputs[0]
+    cell, view = inputs[0]._cell, inputs[0]._view
 
     def work() -> None:
         [new] = update_of(target, op, attrs, cell.value, view, inputs[2:])

@@ -2,12 +2,13 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from teletensor._transport.sites import Site
 from teletensor_protocol import failing
 from teletensor_protocol.dtypes import Array, DType, Scalar
+from teletensor_protocol.errors import InvalidTypeError
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
@@ -43,7 +44,7 @@ class Value:
         self.mark: TapeKey | None = None
         # The finalizer can run anywhere, so it only appends the free's record to a list. It is
         # no Python function, because a Ctrl-C that lands in one of those is swallowed.
-        self.__del__: Any = partial(owner.dropped.append, -value_id)
+        self.__del__: Any = MethodType(owner.free, -value_id)
 
     def marked(self) -> TapeKey:
         if self.mark is None:
@@ -54,14 +55,14 @@ class Value:
         """The same array under the same id. It costs no op."""
         twin = self.without_data()
         twin.spec, twin.mark = spec, mark
-        twin.__del__ = self.__del__ if self.__del__.func is id else partial(id, self)
+        twin.__del__ = self.__del__ if self.__del__.__func__ is id else MethodType(id, self)
         return twin
 
     def without_data(self) -> "Value":
         """The spec without the array, which may then be freed or written over."""
         twin = Value.__new__(Value)
         twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
-        twin.site, twin.__del__ = self.site, partial(int)
+        twin.site, twin.__del__ = self.site, MethodType(int, 0)
         return twin
 
 
@@ -181,17 +182,35 @@ class DeferredView(NamedTuple):
     key: tuple[Any, ...] | None = None  # if the view is `parent[key]`
 
 
+class Window:
+    """A handle, as the core sees it. As an operand it stands for the cell's value of the moment."""
+
+    __slots__ = ("_cell", "_view")
+
+    def __init__(self, cell: Cell, view: View | DeferredView | None) -> None:
+        self._cell = cell
+        self._view = view  # None is the whole value
+
+
 Operand: TypeAlias = Value | Scalar
-# A view as an operand. It is a plain tuple, since one is made for each use. As the first input of
-# an update it has the cell in the value's place, and None for a view of all of it.
-Window: TypeAlias = tuple[Value | Cell, View | None]
 Input: TypeAlias = Operand | Window
 
 
+class NotAnOperandError(InvalidTypeError):
+    """An input is local, is on another device or takes ops to read. Nothing has been issued."""
+
+
+def is_at_hand(x: Window, target: "Target") -> bool:
+    """Whether an op on that target can name x in its own record."""
+    cell, view = x._cell, x._view
+    if cell.value.owner is not target or cell.shared_key:
+        return False
+    return view is None or (type(view) is View and view.part is None)
+
+
 def _spec_or_scalar(x: Input) -> Any:
-    if isinstance(x, tuple):
-        base, view = x
-        return view.spec if view else base.value.spec if isinstance(base, Cell) else base.spec
+    if isinstance(x, Window):
+        return (x._view or x._cell.value).spec
     return x.spec if isinstance(x, Value) else x
 
 
@@ -211,15 +230,12 @@ def check_scalars(op: Op, attrs: Attrs, inputs: Sequence[Input]) -> None:
     op.check_scalars(list(map(_spec_or_scalar, inputs)), attrs)
 
 
-class Frees(Protocol):
-    def append(self, negated_id: int, /) -> object: ...
-
-
 class Target(Protocol):
     """Runs ops (a `DeviceTarget`) or records them (a graph)."""
 
     @property
-    def dropped(self) -> Frees: ...
+    def free(self) -> Callable[[int], object]:
+        """Takes the negated id of a value that was collected."""
 
     @property
     def priority(self) -> int: ...

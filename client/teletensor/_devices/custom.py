@@ -5,7 +5,6 @@ import contextvars
 import functools
 import itertools
 import threading
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -105,7 +104,7 @@ class CustomTarget(DeviceTarget):
         super().__init__(name, home, PlacementPriority.CUSTOM)
         self.hooks = hooks
         self._payloads: dict[int, Any] = {}  # by negated id, which is what a finalizer gives
-        self.dropped = types.SimpleNamespace(append=self._payloads.pop)
+        self.free = self._payloads.pop
         self._ids = itertools.count(1)
         self._lock = threading.RLock()
 

@@ -12,7 +12,15 @@ from teletensor._core.device_target import DeviceTarget, PlacementPriority, Serv
 from teletensor._core.dispatch import active_tapes, active_trace
 from teletensor._core.handlers import would_catch
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, DeferredView, Input, Target, Value, View
+from teletensor._core.values import (
+    Cell,
+    DeferredView,
+    Input,
+    NotAnOperandError,
+    Target,
+    Value,
+    is_at_hand,
+)
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, failing, ops
@@ -22,6 +30,8 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
+_new: Any = object.__new__
+_AS_THEY_ARE = frozenset([TensorHandle, *SCALAR_SPECS])
 _NEW = ops.Effect.NEW  # only such an op is given windows: any other's result may be its input
 _BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
@@ -34,40 +44,33 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
             if op.optional_inputs and not keywords.keys().isdisjoint(op.optional_inputs):
                 inputs = op.line_up(inputs, keywords)
             attrs = attributes.bind(op, keywords)
-        target, operands = find_operands(op, inputs)
-        [value] = dispatch.dispatch(target, op, attrs, operands)
+        # Mostly the inputs are operands already, and the encoder says so if they are not.
+        values = None
+        if inputs and op.effect is _NEW and not (active_trace.get() or active_device.get()):
+            x, y = inputs[0], inputs[-1]
+            if type(x) is not TensorHandle:
+                x, y = y, x
+            if type(x) is TensorHandle and type(y) in _AS_THEY_ARE:
+                target = x._cell.value.owner
+                try:
+                    values = target.has_data and dispatch.dispatch(target, op, attrs, inputs)
+                except NotAnOperandError:
+                    values = None
+        if not values:
+            target, operands = find_operands(op, inputs)
+            values = dispatch.dispatch(target, op, attrs, operands)
     except Error as error:
         hide_own_frames(error)
         raise
-    return TensorHandle(Cell(value))
+    cell = _new(Cell)  # the two constructors, written out
+    [cell.value], cell.readers, cell.shared_key = values, None, b""
+    result = _new(TensorHandle)
+    result._cell, result._read_only = cell, ""
+    result._view = result._ahead = None
+    return result  # type: ignore[no-any-return]
 
 
 def find_operands(op: Op, inputs: Sequence[Any]) -> tuple[Target, list[Input]]:
-    """`find_target` and `to_operands`. Mostly the inputs are on one device, and one pass does."""
-    target: Any = None
-    if active_trace.get() is None and active_device.get() is None:
-        operands: list[Input] = []
-        for x in inputs:
-            if type(x) is TensorHandle:
-                cell, view = x._cell, x._view
-                value = cell.value
-                if target is None:
-                    target = value.owner
-                if value.owner is not target or cell.shared_key:
-                    break
-                if view is None:
-                    operands.append(value)
-                elif type(view) is View and view.part is None and op.effect is _NEW:
-                    operands.append((value, view))
-                else:
-                    break
-            elif type(x) in SCALAR_SPECS and op.probe is not None:
-                operands.append(x)
-            else:
-                break
-        else:
-            if target is not None and target.has_data:
-                return target, operands
     if op in _BINARY_UFUNCS and len(inputs) == 2:
         x, y = inputs
         inputs = as_number(x, y), as_number(y, x)
@@ -80,7 +83,7 @@ def as_number(x: Any, beside: Any) -> Any:
 
     One of NumPy's scalars would take an op to upload. A NaN has a payload to keep.
     """
-    is_scalar = isinstance(x, np.generic) or (type(x) is np.ndarray and not x.ndim)
+    is_scalar = issubclass(type(x), np.generic) or (type(x) is np.ndarray and not x.ndim)
     if is_scalar and isinstance(beside, TensorHandle) and beside._spec.dtype is x.dtype:
         number = x.item()
         return number if number == number and x.dtype.kind in "if" else x
@@ -205,25 +208,14 @@ def to_operands(op: Op, inputs: Sequence[Any], target: Target) -> list[Input]:
     operands: list[Input] = []
     for x in inputs:
         if isinstance(x, TensorHandle):
-            operands.append(to_operand(x, target) if op.effect is _NEW else read(x, target))
+            is_operand = op.effect is _NEW and is_at_hand(x, target)
+            operands.append(x if is_operand else read(x, target))
         elif type(x) in SCALAR_SPECS and op.probe is not None:
             operands.append(x)
         else:
             with translating(op.name):
                 operands.append(upload(x, target))
     return operands
-
-
-def to_operand(x: TensorHandle, target: Target) -> Input:
-    """As `read`, but a view is left for the op that takes it."""
-    cell, view = x._cell, x._view
-    value = cell.value
-    if value.owner is target and not cell.shared_key:
-        if view is None:
-            return value
-        if type(view) is View and view.part is None:
-            return value, view
-    return read(x, target)
 
 
 def has_data(x: TensorHandle) -> bool:

@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.dispatch import active_trace
-from teletensor._core.values import Cell, DeferredView, View
+from teletensor._core.values import Cell, DeferredView, View, Window
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.status import Status
 from teletensor._workarounds import inspectors, libraries
@@ -69,20 +69,20 @@ def _of_scalars(name: str, doc: str) -> property:
     return property(get, doc=doc)
 
 
-class TensorHandle:
+class TensorHandle(Window):
     """An array on a server. Ops on it return at once; `resolve()` copies its value back.
 
     Handles come from `tt.asarray`, the creation functions and ops, not from this class.
     """
 
-    __slots__ = ("__weakref__", "_ahead", "_cell", "_read_only", "_view")
+    __slots__ = ("__weakref__", "_ahead", "_read_only")
     __module__ = "teletensor"
 
     def __init__(
         self, cell: Cell, view: View | DeferredView | None = None, read_only: str = ""
     ) -> None:
         self._cell = cell
-        self._view = view  # None is the whole value
+        self._view = view
         self._read_only = read_only  # the reason
         self._ahead: Callable[[], Any] | None = None  # gives a local copy, or None
 

@@ -85,13 +85,14 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
 
 
 def _operands(op: Op, x: TensorHandle, other: Any) -> list[Input]:
-    """They are used twice, and so are uploaded here."""
-    return to_operands(op, [other][: len(op.inputs) - 1], home_of(x))
+    """They are used twice, and so are read or uploaded here."""
+    target = home_of(x)
+    if isinstance(other, TensorHandle):
+        return [read(other, target)]
+    return to_operands(op, [other][: len(op.inputs) - 1], target)
 
 
 def _as_input(x: Any) -> Any:
-    if type(x) is tuple:
-        return TensorHandle(Cell(x[0]), x[1])
     return as_whole(x) if isinstance(x, Value) else x
 
 

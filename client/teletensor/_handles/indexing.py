@@ -11,7 +11,7 @@ from teletensor._core import handlers
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.dispatch import active_tapes, active_trace
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, DeferredView, Element, View, spec_of
+from teletensor._core.values import Cell, DeferredView, Element, Value, View, spec_of
 from teletensor._handles import increments, iteration, updates, views
 from teletensor._handles.apply import (
     apply,
@@ -38,11 +38,12 @@ from teletensor_protocol.errors import (
     translating,
 )
 from teletensor_protocol.indexing import NotBasicError, select
+from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import ARRAY, Spec
 
 _ALL = slice(None)
 _ARRAYS = (np.ndarray, TensorHandle)
-_new: Any = tuple.__new__  # as `views.new_spec`
+_new: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
 
 
 def _read_slice(term: slice) -> slice:
@@ -120,8 +121,11 @@ def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
     return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
-def _window(x: TensorHandle, terms: Sequence[Any]) -> View | None:
-    """Where `x[terms]` lies. None unless x has a place and an axis, and the terms are basic."""
+def _selected(x: TensorHandle, terms: Sequence[Any]) -> tuple[int, Ints, Ints, Spec, Any] | None:
+    """The offset, shape and strides of `x[terms]`, with x's spec and part.
+
+    None unless x has a place and an axis, and the terms are basic.
+    """
     view = x._view
     if view is None:
         start, spec, part = 0, x._cell.value.spec, None
@@ -137,16 +141,14 @@ def _window(x: TensorHandle, terms: Sequence[Any]) -> View | None:
         if isinstance(error, Error) and type(error) is not NotBasicError:
             raise
         return None
-    spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
-    return _new(View, (start + offset, spec, part))  # type: ignore[no-any-return]
+    return start + offset, shape, strides, spec, part
 
 
 @method("__getitem__")
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
     try:
         terms: Any = key if type(key) is tuple else (key,)
-        window = None if type(key) is TensorHandle else _window(x, terms)
-        if window is None:
+        if type(key) is TensorHandle or (selected := _selected(x, terms)) is None:
             terms, has_arrays = _read_key(key, x)
             if has_arrays:
                 return increments.remember(x, key, _gather(x, terms))
@@ -154,10 +156,20 @@ def getitem(x: TensorHandle, key: Any) -> TensorHandle:
             is_element = result._spec.shape == () and ... not in terms
             if is_element:
                 result = _copy_element(x, key, result)
-        elif window.spec.shape or ... in terms:
-            result, is_element = views.seen_through(x, x._cell, window), False
         else:
-            result, is_element = _element(x, key, window), True
+            offset, shape, strides, spec, part = selected
+            cell = x._cell
+            value = cell.value
+            value.owner.check_usable(value)
+            is_element = not shape and ... not in terms
+            if is_element and part is None and _may_defer(cell, value):
+                result = TensorHandle(Cell(Element(value, offset, _scalar_spec(spec.dtype))))
+            else:
+                spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
+                view = _new(View, (offset, spec, part)) if offset or spec != value.spec else None
+                result = TensorHandle(cell, view, x._read_only)
+                if is_element:
+                    result = _copy_element(x, key, result)
         if x._ahead is not None:
             result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
         return result
@@ -171,15 +183,12 @@ def _scalar_spec(dtype: DType) -> Spec:
     return Spec((), dtype, (), specs.NUMPY_SCALAR)
 
 
-def _element(x: TensorHandle, key: Any, window: View) -> TensorHandle:
-    cell = x._cell
-    array = cell.value
-    is_private = type(cell) is Cell and not cell.shared_key and type(array) is not Element
-    if is_private and array.owner.takes_windows and window.part is None:  # noqa: SIM102
-        if not (active_tapes.get() or active_trace.get() or active_device.get()):
-            array.owner.check_usable()
-            return TensorHandle(Cell(Element(array, window.offset, _scalar_spec(array.spec.dtype))))
-    return _copy_element(x, key, TensorHandle(cell, window))
+def _may_defer(cell: Cell, array: Value) -> bool:
+    """Whether the copy of an element can be put off, with nobody the wiser."""
+    if type(cell) is not Cell or cell.shared_key or type(array) is Element:
+        return False
+    is_observed = active_tapes.get() or active_trace.get() or active_device.get()
+    return array.owner.takes_windows and not is_observed
 
 
 def _copy_element(x: TensorHandle, key: Any, view: TensorHandle) -> TensorHandle:
@@ -266,8 +275,12 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
         terms: Sequence[Any] = key if type(key) is tuple else (key,)
         cell = x._cell
         is_plain = type(cell) is Cell and not (cell.shared_key or x._read_only)
-        window: Any = _window(x, terms) if is_plain and type(key) is not TensorHandle else None
-        if window is None:
+        window: Any
+        if is_plain and type(key) is not TensorHandle and (selected := _selected(x, terms)):
+            offset, shape, strides, spec, part = selected
+            spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
+            window = _new(View, (offset, spec, part))
+        else:
             if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
                 x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
                 x._ahead = None
@@ -278,8 +291,7 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
                 _scatter_assigned(x, terms, source)
                 return
             updates.check_writable(written)
-            cell, window = written._cell, written._view
-        spec = (window or cell.value).spec
+            cell, window, spec = written._cell, written._view, written._spec
         if isinstance(source, TensorHandle) and source._cell is cell:
             if not isinstance(source._view, DeferredView) and _covers(source, window):
                 return  # the second half of `x[a:b] += y`

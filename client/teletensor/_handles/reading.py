@@ -8,8 +8,8 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import DeferredView, Value
-from teletensor._handles.apply import read, to_operand
+from teletensor._core.values import DeferredView, Value, is_at_hand
+from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.status import Status
 from teletensor._transport import sites
@@ -39,12 +39,9 @@ def device_target_of(x: TensorHandle) -> DeviceTarget:
 
 def _to_fetch(x: TensorHandle, home: DeviceTarget) -> Value:
     """A small window is copied, since that op is the same for all lengths."""
-    operand = to_operand(x, home)
-    if isinstance(operand, Value):
-        return operand
-    if x._spec.nbytes > _MAX_COPIED_BYTES:
+    if x._view is None or not is_at_hand(x, home) or x._spec.nbytes > _MAX_COPIED_BYTES:
         return read(x, home)
-    return dispatch.dispatch(home, ops.manipulation.copy, (), [operand])[0]
+    return dispatch.dispatch(home, ops.manipulation.copy, (), [x])[0]
 
 
 def resolve(*handles: TensorHandle) -> tuple[Array, ...]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from teletensor._core import dispatch, errstate, sharing
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.dispatch import active_tapes
+from teletensor._core.dispatch import active_tapes, active_trace
+from teletensor._core.scope import active_device
 from teletensor._core.values import (
     Cell,
     DeferredView,
@@ -18,6 +19,8 @@ from teletensor._core.values import (
     Value,
     VariableCell,
     View,
+    Window,
+    is_at_hand,
     spec_of,
 )
 from teletensor._handles import views
@@ -25,21 +28,18 @@ from teletensor._handles.apply import (
     apply,
     apply_on,
     as_number,
-    find_operands,
     handles_in,
     home_of,
     read,
-    to_operand,
     to_operands,
     upload,
 )
 from teletensor._handles.handle import TensorHandle
-from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import Error, InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Attrs, Op
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
 OF_VARIABLE: Attrs = (("is_variable", True),)
 _UPDATE = ops.strided.strided_update
@@ -86,7 +86,7 @@ def update(
         return
     if cell.readers:
         cell.warn_readers(view)
-    operands[:0] = (cell, view), 0
+    operands[:0] = Window(cell, view), 0
     dispatch.dispatch(target, op, attrs, operands)
 
 
@@ -158,7 +158,7 @@ def assignable(
             raise InvalidValueError("item assignment: setting an array element with a sequence")
         if spec.dtype is not dtype and spec.form == specs.NUMPY_SCALAR and not by_arrays:
             source = as_elements(source, dtype, target)
-        return to_operand(source, target)
+        return source if is_at_hand(source, target) else read(source, target)
     if type(source) is float and dtype is dtypes.FLOAT64:
         return source
     with translating("item assignment"):
@@ -190,7 +190,7 @@ def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
         return _combine_and_assign(op, x, other)
     target = home_of(x)
     if isinstance(other, TensorHandle):
-        operands = [to_operand(other, target)]
+        operands: list[Input] = [other if is_at_hand(other, target) else read(other, target)]
     else:
         operands = to_operands(op, [other if op is _MATMUL else as_number(other, x)], target)
     update(x._cell, x._view, target, operands, op.name)
@@ -215,20 +215,19 @@ def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     One that is like `s` is made by an update, so that it can be recovered if it fails.
     """
     old = x._cell.value
-    try:
-        target, operands = find_operands(op, (x, other)[: len(op.inputs)])
-        is_plain = target.takes_windows and not (active_tapes.get() or errstate.current())
-        is_own = operands[0] is old and target is old.owner
-        if is_plain and is_own and _is_closed(op, old.spec, spec_of(operands[-1])):
-            attrs = (("combine", op.name),)
-            [new] = dispatch.dispatch(target, _UPDATE, attrs, [old, 0, operands[-1]])
-            return TensorHandle(Cell(new))
-        [new] = dispatch.dispatch(target, op, (), operands)
-    except Error as error:
-        hide_own_frames(error)
-        raise
-    if new.spec != old.spec or not target.has_data or target is not old.owner:
+    target = old.owner
+    y = other if type(other) is TensorHandle else as_number(other, x)
+    is_operand = is_at_hand(y, target) if type(y) is TensorHandle else type(y) in SCALAR_SPECS
+    is_plain = not (
+        active_tapes.get() or active_trace.get() or active_device.get() or errstate.current()
+    )
+    if is_operand and is_plain and target.takes_windows and _is_closed(op, old.spec, spec_of(y)):
+        [new] = dispatch.dispatch(target, _UPDATE, (("combine", op.name),), [old, 0, y])
         return TensorHandle(Cell(new))
+    result = apply(op, *(x, other)[: len(op.inputs)])
+    new = result._cell.value
+    if new.spec != old.spec or not target.has_data or new.owner is not target:
+        return result
     update(cell := Cell(old), None, target, [new])
     return TensorHandle(cell)
 
@@ -236,7 +235,10 @@ def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
 @functools.lru_cache(maxsize=1024)
 def _is_closed(op: Op, x: Spec, y: Spec) -> bool:
     """Whether the result has x's spec."""
-    return x.is_known and op.infer([x, y][: len(op.inputs)], ()) == [x]
+    try:
+        return x.is_known and op.infer([x, y][: len(op.inputs)], ()) == [x]
+    except Error:
+        return False
 
 
 def check_output(name: str, result: TensorHandle, out: Any, casting: Any = "same_kind") -> None:

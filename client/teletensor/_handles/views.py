@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._core import attributes
-from teletensor._core.values import Cell, DeferredView, View
+from teletensor._core.values import DeferredView, View
 from teletensor._handles.apply import apply, apply_all, check_view, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._workarounds import inspectors
@@ -19,9 +19,6 @@ from teletensor_protocol.specs import Spec
 
 NEEDS_SHAPES = "its shape, or that of the array it was taken from, is not fully known"
 _NO_BYTES = np.dtype([])
-# A named tuple's own constructor is written in Python, and takes twice as long.
-new_spec: Callable[[tuple[Any, ...]], Spec] = functools.partial(tuple.__new__, Spec)
-new_view: Callable[[tuple[Any, ...]], View] = functools.partial(tuple.__new__, View)
 
 
 def is_scalar(x: TensorHandle) -> bool:
@@ -65,14 +62,11 @@ def known_spec(x: TensorHandle) -> Spec:
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
     start, spec, part = x._view if type(x._view) is View else window_of(x)
-    spec = new_spec((shape, spec.dtype, strides, specs.ARRAY, None))
-    return seen_through(x, x._viewed_cell(), new_view((start + offset, spec, part)))
-
-
-def seen_through(x: TensorHandle, cell: Cell, window: View) -> TensorHandle:
+    cell = x._viewed_cell()
     value = cell.value
     value.owner.check_usable(value)
-    is_whole = not window.offset and window.spec == value.spec
+    window = View(start + offset, Spec(shape, spec.dtype, strides), part)
+    is_whole = window.offset == 0 and window.spec == value.spec
     return TensorHandle(cell, None if is_whole else window, x._read_only)
 
 

@@ -43,7 +43,6 @@ class Attachment(Encoder):
         self._join(link, context, first, self)
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
-        self.glimpses: dict[object, pb.Glimpse] = {}  # those that displays have had
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def _join(self, link: Link, context: ContextSettings, name: str, home: "Attachment") -> None:
@@ -54,7 +53,7 @@ class Attachment(Encoder):
         )
         self.link = link
         self.context = context  # while a handle lives, `connect` must find its context again
-        self.dropped = link.outbox.dropped
+        self.free = link.outbox.dropped.append
         self.outbox = link.outbox
         self.wire_name = "" if home is self else name
         self._start_encoding()

@@ -9,26 +9,25 @@ from typing import Any, TypeVar
 
 from teletensor._core.device_target import ServerTarget
 from teletensor._core.handlers import would_catch
-from teletensor._core.values import Cell, Element, Input, Value
-from teletensor._remote.op_table import OpTable, Plan
+from teletensor._core.values import Cell, Element, Input, NotAnOperandError, Value, View, Window
+from teletensor._remote.op_table import OpTable
 from teletensor._transport import BATCH_OPS
 from teletensor._transport.outbox import Batch
-from teletensor._transport.sites import PACKAGE
-from teletensor_protocol import LARGE_SIZE, failing, functions, layout, literals, ops
+from teletensor._transport.sites import IS_OWN, Site
+from teletensor_protocol import LARGE_SIZE, failing, functions, literals, ops
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Effect, Op
-from teletensor_protocol.specs import SCALAR_SPECS
+from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
 T = TypeVar("T")
 
-_TENSOR, _WINDOW, _ELEMENT = pb.Define.TENSOR, pb.Define.WINDOW, pb.Define.ELEMENT
-_AN_INT, _A_FLOAT = (pb.Define.INT,), (pb.Define.FLOAT,)
 _INT_SPEC, _FLOAT_SPEC = SCALAR_SPECS[int], SCALAR_SPECS[float]
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
-_order_of = functools.lru_cache(maxsize=1024)(layout.stride_order)
+_MAX_FREES = 8  # more of them count towards the batch's size
+_NEW = Effect.NEW
 
 
 class _Check:
@@ -69,92 +68,99 @@ class Encoder(ServerTarget):
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Input]) -> list[Value]:
         """On small arrays this sets the pace, so it is one function, with its calls written out.
 
-        An update of a cell's window rebinds the cell, and empties `operands`.
+        An update of a window rebinds its cell, and empties `operands`.
         """
         try:
             frame = _getframe(_CALLER_DEPTH)
         except ValueError:
             frame = _getframe(1)
-        while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        while IS_OWN[frame.f_code.co_filename] and frame.f_back:
             frame = frame.f_back
         site = frame.f_code, frame.f_lasti
         outbox = self.outbox
         try:  # as `Outbox.locked` does
             outbox.lock.acquire()
+            key: list[Any] = [op, attrs]
+            updated = check = None
+            x: Any
+            if op.effect is not _NEW:
+                x = operands[0] if operands else None
+                if op.effect is Effect.UPDATE and isinstance(x, Window):
+                    updated = x._cell
+                if outbox.deferred and type(x) is not Element:  # they would keep old values alive
+                    outbox.keep_deferred()
             batch = outbox.open
             if batch is None or batch.op_count >= BATCH_OPS:
                 batch = outbox.batch()
-            kinds: list[Any] = [op, _without_functions(attrs) if op.takes_function else attrs]
+            if op.takes_function:
+                key[1] = _without_functions(attrs)
+                self._declare(batch, attrs)
+
             specs, record = [], [0, 0]
-            cell = check = None
             has_integers = False
-            x: Any
             for x in operands:
                 kind = type(x)
-                if kind is tuple:
-                    x, view = x
-                    if type(x) is not Value:
-                        if type(x) is not Element:
-                            cell, x = x, x.value
-                        if outbox.deferred and outbox.keep_deferred():
-                            return self.submit(op, attrs, operands)
-                    if view is not None:
-                        spec = view.spec
-                        shape = spec.shape
-                        kinds.append((_WINDOW, spec.dtype, len(shape), _order_of(x.spec.strides)))
-                        specs.append(spec)
-                        record += (x.id, view.offset)
-                        record += shape + spec.strides
-                        continue
-                elif kind is float:
-                    kinds.append(_A_FLOAT)
+                if kind is float:
+                    key.append(float)
                     specs.append(_FLOAT_SPEC)
                     record.append(len(batch.floats))
                     batch.floats.append(x)
                     continue
-                elif kind is Element:
-                    if type(x.source) is tuple:
-                        spec = x.spec
-                        x, offset = x.source
-                        kinds.append((_ELEMENT, spec.dtype, 0, _order_of(x.spec.strides)))
+                if kind is int and (x == 0 or x in _INT64):
+                    has_integers = has_integers or not 0 <= x <= 1
+                    key.append(int)
+                    specs.append(_INT_SPEC)
+                    record.append(x)
+                    continue
+                if isinstance(x, Window):
+                    cell, view = x._cell, x._view
+                    x = cell.value
+                    if (x.owner is not self or cell.shared_key) and cell is not updated:
+                        raise NotAnOperandError
+                    if view is not None:
+                        if type(view) is not View or view.part is not None:
+                            raise NotAnOperandError
+                        if type(x) is Element and x.keep():  # that may have ended the batch
+                            return self.submit(op, attrs, operands)
+                        spec = view.spec
+                        strides = spec.strides
+                        key.append((spec.dtype, strides, x.spec.strides))
                         specs.append(spec)
-                        record += (x.id, offset)
+                        record += (x.id, view.offset) + spec.shape + strides  # noqa: RUF005
                         continue
-                elif kind is not Value:
-                    if kind is int and (0 <= x <= 1 or x in _INT64):
-                        has_integers = has_integers or not 0 <= x <= 1
-                        kinds.append(_AN_INT)
-                        specs.append(_INT_SPEC)
-                        record.append(x)
-                    else:
-                        has_integers = has_integers or kind is int
-                        kinds.append((pb.Define.SCALAR, kind))
-                        specs.append(SCALAR_SPECS[kind])
-                        record.append(len(batch.scalars))
-                        batch.scalars.append(literals.encode(x))
+                elif kind is not Value and kind is not Element:
+                    if kind not in SCALAR_SPECS:
+                        raise NotAnOperandError
+                    has_integers = has_integers or kind is int
+                    key.append(kind.__name__)
+                    specs.append(SCALAR_SPECS[kind])
+                    record.append(len(batch.scalars))
+                    batch.scalars.append(literals.encode(x))
                     continue
                 spec = x.spec
-                if spec.strides is None:
-                    kinds.append((_TENSOR, spec))
-                else:
-                    kinds.append((_TENSOR, spec.dtype, len(spec.shape), spec.form))
                 specs.append(spec)
-                record.append(x.id)
-            x = None  # it could be the old value of the cell
+                if type(x) is Element and type(x.source) is tuple:
+                    x, offset = x.source
+                    key.append((spec.dtype, x.spec.strides))
+                    record += (x.id, offset)
+                else:
+                    key.append(spec[1:4])
+                    record.append(x.id)
+            x = None  # it may be the old value of the cell
 
-            signature = tuple(kinds)
-            plan: Any = self._plans.get(signature) if op.is_cacheable else None
-            spec = None if plan is None else plan.size(*specs)
-            if spec is not None:
-                outputs = None
-                is_large = spec.shape and prod(spec.shape) >= LARGE_SIZE
-            else:
-                # Such an op may update an element's array, by way of a function for one.
-                if op.effect is not Effect.NEW and outbox.deferred and outbox.keep_deferred():
-                    return self.submit(op, attrs, operands)
-                plan = self._plan(batch, signature, attrs, specs)
-                outputs = plan.outputs
-                is_large = any(y.strides and prod(y.shape) >= LARGE_SIZE for y in outputs)
+            plan = self._plans.get(tuple(key)) if op.is_cacheable else None
+            if plan is not None:
+                inputs, outputs, is_large = plan.last
+                if inputs != specs:
+                    if plan.size is None or (spec := plan.size(*specs)) is None:
+                        plan = None
+                    else:
+                        outputs, is_large = (spec,), prod(spec.shape) >= LARGE_SIZE
+                        plan.last = specs, outputs, is_large
+            home = self.home
+            if plan is None:
+                plan = home._table.plan(batch, self.wire_name, tuple(key), attrs, specs)
+                _, outputs, is_large = plan.last
             errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
             if errors:
                 batch.can_fail = True
@@ -163,28 +169,28 @@ class Encoder(ServerTarget):
                     return self.submit(op, attrs, operands)
                 errors = _note_large(batch, op, errors)
 
-            home = self.home
             record[0] = plan.number
             record[1] = first = home.next_id
-            if cell is not None:
+            if len(outputs) == 1:
                 home.next_id = first + 1
-                values = [Value(self, first, cell.value.spec, site)]
-            elif outputs is None:
-                home.next_id = first + 1
+                spec = outputs[0] if updated is None else updated.value.spec
                 values = [Value(self, first, spec, site)]
             else:  # an op with no outputs takes an id too, to be known by if it fails
                 home.next_id = first + (len(outputs) or 1)
-                values = [Value(self, i, spec, site) for i, spec in enumerate(outputs, first)]
+                values = _values(self, first, outputs, site)
             if errors and would_catch(errors):
-                check = self._add_check(batch, first, cell)
+                check = self._add_check(batch, first, updated)
             batch.sites[first] = site
             batch.op_count += 1
-            if outbox.dropped:
+            if (dropped := outbox.dropped) and (count := len(dropped)) <= _MAX_FREES:
+                batch.code += dropped
+                del dropped[:count]
+            elif dropped:
                 outbox.add_frees()
             batch.code += record
-            if cell is not None:
+            if updated is not None:
                 operands.clear()  # type: ignore[attr-defined]
-                self.rebind(cell, values[0])
+                self.rebind(updated, values[0])
                 outbox.add_frees()  # tells the server that it may write over the old value
         finally:
             try:  # noqa: SIM105
@@ -194,11 +200,6 @@ class Encoder(ServerTarget):
         if check is not None:
             self._await(check)
         return values
-
-    def _plan(self, batch: Batch, signature: Any, attrs: Attrs, specs: list[Any]) -> Plan:
-        if signature[0].takes_function:
-            self._declare(batch, attrs)
-        return self.home._table.plan(batch, self.wire_name, signature, attrs, specs)
 
     def _declare(self, batch: Batch, attrs: Attrs) -> None:
         """Registers each private function at its first use, until it is collected."""
@@ -283,6 +284,11 @@ class Encoder(ServerTarget):
     def _count_wait(self) -> None:
         if self.link.tally is not None:
             self.link.tally.count()
+
+
+def _values(owner: Encoder, first: int, specs: Sequence[Spec], site: Site) -> list[Value]:
+    """In `submit`, this comprehension would turn its variables into slower cells."""
+    return [Value(owner, value_id, spec, site) for value_id, spec in enumerate(specs, first)]
 
 
 def _note_large(batch: Batch, op: Op, errors: failing.Errors) -> failing.Errors:

@@ -1,37 +1,78 @@
 """The table of numbered ops. Each signature is checked and sent once, whatever its lengths."""
 
-import functools
+import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from teletensor._core.values import Input, check_scalars, errors_of
+from teletensor._core.values import Input, NotAnOperandError, check_scalars, errors_of
 from teletensor._transport.outbox import Batch
-from teletensor_protocol import MAX_OP_NUMBER, failing, literals, tensors
+from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, failing, layout, literals, tensors
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.ops import Attrs, Effect, Op
-from teletensor_protocol.specs import Spec
+from teletensor_protocol.specs import PYTHON_SCALAR, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
-# An op, its attributes, and then a tuple for each input. That starts with its `Define.Source`,
-# and for a window or an element goes on with its dtype, its rank and its tensor's axis order.
-Signature: TypeAlias = tuple[Any, ...]
+# What the encoder finds a plan by. It is an op, its attributes, and for each input one of:
+#   dtype, strides, form                    a whole tensor
+#   dtype, strides, its tensor's strides    a window
+#   dtype, its tensor's strides             an element
+#   int, float, or another type's name      a Python number
+Key: TypeAlias = tuple[Any, ...]
 
 _SCRATCH_NUMBER = 1  # for ops that cannot be cached; it is defined anew at each use
-_MAX_PLANS = 2 * MAX_OP_NUMBER
-_CUT_OUT = (pb.Define.WINDOW, pb.Define.ELEMENT)
+_MAX_REMEMBERED = 4096
+
+
+class _Source(NamedTuple):
+    """An input of a signature, which has a rank where a key has strides."""
+
+    source: "pb.Define.Source"
+    kind: Any
+    rank: int | None = None
+    order: layout.Ints | None = None
+
+
+def _source_of(kind: Any, spec: Spec) -> _Source:
+    if type(kind) is not tuple:
+        return _Source(
+            {int: pb.Define.INT, float: pb.Define.FLOAT}.get(kind, pb.Define.SCALAR), kind
+        )
+    if type(kind[-1]) is str:
+        return _Source(pb.Define.TENSOR, _without_lengths(spec))
+    source = pb.Define.WINDOW if len(kind) == 3 else pb.Define.ELEMENT
+    return _Source(source, spec.dtype, len(spec.shape), layout.stride_order(kind[-1]))
+
+
+def _without_lengths(spec: Spec) -> Spec:
+    return Spec(spec.shape and (None,) * len(spec.shape), spec.dtype, None, spec.form)
+
+
+def _is_large(outputs: Sequence[Spec]) -> bool:
+    return any(x.is_known and math.prod(x.shape) >= LARGE_SIZE for x in outputs)
 
 
 class Plan:
-    """What is known of a signature. With `size` it serves any lengths, and else `outputs` hold."""
+    """How an op is sent, and what it gave for the inputs that it last had."""
 
-    __slots__ = ("accepted", "errors", "number", "outputs", "size")
+    __slots__ = ("accepted", "errors", "last", "number", "size")
 
-    def __init__(self, number: int, outputs: list[Spec], errors: failing.Errors) -> None:
+    def __init__(
+        self,
+        number: int,
+        errors: failing.Errors,
+        size: Callable[..., Spec | None] | None,
+        accepted: dict[int, tuple[int, int]],
+        last: tuple[list[Spec], Sequence[Spec], bool],
+    ) -> None:
         self.number = number
-        self.outputs = outputs
         self.errors = errors
-        self.size: Callable[..., Spec | None] | None = None
-        self.accepted: dict[int, tuple[int, int]] = {}  # by input: the integers that NumPy takes
+        self.size = size  # the op's quick rule for other lengths
+        self.accepted = accepted  # by input: the integers that NumPy has taken there
+        self.last = last  # the inputs, the outputs, and whether one of those is large
+
+    def after(self, inputs: list[Spec], outputs: Sequence[Spec]) -> "Plan":
+        last = inputs, outputs, _is_large(outputs)
+        return Plan(self.number, self.errors, self.size, self.accepted, last)
 
     def errors_with(self, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> failing.Errors:
         """Checks the Python integers among the inputs, which may also add ways to fail."""
@@ -48,13 +89,10 @@ class Plan:
         return errors
 
 
-@functools.lru_cache(maxsize=4096)
-def _remembered(size: Callable[..., Spec | None], *inputs: Spec) -> Spec | None:
-    return size(*inputs)
-
-
-def _without_lengths(spec: Spec) -> Spec:
-    return Spec(spec.shape and (None,) * len(spec.shape), spec.dtype, None)
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= _MAX_REMEMBERED:
+        cache.clear()
+    cache[key] = value
 
 
 class OpTable:
@@ -62,62 +100,77 @@ class OpTable:
 
     def __init__(self, server_ops: Collection[str]) -> None:
         self._server_ops = frozenset(server_ops)
-        # By device, and then by a signature, or by one and its inputs' specs.
-        self.plans: dict[str, dict[Any, Plan]] = {}
+        self.plans: dict[str, dict[Key, Plan]] = {}  # by device
+        self._sized: dict[Any, Plan] = {}  # by signature, for ops that have a quick rule
+        self._inferred: dict[Any, tuple[Plan, list[Spec]]] = {}  # by key and inputs
         self._numbers: dict[Any, int] = {}
 
-    def plan(
-        self, batch: Batch, device: str, signature: Signature, attrs: Attrs, inputs: list[Spec]
-    ) -> Plan:
-        """Runs the op's whole rule, and defines the signature if the server has not had it."""
-        op: Op = signature[0]
-        plans, exact = self.plans[device], (signature, *inputs)
-        if op.is_cacheable and (plan := plans.get(exact)) is not None:
-            return plan
+    def plan(self, batch: Batch, device: str, key: Key, attrs: Attrs, inputs: list[Spec]) -> Plan:
+        """For a new key, or for new inputs that its plan has no quick rule for."""
+        op: Op = key[0]
+        if not op.is_cacheable:
+            return self._infer(batch, _signature(device, key, inputs), attrs, inputs)
+        exact = device, key, *inputs
+        if (found := self._inferred.get(exact)) is not None:
+            plan = found[0].after(inputs, found[1])
+        else:
+            signature = _signature(device, key, inputs)
+            like: Any = self._sized.get(signature)
+            if like is not None and (output := like.size(*inputs)) is not None:
+                plan = like.after(inputs, [output])
+            else:
+                plan = self._infer(batch, signature, attrs, inputs)
+                _remember(self._inferred, exact, (plan, plan.last[1]))
+        _remember(self.plans[device], key, plan)
+        return plan
+
+    def _infer(self, batch: Batch, signature: Any, attrs: Attrs, inputs: list[Spec]) -> Plan:
+        """Runs the op's whole rule."""
+        op: Op = signature[1]
+        if op.probe is None and any(x.form == PYTHON_SCALAR for x in inputs):
+            raise NotAnOperandError(f"{op.name}: takes tensors, not bare scalars")
         if op.name not in self._server_ops:
             raise UnsupportedError(f"{op.name}: the server does not have this op; upgrade it")
         outputs = op.infer(inputs, attrs)
-        number = self._number(batch, device, signature, attrs, outputs)
-        plan = Plan(number, outputs, failing.errors_of(op, attrs, inputs))
-        if op.is_cacheable:
-            if len(plans) >= _MAX_PLANS:
-                plans.clear()
-            plans[exact] = plan
-            if signature not in plans and all(x.is_known for x in inputs):
-                plan.size = op.sizer(inputs, attrs)
-                if plan.size is not None and len(outputs[0].shape) > 1:  # such rules take longer
-                    plan.size = functools.partial(_remembered, plan.size)
-                if plan.size is not None:
-                    plans[signature] = plan
+        number = self._number(batch, signature, attrs, outputs)
+        is_known = op.is_cacheable and all(x.is_known for x in inputs)
+        size = op.sizer(inputs, attrs) if is_known else None
+        errors = failing.errors_of(op, attrs, inputs)
+        plan = Plan(number, errors, size, {}, (inputs, outputs, _is_large(outputs)))
+        if size is not None:
+            self._sized[signature] = plan
         return plan
 
-    def _number(
-        self, batch: Batch, device: str, signature: Signature, attrs: Attrs, outputs: list[Spec]
-    ) -> int:
-        op, _, *kinds = signature
-        if op.effect is Effect.UPDATE and kinds[0][0] == pb.Define.WINDOW:
-            outputs = [Spec(kinds[0][3], kinds[0][1], None)]  # the whole tensor's rank
+    def _number(self, batch: Batch, signature: Any, attrs: Attrs, outputs: list[Spec]) -> int:
+        """Defines the signature, if the server has not had it."""
+        device, op, _, _, *sources = signature
+        if op.effect is Effect.UPDATE and sources[0].source == pb.Define.WINDOW:
+            outputs = [Spec(sources[0].order, sources[0].kind, None)]  # the whole tensor's rank
         # A name may come to mean another function, so the server is told those results' lengths.
         if op.effect is not Effect.CALL and op.effect is not Effect.FORWARD:
             outputs = list(map(_without_lengths, outputs))
-        key = (device, signature, *outputs)
-        if op.is_cacheable and key in self._numbers:
-            return self._numbers[key]
+        if op.is_cacheable and (signature, *outputs) in self._numbers:
+            return self._numbers[(signature, *outputs)]
         if _SCRATCH_NUMBER + len(self._numbers) == MAX_OP_NUMBER:
-            for plans in self.plans.values():
-                plans.clear()
-            self._numbers.clear()
+            for cache in (*self.plans.values(), self._sized, self._inferred, self._numbers):
+                cache.clear()
         number = _SCRATCH_NUMBER + (len(self._numbers) + 1 if op.is_cacheable else 0)
+        cut_out = [x for x in sources if x.order is not None]
         define = pb.Define(
             number=number,
             op=op.name,
             attrs=literals.encode_attrs(attrs),
-            inputs=[kind[0] for kind in kinds],
+            inputs=[x.source for x in sources],
             outputs=map(tensors.encode_spec, outputs),
             device=device,
-            windows=[pb.Define.Window(rank=x[2], order=x[3]) for x in kinds if x[0] in _CUT_OUT],
+            windows=[pb.Define.Window(rank=x.rank, order=x.order) for x in cut_out],
         )
         batch.add_command(pb.Command(define=define))
         if op.is_cacheable:
-            self._numbers[key] = number
+            self._numbers[(signature, *outputs)] = number
         return number
+
+
+def _signature(device: str, key: Key, inputs: list[Spec]) -> tuple[Any, ...]:
+    is_known = all(x.is_known for x in inputs)
+    return device, key[0], key[1], is_known, *map(_source_of, key[2:], inputs)

@@ -1,6 +1,5 @@
 """The target that records ops as a function's nodes."""
 
-import collections
 import contextlib
 import gc
 import hashlib
@@ -67,7 +66,7 @@ class Graph:
         """`outer` is where the function will be called, if that is known."""
         functions.check_name(name)
         self.name = name
-        self.dropped: collections.deque[int] = collections.deque(maxlen=0)  # nothing to free
+        self.free: Callable[[int], object] = abs  # there is nothing to free
         self.is_open = True
         self.has_updates = False  # of arrays that can have views
         self.has_tape = False  # which knows arrays by their cells

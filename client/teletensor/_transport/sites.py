@@ -18,6 +18,19 @@ BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and t
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OWN = PACKAGE, *(x.__path__[0] + os.sep for x in (teletensor_connect, teletensor_protocol))
+_MAX_FILES = 4096
+
+
+class _OwnFiles(dict[str, bool]):
+    def __missing__(self, file: str) -> bool:
+        if len(self) >= _MAX_FILES:
+            self.clear()
+        self[file] = is_own = file.startswith(PACKAGE)
+        return is_own
+
+
+# Whether a file is in this package. Each op asks, and a look-up is quicker than `startswith`.
+IS_OWN = _OwnFiles()
 
 
 def caller(depth: int) -> Site:
@@ -26,7 +39,7 @@ def caller(depth: int) -> Site:
     The offset becomes a line number only if the op fails.
     """
     frame = sys._getframe(depth + 1)
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+    while IS_OWN[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 

@@ -6,87 +6,103 @@ from types import EllipsisType, NoneType
 from typing import Any, TypeAlias
 
 from teletensor_protocol import shapes
-from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
+from teletensor_protocol.errors import Error, InvalidIndexError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.shapes import Dims
 
 Term: TypeAlias = int | slice | EllipsisType | None
 ARRAY_TERM = "@"
-_BASIC = frozenset((int, slice, EllipsisType, NoneType))
+_ANY_LENGTH = 2**62
 _MAX_TERM_LENGTH = 1024  # terms are remembered
 
 
-class NotBasicError(InvalidIndexError):
-    """A term of the index is not one of Python's integers, a slice, None or `...`."""
-
-
-def select(shape: Any, strides: Ints, index: Sequence[Any]) -> tuple[int, Any, Ints]:
-    """The offset, shape and strides that `index` picks out. A length may be unknown.
-
-    Every `x[key]` comes here, so it takes one pass, and counts the terms only when it has to.
+def try_select(shape: Any, strides: Ints, index: Sequence[Any]) -> tuple[int, Any, Ints] | None:
+    """The offset, shape and strides that `index` picks out, or None if it is no basic index that
+    fits. Every `x[key]` comes here, so it takes one pass, and leaves the reasons to `select`.
     """
     offset = axis = 0
-    rank = len(shape)
-    new_shape: Dims = ()
+    new_shape: Ints = ()
     new_strides: Ints = ()
-    for term in index:
-        kind = type(term)
-        if kind is int and axis < rank:
-            n = shape[axis]
-            if n is None:
-                pass
-            elif 0 <= term < n:
+    try:
+        for term in index:
+            if type(term) is int:
+                if term < 0 and (term := term + shape[axis]) < 0:
+                    return None
+                if term >= shape[axis]:
+                    return None
                 offset += strides[axis] * term
-            elif -n <= term < 0:
-                offset += strides[axis] * (term + n)
-            else:
-                _count_axes(index, rank)
-                raise InvalidIndexError(
-                    f"index {term} is out of bounds for axis {axis} with size {n}"
-                )
-            axis += 1
-        elif kind is slice and axis < rank:
-            n, stride = shape[axis], strides[axis]
-            start, stop, step = term.indices(n or 0)
-            length = stop - start if step == 1 else len(range(start, stop, step))
-            if length > 0:
-                offset += stride * start
+            elif type(term) is slice:
+                start, stop, step = term.indices(shape[axis])
+                stride = strides[axis]
+                length = stop - start if step == 1 else len(range(start, stop, step))
+                if length > 1:
+                    offset += stride * start
+                    stride *= step
+                elif length == 1:
+                    offset += stride * start
+                else:
+                    length = 0
                 new_shape += (length,)
-                new_strides += (stride * step if length > 1 else stride,)
-            else:
-                new_shape += (None if n is None else 0,)
                 new_strides += (stride,)
+            elif term is None:
+                new_shape += (1,)
+                new_strides += (0,)
+                if len(new_shape) + len(shape) - axis > shapes.MAX_RANK and _problem(shape, index):
+                    return None
+                continue
+            elif term is ... and not _problem(shape, index):
+                end = axis + len(shape) - _count_axes(index)
+                new_shape += shape[axis:end]
+                new_strides += strides[axis:end]
+                axis = end
+                continue
+            else:
+                return None
             axis += 1
-        elif term is None:
-            new_shape += (1,)
-            new_strides += (0,)
-            if len(new_shape) + rank - axis > shapes.MAX_RANK:
-                _count_axes(index, rank)
-        else:
-            end = axis + rank - _count_axes(index, rank)  # it raises unless this is `...`
-            new_shape += shape[axis:end]
-            new_strides += strides[axis:end]
-            axis = end
-    if axis == rank:
+    except Error:  # from a slice's bound that is a handle
+        raise
+    except (IndexError, TypeError, ValueError):
+        return None
+    if axis == len(shape):
         return offset, new_shape, new_strides
     return offset, new_shape + shape[axis:], new_strides + strides[axis:]
 
 
-def _count_axes(index: Sequence[Any], rank: int) -> int:
-    """How many the terms use up. It checks the index as a whole."""
-    kinds = list(map(type, index))
-    if not _BASIC.issuperset(kinds):
-        raise NotBasicError("only integers, slices, None and ... make a view")
+def _count_axes(index: Sequence[Any]) -> int:
+    return len([term for term in index if term is not None and term is not ...])
+
+
+def _problem(shape: Dims, index: Sequence[Any]) -> str:
+    """What is wrong with the index as a whole."""
+    kinds, indexed = list(map(type, index)), _count_axes(index)
     if kinds.count(EllipsisType) > 1:
-        raise InvalidIndexError("an index can only have a single ellipsis ('...')")
-    indexed = kinds.count(int) + kinds.count(slice)
-    if indexed > rank:
-        raise InvalidIndexError(
-            f"too many indices: the array is {rank}-dimensional, but {indexed} were indexed"
-        )
-    if rank - kinds.count(int) + kinds.count(NoneType) > shapes.MAX_RANK:
-        raise InvalidIndexError(f"the result would have over {shapes.MAX_RANK} dimensions")
-    return indexed
+        return "an index can only have a single ellipsis ('...')"
+    if indexed > len(shape):
+        rank = len(shape)
+        return f"too many indices: the array is {rank}-dimensional, but {indexed} were indexed"
+    if len(shape) - kinds.count(int) + kinds.count(NoneType) > shapes.MAX_RANK:
+        return f"the result would have over {shapes.MAX_RANK} dimensions"
+    return ""
+
+
+def select(shape: Dims, strides: Ints, index: Sequence[Term]) -> tuple[int, Dims, Ints]:
+    """As `try_select`, with NumPy's errors. With an unknown length only the shape is of use."""
+    if None in shape:
+        lengths = tuple(_ANY_LENGTH if n is None else n for n in shape)
+        _, picked, is_unknown = select(lengths, tuple(int(n is None) for n in shape), index)
+        dims = tuple(None if it else n for n, it in zip(picked, is_unknown, strict=True))
+        return 0, dims, (0,) * len(dims)
+    if (selected := try_select(shape, strides, index)) is not None:
+        return selected
+    if problem := _problem(shape, index):
+        raise InvalidIndexError(problem)
+    axis = 0
+    for term in index:
+        n: Any = shape[axis] if isinstance(term, int) else None
+        if isinstance(term, int) and not -n <= term < n:
+            raise InvalidIndexError(f"index {term} is out of bounds for axis {axis} with size {n}")
+        axis += len(shape) - _count_axes(index) if term is ... else term is not None
+    raise InvalidValueError("a slice takes integers or None, and its step cannot be zero")
 
 
 def slices_of(ranges: Iterable[range]) -> tuple[slice, ...]:

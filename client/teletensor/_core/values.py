@@ -77,20 +77,20 @@ class Element(Value):
     __slots__ = ("__weakref__", "source")
 
     def __init__(self, array: Value, offset: int, spec: Spec) -> None:
-        self.owner: Any = array.owner
-        self.spec = spec
+        owner: Any = array.owner
+        self.owner, self.spec = owner, spec
         self.site = self.mark = None
         self.__del__ = int  # `source` frees what there is to free
         self.source: tuple[Value, int] | Value = array, offset
-        outbox = self.owner.outbox
-        if len(outbox.deferred) >= _MAX_DEFERRED:
-            outbox.locked(outbox.keep_deferred)
-        outbox.deferred.append(weakref.ref(self))
+        deferred = owner.outbox.deferred
+        if len(deferred) >= _MAX_DEFERRED:
+            owner.outbox.locked(owner.outbox.keep_deferred)
+        deferred.append(weakref.ref(self))
 
     def keep(self) -> bool:
         if type(self.source) is not tuple:
             return False
-        self.owner.keep(self)
+        self.owner.keep(self)  # type: ignore[attr-defined]
         return True
 
     def _copy(self) -> Any:
@@ -203,7 +203,7 @@ class NotAnOperandError(InvalidTypeError):
 def is_at_hand(x: Window, target: "Target") -> bool:
     """Whether an op on that target can name x in its own record."""
     cell, view = x._cell, x._view
-    if cell.value.owner is not target or cell.shared_key:
+    if cell.value.owner is not target or cell.shared_key or not target.takes_windows:
         return False
     return view is None or (type(view) is View and view.part is None)
 

@@ -31,7 +31,6 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
 _new: Any = object.__new__
-_AS_THEY_ARE = frozenset([TensorHandle, *SCALAR_SPECS])
 _NEW = ops.Effect.NEW  # only such an op is given windows: any other's result may be its input
 _BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
@@ -46,26 +45,25 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
             attrs = attributes.bind(op, keywords)
         # Mostly the inputs are operands already, and the encoder says so if they are not.
         values = None
-        if inputs and op.effect is _NEW and not (active_trace.get() or active_device.get()):
-            x, y = inputs[0], inputs[-1]
-            if type(x) is not TensorHandle:
-                x, y = y, x
-            if type(x) is TensorHandle and type(y) in _AS_THEY_ARE:
-                target = x._cell.value.owner
-                try:
-                    values = target.has_data and dispatch.dispatch(target, op, attrs, inputs)
+        if op.effect is _NEW and inputs and not (active_trace.get() or active_device.get()):  # noqa: SIM102
+            if type(x := inputs[0]) is TensorHandle or type(x := inputs[-1]) is TensorHandle:
+                try:  # noqa: SIM105
+                    values = dispatch.dispatch(x._cell.value.owner, op, attrs, inputs)
                 except NotAnOperandError:
-                    values = None
-        if not values:
+                    pass
+        if values is None:
             target, operands = find_operands(op, inputs)
             values = dispatch.dispatch(target, op, attrs, operands)
     except Error as error:
         hide_own_frames(error)
         raise
     cell = _new(Cell)  # the two constructors, written out
-    [cell.value], cell.readers, cell.shared_key = values, None, b""
+    [cell.value] = values
+    cell.readers = None
+    cell.shared_key = b""
     result = _new(TensorHandle)
-    result._cell, result._read_only = cell, ""
+    result._cell = cell
+    result._read_only = ""
     result._view = result._ahead = None
     return result  # type: ignore[no-any-return]
 

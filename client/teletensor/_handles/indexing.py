@@ -37,8 +37,7 @@ from teletensor_protocol.errors import (
     quote,
     translating,
 )
-from teletensor_protocol.indexing import NotBasicError, select
-from teletensor_protocol.layout import Ints
+from teletensor_protocol.indexing import try_select
 from teletensor_protocol.specs import ARRAY, Spec
 
 _ALL = slice(None)
@@ -121,57 +120,38 @@ def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
     return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
-def _selected(x: TensorHandle, terms: Sequence[Any]) -> tuple[int, Ints, Ints, Spec, Any] | None:
-    """The offset, shape and strides of `x[terms]`, with x's spec and part.
-
-    None unless x has a place and an axis, and the terms are basic.
-    """
-    view = x._view
-    if view is None:
-        start, spec, part = 0, x._cell.value.spec, None
-    elif type(view) is View:
-        start, spec, part = view.offset, view.spec, view.part
-    else:
-        return None
-    if not spec.strides:
-        return None
-    try:
-        offset, shape, strides = select(spec.shape, spec.strides, terms)
-    except (TypeError, ValueError, NotBasicError) as error:  # `_read_key` has the words for these
-        if isinstance(error, Error) and type(error) is not NotBasicError:
-            raise
-        return None
-    return start + offset, shape, strides, spec, part
-
-
 @method("__getitem__")
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
     try:
         terms: Any = key if type(key) is tuple else (key,)
-        if type(key) is TensorHandle or (selected := _selected(x, terms)) is None:
-            terms, has_arrays = _read_key(key, x)
-            if has_arrays:
-                return increments.remember(x, key, _gather(x, terms))
-            result = _select(x, terms)
-            is_element = result._spec.shape == () and ... not in terms
-            if is_element:
-                result = _copy_element(x, key, result)
+        cell, view = x._cell, x._view
+        value = cell.value
+        spec = value.spec if view is None else view.spec
+        is_placed = spec.strides and (view is None or type(view) is View)
+        if not is_placed or (selected := try_select(spec.shape, spec.strides, terms)) is None:
+            return _get_by_any_key(x, key)
+        offset, shape, strides = selected
+        part = None
+        if type(view) is View:
+            offset, part = offset + view.offset, view.part
+        value.owner.check_usable(value)
+        if shape or ... in terms:
+            spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
+            view = _new(View, (offset, spec, part)) if offset or spec != value.spec else None
+            result = TensorHandle(cell, view, x._read_only)
+        elif (
+            type(cell) is Cell
+            and type(value) is Value
+            and value.owner.takes_windows
+            and not (part or cell.shared_key)
+            and not (active_tapes.get() or active_trace.get() or active_device.get())
+        ):
+            result = TensorHandle(Cell(Element(value, offset, _scalar_spec(spec.dtype))))
         else:
-            offset, shape, strides, spec, part = selected
-            cell = x._cell
-            value = cell.value
-            value.owner.check_usable(value)
-            is_element = not shape and ... not in terms
-            if is_element and part is None and _may_defer(cell, value):
-                result = TensorHandle(Cell(Element(value, offset, _scalar_spec(spec.dtype))))
-            else:
-                spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
-                view = _new(View, (offset, spec, part)) if offset or spec != value.spec else None
-                result = TensorHandle(cell, view, x._read_only)
-                if is_element:
-                    result = _copy_element(x, key, result)
+            view = View(offset, Spec((), spec.dtype, ()), part)
+            result = _copy_element(x, key, TensorHandle(cell, view))
         if x._ahead is not None:
-            result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
+            result._ahead = iteration.follow(x, terms, is_copy=views.is_scalar(result))
         return result
     except Error as error:
         hide_own_frames(error)
@@ -183,12 +163,17 @@ def _scalar_spec(dtype: DType) -> Spec:
     return Spec((), dtype, (), specs.NUMPY_SCALAR)
 
 
-def _may_defer(cell: Cell, array: Value) -> bool:
-    """Whether the copy of an element can be put off, with nobody the wiser."""
-    if type(cell) is not Cell or cell.shared_key or type(array) is Element:
-        return False
-    is_observed = active_tapes.get() or active_trace.get() or active_device.get()
-    return array.owner.takes_windows and not is_observed
+def _get_by_any_key(x: TensorHandle, key: Any) -> TensorHandle:
+    terms, has_arrays = _read_key(key, x)
+    if has_arrays:
+        return increments.remember(x, key, _gather(x, terms))
+    result = _select(x, terms)
+    is_element = result._spec.shape == () and ... not in terms
+    if is_element:
+        result = _copy_element(x, key, result)
+    if x._ahead is not None:
+        result._ahead = iteration.follow(x, tuple(terms), is_copy=is_element)
+    return result
 
 
 def _copy_element(x: TensorHandle, key: Any, view: TensorHandle) -> TensorHandle:
@@ -273,12 +258,17 @@ def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
 def setitem(x: TensorHandle, key: Any, source: Any) -> None:
     try:
         terms: Sequence[Any] = key if type(key) is tuple else (key,)
-        cell = x._cell
+        cell, view = x._cell, x._view
+        spec = cell.value.spec if view is None else view.spec
+        is_placed = spec.strides and (view is None or type(view) is View)
         is_plain = type(cell) is Cell and not (cell.shared_key or x._read_only)
         window: Any
-        if is_plain and type(key) is not TensorHandle and (selected := _selected(x, terms)):
-            offset, shape, strides, spec, part = selected
+        if is_placed and is_plain and (selected := try_select(spec.shape, spec.strides, terms)):
+            offset, shape, strides = selected
             spec = _new(Spec, (shape, spec.dtype, strides, ARRAY, None))
+            part = None
+            if type(view) is View:
+                offset, part = offset + view.offset, view.part
             window = _new(View, (offset, spec, part))
         else:
             if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not

@@ -9,7 +9,7 @@ import numpy as np
 
 from teletensor._core.values import Cell
 from teletensor._handles import increments, updates
-from teletensor._handles.apply import apply, apply_all
+from teletensor._handles.apply import apply, apply_all, as_number
 from teletensor._handles.handle import TensorHandle, method
 from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import UnsupportedDTypeError, UnsupportedError
@@ -17,6 +17,7 @@ from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as ufuncs
 
 _NO_NUMBERS = (type(None), str, bytes, dict, set, frozenset)
+_MATMUL = ops.linear_algebra.matmul
 _Binary = Callable[[Any, Any], TensorHandle]
 # Takes the handle, the other operand and whether that is on the left. None leaves it to the op.
 _SpecialCase = Callable[[Any, Any, bool], Any]
@@ -39,8 +40,10 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
     def operator(x: Any, other: Any) -> Any:
         if special and (result := special(x, other, False)) is not None:
             return result
-        if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
+        if type(other) is TensorHandle or type(other) is float:
             return apply(op, x, other)
+        if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
+            return apply(op, x, other if op is _MATMUL else as_number(other, x))
         return NotImplemented
 
     return operator
@@ -159,7 +162,7 @@ _install("truediv", _arithmetic(ufuncs.divide))
 _install("floordiv", _arithmetic(ufuncs.floor_divide))
 _install("mod", _arithmetic(ufuncs.remainder))
 _install("pow", _powers())
-_install("matmul", _arithmetic(ops.linear_algebra.matmul))
+_install("matmul", _arithmetic(_MATMUL))
 _install("and", _arithmetic(ufuncs.bitwise_and))
 _install("or", _arithmetic(ufuncs.bitwise_or))
 _install("xor", _arithmetic(ufuncs.bitwise_xor))

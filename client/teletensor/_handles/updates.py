@@ -14,6 +14,7 @@ from teletensor._core.values import (
     Cell,
     DeferredView,
     Input,
+    NotAnOperandError,
     StateCell,
     Target,
     Value,
@@ -21,7 +22,6 @@ from teletensor._core.values import (
     View,
     Window,
     is_at_hand,
-    spec_of,
 )
 from teletensor._handles import views
 from teletensor._handles.apply import (
@@ -216,14 +216,24 @@ def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
     """
     old = x._cell.value
     target = old.owner
-    y = other if type(other) is TensorHandle else as_number(other, x)
-    is_operand = is_at_hand(y, target) if type(y) is TensorHandle else type(y) in SCALAR_SPECS
-    is_plain = not (
-        active_tapes.get() or active_trace.get() or active_device.get() or errstate.current()
-    )
-    if is_operand and is_plain and target.takes_windows and _is_closed(op, old.spec, spec_of(y)):
-        [new] = dispatch.dispatch(target, _UPDATE, (("combine", op.name),), [old, 0, y])
-        return TensorHandle(Cell(new))
+    if type(other) is TensorHandle:
+        y, spec = other, (other._view or other._cell.value).spec
+    else:
+        y = as_number(other, x)
+        spec = SCALAR_SPECS.get(type(y), specs.UNKNOWN)
+    attrs = _as_update(op, old.spec, spec)
+    is_observed = active_tapes.get() or active_trace.get() or active_device.get()
+    # NumPy reports the overflow of an integer scalar, and not that of an array.
+    if (
+        attrs
+        and target.takes_windows
+        and not is_observed
+        and (old.spec.dtype.kind == "f" or not errstate.current())
+    ):
+        try:
+            return TensorHandle(Cell(dispatch.dispatch(target, _UPDATE, attrs, [old, 0, y])[0]))
+        except NotAnOperandError:
+            pass
     result = apply(op, *(x, other)[: len(op.inputs)])
     new = result._cell.value
     if new.spec != old.spec or not target.has_data or new.owner is not target:
@@ -233,12 +243,13 @@ def _combine_scalar(op: Op, x: TensorHandle, other: Any) -> TensorHandle:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_closed(op: Op, x: Spec, y: Spec) -> bool:
-    """Whether the result has x's spec."""
+def _as_update(op: Op, x: Spec, y: Spec) -> Attrs:
+    """The attributes of `x op= y`, if its result is sure to have x's spec."""
     try:
-        return x.is_known and op.infer([x, y][: len(op.inputs)], ()) == [x]
+        is_alike = x.is_known and y.is_known and op.infer([x, y][: len(op.inputs)], ()) == [x]
     except Error:
-        return False
+        return ()
+    return (("combine", op.name),) if is_alike else ()
 
 
 def check_output(name: str, result: TensorHandle, out: Any, casting: Any = "same_kind") -> None:

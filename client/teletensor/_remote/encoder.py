@@ -3,18 +3,17 @@
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from math import prod
 from sys import _getframe
 from typing import Any, TypeVar
 
 from teletensor._core.device_target import ServerTarget
 from teletensor._core.handlers import would_catch
 from teletensor._core.values import Cell, Element, Input, NotAnOperandError, Value, View, Window
-from teletensor._remote.op_table import OpTable
+from teletensor._remote.op_table import OpTable, is_large
 from teletensor._transport import BATCH_OPS
 from teletensor._transport.outbox import Batch
 from teletensor._transport.sites import IS_OWN, Site
-from teletensor_protocol import LARGE_SIZE, failing, functions, literals, ops
+from teletensor_protocol import failing, functions, literals, ops
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Effect, Op
@@ -23,11 +22,11 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 T = TypeVar("T")
 
-_INT_SPEC, _FLOAT_SPEC = SCALAR_SPECS[int], SCALAR_SPECS[float]
+_AN_INT, _A_FLOAT = (SCALAR_SPECS[int],), (SCALAR_SPECS[float],)
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
 _MAX_FREES = 8  # more of them count towards the batch's size
-_NEW = Effect.NEW
+_NEW, _UPDATE = Effect.NEW, Effect.UPDATE
 
 
 class _Check:
@@ -60,10 +59,11 @@ class Encoder(ServerTarget):
     def _start_encoding(self) -> None:
         if self.home is self:
             self.next_id = 1
-            self._table = OpTable(self.link.welcome.ops)
             self._check: _Check | None = None  # put off until the end of `atomic`
             self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
-        self._plans = self.home._table.plans[self.wire_name] = {}
+        first = None if self.home is self else self.home._table
+        self._table: OpTable = OpTable(self.link.welcome.ops, self.wire_name, first)
+        self._entries = self._table.entries
 
     def submit(self, op: Op, attrs: Attrs, operands: Sequence[Input]) -> list[Value]:
         """On small arrays this sets the pace, so it is one function, with its calls written out.
@@ -76,42 +76,29 @@ class Encoder(ServerTarget):
             frame = _getframe(1)
         while IS_OWN[frame.f_code.co_filename] and frame.f_back:
             frame = frame.f_back
-        site = frame.f_code, frame.f_lasti
         outbox = self.outbox
         try:  # as `Outbox.locked` does
             outbox.lock.acquire()
-            key: list[Any] = [op, attrs]
-            updated = check = None
+            keyed_attrs = attrs
+            updated = check = has_integers = None
             x: Any
             if op.effect is not _NEW:
                 x = operands[0] if operands else None
-                if op.effect is Effect.UPDATE and isinstance(x, Window):
-                    updated = x._cell
                 if outbox.deferred and type(x) is not Element:  # they would keep old values alive
                     outbox.keep_deferred()
+                if op.takes_function:
+                    keyed_attrs = _without_functions(attrs)
+                elif op.effect is _UPDATE and isinstance(x, Window):
+                    updated = x._cell
             batch = outbox.open
             if batch is None or batch.op_count >= BATCH_OPS:
                 batch = outbox.batch()
-            if op.takes_function:
-                key[1] = _without_functions(attrs)
-                self._declare(batch, attrs)
 
-            specs, record = [], [0, 0]
-            has_integers = False
+            specs: tuple[Spec, ...]
+            words: tuple[int, ...]
+            cuts: tuple[Any, ...]
+            specs = words = cuts = ()
             for x in operands:
-                kind = type(x)
-                if kind is float:
-                    key.append(float)
-                    specs.append(_FLOAT_SPEC)
-                    record.append(len(batch.floats))
-                    batch.floats.append(x)
-                    continue
-                if kind is int and (x == 0 or x in _INT64):
-                    has_integers = has_integers or not 0 <= x <= 1
-                    key.append(int)
-                    specs.append(_INT_SPEC)
-                    record.append(x)
-                    continue
                 if isinstance(x, Window):
                     cell, view = x._cell, x._view
                     x = cell.value
@@ -123,75 +110,78 @@ class Encoder(ServerTarget):
                         if type(x) is Element and x.keep():  # that may have ended the batch
                             return self.submit(op, attrs, operands)
                         spec = view.spec
-                        strides = spec.strides
-                        key.append((spec.dtype, strides, x.spec.strides))
-                        specs.append(spec)
-                        record += (x.id, view.offset) + spec.shape + strides  # noqa: RUF005
+                        cuts += (len(specs), x.spec.strides)
+                        specs += (spec,)
+                        words += (x.id, view.offset) + spec.shape + spec.strides  # noqa: RUF005
                         continue
-                elif kind is not Value and kind is not Element:
-                    if kind not in SCALAR_SPECS:
-                        raise NotAnOperandError
-                    has_integers = has_integers or kind is int
-                    key.append(kind.__name__)
-                    specs.append(SCALAR_SPECS[kind])
-                    record.append(len(batch.scalars))
-                    batch.scalars.append(literals.encode(x))
-                    continue
-                spec = x.spec
-                specs.append(spec)
-                if type(x) is Element and type(x.source) is tuple:
-                    x, offset = x.source
-                    key.append((spec.dtype, x.spec.strides))
-                    record += (x.id, offset)
-                else:
-                    key.append(spec[1:4])
-                    record.append(x.id)
-            x = None  # it may be the old value of the cell
-
-            plan = self._plans.get(tuple(key)) if op.is_cacheable else None
-            if plan is not None:
-                inputs, outputs, is_large = plan.last
-                if inputs != specs:
-                    if plan.size is None or (spec := plan.size(*specs)) is None:
-                        plan = None
+                kind = type(x)
+                if kind is Value:
+                    specs += (x.spec,)
+                    words += (x.id,)
+                elif kind is float:
+                    specs += _A_FLOAT
+                    words += (len(batch.floats),)
+                    batch.floats.append(x)
+                elif kind is int and (not x or ((has_integers := True) and x in _INT64)):
+                    specs += _AN_INT
+                    words += (x,)
+                elif kind is Element:
+                    if type(x.source) is tuple:
+                        array, offset = x.source
+                        cuts += (len(specs), array.spec.strides)
+                        words += (array.id, offset)
+                        del array
                     else:
-                        outputs, is_large = (spec,), prod(spec.shape) >= LARGE_SIZE
-                        plan.last = specs, outputs, is_large
-            home = self.home
-            if plan is None:
-                plan = home._table.plan(batch, self.wire_name, tuple(key), attrs, specs)
-                _, outputs, is_large = plan.last
-            errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
-            if errors:
-                batch.can_fail = True
-            if is_large:
-                if outbox.deferred and outbox.keep_deferred():  # their arrays' room may be needed
-                    return self.submit(op, attrs, operands)
-                errors = _note_large(batch, op, errors)
+                        words += (x.source.id,)
+                    specs += (x.spec,)
+                elif kind in SCALAR_SPECS:
+                    cuts += (len(specs), None)
+                    specs += (SCALAR_SPECS[kind],)
+                    words += (len(batch.scalars),)
+                    batch.scalars.append(literals.encode(x))
+                else:
+                    raise NotAnOperandError
 
-            record[0] = plan.number
-            record[1] = first = home.next_id
-            if len(outputs) == 1:
+            key = op, keyed_attrs, specs, cuts
+            entry = self._entries.get(key) if op.is_cacheable else None
+            if keyed_attrs is not attrs:
+                self._declare(batch, attrs)
+            number, plan, outputs, output = entry or self._table.add(batch, key, attrs)
+            home, site = self.home, (frame.f_code, frame.f_lasti)
+            first = home.next_id
+            if output is None or has_integers:
+                errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
+                batch.can_fail |= bool(errors)
+                if output is None and is_large(outputs):
+                    if outbox.deferred and outbox.keep_deferred():  # their room may be needed
+                        return self.submit(op, attrs, operands)
+                    errors = _note_large(batch, op, errors)
+                if errors and would_catch(errors):
+                    check = self._add_check(batch, first, updated)
+            if updated is not None:
+                output = updated.value.spec
+            if output is not None:
                 home.next_id = first + 1
-                spec = outputs[0] if updated is None else updated.value.spec
-                values = [Value(self, first, spec, site)]
+                values = [Value(self, first, output, site)]
             else:  # an op with no outputs takes an id too, to be known by if it fails
                 home.next_id = first + (len(outputs) or 1)
                 values = _values(self, first, outputs, site)
-            if errors and would_catch(errors):
-                check = self._add_check(batch, first, updated)
             batch.sites[first] = site
             batch.op_count += 1
-            if (dropped := outbox.dropped) and (count := len(dropped)) <= _MAX_FREES:
-                batch.code += dropped
-                del dropped[:count]
-            elif dropped:
-                outbox.add_frees()
-            batch.code += record
+            if dropped := outbox.dropped:
+                if (count := len(dropped)) > _MAX_FREES:
+                    outbox.add_frees()
+                else:
+                    batch.code += dropped
+                    del dropped[:count]
+            batch.code += (number, first) + words  # noqa: RUF005
             if updated is not None:
+                x = None  # like the operands, it may hold the old value
                 operands.clear()  # type: ignore[attr-defined]
                 self.rebind(updated, values[0])
-                outbox.add_frees()  # tells the server that it may write over the old value
+                if count := len(dropped):  # so that the server may write over the old value
+                    batch.code += dropped
+                    del dropped[:count]
         finally:
             try:  # noqa: SIM105
                 outbox.lock.release()

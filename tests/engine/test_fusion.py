@@ -1,5 +1,6 @@
 """Fused runs give NumPy's answers to the last bit, and fail as their ops would."""
 
+import functools
 import gc
 import random
 import warnings
@@ -19,6 +20,7 @@ from support import (
     interrupted_after,
 )
 from support.random_programs import run_random_program
+from teletensor._handles.apply import apply
 from teletensor_protocol import ops
 
 MIB = 1 << 20
@@ -137,6 +139,7 @@ def other_elementwise(x, y):
         np.isclose(z - 1, y, atol=0.5),
         np.nan_to_num(np.log(z)),
         np.sinc(-z),
+        np.i0(z / 9) + 1,
         (z + 2j * x).real * (z + 1j).imag,
         (x.astype(np.int32) + 1) ** 3,
         np.abs(z) ** y[:, :, :1].round(),
@@ -150,7 +153,12 @@ def test_other_elementwise_ops(dtype, as_function, fused):
 
 
 ACTIVATIONS = {
-    **{name: getattr(tt.nn, name) for name in ("relu", "sigmoid", "gelu", "erf", "erfc")},
+    "relu": tt.nn.relu,
+    **{
+        op.name: functools.partial(apply, op)
+        for op in ops.CATALOGUE.values()
+        if op.formula and len(op.inputs) == 1
+    },
     "approximate_gelu": lambda x: tt.nn.gelu(x, approximate=True),
     "divide_no_nan": lambda x: tt.nn.divide_no_nan(1, x),
 }
@@ -172,7 +180,7 @@ def test_activations_equal_the_unfused_ones(fused):
                 assert one.tobytes() == other.tobytes()
 
 
-REDUCTIONS = "all any argmax argmin count_nonzero max mean min prod std sum var".split()  # noqa: SIM905
+REDUCTIONS = "all any argmax argmin count_nonzero max mean median min prod std sum var".split()  # noqa: SIM905
 AXES = [None, 0, 1, 2, (0, 1), (1, 2), (0, 2)]
 
 
@@ -290,6 +298,16 @@ def test_activations_are_never_allocated_either(activation, tight):
     x = tt.ones(5 * MIB)
     mean = in_one_batch(lambda: activation(x * 2).mean())
     assert float(mean) == pytest.approx(float(activation(tt.asarray(2.0))))
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_a_formula_on_windows_is_never_allocated(as_function, tight):
+    def roughness(a):
+        return np.abs(a[2:] + a[:-2] - 2 * a[1:-1]).sum()
+
+    array = sample("f8", 5 * MIB)
+    x, run = tt.asarray(array), tt.function(roughness) if as_function else roughness
+    assert_same_bits(in_one_batch(lambda: run(x)).resolve(), roughness(array))
 
 
 def test_a_result_takes_the_buffer_of_an_input_that_is_dropped(tight):

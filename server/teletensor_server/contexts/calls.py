@@ -132,7 +132,10 @@ class Calls:
             )
         if total > _ALWAYS_READ_BYTES:
             self._table.user.check_replies(total)
-        for value in [moving.on_host(x, self._table.account) for x in values]:
+        for index, value in enumerate(values):  # all of them, before any is written
+            if value.spec.device:
+                values[index] = moving.on_host(value, self._table.account)
+        for value in values:
             tensors.write(into.tensors.add(), value.array, value.spec.dtype)
 
     def describe(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:

@@ -11,7 +11,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.on_numpy.kernels.summary import EDGE_ITEMS, THRESHOLD, edges
-from teletensor_server.engine.table import Arriving, Deferred, Entry, Failed
+from teletensor_server.engine.table import Arriving, DeferredOutput, Entry, Failed
 from teletensor_server.runtime.memory import Value
 from teletensor_server.runtime.shared_slots import SharedSlot
 
@@ -21,7 +21,7 @@ _MAX_BYTES = 4096
 def of(entry: Entry | None, window: pb.Window | None) -> pb.Glimpse:
     """It may run beside the attachment's work: nothing writes into a Value that is held here."""
     value = entry.read_unless_busy() if isinstance(entry, SharedSlot) else entry
-    if value is None or isinstance(value, Arriving | Deferred):
+    if value is None or isinstance(value, Arriving | DeferredOutput):
         return pb.Glimpse()
     if isinstance(value, Failed):
         return pb.Glimpse(failure=value.failure)

@@ -10,7 +10,7 @@ from teletensor_server.ir.program import DECLINED, Instruction, InstructionError
 from teletensor_server.runtime.jobs import Job
 
 
-class Observer(Protocol):
+class PlanObserver(Protocol):
     """Lets a plan go on after a failure, and hands out its results as they come."""
 
     def start(self, x: Instruction, operands: list[Any]) -> bool:
@@ -22,7 +22,7 @@ class Observer(Protocol):
     def store(self, slot: int, value: Any) -> None: ...
 
 
-def run(tasks: Sequence[Task], frame: list[Any], job: Job, observer: Observer | None) -> None:
+def run(tasks: Sequence[Task], frame: list[Any], job: Job, observer: PlanObserver | None) -> None:
     """No local outlives a task holding a Value: that would force a copy."""
     for x, step, reads, frees, windows, stores, parts in tasks:
         operands = []

@@ -15,7 +15,7 @@ from teletensor_server.runtime.memory import Value
 _MAX_CHECKED = 64
 
 
-class Failures:
+class BatchFailures:
     """Those of one batch, which its reply reports."""
 
     def __init__(self, table: TensorTable, batch: pb.Batch, reply: pb.Reply) -> None:

@@ -14,13 +14,20 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.on_numpy.quick import TINY_SIZE
 from teletensor_server.backends.on_numpy.steps import cut
 from teletensor_server.engine import variables
-from teletensor_server.engine.failures import Failures
+from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.lookahead import Lookahead
 from teletensor_server.engine.numbered import NumberedOp, NumberedOps
-from teletensor_server.engine.parallel_group import Group, Helpers
+from teletensor_server.engine.parallel_group import Helpers, ParallelGroup
 from teletensor_server.engine.stopwatch import Stopwatch
-from teletensor_server.engine.table import Deferred, Entry, Failed, TensorTable, failure_of, missing
+from teletensor_server.engine.table import (
+    DeferredOutput,
+    Entry,
+    Failed,
+    TensorTable,
+    failure_of,
+    missing,
+)
 from teletensor_server.ir import records
 from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import describe_failure
@@ -67,7 +74,7 @@ class BatchRun:
         self._reply = self._message.reply
         self._reads = batch.reads[:]
         self._answered_bytes = 0
-        self._held: Lookahead | Group | None = None  # the ops that have not run yet
+        self._held: Lookahead | ParallelGroup | None = None  # the ops that have not run yet
         self._records: Iterable[tuple[NumberedOp | None, int, list[Any]]] = records.decode(
             batch, interpreter.numbered.by_number, table.entries, missing
         )
@@ -76,8 +83,8 @@ class BatchRun:
             self._records = self._stopwatch.timing(self._records)
 
     @functools.cached_property
-    def _failures(self) -> Failures:
-        return Failures(self._table, self._batch, self._reply)
+    def _failures(self) -> BatchFailures:
+        return BatchFailures(self._table, self._batch, self._reply)
 
     @np.errstate(all="ignore")  # as on the workers' threads
     def run_inline(self) -> bytes | None:
@@ -86,13 +93,15 @@ class BatchRun:
         The two thread switches would cost a small round trip about a fifth of its time.
         """
         table, reads = self._table, self._reads
-        if len(self._batch.code) > _MAX_INLINE_WORDS or len(reads) > _MAX_INLINE_WORDS:
+        code = self._batch.code[: _MAX_INLINE_WORDS + 1]
+        if len(code) > _MAX_INLINE_WORDS or len(reads) > _MAX_INLINE_WORDS:
             return None
         if table.unseen or self._stopwatch or self._job.cancelled:
             return None
-        for word in self._batch.code[:]:
-            freed = word < 0 and table.entries.get(-word)
-            if freed and not _is_local(freed, _MAX_INLINE_FREE_BYTES):
+        for word in code:
+            if -word in table.entries and not _is_local(
+                table.entries[-word], _MAX_INLINE_FREE_BYTES
+            ):
                 return None
         has_ended = self._run_records(min(table.backend.fusion.min_size, TINY_SIZE), is_inline=True)
         table.recount()
@@ -156,7 +165,7 @@ class BatchRun:
     def _submit(self, op: NumberedOp, output: int, operands: list[Any]) -> None:
         if op.output_count > 1:
             self._table.check_free(range(output, output + op.output_count))
-        windows = op.take_windows(operands)
+        windows = op.take_windows(operands) if op.has_windows else {}
         if self._held:
             try:
                 self._table.check_count(op.output_count)
@@ -177,11 +186,11 @@ class BatchRun:
         held, self._held = self._held, None
         assert held
         held.run(wanted)
-        wanted[:] = [x.entry if type(x) is Deferred else x for x in wanted]
+        wanted[:] = [x.entry if type(x) is DeferredOutput else x for x in wanted]
         if self._stopwatch:
             self._stopwatch.is_holding = False
 
-    def _hold(self, held: Lookahead | Group) -> None:
+    def _hold(self, held: Lookahead | ParallelGroup) -> None:
         self._held = held
         if self._stopwatch:
             self._stopwatch.is_holding = True
@@ -242,7 +251,7 @@ class BatchRun:
             self._stopwatch.start(kind if kind in _TIMED_COMMANDS else "")
         if kind == "together":
             count, helpers = command.together.count, self._interpreter.helpers
-            self._hold(Group(count, helpers, table, job, self._failures, self._stopwatch))
+            self._hold(ParallelGroup(count, helpers, table, job, self._failures, self._stopwatch))
         elif kind == "define":
             numbered.define(command.define)
         elif kind == "put":

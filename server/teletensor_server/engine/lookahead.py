@@ -5,11 +5,11 @@ from typing import Any
 from teletensor_protocol.errors import StateError
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_server.engine import executor, planner
-from teletensor_server.engine.failures import Failures
+from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.numbered import NumberedOp, NumberedOps
 from teletensor_server.engine.planner import Task
 from teletensor_server.engine.stopwatch import Stopwatch
-from teletensor_server.engine.table import Deferred, Failed
+from teletensor_server.engine.table import DeferredOutput, Failed
 from teletensor_server.ir.program import Instruction, InstructionError, Operand, Program
 from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import Step
@@ -26,17 +26,17 @@ class Lookahead:
     passes = ("define", "put")  # the commands that may go first
 
     def __init__(
-        self, numbered: NumberedOps, job: Job, failures: Failures, stopwatch: Stopwatch | None
+        self, numbered: NumberedOps, job: Job, failures: BatchFailures, stopwatch: Stopwatch | None
     ) -> None:
         self._numbered, self._table = numbered, numbered.table
         self._job, self._failures, self._stopwatch = job, failures, stopwatch
         self._instructions: list[Instruction] = []
-        self._records: list[tuple[NumberedOp, Deferred]] = []  # by an instruction's origin
+        self._records: list[tuple[NumberedOp, DeferredOutput]] = []  # by an instruction's origin
         self._frame: list[Any] = []
         self._specs: list[Spec] = []
-        self._slots: dict[int, int] = {}  # by the `id` of a Value or a Deferred
+        self._slots: dict[int, int] = {}  # by the `id` of a Value or a DeferredOutput
         self._oversized: list[int] = []
-        self._kept: dict[int, Deferred] = {}  # by slot
+        self._kept: dict[int, DeferredOutput] = {}  # by slot
         self._small_ops = 0  # in a row
         self._is_full = self._has_failed = False
 

@@ -15,7 +15,7 @@ from teletensor_server.engine import programs
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.planner import Task
 from teletensor_server.engine.table import TensorTable
-from teletensor_server.ir.records import Layout, Windows
+from teletensor_server.ir.records import RecordLayout, Windows
 from teletensor_server.ir.steps import Step, specs_of
 from teletensor_server.ir.windows import Window
 from teletensor_server.runtime.jobs import Job
@@ -59,7 +59,7 @@ class NumberedOps:
         self.plans.clear()
 
 
-class NumberedOp(Layout):
+class NumberedOp(RecordLayout):
     """A definition, with a step for each set of input specs that it has lately had."""
 
     def __init__(self, define: pb.Define, owner: NumberedOps) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.ops import Effect
-from teletensor_server.engine.failures import Failures
+from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.engine.stopwatch import Stopwatch
-from teletensor_server.engine.table import Deferred, TensorTable
+from teletensor_server.engine.table import DeferredOutput, TensorTable
 from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import Step, describe_failure
 from teletensor_server.runtime import jobs
@@ -86,7 +86,7 @@ class Helpers:
         job.helpers = ()
 
 
-class Group:
+class ParallelGroup:
     """The ops after a `Together`. The client is not believed: the group ends at the first record
     that depends on it, or is out of the ordinary in any way.
     """
@@ -99,13 +99,13 @@ class Group:
         helpers: Helpers,
         table: TensorTable,
         job: Job,
-        failures: Failures,
+        failures: BatchFailures,
         stopwatch: Stopwatch | None,
     ) -> None:
         self._count, self._helpers, self._table = min(count, MAX_OPS), helpers, table
         self._job, self._failures, self._stopwatch = job, failures, stopwatch
         self._members: list[Member] = []
-        self._outputs: list[tuple[int, list[Deferred]]] = []  # of each, with their first id
+        self._outputs: list[tuple[int, list[DeferredOutput]]] = []  # of each, with their first id
 
     def take(
         self, op: NumberedOp, step: Step, output: int, operands: list[Any], windows: Windows

@@ -55,7 +55,7 @@ class Arriving(Failed):
 Entry: TypeAlias = Value | SharedSlot | Failed
 
 
-class Deferred(Failed):
+class DeferredOutput(Failed):
     """The output of an op that is held back, to run with others of its batch."""
 
     __slots__ = ("entry", "id", "spec")
@@ -132,18 +132,18 @@ class TensorTable:
         if len(self.entries) < max(self.capacity + _MAX_FAILURES_OVER_LIMIT, self._counted):
             self.entries[tensor_id] = entry
 
-    def defer(self, tensor_id: int, spec: Spec | None) -> Deferred:
-        deferred = self.entries[tensor_id] = Deferred(tensor_id, spec)
+    def defer(self, tensor_id: int, spec: Spec | None) -> DeferredOutput:
+        deferred = self.entries[tensor_id] = DeferredOutput(tensor_id, spec)
         return deferred
 
-    def fulfil(self, deferred: Deferred, entry: Entry) -> None:
+    def fulfil(self, deferred: DeferredOutput, entry: Entry) -> None:
         deferred.entry = entry
         if self.entries.get(deferred.id) is deferred:  # else it has been freed
             self.entries[deferred.id] = entry
 
     def is_computed(self, tensor_id: int) -> bool:
         entry = self.entries.get(tensor_id)
-        return entry is not None and type(entry) is not Deferred
+        return entry is not None and type(entry) is not DeferredOutput
 
     def newest_id(self) -> int:
         """0 if it cannot be told just now."""

@@ -10,6 +10,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.ir.windows import Window
 
 _TENSOR_SOURCES = (pb.Define.TENSOR, pb.Define.WINDOW, pb.Define.ELEMENT)
+_CUT_SHORT = "its last record is cut short"
 
 # A record's windows and their offsets, by the positions of their inputs.
 Windows: TypeAlias = dict[int, tuple[Window, int]]
@@ -28,7 +29,7 @@ class Field(NamedTuple):
         return (self.stop - self.start - 2) // 2
 
 
-class Layout:
+class RecordLayout:
     """Where the inputs are among the words of a numbered op's records."""
 
     def __init__(self, define: pb.Define) -> None:
@@ -53,6 +54,8 @@ class Layout:
         if windows:
             raise InvalidValueError("an op has more windows than its inputs need")
         self.tensors = [x.start for x in self.fields if x.source in _TENSOR_SOURCES]
+        self.has_windows = bool(define.windows)
+        self.is_pair = self.tensors == [0, 1] and self.width == 2
         self.literals = [
             (x.start, x.source == pb.Define.SCALAR)
             for x in self.fields
@@ -62,19 +65,18 @@ class Layout:
     def take_windows(self, operands: list[Any]) -> Windows:
         """Leaves one operand for each input."""
         windows: Windows = {}
-        if self.width > len(self.fields):
-            for position, (source, start, stop, order) in enumerate(self.fields):
-                if order is not None:
-                    words = slice(position + 1, position + stop - start)
-                    offset, *sizes = operands[words]
-                    del operands[words]
-                    shape, strides = (*sizes[: len(sizes) // 2],), (*sizes[len(sizes) // 2 :],)
-                    is_element = source == pb.Define.ELEMENT
-                    windows[position] = Window(order, shape, strides, is_element), offset
+        for position, (source, start, stop, order) in enumerate(self.fields):
+            if order is not None:
+                words = slice(position + 1, position + stop - start)
+                offset, *sizes = operands[words]
+                del operands[words]
+                shape, strides = (*sizes[: len(sizes) // 2],), (*sizes[len(sizes) // 2 :],)
+                is_element = source == pb.Define.ELEMENT
+                windows[position] = Window(order, shape, strides, is_element), offset
         return windows
 
 
-L = TypeVar("L", bound=Layout)
+L = TypeVar("L", bound=RecordLayout)
 
 
 def decode(
@@ -90,38 +92,45 @@ def decode(
     buffers: the list of its operands is then all that holds them.
     """
     # Slices, because iterating over a repeated field ends in a costly IndexError.
-    code = batch.code[:]
+    code: list[Any] = batch.code[:]
     tables = batch.floats[:], list(map(literals.decode_scalar, batch.scalars[:]))
+    operands: list[Any]
     position, end = 0, len(code)
-    code += (0, 0)
+    code += (0, 0)  # so that looking past the end is safe
     while position < end:
-        word = code[position]
-        if word < 0:
-            entries.pop(-word, None)
-            position += 1
-            continue
-        op = numbered.get(word)
-        output = code[position + 1]
-        start = position + 2
-        position = start if op is None else start + op.width
-        if position > end:
-            raise InvalidValueError("its last record is cut short")
-        operands: list[Any] = code[start:position]
-        if op is None:
-            if word:
-                raise InvalidValueError(f"no op has the number {word}")
-        else:
-            if (output <= 0 or output in entries) and op.output_count:
+        op = numbered.get(code[position])
+        if op is not None:
+            output = code[position + 1]
+            start = position + 2
+            position = start + op.width
+            if position > end:
+                raise InvalidValueError(_CUT_SHORT)
+            if (output in entries or output <= 0) and op.output_count:
                 raise InvalidValueError(f"the tensor id {output} is invalid or already in use")
-            for at in op.tensors:
-                try:
-                    operands[at] = entries[operands[at]]
-                except KeyError:
-                    operands[at] = missing(operands[at])
+            try:
+                if op.is_pair:  # the commonest record, which needs no loop
+                    operands = [entries[code[start]], entries[code[start + 1]]]
+                else:
+                    operands = code[start:position]
+                    for at in op.tensors:
+                        operands[at] = entries[operands[at]]
+            except KeyError:
+                operands = code[start:position]
+                for at in op.tensors:
+                    operands[at] = entries.get(operands[at]) or missing(operands[at])
             if op.literals:
                 for at, table in op.literals:
                     operands[at] = tables[table][operands[at]]
-            while (word := -code[position]) in entries:
-                del entries[word]
+            while code[position] < 0 and entries.pop(-code[position], None):
                 position += 1
-        yield op, output, operands
+            yield op, output, operands
+        elif code[position] < 0:
+            entries.pop(-code[position], None)
+            position += 1
+        elif code[position]:
+            raise InvalidValueError(f"no op has the number {code[position]}")
+        elif (position := position + 2) > end:
+            raise InvalidValueError(_CUT_SHORT)
+        else:
+            operands = []  # the last ones are let go
+            yield None, code[position - 1], operands

@@ -133,7 +133,7 @@ def can_reuse(operands: list[Any], index: int, copies: int = 0) -> bool:
 
     The caller holds it through the list alone, which has it `copies` more times.
     """
-    if getrefcount(operands[index]) != _SOLE_REFERENCE + copies:
+    if getrefcount(operands[index]) - copies != _SOLE_REFERENCE:
         return False
     value = operands[index]
     if value.base is not None:

@@ -20,6 +20,7 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 SUFFIXES = ["npy", "npz", "csv"] + ["safetensors", "h5", "zarr", "parquet"] * EXHAUSTIVE
 MATRIX, VECTOR, VIEW_BASE, VARIABLE, FAILED = range(1, 6)  # the ids that a scene starts with
 READER, WRITER = 1, 2
+ROW, ELEMENT = {"rank": 1, "order": [0, 1]}, {"order": [0, 1]}  # of a matrix
 # Mutations use the first of these names, and only invalid requests use the second.
 SHARED_NAME, BOBS_NAME = "survey", "only-bobs"
 BAD_NAMES = ["", "\0", "a\nb", "\x1b[2J", "x" * 257, "\u202e"]
@@ -65,10 +66,11 @@ def put(tensor_id, array):
     return {"put": {"id": tensor_id, "tensor": values.tensor(array)}}
 
 
-def define(number, op, inputs, output_count=1, **attrs):
+def define(number, op, inputs, output_count=1, windows=(), **attrs):
     attrs = {key: values.literal(value) for key, value in attrs.items()}
     outputs = [{}] * output_count
-    return {"define": pb.Define(number=number, op=op, inputs=inputs, outputs=outputs, attrs=attrs)}
+    fields = {"inputs": inputs, "outputs": outputs, "windows": windows, "attrs": attrs}
+    return {"define": pb.Define(number=number, op=op, **fields)}
 
 
 def furniture():
@@ -101,11 +103,17 @@ def execute(s, use):
 
 
 def packed(s, use):
-    """The op runs twice, since the second time can take a shortcut."""
-    commands, sources, words, floats, scalars = [], [], [], [], []
+    """The op runs twice, since the second time can be quick. Some arrays go as windows."""
+    commands, sources, words, floats, scalars, windows = [], [], [], [], [], []
     for position, x in enumerate(use.inputs, 1):
         if isinstance(x, np.ndarray):
             commands.append(put(position, x))
+            is_written = position == 1 and use.op in ("strided_update", "scatter")
+            if x.flags.c_contiguous and not is_written and s.r.random() < 0.4:
+                sources.append("WINDOW")
+                windows.append({"rank": x.ndim, "order": range(x.ndim)})
+                words += [position, 0, *x.shape, *(step // x.itemsize for step in x.strides)]
+                continue
             source, word = "TENSOR", position
         elif type(x) is int and abs(x) < 2**63:
             source, word = "INT", x
@@ -117,7 +125,7 @@ def packed(s, use):
             scalars.append(values.literal(x))
         sources.append(source)
         words.append(word)
-    numbered = define(1, use.op, sources, use.output_count)
+    numbered = define(1, use.op, sources, use.output_count, windows)
     for key, value in use.attrs.items():
         numbered["define"].attrs[key].CopyFrom(values.literal(value))
     commands += [{"register_function": {"function": x}} for x in (DOUBLE, STOP)] + [numbered]
@@ -348,6 +356,8 @@ def _valid_stream(s):
         define(4, "replace", ["TENSOR", "TENSOR"]),
         define(5, "unstack", ["TENSOR"], 2),
         define(6, "or_else", ["TENSOR", "TENSOR"]),
+        define(7, "strided_update", ["WINDOW", "INT", "ELEMENT"], 1, [ROW, ELEMENT], combine="add"),
+        define(8, "sum", ["WINDOW"], 1, [{**ROW, "rank": 2}]),
         {"hold": {"ids": [VARIABLE]}},
         {"together": {"count": 3}},
         code=[1, 10, MATRIX, 0, 2, 11, 9, 1, 0, -9, 2, 12, VARIABLE, 0, 0, 3, 13, 10, -10],
@@ -373,8 +383,47 @@ def _valid_stream(s):
         is_timed=True,
         sequence=2,
     )
-    brief = batch(code=[1, 60, 54, 0, -54], floats=[1.0], reads=[60], sequence=3)
-    return stream(s.spare(), first, second, brief, heartbeat=True)
+    inline = batch(code=[1, 60, 54, 0, -54], floats=[1.0], reads=[60], sequence=3)
+    updates = [7, 61, 60, 1, 2, 3, 0, 60, 5, -60, 7, 62, 61, 5, 3, -1, 0, 61, 0, -61]
+    sums = [8, 63, 62, 0, 3, 2, 1, 3, 8, 64, VARIABLE, 1, 2, 2, 3, 1, 8, 65, 62, 1, 2, 2, 3, 1]
+    windows = batch(code=updates + sums, reads=[62, 65], sequence=4)
+    return stream(s.spare(), first, second, inline, windows, heartbeat=True)
+
+
+def _invalid_window(s):
+    """It follows a valid one, after which the server no longer asks the op's rule."""
+    r, far = s.r, s.r.choice([6, -1, 2**31, 2**61, 2**63 - 1, -(2**63)])
+    source, window, good, bad = r.choice(
+        [
+            ("ELEMENT", ELEMENT, [0], [far]),
+            (
+                "WINDOW",
+                ROW,
+                [0, 2, 1],
+                r.choice([[far, 2, 1], [0, 2, far], [1, far, 1], [0, -1, 0]]),
+            ),
+            ("WINDOW", {**ROW, "rank": 2}, [0, 2, 2, 3, 1], [0, 2, 2, far, 1]),
+            ("WINDOW", {**ROW, "rank": 2}, [0, 2, 2, 3, 1], [0, 2**40, 2**40, 0, 0]),
+            (
+                "WINDOW",
+                {**ROW, "order": r.choice([[0], [0, 0], [0, 2], range(65)])},
+                *[[0, 2, 1]] * 2,
+            ),
+            (r.choice(["ELEMENT", "WINDOW"]), {**ROW, "rank": r.choice([65, 2**32 - 1])}, [0], [0]),
+            ("TENSOR", ROW, [], []),
+        ]
+    )
+    op, others = r.choice([("negative", []), ("identity", []), ("strided_update", ["INT", "INT"])])
+    rest = [0] * len(others)
+    return stream(
+        s.spare(),
+        batch(
+            put(1, np.ones((2, 3))),
+            put(2, np.ones((2, 3))),
+            define(1, op, [source, *others], 1, [window]),
+            code=[1, 3, 1, *good, *rest, -1, 1, 4, 2, *bad, *rest, -2],
+        ),
+    )
 
 
 def _invalid_batch(s):
@@ -605,6 +654,7 @@ INVALID = {
     "EndContext": [_absent_context],
     "Attach": [
         *[lambda s: stream(s.spare(), _invalid_batch(s))] * 6,
+        *[_invalid_window] * 6,
         *[lambda s: packed(s, _invalid_use(s)), _as_command] * 2,
         _without_credit,
         lambda s: stream(s.spare(), batch(), acknowledged=s.r.choice([2, 2**64 - 1])),

@@ -46,14 +46,14 @@ class _Compiled:
     def __init__(
         self,
         device: ResidentDevice,
-        place: Any,
+        jax_device: Any,
         trace: Callable[[Trace, Sequence[Any]], list[Any]],
         inputs: Sequence[Spec],
         outputs: Sequence[Spec],
         stepwise: Runner,
         may_broadcast: bool = True,
     ) -> None:
-        self._place, self._may_broadcast = place, may_broadcast
+        self._jax_device, self._may_broadcast = jax_device, may_broadcast
         self._device, self._trace, self._stepwise = device, trace, stepwise
         self._inputs, self._outputs = inputs, outputs
         self._executable: Executable | None = None
@@ -82,7 +82,7 @@ class _Compiled:
         values = [Value(job.account, spec, spec.nbytes) for spec in self._outputs]
         if self._executable is None:
             self._executable = Executable(
-                self._place,
+                self._jax_device,
                 self._traced,
                 [*self._inputs, _INTEGER],
                 may_broadcast=self._may_broadcast,
@@ -98,7 +98,7 @@ class _Compiled:
 
 def whole(
     device: ResidentDevice,
-    place: Any,
+    jax_device: Any,
     op: Op,
     attrs: Attrs,
     inputs: Sequence[Spec],
@@ -109,17 +109,19 @@ def whole(
     if not tracing.can_trace(op, attrs, inputs, {}):
         return stepwise
     return _Compiled(
-        device, place, lambda t, xs: t.op(op, attrs, inputs, xs), inputs, outputs, stepwise
+        device, jax_device, lambda t, xs: t.op(op, attrs, inputs, xs), inputs, outputs, stepwise
     ).run
 
 
-def merge(device: ResidentDevice, place: Any, program: Program) -> Program:
+def merge(device: ResidentDevice, jax_device: Any, program: Program) -> Program:
     stretches, instructions = list(_stretches(program)), []
     for stretch, kept in zip(stretches, live_after(stretches, program.results), strict=True):
         is_one_op = len(stretch) == 1 and not (
             stretch[0].windows and _can_trace(stretch[0], program)
         )
-        instructions += stretch if is_one_op else [_compile(device, place, program, stretch, kept)]
+        instructions += (
+            stretch if is_one_op else [_compile(device, jax_device, program, stretch, kept)]
+        )
     return program._replace(instructions=instructions)
 
 
@@ -164,7 +166,7 @@ def _may_broadcast(program: Program, stretch: list[Instruction]) -> bool:
 
 def _compile(
     device: ResidentDevice,
-    place: Any,
+    jax_device: Any,
     program: Program,
     stretch: list[Instruction],
     kept: list[int],
@@ -186,5 +188,7 @@ def _compile(
 
     inputs, outputs = ([program.specs[slot] for slot in slots] for slots in (given, kept))
     may_broadcast = _may_broadcast(program, stretch)
-    compiled = _Compiled(device, place, trace, inputs, outputs, lambda *_: DECLINED, may_broadcast)
+    compiled = _Compiled(
+        device, jax_device, trace, inputs, outputs, lambda *_: DECLINED, may_broadcast
+    )
     return merged(stretch, compiled.run, given, kept, program)

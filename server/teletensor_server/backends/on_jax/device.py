@@ -38,7 +38,7 @@ def _are_small(*given: Spec) -> bool:
 
 @functools.lru_cache(_MAX_EXECUTABLES)
 def _executable(
-    place: Any,
+    jax_device: Any,
     op: Op,
     attrs: Attrs,
     inputs: tuple[Spec, ...],
@@ -53,10 +53,10 @@ def _executable(
             operands if offset is None else [operands[0], offset, *operands[2:]], conditions
         )
 
-    is_small = place.platform == "cpu" and _are_small(*inputs, *outputs)
-    options = quick_to_compile(place) if is_small else {}
+    is_small = jax_device.platform == "cpu" and _are_small(*inputs, *outputs)
+    options = quick_to_compile(jax_device) if is_small else {}
     try:
-        return Executable(place, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
+        return Executable(jax_device, trace, inputs, donates=op.effect is Effect.UPDATE, **options)
     except DeclinedError:
         return None
 
@@ -68,10 +68,10 @@ def _as_array(scalar: Any) -> Any:
 
 
 class JaxDevice(ResidentDevice):
-    def __init__(self, name: str, place: Any) -> None:
+    def __init__(self, name: str, jax_device: Any) -> None:
         super().__init__(name)
-        self.place = place
-        self.is_in_host_memory = place.platform == "cpu"
+        self.jax_device = jax_device
+        self.is_in_host_memory = jax_device.platform == "cpu"
 
     def kernel(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
@@ -96,7 +96,7 @@ class JaxDevice(ResidentDevice):
             for i in scalars:
                 operands[i] = _as_array(given[i])
             offset = given[1] if is_sliced else None
-            if (executable := _executable(self.place, op, attrs, *signature, offset)) is None:
+            if (executable := _executable(self.jax_device, op, attrs, *signature, offset)) is None:
                 raise DeclinedError
             return executable(*operands)
 
@@ -109,19 +109,19 @@ class JaxDevice(ResidentDevice):
         return [self.from_numpy(kernels.bind(op, attrs)(*local))]
 
     def merge(self, program: Program) -> Program:
-        return compiling.merge(self, self.place, program)
+        return compiling.merge(self, self.jax_device, program)
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner
     ) -> Runner:
-        return compiling.whole(self, self.place, op, attrs, inputs, outputs, stepwise)
+        return compiling.whole(self, self.jax_device, op, attrs, inputs, outputs, stepwise)
 
     def lower(self, function: Function, inputs: Sequence[Spec]) -> str:
         return tracing.stablehlo(function, inputs)
 
     def from_numpy(self, array: Array) -> Any:
         with self.allocating():
-            return jax.device_put(array, self.place, may_alias=False).block_until_ready()
+            return jax.device_put(array, self.jax_device, may_alias=False).block_until_ready()
 
     def to_numpy(self, array: Any) -> Array:
         with self.allocating():

@@ -27,19 +27,19 @@ _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_em
 
 
 @functools.cache
-def quick_to_compile(place: Any) -> dict[str, Any]:
+def quick_to_compile(jax_device: Any) -> dict[str, Any]:
     """The options that only save time, less those that this release of XLA has dropped."""
     known: dict[str, Any] = {}
     for name, value in _QUICK_TO_COMPILE.items():
         option: dict[str, Any] = {name: value}
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            compile_for(place, lambda: (), [], **option)
+            compile_for(jax_device, lambda: (), [], **option)
             known |= option
     return known
 
 
-def abstract(spec: Spec, place: Any = None) -> Any:
-    sharding = place and jax.sharding.make_single_device_sharding(place)
+def abstract(spec: Spec, jax_device: Any = None) -> Any:
+    sharding = jax_device and jax.sharding.make_single_device_sharding(jax_device)
     return jax.ShapeDtypeStruct(spec.shape, spec.dtype, sharding=sharding)
 
 
@@ -58,7 +58,7 @@ def checked(traceable: Traceable) -> Callable[..., tuple[list[Any], Any]]:
 
 
 def compile_for(
-    place: Any,
+    jax_device: Any,
     function: Callable[..., Any],
     inputs: Sequence[Spec],
     *,
@@ -70,11 +70,11 @@ def compile_for(
         options |= _WITHOUT_YNNPACK
     jitted = jax.jit(
         function,
-        out_shardings=jax.sharding.make_single_device_sharding(place),
+        out_shardings=jax.sharding.make_single_device_sharding(jax_device),
         donate_argnums=(0,) if donates else (),
         keep_unused=True,
     )
-    return jitted.lower(*(abstract(x, place) for x in inputs)).compile(_EXACT | options)
+    return jitted.lower(*(abstract(x, jax_device) for x in inputs)).compile(_EXACT | options)
 
 
 class Executable:
@@ -82,7 +82,7 @@ class Executable:
 
     def __init__(
         self,
-        place: Any,
+        jax_device: Any,
         traceable: Traceable,
         inputs: Sequence[Spec],
         *,
@@ -93,12 +93,12 @@ class Executable:
         self._check = None
         if donates:
             if jax.eval_shape(run, *map(abstract, inputs))[1] is not None:
-                self._check = compile_for(place, lambda *xs: run(*xs)[1], inputs, **options)
+                self._check = compile_for(jax_device, lambda *xs: run(*xs)[1], inputs, **options)
             self._run = compile_for(
-                place, lambda *xs: (run(*xs)[0], None), inputs, donates=True, **options
+                jax_device, lambda *xs: (run(*xs)[0], None), inputs, donates=True, **options
             )
         else:
-            self._run = compile_for(place, run, inputs, **options)
+            self._run = compile_for(jax_device, run, inputs, **options)
 
     @functools.cached_property
     def scratch_bytes(self) -> int:

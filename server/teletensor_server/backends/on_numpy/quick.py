@@ -6,6 +6,7 @@ anything out of the ordinary it raises before it has written, and the record goe
 does the work or says what is wrong.
 """
 
+import collections
 import functools
 import math
 import sys
@@ -14,29 +15,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol import layout, ops, specs
-from teletensor_protocol.layout import Ints
+from teletensor_protocol import ops
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.on_numpy import kernels, scratch, steps
+from teletensor_server.backends.on_numpy.readers import NeedsStepError, reader
 from teletensor_server.ir.records import Field
 from teletensor_server.runtime.memory import Account, Value, can_reuse
 
-# An op on fewer elements than this is soon over, if its sizes follow a quick rule.
+# With this limit, a runner takes only work that is over in microseconds.
 TINY_SIZE = 512
 _REMEMBERED_SIZES = 32
+_NUMBERS = (pb.Define.INT, pb.Define.FLOAT)
 _NEVER = sys.maxsize  # a size that no limit allows
 
-# Takes a record's operands, and a limit: it declines if an array has that many elements.
+# Takes a record's operands, and a limit: it raises if an array has that many elements.
 QuickRunner: TypeAlias = Callable[[Account, list[Any], int], Value]
-# Gives an input's array or scalar, and its spec, which may be a plain tuple.
-_Reader: TypeAlias = Callable[[list[Any]], tuple[Any, Any]]
-
-
-class _DeclinedError(Exception):
-    pass
+# The result's spec and bytes, the size of the largest array, the kernel, and whether the result
+# could be written into the first input, and into the second.
+_Sizes: TypeAlias = tuple[Spec, int, int, kernels.Kernel, bool, bool]
 
 
 def prepare(
@@ -56,106 +55,136 @@ def prepare(
 def _computing(
     op: Op, attrs: Attrs, fields: Sequence[Field], inputs: Sequence[Spec], result: Spec
 ) -> QuickRunner:
-    kernel, count = kernels.bind(op, attrs), len(fields)
+    on_scalars, dtype = op.scalar_form(inputs), result.dtype
+    kernel = on_scalars or kernels.bind(op, attrs)
     is_exact = isinstance(kernel, np.ufunc) and bool(result.shape)  # the rule has asked this ufunc
-    # Whole tensors and plain numbers need no reader, unless a window has moved their words.
-    wholes, readers = [], []
-    for i, field in enumerate(fields):
-        if field.source == pb.Define.TENSOR:
-            wholes.append((i, field.start))
-        elif field.start != i or field.source not in (pb.Define.INT, pb.Define.FLOAT):
-            readers.append((i, _reader(field, inputs[i])))
-    measure = _measuring(op, attrs, kernel, wholes, inputs, result)
-    seen, sizes = list(inputs), None  # the last inputs, and what `measure` made of them
+    measure = _measuring(op, attrs, kernel, fields, inputs, result)
+    readers = [
+        reader(*pair, as_scalar=bool(on_scalars)) for pair in zip(fields, inputs, strict=True)
+    ]
+    # A tensor or a plain number is quicker to take with no reader.
+    x_source, y_source = fields[0].source, fields[-1].source
+    x_is_tensor, y_is_tensor = (
+        x == pb.Define.TENSOR and not on_scalars for x in (x_source, y_source)
+    )
+    read_x = None if x_source in _NUMBERS else readers[0]
+    read_y = None if y_source in _NUMBERS else readers[-1]
+    is_unary, y_at = len(fields) == 1, fields[-1].start
+    x_seen: Any = None  # the last inputs, and what `measure` made of them
+    y_seen: Any = None
+    sizes: Any = None
+    # A training step has a few shapes in turn, and comparing those is quicker than hashing.
+    has_matrices = any(len(x.shape) > 1 for x in inputs)
+    recent: collections.deque[Any] = collections.deque(maxlen=4 if has_matrices else 1)
 
-    def run(account: Account, operands: list[Any], limit: int) -> Value:
-        nonlocal sizes
-        arrays = operands[:count]
-        for i, at in wholes:
-            arrays[i], given = operands[at].array, operands[at].spec
-            if given != seen[i]:
-                seen[i], sizes = given, None
-        for i, read in readers:
-            arrays[i], given = read(operands)
-            if given != seen[i]:
-                seen[i], sizes = given, None
-        if sizes is None:
-            sizes = measure(*seen)
-        spec, nbytes, size, donors = sizes
+    def run_one_or_two(account: Account, operands: list[Any], limit: int) -> Value:
+        nonlocal x_seen, y_seen, sizes
+        if x_is_tensor:
+            x = operands[0]
+            x_spec, x = x.spec, x.array
+        else:
+            x, x_spec = read_x(operands) if read_x else (operands[0], inputs[0])
+        if is_unary:
+            y_spec = None
+        elif y_is_tensor:
+            y = operands[y_at]
+            y_spec, y = y.spec, y.array
+        else:
+            y, y_spec = read_y(operands) if read_y else (operands[y_at], inputs[1])
+        if x_spec is not x_seen or y_spec is not y_seen:
+            for x_seen, y_seen, sizes in recent:  # noqa: B007 (it finds them)
+                if x_spec == x_seen and y_spec == y_seen:
+                    break
+            else:
+                x_seen = None  # in case it raises
+                sizes = measure(x_spec) if is_unary else measure(x_spec, y_spec)
+                recent.appendleft((x_spec, y_spec, sizes))
+            x_seen, y_seen = x_spec, y_spec
+        spec, nbytes, size, kernel, x_fits, y_fits = sizes
         if size >= limit:
-            raise _DeclinedError
-        for at in donors:
-            if can_reuse(operands, at):
-                kernel(*arrays, out=operands[at].array)
-                return operands[at]  # type: ignore[no-any-return]
+            raise NeedsStepError
+        if x_fits and can_reuse(operands, 0):
+            kernel(x, x) if is_unary else kernel(x, y, out=x)
+            return operands[0]  # type: ignore[no-any-return]
+        if y_fits and can_reuse(operands, y_at):
+            kernel(x, y, out=y)
+            return operands[y_at]  # type: ignore[no-any-return]
         value = Value(account, spec, nbytes)
-        value.array = kernel(*arrays)
+        array = kernel(x) if is_unary else kernel(x, y)
         if not is_exact:
-            value.array = steps.conform(value.array, spec)
+            array = np.asarray(array, dtype)
+            if array.shape != spec[0]:
+                raise NeedsStepError
+        value.array = array
         return value
 
-    def run_pair(account: Account, operands: list[Any], limit: int) -> Value:
-        """The same for a ufunc of two whole tensors, in two thirds of the time."""
-        x, y = operands
-        if sizes is None or x.spec != seen[0] or y.spec != seen[1]:
-            del x, y
-            return run(account, operands, limit)
-        x, y = x.array, y.array
-        spec, nbytes, size, donors = sizes
+    def run_more(account: Account, operands: list[Any], limit: int) -> Value:
+        nonlocal x_seen, sizes
+        arrays, given = [], []
+        for read in readers:
+            array, spec = read(operands)
+            arrays.append(array)
+            given.append(spec)
+        if given != x_seen:
+            sizes, x_seen = measure(*given), given
+        spec, nbytes, size, kernel, _, _ = sizes
         if size >= limit:
-            raise _DeclinedError
-        for at in donors:
-            if can_reuse(operands, at):
-                kernel(x, y, out=y if at else x)
-                return operands[at]  # type: ignore[no-any-return]
+            raise NeedsStepError
         value = Value(account, spec, nbytes)
-        value.array = kernel(x, y)
+        value.array = steps.conform(kernel(*arrays), spec)
         return value
 
-    return run_pair if is_exact and count == len(wholes) == 2 else run
+    return run_one_or_two if len(fields) <= 2 else run_more
 
 
 def _measuring(
     op: Op,
     attrs: Attrs,
     kernel: kernels.Kernel,
-    wholes: list[tuple[int, int]],
+    fields: Sequence[Field],
     example: Sequence[Spec],
     result: Spec,
-) -> Callable[..., tuple[Spec, int, int, list[int]]]:
-    """Gives the result's spec and bytes, the size of the largest array, and the words of the
-    inputs whose buffers would fit.
-    """
+) -> Callable[..., _Sizes]:
+    """Gives a function of the specs of the inputs."""
     sizer, device, itemsize = op.sizer(example, attrs), result.device, result.dtype.itemsize
+    is_whole = [x.source == pb.Define.TENSOR for x in fields]
+    wholes = [(i, signature(x)) for i, x in enumerate(example) if is_whole[i]]  # readers check
+    larger = [i for i, x in enumerate(example) if x.shape and not op.ufunc]
     # One that fails halfway must leave its inputs for the step.
     may_reuse = steps.can_write_over(kernel, result) and not _stops_halfway(kernel, result)
-    checked = 0  # up to this size, its scratch space is known to be negligible
+    x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
+    is_product = kernel is np.matmul and len(result.shape) == 2
+    # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
+    least = 0 if sizer and (op.reduction or not attrs) else TINY_SIZE
+    checked = -1  # up to this size, its scratch space is known to be negligible
 
-    def measure(*inputs: Any) -> tuple[Spec, int, int, list[int]]:
+    def measure(*inputs: Any) -> _Sizes:
         nonlocal checked
-        for i, _ in wholes:
-            if signature(inputs[i]) != signature(example[i]):
-                raise _DeclinedError
+        for i, expected in wholes:
+            shape, dtype, _, form, place = inputs[i]
+            if (len(shape), dtype, form, place) != expected:
+                raise NeedsStepError
         spec = sizer(*inputs) if sizer else None
         if spec is None:
             [spec] = op.infer([Spec(*x[:4]) for x in inputs], attrs)
             if signature(spec)[:2] != signature(result)[:2] or any(0 in x[0] for x in inputs):
-                raise _DeclinedError
+                raise NeedsStepError
         if device:
             spec = spec._replace(device=device)
-        count = size = math.prod(spec.shape)
-        for x in inputs:
-            if (n := math.prod(x[0])) > size:
+        size = count = math.prod(spec[0]) if spec[0] else 1
+        for i in larger:
+            if (n := math.prod(inputs[i][0])) > size:
                 size = n
-        if size > checked or not sizer:
+        if size > checked:
             peak = scratch.Peak(op, attrs, [Spec(*x) for x in inputs], [spec])
             nbytes = peak.worst_bytes() - peak.result_bytes
+            if sizer and 2 * nbytes < scratch.NEGLIGIBLE_BYTES:
+                checked = 2 * size
             if nbytes >= scratch.NEGLIGIBLE_BYTES:
                 size = _NEVER
-            elif 2 * nbytes < scratch.NEGLIGIBLE_BYTES:
-                checked = 2 * size
-        donors = [at for i, at in wholes if inputs[i] == spec] if may_reuse else []
-        return spec, count * itemsize, size if sizer else max(size, TINY_SIZE), donors
+        x_fits, y_fits = x_may_fit and inputs[0] == spec, y_may_fit and inputs[1] == spec
+        best = np.ndarray.dot if is_product and steps.is_blas_product(kernel, inputs) else kernel
+        return spec, count * itemsize, size if size > least else least, best, x_fits, y_fits
 
     is_slow = not sizer or any(len(x.shape) > 1 for x in example)
     return functools.lru_cache(_REMEMBERED_SIZES)(measure) if is_slow else measure
@@ -175,91 +204,41 @@ def _updating(combine: str, fields: Sequence[Field], inputs: Sequence[Spec]) -> 
     ufunc: Any = combine and kernels.bind(COMBINERS[combine], ())
     if combine and (not steps.is_elementwise(ufunc) or _stops_halfway(ufunc, inputs[0])):
         return None
-    read_target, read_source = _reader(fields[0], inputs[0]), _reader(fields[2], inputs[2])
-    is_element, source_at = fields[0].source == pb.Define.ELEMENT, fields[2].start
-    is_unary = combine and ufunc.nin == 1
+    is_unary, source_at = combine and ufunc.nin == 1, fields[2].start
+    is_element = fields[0].source == pb.Define.ELEMENT
+    # Arithmetic on scalars is ten times as quick as a ufunc's on 0-d arrays.
+    operands = [inputs[0], inputs[2]]
+    on_scalars = (
+        is_element and combine and not is_unary and COMBINERS[combine].scalar_form(operands)
+    )
+    read_target = reader(fields[0], inputs[0], as_scalar=bool(on_scalars))
+    read_source = reader(fields[2], inputs[2], as_scalar=bool(on_scalars))
+    dtype = inputs[0].dtype
 
     def run(account: Account, operands: list[Any], limit: int) -> Value:
-        (target, spec), (source, _) = read_target(operands), read_source(operands)
-        is_shared = operands[source_at] is operands[0]
+        target, spec = read_target(operands)
+        source, _ = read_source(operands)
         if is_element:
-            value = Value(account, spec, target.itemsize)
+            value = Value(account, spec, dtype.itemsize)
+            if on_scalars:
+                value.array = np.array(on_scalars(target, source)).astype(dtype, copy=False)
+                return value
             value.array = target = target.copy()
-        elif target.size < limit and can_reuse(operands, 0, is_shared):
-            value = operands[0]
+        else:
+            is_shared = operands[source_at] is operands[0]
+            if target.size >= limit or not can_reuse(operands, 0, is_shared):
+                raise NeedsStepError
             if is_shared:
                 if source.nbytes >= scratch.NEGLIGIBLE_BYTES:
-                    raise _DeclinedError
+                    raise NeedsStepError
                 source = source.copy("K")
-        else:
-            raise _DeclinedError
+            value = operands[0]
         if not combine:
             target[...] = source
         elif is_unary:
-            ufunc(target, out=target)
+            ufunc(target, target)
         else:
             ufunc(target, source, out=target)
         return value
 
     return run
-
-
-def _reader(field: Field, example: Spec) -> _Reader:
-    """It declines another dtype or device than the example's, and a window out of bounds."""
-    at, stop, order = field.start, field.stop, field.order
-    dtype, device = example.dtype, example.device
-    itemsize, ndarray = dtype.itemsize, np.ndarray
-    is_row_major = order == tuple(range(len(order or ())))
-
-    def scalar(operands: list[Any]) -> tuple[Any, Any]:
-        if specs.SCALAR_SPECS[type(operands[at])] != example:
-            raise _DeclinedError
-        return operands[at], example
-
-    def whole(operands: list[Any]) -> tuple[Any, Any]:
-        spec = operands[at].spec
-        if spec.dtype != dtype or spec.device is not device:
-            raise _DeclinedError
-        return operands[at].array, spec
-
-    def window(operands: list[Any]) -> tuple[Any, Any]:
-        shape: Ints
-        steps: Ints
-        value, offset = operands[at], operands[at + 1]
-        base, spec = value.array, value.spec
-        if spec.device is not device or spec.dtype != dtype or base.ndim != base_rank:
-            raise _DeclinedError
-        if not is_row_major:
-            base = base.transpose(order)
-        if rank == 1:
-            n, stride = operands[at + 2], operands[at + 3]
-            shape, steps, first = (n,), (stride * itemsize,), offset
-            last = offset + (n - 1) * stride
-            if stride < 0:
-                first, last = last, first
-            spec = shape, dtype, (stride,), specs.ARRAY, device
-            if n <= 0:
-                raise _DeclinedError
-        elif rank:
-            shape, strides, steps, before, after = _extent(itemsize, *operands[at + 2 : stop])
-            first, last = offset + before, offset + after
-            spec = shape, dtype, strides, specs.ARRAY, device
-        else:
-            shape, steps, first, last, spec = (), (), offset, offset, example
-        if first < 0 or last >= base.size or not base.flags.c_contiguous:
-            raise _DeclinedError
-        return ndarray(shape, dtype, base, offset * itemsize, steps), spec
-
-    if order is None:
-        return whole if field.source == pb.Define.TENSOR else scalar
-    rank, base_rank = field.rank, len(order)
-    return window
-
-
-@functools.lru_cache(maxsize=4096)
-def _extent(itemsize: int, *words: int) -> tuple[Ints, Ints, Ints, int, int]:
-    """A window's shape, its strides in elements and in bytes, and how far it reaches."""
-    shape, strides = words[: len(words) // 2], words[len(words) // 2 :]
-    if min(shape) <= 0:
-        raise _DeclinedError
-    return shape, strides, (*[x * itemsize for x in strides],), *layout.reach(shape, strides)

@@ -61,6 +61,16 @@ def can_write_over(kernel: Kernel | None, result: Spec) -> bool:
     return is_elementwise(kernel) and result.shape != ()
 
 
+def is_blas_product(kernel: Kernel, inputs: Sequence[Spec]) -> bool:
+    """Whether `ndarray.dot` would make the same call to BLAS, with less to do before it."""
+    if kernel is not np.matmul or inputs[0][1] != inputs[1][1] or inputs[0][1].char not in "fd":
+        return False
+    return all(
+        len(shape) == 2 and min(shape) > 1 and strides in ((shape[1], 1), (1, shape[0]))
+        for shape, _, strides, _, _ in inputs
+    )
+
+
 def conform(result: Any, spec: Spec) -> Any:
     """The rule has the last word: the client has already told its user."""
     array = np.asarray(result, spec.dtype)

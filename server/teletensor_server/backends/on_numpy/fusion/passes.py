@@ -15,7 +15,7 @@ from teletensor_server.backends.on_numpy import steps
 from teletensor_server.backends.on_numpy.fusion import blocks
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
 from teletensor_server.backends.on_numpy.fusion.loop import Loop
-from teletensor_server.backends.on_numpy.fusion.reductions import Reduction
+from teletensor_server.backends.on_numpy.fusion.reductions import BlockReduction
 from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.ir.program import DECLINED, InstructionError
 from teletensor_server.runtime.jobs import Job
@@ -46,10 +46,12 @@ def run(loop: Loop, options: Options, job: Job, operands: list[Any]) -> list[Val
     return one_pass.run()
 
 
-def _bounds(grid: Grid, shape: Ints, reductions: Sequence[Reduction], block_size: int) -> list[int]:
-    strictest = max(reductions, key=lambda x: (x.total.has_own_bounds, x.unit), default=None)
-    if strictest and (strictest.total.has_own_bounds or strictest.unit > 1):
-        return strictest.total.bounds(strictest, block_size)
+def _bounds(
+    grid: Grid, shape: Ints, reductions: Sequence[BlockReduction], block_size: int
+) -> list[int]:
+    strictest = max(reductions, key=lambda x: (x.accumulator.has_own_bounds, x.unit), default=None)
+    if strictest and (strictest.accumulator.has_own_bounds or strictest.unit > 1):
+        return strictest.accumulator.bounds(strictest, block_size)
     return blocks.even_bounds(grid.size, blocks.row_size(shape, block_size), block_size)
 
 
@@ -75,13 +77,13 @@ class _Pass:
         self._stored = [self._store(operands, i) for i in range(len(loop.donors))]
         for spec in loop.output_specs[len(self._stored) :]:
             self._results.append(Value(job.account, spec, spec.nbytes))
-        self._totals = [
-            (reduction.total(reduction, self._bounds), index, self._flat_input(index), x)
+        self._accumulators = [
+            (reduction.accumulator(reduction, self._bounds), index, self._flat_input(index), x)
             for reduction, index, x in loop.reducers
         ]
 
         self._per_claim = count // (self._threads * _MIN_CLAIMS_PER_THREAD)
-        if job.is_alerted or any(total.is_in_order for total, *_ in self._totals):
+        if job.is_alerted or any(accumulator.is_in_order for accumulator, *_ in self._accumulators):
             self._per_claim = 1
         self._per_claim = min(max(self._per_claim, 1), _MAX_BLOCKS_PER_CLAIM)
         self._claims = iter(range(0, count, self._per_claim))
@@ -113,8 +115,8 @@ class _Pass:
             if self._failure:
                 raise self._failure
             reduced = self._results[len(self._stored) :]
-            for value, (total, *_) in zip(reduced, self._totals, strict=True):
-                value.array = total.result()
+            for value, (accumulator, *_) in zip(reduced, self._accumulators, strict=True):
+                value.array = accumulator.result()
             return self._results
         finally:
             vars(self).clear()  # a helper that never began may hold this for a while
@@ -135,8 +137,8 @@ class _Pass:
 
     def _stop(self, failure: InstructionError) -> None:
         self._failure = self._failure or failure
-        for total, *_ in self._totals:
-            total.abandon()
+        for accumulator, *_ in self._accumulators:
+            accumulator.abandon()
 
     def _carve(self, space: Array) -> list[Array]:
         offset, registers = -space.ctypes.data % _CACHE_LINE, []
@@ -164,8 +166,8 @@ class _Pass:
                     if job.is_alerted and not is_helper:
                         job.check_cancelled(_OPS_PER_KERNEL)
                     into(*inputs(r), out=r[out])
-            for total, register, whole, x in self._totals:  # noqa: B007
+            for accumulator, register, whole, x in self._accumulators:  # noqa: B007
                 block = made[register - len(self._given)] if whole is None else whole[start:stop]
-                total.add(index, block)
+                accumulator.add(index, block)
         except Exception as error:
             raise InstructionError(x, error) from None

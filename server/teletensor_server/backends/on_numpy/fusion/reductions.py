@@ -22,21 +22,21 @@ _SMALLEST_HALVED = 128  # NumPy halves a sum until no more than this many number
 _OLD_PART = 8192  # before 2.3 it did so only within consecutive parts of this size
 
 
-class Reduction(NamedTuple):
+class BlockReduction(NamedTuple):
     op: Op
     attrs: Attrs
     grid: Grid  # of its input
     result: Spec
     gone: Ints  # the axes that it reduces
-    total: type["Accumulator"]
+    accumulator: type["Accumulator"]
     unit: int = 1  # a block must hold a multiple of this many elements
 
-    def shares_blocks_with(self, other: "Reduction") -> bool:
+    def shares_blocks_with(self, other: "BlockReduction") -> bool:
         """Units are rows of the same grid, so one divides the other."""
-        if self.total.has_own_bounds and other.total.has_own_bounds:
+        if self.accumulator.has_own_bounds and other.accumulator.has_own_bounds:
             return bool(self.result.dtype.kind == other.result.dtype.kind)
         return not any(
-            a.total.has_own_bounds and b.unit > 1 for a, b in [(self, other), (other, self)]
+            a.accumulator.has_own_bounds and b.unit > 1 for a, b in [(self, other), (other, self)]
         )
 
 
@@ -46,7 +46,7 @@ class Accumulator(abc.ABC):
     has_own_bounds = False
     is_in_order = False  # a block waits for those before it
 
-    def __init__(self, reduction: Reduction, bounds: list[int]) -> None:
+    def __init__(self, reduction: BlockReduction, bounds: list[int]) -> None:
         self._reduction, self._bounds = reduction, bounds
         self._dtype = reduction.result.dtype
         self._kind: Any = reduction.op.reduction
@@ -54,7 +54,7 @@ class Accumulator(abc.ABC):
         self._prepare()
 
     @classmethod
-    def bounds(cls, reduction: Reduction, block_size: int) -> list[int]:
+    def bounds(cls, reduction: BlockReduction, block_size: int) -> list[int]:
         return blocks.even_bounds(reduction.grid.size, reduction.unit, block_size)
 
     @abc.abstractmethod
@@ -163,7 +163,7 @@ class _InPairs(_InAnyOrder):
     has_own_bounds = True
 
     @classmethod
-    def bounds(cls, reduction: Reduction, block_size: int) -> list[int]:
+    def bounds(cls, reduction: BlockReduction, block_size: int) -> list[int]:
         def starts(start: int, size: int) -> Iterator[int]:
             if size <= max(block_size, _SMALLEST_HALVED):
                 yield start
@@ -192,7 +192,7 @@ class _InParts(Accumulator):
     has_own_bounds = True
 
     @classmethod
-    def bounds(cls, reduction: Reduction, block_size: int) -> list[int]:
+    def bounds(cls, reduction: BlockReduction, block_size: int) -> list[int]:
         return blocks.even_bounds(reduction.grid.size, _OLD_PART, block_size)
 
     def _prepare(self) -> None:
@@ -221,7 +221,7 @@ def _row_axes(grid: Grid, gone: Ints) -> list[int]:
     return axes[[a in gone for a in axes].index(True) :]
 
 
-def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> Reduction | None:
+def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> BlockReduction | None:
     """None if blocks would change how NumPy rounds, or be too large."""
     kind = op.reduction
     if kind is None or kind.skips_nans:
@@ -243,10 +243,14 @@ def find(op: Op, attrs: Attrs, x: Spec, result: Spec, block_size: int) -> Reduct
     if is_rounded and x.dtype == np.float16:  # so does a buffer's worth added up in float32
         return None
 
-    def reduction(total: type[Accumulator], row: list[int]) -> Reduction | None:
+    def reduction(accumulator: type[Accumulator], row: list[int]) -> BlockReduction | None:
         unit = math.prod(x.shape[a] for a in row)
         is_too_long = unit > _MAX_BLOCKS_IN_A_ROW * block_size
-        return None if is_too_long else Reduction(op, attrs, grid, result, gone, total, unit)
+        return (
+            None
+            if is_too_long
+            else BlockReduction(op, attrs, grid, result, gone, accumulator, unit)
+        )
 
     if not is_gone[0]:
         return reduction(_OfRows, _row_axes(grid, gone))

@@ -77,17 +77,11 @@ def _converted(scalar: Any, user: Instruction, program: Program) -> Any:
     return scalar
 
 
-def _is_blas_matrix(x: Spec, dtype: Any) -> bool:
-    is_dense = x.nbytes and x.strides == specs.compacted(x).strides
-    return bool(is_dense) and len(x.shape) == 2 and 1 not in x.shape and x.dtype == dtype
-
-
 def _conforming(step: Step, inputs: Sequence[Spec]) -> Kernel:
     kernel, [spec] = step.kernel, step.outputs
     assert kernel
-    is_product = kernel is np.matmul and spec.dtype.char in "fd"
-    if is_product and all(_is_blas_matrix(x, spec.dtype) for x in inputs):
-        return np.ndarray.dot  # the same call to BLAS, with less to do before it
+    if steps.is_blas_product(kernel, inputs):
+        return np.ndarray.dot
     # The rule asked this very ufunc, and a transpose cannot surprise it.
     if (isinstance(kernel, np.ufunc) and spec.shape) or step.op is ops.manipulation.permute_dims:
         return kernel

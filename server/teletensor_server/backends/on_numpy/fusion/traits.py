@@ -11,7 +11,7 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.backends.on_numpy.fusion import reductions
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
-from teletensor_server.backends.on_numpy.fusion.reductions import Reduction
+from teletensor_server.backends.on_numpy.fusion.reductions import BlockReduction
 from teletensor_server.backends.on_numpy.options import Options
 
 _ANY_DTYPE_HOLDS = range(128)
@@ -29,7 +29,7 @@ class FusionTraits(NamedTuple):
     can_be_sure: bool  # no tensor's values can make it fail
     grid: Grid | None = None  # if it can run on blocks; then it has one of the next two
     into: Callable[..., Any] | None = None  # takes blocks of the inputs, and `out`
-    reduction: Reduction | None = None
+    reduction: BlockReduction | None = None
 
     def is_sure(self, operands: Sequence[Any]) -> bool:
         """That only want of memory can fail it. The operands are specs, or else scalars' values."""

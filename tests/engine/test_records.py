@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from support import SAME_NUMPY, Server
+from support import BACKEND, SAME_NUMPY, Server
 from teletensor_protocol import PROTOCOL_VERSION, literals, tensors
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
@@ -252,6 +252,8 @@ def small(small_server):
 @pytest.mark.parametrize("is_shared", [False, True])
 @pytest.mark.parametrize("errstate", [None, ("over",)])
 def test_an_update_from_its_own_tensor_does_not_copy_the_whole(small, is_shared, errstate):
+    if errstate and BACKEND != "numpy":
+        pytest.skip("under errstate, other back ends give NumPy a copy")
     w, a = small, np.ones((512, 512))  # there is no room for a second
     x = w.op("ones", shape=a.shape, dtype=a.dtype)
     x = w.share(x) if is_shared else x

@@ -146,6 +146,7 @@ class ServerTarget(DeviceTarget):
     outbox: "Outbox"
     context: ContextSettings
     devices: "DeviceTable"
+    blocks: dict[tuple[int, int], Array | None]  # elements that were read ahead, by id and offset
 
     @abstractmethod
     def resolve(self, values: Sequence[Value]) -> list[Array]:

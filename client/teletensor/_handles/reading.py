@@ -8,7 +8,8 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import DeferredView, Value, is_at_hand
+from teletensor._core.values import DeferredView, Element, Value, is_at_hand
+from teletensor._handles import blocks
 from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.status import Status
@@ -83,6 +84,10 @@ def _resolve(self: TensorHandle) -> Array:
         if self._ahead is not None and (local := self._ahead()) is not None:
             attachment.check_usable()
             return np.array(local)
+        value = self._cell.value
+        is_element = type(value) is Element and self._view is None
+        if is_element and (local := blocks.read(value, attachment)) is not None:  # type: ignore[arg-type]
+            return local  # type: ignore[no-any-return]
         return attachment.resolve([_to_fetch(self, attachment)])[0]
     except (Error, KeyboardInterrupt) as error:
         hide_own_frames(error)

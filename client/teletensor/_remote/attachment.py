@@ -43,6 +43,7 @@ class Attachment(Encoder):
         self._join(link, context, first, self)
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
+        self.blocks = {}
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def _join(self, link: Link, context: ContextSettings, name: str, home: "Attachment") -> None:

@@ -21,6 +21,8 @@ Entry: TypeAlias = tuple[int, "Plan", Sequence[Spec], Spec | None]
 
 _SCRATCH_NUMBER = 1  # for ops that cannot be cached; it is defined anew at each use
 _MAX_REMEMBERED = 4096
+# Most new lengths never come again, and keeping one costs more than working it out.
+_RESIZES_PER_ENTRY = 16
 _NUMBERS = {"i": pb.Define.INT, "f": pb.Define.FLOAT}
 _layout_of = operator.itemgetter(slice(1, 4))  # a spec's dtype, strides and form
 
@@ -95,6 +97,7 @@ class OpTable:
         self._numbers: dict[Any, int] = first._numbers if first else {}
         self._parts: list[OpTable] = first._parts if first else []
         self._parts.append(self)
+        self._resized = 0
 
     def add(self, batch: Batch, key: Key, attrs: Attrs) -> Entry:
         """The entry for a new key. For new lengths that is only the quick rule's work."""
@@ -104,6 +107,9 @@ class OpTable:
         if plan is not None and (output := plan.size(*inputs)) is not None:
             is_plain = not plan.errors and math.prod(output.shape) < LARGE_SIZE
             entry: Entry = plan.number, plan, (output,), output if is_plain else None
+            self._resized += 1
+            if self._resized % _RESIZES_PER_ENTRY:
+                return entry
         else:
             plan, outputs = self._plan(batch, key, attrs)
             is_plain = len(outputs) == 1 and not plan.errors and not is_large(outputs)

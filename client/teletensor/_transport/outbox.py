@@ -20,6 +20,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.data_pb2 import Literal
 
 _LINGER_SECONDS = 0.002
+_HAND_OVER_SECONDS = 0.001
 _MAX_LINGER_SECONDS = 0.03
 # The server can fuse only what is in one batch, and large ops take far longer than these waits.
 _PAUSE_SECONDS = 0.004
@@ -145,9 +146,9 @@ class Batch:
 class Outbox:
     """Users' threads fill batches, a sender takes them, and a reader settles them."""
 
-    def __init__(self, credit: pb.Credit, max_message_bytes: int = 0) -> None:
+    def __init__(self, credit: pb.Credit, max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
         self.grant(credit)
-        self._max_message_bytes = max_message_bytes or MAX_MESSAGE_BYTES
+        self._max_message_bytes = max_message_bytes
         self._max_frees = self._max_message_bytes // 64  # at a time, so that a batch always fits
         self.lock = threading.RLock()
         # Finalizers append to these two, and do nothing else.
@@ -195,10 +196,19 @@ class Outbox:
         elif batch.op_count >= BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
             if batch.is_full() and not self.keeps_batch:
                 self.add_frees()  # they tell the server which results it need not keep
+                self._hand_over()
                 batch = self._wait_for_batch()
         if self.dropped:
             self.add_frees()
         return batch
+
+    def _hand_over(self) -> None:
+        """Lets the sender run. It needs the GIL three times for a batch, and a thread that is
+        issuing ops gives that up only every 5 ms, so the server would get its work late.
+        """
+        self.send_now()
+        if self._has_credit() and self.outage is None:
+            self._room.wait(_HAND_OVER_SECONDS)
 
     def in_one_batch(self, work: Callable[[], T]) -> T:
         """The caller holds the lock. Any wait for room, which gives it up, comes before `work`."""
@@ -395,8 +405,7 @@ class Outbox:
             self.acknowledged = self.replied
             self._ops_in_flight += batch.op_count
             self._bytes_in_flight += batch.nbytes
-            if len(self._unsent) >= _MAX_UNSENT_BATCHES - 1:
-                self._room.notify_all()
+            self._room.notify_all()
             return batch
 
     def grant(self, credit: pb.Credit) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ import numpy as np
 from teletensor_protocol import errors
 from teletensor_protocol.errors import CancelledError, InvalidValueError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.backends.on_numpy.quick import TINY_SIZE
+from teletensor_server.backends.on_numpy.quick import INLINE_SIZE
 from teletensor_server.backends.on_numpy.steps import cut
 from teletensor_server.engine import variables
 from teletensor_server.engine.failures import BatchFailures
@@ -39,7 +40,9 @@ from teletensor_server.runtime.workers import Workers
 _OPS_PER_COMMAND = 10  # roughly, in time
 _TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
 _SMALL_ANSWER_BYTES = 4096
-_MAX_INLINE_WORDS = 32
+_MAX_INLINE_WORDS = 256
+_MAX_INLINE_SECONDS = 0.0005
+_MAX_INLINE_BYTES = 1 << 17  # of an upload, or of an answer
 _MAX_INLINE_FREE_BYTES = 1 << 20
 
 
@@ -90,30 +93,33 @@ class BatchRun:
     def run_inline(self) -> bytes | None:
         """As `run`, or None once there is something that could hold up the event loop.
 
-        The two thread switches would cost a small round trip about a fifth of its time.
+        The two thread switches would cost a small round trip about a third of its time.
         """
         table, reads = self._table, self._reads
         code = self._batch.code[: _MAX_INLINE_WORDS + 1]
         if len(code) > _MAX_INLINE_WORDS or len(reads) > _MAX_INLINE_WORDS:
             return None
-        if table.unseen or self._stopwatch or self._job.cancelled:
+        is_awaited = reads or self._batch.checks
+        if not is_awaited or table.unseen or self._stopwatch or self._job.cancelled:
             return None
         for word in code:
             if -word in table.entries and not _is_local(
                 table.entries[-word], _MAX_INLINE_FREE_BYTES
             ):
                 return None
-        has_ended = self._run_records(min(table.backend.fusion.min_size, TINY_SIZE), is_inline=True)
+        limit = min(table.backend.fusion.min_size, INLINE_SIZE)
+        has_ended = self._run_records(limit, time.perf_counter() + _MAX_INLINE_SECONDS)
         table.recount()
+        most = _MAX_INLINE_BYTES // (len(reads) or 1)
         for tensor_id in reads:
-            has_ended = has_ended and _is_local(table.entries.get(tensor_id), _SMALL_ANSWER_BYTES)
+            has_ended = has_ended and _is_local(table.entries.get(tensor_id), most)
         return self._answer() if has_ended else None
 
     def run(self) -> bytes:
         """Returns the serialized `ServerMessage` with the batch's reply."""
         if self._table.unseen:
             self._table.excuse(self._batch.excused)
-        self._run_records(self._table.backend.fusion.min_size, is_inline=False)
+        self._run_records(self._table.backend.fusion.min_size, None)
         if self._stopwatch:
             self._stopwatch.start("")
         shared_slots.take_turns(self._job, ())
@@ -134,8 +140,11 @@ class BatchRun:
         table.report_unseen(reply)
         return self._message.SerializeToString()
 
-    def _run_records(self, limit: int, *, is_inline: bool) -> bool:
-        """The hot loop. No local outlives a record holding a Value: that would force a copy."""
+    def _run_records(self, limit: int, deadline: float | None) -> bool:
+        """The hot loop. No local outlives a record holding a Value: that would force a copy.
+
+        On the event loop it has a deadline, and gives False at the first record that it leaves.
+        """
         job, table = self._job, self._table
         entries, account = table.entries, job.account
         room = capacity = table.capacity
@@ -143,13 +152,15 @@ class BatchRun:
             for op, output, operands in self._records:
                 if job.is_alerted and job.check_cancelled():
                     room = 0
+                if deadline and time.perf_counter() > deadline:
+                    room = 0
                 if op and op.quick and len(entries) < room:
                     try:
                         entries[output] = op.quick(account, operands, limit)
                         continue
                     except Exception:
                         pass  # a step does the work, or says what is wrong
-                if is_inline:
+                if deadline and not (room and op is None and self._is_small_upload(output)):
                     self._records = itertools.chain([(op, output, operands)], self._records)
                     return False
                 self._submit(op, output, operands) if op else self._run_command(output)
@@ -161,6 +172,14 @@ class BatchRun:
         if self._held:
             self._release([])
         return True
+
+    def _is_small_upload(self, index: int) -> bool:
+        commands = self._batch.commands
+        if not (0 <= index < len(commands) and commands[index].HasField("put")):
+            return False
+        put = commands[index].put
+        is_small = len(put.tensor.data) <= min(_MAX_INLINE_BYTES, self._job.account.free_bytes)
+        return is_small and not put.device and self._table.backend.first.is_numpy
 
     def _submit(self, op: NumberedOp, output: int, operands: list[Any]) -> None:
         if op.output_count > 1:

@@ -25,8 +25,8 @@ from teletensor_server.backends.on_numpy.readers import NeedsStepError, reader
 from teletensor_server.ir.records import Field
 from teletensor_server.runtime.memory import Account, Value, can_reuse
 
-# With this limit, a runner takes only work that is over in microseconds.
-TINY_SIZE = 512
+# With this limit, a runner takes only work that is over in a few milliseconds at most.
+INLINE_SIZE = 1 << 15
 _REMEMBERED_SIZES = 32
 _NUMBERS = (pb.Define.INT, pb.Define.FLOAT)
 _NEVER = sys.maxsize  # a size that no limit allows
@@ -155,7 +155,7 @@ def _measuring(
     x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
     is_product = kernel is np.matmul and len(result.shape) == 2
     # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
-    least = 0 if sizer and (op.reduction or not attrs) else TINY_SIZE
+    least = 0 if sizer and (op.reduction or not attrs) else INLINE_SIZE
     checked = -1  # up to this size, its scratch space is known to be negligible
 
     def measure(*inputs: Any) -> _Sizes:

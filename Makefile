@@ -66,6 +66,7 @@ bench: $(VENV)/installed-bench
 	$(VENV)/bin/python benchmarks/speed.py $(BENCH_ARGS)
 
 bench-details: $(VENV)/installed-test-libraries
+	$(VENV)/bin/python benchmarks/lines.py --lengths 1000000
 	$(VENV)/bin/python benchmarks/memory.py
 	$(VENV)/bin/python benchmarks/functions.py
 	$(VENV)/bin/python benchmarks/files.py

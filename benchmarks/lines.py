@@ -1,10 +1,11 @@
 """What a line of indexing costs, as a multiple of `x = x + y` on 16 floats.
 
 Each line is a loop over `i`, timed through to `sync()`. The lines take turns, and a figure is the
-median of the rounds' ratios. `--lengths N` then runs N different lengths, and reports the memory.
+median of the rounds' ratios. `--lengths N` then reduces windows of N shapes, for the memory.
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -34,7 +35,6 @@ def loop_of(line: str) -> Callable[..., None]:
 
 
 def operands() -> list[tt.TensorHandle]:
-    """B is a column narrower than A in the one line that needs it."""
     return [tt.ones(16), tt.ones(16), tt.ones((TURNS, 16)), tt.ones((TURNS, 16)), tt.ones(TURNS)]
 
 
@@ -59,13 +59,12 @@ def compare(ctx: tt.Context, rounds: int) -> None:
 
 
 def lengths(ctx: tt.Context, count: int) -> None:
-    """The windows have no step, so that a long one takes no memory, and nothing reads them."""
+    """Four axes give a million shapes with small arrays."""
     processes = [psutil.Process(), *psutil.Process().children()]
-    v = tt.ones(4096)
-    for done in range(count):
-        rows, columns = divmod(done, 1000)
-        part = v[: (rows % 1000) + 1, None] if done % 2 else v[None, : columns + 1]
-        np.sum(np.broadcast_to(part, (rows % 1000 + 1, columns + 1))[:1] * 2.0)
+    x = tt.ones((32,) * 4, np.float32)
+    shapes = itertools.product(range(1, 33), repeat=4)
+    for done, (a, b, c, d) in enumerate(itertools.islice(shapes, count)):
+        np.max(x[:a, :b, :c, :d], axis=0)
         if (done + 1) % (count // 5) == 0:
             ctx.sync()
             used = [f"{x.memory_info().rss / 2**20:.0f} MiB" for x in processes]

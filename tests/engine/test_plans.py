@@ -12,7 +12,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_numpy.options import Options
-from teletensor_server.engine import numbered, planner, programs
+from teletensor_server.engine import interpreter, numbered, planner, programs
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.interpreter import BatchRun, Interpreter
 from teletensor_server.engine.table import TensorTable
@@ -32,14 +32,14 @@ def engine():
     backend = Backend("numpy", [Device("cpu:0", is_plain=True, fusion=Options(block_size=16))])
     table = TensorTable(user, user.new_account(), backend)
     requests = types.SimpleNamespace(handlers={}, read=lambda ids, reply: None)
-    interpreter = Interpreter(table, FunctionLibrary(user, backend), requests, None)
-    run(interpreter, [], put(1, V))
-    return interpreter
+    made = Interpreter(table, FunctionLibrary(user, backend), requests, None)
+    run(made, [], put(1, V))
+    return made
 
 
-def start(engine, code, *commands):
+def start(engine, code, *commands, reads=()):
     words = [word for index in range(len(commands)) for word in (0, index)]
-    batch = pb.Batch(commands=commands, code=words + code)
+    batch = pb.Batch(commands=commands, code=words + code, reads=reads)
     return BatchRun(engine, batch, Job(engine.table.account, cancelled=False))
 
 
@@ -85,16 +85,27 @@ def test_new_lengths_of_large_arrays_fill_no_cache(engine, monkeypatch):
         assert len(engine.numbered.by_number[1].steps) + len(engine.numbered.plans) <= 22
 
 
-def test_a_worker_takes_over_where_the_event_loop_stops(engine):
+def test_a_worker_takes_over_where_the_event_loop_stops(engine, monkeypatch):
+    monkeypatch.setattr(interpreter, "_MAX_INLINE_SECONDS", 60)
     negative = define(1, "negative", ["WINDOW"], 1, [VECTOR])
     run(engine, [1, 2, 1, 0, 2, 1], negative)
-    assert start(engine, [1, 3, 1, 5, 3, 1, -2]).run_inline()
-    batch = start(engine, [1, 4, 3, 0, 2, 1, 1, 5, 1, 0, 300, 1, -3, 1, 6, 4, 1, 1, 1])
+    assert start(engine, [1, 3, 1, 5, 3, 1, -2], reads=[3]).run_inline()
+    batch = start(engine, [1, 4, 3, 0, 2, 1, 1, 5, 1, 0, 300, 1, -3, 1, 6, 4, 1, 1, 1], reads=[6])
     assert batch.run_inline() is None
     assert 4 in engine.table.entries and 5 not in engine.table.entries
     assert batch.run()
     results = {key: x.array.tolist() for key, x in engine.table.entries.items()}
     assert results == {1: V.tolist(), 4: [5, 6], 5: (-V).tolist(), 6: [-6]}
+
+
+def test_the_event_loop_takes_an_awaited_batch_until_its_time_is_up(engine, monkeypatch):
+    run(engine, [1, 2, 1, 0, 2, 1], define(1, "negative", ["WINDOW"], 1, [VECTOR]))
+    assert start(engine, [1, 3, 1, 5, 3, 1]).run_inline() is None
+    monkeypatch.setattr(interpreter, "_MAX_INLINE_SECONDS", 60)
+    assert start(engine, [1, 3, 9, 0, 2, 1], put(9, V), reads=[3]).run_inline()
+    monkeypatch.setattr(interpreter, "_MAX_INLINE_SECONDS", -1)
+    assert start(engine, [1, 4, 1, 0, 2, 1], reads=[4]).run_inline() is None
+    assert engine.table.entries.keys() == {1, 2, 3, 9}
 
 
 def test_a_bodys_views_become_windows_of_their_readers():

@@ -53,7 +53,7 @@ class Variable(TensorHandle):
         target = find_target([x], device)
         value = apply_on(target, ops.control.stop_gradient, (), [x])[0]._cell.value
         value.spec = specs.compacted(value.spec)._replace(form=specs.ARRAY)
-        value.mark = TapeKey(is_trainable=trainable and x.dtype.kind in "fc")
+        value.tape_key = TapeKey(is_trainable=trainable and x.dtype.kind in "fc")
         super().__init__(VariableCell(value))
         self.name = name
         self._aliases: list[Variable] = []  # those that `tt.grad` has finished with
@@ -70,7 +70,7 @@ class Variable(TensorHandle):
     @property
     def trainable(self) -> bool:
         """Whether tapes watch it unasked. One of integers or bools never is."""
-        return self._cell.value.marked().is_trainable
+        return self._cell.value.ensure_tape_key().is_trainable
 
     # ---- Reading
 

@@ -15,10 +15,10 @@ T = TypeVar("T")
 class NamedCell(Cell):
     """Holds what a name held when last fetched. Its first update makes it that array itself.
 
-    `marks` keeps its last mark for the next cell, so that a tape follows `ctx[name][i] = x`.
+    `tape_keys` keeps its last key for the next cell, so that a tape follows `ctx[name][i] = x`.
     """
 
-    __slots__ = ("_join", "_marks", "name", "serial")
+    __slots__ = ("_join", "_tape_keys", "name", "serial")
 
     def __init__(
         self,
@@ -26,16 +26,16 @@ class NamedCell(Cell):
         name: str,
         serial: int,
         join: Callable[["NamedCell"], object],
-        marks: MutableMapping[tuple[str, int], TapeKey],
+        tape_keys: MutableMapping[tuple[str, int], TapeKey],
     ) -> None:
         super().__init__(value)
         self.name, self.serial = name, serial
-        self._join, self._marks = join, marks
-        value.mark = marks.pop((name, serial), None)
+        self._join, self._tape_keys = join, tape_keys
+        value.tape_key = tape_keys.pop((name, serial), None)
 
     def __del__(self) -> None:
-        if self.value.mark:
-            self._marks[self.name, self.serial] = self.value.mark
+        if self.value.tape_key:
+            self._tape_keys[self.name, self.serial] = self.value.tape_key
 
     def prepare_write(self) -> None:
         if not self.shared_key:
@@ -46,18 +46,18 @@ class NamedCell(Cell):
 
 
 class AliasCell(VariableCell):
-    """A variable's cell once more. While it has a `mark`, tapes take it for another variable."""
+    """A variable's cell once more. With a `tape_key`, tapes take it for another variable."""
 
-    __slots__ = ("mark", "origin")
+    __slots__ = ("origin", "tape_key")
 
     def __init__(self, origin: Cell) -> None:
         self.origin = origin
-        self.mark: TapeKey | None = None
+        self.tape_key: TapeKey | None = None
 
     @property
     def value(self) -> Value:
         value = self.origin.value
-        return value.alias(value.spec, self.mark or value.mark)
+        return value.alias(value.spec, self.tape_key or value.tape_key)
 
     @value.setter
     def value(self, value: Value) -> None:

@@ -32,7 +32,7 @@ class TapeKey:
 class Value:
     """An immutable array that its owner holds under an id, until this is collected."""
 
-    __slots__ = ("__del__", "id", "mark", "owner", "site", "spec")
+    __slots__ = ("__del__", "id", "owner", "site", "spec", "tape_key")
 
     def __init__(
         self, owner: "Target", value_id: int, spec: Spec, site: Site | None = None
@@ -41,27 +41,32 @@ class Value:
         self.id = value_id
         self.spec = spec
         self.site = site  # the line that made it
-        self.mark: TapeKey | None = None
+        self.tape_key: TapeKey | None = None
         # The finalizer can run anywhere, so it only appends the free's record to a list. It is
         # no Python function, because a Ctrl-C that lands in one of those is swallowed.
         self.__del__: Any = MethodType(owner.free, -value_id)
 
-    def marked(self) -> TapeKey:
-        if self.mark is None:
-            self.mark = TapeKey()
-        return self.mark
+    def ensure_tape_key(self) -> TapeKey:
+        if self.tape_key is None:
+            self.tape_key = TapeKey()
+        return self.tape_key
 
-    def alias(self, spec: Spec, mark: TapeKey | None) -> "Value":
+    def alias(self, spec: Spec, tape_key: TapeKey | None) -> "Value":
         """The same array under the same id. It costs no op."""
         twin = self.without_data()
-        twin.spec, twin.mark = spec, mark
+        twin.spec, twin.tape_key = spec, tape_key
         twin.__del__ = self.__del__ if self.__del__.__func__ is id else MethodType(id, self)
         return twin
 
     def without_data(self) -> "Value":
         """The spec without the array, which may then be freed or written over."""
         twin = Value.__new__(Value)
-        twin.owner, twin.id, twin.spec, twin.mark = self.owner, self.id, self.spec, self.mark
+        twin.owner, twin.id, twin.spec, twin.tape_key = (
+            self.owner,
+            self.id,
+            self.spec,
+            self.tape_key,
+        )
         twin.site, twin.__del__ = self.site, MethodType(int, 0)
         return twin
 
@@ -79,7 +84,7 @@ class Element(Value):
     def __init__(self, array: Value, offset: int, spec: Spec) -> None:
         owner: Any = array.owner
         self.owner, self.spec = owner, spec
-        self.site = self.mark = None
+        self.site = self.tape_key = None
         self.__del__ = int  # `source` frees what there is to free
         self.source: tuple[Value, int] | Value = array, offset
         deferred = owner.outbox.deferred
@@ -101,8 +106,8 @@ class Element(Value):
     def id(self) -> int:  # type: ignore[override]
         return self._copy().id  # type: ignore[no-any-return]
 
-    def alias(self, spec: Spec, mark: TapeKey | None) -> Value:
-        return self._copy().alias(spec, mark)  # type: ignore[no-any-return]
+    def alias(self, spec: Spec, tape_key: TapeKey | None) -> Value:
+        return self._copy().alias(spec, tape_key)  # type: ignore[no-any-return]
 
 
 class Reader(Protocol):
@@ -131,12 +136,12 @@ class Cell:
 
     def shadow(self, parameter: Value) -> "Cell":
         """What stands for this cell in a function that captures it."""
-        parameter.mark = self.value.marked()
+        parameter.tape_key = self.value.ensure_tape_key()
         return type(self)(parameter)
 
 
 class VariableCell(Cell):
-    """Each of its values has the spec and the mark of the first.
+    """Each of its values has the spec and the tape key of the first.
 
     With a `shared_key`, their ids stand for a variable on the server, which others can change.
     """
@@ -154,7 +159,7 @@ class VariableCell(Cell):
 
     @value.setter
     def value(self, value: Value) -> None:
-        self._value = value.alias(self._value.spec, self._value.mark)
+        self._value = value.alias(self._value.spec, self._value.tape_key)
 
 
 class StateCell(Cell):

@@ -38,7 +38,7 @@ class Aliases:
             alias = Variable._on(AliasCell(origin), variable.name)
         cell = alias._cell
         assert isinstance(cell, AliasCell)
-        cell.mark = TapeKey(is_trainable=variable.trainable)
+        cell.tape_key = TapeKey(is_trainable=variable.trainable)
         self._lent[id(alias)] = variable, alias, cell
         for tape in dispatch.active_tapes.get():
             tape.observe(ops.control.identity, (), [origin.value], [cell.value])
@@ -49,7 +49,7 @@ class Aliases:
 
     def __exit__(self, *exception: object) -> None:
         for variable, alias, cell in reversed(self._lent.values()):
-            cell.mark = None
+            cell.tape_key = None
             if cell.origin is variable._cell:
                 variable._aliases.append(alias)
 
@@ -59,7 +59,7 @@ class Aliases:
             return
         variable = self._lent[id(source)][0]
         is_passed_again = sum(x is variable for x in others) > 1
-        if variable._cell.value.mark in self._read and not is_passed_again:
+        if variable._cell.value.tape_key in self._read and not is_passed_again:
             raise NoGradientError(
                 "the function uses a variable, but not through the argument that is "
                 "differentiated: use the argument, or a GradientTape, which counts every use"
@@ -77,4 +77,4 @@ class Aliases:
         rule: Any = None,
     ) -> None:
         if op is not ops.control.stop_gradient:
-            self._read.update(x.mark for x in operands if type(x) is Value)
+            self._read.update(x.tape_key for x in operands if type(x) is Value)

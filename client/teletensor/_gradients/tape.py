@@ -52,9 +52,9 @@ class Recorder(Tracker):
 
     def key_of(self, x: Operand) -> TapeKey | None:
         """What it knows x by, if it tracks x."""
-        if type(x) is not Value or x.mark is None:
+        if type(x) is not Value or x.tape_key is None:
             return None
-        return self._assigned.get(x.mark) or self._if_tracked(x.mark)
+        return self._assigned.get(x.tape_key) or self._if_tracked(x.tape_key)
 
     def _if_tracked(self, key: TapeKey | None) -> TapeKey | None:
         is_tracked = key in self.tracked or (key and key.is_trainable and self._watches_variables)
@@ -81,7 +81,7 @@ class Recorder(Tracker):
             return
         if is_assignment(op, attrs):
             self._note_assignment(operands, outputs, keys)
-        made = [y.marked() if shaping.is_inexact(y.spec) else None for y in outputs]
+        made = [y.ensure_tape_key() if shaping.is_inexact(y.spec) else None for y in outputs]
         if not any(made):
             return
         self.tracked.update(filter(None, made))
@@ -99,11 +99,11 @@ class Recorder(Tracker):
     ) -> None:
         """Later reads go through this op, so that the backward pass can tell what they lose."""
         for index, y in enumerate(outputs):
-            variable = operands[len(outputs) + index].mark
+            variable = operands[len(outputs) + index].tape_key
             keys[len(outputs) + index] = self._if_tracked(variable)
             self._assigned.pop(variable, None)
             if keys[index] and shaping.is_inexact(y.spec):
-                self._assigned[variable] = y.marked()
+                self._assigned[variable] = y.ensure_tape_key()
 
 
 def _set_observing(observer: dispatch.Observer, is_on: bool) -> None:
@@ -152,7 +152,7 @@ def _handles(tree: Any, what: str) -> tuple[list[TensorHandle], _tree.Structure]
 
 def _stored(x: TensorHandle) -> Value:
     """The whole value that x is a view of."""
-    x._cell.value.marked()  # a shared array is read into a new value, which takes its key
+    x._cell.value.ensure_tape_key()  # a shared array is read into a new value, which takes its key
     return read(TensorHandle(x._cell), home_of(x))
 
 
@@ -200,7 +200,7 @@ class GradientTape:
         """
         for x in _handles(arrays, "what is watched")[0]:
             if shaping.is_inexact(x._spec):
-                key = self._watched[x._cell] = _stored(x).marked()
+                key = self._watched[x._cell] = _stored(x).ensure_tape_key()
                 if not isinstance(self, PrivateTape):
                     self._recorder.public.add(key)
                 self._recorder.watch(key)
@@ -233,7 +233,7 @@ class GradientTape:
         for y, seed in seeded:
             if key := self._recorder.key_of(y):
                 totals.setdefault(key, Accumulator(as_whole(y))).add(seed)
-        keys = [self._watched.get(x._cell) or _stored(x).mark for x in wanted]
+        keys = [self._watched.get(x._cell) or _stored(x).tape_key for x in wanted]
         entries = self._recorder.entries[:]
         if not self._is_persistent:
             self._is_spent = True

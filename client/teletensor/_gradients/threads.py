@@ -46,13 +46,13 @@ class _OpenTapes:
             for tape in self._tapes:
                 tape.observe(op, attrs, operands, outputs, rule)
                 if isinstance(tape, Tracker) and not any(_is_private(x, tape) for x in operands):
-                    tape.public.update(y.mark for y in outputs if y.mark in tape.tracked)
+                    tape.public.update(y.tape_key for y in outputs if y.tape_key in tape.tracked)
 
 
 def _is_private(x: Operand, tape: dispatch.Observer) -> bool:
     if type(x) is not Value or not isinstance(tape, Tracker):
         return False
-    return x.mark in tape.tracked and x.mark not in tape.public
+    return x.tape_key in tape.tracked and x.tape_key not in tape.public
 
 
 open_tapes = _OpenTapes()

@@ -242,7 +242,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
         value = target.adopt(cell).value
     elif cell.shared_key:  # a snapshot, which to a tape is the variable itself
         [present] = target.submit(ops.control.identity, (), (value,))
-        present.spec, present.mark, value = value.spec, value.mark, present
+        present.spec, present.tape_key, value = value.spec, value.tape_key, present
     view = handle._view
     if view is None:
         return value
@@ -294,7 +294,7 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
 def as_whole(value: Value) -> TensorHandle:
     """A handle on an op's input or output, which may be a view on the server."""
     spec = compacted(value.spec)
-    return TensorHandle(Cell(value if spec == value.spec else value.alias(spec, value.mark)))
+    return TensorHandle(Cell(value if spec == value.spec else value.alias(spec, value.tape_key)))
 
 
 def is_remote(x: Any) -> bool:

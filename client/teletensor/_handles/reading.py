@@ -87,7 +87,7 @@ def _resolve(self: TensorHandle) -> Array:
         value = self._cell.value
         is_element = type(value) is Element and self._view is None
         if is_element and (local := blocks.read(value, attachment)) is not None:  # type: ignore[arg-type]
-            return local  # type: ignore[no-any-return]
+            return local
         return attachment.resolve([_to_fetch(self, attachment)])[0]
     except (Error, KeyboardInterrupt) as error:
         hide_own_frames(error)

@@ -70,8 +70,12 @@ class Names:
                 value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
         self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
         self._tape_keys.pop(name, None)
-        if value.mark and not (is_own or isinstance(x, Variable)) and dispatch.active_tapes.get():
-            self._tape_keys[name] = value.mark
+        if (
+            value.tape_key
+            and not (is_own or isinstance(x, Variable))
+            and dispatch.active_tapes.get()
+        ):
+            self._tape_keys[name] = value.tape_key
 
     def _present(self, x: Any) -> Value:
         attachment = self._attachment
@@ -102,7 +106,7 @@ class Names:
 
         def share() -> Value:
             key = cell.shared_key or os.urandom(16)
-            info = pb.VariableInfo(key=key, trainable=cell.value.marked().is_trainable)
+            info = pb.VariableInfo(key=key, trainable=cell.value.ensure_tape_key().is_trainable)
             new = self._post_share(cell, key, pb.Share(variable=info))
             if isinstance(cell, VariableCell):
                 self._cells[key] = cell
@@ -115,7 +119,7 @@ class Names:
     def _post_share(self, cell: Cell, key: bytes, request: pb.Share) -> Value:
         old = cell.value
         new = Value(old.owner, self._attachment.reserve_ids(1), old.spec, old.site)
-        new.mark, request.id, request.output = old.marked(), old.id, new.id
+        new.tape_key, request.id, request.output = old.ensure_tape_key(), old.id, new.id
         self._attachment.post(share=request)
         cell.warn_readers()
         cell.shared_key, cell.value = key, new
@@ -138,7 +142,7 @@ class Names:
             self._named[name, serial] = cell
             return cell
         # Another client may have written to it, or an update of this one's failed.
-        value.mark = cell.value.marked()
+        value.tape_key = cell.value.ensure_tape_key()
         cell.warn_readers()
         cell.value = value
         if cell.shared_key:
@@ -153,7 +157,7 @@ class Names:
         value = cell.value
         if tape_key := self._tape_keys.get(name):
             stored = value.without_data()
-            stored.mark = tape_key
+            stored.tape_key = tape_key
             for tape in dispatch.active_tapes.get():
                 rule = functools.partial(_refuse_gradient, name)
                 tape.observe(ops.control.identity, (), [stored], [value], rule)
@@ -181,7 +185,7 @@ class Names:
             key = kept.variable.key
             cell = self._cells.get(key)
             if cell is None:
-                value.mark = TapeKey(is_trainable=kept.variable.trainable)
+                value.tape_key = TapeKey(is_trainable=kept.variable.trainable)
                 cell = self._cells[key] = VariableCell(value, key)
             else:
                 cell.value = value  # in case an update of its own had failed

@@ -79,7 +79,7 @@ def _value_like(x: Any, other: Any, target: Target) -> Value:
         x = np.asarray(x, np.result_type(other if dtype is None else dtype, x))[()]
     value = upload(x, target)
     if type(x) in SCALAR_SPECS or isinstance(x, np.generic):
-        return value.alias(specs.computed((), value.spec.dtype), value.mark)
+        return value.alias(specs.computed((), value.spec.dtype), value.tape_key)
     return value
 
 

@@ -29,7 +29,7 @@ def bind(op: Op, attrs: Attrs) -> Kernel:
     """The op's kernel, as a function of the inputs alone."""
     options = dict(attrs)
     # These are common enough for a Python frame to show.
-    if op is ops.linear_algebra.matmul and not options:
+    if op is ops.linear_algebra.matmul and not options and op not in KERNELS:
         return np.matmul
     if op is ops.manipulation.permute_dims:
         return operator.methodcaller("transpose", options.get("axes"))

@@ -1,0 +1,167 @@
+"""Views, elements and lengths are operands: they cost no record, and no definition."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from support import assert_matches, eventually
+from teletensor._remote import op_table
+from teletensor._transport.outbox import Batch
+
+GRID = np.arange(48.0).reshape(6, 8)
+
+
+def records_of(ctx, work):
+    """With the lock held, so that the sender cannot copy an element meanwhile."""
+    attachment = ctx._attachment
+    first = attachment.next_id
+    attachment.outbox.locked(work)
+    return attachment.next_id - first
+
+
+@pytest.fixture
+def defined(monkeypatch):
+    names, add = [], Batch.add_command
+
+    def spy(batch, command):
+        names.extend([command.define.op] * command.HasField("define"))
+        return add(batch, command)
+
+    monkeypatch.setattr(Batch, "add_command", spy)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("A[1, 3]", 0),
+        ("A[1, 1:-1] + B[2, 2:]", 1),
+        ("A[1, 3] += B[1, 4]", 2),
+        ("A[1, 3] = 7", 1),
+        ("A[1:, ::2] *= B[:-1, 1::2]", 1),
+        ("A[1, 1:-1] = 0.5 * (B[1, 2:] + B[1, :-2])", 3),
+        ("A[1:] = A[:-1]", 1),
+        ("A[0, 0] = np.dot(B[1, :5], B[2, 3:])", 2),
+        ("A[0, 0] = np.sum(B[1])", 2),
+        ("A[0] = np.where(B[0] > 3, B[1], B[2, ::-1])", 3),
+        ("A[:, :6] = B.T[:6] @ B[:, 2:]", 2),
+        ("A[2] = np.float64(3) * B[2] - B[0, 1]", 3),
+    ],
+)
+def test_a_line_takes_one_record_for_each_op_and_store(shared_ctx, line, count):
+    local = {"np": np, "A": GRID.copy(), "B": GRID + 1}
+    remote = {"np": np, "A": tt.asarray(GRID), "B": tt.asarray(GRID + 1)}
+    assert records_of(shared_ctx, lambda: exec(line, remote)) == count
+    exec(line, local)
+    assert_matches(remote["A"], local["A"])
+
+
+def triangle(a, n):
+    for i in range(1, n):
+        a[i, :i] += np.maximum(a[i - 1, :i], a[:i, i]) / 2
+        a[i, i] = np.dot(a[i, :i], a[:i, i]) / np.sum(a[:i, :i] * a[:i, :i])
+    return a
+
+
+def test_new_lengths_define_nothing(ctx, defined):
+    start = np.random.default_rng(0).random((40, 40))
+    triangle(tt.asarray(start), 4)
+    assert defined
+    defined.clear()
+    assert_matches(triangle(tt.asarray(start), 40), triangle(start.copy(), 40))
+    assert defined == []
+
+
+def test_new_lengths_are_still_checked(shared_ctx):
+    v = tt.arange(9.0)
+    for n in range(2, 9):
+        assert float(v[:n] @ v[:n]) == sum(i * i for i in range(n))
+        with pytest.raises(ValueError, match="matmul"):
+            v[:n] @ v[: n + 1]
+        with pytest.raises(ValueError, match="broadcast"):
+            v[:n] = v[: n + 1]
+    with pytest.raises(ValueError, match="zero-size"):
+        [np.max(v[:n]) for n in (3, 2, 1, 0)]
+
+
+def test_the_table_stays_small_and_right_when_its_numbers_run_out(ctx, monkeypatch):
+    monkeypatch.setattr(op_table, "MAX_OP_NUMBER", 12)
+    monkeypatch.setattr(op_table, "_MAX_REMEMBERED", 8)
+    v, table = tt.arange(300.0), ctx._attachment._table
+    totals = [np.sum(v[:n] * v[n - 1] + tt.ones(n)) for n in range(1, 300)]
+    assert len(table.entries) <= 8 and len(table._plans) <= 10
+    expected = [np.sum(np.arange(n) * (n - 1.0) + 1) for n in range(1, 300)]
+    assert_matches(np.stack(totals), np.array(expected))
+
+
+def test_an_element_is_a_copy(shared_ctx):
+    a = tt.asarray(GRID)
+    first, column = a[0, 1], [a[i, 2] for i in range(6)]
+    a[0, 1], a[5, 7] = a[5, 7], a[0, 1]
+    a *= 2
+    first += 1
+    assert (float(first), float(a[0, 1]), float(a[5, 7])) == (2, 94, 2)
+    assert_matches(np.stack(column), GRID[:, 2])
+
+
+def test_an_element_neither_has_its_array_copied_nor_keeps_it(ctx):
+    big = tt.ones(1 << 20)
+    kept = big[5]
+    big[5] = 3
+    assert ctx.stats().live_bytes == big.nbytes + 8
+    last = big[6]
+    del big
+    gc.collect()
+    assert eventually(lambda: type(last._cell.value.source) is not tuple)  # with no further op
+    assert ctx.stats().live_bytes == 16
+    assert (float(kept), float(last)) == (1, 1)
+
+
+def test_a_failed_increment_of_an_element_can_be_recovered(shared_ctx):
+    a = tt.arange(4.0)
+    total = a[2]
+    total += a[tt.asarray([9])][0]
+    assert not total.status()
+    assert float(total.recover()) == 2
+    assert_matches(a, np.arange(4.0))
+
+
+def test_threads_that_write_their_own_rows_lose_nothing(shared_ctx):
+    a = tt.zeros((4, 50))
+
+    def fill(row):
+        for _ in range(10):
+            for column in range(50):
+                a[row, column] += row + 1
+
+    threads = [threading.Thread(target=fill, args=(row,)) for row in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert_matches(a, np.repeat(10.0 * np.arange(1, 5), 50).reshape(4, 50))
+
+
+def test_elements_are_read_in_blocks_that_an_update_outdates(ctx):
+    local = np.asfortranarray(np.arange(1200).reshape(400, 3))
+    a, before = tt.asarray(local), ctx.stats().round_trips
+    assert [int(a[i, 1]) for i in range(400)] == local[:, 1].tolist()
+    assert ctx.stats().round_trips - before <= 10
+    a[399, 1] = -1
+    assert [int(a[i, 1]) for i in (397, 398, 399)] == [*local[397:399, 1], -1]
+    a[398, 1].resolve()[...] = 0
+    assert int(a[398, 1]) == local[398, 1]
+
+
+@pytest.mark.parametrize("scalar", [np.float32(0.1), np.float64(0.1), np.int8(100), np.int64(-3)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.int64])
+def test_numpys_scalars_keep_their_dtype_and_value(shared_ctx, scalar, dtype):
+    local = np.array([1, 3, 90], dtype)
+    x = tt.asarray(local)
+    for op in (np.add, np.multiply, np.true_divide, np.less, np.maximum, np.hypot):
+        assert_matches(op(x, scalar), op(local, scalar))
+        assert_matches(op(scalar, x), op(scalar, local))
+    assert_matches(x * scalar, local * scalar)

@@ -165,3 +165,16 @@ def test_numpys_scalars_keep_their_dtype_and_value(shared_ctx, scalar, dtype):
         assert_matches(op(x, scalar), op(local, scalar))
         assert_matches(op(scalar, x), op(scalar, local))
     assert_matches(x * scalar, local * scalar)
+
+
+def test_a_tape_follows_an_element_that_was_read_before_it(shared_ctx):
+    a = tt.arange(4.0)
+
+    def work():
+        element = a[3]
+        with tt.GradientTape() as tape:
+            tape.watch(element)
+            y = element * element
+        return tape.gradient(y, element), tt.grad(lambda x: x**3)(a[2])
+
+    assert list(map(float, shared_ctx._attachment.outbox.locked(work))) == [6, 12]

@@ -77,4 +77,4 @@ class Aliases:
         rule: Any = None,
     ) -> None:
         if op is not ops.control.stop_gradient:
-            self._read.update(x.tape_key for x in operands if type(x) is Value)
+            self._read.update(x.tape_key for x in operands if isinstance(x, Value))

@@ -52,7 +52,7 @@ class Recorder(Tracker):
 
     def key_of(self, x: Operand) -> TapeKey | None:
         """What it knows x by, if it tracks x."""
-        if type(x) is not Value or x.tape_key is None:
+        if not isinstance(x, Value) or x.tape_key is None:
             return None
         return self._assigned.get(x.tape_key) or self._if_tracked(x.tape_key)
 

@@ -50,7 +50,7 @@ class _OpenTapes:
 
 
 def _is_private(x: Operand, tape: dispatch.Observer) -> bool:
-    if type(x) is not Value or not isinstance(tape, Tracker):
+    if not isinstance(x, Value) or not isinstance(tape, Tracker):
         return False
     return x.tape_key in tape.tracked and x.tape_key not in tape.public
 

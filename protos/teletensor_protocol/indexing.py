@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import Error, InvalidIndexError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
@@ -12,6 +14,7 @@ from teletensor_protocol.shapes import Dims
 
 Term: TypeAlias = int | slice | EllipsisType | None
 ARRAY_TERM = "@"
+_NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _ANY_LENGTH = 2**62
 _MAX_TERM_LENGTH = 1024  # terms are remembered
 
@@ -56,6 +59,8 @@ def try_select(shape: Any, strides: Ints, index: Sequence[Any]) -> tuple[int, An
                 new_strides += strides[axis:end]
                 axis = end
                 continue
+            elif type(term) in _NUMPY_INTEGERS:
+                return try_select(shape, strides, list(map(_as_int, index)))
             else:
                 return None
             axis += 1
@@ -66,6 +71,10 @@ def try_select(shape: Any, strides: Ints, index: Sequence[Any]) -> tuple[int, An
     if axis == len(shape):
         return offset, new_shape, new_strides
     return offset, new_shape + shape[axis:], new_strides + strides[axis:]
+
+
+def _as_int(term: Any) -> Any:
+    return int(term) if type(term) in _NUMPY_INTEGERS else term
 
 
 def _count_axes(index: Sequence[Any]) -> int:

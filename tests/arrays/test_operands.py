@@ -41,6 +41,7 @@ def defined(monkeypatch):
         ("A[1, 1:-1] + B[2, 2:]", 1),
         ("A[1, 3] += B[1, 4]", 2),
         ("A[1, 3] = 7", 1),
+        ("A[np.int64(1), np.uint8(3)] = B[np.int32(-1), 0] + B[0, ..., np.intp(2)]", 2),
         ("A[1:, ::2] *= B[:-1, 1::2]", 1),
         ("A[1, 1:-1] = 0.5 * (B[1, 2:] + B[1, :-2])", 3),
         ("A[1:] = A[:-1]", 1),
@@ -178,3 +179,12 @@ def test_a_tape_follows_an_element_that_was_read_before_it(shared_ctx):
         return tape.gradient(y, element), tt.grad(lambda x: x**3)(a[2])
 
     assert list(map(float, shared_ctx._attachment.outbox.locked(work))) == [6, 12]
+
+
+@pytest.mark.parametrize("size", [5, 1 << 18])
+def test_an_op_can_wait_for_a_handler_while_an_element_is_alive(shared_ctx, size):
+    x, beyond = tt.arange(size), tt.full(size, size)
+    with pytest.raises(IndexError):
+        x[1][None][beyond]
+    with pytest.raises(IndexError):
+        _ = x[1], x[beyond]

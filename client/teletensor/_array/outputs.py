@@ -7,7 +7,8 @@ import numpy as np
 from teletensor._array import creation
 from teletensor._core import dispatch
 from teletensor._core.attributes import bind
-from teletensor._core.values import Cell, specs_of
+from teletensor._core.operands import specs_of
+from teletensor._core.values import Cell
 from teletensor._handles import views
 from teletensor._handles.apply import apply, find_target, is_remote, read, to_operands
 from teletensor._handles.handle import TensorHandle

@@ -11,7 +11,7 @@ from teletensor._array.orders import with_order
 from teletensor._array.outputs import apply_into, as_mask, check_is_array
 from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
-from teletensor._handles import indexing, updates, views
+from teletensor._handles import gathering, updates, views
 from teletensor._handles.apply import apply, apply_on, find_target
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
@@ -199,7 +199,7 @@ def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
 
 
 def _at(ufunc: np.ufunc, x: TensorHandle, key: Any, operand: Any = 0) -> None:
-    indexing.scatter(x, key, operand, UFUNCS[ufunc].name)
+    gathering.scatter(x, key, operand, UFUNCS[ufunc].name)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

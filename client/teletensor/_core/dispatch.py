@@ -8,17 +8,8 @@ from typing import Any, Protocol
 
 from teletensor._core import errstate
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.values import (
-    Cell,
-    Input,
-    NotAnOperandError,
-    Operand,
-    Target,
-    Value,
-    View,
-    Window,
-    is_at_hand,
-)
+from teletensor._core.operands import Input, NotAnOperandError, Window, is_at_hand
+from teletensor._core.values import Cell, Operand, Target, Value, View
 from teletensor_protocol import ops
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
@@ -89,6 +80,15 @@ def dispatch(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> l
     for tape in tapes:
         tape.observe(op, ops.without_errstate(attrs), operands, outputs)
     return outputs
+
+
+def unobserved(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> list[Value]:
+    """For an op that stands for no step of the user's, and so is kept from tapes."""
+    token = active_tapes.set(())
+    try:
+        return dispatch(target, op, attrs, inputs)
+    finally:
+        active_tapes.reset(token)
 
 
 def cell_in(target: Target, cell: Cell) -> Cell:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor._core import handlers
-from teletensor._core.values import Input, specs_of
+from teletensor._core.operands import Input, specs_of
 from teletensor_protocol import failing
 from teletensor_protocol.errors import RemoteRuntimeWarning, UnsupportedError
 from teletensor_protocol.ops import ERRSTATE, Attrs, Op

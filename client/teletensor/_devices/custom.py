@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from teletensor._core import dispatch
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget, PlacementPriority, ServerTarget
+from teletensor._core.operands import check_scalars, specs_of
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, Operand, Value, check_scalars, specs_of
+from teletensor._core.values import Cell, Operand, Value
 from teletensor._gradients.registry import JointRule
 from teletensor._handles.apply import apply_on, find_target, read
 from teletensor._handles.handle import TensorHandle

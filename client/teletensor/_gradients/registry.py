@@ -8,11 +8,7 @@ from teletensor._array.creation import zeros_like
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing.python import user_rules
 from teletensor_protocol import functions, ops
-from teletensor_protocol.errors import (
-    AlreadyExistsError,
-    InvalidValueError,
-    NoGradientError,
-)
+from teletensor_protocol.errors import AlreadyExistsError, InvalidValueError, NoGradientError
 from teletensor_protocol.ops import Attrs, Op
 
 Rule: TypeAlias = Callable[..., Any]

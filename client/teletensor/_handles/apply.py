@@ -11,16 +11,9 @@ from teletensor._core.device import Device, target_of
 from teletensor._core.device_target import DeviceTarget, PlacementPriority, ServerTarget
 from teletensor._core.dispatch import active_tapes, active_trace
 from teletensor._core.handlers import would_catch
+from teletensor._core.operands import Input, NotAnOperandError, is_at_hand
 from teletensor._core.scope import active_device
-from teletensor._core.values import (
-    Cell,
-    DeferredView,
-    Input,
-    NotAnOperandError,
-    Target,
-    Value,
-    is_at_hand,
-)
+from teletensor._core.values import Cell, DeferredView, Target, Value
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, failing, ops
@@ -241,7 +234,7 @@ def read(handle: TensorHandle, target: Target) -> Value:
             return target.receive(read(handle, value.owner))
         value = target.adopt(cell).value
     elif cell.shared_key:  # a snapshot, which to a tape is the variable itself
-        [present] = target.submit(ops.control.identity, (), (value,))
+        [present] = dispatch.unobserved(target, ops.control.identity, (), (value,))
         present.spec, present.tape_key, value = value.spec, value.tape_key, present
     view = handle._view
     if view is None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority, ServerTarget
-from teletensor._core.values import Cell, Element, View, Window
+from teletensor._core.operands import Window
+from teletensor._core.values import Cell, Element, View
 from teletensor_protocol import ops
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.specs import Spec
@@ -31,7 +32,7 @@ def read(element: Element, home: ServerTarget) -> Array | None:
             return None
         length = min(_BLOCK_SIZE, math.prod(array.spec.shape) - start)
         window = Window(Cell(array), View(start, Spec((length,), array.spec.dtype, (1,))))
-        copy = dispatch.dispatch(element.owner, ops.manipulation.copy, (), [window])
+        copy = dispatch.unobserved(element.owner, ops.manipulation.copy, (), [window])
         [block] = home.resolve(copy)
         blocks[key] = block
     home.check_usable()

@@ -20,7 +20,8 @@ from numpy.typing import DTypeLike
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.dispatch import active_trace
-from teletensor._core.values import Cell, DeferredView, View, Window
+from teletensor._core.operands import Window
+from teletensor._core.values import Cell, DeferredView, View
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.status import Status
 from teletensor._workarounds import inspectors, libraries

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from teletensor._core import dispatch, sharing
-from teletensor._core.values import Cell, DeferredView, Input, Value, View
+from teletensor._core.operands import Input
+from teletensor._core.values import Cell, DeferredView, Value, View
 from teletensor._handles import updates, views
 from teletensor._handles.apply import apply, as_whole, has_data, home_of, read, to_operands
 from teletensor._handles.handle import TensorHandle

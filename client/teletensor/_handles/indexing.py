@@ -1,123 +1,25 @@
-"""`x[key]` and `x[key] = value`, for every key that NumPy takes."""
+"""`x[key]` and `x[key] = value`. A basic key is only arithmetic on strides."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from teletensor._core import handlers
-from teletensor._core.device_target import PlacementPriority
 from teletensor._core.dispatch import active_tapes, active_trace
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, DeferredView, Element, Value, View, spec_of
-from teletensor._handles import increments, iteration, updates, views
-from teletensor._handles.apply import (
-    apply,
-    apply_on,
-    as_whole,
-    find_target,
-    handles_in,
-    has_data,
-    home_of,
-    to_operands,
-    upload,
-)
+from teletensor._core.values import Cell, DeferredView, Element, Value, View
+from teletensor._handles import gathering, increments, iteration, keys, updates, views
+from teletensor._handles.apply import apply, home_of
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import libraries
-from teletensor_protocol import indexing, layout, ops, shapes, specs
+from teletensor_protocol import ops, specs
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import (
-    Error,
-    InvalidIndexError,
-    InvalidTypeError,
-    InvalidValueError,
-    quote,
-    translating,
-)
+from teletensor_protocol.errors import Error
 from teletensor_protocol.indexing import try_select
 from teletensor_protocol.specs import ARRAY, Spec
 
 _ALL = slice(None)
-_ARRAYS = (np.ndarray, TensorHandle)
 _new: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
-
-
-def _read_slice(term: slice) -> slice:
-    try:
-        start, stop, step = (
-            n if n is None else operator.index(n) for n in (term.start, term.stop, term.step)
-        )
-    except Error:
-        raise
-    except TypeError:
-        raise InvalidTypeError("slice indices must be integers or None") from None
-    if step == 0:
-        raise InvalidValueError("slice step cannot be zero")
-    return slice(start, stop, step)
-
-
-def _read_term(term: Any, x: TensorHandle) -> Any:
-    """An int, a slice, None, `...`, a NumPy array or a handle."""
-    if term is None or term is ... or type(term) is int:
-        return term
-    if isinstance(term, TensorHandle):
-        if term.dtype is None:  # a mask and positions give different shapes
-            raise InvalidIndexError("an index needs a known dtype: use astype() or a TensorSpec")
-        return term
-    if isinstance(term, slice):
-        return _read_slice(term)
-    if hasattr(term, "__index__") and not isinstance(term, bool | np.bool_ | np.ndarray):
-        return operator.index(term)
-    if handles_in(term):
-        return TensorHandle(Cell(upload(term, find_target([x, *handles_in(term)]))))
-    with translating("index"):
-        array = np.asarray(term)
-    if array.size == 0 and not isinstance(term, np.ndarray):
-        return array.astype(np.int64)
-    if array.dtype.kind not in "biu":
-        raise InvalidIndexError(
-            "only integers, slices, None, ... and arrays of integers or bools are valid indices, "
-            f"not {f'an array of {array.dtype}' if array.ndim else quote(term)}"
-        )
-    return array
-
-
-def _read_key(key: Any, x: TensorHandle) -> tuple[list[Any], bool]:
-    """The terms, and whether any is an array."""
-    terms = [_read_term(term, x) for term in (key if isinstance(key, tuple) else (key,))]
-    for term in terms:
-        if isinstance(term, _ARRAYS):
-            return terms, True
-    return terms, False
-
-
-def _has_ellipsis(terms: Sequence[Any]) -> bool:
-    return any(term is ... for term in terms)
-
-
-def _select(x: TensorHandle, terms: list[Any]) -> TensorHandle:
-    """The view for a basic index."""
-    spec = x._spec
-    if not views.is_placed(x):
-        attrs = (("index", indexing.to_text(terms)),)
-        result = views.result_of(ops.manipulation.getitem, spec, attrs)
-        # An integer along a dimension that depends on data is the first use of that dimension.
-        uses_it = spec.shape and result.shape.count(None) < spec.shape.count(None)
-        if not (uses_it and views.infer_shape(x)):
-            locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
-            how = DeferredView(result, ops.manipulation.getitem, attrs, (x,), locate)
-            return views.deferred(x, how)
-        spec = x._spec
-    offset, shape, strides = indexing.select(spec.shape, spec.strides, terms)
-    return views.view(x, shape, strides, offset)  # type: ignore[arg-type]
-
-
-def _locate(x: TensorHandle, terms: Sequence[Any]) -> TensorHandle:
-    views.infer_shape(x)
-    return _select(x, [int(term) if isinstance(term, TensorHandle) else term for term in terms])
 
 
 @method("__getitem__")
@@ -164,10 +66,10 @@ def _scalar_spec(dtype: DType) -> Spec:
 
 
 def _get_by_any_key(x: TensorHandle, key: Any) -> TensorHandle:
-    terms, has_arrays = _read_key(key, x)
+    terms, has_arrays = keys.read(key, x)
     if has_arrays:
-        return increments.remember(x, key, _gather(x, terms))
-    result = _select(x, terms)
+        return increments.remember(x, key, gathering.gather(x, terms))
+    result = keys.view(x, terms)
     is_element = result._spec.shape == () and ... not in terms
     if is_element:
         result = _copy_element(x, key, result)
@@ -180,78 +82,6 @@ def _copy_element(x: TensorHandle, key: Any, view: TensorHandle) -> TensorHandle
     result = apply(ops.manipulation.copy, view)
     result._cell.value.spec = result._spec._replace(form=specs.NUMPY_SCALAR)
     return increments.remember(x, key, result)
-
-
-def _is_integer(term: Any) -> bool:
-    """Whether it is a handle that stands for one of NumPy's integers, not for an array."""
-    return isinstance(term, TensorHandle) and views.is_scalar(term) and term.dtype.kind in "iu"
-
-
-def _is_mask(term: Any) -> bool:
-    return isinstance(term, _ARRAYS) and term.dtype.kind == "b"
-
-
-def _check_bounds(shape: Any, terms: Sequence[Any]) -> None:
-    """For the indices whose values are here. The rule has yet to check the rest."""
-    widths = [t.ndim if _is_mask(t) else t is not None and t is not ... for t in terms]
-    if shape is None or sum(widths) > len(shape):
-        return
-    axis = 0
-    for term, width in zip(terms, widths, strict=True):
-        if type(term) is int or (isinstance(term, np.ndarray) and term.size and not _is_mask(term)):
-            n = shape[axis]
-            for i in (term,) if isinstance(term, int) else (int(term.min()), int(term.max())):
-                if n is not None and not -n <= i < n:
-                    raise InvalidIndexError(
-                        f"index {i} is out of bounds for axis {axis} with size {n}"
-                    )
-        axis += len(shape) - sum(widths) if term is ... else width
-
-
-def _is_checked(x: TensorHandle, terms: Sequence[Any]) -> bool:
-    """Whether `_check_bounds` sees it all, so that a handler has nothing to wait for."""
-    return x._spec.is_known and not any(isinstance(term, TensorHandle) for term in terms)
-
-
-def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
-    """The result's spec, if local masks tell more of it than the rule can."""
-    if not any(isinstance(t, np.ndarray) and t.ndim and _is_mask(t) for t in terms):
-        return None
-    counted: list[Any] = []
-    for term in terms:
-        if isinstance(term, np.ndarray) and term.ndim and _is_mask(term):
-            counted += [np.broadcast_to(0, int(np.count_nonzero(term)))] * term.ndim
-        else:
-            counted.append(term)
-    index, inputs = indexing.with_inputs(counted)
-    known = [
-        t._spec if isinstance(t, TensorHandle) else specs.dense(np.shape(t), np.result_type(t))
-        for t in inputs
-    ]
-    return ops.selection.gather.infer([x._spec, *known], (("index", index),))[0]
-
-
-def _gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
-    index, inputs = indexing.with_inputs(terms)
-    op, attrs = ops.selection.gather, (("index", index),)
-    target = find_target([x, *inputs])
-    # A custom device's index may stand for several positions, which no one view could.
-    can_view = target.priority != PlacementPriority.CUSTOM or target is x._cell.value.owner
-    if can_view and all(type(term) is int or _is_integer(term) for term in inputs):
-        stand_ins = [0 if _is_integer(term) else term for term in terms]
-        basic = (("index", indexing.to_text(stand_ins)),)
-        spec = views.result_of(ops.manipulation.getitem, x._spec, basic)
-        if spec.shape != () or _has_ellipsis(terms):  # in NumPy it is a view
-            locate = (lambda: _locate(x, terms)) if views.can_infer_shape(x) else None
-            return views.deferred(
-                x, DeferredView(spec, op, attrs, (x, *inputs), locate, tuple(terms))
-            )
-    _check_bounds(x._spec.shape, terms)
-    counted = _counting_masks(x, terms)
-    with handlers.ruled_out(InvalidIndexError if _is_checked(x, terms) else None):
-        [result] = apply_on(target, op, attrs, [x, *inputs])
-    result._cell.value.spec = counted or result._spec
-    return result
 
 
 @method("__setitem__")
@@ -274,7 +104,7 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
             if views.is_scalar(x):  # NumPy's scalars refuse this; the Array API does not
                 x._view = View(0, views.window_of(x).spec._replace(form=specs.ARRAY))
                 x._ahead = None
-            terms, has_arrays = _read_key(key, x)
+            terms, has_arrays = keys.read(key, x)
             if increments.finish(x, key, terms, source):
                 return
             if (written := None if has_arrays else _written(x, terms)) is None:
@@ -298,7 +128,7 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
 
 
 def _is_all_of_unplaced(x: TensorHandle, terms: Sequence[Any]) -> bool:
-    if views.is_placed(x) or any(isinstance(term, _ARRAYS) for term in terms):
+    if views.is_placed(x) or any(isinstance(term, keys.ARRAYS) for term in terms):
         return False
     return terms in ([...], [_ALL] * min(len(x._spec.shape or ()), 1))
 
@@ -312,17 +142,17 @@ def _written(x: TensorHandle, terms: list[Any]) -> TensorHandle | None:
     """The view that a basic index writes to, or None if it cannot be placed."""
     if _is_all_of_unplaced(x, terms):
         return None if _has_key(x) or views.is_unresolved(x) else x
-    return _select(x, terms) if views.infer_shape(x) else None
+    return keys.view(x, terms) if views.infer_shape(x) else None
 
 
 def _scatter_assigned(x: TensorHandle, terms: Sequence[Any], source: Any) -> None:
     how: Any = x._view
     if not _is_all_of_unplaced(x, terms):
-        scatter(x, tuple(terms), source)
+        gathering.scatter(x, tuple(terms), source)
     elif _has_key(x):
-        scatter(how.inputs[0], how.key, source)
+        gathering.scatter(how.inputs[0], how.key, source)
     else:
-        scatter(x, ..., source)
+        gathering.scatter(x, ..., source)
 
 
 def _covers(x: TensorHandle, window: View | None) -> bool:
@@ -337,54 +167,3 @@ def _swap_once(x: TensorHandle, i: int, other: TensorHandle) -> None:
     j = (offset - first.offset) // first.spec.strides[0]
     if j < i:
         x[[i, j]] = x[[j, i]]
-
-
-def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
-    """`x[key] = source` for a key with arrays in it or, with `combine`, that ufunc's `at`."""
-    if views.is_unresolved(x):
-        elements = x.copy()
-        scatter(elements, key, source, combine)
-        _write_back(x, elements)
-        return
-    terms, _ = _read_key(key, x)
-    index, inputs = indexing.with_inputs(terms)
-    updates.check_writable(x)
-    _check_bounds(x._spec.shape, terms)
-    target = home_of(x)
-    if combine:
-        operands = to_operands(ops.CATALOGUE[combine], [source], target)
-    else:
-        by_arrays = any(_is_mask(t) or t.ndim for t in terms if isinstance(t, _ARRAYS))
-        operands = [updates.assignable(source, x, target, by_arrays=by_arrays)]
-    if covered := _counting_masks(x, terms):
-        with translating("item assignment"):
-            shapes.check_assignable(spec_of(operands[0]).shape, covered.shape)
-    operands += to_operands(ops.selection.gather, inputs, target)
-    is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
-    with handlers.ruled_out(InvalidIndexError if is_checked else None):
-        updates.update(x._cell, x._view, target, operands, combine, index)
-
-
-def _raise_bad_positions(x: TensorHandle, terms: list[Any]) -> bool:
-    """Whether they were checked now, for a handler, which then need not wait for a slow `at`."""
-    are_positions = all(isinstance(t, (int, *_ARRAYS)) and not _is_mask(t) for t in terms)
-    if not (are_positions and x._spec.is_known and has_data(x)):
-        return False
-    if not handlers.would_catch((InvalidIndexError,)):
-        return False
-    blank = as_whole(upload(False, home_of(x)))
-    np.broadcast_to(blank, x.shape[: len(terms)])[tuple(terms)]
-    return True
-
-
-def _write_back(x: TensorHandle, elements: TensorHandle) -> None:
-    """Gives new elements to a view that cannot be placed, through the array that it is from."""
-    how: Any = x._view
-    parent, attrs = how.inputs[0], dict(how.attrs)
-    if how.op is ops.manipulation.reshape:
-        parent[...] = apply(ops.manipulation.reshape_like, elements, parent)
-    elif how.op is ops.manipulation.permute_dims:
-        axes = attrs.get("axes")
-        parent[...] = elements.transpose(axes and layout.inverse([a % len(axes) for a in axes]))
-    else:
-        scatter(parent, how.key or indexing.from_text(attrs["index"]), elements)

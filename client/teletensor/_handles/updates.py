@@ -9,20 +9,9 @@ import numpy as np
 from teletensor._core import dispatch, errstate, sharing
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.dispatch import active_tapes, active_trace
+from teletensor._core.operands import Input, NotAnOperandError, Window, is_at_hand
 from teletensor._core.scope import active_device
-from teletensor._core.values import (
-    Cell,
-    DeferredView,
-    Input,
-    NotAnOperandError,
-    StateCell,
-    Target,
-    Value,
-    VariableCell,
-    View,
-    Window,
-    is_at_hand,
-)
+from teletensor._core.values import Cell, DeferredView, StateCell, Target, Value, VariableCell, View
 from teletensor._handles import views
 from teletensor._handles.apply import (
     apply,

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from sys import _getframe
 from typing import Any, TypeVar
 
+from teletensor._core import dispatch
 from teletensor._core.device_target import ServerTarget
 from teletensor._core.handlers import would_catch
-from teletensor._core.values import Cell, Element, Input, NotAnOperandError, Value, View, Window
+from teletensor._core.operands import Input, NotAnOperandError, Window
+from teletensor._core.values import Cell, Element, Value, View
 from teletensor._remote.op_table import OpTable, is_large
 from teletensor._transport import BATCH_OPS
 from teletensor._transport.outbox import Batch
@@ -27,6 +29,10 @@ _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
 _MAX_FREES = 8  # more of them count towards the batch's size
 _NEW, _UPDATE = Effect.NEW, Effect.UPDATE
+
+
+class _StartAgainError(Exception):
+    """Elements were copied in the middle of a record, which may have ended its batch."""
 
 
 class _Check:
@@ -80,7 +86,7 @@ class Encoder(ServerTarget):
         try:  # as `Outbox.locked` does
             outbox.lock.acquire()
             keyed_attrs = attrs
-            updated = check = has_integers = None
+            updated = check = has_integers = values = None
             x: Any
             if op.effect is not _NEW:
                 x = operands[0] if operands else None
@@ -107,8 +113,8 @@ class Encoder(ServerTarget):
                     if view is not None:
                         if type(view) is not View or view.part is not None:
                             raise NotAnOperandError
-                        if type(x) is Element and x.keep():  # that may have ended the batch
-                            return self.submit(op, attrs, operands)
+                        if type(x) is Element and x.keep():
+                            raise _StartAgainError
                         spec = view.spec
                         cuts += (len(specs), x.spec.strides)
                         specs += (spec,)
@@ -154,7 +160,7 @@ class Encoder(ServerTarget):
                 batch.can_fail |= bool(errors)
                 if output is None and is_large(outputs):
                     if outbox.deferred and outbox.keep_deferred():  # their room may be needed
-                        return self.submit(op, attrs, operands)
+                        raise _StartAgainError
                     errors = _note_large(batch, op, errors)
                 if errors and would_catch(errors):
                     check = self._add_check(batch, first, updated)
@@ -182,11 +188,15 @@ class Encoder(ServerTarget):
                 if count := len(dropped):  # so that the server may write over the old value
                     batch.code += dropped
                     del dropped[:count]
+        except _StartAgainError:
+            pass  # without the lock, since the op may have to wait
         finally:
             try:  # noqa: SIM105
                 outbox.lock.release()
             except RuntimeError:
                 pass
+        if values is None:
+            return self.submit(op, attrs, operands)
         if check is not None:
             self._await(check)
         return values
@@ -207,7 +217,7 @@ class Encoder(ServerTarget):
     def keep(self, element: Element) -> None:
         def copy() -> None:
             if type(element.source) is tuple:
-                [element.source] = self.submit(ops.manipulation.copy, (), [element])
+                [element.source] = dispatch.unobserved(self, ops.manipulation.copy, (), [element])
 
         self.outbox.locked(copy)
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from teletensor._core.values import Input, NotAnOperandError, check_scalars, errors_of
+from teletensor._core.operands import Input, NotAnOperandError, check_scalars, errors_of
 from teletensor._transport.outbox import Batch
 from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, failing, layout, literals, tensors
 from teletensor_protocol.errors import UnsupportedError

@@ -12,8 +12,9 @@ import numpy as np
 from teletensor._core import dispatch, handlers
 from teletensor._core.device import Device
 from teletensor._core.device_target import DeviceTarget, PlacementPriority
+from teletensor._core.operands import check_scalars, errors_of, specs_of
 from teletensor._core.scope import active_device
-from teletensor._core.values import Cell, Operand, Target, Value, check_scalars, errors_of, specs_of
+from teletensor._core.values import Cell, Operand, Target, Value
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import program
 from teletensor._tracing.definition import FunctionDef, Provenance
@@ -193,7 +194,8 @@ class Graph:
             self.device_target.constants[key] = cell
             value = self.adopt(cell).value
         else:
-            [value] = self.submit(ops.creation.constant, (("value", array.astype(dtype)),), ())
+            attrs = (("value", array.astype(dtype)),)
+            [value] = dispatch.unobserved(self, ops.creation.constant, attrs, ())
         self._constants[key] = value
         return value.alias(value.spec, None)  # to a tape, each upload is an array of its own
 

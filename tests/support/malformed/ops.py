@@ -13,7 +13,7 @@ from support.malformed import values
 from support.op_samples import ROWS
 from support.sample_inputs import evaluate, inputs_of
 from teletensor._core import dispatch
-from teletensor._core.values import spec_of
+from teletensor._core.operands import spec_of
 from teletensor_protocol import attributes, ops
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.layout import Ints

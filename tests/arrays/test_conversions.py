@@ -121,6 +121,19 @@ def test_elements_are_read_as_numpys_are(call):
     assert call(tt.asarray(GRID)) == call(GRID)
 
 
+@pytest.mark.parametrize("key", [None, ..., (None, None)], ids=str)
+@cases(converted=lambda x: x[1, 2], iterated=lambda x: next(iter(x))[2])
+def test_an_array_made_from_a_scalar_that_was_read_shows_its_updates(call, key):
+    def update(x):
+        scalar = call(x)
+        np.array(scalar)
+        array = scalar[key]
+        array *= 3
+        return array.tolist(), float(scalar)
+
+    assert update(tt.asarray(GRID)) == update(GRID)
+
+
 def test_bytearray_takes_no_element_for_a_byte():
     with pytest.raises(tt.Error, match=r"tobytes\(\)"):
         bytearray(tt.arange(3))

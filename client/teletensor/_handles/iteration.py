@@ -96,8 +96,10 @@ def _iterate(x: TensorHandle) -> Iterator[Any]:
             yield row
 
 
-def follow(x: TensorHandle, key: tuple[Any, ...], *, is_copy: bool) -> Ahead:
+def follow(x: TensorHandle, key: tuple[Any, ...], *, is_copy: bool) -> Ahead | None:
     """Reads `x[key]` from what was read ahead for x. A copy can only until x's next update."""
+    if views.is_scalar(x):  # the result has data of its own, whose updates x does not see
+        return None
     ahead, cell, value_id = x._ahead, x._cell, x._cell.value.id
 
     def get() -> Any:

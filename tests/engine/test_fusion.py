@@ -129,6 +129,17 @@ def test_every_ufunc(ufunc, fused):
         check(compute, sample(dtype), sample(dtype, seed=1))
 
 
+@pytest.mark.parametrize("as_function", [False, True])
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (192 * 12 + 1,)], ids=str)
+def test_a_complex_product_of_one_element_is_not_rounded_as_in_place(fused, shape, as_function):
+    def compute(x, y):
+        z = x + 1
+        return [np.square(np.multiply(z, y)) + 1]
+
+    for seed in range(8):
+        check(compute, sample("c8", shape, seed), sample("c8", shape), as_function=as_function)
+
+
 def other_elementwise(x, y):
     z = x * y
     return [

@@ -151,7 +151,7 @@ def _measuring(
     wholes = [(i, signature(x)) for i, x in enumerate(example) if is_whole[i]]  # readers check
     larger = [i for i, x in enumerate(example) if x.shape and not op.ufunc]
     # One that fails halfway must leave its inputs for the step.
-    may_reuse = steps.can_write_over(kernel, result) and not _stops_halfway(kernel, result)
+    may_reuse = steps.is_elementwise(kernel) and not _stops_halfway(kernel, result)
     x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
     is_product = kernel is np.matmul and len(result.shape) == 2
     # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
@@ -182,7 +182,8 @@ def _measuring(
                 checked = 2 * size
             if nbytes >= scratch.NEGLIGIBLE_BYTES:
                 size = _NEVER
-        x_fits, y_fits = x_may_fit and inputs[0] == spec, y_may_fit and inputs[1] == spec
+        x_fits = x_may_fit and count > 1 and inputs[0] == spec  # as in `can_write_over`
+        y_fits = y_may_fit and count > 1 and inputs[1] == spec
         best = np.ndarray.dot if is_product and steps.is_blas_product(kernel, inputs) else kernel
         return spec, count * itemsize, size if size > least else least, best, x_fits, y_fits
 

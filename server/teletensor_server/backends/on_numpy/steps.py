@@ -1,6 +1,7 @@
 """Prepares an op to run with NumPy, and counts what it allocates."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,8 +58,11 @@ def is_elementwise(kernel: Kernel | None) -> bool:
 
 
 def can_write_over(kernel: Kernel | None, result: Spec) -> bool:
-    """Whether the kernel can put its result into an input of the same spec."""
-    return is_elementwise(kernel) and result.shape != ()
+    """Whether the kernel can put its result into an input of the same spec.
+
+    On a single element NumPy would leave its vector code, which rounds complex products otherwise.
+    """
+    return is_elementwise(kernel) and math.prod(result.shape) > 1
 
 
 def is_blas_product(kernel: Kernel, inputs: Sequence[Spec]) -> bool:

@@ -1,5 +1,6 @@
 """Runs a loop over the blocks of its operands."""
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -162,10 +163,11 @@ class _Pass:
                     end = offset + math.prod(box)
                     r += [flat[offset:end].reshape(box) for flat in made]
                     offset = end
+                is_single = math.prod(box) == 1  # see `can_write_over`
                 for into, inputs, out, x in self._loop.code:  # noqa: B007 (x names a failure)
                     if job.is_alerted and not is_helper:
                         job.check_cancelled(_OPS_PER_KERNEL)
-                    into(*inputs(r), out=r[out])
+                    into(*(map(copy.copy, inputs(r)) if is_single else inputs(r)), out=r[out])
             for accumulator, register, whole, x in self._accumulators:  # noqa: B007
                 block = made[register - len(self._given)] if whole is None else whole[start:stop]
                 accumulator.add(index, block)

@@ -11,6 +11,7 @@ from teletensor._array.orders import with_order
 from teletensor._array.outputs import apply_into, as_mask, check_is_array
 from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
+from teletensor._core import errstate
 from teletensor._handles import gathering, updates, views
 from teletensor._handles.apply import apply, apply_on, find_target
 from teletensor._handles.handle import TensorHandle, method
@@ -39,6 +40,9 @@ def _call_ufunc(
 ) -> Any:
     op = _WITH_ONE_RESULT.get(ufunc)
     try:
+        # An operator between one of NumPy's scalars and a handle arrives here too.
+        if x._cell.value.spec.form == specs.NUMPY_SCALAR and not isinstance(inputs[0], np.generic):
+            inputs = _wrapping_silently(op, inputs) if method == "__call__" else inputs
         try:
             # A ufunc has one input or two.
             is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
@@ -57,6 +61,13 @@ def _call_ufunc(
     except Error as error:
         hide_own_frames(error)
         raise
+
+
+def _wrapping_silently(op: Op | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Unlike an operator, a ufunc reports no overflow of integer scalars: it makes them arrays."""
+    if op is None or op.signals is not ops.Signals.SCALARS or not errstate.current():
+        return inputs
+    return tuple([x[...] if type(x) is TensorHandle else x for x in inputs])
 
 
 def _run_locally(

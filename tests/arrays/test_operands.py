@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import assert_matches, eventually
+from support import Server, assert_matches, eventually
 from teletensor._remote import op_table
 from teletensor._transport.outbox import Batch
 
@@ -188,3 +188,16 @@ def test_an_op_can_wait_for_a_handler_while_an_element_is_alive(shared_ctx, size
         x[1][None][beyond]
     with pytest.raises(IndexError):
         _ = x[1], x[beyond]
+
+
+def test_elements_hold_no_memory_that_the_next_op_needs():
+    with Server("--memory-limit", "2MB") as server, tt.connect(server.url) as ctx:
+        x, local = tt.ones(20_000), np.ones(20_000)
+
+        def work():
+            return [y[0] for i in range(30) for y in (x * i, tt.asarray(local))]
+
+        assert float(sum(ctx._attachment.outbox.locked(work))) == sum(range(30)) + 30
+        x = None
+        full = tt.ones(249_900)
+        assert [float(full[i]) for i in range(3)] == [1, 1, 1]

@@ -73,8 +73,8 @@ class Element(Value):
     """A copy of one element of a server's array, which is made only if it has to be.
 
     Until then an op names the element by its array's id and an offset. That array never changes,
-    so the copy is for the sake of memory: it is made before an update or a large op, or when the
-    queue is idle, and most elements are gone by then.
+    so the copy is for the sake of memory: it is made before an update, an upload or any but a small
+    result, or when the queue is idle, and most elements are gone by then.
     """
 
     __slots__ = ("__weakref__", "source")

@@ -93,6 +93,7 @@ class Attachment(Encoder):
         return value
 
     def _record_put(self, command: pb.Command, site: sites.Site) -> None:
+        self.outbox.keep_deferred()
         batch = self.outbox.batch()
         batch.sites[command.put.id] = site
         batch.add_command(command)

@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Sequence
+from math import prod
 from sys import _getframe
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ _AN_INT, _A_FLOAT = (SCALAR_SPECS[int],), (SCALAR_SPECS[float],)
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
 _MAX_FREES = 8  # more of them count towards the batch's size
+_SMALL_SIZE = 512
 _NEW, _UPDATE = Effect.NEW, Effect.UPDATE
 
 
@@ -153,14 +155,15 @@ class Encoder(ServerTarget):
             if keyed_attrs is not attrs:
                 self._declare(batch, attrs)
             number, plan, outputs, output = entry or self._table.add(batch, key, attrs)
+            if outbox.deferred and (output is None or prod(output.shape) > _SMALL_SIZE):  # noqa: SIM102
+                if outbox.keep_deferred():  # the room that their arrays take may be needed
+                    raise _StartAgainError
             home, site = self.home, (frame.f_code, frame.f_lasti)
             first = home.next_id
             if output is None or has_integers:
                 errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
                 batch.can_fail |= bool(errors)
                 if output is None and is_large(outputs):
-                    if outbox.deferred and outbox.keep_deferred():  # their room may be needed
-                        raise _StartAgainError
                     errors = _note_large(batch, op, errors)
                 if errors and would_catch(errors):
                     check = self._add_check(batch, first, updated)

@@ -155,3 +155,11 @@ def test_as_strided_reads_what_it_would_on_an_array(order, take):
     result = windows(take(tt.asarray(array)))
     assert_equal_arrays(result, windows(take(array)))
     assert not result.flags.writeable
+
+
+def test_an_update_that_fails_is_named_in_plain_words():
+    x = tt.arange(3)
+    with pytest.raises(ValueError, match=r"^update in place: could not broadcast"):
+        x[1:] = x * 2
+    with pytest.raises(ValueError, match=r"^update in place: pow: Integers to negative"):
+        x **= x - 1

@@ -108,6 +108,7 @@ class Op:
     identity_on: str = ""  # the kinds of dtype that it leaves as they are
 
     # ---- How it can fail, once the rule has accepted its inputs
+    label: str = ""  # what its errors call it, if its name would tell a user nothing
     raises: Raises = _NO_ERRORS
     signals: Signals = Signals.FLOATS
     # Whether one array of any size, even none, is sure to pass. It goes without saying if the op
@@ -121,6 +122,7 @@ class Op:
     portable_name: str = ""  # that function's name, if it is not the op's
 
     def __post_init__(self) -> None:
+        self.label = self.label or self.name
         self.probe = self.probe or (self.reference and accept_scalars)
         self.is_view = self.effect in (Effect.VIEW, Effect.DENSE_VIEW)
         self.only_copies |= self.is_view
@@ -303,7 +305,7 @@ class Op:
         try:
             return function(*inputs, **attrs)
         except TRANSLATED as error:
-            raise translate(error, self.name) from None
+            raise translate(error, self.label) from None
 
 
 class _TooLargeToRemember(Exception):

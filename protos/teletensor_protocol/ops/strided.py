@@ -96,6 +96,7 @@ def _probe_update(base: Any, offset: int, operand: Any, combine: str = "", **_: 
     sizing=_sizing.update,
     accepts=dtypes.ANY_KIND,
     raises=elementwise.raised_by_combiner,
+    label="update in place",
 )
 def strided_update(
     base: Spec,

@@ -34,4 +34,4 @@ def specs_of(operands: Sequence[Any]) -> list[Spec]:
 
 def describe_failure(error: Exception, op: Op) -> Error:
     """The error of a step that ran, with the name of its op or function."""
-    return translate(error, "" if op.effect is Effect.CALL else op.name)
+    return translate(error, "" if op.effect is Effect.CALL else op.label)

@@ -198,6 +198,22 @@ def test_elements_hold_no_memory_that_the_next_op_needs():
             return [y[0] for i in range(30) for y in (x * i, tt.asarray(local))]
 
         assert float(sum(ctx._attachment.outbox.locked(work))) == sum(range(30)) + 30
-        x = None
-        full = tt.ones(249_900)
-        assert [float(full[i]) for i in range(3)] == [1, 1, 1]
+
+
+def test_a_shape_may_depend_on_data_while_an_element_is_alive(shared_ctx):
+    x = tt.arange(5)
+    element, above = shared_ctx._attachment.outbox.locked(lambda: (x[4], x[x > 1]))
+    assert (int(element), above.tolist()) == (4, [2, 3, 4])
+
+
+def test_reading_a_block_loses_no_other_failure(ctx):
+    x = tt.ones(4)
+    assert float(x[0]) == 1
+    tt.ones(10**12)
+    with pytest.raises(MemoryError, match="ones"):
+        float(x[1])
+
+
+def test_a_local_integer_array_wraps_beside_an_element(shared_ctx):
+    with np.errstate(all="raise"):
+        assert int(tt.asarray([127], np.int8)[0] + np.array(3, np.int8)) == -126

@@ -74,7 +74,9 @@ def as_number(x: Any, beside: Any) -> Any:
 
     One of NumPy's scalars would take an op to upload. A NaN has a payload to keep.
     """
-    is_scalar = issubclass(type(x), np.generic) or (type(x) is np.ndarray and not x.ndim)
+    is_scalar = issubclass(type(x), np.generic) or (
+        type(x) is np.ndarray and not x.ndim and x.dtype.kind == "f"  # integer arrays wrap silently
+    )
     if is_scalar and isinstance(beside, TensorHandle) and beside._spec.dtype is x.dtype:
         number = x.item()
         return number if number == number and x.dtype.kind in "if" else x

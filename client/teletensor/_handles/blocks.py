@@ -9,7 +9,6 @@ from teletensor._core.operands import Window
 from teletensor._core.values import Cell, Element, View
 from teletensor_protocol import ops
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import Spec
 
 _BLOCK_SIZE = 512
@@ -34,10 +33,7 @@ def read(element: Element, home: ServerTarget) -> Array | None:
         length = min(_BLOCK_SIZE, math.prod(array.spec.shape) - start)
         window = Window(Cell(array), View(start, Spec((length,), array.spec.dtype, (1,))))
         copy = dispatch.unobserved(element.owner, ops.manipulation.copy, (), [window])
-        try:
-            [block] = home.resolve(copy)
-        except OutOfMemoryError:  # there may still be room for one element
-            return None
+        [block] = home.resolve(copy)
         blocks[key] = block
     home.check_usable()
     return block[offset - start, ...].copy()  # type: ignore[no-any-return]

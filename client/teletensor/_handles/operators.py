@@ -11,8 +11,9 @@ from teletensor._core.values import Cell
 from teletensor._handles import increments, updates
 from teletensor._handles.apply import apply, apply_all, as_number
 from teletensor._handles.handle import TensorHandle, method
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import ops, specs
-from teletensor_protocol.errors import UnsupportedDTypeError, UnsupportedError
+from teletensor_protocol.errors import Error, UnsupportedDTypeError, UnsupportedError
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as ufuncs
 
@@ -84,9 +85,13 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
             return result
         if not (isinstance(other, _OPERANDS) or is_operand(other)):
             return NotImplemented
-        if type(x._cell) is Cell and not x._cell.shared_key:
-            return updates.combine_in_place(op, x, other)
-        return increments.combine_in_place(op, x, other)
+        try:
+            if type(x._cell) is Cell and not x._cell.shared_key:
+                return updates.combine_in_place(op, x, other)
+            return increments.combine_in_place(op, x, other)
+        except Error as error:
+            hide_own_frames(error)
+            raise
 
     return _binary(op, special), reflected, in_place
 

@@ -10,9 +10,10 @@ from teletensor._core import attributes
 from teletensor._core.values import DeferredView, View
 from teletensor._handles.apply import apply, apply_all, check_view, has_data
 from teletensor._handles.handle import TensorHandle, method
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import inspectors
 from teletensor_protocol import ops, specs
-from teletensor_protocol.errors import InvalidValueError, translating
+from teletensor_protocol.errors import Error, InvalidValueError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
@@ -140,7 +141,11 @@ def view_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:
 
 @functools.lru_cache(maxsize=1024)
 def result_of(op: Op, x: Spec, attrs: Attrs) -> Spec:
-    return op.infer([x], attrs)[0]
+    try:
+        return op.infer([x], attrs)[0]
+    except Error as error:
+        hide_own_frames(error)
+        raise
 
 
 def snapshot_by(op: Op, x: TensorHandle, **attrs: Any) -> TensorHandle:

@@ -112,7 +112,8 @@ class OpTable:
                 return entry
         else:
             plan, outputs = self._plan(batch, key, attrs)
-            is_plain = len(outputs) == 1 and not plan.errors and not is_large(outputs)
+            is_small = len(outputs) == 1 and outputs[0].is_known and not is_large(outputs)
+            is_plain = is_small and not plan.errors
             entry = plan.number, plan, outputs, outputs[0] if is_plain else None
             if not op.is_cacheable:
                 return entry

@@ -217,3 +217,14 @@ def test_reading_a_block_loses_no_other_failure(ctx):
 def test_a_local_integer_array_wraps_beside_an_element(shared_ctx):
     with np.errstate(all="raise"):
         assert int(tt.asarray([127], np.int8)[0] + np.array(3, np.int8)) == -126
+
+
+def test_einsum_gives_a_view_of_a_view_whose_place_depends_on_data(shared_ctx):
+    def work(a, picks):
+        np.einsum("ii->i", a[picks[0]])[:] = -1
+        kept = a[a > 9]
+        np.einsum("i->i", kept)[0] = 0
+        return np.concatenate([a.ravel(), kept])
+
+    local = np.arange(18).reshape(2, 3, 3), np.array([1])
+    assert_matches(work(*map(tt.asarray, local)), work(*local))

@@ -129,14 +129,17 @@ def einsum(
     if isinstance(optimize, list | tuple):  # a path, or a strategy with a limit on memory
         steps = einsum_path(subscripts, *handles, optimize=optimize)[0][1:]
         attrs["path"] = [position for step in steps for position in (*step, -1)]
-    if len(handles) == 1 and out is None and views.is_placed(handles[0]):
+    if len(handles) == 1 and out is None and handles[0]._spec.shape is not None:
         [x] = handles
-        result = views.result_of(ops.einsum, x._spec, ops.einsum.bind({"subscripts": subscripts}))
+        bound = ops.einsum.bind({"subscripts": subscripts})
+        views.result_of(ops.einsum, x._spec, bound)  # checks the subscripts
         [labels], kept = ops.einsum_labels(subscripts, [x.ndim])
         if kept and set(kept) == set(labels):  # nothing is summed, so NumPy gives a view
+            if not views.infer_shape(x):
+                return views.read_only(apply(ops.einsum, x, **attrs), views.NEEDS_SHAPES)
             steps = list(zip(labels, x._spec.strides, strict=True))
             strides = tuple(sum(step for label, step in steps if label == axis) for axis in kept)
-            return views.view(x, result.shape, strides)
+            return views.view(x, views.result_of(ops.einsum, x._spec, bound).shape, strides)
     if out is not None:
         return apply_into(out, ops.einsum, *handles, **attrs)
     return with_order(apply(ops.einsum, *handles, **attrs), order)

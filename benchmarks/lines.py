@@ -5,7 +5,6 @@ median of the rounds' ratios. `--lengths N` then reduces windows of N shapes, fo
 """
 
 import argparse
-import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -59,11 +58,12 @@ def compare(ctx: tt.Context, rounds: int) -> None:
 
 
 def lengths(ctx: tt.Context, count: int) -> None:
-    """Four axes give a million shapes with small arrays."""
+    """Four axes give a million shapes with small arrays. They are shuffled, or sizes would grow."""
     processes = [psutil.Process(), *psutil.Process().children()]
     x = tt.ones((32,) * 4, np.float32)
-    shapes = itertools.product(range(1, 33), repeat=4)
-    for done, (a, b, c, d) in enumerate(itertools.islice(shapes, count)):
+    shapes = np.random.default_rng(0).permutation(x.size)[:count]
+    for done, number in enumerate(shapes):
+        a, b, c, d = ((int(number) >> shift) % 32 + 1 for shift in (0, 5, 10, 15))
         np.max(x[:a, :b, :c, :d], axis=0)
         if (done + 1) % (count // 5) == 0:
             ctx.sync()

@@ -25,7 +25,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 T = TypeVar("T")
 
-_AN_INT, _A_FLOAT = (SCALAR_SPECS[int],), (SCALAR_SPECS[float],)
+_AN_INT, _A_FLOAT = SCALAR_SPECS[int], SCALAR_SPECS[float]
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
 _MAX_FREES = 8  # more of them count towards the batch's size
@@ -102,10 +102,9 @@ class Encoder(ServerTarget):
             if batch is None or batch.op_count >= BATCH_OPS:
                 batch = outbox.batch()
 
-            specs: tuple[Spec, ...]
-            words: tuple[int, ...]
-            cuts: tuple[Any, ...]
-            specs = words = cuts = ()
+            specs: list[Spec] = []
+            words = [0, 0]  # the op's number and its output go first
+            cuts: list[Any] = []
             for x in operands:
                 if isinstance(x, Window):
                     cell, view = x._cell, x._view
@@ -119,20 +118,20 @@ class Encoder(ServerTarget):
                             raise _StartAgainError
                         spec = view.spec
                         cuts += (len(specs), x.spec.strides)
-                        specs += (spec,)
+                        specs.append(spec)
                         words += (x.id, view.offset) + spec.shape + spec.strides  # noqa: RUF005
                         continue
                 kind = type(x)
                 if kind is Value:
-                    specs += (x.spec,)
-                    words += (x.id,)
+                    specs.append(x.spec)
+                    words.append(x.id)
                 elif kind is float:
-                    specs += _A_FLOAT
-                    words += (len(batch.floats),)
+                    specs.append(_A_FLOAT)
+                    words.append(len(batch.floats))
                     batch.floats.append(x)
                 elif kind is int and (not x or ((has_integers := True) and x in _INT64)):
-                    specs += _AN_INT
-                    words += (x,)
+                    specs.append(_AN_INT)
+                    words.append(x)
                 elif kind is Element:
                     if type(x.source) is tuple:
                         array, offset = x.source
@@ -140,26 +139,26 @@ class Encoder(ServerTarget):
                         words += (array.id, offset)
                         del array
                     else:
-                        words += (x.source.id,)
-                    specs += (x.spec,)
+                        words.append(x.source.id)
+                    specs.append(x.spec)
                 elif kind in SCALAR_SPECS:
                     cuts += (len(specs), None)
-                    specs += (SCALAR_SPECS[kind],)
-                    words += (len(batch.scalars),)
+                    specs.append(SCALAR_SPECS[kind])
+                    words.append(len(batch.scalars))
                     batch.scalars.append(literals.encode(x))
                 else:
                     raise NotAnOperandError
 
-            key = op, keyed_attrs, specs, cuts
+            key = op, keyed_attrs, tuple(specs), tuple(cuts) if cuts else ()
             entry = self._entries.get(key) if op.is_cacheable else None
             if keyed_attrs is not attrs:
                 self._declare(batch, attrs)
-            number, plan, outputs, output = entry or self._table.add(batch, key, attrs)
+            words[0], plan, outputs, output = entry or self._table.add(batch, key, attrs)
             if outbox.deferred and (output is None or prod(output.shape) > _SMALL_SIZE):  # noqa: SIM102
                 if outbox.keep_deferred():  # the room that their arrays take may be needed
                     raise _StartAgainError
             home, site = self.home, (frame.f_code, frame.f_lasti)
-            first = home.next_id
+            words[1] = first = home.next_id
             if output is None or has_integers:
                 errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
                 batch.can_fail |= bool(errors)
@@ -183,14 +182,12 @@ class Encoder(ServerTarget):
                 else:
                     batch.code += dropped
                     del dropped[:count]
-            batch.code += (number, first) + words  # noqa: RUF005
+            batch.code += words
             if updated is not None:
                 x = None  # like the operands, it may hold the old value
                 operands.clear()  # type: ignore[attr-defined]
                 self.rebind(updated, values[0])
-                if count := len(dropped):  # so that the server may write over the old value
-                    batch.code += dropped
-                    del dropped[:count]
+                outbox.add_frees()  # so that the server may write over the old value
         except _StartAgainError:
             pass  # without the lock, since the op may have to wait
         finally:

@@ -123,5 +123,14 @@ def may_overlap(shape: Ints, strides: Ints) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1024)
+def transposition(base: Strided, window: Strided) -> Ints | None:
+    """The axes that give the window, if it only reorders the base's."""
+    have, want = (list(zip(*x, strict=True)) for x in (base, window))
+    if len(set(have)) < len(have) or sorted(have) != sorted(want):
+        return None
+    return tuple(map(have.index, want))
+
+
 def inverse(order: Sequence[int]) -> Ints:
     return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -1,7 +1,6 @@
 """The one point that every op passes, and the trace and tapes that are active there."""
 
 import contextvars
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -10,8 +9,7 @@ from teletensor._core import errstate
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.operands import Input, NotAnOperandError, Window, is_at_hand
 from teletensor._core.values import Cell, Operand, Target, Value, View
-from teletensor_protocol import ops
-from teletensor_protocol.layout import Ints
+from teletensor_protocol import layout, ops
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
@@ -74,8 +72,6 @@ def dispatch(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> l
     if conditions := errstate.current():
         _check_operands(target, op, operands[op.effect is ops.Effect.UPDATE :])
         attrs = errstate.added_to(op, attrs, operands, conditions)
-    if not tapes:
-        return target.submit(op, attrs, operands)
     outputs = target.submit(op, attrs, operands)
     for tape in tapes:
         tape.observe(op, ops.without_errstate(attrs), operands, outputs)
@@ -118,8 +114,9 @@ def cut_out(target: Target, value: Value, view: Any) -> Value:
     """A placed view of the value as a value of its own, which on a server is a view too."""
     if view is None:
         return value
-    axes = None if view.offset else _transposition(value.spec, view.spec)
-    if axes is not None:
+    base, window = ((x.shape, x.strides) for x in (value.spec, view.spec))
+    axes = None if view.offset else layout.transposition(base, window)
+    if axes is not None:  # that op is the cheaper one
         return dispatch(target, ops.manipulation.permute_dims, (("axes", axes),), (value,))[0]
     attrs = _window_attrs(value.spec, view)
     return dispatch(target, ops.strided.strided_view, attrs, (value, view.offset))[0]
@@ -148,12 +145,3 @@ def _update_whole(target: Target, op: Op, attrs: Attrs, inputs: list[Any]) -> li
 
 def _window_attrs(base: Spec, view: View) -> Attrs:
     return ("order", base.order), ("shape", view.spec.shape), ("strides", view.spec.strides)
-
-
-@functools.lru_cache(maxsize=1024)
-def _transposition(base: Spec, window: Spec) -> Ints | None:
-    """The axes that give the window, if it only reorders the base's. That op is cheaper."""
-    have, want = (list(zip(x.shape, x.strides, strict=True)) for x in (base, window))
-    if len(set(have)) < len(have) or sorted(have) != sorted(want):
-        return None
-    return tuple(map(have.index, want))

@@ -125,7 +125,7 @@ def quote(site: Site) -> str:
 def level() -> int:
     """The `stacklevel` at which the caller's warning points outside this package."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+    while IS_OWN[frame.f_code.co_filename] and frame.f_back:
         frame, depth = frame.f_back, depth + 1
     return depth
 

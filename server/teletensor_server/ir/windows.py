@@ -38,8 +38,7 @@ class Window(NamedTuple):
     def as_op(self, base: Spec, *, is_at_start: bool) -> tuple[Op, Attrs]:
         """The op that takes it. A transpose is the cheaper one, and has no input for the offset."""
         if is_at_start and len(self.shape) == len(base.shape) > 0:
-            have = list(zip(base.shape, layout.dense_strides(base.shape, self.order), strict=True))
-            want = list(zip(self.shape, self.strides, strict=True))
-            if len(set(have)) == len(have) and sorted(have) == sorted(want):
-                return ops.manipulation.permute_dims, (("axes", tuple(map(have.index, want))),)
+            whole = base.shape, layout.dense_strides(base.shape, self.order)
+            if (axes := layout.transposition(whole, (self.shape, self.strides))) is not None:
+                return ops.manipulation.permute_dims, (("axes", axes),)
         return ops.strided.strided_view, self.attrs

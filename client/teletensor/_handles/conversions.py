@@ -145,7 +145,8 @@ def _to_dlpack(
 
 def _with_base(x: TensorHandle) -> Array:
     """x as a view of a copy of its whole base."""
-    offset, _, part = views.window_of(x)
+    window = views.window_of(x)
+    offset, part = window.offset, window.part
     base = TensorHandle(x._cell)
     check(base)
     stored = _protect(base.transpose(base._spec.order).ravel().resolve(), x)

@@ -258,11 +258,15 @@ class Outbox:
             self.open.nbytes += _FREE_BYTES * len(frees)
             del self.dropped[: len(frees)]  # last, since a free that is sent twice does no harm
 
-    def keep_deferred(self) -> bool:
+    def keep_deferred(self, spared: Deferred | None = None) -> bool:
         """Says whether any was still alive, and so wrote a record. The caller holds the lock."""
         waiting, has_written = self.deferred[:], False
         for reference in waiting:
-            if (x := reference()) is not None and x.keep():
+            if (x := reference()) is None:
+                pass
+            elif x is spared:
+                self.deferred.append(reference)
+            elif x.keep():
                 has_written = True
         del self.deferred[: len(waiting)]
         return has_written

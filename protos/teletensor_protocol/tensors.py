@@ -1,5 +1,7 @@
 """Arrays and specs to and from their messages."""
 
+import functools
+
 import numpy as np
 
 from teletensor_protocol import dtypes, layout, shapes, specs
@@ -37,9 +39,15 @@ def header_of(spec: Spec) -> Tensor:
 
 
 def decode_header(message: Tensor) -> Spec:
-    shape = tuple(message.shape)
-    order = shapes.permutation(message.order, len(shape)) if message.order else None
-    return specs.dense(shape, dtypes.named(message.dtype), order)
+    return _layout_of(message.dtype, (*message.shape[:],), (*message.order[:],))[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _layout_of(name: str, shape: layout.Ints, axes: layout.Ints) -> tuple[Spec, int, layout.Ints]:
+    """A header's spec, its size in bytes, and its strides in bytes."""
+    order = shapes.permutation(axes, len(shape)) if axes else None
+    spec = specs.dense(shape, dtypes.named(name), order)
+    return spec, spec.nbytes, tuple(stride * spec.dtype.itemsize for stride in spec.strides)
 
 
 def write(message: Tensor, array: Array, dtype: DType) -> None:
@@ -54,9 +62,12 @@ def write(message: Tensor, array: Array, dtype: DType) -> None:
 
 def decode(message: Tensor) -> Array:
     """A read-only array over the message's data."""
-    spec, data = decode_header(message), message.data
-    if len(data) != spec.nbytes:
-        raise InvalidValueError(f"{spec.describe()} takes {spec.nbytes} bytes, not {len(data)}")
+    spec, nbytes, strides = _layout_of(message.dtype, (*message.shape[:],), (*message.order[:],))
+    data = message.data
+    if len(data) != nbytes:
+        raise InvalidValueError(f"{spec.describe()} takes {nbytes} bytes, not {len(data)}")
+    if nbytes and np.little_endian:
+        return np.ndarray(spec.shape, spec.dtype, data, 0, strides)
     return arrange(np.frombuffer(data, LITTLE_ENDIAN[spec.dtype]), spec)
 
 

@@ -1,12 +1,13 @@
 """Carries an outbox's batches over gRPC, on a new stream whenever one drops."""
 
+import collections
 import contextlib
+import functools
 import logging
 import math
 import queue
 import threading
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import grpc
@@ -15,6 +16,7 @@ from teletensor._transport import CLOSE_SECONDS, handshake, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
 from teletensor._transport.outbox import Outbox, meters_running
 from teletensor._transport.pending_writes import PendingWrites
+from teletensor._transport.stream import Stream, reading_without_a_pool
 from teletensor._transport.tally import WaitTally
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
 _DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 RETRY_SECONDS = 0.1
+_LOCK_SECONDS = 0.02
 _IMPOSTOR_POLL_SECONDS = 1.0
 _RECONNECT_SECONDS = 1.5  # longer than the channel's longest back-off
 _VERDICT_SECONDS = 3.0  # for which a client that leaves waits to learn whether its last ops fail
@@ -66,7 +69,8 @@ class Link:
             self.tunnel, self.address = server, server.open()
         self._channels = ChannelFactory(self.address)
         with contextlib.ExitStack() as undo:
-            self.channel = undo.enter_context(self._channels.open())
+            with reading_without_a_pool():
+                self.channel = undo.enter_context(self._channels.open())
             self.welcome = handshake.create_context(self.channel, self.address, name)
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
             undo.pop_all()
@@ -82,8 +86,9 @@ class Link:
         open_links.add(self)
         for meter in meters_running:
             meter.follow(self)
-        self._reader = threading.Thread(target=self._read, name="teletensor-reader", daemon=True)
-        self._reader.start()
+        self._arrived: collections.deque[bytes] = collections.deque()  # and not yet looked at
+        self._sender = threading.Thread(target=self._run, name="teletensor-sender", daemon=True)
+        self._sender.start()
 
     @property
     def is_embedded(self) -> bool:
@@ -146,7 +151,7 @@ class Link:
 
     def close(self, reason: Error | None = None, timeout: float = CLOSE_SECONDS) -> None:
         try:
-            if reason is None and self.is_up and threading.current_thread() is not self._reader:
+            if reason is None and self.is_up and threading.current_thread() is not self._sender:
                 self._await_verdict()
         finally:
             self._end(reason or StateError("the context is closed"), timeout)
@@ -199,7 +204,7 @@ class Link:
         if self.tunnel is not None:
             self.tunnel.let_go()
 
-    def _read(self) -> None:
+    def _run(self) -> None:
         try:
             while self._is_needed():
                 channel = self.channel
@@ -220,14 +225,42 @@ class Link:
         )
 
     def _follow_stream(self, channel: grpc.Channel) -> None:
-        outbox = self.outbox
-        # A queue of its own, so that the last stream's sender cannot swallow a wake-up.
-        outbox.wake = queue.SimpleQueue()
-        attach: Any = channel.stream_stream(f"{handshake.SERVICE}/Attach")
+        self._arrived.clear()
+        method, wake = f"{handshake.SERVICE}/Attach", self.outbox.wake
+        on_end = functools.partial(wake.put, None)
+        stream = Stream(channel, method, self.address.metadata, self._receive, on_end)
         try:
-            for serialized in attach(self._messages(outbox.wake), metadata=self.address.metadata):
-                self.bytes_received += len(serialized)
-                message = pb.ServerMessage.FromString(serialized)
+            self._send_all(stream)
+            stream.finish()
+            while not stream.has_ended:
+                wake.get()
+            self._settle()
+            stream.raise_if_failed()
+        except grpc.RpcError as error:
+            if self.outbox.error is None:
+                self._note_outage(error)
+                time.sleep(RETRY_SECONDS)
+        finally:
+            stream.cancel()
+
+    def _receive(self, serialized: bytes) -> None:
+        """On gRPC's thread, which a transfer may need while its caller holds the outbox's lock."""
+        self.bytes_received += len(serialized)
+        self._arrived.append(serialized)
+        lock = self.outbox.lock
+        if lock.acquire(True, _LOCK_SECONDS):
+            try:
+                self._settle()
+            finally:
+                lock.release()
+        else:
+            self.outbox.wake.put(None)
+
+    def _settle(self) -> None:
+        outbox = self.outbox
+        with outbox.lock:
+            while self._arrived:
+                message = pb.ServerMessage.FromString(self._arrived.popleft())
                 reply = message.reply
                 if reply.HasField("malformed"):
                     raise Error(f"the server could not read a batch: {reply.malformed.message}")
@@ -235,10 +268,6 @@ class Link:
                     outbox.grant(message.credit)
                     outbox.newest_id = message.newest_id or outbox.newest_id
                     outbox.outage = None
-        except grpc.RpcError as error:
-            if outbox.error is None:
-                self._note_outage(error)
-                time.sleep(RETRY_SECONDS)
 
     def _note_outage(self, error: grpc.RpcError) -> None:
         """Raises if there is no coming back from it."""
@@ -275,35 +304,42 @@ class Link:
         elif self.tunnel is not None:
             outage.reason = reason
 
-    def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
-        """Runs on a thread of gRPC's. It starts by replaying what has no reply yet."""
+    def _send_all(self, stream: Stream) -> None:
+        """Sends batches and heartbeats as they fall due. It starts with what has no reply yet."""
         outbox = self.outbox
         sent = outbox.acknowledged = outbox.replied
         hello = pb.Hello(attachment=self.welcome.attachment, server_id=self.welcome.server_id)
-        message = pb.ClientMessage(hello=hello, acknowledged=sent).SerializeToString()
-        while message:
-            self.bytes_sent += len(message)
-            yield message
-            message, sent = self._next_message(wake, sent)
-
-    def _next_message(self, wake: "queue.SimpleQueue[None]", sent: int) -> tuple[bytes, int]:
-        """Waits for a batch or a heartbeat to be due. No message means the stream is over."""
-        outbox = self.outbox
+        self._send(stream, pb.ClientMessage(hello=hello, acknowledged=sent).SerializeToString())
         since, flush = time.monotonic(), False
-        while outbox.wake is wake and self._is_needed():
+        while True:
+            # Before a batch is taken, since that lets a user's thread have the GIL back.
+            stream.wait_until_sent()
+            if stream.is_broken or not self._is_needed():
+                return
+            if self._arrived:
+                self._settle()
             if not self.is_heartbeat_due and (batch := outbox.take(sent, flush=flush)):
-                return batch.serialized, batch.sequence
-            quiet = time.monotonic() - since
-            owes_acknowledgement = outbox.acknowledged < outbox.replied and quiet > _DOZE_SECONDS
-            if owes_acknowledgement or self.is_heartbeat_due:
-                self.is_heartbeat_due, outbox.acknowledged = False, outbox.replied
-                heartbeat = pb.ClientMessage(acknowledged=outbox.acknowledged, heartbeat=True)
-                return heartbeat.SerializeToString(), sent
+                self._send(stream, batch.serialized)
+                sent, since, flush, quiet = batch.sequence, time.monotonic(), False, 0.0
+                if sent < outbox.last_sequence:
+                    continue
+            else:
+                quiet = time.monotonic() - since
+                is_owed = outbox.acknowledged < outbox.replied and quiet > _DOZE_SECONDS
+                if is_owed or self.is_heartbeat_due:
+                    self.is_heartbeat_due, outbox.acknowledged = False, outbox.replied
+                    heartbeat = pb.ClientMessage(acknowledged=outbox.acknowledged, heartbeat=True)
+                    self._send(stream, heartbeat.SerializeToString())
+                    since, flush = time.monotonic(), False
+                    continue
             outbox.sender_is_dozing = False
             doze = quiet > _ALERT_SECONDS and outbox.may_doze()
             try:
-                wake.get(timeout=_DOZE_SECONDS if doze else outbox.linger())
+                outbox.wake.get(True, _DOZE_SECONDS if doze else outbox.linger())
                 flush = False
             except queue.Empty:
                 flush = True
-        return b"", sent
+
+    def _send(self, stream: Stream, message: bytes) -> None:
+        self.bytes_sent += len(message)
+        stream.send(message)

@@ -1,4 +1,4 @@
-"""A link's third thread, which acts while the sender and the reader are both stuck."""
+"""A link's second thread, which acts while its stream is stuck."""
 
 import queue
 import threading

@@ -162,29 +162,37 @@ class Attachment:
                 "the plain RPCs"
             )
 
-    def receive(self, batch: pb.Batch, nbytes: int) -> None:
+    def receive(self, batch: pb.Batch, nbytes: int) -> bytes | None:
+        """Gives the reply, for the caller to send, if the batch could run at once."""
         self._check_version()
         sequence, ops = batch.sequence, batch.op_count
         if sequence > self.replay_window.received:
             self._check_room(ops, nbytes)
         if not self.replay_window.admit(sequence, ops, nbytes) or self._ending:
-            return
+            return None
         job = Job(self.table.account, sequence <= self._cancelled_through, sequence, ops or 1)
         run = BatchRun(self._interpreter, batch, job)
         if not self._jobs and (reply := run.run_inline()):
-            self._reply(reply)
+            self._record(reply)
             self._user.ops += ops
             self._last_worked = self.last_used
-        else:
-            self._queue(job, nbytes, lambda _: run.run(), self._reply)
+            return reply
+        self._queue(job, nbytes, lambda _: run.run(), self._reply)
+        return None
+
+    def _record(self, reply: bytes) -> None:
+        self.replay_window.record(reply)
+        self._user.reply_bytes += weight(reply)
+        self._progress.set()
 
     def _reply(self, message: bytes) -> None:
         if self._ending is None:
-            self.replay_window.record(message)
-            self._user.reply_bytes += weight(message)
-            if self.outgoing is not None:
-                self.outgoing.put_nowait(message)
-            self._progress.set()
+            self._record(message)
+            self.send(message)
+
+    def send(self, reply: bytes | None) -> None:
+        if reply and self.outgoing is not None:
+            self.outgoing.put_nowait(reply)
 
     def acknowledge(self, sequence: int) -> None:
         self._user.reply_bytes -= self.replay_window.acknowledge(sequence)

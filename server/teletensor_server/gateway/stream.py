@@ -10,6 +10,7 @@ from teletensor_server.contexts.registry import RESTARTED
 from teletensor_server.gateway.rpc import Rpc
 
 _MAX_UNSENT_HEARTBEATS = 2
+_SMALL_REPLY_BYTES = 16 << 10
 
 
 async def attach(rpc: Rpc) -> None:
@@ -23,34 +24,43 @@ async def attach(rpc: Rpc) -> None:
         raise AbortedError(RESTARTED)
     attachment = rpc.attachment(message.hello.attachment)
     _accept(attachment, message, len(first))
-    outgoing = attachment.connect(rpc.peer)
+    outgoing, writing = attachment.connect(rpc.peer), asyncio.Lock()
     # Reading is a task of its own, so that it goes on while a write is held up.
-    reader = asyncio.create_task(_read(attachment, rpc, outgoing))
+    reader = asyncio.create_task(_read(attachment, rpc, outgoing, writing))
     try:
         while (item := await outgoing.get()) is not None:
             if isinstance(item, Exception):
                 raise item
-            await rpc.write(item)
+            async with writing:
+                await rpc.write(item)
     finally:
         reader.cancel()
         if attachment.outgoing is outgoing:
             attachment.outgoing, attachment.last_used = None, time.monotonic()
 
 
-def _accept(attachment: Attachment, message: pb.ClientMessage, nbytes: int) -> None:
+def _accept(attachment: Attachment, message: pb.ClientMessage, nbytes: int) -> bytes | None:
     attachment.last_used = time.monotonic()
     attachment.acknowledge(message.acknowledged)
-    if message.HasField("batch"):
-        attachment.receive(message.batch, nbytes)
+    return attachment.receive(message.batch, nbytes) if message.HasField("batch") else None
 
 
 async def _read(
-    attachment: Attachment, rpc: Rpc, outgoing: "asyncio.Queue[bytes | Exception | None]"
+    attachment: Attachment,
+    rpc: Rpc,
+    outgoing: "asyncio.Queue[bytes | Exception | None]",
+    writing: asyncio.Lock,
 ) -> None:
     try:
         while (serialized := await rpc.read()) is not None:
             message = pb.ClientMessage.FromString(serialized)
-            _accept(attachment, message, len(serialized))
+            reply = _accept(attachment, message, len(serialized))
+            is_next = attachment.outgoing is outgoing and outgoing.empty() and not writing.locked()
+            if reply and is_next and len(reply) <= _SMALL_REPLY_BYTES:
+                async with writing:  # which saves a turn of the loop
+                    await rpc.write(reply)
+                continue
+            attachment.send(reply)
             if outgoing.qsize() > len(attachment.replay_window.replies) + _MAX_UNSENT_HEARTBEATS:
                 raise InvalidValueError("replies were acknowledged before they were sent")
             # Anything already on its way is answer enough.

@@ -1,9 +1,7 @@
 """Errors that are at once a `teletensor.Error`, NumPy's builtin and a gRPC status."""
 
-import contextlib
 import errno
 import reprlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -290,13 +288,23 @@ def in_node(error: Exception, function: str, node: str) -> Error:
     return located
 
 
-@contextlib.contextmanager
-def translating(subject: str) -> Iterator[None]:
-    """Re-raises what the block raises, NumPy's errors included, as `Error`s about `subject`."""
-    try:
-        yield
-    except TRANSLATED as error:
-        raise translate(error, subject) from None
+class translating:
+    """Re-raises what the block raises, NumPy's errors included, as `Error`s about `subject`.
+
+    A class, since each upload and conversion passes here, and a generator takes four times as long.
+    """
+
+    __slots__ = ("_subject",)
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if kind is not None and isinstance(error, TRANSLATED):
+            raise translate(error, self._subject) from None
 
 
 def to_failure(error: Exception, origin: int = 0) -> "Failure":

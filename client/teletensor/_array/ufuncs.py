@@ -13,7 +13,7 @@ from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
 from teletensor._core import errstate
 from teletensor._handles import gathering, updates, views
-from teletensor._handles.apply import apply, apply_on, find_target
+from teletensor._handles.apply import apply, apply_on, find_target, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
 from teletensor._transport.tracebacks import hide_own_frames
@@ -114,6 +114,10 @@ def _call(
     op = UFUNCS[ufunc]
     if attrs and attrs.keys() - op.keywords:
         raise Declined
+    is_plain = where is True and dtype is None and signature is None and not attrs
+    if is_plain and _updates_local_array(ufunc, inputs, out):
+        with translating(op.name):
+            return fallback.run_on_copies(ufunc, inputs, {"out": out, "casting": casting})
     if dtype is not None:
         signature = (None,) * ufunc.nin + (dtypes.canonical(dtype),) * ufunc.nout
     uncast = inputs
@@ -153,6 +157,16 @@ def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bo
     """`np.add(x, y, out=x)` needs no temporary."""
     is_own = len(out) == 1 and out[0] is inputs[0] and isinstance(out[0], TensorHandle)
     return is_own and ufunc.signature is None and out[0]._spec.shape != ()
+
+
+def _updates_local_array(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bool:
+    """`local += x` fetches x, which is no larger than the result, and so uploads nothing."""
+    if not (len(out) == 1 and out[0] is inputs[0] and type(out[0]) is np.ndarray):
+        return False
+    local, x = out[0], inputs[-1]
+    if ufunc.signature or type(x) is not TensorHandle or not (has_data(x) and x._spec.is_known):
+        return False
+    return bool(x.nbytes <= local.nbytes)
 
 
 def _is_alike(a: Spec, b: Spec) -> bool:

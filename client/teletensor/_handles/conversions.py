@@ -24,6 +24,7 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, ExportError, InvalidValueError, NoGradientError
 
 _MAX_BYTES = 1 << 24
+_MAX_CHEAP_BYTES = 1 << 18  # copying these adds little to their download
 _recent: collections.deque[Array] = collections.deque(maxlen=4)  # as for scatter(x, y, s, c)
 
 
@@ -32,7 +33,7 @@ def _is_watched(x: TensorHandle) -> bool:
         return False
     if (trace := dispatch.active_trace.get()) is not None:
         trace.checks.append(functools.partial(_check_call, x))
-    return is_watched(x)
+    return bool(dispatch.active_tapes.get()) and is_watched(x)
 
 
 def _check_call(captured: TensorHandle) -> bool:
@@ -47,13 +48,17 @@ def _check_call(captured: TensorHandle) -> bool:
 
 def check(*handles: TensorHandle) -> None:
     """Comes before any download that the user did not ask for with `resolve()`."""
-    if any(map(_is_watched, handles)):
-        raise NoGradientError(
-            "no gradient passes through a local copy of a watched handle. Keep it on the server: "
-            "`total = total + x` for `total += x`, tt.zeros for an array to fill in, np.stack for "
-            "a list. If a constant is what you want, call resolve()"
-        )
-    if limited := list(filter(downloads.is_limited, handles)):
+    limited = []
+    for x in handles:
+        if _is_watched(x):
+            raise NoGradientError(
+                "no gradient passes through a local copy of a watched handle. Keep it on the "
+                "server: `total = total + x` for `total += x`, tt.zeros for an array to fill in, "
+                "np.stack for a list. If a constant is what you want, call resolve()"
+            )
+        if downloads.is_limited(x):
+            limited.append(x)
+    if limited:
         downloads.check(limited[0], sum(x.nbytes for x in limited))
 
 
@@ -105,8 +110,8 @@ def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Arr
     is_own = copy or (dtype is not None and np.dtype(dtype) != x.dtype)
     is_own = libraries.may_write(x) or is_own
     check(x)
-    # `np.array([x, y])` goes on to call float() on each.
-    array = np.asarray(_resolve_and_remember(x) if x._spec.shape == () else x.resolve(), dtype)
+    # `np.array([x, y])` goes on to call float() on each, and `a[:] = b[:] = x` converts x twice.
+    array = np.asarray(_resolve_and_remember(x, _MAX_CHEAP_BYTES), dtype)
     return downloads.count(array if is_own else _protect(_directed_like(array, x), x), x)
 
 
@@ -114,7 +119,7 @@ def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Arr
 def _to_numpy(self: TensorHandle) -> Array:
     is_own = libraries.may_write(self)
     check(self)
-    array = _resolve_and_remember(self)
+    array = _resolve_and_remember(self, _MAX_BYTES)
     return downloads.count(array if is_own else _protect(array, self), self)
 
 
@@ -156,8 +161,11 @@ def _with_base(x: TensorHandle) -> Array:
 
 def _directed_like(array: Array, x: TensorHandle) -> Array:
     """With x's reversed axes reversed in memory too, which is the order that `np.nditer` takes."""
-    axes = tuple(i for i, stride in enumerate(x._spec.strides or ()) if stride < 0)
-    return np.flip(np.flip(array, axes).copy("K"), axes) if axes else array
+    strides = x._spec.strides
+    if not strides or min(strides) >= 0:
+        return array
+    axes = tuple(i for i, stride in enumerate(strides) if stride < 0)
+    return np.flip(np.flip(array, axes).copy("K"), axes)
 
 
 def _protect(array: Array, x: TensorHandle) -> Array:
@@ -166,13 +174,13 @@ def _protect(array: Array, x: TensorHandle) -> Array:
     return array if views.is_scalar(x) else np.asarray(array.data.toreadonly())
 
 
-def _resolve_and_remember(x: TensorHandle) -> Array:
+def _resolve_and_remember(x: TensorHandle, max_bytes: int) -> Array:
     """Keeps the last few results, since matplotlib converts an argument several times."""
     cell, value_id = x._cell, x._cell.value.id
     is_local = x._ahead is not None and x._ahead() is not None
     array = x.resolve()
     may_change_unseen = cell.shared_key or isinstance(x._view, DeferredView)
-    if not (is_local or may_change_unseen) and array.nbytes <= _MAX_BYTES:
+    if not (is_local or may_change_unseen) and array.nbytes <= max_bytes:
         copy = array.copy("K")
         if copy.ndim:
             _recent.append(copy)

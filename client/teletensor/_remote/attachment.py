@@ -4,6 +4,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
+from teletensor._core import dispatch
 from teletensor._core.device_target import (
     ContextSettings,
     DeviceTable,
@@ -13,11 +16,11 @@ from teletensor._core.device_target import (
 )
 from teletensor._core.values import Cell, Value
 from teletensor._remote.encoder import Encoder
-from teletensor._transport import sites, transfers
+from teletensor._transport import sites, transfers, upload_cache
 from teletensor._transport.link import Link
 from teletensor._transport.outbox import Batch
 from teletensor._transport.peeks import Peeks
-from teletensor_protocol import specs, tensors
+from teletensor_protocol import layout, ops, specs, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import Error, InvalidValueError
 from teletensor_protocol.specs import Spec
@@ -78,25 +81,54 @@ class Attachment(Encoder):
         return self.outbox.locked(reserve)
 
     def put(self, array: Array, dtype: DType) -> Value:
-        outbox = self.outbox
-        spec = specs.spec_of(array, dtype)
-        value = outbox.locked(self._new_value, spec)
-        value.site = sites.caller(1)
-        if spec.nbytes <= INLINE_BYTES:
-            command = pb.Command(put=pb.Put(id=value.id, device=self.wire_name))
-            tensors.write(command.put.tensor, array, dtype)
-            outbox.locked(self._record_put, command, value.site)
-            return value
-        outbox.locked(self._make_room)
-        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
-        outbox.locked(self._take_credit, spec.nbytes)
+        uploads = self.outbox.uploads
+        is_reusable = array.nbytes >= upload_cache.MIN_BYTES and array.dtype == dtype
+        entry = uploads.entry_for(array, self.wire_name) if is_reusable else None
+        if entry is None:
+            return self._upload(array, dtype)
+        order = specs.order_of(array)
+        ordered = array.transpose(order) if order else array
+        if (kept := entry.find(ordered)) is not None:
+            # A copy, since BLAS rounds the product of one buffer with itself in a way of its own.
+            return dispatch.unobserved(self, ops.manipulation.copy, (), [self._stand_in(kept)])[0]
+        if not (entry.is_worth_keeping and uploads.make_room(array.nbytes)):
+            return self._upload(array, dtype)
+        data = ordered.tobytes()  # which is what is sent, whatever other threads write meanwhile
+        ordered = np.ndarray(ordered.shape, dtype, data)
+        kept = self._upload(ordered.transpose(layout.inverse(order)) if order else ordered, dtype)
+        kept.owner = None  # type: ignore[assignment]  # the link must not keep its context alive
+        entry.kept = data, kept
+        return self._stand_in(kept)
+
+    def _stand_in(self, kept: Value) -> Value:
+        value = kept.alias(kept.spec, None)
+        value.owner = self
         return value
 
-    def _record_put(self, command: pb.Command, site: sites.Site) -> None:
-        self.outbox.keep_deferred()
-        batch = self.outbox.batch()
-        batch.sites[command.put.id] = site
+    def _upload(self, array: Array, dtype: DType) -> Value:
+        outbox = self.outbox
+        if array.size * dtype.itemsize <= INLINE_BYTES:
+            command = pb.Command()
+            tensors.write(command.put.tensor, array, dtype)
+            return outbox.locked(self._record_put, command, sites.caller(2))
+        value = outbox.locked(self._new_value, specs.spec_of(array, dtype))
+        value.site = sites.caller(2)
+        outbox.uploads.note_allocation(value.spec.nbytes)
+        outbox.locked(self._make_room)
+        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
+        outbox.locked(self._take_credit, value.spec.nbytes)
+        return value
+
+    def _record_put(self, command: pb.Command, site: sites.Site) -> Value:
+        outbox, put = self.outbox, command.put
+        if outbox.deferred:
+            outbox.keep_deferred()
+        batch = outbox.batch()
+        value = self._new_value(tensors.decode_header(put.tensor))
+        value.site = batch.sites[value.id] = site
+        put.id, put.device = value.id, self.wire_name
         batch.add_command(command)
+        return value
 
     def _make_room(self) -> None:
         """Sends the frees ahead of an upload, which does not queue behind them."""

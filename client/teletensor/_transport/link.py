@@ -73,6 +73,7 @@ class Link:
                 self.channel = undo.enter_context(self._channels.open())
             self.welcome = handshake.create_context(self.channel, self.address, name)
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
+            self.outbox.uploads.note_spare(self.welcome.spare_bytes)
             undo.pop_all()
         self.round_trips = 1
         self.bytes_sent = self.bytes_received = 0

@@ -14,6 +14,7 @@ from teletensor._transport.failures import Failures
 from teletensor._transport.patience import POLL_SECONDS, Outage, Wait
 from teletensor._transport.progress import Reading
 from teletensor._transport.sites import BodySites, Site
+from teletensor._transport.upload_cache import UploadCache
 from teletensor_protocol import MAX_MESSAGE_BYTES, errors
 from teletensor_protocol.errors import Error, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -26,6 +27,7 @@ _MAX_LINGER_SECONDS = 0.03
 _PAUSE_SECONDS = 0.004
 _BUSY_PAUSE_SECONDS = 0.03
 _MAX_FORMULA_SECONDS = 0.1
+_FIRST_BATCH_OPS = 128
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16
@@ -58,8 +60,9 @@ class Batch:
     point leaves a batch that is whole.
     """
 
-    def __init__(self, sequence: int, max_command_bytes: int) -> None:
+    def __init__(self, sequence: int, max_command_bytes: int, max_ops: int) -> None:
         self.sequence = sequence
+        self.max_ops = max_ops
         self._max_command_bytes = max_command_bytes
         self.code: list[int] = []
         self.floats: list[float] = []
@@ -86,7 +89,9 @@ class Batch:
         self.pending.acquire()
 
     def is_full(self) -> bool:
-        most = 2 * BATCH_OPS if self.last_large == self.op_count else BATCH_OPS
+        if self.last_large:  # its formulas are worth more than an early start
+            self.max_ops = BATCH_OPS
+        most = 2 * BATCH_OPS if self.last_large == self.op_count else self.max_ops
         return self.op_count >= most or self.nbytes >= _BATCH_BYTES
 
     def may_end_mid_formula(self, *, is_server_busy: bool) -> bool:
@@ -127,7 +132,8 @@ class Batch:
         batch = message.batch
         batch.sequence, batch.op_count = self.sequence, self.op_count
         batch.code.extend(self.code)
-        batch.floats.extend(self.floats)
+        if self.floats:
+            batch.floats.extend(self.floats)
         batch.reads.extend(self.reads)
         batch.takes_dropped = self.takes_dropped
         if self.checks or self.excused:
@@ -172,6 +178,8 @@ class Outbox:
         self._ops_in_flight = self._bytes_in_flight = 0
         self.keeps_batch = False
         self.failures = Failures()
+        self.uploads = UploadCache()
+        self._ops_since_wait = 2 * BATCH_OPS
 
     # ---- For users' threads
 
@@ -193,9 +201,10 @@ class Outbox:
         batch = self.open
         if batch is None:
             batch = self._wait_for_batch()
-        elif batch.op_count >= BATCH_OPS or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
+        elif batch.op_count >= batch.max_ops or batch.nbytes >= _BATCH_BYTES:  # noqa: SIM102
             if batch.is_full() and not self.keeps_batch:
                 self.add_frees()  # they tell the server which results it need not keep
+                self._ops_since_wait += batch.op_count
                 self._hand_over()
                 batch = self._wait_for_batch()
         if self.dropped:
@@ -241,7 +250,9 @@ class Outbox:
         return self.replied + len(self._unreplied) + len(self._unsent)
 
     def _start_batch(self) -> Batch:
-        batch = Batch(self.last_sequence + 1, self._max_message_bytes // 2)
+        # A wait leaves the server idle, so the next batches are short.
+        max_ops = min(max(self._ops_since_wait // 2, _FIRST_BATCH_OPS), BATCH_OPS)
+        batch = Batch(self.last_sequence + 1, self._max_message_bytes // 2, max_ops)
         self.open = None
         self._unsent.append(batch)
         self.open = batch
@@ -341,6 +352,7 @@ class Outbox:
         self.alarm.put(None)
 
     def wait_for_reply(self, batch: Batch) -> pb.Reply:
+        self._ops_since_wait = 0
         self.wait_until(batch.await_reply)
         assert batch.reply is not None
         return batch.reply
@@ -440,6 +452,8 @@ class Outbox:
             self._bytes_in_flight -= batch.nbytes
             if reply.failed or reply.HasField("unseen"):
                 self.failures.note(reply, batch.sites, batch.bodies)
+                self.uploads.clear()  # one of them may be what failed
+            self.uploads.note_spare(reply.spare_bytes)
             for index in batch.namings:
                 if index in reply.results:
                     _log.warning("teletensor: %s", self.error_for(reply.results[index].failure))
@@ -462,6 +476,7 @@ class Outbox:
             if self.error is not None:
                 return False
             self.error = error
+            self.uploads.clear()
             for batch in (*self._unreplied, *self._unsent):
                 batch.pending.release()
             self._unreplied.clear()

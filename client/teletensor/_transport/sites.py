@@ -74,7 +74,10 @@ def is_own(frame: FrameType) -> bool:
 
 def outside() -> FrameType:
     """The innermost frame outside this package. Compiled code has none of its own."""
-    return sys._getframe(level() - 1)
+    frame = sys._getframe(1)
+    while IS_OWN[frame.f_code.co_filename] and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 def users_frame() -> FrameType:

@@ -40,6 +40,7 @@ class _Watchdog:
     def _tick(self) -> None:
         link = self._link
         self._ticks += 1
+        link.outbox.uploads.tick()
         if self._ticks % _HEARTBEAT_TICKS == 0 or link.outbox.wants_news:
             link.is_heartbeat_due, link.outbox.wants_news = True, False
         heard = link.bytes_received + link.chunks_taken

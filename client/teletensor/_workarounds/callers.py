@@ -6,12 +6,14 @@ from types import CodeType, FrameType
 
 from teletensor._transport.sites import outside, package_of
 
+GO_BETWEENS = ("numpy", "contextlib")
+
 
 def frames_in(*packages: str) -> list[FrameType]:
     """The calls inside these that led here, innermost first. The last is the one the user made."""
     frames: list[FrameType] = []
     frame: FrameType | None = outside()
-    while frame and (package := package_of(frame)) in (*packages, "numpy", "contextlib"):
+    while frame and (package := package_of(frame)) in (*packages, *GO_BETWEENS):
         frames += [frame] * (package in packages)
         frame = frame.f_back
     return frames

@@ -14,6 +14,7 @@ from teletensor._transport import sites
 from teletensor._workarounds import callers
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
+_CONVERTERS = frozenset(["pandas", "scipy", "sklearn", *callers.GO_BETWEENS])
 _AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.
 _SCIPY_READERS = (
@@ -40,6 +41,10 @@ def may_write(x: Any) -> bool:
 
     Raises if its user has asked for a write into x that a read-only copy would not stop.
     """
+    frame = sites.outside()
+    if sites.package_of(frame) not in _CONVERTERS:
+        _check_blas(frame)
+        return False
     if frames := callers.frames_in("pandas"):
         check_label(x)
         # Unless told not to, pandas copies an ndarray too. It sets the flag to False itself.
@@ -48,7 +53,7 @@ def may_write(x: Any) -> bool:
     frames = callers.frames_in("scipy", "sklearn")
     if not frames:
         check_numpy()
-        _check_blas()
+        _check_blas(frame)
         return False
     module = sites.module_of(frames[-1])
     if module.startswith("sklearn."):
@@ -73,11 +78,10 @@ def check_numpy() -> None:
         _check_outputs(frame, "out")
 
 
-def _check_blas() -> None:
+def _check_blas(frame: FrameType) -> None:
     """SciPy's wrappers of BLAS and LAPACK write even into an array that is read-only."""
     if "scipy.linalg" not in sys.modules:
         return
-    frame = sites.outside()
     if callers.mentions(frame, *_BLAS_IN_PLACE) or callers.has_keyword(frame, *_BLAS_OVERWRITES):
         raise UnsupportedError(
             "BLAS and LAPACK run here, so cannot write into a handle: pass x.resolve(), and "

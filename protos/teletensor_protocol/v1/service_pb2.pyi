@@ -167,7 +167,7 @@ class CreateContextRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CreateContextResponse(_message.Message):
-    __slots__ = ["attachment", "backend", "credit", "devices", "keeps_checkpoints", "max_message_bytes", "ops", "protocol_version", "server_id", "user"]
+    __slots__ = ["attachment", "backend", "credit", "devices", "keeps_checkpoints", "max_message_bytes", "ops", "protocol_version", "server_id", "spare_bytes", "user"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +177,7 @@ class CreateContextResponse(_message.Message):
     OPS_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVER_ID_FIELD_NUMBER: _ClassVar[int]
+    SPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     backend: str
@@ -187,8 +188,9 @@ class CreateContextResponse(_message.Message):
     ops: _containers.RepeatedScalarFieldContainer[str]
     protocol_version: int
     server_id: str
+    spare_bytes: int
     user: str
-    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ..., keeps_checkpoints: bool = ...) -> None: ...
+    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ..., keeps_checkpoints: bool = ..., spare_bytes: _Optional[int] = ...) -> None: ...
 
 class Credit(_message.Message):
     __slots__ = ["bytes", "ops"]
@@ -533,7 +535,7 @@ class ReleaseRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ["checked", "costs", "dropped", "failed", "malformed", "read_failure", "results", "sequence", "tensors", "unseen"]
+    __slots__ = ["checked", "costs", "dropped", "failed", "malformed", "read_failure", "results", "sequence", "spare_bytes", "tensors", "unseen"]
     class CostsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -556,6 +558,7 @@ class Reply(_message.Message):
     READ_FAILURE_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_FIELD_NUMBER: _ClassVar[int]
     checked: _containers.RepeatedCompositeFieldContainer[Failure]
@@ -566,9 +569,10 @@ class Reply(_message.Message):
     read_failure: Failure
     results: _containers.MessageMap[int, Result]
     sequence: int
+    spare_bytes: int
     tensors: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
     unseen: Unseen
-    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ..., costs: _Optional[_Mapping[str, Cost]] = ..., dropped: _Optional[_Union[Failure, _Mapping]] = ..., checked: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., unseen: _Optional[_Union[Unseen, _Mapping]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., results: _Optional[_Mapping[int, Result]] = ..., failed: _Optional[_Iterable[int]] = ..., malformed: _Optional[_Union[Failure, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., read_failure: _Optional[_Union[Failure, _Mapping]] = ..., costs: _Optional[_Mapping[str, Cost]] = ..., dropped: _Optional[_Union[Failure, _Mapping]] = ..., checked: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., unseen: _Optional[_Union[Unseen, _Mapping]] = ..., spare_bytes: _Optional[int] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ["attachment", "ids"]

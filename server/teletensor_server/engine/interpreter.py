@@ -40,8 +40,9 @@ from teletensor_server.runtime.workers import Workers
 _OPS_PER_COMMAND = 10  # roughly, in time
 _TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
 _SMALL_ANSWER_BYTES = 4096
-_MAX_INLINE_WORDS = 256
-_MAX_INLINE_SECONDS = 0.0005
+_SPARE_HANDLES = 1024
+_MAX_INLINE_WORDS = 1024
+_MAX_INLINE_SECONDS = 0.001
 _MAX_INLINE_BYTES = 1 << 17  # of an upload, or of an answer
 _MAX_INLINE_FREE_BYTES = 1 << 20
 
@@ -103,9 +104,8 @@ class BatchRun:
         if not is_awaited or table.unseen or self._stopwatch or self._job.cancelled:
             return None
         for word in code:
-            if -word in table.entries and not _is_local(
-                table.entries[-word], _MAX_INLINE_FREE_BYTES
-            ):
+            freed = word < 0 and table.entries.get(-word)
+            if freed and not _is_local(freed, _MAX_INLINE_FREE_BYTES):
                 return None
         limit = min(table.backend.fusion.min_size, INLINE_SIZE)
         has_ended = self._run_records(limit, time.perf_counter() + _MAX_INLINE_SECONDS)
@@ -138,6 +138,8 @@ class BatchRun:
         except Exception as error:
             reply.read_failure.CopyFrom(failure_of(error))
         table.report_unseen(reply)
+        if len(table.entries) + _SPARE_HANDLES < table.capacity:
+            reply.spare_bytes = max(table.account.free_bytes, 0)
         return self._message.SerializeToString()
 
     def _run_records(self, limit: int, deadline: float | None) -> bool:

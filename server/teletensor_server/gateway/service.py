@@ -52,6 +52,7 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         max_message_bytes=host.registry.users.limits.max_message_size,
         user=rpc.caller.user,
         keeps_checkpoints=host.state is not None,
+        spare_bytes=max(attachment.table.account.free_bytes, 0),
     )
 
 

@@ -82,7 +82,7 @@ def test_new_lengths_of_large_arrays_fill_no_cache(engine, monkeypatch):
     for n in range(64, 200):
         run(engine, [1, 2, 1, 0, n, 1])
         assert engine.table.entries.pop(2).array.tolist() == (-V[:n]).tolist()
-        assert len(engine.numbered.by_number[1].steps) + len(engine.numbered.plans) <= 22
+        assert len(engine.numbered.by_number[1].steps) + len(engine.numbered.patterns) <= 22
 
 
 def test_a_worker_takes_over_where_the_event_loop_stops(engine, monkeypatch):

@@ -14,7 +14,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels, steps
-from teletensor_server.backends.on_numpy.fusion import grouping, runs, traits
+from teletensor_server.backends.on_numpy.fusion import grouping, traits
 from teletensor_server.backends.on_numpy.kernels.summary import summarize
 from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
 from teletensor_server.ir.program import Program
@@ -65,8 +65,7 @@ class Device:
 
     def merge(self, program: Program) -> Program:
         """The same program, in fewer instructions if that is quicker."""
-        program = grouping.merge(program, self.fusion)
-        return runs.merge(program) if program.fails_as_one else program
+        return grouping.merge(program, self.fusion)
 
     def speed_up(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], stepwise: Runner

@@ -34,7 +34,9 @@ def run(tasks: Sequence[Task], frame: list[Any], job: Job, observer: PlanObserve
             if observer and not observer.start(x, operands):
                 values = DECLINED
             elif job.is_alerted and job.check_cancelled():
-                raise CancelledError("the op was cancelled")
+                if not parts:
+                    raise CancelledError("the op was cancelled")
+                values = DECLINED  # so that an update among them keeps its old value
             else:
                 for index, window in windows:
                     operands[index] = cut(job, operands[index], window, operands.pop())

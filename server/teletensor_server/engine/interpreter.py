@@ -119,7 +119,9 @@ class BatchRun:
         """Returns the serialized `ServerMessage` with the batch's reply."""
         if self._table.unseen:
             self._table.excuse(self._batch.excused)
-        self._run_records(self._table.backend.fusion.min_size, None)
+        if self._interpreter.numbered.resting:
+            self._interpreter.numbered.wake()
+        self._run_records(0, None)
         if self._stopwatch:
             self._stopwatch.start("")
         shared_slots.take_turns(self._job, ())
@@ -146,6 +148,7 @@ class BatchRun:
         """The hot loop. No local outlives a record holding a Value: that would force a copy.
 
         On the event loop it has a deadline, and gives False at the first record that it leaves.
+        It has a limit there too, in place of each op's own.
         """
         job, table = self._job, self._table
         entries, account = table.entries, job.account
@@ -158,7 +161,7 @@ class BatchRun:
                     room = 0
                 if op and op.quick and len(entries) < room:
                     try:
-                        entries[output] = op.quick(account, operands, limit)
+                        entries[output] = op.quick(account, operands, limit or op.limit)
                         continue
                     except Exception:
                         pass  # a step does the work, or says what is wrong
@@ -186,21 +189,42 @@ class BatchRun:
     def _submit(self, op: NumberedOp, output: int, operands: list[Any]) -> None:
         if op.output_count > 1:
             self._table.check_free(range(output, output + op.output_count))
-        windows = op.take_windows(operands) if op.has_windows else {}
-        if self._held:
-            try:
-                self._table.check_count(op.output_count)
-                step = op.step_for(operands, windows)
-            except Exception:  # it meets the same error below, in its turn
-                step = None
-            if step and self._held.take(op, step, output, operands, windows):
-                operands.clear()
-                return
+        held = self._held
+        if held:
+            if held.take(op, output, operands):
+                return operands.clear()
             self._release(operands)
             if self._stopwatch:
                 self._stopwatch.start(op.label)
-        self._run_op(op, output, operands, windows, may_wait=True)
-        operands.clear()
+        if op.may_open and self._open(op, output, operands):
+            return operands.clear()
+        if (held or op.may_open) and self._run_quickly(op, output, operands):
+            return operands.clear()
+        words = operands.copy()
+        windows = op.take_windows(operands) if op.has_windows else {}
+        self._run_op(op, output, operands, windows, words)
+        words.clear()
+        return operands.clear()
+
+    def _open(self, op: NumberedOp, output: int, words: list[Any]) -> bool:
+        if self._job.cancelled:
+            return False
+        numbered = self._interpreter.numbered
+        lookahead = Lookahead(numbered, self._job, self._failures, self._stopwatch)
+        if is_taken := lookahead.take(op, output, words):
+            self._hold(lookahead)
+        return is_taken
+
+    def _run_quickly(self, op: NumberedOp, output: int, words: list[Any]) -> bool:
+        """For a record that was offered to a lookahead first."""
+        table, job = self._table, self._job
+        if op.quick and not job.cancelled and len(table.entries) < table.capacity:
+            try:
+                table.entries[output] = op.quick(job.account, words, table.backend.fusion.min_size)
+            except Exception:
+                return False
+            return True
+        return False
 
     def _release(self, wanted: list[Any]) -> None:
         """Runs the ops that were held back, and puts their results among the `wanted`."""
@@ -217,8 +241,9 @@ class BatchRun:
             self._stopwatch.is_holding = True
 
     def _run_op(
-        self, op: NumberedOp, output: int, operands: list[Any], windows: Windows, may_wait: bool
+        self, op: NumberedOp, output: int, operands: list[Any], windows: Windows, words: list[Any]
     ) -> None:
+        """It may hold the op back if it has the record's `words`."""
         job, table, step = self._job, self._table, None
         try:
             step = op.step_for(operands, windows)
@@ -226,11 +251,9 @@ class BatchRun:
                 if job.cancelled:
                     raise CancelledError("the op was cancelled")
                 table.check_count(op.output_count)
-                if may_wait and step.traits and step.traits.is_large:
-                    numbered = self._interpreter.numbered
-                    lookahead = Lookahead(numbered, job, self._failures, self._stopwatch)
-                    if lookahead.take(op, step, output, operands, windows):
-                        return self._hold(lookahead)
+                if words and step.traits and step.traits.is_large and self._open(op, output, words):
+                    return None
+                words.clear()
                 if windows:
                     op.cut_windows(job, operands, windows)
                 return table.entries.update(enumerate(step.run(job, operands), output))
@@ -243,7 +266,8 @@ class BatchRun:
             for tensor_id, entry in enumerate(failed, output):
                 table.keep_regardless(tensor_id, entry)
         else:
-            run = functools.partial(self._run_op, op, output, operands, windows, may_wait=False)
+            words.clear()
+            run = functools.partial(self._run_op, op, output, operands, windows, words)
             variables.run_on_values(run, operands, op.written, table.entries, output, job)
 
     def _cut_what_is_left(self, op: NumberedOp, operands: list[Any], windows: Windows) -> None:

@@ -1,27 +1,27 @@
-"""Holds back a large op and those after it, so that they can be fused or left out."""
+"""Holds back a sizeable op and those after it, so that they can be fused or left out."""
 
 from typing import Any
 
 from teletensor_protocol.errors import StateError
-from teletensor_protocol.specs import SCALAR_SPECS, Spec
-from teletensor_server.engine import executor, planner
+from teletensor_protocol.ops import Effect
+from teletensor_server.engine import executor, patterns
 from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.numbered import NumberedOp, NumberedOps
-from teletensor_server.engine.planner import Task
+from teletensor_server.engine.patterns import Pattern, Plan
 from teletensor_server.engine.stopwatch import Stopwatch
 from teletensor_server.engine.table import DeferredOutput, Failed
-from teletensor_server.ir.program import Instruction, InstructionError, Operand, Program
-from teletensor_server.ir.records import Windows
-from teletensor_server.ir.steps import Step
+from teletensor_server.ir.program import Instruction, InstructionError
+from teletensor_server.ir.steps import specs_of
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
-_MAX_OPS = 512
-_MAX_SMALL_OPS_IN_A_ROW = 16  # they are quicker by themselves
+_COST_OF_PLANNING = 8  # one record, in units of what it costs to hold one
+_UNSEEN: Any = object()
+_SEEN_ONCE: Any = object()
 
 
 class Lookahead:
-    """Ops that have no effect, as a program. A result whose id is freed meanwhile is not needed."""
+    """A formula and its store, as a program. A result whose id is freed meanwhile is not needed."""
 
     passes = ("define", "put")  # the commands that may go first
 
@@ -30,92 +30,131 @@ class Lookahead:
     ) -> None:
         self._numbered, self._table = numbered, numbered.table
         self._job, self._failures, self._stopwatch = job, failures, stopwatch
-        self._instructions: list[Instruction] = []
-        self._records: list[tuple[NumberedOp, DeferredOutput]] = []  # by an instruction's origin
+        self._capacity = numbered.table.capacity
+        self._next: dict[tuple[Any, ...], Any] | None = numbered.patterns  # None once it is full
+        self._path: list[Pattern] = []  # by an instruction's origin, like the next
+        self._outputs: list[DeferredOutput] = []
         self._frame: list[Any] = []
-        self._specs: list[Spec] = []
         self._slots: dict[int, int] = {}  # by the `id` of a Value or a DeferredOutput
-        self._oversized: list[int] = []
         self._kept: dict[int, DeferredOutput] = {}  # by slot
-        self._small_ops = 0  # in a row
-        self._is_full = self._has_failed = False
+        self._has_failed = False
 
-    def take(
-        self, op: NumberedOp, step: Step, output: int, operands: list[Any], windows: Windows
-    ) -> bool:
-        traits = step.traits
-        if self._is_full or traits is None:
+    def take(self, op: NumberedOp, output: int, words: list[Any]) -> bool:
+        """After a refusal it takes no more. This sets the pace on arrays of medium size."""
+        known, entries = self._next, self._table.entries
+        if known is None or len(entries) >= self._capacity:
             return False
-        if not all(x.lies_in(operands[i].spec, offset) for i, (x, offset) in windows.items()):
-            return False
-        inputs = [Operand(self._slot_of(x)) for x in operands]
-        given = [x if type(x) in SCALAR_SPECS else x.spec for x in operands]
-        for i, (window, offset) in windows.items():
-            inputs[i] = Operand(inputs[i].slot, window, self._slot_of(offset))
-        deferred = self._table.defer(output, traits.result)
-        slot = self._slot_of(deferred)
-        self._instructions.append(
-            Instruction(len(self._records), step, (*inputs,), (slot,), not traits.is_sure(given))
-        )
-        self._records.append((op, deferred))
-        if traits.result.nbytes > self._table.account.free_bytes:
-            self._oversized.append(slot)
-        self._small_ops = 0 if traits.is_large else self._small_ops + 1
-        # It had better end with a formula than halfway through one.
-        most = _MAX_OPS // 2 if traits.reduction else _MAX_OPS
-        self._is_full = len(self._records) >= most or self._small_ops == _MAX_SMALL_OPS_IN_A_ROW
-        return True
+        frame, slots, key = self._frame, self._slots, [*words, op]
+        start = len(frame)
+        for at in op.tensors:
+            x = words[at]
+            key[at] = slots.get(id(x))
+            if key[at] is None:
+                slots[id(x)], key[at] = len(frame), x.spec
+                frame.append(x)
+        for at in op.offsets:
+            frame.append(words[at])
+            key[at] = None
+        for at in op.numbers:
+            frame.append(x := words[at])
+            key[at] = type(x) if type(x) is not int or 0 <= x < 128 else _range_of(x)
+        pattern = known.get((*key,), _UNSEEN)
+        if type(pattern) is not Pattern:
+            pattern = self._learn(known, (*key,), pattern, words, start)
+        if pattern:
+            for at, offsets in pattern.bounds:
+                if words[at] not in offsets:
+                    break
+            else:
+                deferred = entries[output] = DeferredOutput(output, pattern.specs[-1])
+                slots[id(deferred)] = len(frame)
+                frame.append(None)
+                self._outputs.append(deferred)
+                self._path.append(pattern)
+                self._next = None if pattern.is_full else pattern.children
+                return True
+        del frame[start:]
+        if not self._path:
+            self._numbered.reward(op, -1)
+        return False
 
-    def _slot_of(self, x: Any) -> int:
-        slot, spec = len(self._frame), SCALAR_SPECS.get(type(x))
-        if spec or self._slots.setdefault(id(x), slot) == slot:
-            self._frame.append(x)
-            self._specs.append(spec or x.spec)
-            return slot
-        return self._slots[id(x)]
+    def _learn(
+        self, known: dict[Any, Any], key: tuple[Any, ...], mark: Any, words: list[Any], start: int
+    ) -> Pattern | None:
+        """A first record is only noted the first time, since its lengths may never come again."""
+        if mark is None:
+            return None
+        op = key[-1]
+        self._numbered.make_room(1)
+        if mark is _UNSEEN and not self._path and op.limit < self._table.backend.fusion.min_size:
+            known[key] = _SEEN_ONCE
+            return None
+        slots = {at: self._slots[id(words[at])] for at in op.tensors}
+        others = [*op.offsets, *op.numbers]
+        slots.update({at: len(self._frame) + i for i, at in enumerate(others, -len(others))})
+        specs = specs_of(self._frame[start:])
+        try:
+            if None not in specs:  # else an input has failed, or is a variable
+                known[key] = patterns.extend(self._path, op, words, slots, specs)
+                return known[key]  # type: ignore[no-any-return]
+        except Exception:
+            pass  # it meets the same error in its turn
+        return None
 
     def run(self, wanted: list[Any]) -> None:
         """`wanted` are the next record's operands, whose ids may have been freed already."""
-        entries = self._table.entries
-        for x, (_, deferred) in zip(self._instructions, self._records, strict=True):
-            if entries.get(deferred.id) is deferred or deferred in wanted:
-                self._kept[x.outputs[0]] = deferred
-        tasks = self._plan()
-        read = {slot for task in tasks for slot in task.reads}
-        frame = [x if slot in read else None for slot, x in enumerate(self._frame)]
-        self._frame.clear()
-        executor.run(tasks, frame, self._job, self)
+        entries, slots, kept = self._table.entries, self._slots, self._kept
+        for x in self._outputs:
+            if x.id in entries and entries[x.id] is x:
+                kept[slots[id(x)]] = x
+        for x in wanted:
+            if type(x) is DeferredOutput:
+                kept[slots[id(x)]] = x
+        tasks, unread, _ = self._plan()
+        for slot in unread:
+            self._frame[slot] = None
+        executor.run(tasks, self._frame, self._job, self)
 
-    def _plan(self) -> list[Task]:
-        instructions, specs, results = (*self._instructions,), (*self._specs,), (*self._kept,)
-        pattern = instructions, specs, results, *self._oversized
-        tasks = self._numbered.plans.get(pattern)
-        if tasks is None:
-            program = Program(instructions, specs, results, {}, fails_as_one=False)
-            tasks = planner.plan(program, self._table.backend.first, self._oversized)
-            self._numbered.make_room(len(instructions))
-            self._numbered.plans[pattern] = tasks
-        return tasks
+    def _plan(self) -> Plan:
+        path, free_bytes, oversized = self._path, self._table.account.free_bytes, []
+        if path[-1].max_bytes > free_bytes:
+            new = (x for x in path if x.instruction.step.op.effect is not Effect.UPDATE)
+            oversized = [x.instruction.outputs[0] for x in new if x.specs[-1].nbytes > free_bytes]
+        key = (*self._kept, None, *oversized)
+        plan, cost = path[-1].plans.get(key), 0
+        if plan is None:
+            plan = patterns.plan(path, [*self._kept], oversized, self._table.backend.first)
+            self._numbered.make_room(len(path))
+            path[-1].plans[key], cost = plan, _COST_OF_PLANNING * len(path)
+        self._numbered.reward(path[0].op, plan.gain - cost)
+        return plan
 
     # ---- What the executor tells it
 
     def start(self, x: Instruction, operands: list[Any]) -> bool:
         if self._stopwatch:
-            self._stopwatch.start_on([self._records[y.origin][0] for y in x.parts or [x]])
+            self._stopwatch.start_on([self._path[y.origin].op for y in x.leaves])
         is_spoilt = self._has_failed and any(isinstance(y, Failed) for y in operands)
         if is_spoilt and not x.parts:
             raise StateError("an input has failed")
-        return not (is_spoilt or (x.parts and self._job.cancelled))
+        return not is_spoilt
 
     def fail(self, x: Instruction, operands: list[Any], error: Exception) -> list[Any]:
         self._has_failed = True
         cause = (error if isinstance(error, InstructionError) else InstructionError(x, error)).cause
-        records = {y.outputs[0]: self._records[y.origin] for y in x.parts or [x]}
+        origins = {y.outputs[0]: y.origin for y in x.leaves}
+        given = [None] if x.parts else operands  # a loop's are not those of its ops
         return [
-            self._failures.outputs_of(op, deferred.id, operands, cause)[0]
-            for op, deferred in map(records.__getitem__, x.outputs)
+            self._failures.outputs_of(self._path[i].op, self._outputs[i].id, given, cause)[0]
+            for i in map(origins.__getitem__, x.outputs)
         ]
 
     def store(self, slot: int, value: Value | Failed) -> None:
         if slot in self._kept:
             self._table.fulfil(self._kept[slot], value)
+
+
+def _range_of(number: int) -> Any:
+    """Whether an op can fail on an integer depends only on its sign, and on what can hold it."""
+    bits = (~number if number < 0 else number).bit_length()
+    return (number < 0, bits) if bits <= 64 else (number,)

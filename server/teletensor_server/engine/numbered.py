@@ -1,6 +1,7 @@
 """An attachment's table of numbered ops, and what has been prepared for them."""
 
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,6 @@ from teletensor_server.backends.on_numpy import quick
 from teletensor_server.backends.on_numpy.steps import cut
 from teletensor_server.engine import programs
 from teletensor_server.engine.function_library import FunctionLibrary
-from teletensor_server.engine.planner import Task
 from teletensor_server.engine.table import TensorTable
 from teletensor_server.ir.records import RecordLayout, Windows
 from teletensor_server.ir.steps import Step, specs_of
@@ -22,6 +22,9 @@ from teletensor_server.runtime.jobs import Job
 
 _MAX_LABEL = 60
 _MAX_STEPS = 4096
+# What an op may lose by holding back records of medium size, in units of one record's overhead.
+_CREDIT = 512
+_REST_SECONDS = 1.0
 
 
 class NumberedOps:
@@ -30,20 +33,21 @@ class NumberedOps:
     def __init__(self, table: TensorTable, functions: FunctionLibrary) -> None:
         self.table, self.functions = table, functions
         self.by_number: dict[int, NumberedOp] = {}
-        self.plans: dict[tuple[Any, ...], list[Task]] = {}  # by the pattern of their records
+        self.patterns: dict[tuple[Any, ...], Any] = {}  # those of one record; see `patterns`
+        self.resting: dict[NumberedOp, float] = {}  # those that ran out of credit, and when
         self._cached = 0  # steps, each time that they are in a cache
 
     def define(self, define: pb.Define) -> None:
         if not 1 <= define.number <= MAX_OP_NUMBER:
             raise InvalidValueError(f"op numbers run from 1 to {MAX_OP_NUMBER}")
         if define.number in self.by_number:
-            self.plans.clear()  # they would keep the old one's constants in memory
+            self.forget_patterns()  # they would keep the old one's constants in memory
         self.by_number[define.number] = NumberedOp(define, self)
 
     def make_room(self, steps: int) -> None:
         if self._cached > _MAX_STEPS:
             self._cached = 0
-            self.plans.clear()
+            self.forget_patterns()
             for op in self.by_number.values():
                 op.steps.clear()
         self._cached += steps
@@ -56,7 +60,24 @@ class NumberedOps:
 
     def clear(self) -> None:
         self.by_number.clear()
-        self.plans.clear()
+        self.forget_patterns()
+
+    def forget_patterns(self) -> None:
+        self.patterns.clear()
+        self.wake(0)
+
+    def reward(self, op: "NumberedOp", gain: int) -> None:
+        """An op whose medium-sized records keep failing to pay goes back to its quick runner."""
+        op.credit = min(op.credit + gain, _CREDIT)
+        if op.credit < 0 and op.limit < self.table.backend.fusion.min_size:
+            op.limit, self.resting[op] = self.table.backend.fusion.min_size, time.monotonic()
+
+    def wake(self, seconds: float = _REST_SECONDS) -> None:
+        """Gives another try to the ops that have rested for so long."""
+        for op, since in list(self.resting.items()):
+            if time.monotonic() - since >= seconds:
+                del self.resting[op]
+                op.limit, op.credit = self.table.backend.fusion.medium_size, _CREDIT // 2
 
 
 class NumberedOp(RecordLayout):
@@ -88,6 +109,9 @@ class NumberedOp(RecordLayout):
         self.written = self.replaced if are_whole or self.writes_window else ()
         self.steps: dict[tuple[Any, ...], Step] = {}
         self.quick: quick.QuickRunner | None = None
+        self.limit = owner.table.backend.fusion.min_size  # smaller arrays are for `quick`
+        self.may_open = False  # a lookahead, as some step of it has shown
+        self.credit = _CREDIT
         self.seconds: float | None = None  # of its last run in a group
         self._signature: list[Any] | None = None  # of the inputs that `quick` is for
         self._revision = 0  # of the function library
@@ -159,6 +183,10 @@ class NumberedOp(RecordLayout):
         table.check_ranks(
             [*inputs, *step.outputs, *([target.spec_in(inputs[0])] if target else ())]
         )
+        if (traits := step.traits) and (traits.is_large or traits.form):
+            self.may_open = True
+            if traits.form and not traits.is_large and self not in self._owner.resting:
+                self.limit = table.backend.fusion.medium_size
         signature = list(map(quick.signature, inputs))
         is_here = all(device.placed(x) is x for x in inputs)
         if signature != self._signature and device.is_numpy and is_here:

@@ -17,7 +17,6 @@ from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.engine.stopwatch import Stopwatch
 from teletensor_server.engine.table import DeferredOutput, TensorTable
-from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import Step, describe_failure
 from teletensor_server.runtime import jobs
 from teletensor_server.runtime.jobs import Job
@@ -107,16 +106,19 @@ class ParallelGroup:
         self._members: list[Member] = []
         self._outputs: list[tuple[int, list[DeferredOutput]]] = []  # of each, with their first id
 
-    def take(
-        self, op: NumberedOp, step: Step, output: int, operands: list[Any], windows: Windows
-    ) -> bool:
+    def take(self, op: NumberedOp, output: int, words: list[Any]) -> bool:
         if len(self._members) == self._count:
             return False
+        operands = words.copy()
         try:
+            self._table.check_count(op.output_count)
+            windows = op.take_windows(operands)
+            if (step := op.step_for(operands, windows)) is None:
+                return False
             op.cut_windows(self._job, operands, windows)
-        except Exception:
+        except Exception:  # it meets the same error in its turn
             return False
-        self._members.append(Member(op, step, operands[:]))
+        self._members.append(Member(op, step, operands))
         # Without specs, so that no step is found for an op that reads them.
         ids = range(output, output + op.output_count)
         self._outputs.append((output, [self._table.defer(tensor_id, None) for tensor_id in ids]))

@@ -15,7 +15,7 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
 from teletensor_server.backends.on_numpy import steps
-from teletensor_server.backends.on_numpy.fusion.traits import is_large
+from teletensor_server.backends.on_numpy.fusion.traits import is_fusable
 from teletensor_server.engine import errstate, executor, planner
 from teletensor_server.ir import bodies
 from teletensor_server.ir.program import InstructionError
@@ -109,7 +109,7 @@ def _looping(body: Runner, outputs: list[Spec], device: Device) -> Runner:
 def _calling(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
     cache = _linked.setdefault(function, {})
     # A fused loop goes through its inputs in the order that it was made for.
-    signature = (device, *[x[:3] if is_large(x, device.fusion) else x[:2] for x in inputs])
+    signature = (device, *[x[:3] if is_fusable(x, device.fusion) else x[:2] for x in inputs])
     runner = cache.get(signature)
     if runner is None:
         if len(cache) >= _MAX_PREPARED_SIGNATURES:

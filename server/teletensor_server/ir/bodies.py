@@ -49,7 +49,11 @@ def decode(
             elif window:  # the planner leaves the view out, unless something else reads it
                 views[writes[0]] = Operand(reads[0], window, reads[1])
             values = [scalars.get(slot, specs[slot]) for slot in reads]
-            is_sure = writes[0] in views if window else step.traits and step.traits.is_sure(values)
+            if op.effect is Effect.UPDATE and step.traits:
+                is_placed = window or "shape" not in dict(node.attrs)
+                is_sure = is_placed and step.traits.is_sure([values[0], 0, values[2]])
+            else:
+                is_sure = writes[0] in views or (step.traits and step.traits.is_sure(values))
             instructions.append(Instruction(node.name, step, (*operands,), (*writes,), not is_sure))
         for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
             slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec
@@ -64,4 +68,4 @@ def _window_of(node: Node, base: Spec) -> Window | None:
     if not has_window or "shape" not in attrs or type(offset := node.inputs[1]) is not int:
         return None
     window = Window(attrs["order"], attrs["shape"], attrs["strides"])
-    return window if window.lies_in(base, offset) else None
+    return window if offset in window.offsets_in(base) else None

@@ -45,6 +45,11 @@ class Instruction(NamedTuple):
         """The slots of its inputs, and then of those offsets."""
         return [*(x.slot for x in self.inputs), *(offset for _, _, offset in self.windows)]
 
+    @property
+    def leaves(self) -> list["Instruction"]:
+        """The unmerged instructions that it stands for."""
+        return [leaf for x in self.parts for leaf in x.leaves] or [self]
+
 
 class Program(NamedTuple):
     instructions: Sequence[Instruction]

@@ -54,6 +54,8 @@ class RecordLayout:
         if windows:
             raise InvalidValueError("an op has more windows than its inputs need")
         self.tensors = [x.start for x in self.fields if x.source in _TENSOR_SOURCES]
+        self.offsets = [x.start + 1 for x in self.fields if x.order is not None]
+        self.numbers = [x.start for x in self.fields if x.source not in _TENSOR_SOURCES]
         self.has_windows = bool(define.windows)
         self.is_pair = self.tensors == [0, 1] and self.width == 2
         self.literals = [

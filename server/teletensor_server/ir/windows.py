@@ -31,9 +31,12 @@ class Window(NamedTuple):
         form = specs.NUMPY_SCALAR if self.is_element else specs.ARRAY
         return Spec(self.shape, base.dtype, self.strides, form, base.device)
 
-    def lies_in(self, base: Spec, offset: int) -> bool:
+    def offsets_in(self, base: Spec) -> range:
+        """Those at which it is in bounds."""
+        if 0 in self.shape:
+            return range(-(2**63), 2**63)
         before, after = layout.reach(self.shape, self.strides)
-        return 0 in self.shape or (offset + before >= 0 and offset + after < math.prod(base.shape))
+        return range(-before, math.prod(base.shape) - after)
 
     def as_op(self, base: Spec, *, is_at_start: bool) -> tuple[Op, Attrs]:
         """The op that takes it. A transpose is the cheaper one, and has no input for the offset."""

@@ -7,7 +7,7 @@ sleep between loops, and call no BLAS.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -27,10 +27,11 @@ class ThreadPool:
 
     def share(self, work: Callable[[bool], None], threads: int) -> None:
         """Calls `work(False)` here, and `work(True)` on the helpers that become free meanwhile."""
-        helpers = []
+        helpers: list[Future[None]] = []
         with contextlib.suppress(RuntimeError):  # the system has no more threads to give
             for _ in range(threads - 1):
-                helpers.append(self._helpers.submit(work, True))
+                helpers.append(Future())  # a call that `submit` has refused may still be made
+                self._helpers.submit(_help, work, helpers[-1])
         work(False)
         for helper in helpers:
             if not helper.cancel():
@@ -48,3 +49,13 @@ class ThreadPool:
         yield space
         if len(space) <= _MAX_KEPT_BYTES and len(self._spare) < self._size:
             self._spare.append(space)
+
+
+def _help(work: Callable[[bool], None], done: "Future[None]") -> None:
+    if done.set_running_or_notify_cancel():
+        try:
+            work(True)
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)

@@ -56,6 +56,27 @@ class Grid(NamedTuple):
                 shape.append(n)
         return tuple(shape), [x.reshape(shape) for x in views]
 
+    def collapse(self, arrays: Sequence[Spec]) -> tuple[Ints, list[Ints]]:
+        """The same for specs, with two axes at least. It gives their strides, in bytes."""
+        shape: list[int] = []
+        columns: list[list[int]] = []
+        for axis in self.order:
+            if (n := self.shape[axis]) == 1:
+                continue
+            at = axis - len(self.shape)
+            column = [
+                x.strides[at] * x.dtype.itemsize if len(x.shape) >= -at and x.shape[at] > 1 else 0
+                for x in arrays
+            ]
+            if shape and columns[-1] == [n * stride for stride in column]:
+                n *= shape.pop()
+                columns.pop()
+            shape.append(n)
+            columns.append(column)
+        if len(shape) == 1:
+            shape, columns = [1, *shape], [[0] * len(arrays), *columns]
+        return tuple(shape), list(zip(*columns, strict=True))
+
 
 def row_size(shape: Ints, block_size: int) -> int:
     """The size of the largest whole slices that fit into a block."""

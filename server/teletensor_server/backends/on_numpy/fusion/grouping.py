@@ -1,13 +1,15 @@
-"""Decides which large ops share a loop, and in what order the rest run."""
+"""Decides which ops share a loop, and in what order the rest run."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from teletensor_protocol.ops import Effect
-from teletensor_server.backends.on_numpy.fusion import passes
+from teletensor_server.backends.on_numpy.fusion import passes, runs
+from teletensor_server.backends.on_numpy.fusion.compiled import CompiledLoop
+from teletensor_server.backends.on_numpy.fusion.formulas import arguments
 from teletensor_server.backends.on_numpy.fusion.loop import Loop
 from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.ir.program import Instruction, Program, live_after, merged
@@ -17,28 +19,50 @@ _MAX_LOOP_OPS = 128
 _MAX_RESULTS = 2
 # An op on its own gains only the threads, which take a while to wake.
 _LONE_OP_FACTOR = 4
+# A loop with an update cannot be stopped halfway. This many ops on one element take under a second.
+_MAX_UPDATING_WORK = 1 << 30
 
 
 def merge(program: Program, options: Options) -> Program:
-    """The same program, with each loop as one instruction."""
-    if not any(x.step.traits and x.step.traits.is_large for x in program.instructions):
-        return program
-    stretches, instructions = list(_stretches(program, options)), []
-    for stretch, kept in zip(stretches, live_after(stretches, program.results), strict=True):
-        if len(stretch) > 1 or _is_worth_a_loop(stretch[0], options):
-            loop = Loop(stretch, program, kept)
-            run = functools.partial(passes.run, loop, options)
-            instructions.append(merged(stretch, run, loop.inputs, loop.outputs, program))
-        else:
-            instructions += stretch
-    return program._replace(instructions=instructions)
+    """The same program, with each loop, and each run of a body's small ops, as one instruction."""
+    return _merge(program, options, options.compiles)
 
 
-def _stretches(program: Program, options: Options) -> Iterator[list[Instruction]]:
+def _merge(program: Program, options: Options, compiles: bool) -> Program:
+    if any(_can_loop(x, compiles) for x in program.instructions):
+        stretches, instructions = list(_stretches(program, options, compiles)), list[Instruction]()
+        for stretch, kept in zip(stretches, live_after(stretches, program.results), strict=True):
+            part = program._replace(instructions=stretch, results=kept)
+            instructions += _as_loop(part, options, compiles)
+        program = program._replace(instructions=instructions)
+    return runs.merge(program) if program.fails_as_one else program
+
+
+def _as_loop(part: Program, options: Options, compiles: bool) -> Sequence[Instruction]:
+    stretch = part.instructions
+    if not _can_loop(stretch[0], compiles) or not _is_worth_a_loop(stretch, options):
+        return stretch
+    if compiles and all(x.step.traits.form for x in stretch):
+        code = CompiledLoop(part, options)
+        until_ready = _merge(part, options, compiles=False).instructions
+        return [merged(until_ready, code.run, code.inputs, code.outputs, part)]
+    loop = Loop(part, compiles)
+    run = functools.partial(passes.run, loop, options)
+    return [merged(stretch, run, loop.inputs, loop.outputs, part)]
+
+
+def _can_loop(x: Instruction, compiles: bool) -> bool:
+    traits = x.step.traits
+    if traits is None or x.can_fail:
+        return False
+    return bool(traits.into or traits.reduction or (compiles and traits.form))
+
+
+def _stretches(program: Program, options: Options, compiles: bool) -> Iterator[list[Instruction]]:
     """While a loop is open, light ops go before it or, if they need its results, after it."""
 
     def is_light(x: Instruction) -> bool:
-        if x.step.traits is None:
+        if x.step.traits is None or x.step.op.effect is Effect.UPDATE:
             return False
         sizes = [math.prod(y.shape) for y in (*map(program.spec_of, x.inputs), *x.step.outputs)]
         return x.step.op.effect is not Effect.NEW or max(sizes) < options.min_size
@@ -46,7 +70,8 @@ def _stretches(program: Program, options: Options) -> Iterator[list[Instruction]
     group, results = _Group(), set(program.results)
     for x in program.instructions:
         traits = x.step.traits
-        if traits and traits.grid and not x.can_fail:
+        is_aside = group.is_large and not (traits and traits.is_large) and is_light(x)
+        if _can_loop(x, compiles) and not is_aside:
             if not group.admits(x):
                 yield from group.close()
                 group = _Group()
@@ -62,13 +87,15 @@ def _stretches(program: Program, options: Options) -> Iterator[list[Instruction]
     yield from group.close()
 
 
-def _is_worth_a_loop(x: Instruction, options: Options) -> bool:
-    grid = x.step.traits and x.step.traits.grid
-    reduction = x.step.op.reduction
+def _is_worth_a_loop(stretch: Sequence[Instruction], options: Options) -> bool:
+    traits, size = stretch[0].step.traits, stretch[0].step.traits.grid.size
+    if traits.form and options.compiler and options.compiler.is_eager:
+        return True
+    if len(stretch) > 1:  # it has to save more than it takes to set up
+        return bool((len(stretch) - 1) * size >= options.block_size)
+    reduction = traits.op.reduction
     stops_early = reduction and reduction.combine in (np.logical_and, np.logical_or)
-    if not grid or stops_early or x.can_fail:
-        return False
-    return options.threads > 1 and bool(grid.size >= _LONE_OP_FACTOR * options.min_size)
+    return not stops_early and options.threads > 1 and size >= _LONE_OP_FACTOR * options.min_size
 
 
 class _Group:
@@ -80,26 +107,41 @@ class _Group:
         self._in_blocks: set[int] = set()  # slots that the loop's later ops can read, if whole
         self._late: set[int] = set()  # and those that they cannot
         self._results = 0
+        self.is_large = self._has_update = self._has_ended = False
+        self._has_forms = True
 
     def admits(self, x: Instruction) -> bool:
         if not self.members:
             return True
         traits, reductions = x.step.traits, (y.step.traits.reduction for y in self.members)
-        if traits.grid != self.members[0].step.traits.grid or len(self.members) == _MAX_LOOP_OPS:
+        grid, is_update = self.members[0].step.traits.grid, traits.op.effect is Effect.UPDATE
+        if self._has_ended or len(self.members) == _MAX_LOOP_OPS:
+            return False
+        if is_update or self._has_update:  # only machine code can do it, in any order of axes
+            is_short = grid.size * (len(self.members) + 1) <= _MAX_UPDATING_WORK
+            if not (self._has_forms and traits.form and is_short):
+                return False
+        if traits.grid.shape != grid.shape or (traits.grid != grid and not is_update):
+            return False
+        if traits.is_partial and x.inputs[0].slot in self._in_blocks:
             return False
         if traits.reduction and not all(
             map(traits.reduction.shares_blocks_with, filter(None, reductions))
         ):
             return False
-        related = [y for y in x.inputs if y.slot in self._in_blocks]
+        related = [y for y in arguments(x) if y.slot in self._in_blocks]
         if any(y.window for y in related) or not self._late.isdisjoint(x.reads):
             return False
         return bool(related) or self._results < _MAX_RESULTS
 
     def add(self, x: Instruction, *, is_result: bool) -> None:
         self.members.append(x)
-        (self._late if x.step.traits.reduction else self._in_blocks).update(x.outputs)
+        traits = x.step.traits
+        (self._late if traits.reduction else self._in_blocks).update(x.outputs)
         self._results += is_result
+        self.is_large, self._has_ended = traits.is_large, traits.is_partial
+        self._has_update |= traits.op.effect is Effect.UPDATE
+        self._has_forms &= traits.form is not None
 
     def feeds(self, x: Instruction) -> bool:
         return any(slot in self._in_blocks or slot in self._late for slot in x.reads)

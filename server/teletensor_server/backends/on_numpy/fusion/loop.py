@@ -1,19 +1,30 @@
 """The code that is run on each block, for ops on arrays of one shape."""
 
+import itertools
 import operator
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from teletensor_server.backends.on_numpy.fusion import registers
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
-from teletensor_server.ir.program import Instruction, Operand, Program, read_before_written
+from teletensor_server.backends.on_numpy.fusion.formulas import Formula
+from teletensor_server.ir.program import Operand, Program, read_before_written
+
+
+class Stretch(NamedTuple):
+    """Lines of a loop's code that one call to machine code can replace."""
+
+    lines: slice
+    formula: Formula
+    scalars: list[int]  # registers
+    arrays: list[int]  # those of its inputs, and then of its results
 
 
 class Loop:
     """A block's values are in registers: the inputs, windows on those, results, scratch space."""
 
-    def __init__(self, parts: list[Instruction], program: Program, kept: Collection[int]) -> None:
-        self.parts, specs = parts, program.specs
+    def __init__(self, program: Program, compiles: bool) -> None:
+        parts, specs, kept = program.instructions, program.specs, program.results
+        self.parts = parts
         self.grid: Grid = parts[0].step.traits.grid
         self.inputs = read_before_written(parts)
         maps = [x for x in parts if x.step.traits.into]
@@ -53,16 +64,27 @@ class Loop:
         self.code = [
             (
                 x.step.traits.into,
-                _getter([register[operand] for operand in x.inputs]),
+                getter([register[operand] for operand in x.inputs]),
                 register[Operand(x.outputs[0])],
                 x,
             )
             for x in maps
         ]
         self.reducers = [(x.step.traits.reduction, register[x.inputs[0]], x) for x in reducers]
+        self.stretches: list[Stretch] = []
+        for has_forms, group in itertools.groupby(maps, lambda x: bool(x.step.traits.form)):
+            stretch = list(group)
+            if compiles and has_forms and len(stretch) > 1:
+                made = [x.outputs[0] for x in stretch]
+                lines = slice(written_at[made[0]], written_at[made[-1]] + 1)
+                results = [s for s in made if s in kept or last_read.get(s, 0) >= lines.stop]
+                formula = Formula(stretch, results, program)
+                scalars = [register[Operand(slot)] for slot in formula.scalars]
+                arrays = [register[x] for x in (*formula.arrays, *map(Operand, results))]
+                self.stretches.append(Stretch(lines, formula, scalars, arrays))
 
 
-def _getter(indices: list[int]) -> "operator.itemgetter[Any]":
+def getter(indices: list[int]) -> "operator.itemgetter[Any]":
     """It gives a sequence, even of one."""
     first, *others = indices
     return operator.itemgetter(*indices) if others else operator.itemgetter(slice(first, first + 1))

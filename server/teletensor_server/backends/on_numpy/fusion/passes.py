@@ -13,9 +13,9 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.on_numpy import steps
-from teletensor_server.backends.on_numpy.fusion import blocks
+from teletensor_server.backends.on_numpy.fusion import blocks, formulas
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
-from teletensor_server.backends.on_numpy.fusion.loop import Loop
+from teletensor_server.backends.on_numpy.fusion.loop import Loop, getter
 from teletensor_server.backends.on_numpy.fusion.reductions import BlockReduction
 from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.ir.program import DECLINED, InstructionError
@@ -82,6 +82,18 @@ class _Pass:
             (reduction.accumulator(reduction, self._bounds), index, self._flat_input(index), x)
             for reduction, index, x in loop.reducers
         ]
+
+        self._code = loop.code.copy()
+        for lines, formula, scalars, arrays in reversed(loop.stretches):
+            given = dict(self._views)
+            # Registers that are no inputs are gapless, and an input that is not cut is 0-d.
+            inputs = [given.get(i, self._given[i]) if i < len(operands) else None for i in arrays]
+            numbers, work = [operands[i] for i in scalars], loop.grid.size * len(loop.code[lines])
+            if call := formulas.on_blocks(
+                formula, numbers, inputs, len(self._shape), options, work
+            ):
+                *others, last = arrays
+                self._code[lines] = [(call, getter(others), last, loop.code[lines.start][-1])]
 
         self._per_claim = count // (self._threads * _MIN_CLAIMS_PER_THREAD)
         if job.is_alerted or any(accumulator.is_in_order for accumulator, *_ in self._accumulators):
@@ -164,10 +176,11 @@ class _Pass:
                     r += [flat[offset:end].reshape(box) for flat in made]
                     offset = end
                 is_single = math.prod(box) == 1  # see `can_write_over`
-                for into, inputs, out, x in self._loop.code:  # noqa: B007 (x names a failure)
+                for into, inputs, out, x in self._code:
                     if job.is_alerted and not is_helper:
                         job.check_cancelled(_OPS_PER_KERNEL)
-                    into(*(map(copy.copy, inputs(r)) if is_single else inputs(r)), out=r[out])
+                    copies = is_single and into is x.step.traits.into  # machine code has no need
+                    into(*(map(copy.copy, inputs(r)) if copies else inputs(r)), out=r[out])
             for accumulator, register, whole, x in self._accumulators:  # noqa: B007
                 block = made[register - len(self._given)] if whole is None else whole[start:stop]
                 accumulator.add(index, block)

@@ -1,14 +1,15 @@
-"""What fusion may do with an op: move it, leave it out, or run it on blocks."""
+"""What fusion may do with an op: move it, leave it out, run it on blocks, or compile it."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from teletensor_protocol import failing, ops, specs
+from teletensor_protocol import failing, layout, ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels
+from teletensor_server.backends.on_numpy.compiler import forms
 from teletensor_server.backends.on_numpy.fusion import reductions
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
 from teletensor_server.backends.on_numpy.fusion.reductions import BlockReduction
@@ -20,16 +21,18 @@ _MAX_SIZE = 1 << 34
 
 
 class FusionTraits(NamedTuple):
-    """Of an op that has no effect, and one result of a known spec."""
+    """Of an op with one result of a known spec: one with no effect, or an update with a form."""
 
     op: Op
     attrs: Attrs
     result: Spec
     is_large: bool  # enough to be worth a look at the ops after it
     can_be_sure: bool  # no tensor's values can make it fail
-    grid: Grid | None = None  # if it can run on blocks; then it has one of the next two
+    grid: Grid | None = None  # if it can be in a loop; then it has some of the next three
     into: Callable[..., Any] | None = None  # takes blocks of the inputs, and `out`
     reduction: BlockReduction | None = None
+    form: forms.Form | None = None  # if it can be machine code
+    is_partial: bool = False  # an update that leaves some of its base, or takes it in another order
 
     def is_sure(self, operands: Sequence[Any]) -> bool:
         """That only want of memory can fail it. The operands are specs, or else scalars' values."""
@@ -48,6 +51,8 @@ class FusionTraits(NamedTuple):
 def of(
     op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], options: Options
 ) -> FusionTraits | None:
+    if op is ops.strided.strided_update:
+        return _of_update(op, attrs, inputs, outputs[0], options) if options.compiles else None
     is_pure = op.effect in (Effect.NEW, Effect.VIEW, Effect.DENSE_VIEW)
     if not (options.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
         return None
@@ -59,12 +64,37 @@ def of(
     sized = inputs[0] if is_reduction else result
     is_worth_a_look = is_sure and op.effect is Effect.NEW and is_large(sized, options)
     traits = FusionTraits(op, attrs, result, is_worth_a_look, is_sure)
-    if traits.is_large and op.is_elementwise and not _rounds_by_stride(op, inputs, result):
+    if is_sure and options.compiles and is_fusable(result, options):
+        form = forms.find(op, inputs, result.dtype)
+        traits = traits._replace(grid=form and Grid.of(result), form=form)
+    is_mappable = traits.is_large and op.is_elementwise
+    if is_mappable and (traits.form or not _rounds_by_stride(op, inputs, result)):
         return traits._replace(grid=Grid.of(result), into=kernels.bind_into(op, attrs))
     if traits.is_large and is_reduction and inputs[0].strides == specs.compacted(inputs[0]).strides:
         reduction = reductions.find(op, attrs, inputs[0], result, options.block_size)
         return traits._replace(grid=reduction and reduction.grid, reduction=reduction)
     return traits
+
+
+def _of_update(
+    op: Op, attrs: Attrs, inputs: Sequence[Spec], result: Spec, options: Options
+) -> FusionTraits | None:
+    given, (base, _, source) = dict(attrs), inputs
+    target = Spec(given["shape"], base.dtype, given["strides"]) if "shape" in given else result
+    if given.get("part") or not is_fusable(target, options):
+        return None
+    form = forms.of_update(given.get("combine", ""), target, source)
+    if form is None or layout.may_overlap(target.shape, target.strides):
+        return None
+    is_partial = "shape" in given and not target[:3] == result[:3] == base[:3]
+    grid, large = Grid.of(target), is_large(target, options)
+    return FusionTraits(op, attrs, result, large, True, grid, form=form, is_partial=is_partial)
+
+
+def is_fusable(spec: Spec, options: Options) -> bool:
+    """Whether it is large enough for a loop of either kind."""
+    least = options.medium_size if options.compiles else options.min_size
+    return options.is_on and spec.is_known and least <= math.prod(spec.shape) <= _MAX_SIZE
 
 
 def is_large(spec: Spec, options: Options) -> bool:

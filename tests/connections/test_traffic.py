@@ -42,6 +42,21 @@ def test_an_unchanged_array_stops_being_uploaded_and_any_edit_is_seen(ctx, shape
             assert remote.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("shape", [SMALL, LARGE])
+def test_downloads_that_keep_coming_back_are_not_uploaded_unless_edited(ctx, shape):
+    x, local = tt.asarray(grid(shape)), np.empty((*shape, 2))
+
+    def turns():
+        for i in range(6):
+            local[..., 0] = x + i
+            assert (local[..., 0] == x + i).all()
+
+    assert moved_by(ctx, turns)[0] < 1.5 * x.nbytes
+    edited = (x + 9).resolve()
+    edited[3, 7] = 0
+    assert (edited != x + 9).sum() == 1
+
+
 def test_each_upload_is_an_array_of_its_own(ctx):
     local = grid(SMALL)
     copies = [tt.asarray(local) for _ in range(4)]

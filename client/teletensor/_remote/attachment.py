@@ -83,22 +83,35 @@ class Attachment(Encoder):
     def put(self, array: Array, dtype: DType) -> Value:
         uploads = self.outbox.uploads
         is_reusable = array.nbytes >= upload_cache.MIN_BYTES and array.dtype == dtype
-        entry = uploads.entry_for(array, self.wire_name) if is_reusable else None
+        entry = uploads.entry_for_upload(array, self.wire_name) if is_reusable else None
         if entry is None:
             return self._upload(array, dtype)
         order = specs.order_of(array)
         ordered = array.transpose(order) if order else array
         if (kept := entry.find(ordered)) is not None:
-            # A copy, since BLAS rounds the product of one buffer with itself in a way of its own.
-            return dispatch.unobserved(self, ops.manipulation.copy, (), [self._stand_in(kept)])[0]
+            # BLAS rounds the product of one buffer with itself in a way of its own.
+            return self._copy(self._stand_in(kept))
         if not (entry.is_worth_keeping and uploads.make_room(array.nbytes)):
             return self._upload(array, dtype)
         data = ordered.tobytes()  # which is what is sent, whatever other threads write meanwhile
         ordered = np.ndarray(ordered.shape, dtype, data)
         kept = self._upload(ordered.transpose(layout.inverse(order)) if order else ordered, dtype)
-        kept.owner = None  # type: ignore[assignment]  # the link must not keep its context alive
-        entry.kept = data, kept
+        _keep(entry, data, kept)
         return self._stand_in(kept)
+
+    def _note_download(self, value: Value, array: Array) -> None:
+        uploads = self.outbox.uploads
+        entry = uploads.entry_for_download(array, self.wire_name)
+        if (
+            entry
+            and value.spec == specs.spec_of(array, array.dtype)
+            and uploads.make_room(array.nbytes)
+        ):
+            # A copy, or the next update of the value could not be made in place.
+            _keep(entry, array.transpose(value.spec.order).tobytes(), self._copy(value))
+
+    def _copy(self, value: Value) -> Value:
+        return dispatch.unobserved(self, ops.manipulation.copy, (), [value])[0]
 
     def _stand_in(self, kept: Value) -> Value:
         value = kept.alias(kept.spec, None)
@@ -185,6 +198,12 @@ class Attachment(Encoder):
         self.atomic(lambda: self.rebind(cell, last_good()))
 
     def resolve(self, values: Sequence[Value]) -> list[Array]:
+        arrays = self._download(values)
+        if arrays and arrays[0].nbytes >= upload_cache.MIN_BYTES and values[0].owner is self:
+            self._note_download(values[0], arrays[0])
+        return arrays
+
+    def _download(self, values: Sequence[Value]) -> list[Array]:
         outbox, ids, nbytes = self.outbox, [], 0
         for value in values:
             ids.append(value.id)
@@ -260,6 +279,11 @@ class Attachment(Encoder):
             self._note_lasting()
         self.outbox.send_now()
         return batch, index
+
+
+def _keep(entry: upload_cache.Entry, data: bytes, value: Value) -> None:
+    value.owner = None  # type: ignore[assignment]  # the link must not keep its context alive
+    entry.kept = data, value
 
 
 def attachment_of(target: DeviceTarget) -> Attachment:

@@ -349,6 +349,7 @@ class Outbox:
     def _cancel(self) -> None:
         self.send_now()  # the next op starts a batch that is not cancelled
         self.cancelled_through = self.last_sequence
+        self.uploads.clear()
         self.alarm.put(None)
 
     def wait_for_reply(self, batch: Batch) -> pb.Reply:

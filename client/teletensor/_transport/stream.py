@@ -5,6 +5,7 @@ trip on one machine. This uses the layer beneath, which is the same from 1.66 to
 """
 
 import contextlib
+import importlib
 import os
 import queue
 import threading
@@ -12,9 +13,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
-from grpc._cython import cygrpc as _cygrpc
 
-cygrpc: Any = _cygrpc
+cygrpc: Any = importlib.import_module("grpc._cython.cygrpc")
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _EXPERIMENTS = "GRPC_EXPERIMENTS"

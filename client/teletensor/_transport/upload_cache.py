@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.specs import order_of
 
 MIN_BYTES = 1 << 12
 _MAX_BYTES = 1 << 26
@@ -20,11 +21,12 @@ _MAX_IDLE_TICKS = 30
 class Entry:
     """A sample of an array finds it, but only all of the bytes make a match."""
 
-    __slots__ = ("idle_ticks", "kept", "misses")
+    __slots__ = ("idle_ticks", "kept", "misses", "was_downloaded")
 
     def __init__(self) -> None:
         self.kept: tuple[bytes, Any] | None = None  # the bytes, and what holds them on the server
         self.misses = self.idle_ticks = 0
+        self.was_downloaded = False
 
     def find(self, array: Array) -> Any:
         """What holds these elements on the server, or None."""
@@ -47,21 +49,33 @@ class UploadCache:
 
     def __init__(self) -> None:
         self._entries: dict[object, Entry] = {}
+        self._returning: set[object] = set()  # the layouts of downloads that were sent back
         self._spare_bytes = self._kept_bytes = 0  # the second may be too high
 
-    def entry_for(self, array: Array, device: str) -> Entry | None:
+    def entry_for_upload(self, array: Array, device: str) -> Entry | None:
         """None at the first sight of an array, so that a single upload is not copied."""
-        sample = array.flat[:: array.size // _SAMPLES | 1].tobytes()
-        key = device, array.shape, array.strides, array.dtype, sample
+        layout, entry, is_known = self._look_up(array, device)
+        if entry.was_downloaded:
+            if len(self._returning) >= _MAX_ENTRIES:
+                self._returning.clear()
+            self._returning.add(layout)
+        return entry if is_known else None
+
+    def entry_for_download(self, array: Array, device: str) -> Entry | None:
+        """None unless others like it have come back, as `local[i] = x; y + local[i]` makes them."""
+        layout, entry, _ = self._look_up(array, device)
+        entry.was_downloaded = True
+        return entry if layout in self._returning and entry.kept is None else None
+
+    def _look_up(self, array: Array, device: str) -> tuple[object, Entry, bool]:
+        layout = device, array.shape, order_of(array) or tuple(range(array.ndim)), array.dtype
+        key = layout, array.flat[:: array.size // _SAMPLES | 1].tobytes()
         entries = self._entries
-        entry = entries.pop(key, None)
-        if entry is not None:
-            entries[key] = entry
-            return entry
+        known = entries.pop(key, None)
         if len(entries) >= _MAX_ENTRIES:
             entries.pop(next(iter(entries.copy()), None), None)
-        entries[key] = Entry()
-        return None
+        entries[key] = entry = known or Entry()
+        return layout, entry, known is not None
 
     def make_room(self, nbytes: int) -> bool:
         """Lets go of the least recent copies. False if that many bytes can never fit."""

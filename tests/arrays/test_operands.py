@@ -2,12 +2,14 @@
 
 import gc
 import threading
+import warnings
 
 import numpy as np
 import pytest
 
 import teletensor as tt
 from support import Server, assert_matches, eventually
+from teletensor._core import layouts
 from teletensor._remote import op_table
 from teletensor._transport.outbox import Batch
 
@@ -39,7 +41,10 @@ def defined(monkeypatch):
     [
         ("A[1, 3]", 0),
         ("A[1, 1:-1] + B[2, 2:]", 1),
-        ("A[1, 3] += B[1, 4]", 2),
+        ("A[1, 3] += B[1, 4]", 1),
+        ("A[1, 3] /= A[1, 4]", 1),
+        ("A[1, 3] -= B[1, :3] @ B[:3, 1]", 2),
+        ("A[1, 3] = B[2, 2]", 1),
         ("A[1, 3] = 7", 1),
         ("A[np.int64(1), np.uint8(3)] = B[np.int32(-1), 0] + B[0, ..., np.intp(2)]", 2),
         ("A[1:, ::2] *= B[:-1, 1::2]", 1),
@@ -119,6 +124,62 @@ def test_an_element_neither_has_its_array_copied_nor_keeps_it(ctx):
     assert eventually(lambda: type(last._cell.value.source) is not tuple)  # with no further op
     assert ctx.stats().live_bytes == 16
     assert (float(kept), float(last)) == (1, 1)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u2", "i8", "c8", "?"])
+def test_increments_of_elements_are_numpys(shared_ctx, dtype):
+    """Some are stored where they came from, some elsewhere, and some are kept for later."""
+    rng = np.random.default_rng(0)
+    start = (rng.random((3, 4)) * 100 + 1).astype(dtype)
+    operands = ["A[{}, {}]", "B[{}, {}]", "s", "t", "1", "127", "300", "0.1", "True", "A.sum()"]
+    forms = [
+        "A[{i}] {op}= {y}",
+        "A.T[1:][{j}, {k}] {op}= {y}",
+        "s = A[{i}]; s {op}= {y}",
+        "t = A[{i}]; t {op}= {y}; A[{i}] = t",
+        "t = A[{i}]; t {op}= {y}; A[0, 0] = t; t {op}= t",
+        "t = A[{i}]; t {op}= {y}; A[{i}] = 3; A[{i}] = t",
+        "t = A[{i}]; t {op}= {y}; A[{j}, {k} : {k} + 1] = t",
+        "A[{i}, ...] {op}= {y}",
+        "A[{i}] = s",
+    ]
+    local, remote = ({"A": xp.array(start), "B": xp.array(start)} for xp in (np, tt))
+    for space in (local, remote):
+        exec("s, t = A[0, 0], B[1, 1]", space)
+    for _ in range(120):
+        j, k, m, n = rng.integers(3, size=4)
+        y = rng.choice(operands).format(m, n)
+        line = rng.choice(forms).format(i=f"{j}, {k}", j=j, k=k, op=rng.choice([*"+-*/"]), y=y)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                exec(line, {**local, "A": local["A"].copy()})
+            except (TypeError, ValueError, OverflowError):
+                continue
+            exec(line, local)
+        exec(line, remote)
+    for name in "Ast":
+        assert_matches(remote[name], local[name])
+
+
+def test_an_increment_has_no_array_copied():
+    with Server("--memory-limit", "12MB") as small, tt.connect(small.url, new=True):
+        x, expected = tt.ones((1000, 1000)), np.ones((1000, 1000))
+        for a in (x, expected):
+            for i in range(1, 600):
+                a[i, i] += a[i - 1, i - 1]
+                kept = a[i, i]
+                kept /= 3.0
+                a[i, i] = kept
+                a[i, 0] = a[i, i]
+        assert_matches(x, expected)
+
+
+def test_layouts_stay_few_and_right_when_they_start_afresh(shared_ctx, monkeypatch):
+    monkeypatch.setattr(layouts, "_MAX_LAYOUTS", 7)
+    start = np.random.default_rng(0).random((30, 30))
+    assert_matches(triangle(tt.asarray(start), 30), triangle(start.copy(), 30))
+    assert len(layouts.LAYOUTS) <= len(layouts._grown) <= 7
 
 
 def test_a_failed_increment_of_an_element_can_be_recovered(shared_ctx):

@@ -13,7 +13,7 @@ from teletensor._array.orders import with_order
 from teletensor._array.outputs import apply_into, check_is_array, into
 from teletensor._array.table import implements
 from teletensor._handles import views
-from teletensor._handles.apply import apply
+from teletensor._handles.apply import apply, apply_pair
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol.attributes import as_int
 from teletensor_protocol.errors import InvalidValueError
@@ -51,7 +51,7 @@ def into_exactly(out: Any, product: TensorHandle) -> Any:
 
 @implements
 def dot(a: Input, b: Input, out: TensorHandle | None = None) -> Any:
-    product = apply(ops.dot, a, b)
+    product = (apply_pair if type(a) is type(b) is TensorHandle else apply)(ops.dot, a, b)
     return product if out is None else into_exactly(out, product)
 
 

@@ -13,7 +13,7 @@ from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
 from teletensor._core import errstate
 from teletensor._handles import gathering, updates, views
-from teletensor._handles.apply import apply, apply_on, find_target, has_data
+from teletensor._handles.apply import apply, apply_on, apply_pair, as_number, find_target, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
 from teletensor._transport.tracebacks import hide_own_frames
@@ -47,7 +47,7 @@ def _call_ufunc(
             # A ufunc has one input or two.
             is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
             if is_plain and op is not None and method == "__call__" and not kwargs:
-                return apply(op, *inputs)
+                return _apply_ufunc(op, *inputs) if ufunc.signature is None else apply(op, *inputs)
             if method == "at" and not isinstance(inputs[0], TensorHandle):
                 return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
             if ufunc in UFUNCS:
@@ -61,6 +61,13 @@ def _call_ufunc(
     except Error as error:
         hide_own_frames(error)
         raise
+
+
+def _apply_ufunc(op: Op, x: Any, *others: Any) -> TensorHandle:
+    """`np.float64(2) * handle` is a common line, and a number takes the shorter way."""
+    if type(x) is np.float64 and type(number := as_number(x, *others)) is float:
+        return apply_pair(op, number, *others)
+    return apply(op, x, *others)
 
 
 def _wrapping_silently(op: Op | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

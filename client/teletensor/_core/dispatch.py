@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from teletensor._core import errstate
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.operands import Input, NotAnOperandError, Window, is_at_hand
+from teletensor._core.scope import active_device
 from teletensor._core.values import Cell, Operand, Target, Value, View
 from teletensor_protocol import layout, ops
 from teletensor_protocol.ops import Attrs, Op
@@ -56,26 +57,45 @@ active_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("tra
 other_threads: list[Observer] = []
 active_tapes: contextvars.ContextVar[Sequence[Observer]]
 active_tapes = contextvars.ContextVar("tapes", default=other_threads)
+_get_tapes, _get_trace, _get_device = active_tapes.get, active_trace.get, active_device.get
+
+ASSIGNING: Attrs = (("combine", ""),)
 
 
-def dispatch(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> list[Value]:
+def dispatch(
+    target: Any,
+    op: Op,
+    attrs: Attrs,
+    inputs: Sequence[Input],
+    cell: Cell | None = None,
+    view: View | None = None,
+) -> list[Value]:
     """The target runs the op's rule, so a shape or dtype error is raised from here.
 
-    An update whose first input is a window rebinds that window's cell, and empties the list.
+    With a `cell`, the op updates that `view` of it, and `inputs` are the rest: a list, which is
+    emptied. The cell gets the result.
     """
     operands: Any = inputs
-    tapes = active_tapes.get()
+    tapes = _get_tapes()
     if tapes or not target.takes_windows:
-        if op.effect is ops.Effect.UPDATE and isinstance(inputs[0], Window):
-            return _update_whole(target, op, attrs, operands)
+        if cell is not None:
+            return _update_whole(target, op, attrs, operands, cell, view)
         operands = _without_windows(target, op, inputs)
     if conditions := errstate.current():
-        _check_operands(target, op, operands[op.effect is ops.Effect.UPDATE :])
-        attrs = errstate.added_to(op, attrs, operands, conditions)
-    outputs = target.submit(op, attrs, operands)
+        _check_operands(target, op, operands)
+        ahead: Any = () if cell is None else (Window(cell, view), 0)
+        attrs = errstate.added_to(op, attrs, [*ahead, *operands], conditions)
+    if cell is not None:
+        return target.submit(op, attrs, operands, cell, view)  # type: ignore[no-any-return]
+    outputs: list[Value] = target.submit(op, attrs, operands)
     for tape in tapes:
         tape.observe(op, ops.without_errstate(attrs), operands, outputs)
     return outputs
+
+
+def is_observed() -> bool:
+    """Whether a tape, a trace or a scope has a say in ops, so that none may pass it by."""
+    return _get_tapes() or _get_trace() or _get_device()  # type: ignore[return-value]
 
 
 def unobserved(target: Target, op: Op, attrs: Attrs, inputs: Sequence[Input]) -> list[Value]:
@@ -131,11 +151,11 @@ def update_of(
     return dispatch(target, op, attrs, [old, view.offset, *inputs])
 
 
-def _update_whole(target: Target, op: Op, attrs: Attrs, inputs: list[Any]) -> list[Value]:
-    cell, view = inputs[0]._cell, inputs[0]._view
-
+def _update_whole(
+    target: Target, op: Op, attrs: Attrs, inputs: list[Any], cell: Cell, view: View | None
+) -> list[Value]:
     def work() -> None:
-        [new] = update_of(target, op, attrs, cell.value, view, inputs[2:])
+        [new] = update_of(target, op, attrs, cell.value, view, inputs)
         inputs.clear()  # so that temporaries are freed in the same step as the old value
         target.rebind(cell, new)
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from teletensor._core.layouts import View as View
 from teletensor._transport.sites import Site
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 
 T = TypeVar("T")
-
-_MAX_DEFERRED = 256
 
 
 class TapeKey:
@@ -67,45 +66,6 @@ class Value:
         )
         twin.site, twin.__del__ = self.site, MethodType(int, 0)
         return twin
-
-
-class Element(Value):
-    """A copy of one element of a server's array, which is made only if it has to be.
-
-    Until then an op names the element by its array's id and an offset. That array never changes,
-    so the copy is for the sake of memory: it is made before an update, an upload or any but a small
-    result, or when the queue is idle, and most elements are gone by then.
-    """
-
-    __slots__ = ("__weakref__", "source")
-
-    def __init__(self, array: Value, offset: int, spec: Spec) -> None:
-        owner: Any = array.owner
-        self.owner, self.spec = owner, spec
-        self.site = self.tape_key = None
-        self.__del__ = int  # `source` frees what there is to free
-        self.source: tuple[Value, int] | Value = array, offset
-        deferred = owner.outbox.deferred
-        if len(deferred) >= _MAX_DEFERRED:
-            owner.outbox.locked(owner.outbox.keep_deferred)
-        deferred.append(weakref.ref(self))
-
-    def keep(self) -> bool:
-        if type(self.source) is not tuple:
-            return False
-        self.owner.keep(self)  # type: ignore[attr-defined]
-        return True
-
-    def _copy(self) -> Any:
-        self.keep()
-        return self.source
-
-    @property
-    def id(self) -> int:  # type: ignore[override]
-        return self._copy().id  # type: ignore[no-any-return]
-
-    def alias(self, spec: Spec, tape_key: TapeKey | None) -> Value:
-        return self._copy().alias(spec, tape_key)  # type: ignore[no-any-return]
 
 
 class Reader(Protocol):
@@ -164,14 +124,6 @@ class StateCell(Cell):
     """A generator's state. A draw that fails leaves it as it was, so later draws go on."""
 
     __slots__ = ()
-
-
-class View(NamedTuple):
-    """A handle's window on its cell, whose value counts as one run of elements."""
-
-    offset: int
-    spec: Spec
-    part: Op | None = None  # `real` or `imag`, for a window on one half of complex elements
 
 
 class DeferredView(NamedTuple):

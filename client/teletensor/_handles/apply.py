@@ -24,6 +24,7 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
 _NESTING = (list, tuple, collections.deque)
 _new: Any = object.__new__
+_get_trace, _get_device = active_trace.get, active_device.get
 _NEW = ops.Effect.NEW  # only such an op is given windows: any other's result may be its input
 _BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
@@ -38,7 +39,7 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
             attrs = attributes.bind(op, keywords)
         # Mostly the inputs are operands already, and the encoder says so if they are not.
         values = None
-        if op.effect is _NEW and inputs and not (active_trace.get() or active_device.get()):  # noqa: SIM102
+        if op.effect is _NEW and inputs and not (_get_trace() or _get_device()):  # noqa: SIM102
             if type(x := inputs[0]) is TensorHandle or type(x := inputs[-1]) is TensorHandle:
                 try:  # noqa: SIM105
                     values = dispatch.dispatch(x._cell.value.owner, op, attrs, inputs)
@@ -50,8 +51,22 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
     except Error as error:
         hide_own_frames(error)
         raise
-    cell = _new(Cell)  # the two constructors, written out
-    [cell.value] = values
+    [value] = values
+    return new_handle(value)
+
+
+def apply_pair(op: Op, x: Any, y: Any) -> TensorHandle:
+    """As `apply`, for two handles or a handle and a float, by the encoder's shorter way."""
+    owner = (y if type(x) is float else x)._cell.value.owner
+    if owner.takes_windows and (value := owner.combine(op, x, y)) is not None:
+        return new_handle(value)
+    return apply(op, x, y)
+
+
+def new_handle(value: Value) -> TensorHandle:
+    """`TensorHandle(Cell(value))`, in half the time."""
+    cell = _new(Cell)
+    cell.value = value
     cell.readers = None
     cell.shared_key = b""
     result = _new(TensorHandle)

@@ -5,8 +5,9 @@ from typing import Any
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority, ServerTarget
+from teletensor._core.elements import Element
 from teletensor._core.operands import Window
-from teletensor._core.values import Cell, Element, View
+from teletensor._core.values import Cell, View
 from teletensor_protocol import ops
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.specs import Spec
@@ -18,9 +19,9 @@ _MAX_BLOCKS = 32
 def read(element: Element, home: ServerTarget) -> Array | None:
     """Its value, from the second read in its block on. None leaves it to be fetched alone."""
     source = element.source
-    if type(source) is not tuple or element.owner.priority != PlacementPriority.PLAIN:
+    if type(source) is not tuple or source[2] or element.owner.priority != PlacementPriority.PLAIN:
         return None
-    array, offset = source
+    array, offset, _ = source
     start = offset - offset % _BLOCK_SIZE
     key, blocks = (array.id, start), home.blocks
     block: Any = blocks.get(key)

@@ -56,7 +56,7 @@ class _Rows:
 
     def forget(self, written: View | None) -> None:
         start, _, holds = self._block
-        offset, (shape, _, strides, *_), _ = self._window
+        offset, (shape, _, strides, *_) = self._window.offset, self._window.spec
         if written is None or not strides[0]:
             holds[:] = False
             return

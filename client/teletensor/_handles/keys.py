@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._core.layouts import LAYOUTS, View
 from teletensor._core.values import Cell, DeferredView
 from teletensor._handles import views
 from teletensor._handles.apply import find_target, handles_in, upload
@@ -19,8 +20,64 @@ from teletensor_protocol.errors import (
     quote,
     translating,
 )
+from teletensor_protocol.indexing import try_select
+from teletensor_protocol.specs import ARRAY
 
 ARRAYS = (np.ndarray, TensorHandle)
+_new: Any = object.__new__
+
+
+def try_place(x: TensorHandle, key: Any) -> View | int | None:
+    """Where `x[key]` is in x's cell: a window, or an element's offset. None leaves it to `read`.
+
+    Every index comes here first, so what lies along one axis of a vector or matrix is written out.
+    """
+    view = x._view
+    if view is None:
+        offset, layout = 0, LAYOUTS[x._cell.value.spec]
+    elif type(view) is View and view.part is None:
+        offset, layout = view.offset, view.layout
+    else:
+        return None
+    start, line, term = offset, layout, key
+    if layout.row is not None and type(key) is tuple and len(key) == 2:
+        i, j = key
+        if type(i) is int and i >= 0 and i < layout.column.length:
+            start += i * layout.column.stride
+            line, term = layout.row, j
+        elif type(j) is int and j >= 0 and j < layout.row.length:
+            start += j * layout.row.stride
+            line, term = layout.column, i
+    if line.runs is None:
+        pass
+    elif type(term) is slice:
+        try:
+            first, end, step = term.indices(line.length)
+        except Error:  # from a bound that is a handle
+            raise
+        except (TypeError, ValueError):
+            return None
+        if step == 1 and first < end:
+            view = _new(View)
+            view.offset = start + first * line.stride
+            view.layout = line.runs[end - first]
+            view.part = None
+            return view  # type: ignore[no-any-return]
+    elif type(term) is int and term >= 0 and term < line.length:
+        return start + term * line.stride
+
+    shape, dtype, strides, _, _ = layout.spec
+    terms = key if type(key) is tuple else (key,)
+    if not strides or (selected := try_select(shape, strides, terms)) is None:
+        return None
+    start, shape, strides = selected
+    if not (shape or ... in terms):
+        return offset + start
+    view = _new(View)
+    view.offset = offset + start
+    view.layout = LAYOUTS[shape, dtype, strides, ARRAY, None]
+    view.part = None
+    return view  # type: ignore[no-any-return]
 
 
 def _read_slice(term: slice) -> slice:

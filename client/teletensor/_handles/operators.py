@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core.values import Cell
-from teletensor._handles import increments, updates
-from teletensor._handles.apply import apply, apply_all, as_number
+from teletensor._core.elements import Element
+from teletensor._core.values import Cell, Value
+from teletensor._handles import elements, increments, updates
+from teletensor._handles.apply import apply, apply_all, apply_pair, as_number
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import ops, specs
@@ -41,10 +42,16 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
     def operator(x: Any, other: Any) -> Any:
         if special and (result := special(x, other, False)) is not None:
             return result
-        if type(other) is TensorHandle or type(other) is float:
-            return apply(op, x, other)
+        if type(other) is TensorHandle:
+            if x._view is other._view and type(x._cell.value) is type(other._cell.value) is Value:
+                return apply(op, x, other)  # two whole arrays
+            return apply_pair(op, x, other)
+        if type(other) is not float and op is not _MATMUL:
+            other = as_number(other, x)
+        if type(other) is float:
+            return apply_pair(op, x, other)
         if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
-            return apply(op, x, other if op is _MATMUL else as_number(other, x))
+            return apply(op, x, other)
         return NotImplemented
 
     return operator
@@ -78,9 +85,13 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
                 return result
             if not is_operand(other):
                 return NotImplemented
-        return apply(op, other, x)
+            return apply(op, other, x)
+        return apply_pair(op, other, x)
 
     def in_place(x: Any, other: Any) -> Any:
+        if type(x._cell.value) is Element and x._view is None:  # noqa: SIM102
+            if (result := elements.increment(op, x._cell.value, other)) is not None:
+                return result
         if special and (result := special(x, other, False)) is not None:
             return result
         if not (isinstance(other, _OPERANDS) or is_operand(other)):

@@ -8,8 +8,9 @@ import numpy as np
 
 from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
+from teletensor._core.elements import Element
 from teletensor._core.operands import is_at_hand
-from teletensor._core.values import DeferredView, Element, Value
+from teletensor._core.values import DeferredView, Value
 from teletensor._handles import blocks
 from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method

@@ -8,8 +8,8 @@ import numpy as np
 
 from teletensor._core import dispatch, errstate, sharing
 from teletensor._core.device_target import DeviceTarget
-from teletensor._core.dispatch import active_tapes, active_trace
-from teletensor._core.operands import Input, NotAnOperandError, Window, is_at_hand
+from teletensor._core.dispatch import ASSIGNING, active_tapes, active_trace
+from teletensor._core.operands import Input, NotAnOperandError, is_at_hand
 from teletensor._core.scope import active_device
 from teletensor._core.values import Cell, DeferredView, StateCell, Target, Value, VariableCell, View
 from teletensor._handles import views
@@ -32,7 +32,7 @@ from teletensor_protocol.specs import SCALAR_SPECS, Spec
 
 OF_VARIABLE: Attrs = (("is_variable", True),)
 _UPDATE = ops.strided.strided_update
-_ASSIGNING: Attrs = (("combine", ""),)
+_STORED = TensorHandle, float
 _MATMUL = ops.linear_algebra.matmul
 
 
@@ -63,7 +63,7 @@ def update(
     """
     if cell.value.owner is not target:
         cell = target.adopt(cell)
-    op, attrs = _UPDATE, (("combine", combine),) if combine else _ASSIGNING
+    op, attrs = _UPDATE, (("combine", combine),) if combine else ASSIGNING
     if index:
         op, attrs = ops.strided.scatter, (*attrs, ("index", index))
     if view is not None and view.part is not None:
@@ -75,8 +75,7 @@ def update(
         return
     if cell.readers:
         cell.warn_readers(view)
-    operands[:0] = Window(cell, view), 0
-    dispatch.dispatch(target, op, attrs, operands)
+    dispatch.dispatch(target, op, attrs, operands, cell, view)
 
 
 def _assign(
@@ -169,7 +168,12 @@ def assignable(
 
 def combine_in_place(op: Op, x: TensorHandle, other: Any = 0) -> TensorHandle:
     """`x += other` and its kin. An op of one input ignores `other`."""
-    view = x._view
+    view, cell = x._view, x._cell
+    if type(view) is View and type(cell) is Cell and type(other) in _STORED and op is not _MATMUL:
+        owner: Any = cell.value.owner
+        if owner.takes_windows and not (cell.shared_key or x._read_only or view.part):  # noqa: SIM102
+            if owner.store(cell, view.offset, view.layout, (("combine", op.name),), other):
+                return x
     if view is None and x._cell.value.spec.form == specs.NUMPY_SCALAR:
         return _combine_scalar(op, x, other)
     if isinstance(view, DeferredView) and (view.key is not None or views.is_unresolved(x)):

@@ -62,11 +62,11 @@ def known_spec(x: TensorHandle) -> Spec:
 
 def view(x: TensorHandle, shape: Ints, strides: Ints, offset: int = 0) -> TensorHandle:
     """Another window on x's data, starting `offset` elements after x's."""
-    start, spec, part = x._view if type(x._view) is View else window_of(x)
+    old = x._view if type(x._view) is View else window_of(x)
     cell = x._viewed_cell()
     value = cell.value
     value.owner.check_usable(value)
-    window = View(start + offset, Spec(shape, spec.dtype, strides), part)
+    window = View(old.offset + offset, Spec(shape, old.spec.dtype, strides), old.part)
     is_whole = window.offset == 0 and window.spec == value.spec
     return TensorHandle(cell, None if is_whole else window, x._read_only)
 
@@ -104,9 +104,9 @@ def part_of(op: Op, x: TensorHandle) -> TensorHandle:
             result_of(op, x._spec, ()), op, (), (x,), locate if can_infer_shape(x) else None
         )
         return deferred(x, how)
-    offset, spec, _ = window_of(x)
-    halved = spec._replace(dtype=spec.stand_in().real.dtype)
-    return TensorHandle(x._viewed_cell(), View(offset, halved, op), x._read_only)
+    whole = window_of(x)
+    halved = whole.spec._replace(dtype=whole.spec.stand_in().real.dtype)
+    return TensorHandle(x._viewed_cell(), View(whole.offset, halved, op), x._read_only)
 
 
 def can_infer_shape(x: TensorHandle) -> bool:

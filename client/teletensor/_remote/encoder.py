@@ -5,32 +5,40 @@ import weakref
 from collections.abc import Callable, Sequence
 from math import prod
 from sys import _getframe
-from typing import Any, TypeVar
+from types import MethodType
+from typing import Any, TypeAlias, TypeVar
 
-from teletensor._core import dispatch
+from teletensor._core import errstate
 from teletensor._core.device_target import ServerTarget
+from teletensor._core.dispatch import ASSIGNING, is_observed
+from teletensor._core.elements import Element
 from teletensor._core.handlers import would_catch
-from teletensor._core.operands import Input, NotAnOperandError, Window
-from teletensor._core.values import Cell, Element, Value, View
-from teletensor._remote.op_table import OpTable, is_large
-from teletensor._transport import BATCH_OPS
+from teletensor._core.layouts import LAYOUTS, Layout
+from teletensor._core.operands import NotAnOperandError, Window
+from teletensor._core.values import Cell, Value, View
+from teletensor._remote.op_table import LITERAL, WHOLE, Key, OpTable, is_large
 from teletensor._transport.outbox import Batch
 from teletensor._transport.sites import IS_OWN, Site
+from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import failing, functions, literals, ops
-from teletensor_protocol.errors import OutOfMemoryError
+from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
 T = TypeVar("T")
+Words: TypeAlias = tuple[int, ...]
 
-_AN_INT, _A_FLOAT = SCALAR_SPECS[int], SCALAR_SPECS[float]
+_INT, _FLOAT = LAYOUTS[SCALAR_SPECS[int]], LAYOUTS[SCALAR_SPECS[float]]
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
+_SHORTER_DEPTH = 3
 _MAX_FREES = 8  # more of them count towards the batch's size
-_SMALL_SIZE = 512
-_NEW, _UPDATE = Effect.NEW, Effect.UPDATE
+_new: Any = object.__new__
+_SMALL = 512  # elements
+_NEW = Effect.NEW
+_STORE = ops.strided.strided_update
 
 
 class _StartAgainError(Exception):
@@ -73,11 +81,15 @@ class Encoder(ServerTarget):
         self._table: OpTable = OpTable(self.link.welcome.ops, self.wire_name, first)
         self._entries = self._table.entries
 
-    def submit(self, op: Op, attrs: Attrs, operands: Sequence[Input]) -> list[Value]:
-        """On small arrays this sets the pace, so it is one function, with its calls written out.
-
-        An update of a window rebinds its cell, and empties `operands`.
-        """
+    def submit(
+        self,
+        op: Op,
+        attrs: Attrs,
+        operands: Any,
+        cell: Cell | None = None,
+        view: View | None = None,
+    ) -> list[Value]:
+        """As `dispatch`. On small arrays this sets the pace, so its calls are written out."""
         try:
             frame = _getframe(_CALLER_DEPTH)
         except ValueError:
@@ -87,87 +99,98 @@ class Encoder(ServerTarget):
         outbox = self.outbox
         try:  # as `Outbox.locked` does
             outbox.lock.acquire()
-            keyed_attrs = attrs
-            updated = check = has_integers = values = None
+            key: Any = [op, attrs]
+            check = has_integers = values = None
             x: Any
             if op.effect is not _NEW:
-                x = operands[0] if operands else None
-                if outbox.deferred and type(x) is not Element:  # they would keep old values alive
+                # Elements would keep old values alive. An update of one replaces no array.
+                if outbox.deferred and (cell or not operands or type(operands[0]) is not Element):
                     outbox.keep_deferred()
                 if op.takes_function:
-                    keyed_attrs = _without_functions(attrs)
-                elif op.effect is _UPDATE and isinstance(x, Window):
-                    updated = x._cell
+                    key[1] = _without_functions(attrs)
             batch = outbox.open
-            if batch is None or batch.op_count >= BATCH_OPS:
+            if batch is None or batch.op_count >= batch.max_ops:
                 batch = outbox.batch()
 
-            specs: list[Spec] = []
-            words = [0, 0]  # the op's number and its output go first
-            cuts: list[Any] = []
+            if cell is None:
+                words = [0, 0]  # the op's number and its output go first
+            else:
+                x = cell.value
+                whole = x.spec
+                if view is None:
+                    key += whole, WHOLE, _INT, WHOLE
+                    words = [0, 0, x.id, 0]
+                else:
+                    key += view.layout, whole.strides, _INT, WHOLE
+                    words = [0, 0, x.id, view.offset, *view.layout.words, 0]
             for x in operands:
                 if isinstance(x, Window):
-                    cell, view = x._cell, x._view
-                    x = cell.value
-                    if (x.owner is not self or cell.shared_key) and cell is not updated:
+                    place = x._view
+                    x = x._cell
+                    if x.shared_key or (x := x.value).owner is not self:
                         raise NotAnOperandError
-                    if view is not None:
-                        if type(view) is not View or view.part is not None:
+                    if place is not None:
+                        if type(place) is not View or place.part is not None:
                             raise NotAnOperandError
                         if type(x) is Element and x.keep():
                             raise _StartAgainError
-                        spec = view.spec
-                        cuts += (len(specs), x.spec.strides)
-                        specs.append(spec)
-                        words += (x.id, view.offset) + spec.shape + spec.strides  # noqa: RUF005
+                        key += place.layout, x.spec.strides
+                        words += x.id, place.offset
+                        words += place.layout.words
                         continue
                 kind = type(x)
                 if kind is Value:
-                    specs.append(x.spec)
+                    key += x.spec, WHOLE
                     words.append(x.id)
                 elif kind is float:
-                    specs.append(_A_FLOAT)
+                    key += _FLOAT, WHOLE
                     words.append(len(batch.floats))
                     batch.floats.append(x)
-                elif kind is int and (not x or ((has_integers := True) and x in _INT64)):
-                    specs.append(_AN_INT)
-                    words.append(x)
                 elif kind is Element:
-                    if type(x.source) is tuple:
-                        array, offset = x.source
-                        cuts += (len(specs), array.spec.strides)
-                        words += (array.id, offset)
-                        del array
-                    else:
+                    if type(x.source) is not tuple:
+                        key += x.spec, WHOLE
                         words.append(x.source.id)
-                    specs.append(x.spec)
+                        continue
+                    array, offset, increment = x.source
+                    key += x.layout, array.spec.strides
+                    words += array.id, offset
+                    del array
+                    if increment and x.keep():
+                        raise _StartAgainError
+                elif kind is int and (not x or ((has_integers := True) and x in _INT64)):
+                    key += _INT, WHOLE
+                    words.append(x)
                 elif kind in SCALAR_SPECS:
-                    cuts += (len(specs), None)
-                    specs.append(SCALAR_SPECS[kind])
+                    key += SCALAR_SPECS[kind], LITERAL
                     words.append(len(batch.scalars))
                     batch.scalars.append(literals.encode(x))
                 else:
                     raise NotAnOperandError
 
-            key = op, keyed_attrs, tuple(specs), tuple(cuts) if cuts else ()
+            key = tuple(key)
             entry = self._entries.get(key) if op.is_cacheable else None
-            if keyed_attrs is not attrs:
+            if op.takes_function:
                 self._declare(batch, attrs)
             words[0], plan, outputs, output = entry or self._table.add(batch, key, attrs)
-            if outbox.deferred and (output is None or prod(output.shape) > _SMALL_SIZE):  # noqa: SIM102
+            if outbox.deferred and (output is None or prod(output.shape) > _SMALL):  # noqa: SIM102
                 if outbox.keep_deferred():  # the room that their arrays take may be needed
                     raise _StartAgainError
             home, site = self.home, (frame.f_code, frame.f_lasti)
             words[1] = first = home.next_id
             if output is None or has_integers:
-                errors = plan.errors_with(op, attrs, operands) if has_integers else plan.errors
+                errors = plan.errors
+                if has_integers:
+                    ahead: Any = () if cell is None else (Window(cell, view), 0)
+                    errors = plan.errors_with(op, attrs, [*ahead, *operands])
                 batch.can_fail |= bool(errors)
                 if output is None and is_large(outputs):
                     errors = _note_large(batch, op, errors)
+                    if cell is None:
+                        outbox.uploads.note_allocation(_bytes_of(outputs))
                 if errors and would_catch(errors):
-                    check = self._add_check(batch, first, updated)
-            if updated is not None:
-                output = updated.value.spec
+                    check = self._add_check(batch, first, cell)
+            if cell is not None:
+                output = whole
             if output is not None:
                 home.next_id = first + 1
                 values = [Value(self, first, output, site)]
@@ -183,10 +206,10 @@ class Encoder(ServerTarget):
                     batch.code += dropped
                     del dropped[:count]
             batch.code += words
-            if updated is not None:
+            if cell is not None:
                 x = None  # like the operands, it may hold the old value
-                operands.clear()  # type: ignore[attr-defined]
-                self.rebind(updated, values[0])
+                operands.clear()
+                self.rebind(cell, values[0])
                 outbox.add_frees()  # so that the server may write over the old value
         except _StartAgainError:
             pass  # without the lock, since the op may have to wait
@@ -196,10 +219,136 @@ class Encoder(ServerTarget):
             except RuntimeError:
                 pass
         if values is None:
-            return self.submit(op, attrs, operands)
+            x = None
+            return self.submit(op, attrs, operands, cell, view)
         if check is not None:
             self._await(check)
         return values
+
+    # ---- The same records by a shorter way, for the two kinds of op that loops are made of
+
+    def combine(self, op: Op, x: Any, y: Any) -> Value | None:
+        """An op with one new result, on two handles or a handle and a float.
+
+        For anything that is large, observed, can fail or needs converting, it gives None, having
+        written nothing, and the op is for `dispatch`.
+        """
+        if is_observed() or errstate.current():
+            return None
+        outbox = self.outbox
+        try:
+            outbox.lock.acquire()
+            batch = outbox.open
+            if batch is None or batch.op_count >= batch.max_ops:
+                batch = outbox.batch()
+            x_key, x_base, x_words = self._operand(batch, x)
+            y_key, y_base, y_words = self._operand(batch, y)
+            key = op, (), x_key, x_base, y_key, y_base
+            number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, ())
+            if spec is None or (outbox.deferred and prod(spec.shape) > _SMALL):
+                return None
+            return self._append(batch, number, x_words + y_words, spec)
+        except NotAnOperandError:
+            return None
+        except Error as error:
+            hide_own_frames(error)
+            raise
+        finally:
+            try:  # noqa: SIM105
+                outbox.lock.release()
+            except RuntimeError:
+                pass
+
+    def store(self, cell: Cell, offset: int, layout: Layout, attrs: Attrs, x: Any) -> bool:
+        """Likewise an update of a window on a plain cell. An assignment must need no cast."""
+        if cell.readers or is_observed() or (attrs is not ASSIGNING and errstate.current()):
+            return False
+        outbox = self.outbox
+        try:
+            frame = _getframe(2)
+            while IS_OWN[frame.f_code.co_filename] and frame.f_back:
+                frame = frame.f_back
+            outbox.lock.acquire()
+            element = None
+            if outbox.deferred:
+                if type(x) is not float and type(x._cell.value) is Element and x._view is None:
+                    element = x._cell.value
+                outbox.keep_deferred(element)
+            batch = outbox.open
+            if batch is None or batch.op_count >= batch.max_ops:
+                batch = outbox.batch()
+            if type(old := cell.value) is not Value:
+                return False
+            if element and type(element.source) is tuple and element.source[0] is old:
+                _, at, increment = element.source
+                if not increment or at != offset or layout.words or attrs is not ASSIGNING:
+                    return False
+                attrs, x = increment
+                del increment
+                x_key, x_base, words = _scalar(batch, element.layout, x)
+            else:
+                element = None
+                x_key, x_base, words = self._operand(batch, x)
+            key = _STORE, attrs, layout, old.spec.strides, _INT, WHOLE, x_key, x_base
+            number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, attrs)
+            dropped = outbox.dropped
+            if spec is None or self.home._check or len(dropped) > _MAX_FREES:
+                return False
+            words = (old.id, offset) + layout.words + (0,) + words  # noqa: RUF005
+            cell.value = self._append(batch, number, words, old.spec)
+            if element:
+                element.source = cell.value, offset, None
+            del old, x
+            batch.code += (frees := dropped[:_MAX_FREES])  # the server may now write in place
+            del dropped[: len(frees)]
+            return True
+        except NotAnOperandError:
+            return False
+        finally:
+            try:  # noqa: SIM105
+                outbox.lock.release()
+            except RuntimeError:
+                pass
+
+    def _operand(self, batch: Batch, x: Any) -> tuple[Any, Any, Words]:
+        """Its two parts of a key, and its words."""
+        if type(x) is float:
+            batch.floats.append(x)
+            return _FLOAT, WHOLE, (len(batch.floats) - 1,)
+        view, cell = x._view, x._cell
+        value = cell.value
+        if value.owner is self and not cell.shared_key:
+            if type(value) is Value:
+                if view is None:
+                    return value.spec, WHOLE, (value.id,)
+                if type(view) is View and view.part is None:
+                    layout = view.layout
+                    return layout, value.spec.strides, (value.id, view.offset) + layout.words  # noqa: RUF005
+            elif view is None:
+                return _scalar(batch, value.layout, value.source)
+        raise NotAnOperandError
+
+    def _append(self, batch: Batch, number: int, words: Words, spec: Spec) -> Value:
+        try:
+            frame = _getframe(_SHORTER_DEPTH)
+        except ValueError:
+            frame = _getframe(1)
+        while IS_OWN[frame.f_code.co_filename] and frame.f_back:
+            frame = frame.f_back
+        home, value = self.home, _new(Value)
+        value.id = first = home.next_id
+        home.next_id = first + 1
+        value.owner = self
+        value.spec = spec
+        value.tape_key = None
+        value.site = batch.sites[first] = frame.f_code, frame.f_lasti
+        value.__del__ = MethodType(self.free, -first)
+        batch.op_count += 1
+        if dropped := self.outbox.dropped:
+            batch.code += (frees := dropped[:_MAX_FREES])
+            del dropped[: len(frees)]
+        batch.code += (number, first) + words  # noqa: RUF005
+        return value  # type: ignore[no-any-return]
 
     def _declare(self, batch: Batch, attrs: Attrs) -> None:
         """Registers each private function at its first use, until it is collected."""
@@ -215,11 +364,22 @@ class Encoder(ServerTarget):
                 batch.on_failure[index] = functools.partial(_undeclare, declared, removal)
 
     def keep(self, element: Element) -> None:
-        def copy() -> None:
-            if type(element.source) is tuple:
-                [element.source] = dispatch.unobserved(self, ops.manipulation.copy, (), [element])
+        self.outbox.locked(self._keep, element)
 
-        self.outbox.locked(copy)
+    def _keep(self, element: Element) -> None:
+        """Its own record: a copy, or with an increment an update of a copy."""
+        batch = self.outbox.batch()
+        if type(element.source) is not tuple:
+            return
+        array, offset, increment = element.source
+        key: Key = ops.manipulation.copy, (), element.layout, array.spec.strides
+        words: Words = array.id, offset
+        if increment:
+            x_key, x_base, x_words = _scalar(batch, element.layout, increment[1])
+            key = _STORE, increment[0], *key[2:], _INT, WHOLE, x_key, x_base
+            words += 0, *x_words
+        number = (self._entries.get(key) or self._table.add(batch, key, key[1]))[0]
+        element.source = self._append(batch, number, words, element.spec)
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value
@@ -286,9 +446,28 @@ class Encoder(ServerTarget):
             self.link.tally.count()
 
 
+def _scalar(batch: Batch, layout: Layout, x: Any) -> tuple[Any, Any, Words]:
+    """As `Encoder._operand`, for an element's source or an increment's operand."""
+    if type(x) is tuple:
+        array, offset, increment = x
+        if increment:
+            raise NotAnOperandError
+        return layout, array.spec.strides, (array.id, offset)
+    if type(x) is Value:
+        return layout, WHOLE, (x.id,)
+    if type(x) is int:
+        return _INT, WHOLE, (x,)
+    batch.floats.append(x)
+    return _FLOAT, WHOLE, (len(batch.floats) - 1,)
+
+
 def _values(owner: Encoder, first: int, specs: Sequence[Spec], site: Site) -> list[Value]:
     """In `submit`, this comprehension would turn its variables into slower cells."""
     return [Value(owner, value_id, spec, site) for value_id, spec in enumerate(specs, first)]
+
+
+def _bytes_of(outputs: Sequence[Spec]) -> int:
+    return sum(x.nbytes for x in outputs if x.is_known)
 
 
 def _note_large(batch: Batch, op: Op, errors: failing.Errors) -> failing.Errors:

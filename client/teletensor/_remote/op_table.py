@@ -1,10 +1,10 @@
 """The table of numbered ops. Each signature is checked and sent once, whatever its lengths."""
 
 import math
-import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from teletensor._core.layouts import Layout
 from teletensor._core.operands import Input, NotAnOperandError, check_scalars, errors_of
 from teletensor._transport.outbox import Batch
 from teletensor_protocol import LARGE_SIZE, MAX_OP_NUMBER, failing, layout, literals, tensors
@@ -13,9 +13,11 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import NUMPY_SCALAR, PYTHON_SCALAR, Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 
-# What the encoder knows of an op: the op, its attributes, its inputs' specs, and then a position
-# and its tensor's strides for each window or element. An integer over 64 bits has None for those.
-Key: TypeAlias = tuple[Op, Attrs, tuple[Spec, ...], tuple[Any, ...]]
+# What the encoder knows of an op: the op, its attributes, and then each input's spec or layout,
+# and its source. A window's or an element's is its tensor's strides, and any other's one of these.
+Key: TypeAlias = tuple[Any, ...]
+WHOLE = None  # a tensor, a float or an integer of 64 bits
+LITERAL = False  # any other number
 # An op's number, its plan and its outputs; then the one output if it is small and cannot fail.
 Entry: TypeAlias = tuple[int, "Plan", Sequence[Spec], Spec | None]
 
@@ -24,7 +26,6 @@ _MAX_REMEMBERED = 4096
 # Most new lengths never come again, and keeping one costs more than working it out.
 _RESIZES_PER_ENTRY = 16
 _NUMBERS = {"i": pb.Define.INT, "f": pb.Define.FLOAT}
-_layout_of = operator.itemgetter(slice(1, 4))  # a spec's dtype, strides and form
 
 
 class _Source(NamedTuple):
@@ -35,18 +36,19 @@ class _Source(NamedTuple):
     order: layout.Ints | None = None
 
 
+def _specs(key: Key) -> list[Spec]:
+    return [x.spec if type(x) is Layout else x for x in key[2::2]]
+
+
 def _sources(key: Key) -> Iterator[_Source]:
-    _, _, inputs, cuts = key
-    bases = dict(zip(cuts[::2], cuts[1::2], strict=True))
-    for position, spec in enumerate(map(_without_lengths, inputs)):
+    for spec, base in zip(map(_without_lengths, _specs(key)), key[3::2], strict=True):
         if spec.form == PYTHON_SCALAR:
-            kind = "" if position in bases else spec.dtype.kind
-            yield _Source(_NUMBERS.get(kind, pb.Define.SCALAR), spec)
-        elif position in bases:
-            source = pb.Define.ELEMENT if spec.form == NUMPY_SCALAR else pb.Define.WINDOW
-            yield _Source(source, spec, layout.stride_order(bases[position]))
-        else:
+            yield _Source(_NUMBERS[spec.dtype.kind] if base is WHOLE else pb.Define.SCALAR, spec)
+        elif base is WHOLE:
             yield _Source(pb.Define.TENSOR, spec)
+        else:
+            source = pb.Define.ELEMENT if spec.form == NUMPY_SCALAR else pb.Define.WINDOW
+            yield _Source(source, spec, layout.stride_order(base))
 
 
 def _without_lengths(spec: Spec) -> Spec:
@@ -101,8 +103,18 @@ class OpTable:
 
     def add(self, batch: Batch, key: Key, attrs: Attrs) -> Entry:
         """The entry for a new key. For new lengths that is only the quick rule's work."""
-        op, keyed_attrs, inputs, cuts = key
-        layouts = op, keyed_attrs, cuts, *map(_layout_of, inputs)
+        inputs: Sequence[Spec]
+        if len(key) == 6 and type(key[2]) is type(key[4]) is Layout:  # the commonest, written out
+            op, keyed_attrs, x, x_base, y, y_base = key
+            inputs, layouts = (x.spec, y.spec), (op, keyed_attrs, x.kind, x_base, y.kind, y_base)
+        else:
+            op, inputs, kinds, at = key[0], [], list(key), 2
+            for x in key[2::2]:
+                is_layout = type(x) is Layout
+                inputs.append(x.spec if is_layout else x)
+                kinds[at] = x.kind if is_layout else x[1:4]
+                at += 2
+            layouts = tuple(kinds)
         plan = self._plans.get(layouts) if op.is_cacheable else None
         if plan is not None and (output := plan.size(*inputs)) is not None:
             is_plain = not plan.errors and math.prod(output.shape) < LARGE_SIZE
@@ -127,7 +139,7 @@ class OpTable:
         return entry
 
     def _plan(self, batch: Batch, key: Key, attrs: Attrs) -> tuple[Plan, Sequence[Spec]]:
-        op, inputs = key[0], key[2]
+        op, inputs = key[0], _specs(key)
         signature = self._device, op, key[1], *_sources(key)
         can_size = op.is_cacheable and all(x.is_known for x in inputs)
         plan = self._plans.get(signature) if can_size else None

@@ -154,6 +154,7 @@ def _measuring(
     may_reuse = steps.is_elementwise(kernel) and not _stops_halfway(kernel, result)
     x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
     is_product = kernel is np.matmul and len(result.shape) == 2
+    is_by_vector = kernel is np.matmul and len(result.shape) == 1
     # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
     least = 0 if sizer and (op.reduction or not attrs) else INLINE_SIZE
     checked = -1  # up to this size, its scratch space is known to be negligible
@@ -182,6 +183,10 @@ def _measuring(
                 checked = 2 * size
             if nbytes >= scratch.NEGLIGIBLE_BYTES:
                 size = _NEVER
+        if (
+            is_by_vector and INLINE_SIZE < size < _NEVER
+        ):  # it cannot fuse, so it needs no step
+            size = INLINE_SIZE
         x_fits = x_may_fit and count > 1 and inputs[0] == spec  # as in `can_write_over`
         y_fits = y_may_fit and count > 1 and inputs[1] == spec
         best = np.ndarray.dot if is_product and steps.is_blas_product(kernel, inputs) else kernel
@@ -209,10 +214,10 @@ def _updating(combine: str, fields: Sequence[Field], inputs: Sequence[Spec]) -> 
     is_element = fields[0].source == pb.Define.ELEMENT
     # Arithmetic on scalars is ten times as quick as a ufunc's on 0-d arrays.
     operands = [inputs[0], inputs[2]]
-    on_scalars = (
-        is_element and combine and not is_unary and COMBINERS[combine].scalar_form(operands)
-    )
-    read_target = reader(fields[0], inputs[0], as_scalar=bool(on_scalars))
+    is_alike = inputs[2].dtype == inputs[0].dtype or fields[2].source in _NUMBERS
+    is_scalar = is_element or is_alike
+    on_scalars = is_scalar and combine and not is_unary and COMBINERS[combine].scalar_form(operands)
+    read_target = reader(fields[0], inputs[0], as_scalar=is_element and bool(on_scalars))
     read_source = reader(fields[2], inputs[2], as_scalar=bool(on_scalars))
     dtype = inputs[0].dtype
 
@@ -229,13 +234,15 @@ def _updating(combine: str, fields: Sequence[Field], inputs: Sequence[Spec]) -> 
             is_shared = operands[source_at] is operands[0]
             if target.size >= limit or not can_reuse(operands, 0, is_shared):
                 raise NeedsStepError
-            if is_shared:
+            if is_shared and not on_scalars:
                 if source.nbytes >= scratch.NEGLIGIBLE_BYTES:
                     raise NeedsStepError
                 source = source.copy("K")
             value = operands[0]
         if not combine:
             target[...] = source
+        elif on_scalars:
+            target[()] = on_scalars(target[()], source)
         elif is_unary:
             ufunc(target, target)
         else:

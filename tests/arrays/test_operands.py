@@ -1,6 +1,7 @@
 """Views, elements and lengths are operands: they cost no record, and no definition."""
 
 import gc
+import itertools
 import threading
 import warnings
 
@@ -216,6 +217,53 @@ def test_elements_are_read_in_blocks_that_an_update_outdates(ctx):
     assert [int(a[i, 1]) for i in (397, 398, 399)] == [*local[397:399, 1], -1]
     a[398, 1].resolve()[...] = 0
     assert int(a[398, 1]) == local[398, 1]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i8", "?"])
+def test_arithmetic_on_elements_is_read_without_waiting(shared_ctx, dtype):
+    local = (np.random.default_rng(0).normal(size=40) * 90).astype("i8").astype(dtype)
+    lines = ["a[i] > 3", "0.1 * a[i] / a[j] <= a[0]", "(a[i] * a[j] + 100) // 7", "abs(a[i]) % 3"]
+    lines += ["a[i] + a[j] == 3", "a[i] != -1", "1 / a[i]", "2 + a[i]"]
+    remote, before = tt.asarray(local), shared_ctx.stats().round_trips
+    for i, line in itertools.product(range(40), lines):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            got, want = (eval(line, {"a": a, "i": i, "j": 39 - i}) for a in (remote, local))
+            assert_matches(got, want)
+            if i == 7:
+                assert_matches(got.copy(), want)  # the server's own result
+    assert shared_ctx.stats().round_trips - before <= 3 + len(lines)
+
+
+def test_known_arithmetic_is_of_the_values_that_it_was_given(shared_ctx):
+    a = tt.arange(10.0)
+    assert [bool(a[i] > 0) for i in range(3)] == [False, True, True]
+    total, before = a[1] * 1, a[2] + a[3]
+    for _ in range(2000):
+        total = total + a[1]
+    a[2] = 100
+    changed = a[3] + 1
+    changed[...] = 9
+    assert [float(x) for x in (before, a[2] + a[3], total, changed + 1)] == [5, 103, 2001, 10]
+    assert [float(a[i]) for i in range(3)] == [0, 1, 100]
+    with np.errstate(divide="raise"):
+        ratio = a[1] / a[0]
+    with pytest.raises(FloatingPointError):
+        float(ratio)
+
+
+def test_a_handler_waits_for_no_index_that_is_in_a_block(shared_ctx):
+    positions, rows = tt.asarray([2, 0, -1] * 30 + [9]), tt.asarray(GRID)
+    expected, before = GRID.copy(), shared_ctx.stats().round_trips
+    try:
+        for i in range(91):
+            rows[positions[i]] += rows[positions[i], 1]
+            expected[(2, 0, -1)[i % 3]] += expected[(2, 0, -1)[i % 3], 1]
+    except IndexError as error:
+        message = str(error)
+    assert "index 9 is out of bounds" in message
+    assert shared_ctx.stats().round_trips - before <= 6
+    assert_matches(rows, expected)
 
 
 @pytest.mark.parametrize("scalar", [np.float32(0.1), np.float64(0.1), np.int8(100), np.int64(-3)])

@@ -20,7 +20,7 @@ class Element(Value):
     An increment is put off too, so that `A[i] += y` is one record: the store's.
     """
 
-    __slots__ = ("__weakref__", "layout", "source")
+    __slots__ = ("layout", "source")
     __del__ = int  # `source` frees what there is to free
     __init__: Any = object.__init__  # its fields are quicker to set from outside
     site = None

@@ -29,7 +29,7 @@ class TapeKey:
 class Value:
     """An immutable array that its owner holds under an id, until this is collected."""
 
-    __slots__ = ("__del__", "id", "owner", "site", "spec", "tape_key")
+    __slots__ = ("__del__", "__weakref__", "id", "owner", "site", "spec", "tape_key")
 
     def __init__(
         self, owner: "Target", value_id: int, spec: Spec, site: Site | None = None

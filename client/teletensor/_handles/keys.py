@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._core.dispatch import is_observed
+from teletensor._core.handlers import would_catch
 from teletensor._core.layouts import LAYOUTS, View
 from teletensor._core.values import Cell, DeferredView
-from teletensor._handles import views
-from teletensor._handles.apply import find_target, handles_in, upload
+from teletensor._handles import known, views
+from teletensor._handles.apply import find_target, handles_in, has_data, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, ops
 from teletensor_protocol.errors import (
@@ -94,6 +96,14 @@ def _read_slice(term: slice) -> slice:
     return slice(start, stop, step)
 
 
+def _known_integer(term: TensorHandle, x: TensorHandle) -> Any:
+    """The term, or an int in its place. Under a handler the op would wait, so a block may."""
+    if term.dtype.kind not in "iu" or not views.is_scalar(term) or not has_data(x) or is_observed():
+        return term
+    number = known.number_of(term, may_wait=would_catch((InvalidIndexError,)))
+    return term if number is None else int(number)
+
+
 def _read_term(term: Any, x: TensorHandle) -> Any:
     """An int, a slice, None, `...`, a NumPy array or a handle."""
     if term is None or term is ... or type(term) is int:
@@ -101,7 +111,7 @@ def _read_term(term: Any, x: TensorHandle) -> Any:
     if isinstance(term, TensorHandle):
         if term.dtype is None:  # a mask and positions give different shapes
             raise InvalidIndexError("an index needs a known dtype: use astype() or a TensorSpec")
-        return term
+        return _known_integer(term, x)
     if isinstance(term, slice):
         return _read_slice(term)
     if hasattr(term, "__index__") and not isinstance(term, bool | np.bool_ | np.ndarray):

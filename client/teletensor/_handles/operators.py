@@ -9,7 +9,7 @@ import numpy as np
 
 from teletensor._core.elements import Element
 from teletensor._core.values import Cell, Value
-from teletensor._handles import elements, increments, updates
+from teletensor._handles import elements, increments, known, updates
 from teletensor._handles.apply import apply, apply_all, apply_pair, as_number
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
@@ -42,17 +42,22 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
     def operator(x: Any, other: Any) -> Any:
         if special and (result := special(x, other, False)) is not None:
             return result
+        is_element = type(x._cell.value) is Element
         if type(other) is TensorHandle:
-            if x._view is other._view and type(x._cell.value) is type(other._cell.value) is Value:
-                return apply(op, x, other)  # two whole arrays
-            return apply_pair(op, x, other)
-        if type(other) is not float and op is not _MATMUL:
-            other = as_number(other, x)
-        if type(other) is float:
-            return apply_pair(op, x, other)
-        if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
-            return apply(op, x, other)
-        return NotImplemented
+            if x._view is other._view and not is_element and type(other._cell.value) is Value:
+                result = apply(op, x, other)  # two whole arrays
+            else:
+                result = apply_pair(op, x, other)
+        else:
+            if type(other) is not float and op is not _MATMUL:
+                other = as_number(other, x)
+            if type(other) is float:
+                result = apply_pair(op, x, other)
+            elif isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
+                result = apply(op, x, other)
+            else:
+                return NotImplemented
+        return known.follow(op, result, x, other) if is_element or x._ahead else result
 
     return operator
 
@@ -80,13 +85,16 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
     """An operator, its reflection and its in-place form."""
 
     def reflected(x: Any, other: Any) -> Any:
-        if type(other) is not float:
-            if special and (result := special(x, other, True)) is not None:
-                return result
-            if not is_operand(other):
-                return NotImplemented
-            return apply(op, other, x)
-        return apply_pair(op, other, x)
+        if type(other) is float:
+            result = apply_pair(op, other, x)
+        elif special and (result := special(x, other, True)) is not None:
+            return result
+        elif is_operand(other):
+            result = apply(op, other, x)
+        else:
+            return NotImplemented
+        may_be_known = x._ahead or type(x._cell.value) is Element
+        return known.follow(op, result, other, x) if may_be_known else result
 
     def in_place(x: Any, other: Any) -> Any:
         if type(x._cell.value) is Element and x._view is None:  # noqa: SIM102
@@ -190,7 +198,7 @@ method("__lt__")(_binary(ufuncs.less))
 method("__le__")(_binary(ufuncs.less_equal))
 method("__gt__")(_binary(ufuncs.greater))
 method("__ge__")(_binary(ufuncs.greater_equal))
-method("__neg__")(lambda x: apply(ufuncs.negative, x))
+method("__neg__")(lambda x: known.follow(ufuncs.negative, apply(ufuncs.negative, x), x))
 method("__pos__")(lambda x: apply(ufuncs.positive, x))
 method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 
@@ -199,7 +207,7 @@ method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 def _abs(x: TensorHandle) -> TensorHandle:
     if _is_complex_scalar(x):
         return apply(ufuncs.on_scalars, x, combine="abs")
-    return apply(ufuncs.abs, x)
+    return known.follow(ufuncs.abs, apply(ufuncs.abs, x), x)
 
 
 @method("__divmod__")

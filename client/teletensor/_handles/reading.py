@@ -11,7 +11,7 @@ from teletensor._core.device_target import DeviceTarget
 from teletensor._core.elements import Element
 from teletensor._core.operands import is_at_hand
 from teletensor._core.values import DeferredView, Value
-from teletensor._handles import blocks
+from teletensor._handles import known
 from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.status import Status
@@ -83,13 +83,12 @@ def _debug_string(x: TensorHandle) -> str:
 def _resolve(self: TensorHandle) -> Array:
     try:
         attachment = device_target_of(self).home
-        if self._ahead is not None and (local := self._ahead()) is not None:
+        local = None if self._ahead is None else self._ahead()
+        if local is None and type(self._cell.value) is Element:
+            local = known.number_of(self)
+        if local is not None:
             attachment.check_usable()
             return np.array(local)
-        value = self._cell.value
-        is_element = type(value) is Element and self._view is None
-        if is_element and (local := blocks.read(value, attachment)) is not None:  # type: ignore[arg-type]
-            return local
         return attachment.resolve([_to_fetch(self, attachment)])[0]
     except (Error, KeyboardInterrupt) as error:
         hide_own_frames(error)

@@ -183,9 +183,7 @@ def _measuring(
                 checked = 2 * size
             if nbytes >= scratch.NEGLIGIBLE_BYTES:
                 size = _NEVER
-        if (
-            is_by_vector and INLINE_SIZE < size < _NEVER
-        ):  # it cannot fuse, so it needs no step
+        if is_by_vector and INLINE_SIZE < size < _NEVER:  # it cannot fuse, so it needs no step
             size = INLINE_SIZE
         x_fits = x_may_fit and count > 1 and inputs[0] == spec  # as in `can_write_over`
         y_fits = y_may_fit and count > 1 and inputs[1] == spec

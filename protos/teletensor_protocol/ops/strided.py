@@ -83,7 +83,10 @@ def strided_view(base: Spec, offset: Spec, *, order: Ints, shape: Ints, strides:
     return _window(base, offset, order, shape, strides)
 
 
-def _probe_update(base: Any, offset: int, operand: Any, combine: str = "", **_: Any) -> None:
+def _probe_update(
+    base: Any, offset: int, operand: Any, combine: str = "", part: str = "", **_: Any
+) -> None:
+    base = base.real if part else base
     if not combine:
         base[...] = operand
     elif (combiner := COMBINERS[combine]).probe and len(combiner.inputs) == 2:

@@ -337,3 +337,21 @@ def test_einsum_gives_a_view_of_a_view_whose_place_depends_on_data(shared_ctx):
 
     local = np.arange(18).reshape(2, 3, 3), np.array([1])
     assert_matches(work(*map(tt.asarray, local)), work(*local))
+
+
+def test_a_part_of_complex_numbers_takes_an_integer_as_real_ones_do(shared_ctx):
+    local = GRID * (1 + 7j)
+    remote = tt.asarray(local)
+    for z in (local, remote):
+        z.imag[1:] //= 200
+    assert_matches(remote, local)
+
+
+def test_the_shorter_ways_name_the_users_line(shared_ctx):
+    a = tt.asarray(GRID)
+    lines = ["b = a[0] + a[1]", "b = 2.0 * a", "b = a; a[0] = a[1] * 2.0", "b = a; a[0, 0] += 1.0"]
+    lines += ["b = np.dot(a[0], a[1])", "b = np.float64(2) * a[0]", "b = a; a[1:] *= 2.0"]
+    for line in lines:
+        space = {"a": a, "np": np}
+        exec(compile(line, "the user's file", "exec"), space)
+        assert space["b"]._cell.value.site[0].co_filename == "the user's file"

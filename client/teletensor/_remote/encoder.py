@@ -33,7 +33,6 @@ Words: TypeAlias = tuple[int, ...]
 _INT, _FLOAT = LAYOUTS[SCALAR_SPECS[int]], LAYOUTS[SCALAR_SPECS[float]]
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
-_SHORTER_DEPTH = 3
 _MAX_FREES = 8  # more of them count towards the batch's size
 _new: Any = object.__new__
 _SMALL = 512  # elements
@@ -247,7 +246,7 @@ class Encoder(ServerTarget):
             number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, ())
             if spec is None or (outbox.deferred and prod(spec.shape) > _SMALL):
                 return None
-            return self._append(batch, number, x_words + y_words, spec)
+            return self._append(batch, number, x_words + y_words, spec, 4)
         except NotAnOperandError:
             return None
         except Error as error:
@@ -291,16 +290,16 @@ class Encoder(ServerTarget):
                 x_key, x_base, words = self._operand(batch, x)
             key = _STORE, attrs, layout, old.spec.strides, _INT, WHOLE, x_key, x_base
             number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, attrs)
-            dropped = outbox.dropped
-            if spec is None or self.home._check or len(dropped) > _MAX_FREES:
+            if spec is None or self.home._check:
                 return False
             words = (old.id, offset) + layout.words + (0,) + words  # noqa: RUF005
-            cell.value = self._append(batch, number, words, old.spec)
+            cell.value = self._append(batch, number, words, old.spec, 3)
             if element:
                 element.source = cell.value, offset, None
             del old, x
-            batch.code += (frees := dropped[:_MAX_FREES])  # the server may now write in place
-            del dropped[: len(frees)]
+            frees = outbox.dropped[:_MAX_FREES]  # so that the server may write over the old value
+            batch.code += frees
+            del outbox.dropped[: len(frees)]
             return True
         except NotAnOperandError:
             return False
@@ -328,9 +327,10 @@ class Encoder(ServerTarget):
                 return _scalar(batch, value.layout, value.source)
         raise NotAnOperandError
 
-    def _append(self, batch: Batch, number: int, words: Words, spec: Spec) -> Value:
+    def _append(self, batch: Batch, number: int, words: Words, spec: Spec, depth: int) -> Value:
+        """That many frames are known to be this package's. Looking at one has it allocated."""
         try:
-            frame = _getframe(_SHORTER_DEPTH)
+            frame = _getframe(depth)
         except ValueError:
             frame = _getframe(1)
         while IS_OWN[frame.f_code.co_filename] and frame.f_back:
@@ -345,8 +345,11 @@ class Encoder(ServerTarget):
         value.__del__ = MethodType(self.free, -first)
         batch.op_count += 1
         if dropped := self.outbox.dropped:
-            batch.code += (frees := dropped[:_MAX_FREES])
-            del dropped[: len(frees)]
+            if (count := len(dropped)) > _MAX_FREES:
+                self.outbox.add_frees()
+            else:
+                batch.code += dropped
+                del dropped[:count]
         batch.code += (number, first) + words  # noqa: RUF005
         return value  # type: ignore[no-any-return]
 
@@ -379,7 +382,7 @@ class Encoder(ServerTarget):
             key = _STORE, increment[0], *key[2:], _INT, WHOLE, x_key, x_base
             words += 0, *x_words
         number = (self._entries.get(key) or self._table.add(batch, key, key[1]))[0]
-        element.source = self._append(batch, number, words, element.spec)
+        element.source = self._append(batch, number, words, element.spec, 3)
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value

@@ -3,7 +3,6 @@
 import functools
 import gc
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -12,24 +11,30 @@ import teletensor as tt
 from support import (
     DTYPES,
     EXHAUSTIVE,
-    REPEATABLE_COMPLEX,
     SAME_NUMPY,
     Server,
-    assert_equal_arrays,
     here,
     interrupted_after,
 )
+from support.fusion import LAYOUTS, assert_same_bits, check, in_one_batch, sample
 from support.random_programs import run_random_program
 from teletensor._handles.apply import apply
 from teletensor_protocol import ops
 
 MIB = 1 << 20
-SHAPE = (5, 7, 67)  # 2,345 elements: blocks of 192 cut across every axis
+NO_CODE = "--fusion-compile", "never"
 
 
 @pytest.fixture(scope="module")
 def small_blocks():
-    with Server("--fusion-block-size", "192", "--fusion-threads", "3") as running:
+    with Server("--fusion-block-size", "192", "--fusion-threads", "3", *NO_CODE) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def compiling():
+    flags = "--fusion-block-size 192 --fusion-threads 3 --fusion-compile always"
+    with Server(*flags.split()) as running:
         yield running
 
 
@@ -51,61 +56,6 @@ def tight(tight_server):
         yield context
 
 
-def in_one_batch(work):
-    """A stalled client may cut a formula in two, which would only cost time and memory."""
-    return tt.zeros(())._cell.value.owner.atomic(work)
-
-
-def sample(dtype, shape=SHAPE, seed=0):
-    rng = np.random.default_rng(seed)
-    values = rng.standard_normal(shape) * 3
-    if np.dtype(dtype).kind == "c":
-        values = values + 1j * rng.standard_normal(shape)
-    return (
-        values > 0
-        if dtype == np.bool_
-        else np.abs(values)
-        if np.dtype(dtype).kind == "u"
-        else values
-    ).astype(dtype)
-
-
-def assert_same_bits(actual, expected):
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if not SAME_NUMPY or not (REPEATABLE_COMPLEX or expected.dtype.kind != "c"):
-        assert_equal_arrays(actual, expected, exact=False)
-        return
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(actual, expected)
-    numbers = actual == actual
-    assert actual[numbers].tobytes() == expected[numbers].tobytes()
-
-
-def check(compute, *arrays, as_function=False):
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            expected = compute(*arrays)
-    except TypeError:
-        return
-    handles = [tt.asarray(x) for x in arrays]
-    run = tt.function(compute) if as_function else compute
-    results = in_one_batch(lambda: run(*handles))
-    for actual, wanted in zip(tt.resolve(*results), expected, strict=True):
-        assert_same_bits(actual, wanted)
-
-
-LAYOUTS = [
-    lambda x, y: (x, y),
-    lambda x, y: (x.T, y.T),
-    lambda x, y: (x, y[0, 0]),
-    lambda x, y: (x[:, :1], y[:1, :, :1] + y[:, :, 1:2]),
-    lambda x, y: (x[::-1, :, ::-1], y[:, ::-1]),
-    lambda x, y: (x[:, :, 1:], y[:, :, :-1]),
-    lambda x, y: (x[:, :, ::2], y[:, :, :1]),
-    lambda x, y: (x.reshape(-1)[::-1], y.reshape(-1)),
-    lambda x, y: (x.reshape(35, 67), y.reshape(67, 35).T),
-]
 UFUNCS = [ufunc for ufunc in ops.elementwise.BY_UFUNC if ufunc.nout == 1]
 
 
@@ -261,8 +211,14 @@ def random_formula(rng):
     return step
 
 
+@pytest.fixture(params=["small_blocks", "compiling"])
+def either(request):
+    with tt.connect(request.getfixturevalue(request.param).url, new=True) as context:
+        yield context
+
+
 @pytest.mark.parametrize("seed", range(100 if EXHAUSTIVE else 12))
-def test_random_formulas(seed, fused):
+def test_random_formulas(seed, either):
     rng = random.Random(seed)
     steps = [random_formula(rng) for _ in range(40)]
 
@@ -275,12 +231,13 @@ def test_random_formulas(seed, fused):
     inputs = sample("f8", (35, 67)), sample("f4", (35, 67), 1), sample("f8", (67, 35), 2).T
     check(compute, *inputs, as_function=seed % 2)
     gc.collect()
-    assert fused.stats().live_bytes < 4096  # a function may have captured the ones
+    assert either.stats().live_bytes < 4096  # a function may have captured the ones
 
 
-@pytest.fixture(scope="module")
-def tiny_blocks():
-    with Server("--fusion-block-size", "1", "--fusion-threads", "2") as running:
+@pytest.fixture(scope="module", params=["never", "always"])
+def tiny_blocks(request):
+    flags = "--fusion-block-size 1 --fusion-threads 2 --fusion-compile"
+    with Server(*flags.split(), request.param) as running:
         yield running
 
 

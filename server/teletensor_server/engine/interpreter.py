@@ -165,6 +165,9 @@ class BatchRun:
                         continue
                     except Exception:
                         pass  # a step does the work, or says what is wrong
+                elif op and self._held and self._held.take(op, output, operands):
+                    operands.clear()
+                    continue
                 if deadline and not (room and op is None and self._is_small_upload(output)):
                     self._records = itertools.chain([(op, output, operands)], self._records)
                     return False
@@ -189,16 +192,14 @@ class BatchRun:
     def _submit(self, op: NumberedOp, output: int, operands: list[Any]) -> None:
         if op.output_count > 1:
             self._table.check_free(range(output, output + op.output_count))
-        held = self._held
-        if held:
-            if held.take(op, output, operands):
-                return operands.clear()
+        was_holding = self._held is not None
+        if was_holding:
             self._release(operands)
             if self._stopwatch:
                 self._stopwatch.start(op.label)
         if op.may_open and self._open(op, output, operands):
             return operands.clear()
-        if (held or op.may_open) and self._run_quickly(op, output, operands):
+        if (was_holding or op.may_open) and self._run_quickly(op, output, operands):
             return operands.clear()
         words = operands.copy()
         windows = op.take_windows(operands) if op.has_windows else {}
@@ -231,7 +232,8 @@ class BatchRun:
         held, self._held = self._held, None
         assert held
         held.run(wanted)
-        wanted[:] = [x.entry if type(x) is DeferredOutput else x for x in wanted]
+        if DeferredOutput in map(type, wanted):
+            wanted[:] = [x.entry if type(x) is DeferredOutput else x for x in wanted]
         if self._stopwatch:
             self._stopwatch.is_holding = False
 

@@ -154,7 +154,6 @@ class Lookahead:
             self._table.fulfil(self._kept[slot], value)
 
 
-def _range_of(number: int) -> Any:
+def _range_of(number: int) -> tuple[bool, int]:
     """Whether an op can fail on an integer depends only on its sign, and on what can hold it."""
-    bits = (~number if number < 0 else number).bit_length()
-    return (number < 0, bits) if bits <= 64 else (number,)
+    return number < 0, (~number if number < 0 else number).bit_length()

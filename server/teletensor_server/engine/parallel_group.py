@@ -111,6 +111,7 @@ class ParallelGroup:
             return False
         operands = words.copy()
         try:
+            self._table.check_free(range(output, output + op.output_count))
             self._table.check_count(op.output_count)
             windows = op.take_windows(operands)
             if (step := op.step_for(operands, windows)) is None:

@@ -6,6 +6,7 @@ A value is let go just before its last reader runs, which can then have its buff
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from teletensor_protocol import specs
 from teletensor_server.backends.device import Device
 from teletensor_server.ir.program import Instruction, Program
 from teletensor_server.ir.steps import Runner
@@ -27,7 +28,8 @@ class Task(NamedTuple):
 def plan(program: Program, device: Device, oversized: Collection[int] = ()) -> list[Task]:
     """An op whose result is `oversized` is not left out: it has to fail."""
     program = device.merge(_without_dead_code(program, oversized))
-    return _tasks(program.instructions, {*program.results, *program.scalars})
+    scalars = [slot for slot, x in enumerate(program.specs) if x.form == specs.PYTHON_SCALAR]
+    return _tasks(program.instructions, {*program.results, *scalars})
 
 
 def _without_dead_code(program: Program, oversized: Collection[int]) -> Program:

@@ -40,7 +40,7 @@ def _merge(program: Program, options: Options, compiles: bool) -> Program:
 
 def _as_loop(part: Program, options: Options, compiles: bool) -> Sequence[Instruction]:
     stretch = part.instructions
-    if not _can_loop(stretch[0], compiles) or not _is_worth_a_loop(stretch, options):
+    if not _can_loop(stretch[0], compiles) or not _is_worth_a_loop(part, options):
         return stretch
     if compiles and all(x.step.traits.form for x in stretch):
         code = CompiledLoop(part, options)
@@ -87,12 +87,15 @@ def _stretches(program: Program, options: Options, compiles: bool) -> Iterator[l
     yield from group.close()
 
 
-def _is_worth_a_loop(stretch: Sequence[Instruction], options: Options) -> bool:
+def _is_worth_a_loop(part: Program, options: Options) -> bool:
+    stretch = part.instructions
     traits, size = stretch[0].step.traits, stretch[0].step.traits.grid.size
     if traits.form and options.compiler and options.compiler.is_eager:
         return True
-    if len(stretch) > 1:  # it has to save more than it takes to set up
-        return bool((len(stretch) - 1) * size >= options.block_size)
+    if not traits.is_large:  # the temporaries that it saves have to pay for setting it up
+        return bool((len(stretch) - len(part.results)) * size >= options.block_size)
+    if len(stretch) > 1:
+        return True
     reduction = traits.op.reduction
     stops_early = reduction and reduction.combine in (np.logical_and, np.logical_or)
     return not stops_early and options.threads > 1 and size >= _LONE_OP_FACTOR * options.min_size

@@ -34,7 +34,13 @@ def defer(owner: Any, layout: Layout, origin: Origin) -> TensorHandle:
     if len(deferred) >= _MAX_DEFERRED:
         owner.outbox.locked(owner.outbox.keep_deferred)
     deferred.append(weakref.ref(element))
-    return new_handle(element)
+    result = new_handle(element)
+    result._ahead = _not_yet  # so that operators ask what is known of it
+    return result
+
+
+def _not_yet() -> None:
+    return None
 
 
 def increment(op: Op, x: Element, other: Any) -> TensorHandle | None:

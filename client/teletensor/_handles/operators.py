@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from teletensor._core.elements import Element
-from teletensor._core.values import Cell, Value
+from teletensor._core.values import Cell
 from teletensor._handles import elements, increments, known, updates
-from teletensor._handles.apply import apply, apply_all, apply_pair, as_number
+from teletensor._handles.apply import apply, apply_all, as_number, new_handle
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import ops, specs
@@ -42,22 +42,21 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
     def operator(x: Any, other: Any) -> Any:
         if special and (result := special(x, other, False)) is not None:
             return result
-        is_element = type(x._cell.value) is Element
         if type(other) is TensorHandle:
-            if x._view is other._view and not is_element and type(other._cell.value) is Value:
-                result = apply(op, x, other)  # two whole arrays
-            else:
-                result = apply_pair(op, x, other)
-        else:
-            if type(other) is not float and op is not _MATMUL:
+            if x._view is None and other._view is None and x._ahead is None:
+                return apply(op, x, other)
+        elif type(other) is not float:
+            if op is not _MATMUL:
                 other = as_number(other, x)
-            if type(other) is float:
-                result = apply_pair(op, x, other)
-            elif isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
-                result = apply(op, x, other)
-            else:
+            if type(other) is not float:
+                if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
+                    result = apply(op, x, other)
+                    return result if x._ahead is None else known.follow(op, result, x, other)
                 return NotImplemented
-        return known.follow(op, result, x, other) if is_element or x._ahead else result
+        owner = x._cell.value.owner
+        value = owner.combine(op, x, other) if owner.takes_windows else None
+        result = apply(op, x, other) if value is None else new_handle(value)
+        return result if x._ahead is None else known.follow(op, result, x, other)
 
     return operator
 
@@ -86,15 +85,16 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
 
     def reflected(x: Any, other: Any) -> Any:
         if type(other) is float:
-            result = apply_pair(op, other, x)
+            owner = x._cell.value.owner
+            value = owner.combine(op, other, x) if owner.takes_windows else None
+            result = apply(op, other, x) if value is None else new_handle(value)
         elif special and (result := special(x, other, True)) is not None:
             return result
         elif is_operand(other):
             result = apply(op, other, x)
         else:
             return NotImplemented
-        may_be_known = x._ahead or type(x._cell.value) is Element
-        return known.follow(op, result, other, x) if may_be_known else result
+        return result if x._ahead is None else known.follow(op, result, other, x)
 
     def in_place(x: Any, other: Any) -> Any:
         if type(x._cell.value) is Element and x._view is None:  # noqa: SIM102

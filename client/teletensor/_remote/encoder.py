@@ -33,6 +33,7 @@ Words: TypeAlias = tuple[int, ...]
 _INT, _FLOAT = LAYOUTS[SCALAR_SPECS[int]], LAYOUTS[SCALAR_SPECS[float]]
 _INT64 = literals.INT64_RANGE
 _CALLER_DEPTH = 4  # past `dispatch`, its caller, and the function or operator that called that
+_SHORTER_DEPTH = 3  # past `combine` or `store`, and the operator
 _MAX_FREES = 8  # more of them count towards the batch's size
 _new: Any = object.__new__
 _SMALL = 512  # elements
@@ -192,7 +193,13 @@ class Encoder(ServerTarget):
                 output = whole
             if output is not None:
                 home.next_id = first + 1
-                values = [Value(self, first, output, site)]
+                values = [value := _new(Value)]
+                value.owner = self
+                value.id = first
+                value.spec = output
+                value.site = site
+                value.tape_key = None
+                value.__del__ = MethodType(self.free, -first)
             else:  # an op with no outputs takes an id too, to be known by if it fails
                 home.next_id = first + (len(outputs) or 1)
                 values = _values(self, first, outputs, site)
@@ -246,7 +253,7 @@ class Encoder(ServerTarget):
             number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, ())
             if spec is None or (outbox.deferred and prod(spec.shape) > _SMALL):
                 return None
-            return self._append(batch, number, x_words + y_words, spec, 4)
+            return self._append(batch, number, x_words + y_words, spec)
         except NotAnOperandError:
             return None
         except Error as error:
@@ -293,7 +300,7 @@ class Encoder(ServerTarget):
             if spec is None or self.home._check:
                 return False
             words = (old.id, offset) + layout.words + (0,) + words  # noqa: RUF005
-            cell.value = self._append(batch, number, words, old.spec, 3)
+            cell.value = self._append(batch, number, words, old.spec)
             if element:
                 element.source = cell.value, offset, None
             del old, x
@@ -327,10 +334,9 @@ class Encoder(ServerTarget):
                 return _scalar(batch, value.layout, value.source)
         raise NotAnOperandError
 
-    def _append(self, batch: Batch, number: int, words: Words, spec: Spec, depth: int) -> Value:
-        """That many frames are known to be this package's. Looking at one has it allocated."""
+    def _append(self, batch: Batch, number: int, words: Words, spec: Spec) -> Value:
         try:
-            frame = _getframe(depth)
+            frame = _getframe(_SHORTER_DEPTH)
         except ValueError:
             frame = _getframe(1)
         while IS_OWN[frame.f_code.co_filename] and frame.f_back:
@@ -382,7 +388,7 @@ class Encoder(ServerTarget):
             key = _STORE, increment[0], *key[2:], _INT, WHOLE, x_key, x_base
             words += 0, *x_words
         number = (self._entries.get(key) or self._table.add(batch, key, key[1]))[0]
-        element.source = self._append(batch, number, words, element.spec, 3)
+        element.source = self._append(batch, number, words, element.spec)
 
     def rebind(self, cell: Cell, value: Value) -> None:
         cell.value = value

@@ -10,7 +10,8 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import Op
 from teletensor_protocol.specs import ARRAY, NUMPY_SCALAR, Spec
 
-_MAX_LAYOUTS = 8192
+_MAX_LAYOUTS = 16384
+_MAX_RUNS = 1024
 _new_tuple: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
 
 
@@ -63,7 +64,14 @@ class _Runs(dict[int, Layout]):
         self._dtype, self._strides = dtype, (stride,)
 
     def __missing__(self, length: int) -> Layout:
-        _count(self)
+        if len(_grown) >= _MAX_LAYOUTS:
+            _start_afresh()
+        _grown.append(self)  # as `_count` does
+        if len(self) >= _MAX_RUNS:
+            try:  # noqa: SIM105
+                self.popitem()  # the newest: one that dies young costs the collector nothing
+            except KeyError:  # another thread has started afresh
+                pass
         layout = self[length] = Layout()
         layout.spec = _new_tuple(Spec, ((length,), self._dtype, self._strides, ARRAY, None))
         layout.kind = layout.runs = self
@@ -106,13 +114,16 @@ class _ByDType(dict[DType, Layout]):
 
 
 def _count(table: dict[Any, Any]) -> None:
-    """All the tables start afresh together, so that new lengths take no more memory."""
-    global _grown
     if len(_grown) >= _MAX_LAYOUTS:
-        full, _grown = _grown, []
-        for x in full:
-            x.clear()
+        _start_afresh()
     _grown.append(table)
+
+
+def _start_afresh() -> None:
+    """All the tables do so together, so that new lengths take no more memory."""
+    for table in dict(zip(map(id, _grown), _grown, strict=False)).values():
+        table.clear()
+    _grown.clear()
 
 
 _grown: list[dict[Any, Any]] = []  # a table, each time that it has gained an entry

@@ -26,6 +26,7 @@ _NESTING = (list, tuple, collections.deque)
 _new: Any = object.__new__
 _get_trace, _get_device = active_trace.get, active_device.get
 _NEW = ops.Effect.NEW  # only such an op is given windows: any other's result may be its input
+_PAIR_DEPTH = 4  # of the user's frame, at least: past the encoder's, `apply_pair` and its caller
 _BINARY_UFUNCS = {op for ufunc, op in ops.elementwise.BY_UFUNC.items() if ufunc.nin == 2}
 
 
@@ -58,7 +59,7 @@ def apply(op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
 def apply_pair(op: Op, x: Any, y: Any) -> TensorHandle:
     """As `apply`, for two handles or a handle and a float, by the encoder's shorter way."""
     owner = (y if type(x) is float else x)._cell.value.owner
-    if owner.takes_windows and (value := owner.combine(op, x, y)) is not None:
+    if owner.takes_windows and (value := owner.combine(op, x, y, _PAIR_DEPTH)) is not None:
         return new_handle(value)
     return apply(op, x, y)
 

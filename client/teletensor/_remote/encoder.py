@@ -233,7 +233,7 @@ class Encoder(ServerTarget):
 
     # ---- The same records by a shorter way, for the two kinds of op that loops are made of
 
-    def combine(self, op: Op, x: Any, y: Any) -> Value | None:
+    def combine(self, op: Op, x: Any, y: Any, depth: int = _SHORTER_DEPTH) -> Value | None:
         """An op with one new result, on two handles or a handle and a float.
 
         For anything that is large, observed, can fail or needs converting, it gives None, having
@@ -253,7 +253,7 @@ class Encoder(ServerTarget):
             number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, ())
             if spec is None or (outbox.deferred and prod(spec.shape) > _SMALL):
                 return None
-            return self._append(batch, number, x_words + y_words, spec)
+            return self._append(batch, number, x_words + y_words, spec, depth)
         except NotAnOperandError:
             return None
         except Error as error:
@@ -334,9 +334,11 @@ class Encoder(ServerTarget):
                 return _scalar(batch, value.layout, value.source)
         raise NotAnOperandError
 
-    def _append(self, batch: Batch, number: int, words: Words, spec: Spec) -> Value:
+    def _append(
+        self, batch: Batch, number: int, words: Words, spec: Spec, depth: int = _SHORTER_DEPTH
+    ) -> Value:
         try:
-            frame = _getframe(_SHORTER_DEPTH)
+            frame = _getframe(depth)
         except ValueError:
             frame = _getframe(1)
         while IS_OWN[frame.f_code.co_filename] and frame.f_back:

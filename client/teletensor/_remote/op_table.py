@@ -117,7 +117,7 @@ class OpTable:
             layouts = tuple(kinds)
         plan = self._plans.get(layouts) if op.is_cacheable else None
         if plan is not None and (output := plan.size(*inputs)) is not None:
-            is_plain = not plan.errors and math.prod(output.shape) < LARGE_SIZE
+            is_plain = not plan.errors and (not output[0] or math.prod(output[0]) < LARGE_SIZE)
             entry: Entry = plan.number, plan, (output,), output if is_plain else None
             self._resized += 1
             if self._resized % _RESIZES_PER_ENTRY:

@@ -9,7 +9,7 @@ from teletensor_server.engine.failures import BatchFailures
 from teletensor_server.engine.numbered import NumberedOp, NumberedOps
 from teletensor_server.engine.patterns import Pattern, Plan
 from teletensor_server.engine.stopwatch import Stopwatch
-from teletensor_server.engine.table import DeferredOutput, Failed
+from teletensor_server.engine.table import DeferredOutput, Entry, Failed
 from teletensor_server.ir.program import Instruction, InstructionError
 from teletensor_server.ir.steps import specs_of
 from teletensor_server.runtime.jobs import Job
@@ -35,7 +35,7 @@ class Lookahead:
         self._path: list[Pattern] = []  # by an instruction's origin, like the next
         self._outputs: list[DeferredOutput] = []
         self._frame: list[Any] = []
-        self._slots: dict[int, int] = {}  # by the `id` of a Value or a DeferredOutput
+        self._slots: dict[Entry, int] = {}
         self._kept: dict[int, DeferredOutput] = {}  # by slot
         self._has_failed = False
 
@@ -47,10 +47,10 @@ class Lookahead:
         frame, slots, key = self._frame, self._slots, [*words, op]
         start = len(frame)
         for at in op.tensors:
-            x = words[at]
-            key[at] = slots.get(id(x))
-            if key[at] is None:
-                slots[id(x)], key[at] = len(frame), x.spec
+            if (x := words[at]) in slots:
+                key[at] = slots[x]
+            else:
+                slots[x], key[at] = len(frame), x.spec
                 frame.append(x)
         for at in op.offsets:
             frame.append(words[at])
@@ -67,7 +67,7 @@ class Lookahead:
                     break
             else:
                 deferred = entries[output] = DeferredOutput(output, pattern.specs[-1])
-                slots[id(deferred)] = len(frame)
+                slots[deferred] = len(frame)
                 frame.append(None)
                 self._outputs.append(deferred)
                 self._path.append(pattern)
@@ -89,7 +89,7 @@ class Lookahead:
         if mark is _UNSEEN and not self._path and op.limit < self._table.backend.fusion.min_size:
             known[key] = _SEEN_ONCE
             return None
-        slots = {at: self._slots[id(words[at])] for at in op.tensors}
+        slots = {at: self._slots[words[at]] for at in op.tensors}
         others = [*op.offsets, *op.numbers]
         slots.update({at: len(self._frame) + i for i, at in enumerate(others, -len(others))})
         specs = specs_of(self._frame[start:])
@@ -106,10 +106,10 @@ class Lookahead:
         entries, slots, kept = self._table.entries, self._slots, self._kept
         for x in self._outputs:
             if x.id in entries and entries[x.id] is x:
-                kept[slots[id(x)]] = x
-        for x in wanted:
-            if type(x) is DeferredOutput:
-                kept[slots[id(x)]] = x
+                kept[slots[x]] = x
+        if DeferredOutput in map(type, wanted):
+            kept.update({slots[x]: x for x in wanted if type(x) is DeferredOutput})
+        slots.clear()  # only the frame may hold an input, or its buffer could not be reused
         tasks, unread, _ = self._plan()
         for slot in unread:
             self._frame[slot] = None

@@ -5,7 +5,7 @@ that the arrays and offsets are what the layout was made for, so that every acce
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Effect
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import steps
+from teletensor_server.backends.on_numpy import scratch, steps
 from teletensor_server.backends.on_numpy.compiler import source
 from teletensor_server.backends.on_numpy.compiler.source import Function
 from teletensor_server.backends.on_numpy.fusion.blocks import Grid
@@ -34,6 +34,9 @@ from teletensor_server.runtime.memory import Value, can_reuse
 
 _BLOCKS_PER_CLAIM = 4
 
+# By place: its elements, the copy that the loop has instead, and the memory reserved for that.
+_Detours: TypeAlias = dict[int, tuple[Array, Array, Value | None]]
+
 
 class _Place(NamedTuple):
     """The elements of an array that the loop goes through."""
@@ -43,6 +46,16 @@ class _Place(NamedTuple):
     offsets: range  # those that keep it in bounds
     itemsize: int
     strides: Ints  # in bytes, along the loop's axes
+    shape: Ints  # the loop's, with 1 where it repeats itself
+
+
+class _Reader(NamedTuple):
+    """A place in an update's base, which may overlap the one that is written."""
+
+    place: int
+    gaps: range  # from the written place's address to this one's, at which they may overlap
+    is_alike: bool  # with no gap, they are the same elements
+    size: int
 
 
 class _Result(NamedTuple):
@@ -51,37 +64,29 @@ class _Result(NamedTuple):
     order: Ints | None
     donors: list[int]  # the operands whose buffers it may take
     is_partial: bool  # it needs the rest of its donor's elements
-    readers: list[int]  # the places in an update's base, which may overlap what it writes
-
-
-class _Detour(NamedTuple):
-    """A place in the base of an update, and the copy that the loop reads or writes instead."""
-
-    view: Array
-    copy: Value
+    readers: list[_Reader]
+    place: _Place
 
 
 class CompiledLoop:
     """It declines until its code is ready, and whenever it meets something out of the ordinary."""
 
     def __init__(self, program: Program, options: Options) -> None:
-        parts, kept = program.instructions, program.results
         assert options.compiler
+        parts, slot_specs = program.instructions, program.specs
         self._first, self._options, self._compiler = parts[0], options, options.compiler
         self.inputs = read_before_written(parts)
         position = {slot: i for i, slot in enumerate(self.inputs)}
         updates = {x.outputs[0]: x for x in parts if x.step.op.effect is Effect.UPDATE}
-        made = [x.outputs[0] for x in parts if x.outputs[0] in kept]
         # Updates come first, to have the first pick of buffers.
-        self.outputs = sorted(made, key=lambda slot: slot not in updates)
+        self.outputs = sorted(program.results, key=lambda slot: slot not in updates)
+        self._can_stop = not updates
         formula = Formula(parts, self.outputs, program)
         self._scalars = [position[slot] for slot in formula.scalars]
-        self._integers, self._dtypes = formula.integers, formula.dtypes
-        self._can_stop = not updates
+        self._integers = formula.integers
 
-        is_partial = {slot: x.step.traits.is_partial for slot, x in updates.items()}
-        written = [updates[s].inputs[0] if is_partial.get(s) else Operand(s) for s in self.outputs]
-        touched = [*formula.arrays, *written]
+        windows = {s: x.inputs[0] for s, x in updates.items() if x.step.traits.is_partial}
+        touched = [*formula.arrays, *(windows.get(s, Operand(s)) for s in self.outputs)]
         grid: Grid = parts[0].step.traits.grid
         self._size, self._work = grid.size, grid.size * len(parts)
         self._shape, strides = grid.collapse(list(map(program.spec_of, touched)))
@@ -89,55 +94,55 @@ class CompiledLoop:
             _Place(
                 position.get(x.slot, -1),
                 position.get(x.offset, -1),
-                x.window.offsets_in(program.specs[x.slot]) if x.window else range(1),
-                program.specs[x.slot].dtype.itemsize,
+                x.window.offsets_in(slot_specs[x.slot]) if x.window else range(1),
+                slot_specs[x.slot].dtype.itemsize,
                 along,
+                tuple(n if stride else 1 for n, stride in zip(self._shape, along, strict=True)),
             )
             for x, along in zip(touched, strides, strict=True)
         ]
         self._read = self._places[: len(formula.arrays)]
-        self._spans = [layout.reach(self._shape, x) for x in strides]
-        self._compact_shapes = [
-            [n if stride else 1 for n, stride in zip(self._shape, x, strict=True)] for x in strides
-        ]
         self._layouts: dict[Ints, bytes] = {(): source.pack_layout(self._shape, strides)}
-
-        self._results = []
-        for slot in self.outputs:
-            spec, base = program.specs[slot], slot
-            while base in updates:
-                base = updates[base].inputs[0].slot
-            if base in position:
-                is_alike = is_partial[slot] or program.specs[base] == spec
-                donors = [base] if is_alike else []
-            else:
-                viewed = {x.slot for x in touched if x.window}
-                donors = [s for s in position if program.specs[s] == spec and s not in viewed]
-            positions, partial = [position[s] for s in donors], is_partial.get(slot, False)
-            readers = [
-                i for i, x in enumerate(formula.arrays) if x.slot == base and (x.window or partial)
-            ]
-            self._results.append(
-                _Result(spec, spec.nbytes, spec.order, positions, partial, readers)
-            )
-
-        self._written = list(zip(self._results, self._places[len(self._read) :], strict=True))
-        expected = {(x.slot, _strides_for(x, program)) for x in touched if x.slot in position}
-        for result in self._results:
-            expected.update((self.inputs[i], result.spec.strides) for i in result.donors)
-        self._expected = [
-            (position[slot], spec.shape, tuple(n * spec.dtype.itemsize for n in along), spec.dtype)
-            for slot, along in expected
-            for spec in [program.specs[slot]]
-        ]
         self._kernel = self._compiler.kernel_for(code := formula.source(strides))
         self._pack = source.operand_format((*code.inputs, *code.outputs)).pack
+
+        layouts = {(x.slot, _strides_for(x, program)) for x in touched if x.slot in position}
+        unviewed = position.keys() - {x.slot for x in touched if x.window}
+        self._results = []
+        for slot, place in zip(self.outputs, self._places[len(self._read) :], strict=True):
+            spec, base, is_partial = slot_specs[slot], slot, slot in windows
+            while base in updates:
+                base = updates[base].inputs[0].slot
+            candidates = [base] if base in position else sorted(unviewed)
+            donors = [s for s in candidates if is_partial or slot_specs[s] == spec]
+            layouts.update((s, spec.strides) for s in donors)
+            readers = [
+                self._reader(i, place)
+                for i, x in enumerate(formula.arrays)
+                if donors and x.slot == base and (x.window or is_partial)
+            ]
+            positions = [position[s] for s in donors]
+            self._results.append(
+                _Result(spec, spec.nbytes, spec.order, positions, is_partial, readers, place)
+            )
+        self._expected = [
+            (position[slot], spec.shape, tuple(n * spec.dtype.itemsize for n in along), spec.dtype)
+            for slot, along in layouts
+            for spec in [slot_specs[slot]]
+        ]
+
+    def _reader(self, index: int, written: _Place) -> _Reader:
+        read = self._places[index]
+        low, high = layout.reach(self._shape, read.strides)
+        lowest, highest = layout.reach(self._shape, written.strides)
+        gaps = range(lowest - high, highest - low + 1)
+        return _Reader(index, gaps, read.strides == written.strides, math.prod(read.shape))
 
     def run(self, job: Job, operands: list[Any]) -> list[Value]:
         function = self._compiler.function_of(self._kernel, self._work)
         if function is None:
             return DECLINED
-        origins = {}
+        origins = {}  # the addresses of the operands' buffers
         for i, shape, strides, dtype in self._expected:
             array = operands[i].array
             if array.shape != shape or array.dtype != dtype:
@@ -145,84 +150,76 @@ class CompiledLoop:
             if array.strides != strides and not _has_strides(array, strides):
                 return DECLINED
             origins[i] = array.ctypes.data
-        words = [operands[i] for i in self._scalars]
+        scalars = list(map(operands.__getitem__, self._scalars))
         for i, exact in self._integers:
-            if words[i] not in exact:
+            if scalars[i] not in exact:
                 return DECLINED
         addresses = []
-        for tensor, at, offsets, itemsize, _ in self._read:
+        for tensor, at, offsets, itemsize, _, _ in self._read:
             offset = 0 if at < 0 else operands[at]
             if offset not in offsets:
                 return DECLINED
             addresses.append(origins[tensor] + offset * itemsize)
 
         results: list[Value] = []
-        detours: dict[int, _Detour] = {}  # by place
+        detours: _Detours = {}
         try:
-            for result, (_, at, offsets, itemsize, _) in self._written:
+            for result in self._results:
+                _, at, offsets, itemsize, _, _ = result.place
                 offset = 0 if at < 0 else operands[at]
                 if offset not in offsets:
                     return DECLINED
-                origin = self._add_result(job, operands, result, origins, results)
-                addresses.append(origin + offset * itemsize)
-                if result.readers and result.donors and results[-1] is operands[result.donors[0]]:
-                    for i in self._overlapping(result.readers, addresses):
-                        detours[i] = self._detour(job, i, results[-1].array, addresses[i] - origin)
-                        addresses[i] = detours[i].copy.array.ctypes.data
+                for i in result.donors:
+                    if can_reuse(operands, i):
+                        results.append(operands[i])  # so it is alone no longer
+                        addresses.append(origins[i] + offset * itemsize)
+                        if readers := result.readers:
+                            base = operands[i].array
+                            self._avoid_overlap(job, base, origins[i], readers, addresses, detours)
+                        break
+                else:
+                    results.append(_new_buffer(job, result, operands))
+                    addresses.append(results[-1].array.ctypes.data + offset * itemsize)
         except MemoryError:  # nothing is written yet, and one by one the right op will fail
             return DECLINED
         packed = self._layouts.get((*detours,)) or self._layout_with(detours)
-        self._call(function, packed, self._pack(*words, *addresses), job)
-        for i, (view, copy) in detours.items():
+        self._call(function, packed, self._pack(*scalars, *addresses), job)
+        for i, (view, copy, _) in detours.items():
             if i >= len(self._read):
-                view[...] = copy.array
+                view[...] = copy
         return results
 
-    def _add_result(
+    def _avoid_overlap(
         self,
         job: Job,
-        operands: list[Any],
-        result: _Result,
-        origins: dict[int, int],
-        results: list[Value],
-    ) -> int:
-        """Gives the address of its buffer."""
-        for i in result.donors:
-            if can_reuse(operands, i):
-                results.append(operands[i])  # so it is alone no longer
-                return origins[i]
-        if result.is_partial:
-            value = steps.copy(job, operands[result.donors[0]], result.order)
-        else:
-            value = Value(job.account, result.spec, result.nbytes)
-            value.array = allocate(np.empty, result.spec.shape, result.spec.dtype, result.order)
-        results.append(value)
-        return value.array.ctypes.data  # type: ignore[no-any-return]
+        base: Array,
+        origin: int,
+        readers: list[_Reader],
+        addresses: list[int],
+        detours: _Detours,
+    ) -> None:
+        """Keeps the last address from overwriting anything before that is read, as NumPy does.
 
-    def _overlapping(self, readers: list[int], addresses: list[int]) -> list[int]:
-        """The places to copy, so that the last one overwrites nothing before that is read."""
-        written = len(addresses) - 1
-        (lowest, highest), strides = self._spans[written], self._places[written].strides
-        found, size = [], 0
-        for i in readers:
-            gap, (low, high) = addresses[i] - addresses[written], self._spans[i]
-            is_same = not gap and self._places[i].strides == strides
-            if not is_same and gap + low <= highest and gap + high >= lowest:
-                found.append(i)
-                size += math.prod(self._compact_shapes[i])
-        return found if size < self._size else [written]
+        Either the readers get copies, or the result goes by way of one: whichever is smaller.
+        """
+        written, places, size = addresses[-1], [], 0
+        for i, gaps, is_alike, count in readers:
+            gap = addresses[i] - written
+            if gap in gaps and (gap or not is_alike):
+                places.append(i)
+                size += count
+        for i in places if size < self._size else [len(addresses) - 1]:
+            _, _, _, _, strides, shape = self._places[i]
+            view = np.ndarray(shape, base.dtype, base.ravel("K"), addresses[i] - origin, strides)
+            is_counted = view.nbytes >= scratch.NEGLIGIBLE_BYTES
+            reserved = Value(job.account, specs.UNKNOWN, view.nbytes) if is_counted else None
+            copy = view.copy() if i < len(self._read) else np.empty(shape, base.dtype)
+            detours[i], addresses[i] = (view, copy, reserved), copy.ctypes.data
 
-    def _detour(self, job: Job, place: int, base: Array, start: int) -> _Detour:
-        shape, strides = self._compact_shapes[place], self._places[place].strides
-        view = np.ndarray(shape, base.dtype, base.ravel("K"), start, strides)
-        copy = Value(job.account, specs.UNKNOWN, view.nbytes)
-        copy.array = view.copy() if place < len(self._read) else np.empty(shape, base.dtype)
-        return _Detour(view, copy)
-
-    def _layout_with(self, detours: dict[int, _Detour]) -> bytes:
+    def _layout_with(self, detours: _Detours) -> bytes:
         strides = [x.strides for x in self._places]
-        for i, detour in detours.items():
-            pairs = zip(detour.copy.array.strides, strides[i], strict=True)
+        for i, (_, copy, _) in detours.items():
+            pairs = zip(copy.strides, strides[i], strict=True)
             strides[i] = tuple(new if old else 0 for new, old in pairs)
         packed = source.pack_layout(self._shape, strides)
         self._layouts = {(): self._layouts[()], (*detours,): packed}
@@ -245,6 +242,14 @@ class CompiledLoop:
         if next(starts, None) is not None:
             raise InstructionError(self._first, CancelledError("the op was cancelled"))
         return None
+
+
+def _new_buffer(job: Job, result: _Result, operands: list[Any]) -> Value:
+    if result.is_partial:
+        return steps.copy(job, operands[result.donors[0]], result.order)
+    value = Value(job.account, result.spec, result.nbytes)
+    value.array = allocate(np.empty, result.spec.shape, result.spec.dtype, result.order)
+    return value
 
 
 def _strides_for(x: Operand, program: Program) -> Ints:

@@ -18,7 +18,7 @@ from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_numpy.compiler import cache, jit
 from teletensor_server.backends.on_numpy.fusion import passes
 from teletensor_server.backends.on_numpy.options import Options
-from teletensor_server.engine import interpreter, numbered, planner, programs
+from teletensor_server.engine import interpreter, lookahead, numbered, planner, programs
 from teletensor_server.engine.function_library import FunctionLibrary
 from teletensor_server.engine.interpreter import BatchRun, Interpreter
 from teletensor_server.engine.table import TensorTable
@@ -180,10 +180,12 @@ def test_a_statement_of_medium_size_is_compiled_once_it_comes_back(compiled):
     assert len(compiled) == 1
 
 
-def test_an_op_rests_if_holding_it_back_gains_nothing(compiled):
+def test_an_op_rests_if_holding_it_back_gains_nothing(compiled, monkeypatch):
     engine = engine_with(cache.Compiler())
     run(engine, [], define(1, "negative", ["WINDOW"], 1, [VECTOR]))
+    plans = counting(monkeypatch, lookahead.Lookahead, "run")
     run(engine, [word for i in range(2, 1000) for word in (1, i, 1, 0, 20, 1)])
+    assert len(plans) == 1
     negative = engine.numbered.by_number[1]
     assert negative in engine.numbered.resting and negative.limit == 64
     engine.numbered.wake(0)

@@ -197,7 +197,7 @@ class BatchRun:
             self._release(operands)
             if self._stopwatch:
                 self._stopwatch.start(op.label)
-        if op.may_open and self._open(op, output, operands):
+        if op.may_open and op.credit >= 0 and self._open(op, output, operands):
             return operands.clear()
         if (was_holding or op.may_open) and self._run_quickly(op, output, operands):
             return operands.clear()

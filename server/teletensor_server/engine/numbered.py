@@ -68,7 +68,7 @@ class NumberedOps:
 
     def reward(self, op: "NumberedOp", gain: int) -> None:
         """An op whose medium-sized records keep failing to pay goes back to its quick runner."""
-        op.credit = min(op.credit + gain, _CREDIT)
+        op.credit = min(max(op.credit + gain, -1), _CREDIT)
         if op.credit < 0 and op.limit < self.table.backend.fusion.min_size:
             op.limit, self.resting[op] = self.table.backend.fusion.min_size, time.monotonic()
 

@@ -19,13 +19,14 @@ from teletensor_server.ir.program import Instruction, Operand, Program
 _MAX_OPS = 512
 _MAX_MEDIUM_OPS = 64  # planning more would take longer than running them
 _MAX_SMALL_OPS_IN_A_ROW = 16  # they are quicker by themselves
-_COST_OF_A_PLAN = 2  # of running one, in records
+# What it costs to run a plan, and an op that it has not merged, beyond what quick runners would.
+_COST_OF_A_PLAN, _COST_OF_A_LONE_OP = 2, 2
 
 
 class Plan(NamedTuple):
     tasks: list[Task]
     unread: list[int]  # the slots of inputs that only dead code has
-    gain: int  # how many more of its records are merged than not
+    gain: int  # in records: each one that is merged saves about what it costs to hold one
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -112,4 +113,4 @@ def plan(
     made = {x.instruction.outputs[0] for x in path}
     unread = [slot for slot in range(len(specs)) if slot not in read and slot not in made]
     alone = sum(not task.parts for task in tasks)
-    return Plan(tasks, unread, len(path) - 2 * alone - _COST_OF_A_PLAN)
+    return Plan(tasks, unread, len(path) - alone - _COST_OF_A_LONE_OP * alone - _COST_OF_A_PLAN)

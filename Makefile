@@ -15,7 +15,7 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
 	$(patsubst %,tests/notebook/test_%.py,displays previews)
-NEWEST_TESTS ?= tests/arrays tests/functions \
+NEWEST_TESTS ?= tests/arrays tests/functions tests/engine/test_machine_code.py \
 	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))

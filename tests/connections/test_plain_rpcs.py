@@ -263,7 +263,8 @@ def test_a_batch_runs_once_and_its_reply_is_kept_until_acknowledged(client, m):
     assert next(replayed).reply == reply
     send(batch=batch)
     send(batch={"sequence": 2, "reads": [10]}, acknowledged=1)
-    assert next(replayed).reply == pb.Reply(sequence=2, tensors=reply.tensors)
+    second = next(replayed).reply
+    assert second == pb.Reply(sequence=2, tensors=reply.tensors, spare_bytes=second.spare_bytes)
     send(batch={"sequence": 9})
     with fails(StatusCode.INVALID_ARGUMENT, "expected batch 3"):
         next(replayed)

@@ -47,7 +47,12 @@ def _call_ufunc(
             # A ufunc has one input or two.
             is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
             if is_plain and op is not None and method == "__call__" and not kwargs:
-                return _apply_ufunc(op, *inputs) if ufunc.signature is None else apply(op, *inputs)
+                if ufunc.signature is None and len(inputs) == 2:
+                    # `np.float64(2) * handle` is a common line, and takes the shorter way.
+                    first, second = inputs
+                    if type(first) is np.float64 and type(n := as_number(first, second)) is float:
+                        return apply_pair(op, n, second)
+                return apply(op, *inputs)
             if method == "at" and not isinstance(inputs[0], TensorHandle):
                 return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
             if ufunc in UFUNCS:
@@ -61,13 +66,6 @@ def _call_ufunc(
     except Error as error:
         hide_own_frames(error)
         raise
-
-
-def _apply_ufunc(op: Op, x: Any, *others: Any) -> TensorHandle:
-    """`np.float64(2) * handle` is a common line, and a number takes the shorter way."""
-    if type(x) is np.float64 and type(number := as_number(x, *others)) is float:
-        return apply_pair(op, number, *others)
-    return apply(op, x, *others)
 
 
 def _wrapping_silently(op: Op | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -53,7 +53,8 @@ def decode(
                 is_placed = window or "shape" not in dict(node.attrs)
                 is_sure = is_placed and step.traits.is_sure([values[0], 0, values[2]])
             else:
-                is_sure = writes[0] in views or (step.traits and step.traits.is_sure(values))
+                is_view = any(slot in views for slot in writes)
+                is_sure = is_view or (step.traits and step.traits.is_sure(values))
             instructions.append(Instruction(node.name, step, (*operands,), (*writes,), not is_sure))
         for index, (slot, spec) in enumerate(zip(writes, step.outputs, strict=True)):
             slots[Ref(node.name, index)], known[Ref(node.name, index)] = slot, spec

@@ -8,6 +8,7 @@ import pytest
 
 import teletensor as tt
 from support import Server
+from teletensor import _modes
 from teletensor._core import dispatch
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.backends.resident import LIBRARY_ERROR
@@ -45,6 +46,12 @@ def _quick_collections():
     """Each `gc.collect()` would walk through every library that an earlier file has imported."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_mode(request):
+    """Collecting one folder's tests imports `teletensor.numpy`, which changes every handle."""
+    _modes.is_numpy = request.path.parent.name == "drop_in"
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from teletensor_server.process import logs, settings
 _log = logging.getLogger(__name__)
 _COMMANDS = {
     "serve": "run a server",
+    "run": "run a NumPy script, unchanged, with its arrays on a server",
     "token": "add, list and revoke users' tokens",
     "status": "show a server's users, contexts, memory and queues",
     "cancel": "cancel what a context has queued",
@@ -26,11 +27,12 @@ _COMMANDS = {
     "stop": "stop the server that ssh:// has started for you",
     "tunnel": "the far end of ssh://, which tt.connect() runs",
 }
-_WITHOUT_SETTINGS = ("stop", "tunnel")
+_WITHOUT_SETTINGS = ("run", "stop", "tunnel")
 _DESCRIPTION = "NumPy on a machine that is somewhere else. This command runs and manages servers."
 _EPILOG = """
 examples:
   teletensor serve                 prints a URL to give to tt.connect()
+  teletensor run model.py          runs a NumPy script on a server
   teletensor status ssh://gpu-box  shows your personal server there
 
 In Python, tt.connect() and tt.connect("ssh://HOST") start a server by themselves.
@@ -104,8 +106,8 @@ def _parsers(arguments: list[str]) -> tuple[_Parser, dict[str, _Parser]]:
     commands = parser.add_subparsers(
         title="commands", required=True, dest="command", metavar="COMMAND"
     )
-    # A user's tt.connect() may be waiting for these two, so they load no other command.
-    is_awaited = arguments[:1] in (["serve"], ["tunnel"])
+    # A user's program is waiting for these, so they load no other command.
+    is_awaited = arguments[:1] in (["serve"], ["tunnel"], ["run"])
     for name in arguments[:1] if is_awaited else _COMMANDS:
         module = importlib.import_module(f"teletensor_server.commands.{name}")
         command = commands.add_parser(

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from teletensor._handles import conversions, reading
+from teletensor import _modes
+from teletensor._handles import conversions, reading, views
 from teletensor._handles.apply import has_data, is_watched
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
@@ -28,7 +29,9 @@ def run_locally(
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")
-    if (size := sum(x.nbytes for x in handles)) >= _MAX_LOCAL_BYTES:
+    if _modes.is_numpy:
+        conversions.check_size(*handles)
+    elif (size := sum(x.nbytes for x in handles)) >= _MAX_LOCAL_BYTES:
         raise UnsupportedError(
             f"{name} does not run on the server, and its inputs take {size:,} bytes: "
             "call resolve() on them to run it here"
@@ -46,8 +49,9 @@ def run_locally(
             f"{name} does not run on the server, so no gradient passes through it: give it one "
             "with tt.custom_gradient, or pass it resolve() of its inputs for a constant"
         )
-    message = f"{name} does not run on the server, so its inputs were fetched"
-    warnings.warn(message, stacklevel=sites.level())
+    if not _modes.is_numpy:
+        message = f"{name} does not run on the server, so its inputs were fetched"
+        warnings.warn(message, stacklevel=sites.level())
     return result
 
 
@@ -65,6 +69,13 @@ def run_on_copies(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     return _call(function, args, kwargs, handles)
 
 
+def run_on_fetched(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """For a function whose purpose is to have the values here."""
+    return _call(function, args, kwargs, _find_handles([args, kwargs]))
+
+
 def _call(
     function: Callable[..., Any],
     args: Sequence[Any],
@@ -74,6 +85,7 @@ def _call(
     arrays = dict(zip(map(id, handles), reading.resolve(*handles), strict=True))
     for array in arrays.values():
         array.flags.writeable = False  # a write into the copy would be lost without a word
+    arrays |= {id(x): arrays[id(x)][()] for x in handles if views.is_scalar(x)}
     args, kwargs = _map_handles([args, kwargs], lambda x: arrays[id(x)])
     return function(*args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import inspect
 import math
 import sys
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _modes
 from teletensor._array import (
     creation,
     elementwise,
@@ -28,7 +30,7 @@ from teletensor._handles import views
 from teletensor._handles.apply import apply, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor_protocol import attributes, dtypes, ops, shapes
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 
 # These methods pass their arguments on to the function, so `help` is to show its parameters.
 _function: Any
@@ -90,6 +92,11 @@ def _copy(self: TensorHandle, order: str = "C") -> TensorHandle:
     return orders.copy(self, order)
 
 
+def _is_served(dtype: Any) -> bool:
+    with translating("dtype"):
+        return np.dtype(dtype) in dtypes.KINDS
+
+
 @method("astype")
 def _astype(
     self: TensorHandle,
@@ -99,6 +106,9 @@ def _astype(
     subok: bool = True,
     copy: bool = True,
 ) -> TensorHandle:
+    if _modes.is_numpy and not _is_served(dtype):
+        local: Any = self._fetch()[() if views.is_scalar(self) else ...]
+        return local.astype(dtype, order, casting)  # type: ignore[no-any-return]
     if casting != "unsafe" and not np.can_cast(self.dtype, dtypes.canonical(dtype), casting):
         raise InvalidTypeError(f"cannot cast from {self.dtype} to {dtype} by the rule {casting!r}")
     if order in ("A", "a"):
@@ -107,7 +117,13 @@ def _astype(
 
 
 @method("view")
-def _view(self: TensorHandle, dtype: DTypeLike | None = None) -> TensorHandle:
+def _view(self: TensorHandle, dtype: Any = None, type: Any = None) -> Any:
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type is not None and not issubclass(np.ndarray, type):
+        return np.asarray(self).view(self.dtype if dtype is None else dtype, type)
+    if _modes.is_numpy and dtype is not None and not _is_served(dtype):
+        return np.asarray(self).view(dtype)
     if dtype is None or (wanted := elementwise.native(dtype)) == self.dtype:
         return self[...]
     op, attrs = ops.elementwise.reinterpret, (("dtype", wanted),)

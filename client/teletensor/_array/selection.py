@@ -68,7 +68,7 @@ def take(a: Input, indices: Any, axis: Any = None, out: Any = None, mode: str = 
         check_is_array(out)
         np.empty(0, x.dtype).take([], out=np.empty(0, out.dtype))
     is_checked = x._spec.is_known and not is_remote(indices)
-    with ruled_out(InvalidIndexError if is_checked else None):
+    with ruled_out(*[InvalidIndexError] * (is_checked)):
         taken = apply(ops.take, x, indices, axis=axis, mode=mode)
     return into(out, taken)
 

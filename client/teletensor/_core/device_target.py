@@ -6,7 +6,7 @@ import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from teletensor._core.values import Cell, Operand, Value
 from teletensor_protocol import devices
@@ -146,7 +146,7 @@ class ServerTarget(DeviceTarget):
     outbox: "Outbox"
     context: ContextSettings
     devices: "DeviceTable"
-    blocks: dict[tuple[int, int], Array | None]  # elements that were read ahead, by id and offset
+    blocks: dict[int, Any]  # the elements that have been read ahead, by `id(value)`
 
     @abstractmethod
     def resolve(self, values: Sequence[Value]) -> list[Array]:

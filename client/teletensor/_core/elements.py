@@ -34,6 +34,9 @@ class Element(Value):
         self.owner.keep(self)  # type: ignore[attr-defined]
         return True
 
+    def is_plain_part_of(self, array: Value) -> bool:
+        return type(self.source) is tuple and self.source[0] is array and not self.source[2]
+
     def _copy(self) -> Any:
         self.keep()
         return self.source

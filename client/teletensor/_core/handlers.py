@@ -5,7 +5,6 @@ and in a library that the user's code has called, but not in whatever runs that 
 """
 
 import builtins
-import contextlib
 import contextvars
 import enum
 import functools
@@ -48,11 +47,13 @@ class _Author(enum.Enum):
 # each time, who wrote them, and the code, so that its id is not used again.
 _Site: TypeAlias = tuple[Types, list[Clause], _Author | None, CodeType]
 _sites: dict[tuple[int, int], _Site] = {}
-_ruled_out = contextvars.ContextVar[type[BaseException] | None]("ruled_out", default=None)
+_ruled_out = contextvars.ContextVar[Types]("ruled_out", default=())
 
 
 def would_catch(errors: Types, below: CodeType | None = None) -> bool:
     """The search stops at a frame of the code `below`."""
+    if impossible := _ruled_out.get():
+        errors = tuple([error for error in errors if error not in impossible])
     frame: FrameType | None = sys._getframe(1) if errors else None
     while frame is not None and (code := frame.f_code) is not below:
         if _HAS_NO_TABLES or code.co_exceptiontable:
@@ -88,20 +89,23 @@ def _would_catch_from_pool(errors: Types) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def ruled_out(error: type[BaseException] | None) -> Iterator[None]:
-    """The ops inside are known not to raise it, so do not wait for its handlers."""
-    token = _ruled_out.set(error)
-    try:
-        yield
-    finally:
-        _ruled_out.reset(token)
+class ruled_out:
+    """The ops inside are known not to raise these, so do not wait for their handlers."""
+
+    __slots__ = ("_errors", "_token")
+
+    def __init__(self, *errors: type[BaseException]) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        self._token = _ruled_out.set(self._errors)
+
+    def __exit__(self, *_: object) -> None:
+        _ruled_out.reset(self._token)
 
 
 def _takes_any(kind: type[BaseException], errors: Types) -> bool:
     for error in errors:
-        if error is _ruled_out.get():
-            continue
         # Any large op can run out of memory, and ops that wait cannot be fused.
         is_too_wide = issubclass(error, MemoryError) and not issubclass(kind, MemoryError)
         if not is_too_wide and (kind is _AnyError or issubclass(error, kind)):

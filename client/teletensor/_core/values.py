@@ -74,6 +74,9 @@ class Reader(Protocol):
     def forget(self, written: "View | None") -> None:
         """That window, or with None anything, is about to change."""
 
+    def follow(self, written: "View | None") -> None:
+        """It has changed, by an update that may wait."""
+
 
 class Cell:
     """What views of the same data share. An update points it at a new value."""

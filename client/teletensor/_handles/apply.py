@@ -64,6 +64,16 @@ def apply_pair(op: Op, x: Any, y: Any) -> TensorHandle:
     return apply(op, x, y)
 
 
+def apply_with(op: Op, attrs: Attrs, x: TensorHandle, *others: Any) -> TensorHandle:
+    """As `apply`, with attributes that are bound already."""
+    if not (_get_trace() or _get_device()):
+        try:
+            return new_handle(dispatch.dispatch(x._cell.value.owner, op, attrs, (x, *others))[0])
+        except NotAnOperandError:
+            pass
+    return apply_on(find_target((x, *others)), op, attrs, (x, *others))[0]
+
+
 def new_handle(value: Value) -> TensorHandle:
     """`TensorHandle(Cell(value))`, in half the time."""
     cell = _new(Cell)

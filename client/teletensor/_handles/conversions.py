@@ -48,7 +48,6 @@ def _check_call(captured: TensorHandle) -> bool:
 
 def check(*handles: TensorHandle) -> None:
     """Comes before any download that the user did not ask for with `resolve()`."""
-    limited = []
     for x in handles:
         if _is_watched(x):
             raise NoGradientError(
@@ -56,9 +55,11 @@ def check(*handles: TensorHandle) -> None:
                 "server: `total = total + x` for `total += x`, tt.zeros for an array to fill in, "
                 "np.stack for a list. If a constant is what you want, call resolve()"
             )
-        if downloads.is_limited(x):
-            limited.append(x)
-    if limited:
+    check_size(*handles)
+
+
+def check_size(*handles: TensorHandle) -> None:
+    if limited := list(filter(downloads.is_limited, handles)):
         downloads.check(limited[0], sum(x.nbytes for x in limited))
 
 

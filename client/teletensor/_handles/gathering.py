@@ -8,11 +8,12 @@ import numpy as np
 from teletensor._core import handlers
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.operands import spec_of
-from teletensor._core.values import DeferredView
-from teletensor._handles import keys, updates, views
+from teletensor._core.values import Cell, DeferredView, Value
+from teletensor._handles import blocks, keys, updates, views
 from teletensor._handles.apply import (
     apply,
     apply_on,
+    apply_with,
     as_whole,
     find_target,
     has_data,
@@ -22,8 +23,11 @@ from teletensor._handles.apply import (
 )
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, layout, ops, shapes, specs
-from teletensor_protocol.errors import InvalidIndexError, translating
+from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, translating
 from teletensor_protocol.specs import Spec
+
+_BAD_INDEX: handlers.Types = (InvalidIndexError,)
+_BY_ONE_ARRAY = (("index", (indexing.ARRAY_TERM,)),)
 
 
 def _has_ellipsis(terms: Sequence[Any]) -> bool:
@@ -57,8 +61,31 @@ def _check_bounds(shape: Any, terms: Sequence[Any]) -> None:
 
 
 def _is_checked(x: TensorHandle, terms: Sequence[Any]) -> bool:
-    """Whether `_check_bounds` sees it all, so that a handler has nothing to wait for."""
-    return x._spec.is_known and not any(isinstance(term, TensorHandle) for term in terms)
+    """Whether no position can be out of range, so that a handler has nothing to wait for."""
+    if not x._spec.is_known:
+        return False
+    if not any(isinstance(term, TensorHandle) for term in terms):
+        return True  # `_check_bounds` sees it all
+    if len(terms) > len(x._spec.shape) or not has_data(x):
+        return False
+    for term, n in zip(terms, x._spec.shape, strict=False):
+        if type(term) is TensorHandle:
+            if not _is_within(term, n):
+                return False
+        elif type(term) not in (int, slice):
+            return False
+    return True
+
+
+def _is_within(positions: TensorHandle, length: int) -> bool:
+    """By the extremes of the whole array that they are part of, which serve every later part."""
+    cell, spec = positions._cell, positions._spec
+    if type(cell) is not Cell or cell.shared_key or type(cell.value) is not Value:
+        return False
+    if not (views.is_placed(positions) and spec.dtype.kind in "iu" and spec.shape):
+        return False
+    ends = blocks.extremes(cell.value, may_wait=lambda: handlers.would_catch(_BAD_INDEX))
+    return ends is not None and -length <= ends[0] and ends[1] < length
 
 
 def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
@@ -79,6 +106,14 @@ def _counting_masks(x: TensorHandle, terms: Sequence[Any]) -> Spec | None:
     return ops.selection.gather.infer([x._spec, *known], (("index", index),))[0]
 
 
+def take_rows(x: TensorHandle, positions: TensorHandle) -> TensorHandle:
+    """`x[positions]` for one array, which is the commonest gather and needs no reading of terms."""
+    shape = x._spec.shape
+    is_checked = shape and shape[0] is not None and has_data(x) and _is_within(positions, shape[0])
+    with handlers.ruled_out(*_BAD_INDEX * bool(is_checked)):
+        return apply_with(ops.selection.gather, _BY_ONE_ARRAY, x, positions)
+
+
 def gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
     index, inputs = indexing.with_inputs(terms)
     op, attrs = ops.selection.gather, (("index", index),)
@@ -96,7 +131,7 @@ def gather(x: TensorHandle, terms: list[Any]) -> TensorHandle:
             )
     _check_bounds(x._spec.shape, terms)
     counted = _counting_masks(x, terms)
-    with handlers.ruled_out(InvalidIndexError if _is_checked(x, terms) else None):
+    with handlers.ruled_out(*_BAD_INDEX * _is_checked(x, terms)):
         [result] = apply_on(target, op, attrs, [x, *inputs])
     result._cell.value.spec = counted or result._spec
     return result
@@ -124,7 +159,11 @@ def scatter(x: TensorHandle, key: Any, source: Any, combine: str = "") -> None:
             shapes.check_assignable(spec_of(operands[0]).shape, covered.shape)
     operands += to_operands(ops.selection.gather, inputs, target)
     is_checked = _is_checked(x, terms) or (combine and _raise_bad_positions(x, terms))
-    with handlers.ruled_out(InvalidIndexError if is_checked else None):
+    impossible = _BAD_INDEX * bool(is_checked)
+    if len(terms) == 1 and type(terms[0]) is TensorHandle and target.takes_windows and not combine:  # noqa: SIM102
+        if target.home.counts.fits(operands[0], x._spec, terms[0]):  # type: ignore[attr-defined]
+            impossible = InvalidIndexError, InvalidValueError
+    with handlers.ruled_out(*impossible):
         updates.update(x._cell, x._view, target, operands, combine, index)
 
 

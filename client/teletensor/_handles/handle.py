@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _modes
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.dispatch import active_trace
@@ -195,15 +196,28 @@ class TensorHandle(Window):
     def __repr__(self) -> str: ...
 
     def __str__(self) -> str:
-        """A 0-d handle gives its number, and waits for it: such text becomes labels and names."""
+        """A 0-d handle gives its number, and waits for it: such text becomes labels and names.
+
+        Once `teletensor.numpy` is imported, any handle gives NumPy's text.
+        """
+        if _modes.is_numpy and self._can_print():
+            return self._numpy_text(is_repr=False)
         if not self._prints_as_a_number():
             return repr(self)
         is_several = self._device_target().part_count > 1
         return self.summarize_value() if is_several else str(self.resolve())
 
     def _prints_as_a_number(self) -> bool:
+        return self._spec.shape == () and self._may_wait_to_print()
+
+    def _may_wait_to_print(self) -> bool:
         has_data = self._cell.value.owner.has_data and active_trace.get() is None
-        return self._spec.shape == () and has_data and not inspectors.is_asking()
+        return has_data and not inspectors.is_asking()
+
+    def _can_print(self) -> bool:
+        return self._may_wait_to_print() and self._device_target().part_count == 1
+
+    def _numpy_text(self, *, is_repr: bool) -> str: ...
 
     def _repr_html_(self) -> str: ...
 
@@ -342,7 +356,11 @@ class TensorHandle(Window):
     def __deepcopy__(self, memo: object) -> TensorHandle:
         return self.copy("K")
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if _modes.is_script:
+            array = self.resolve()
+            is_scalar = self._spec.form == specs.NUMPY_SCALAR
+            return (array[()] if is_scalar else array).__reduce_ex__(protocol)
         raise InvalidTypeError("a handle cannot be pickled: pickle x.resolve() instead")
 
     # ---- The ndarray's methods. Most are NumPy's function of the same name
@@ -466,7 +484,7 @@ class TensorHandle(Window):
     ) -> TensorHandle:
         """The array, cast to `dtype`. With `copy=False` it is itself if no cast is needed."""
 
-    def view(self, dtype: DTypeLike | None = None) -> TensorHandle:
+    def view(self, dtype: DTypeLike | None = None, type: Any = None) -> TensorHandle:
         """The same data. As another dtype it follows updates, but cannot be written."""
 
     def byteswap(self, inplace: bool = False) -> Any:

@@ -3,31 +3,60 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from teletensor._core.dispatch import ASSIGNING, is_observed
-from teletensor._core.layouts import SCALARS, ZERO_D, View
+from teletensor._core.elements import Element
+from teletensor._core.layouts import SCALARS, ZERO_D, Layout, View
 from teletensor._core.values import Cell, DeferredView, Value
-from teletensor._handles import elements, gathering, increments, iteration, keys, updates, views
+from teletensor._handles import (
+    blocks,
+    elements,
+    foreseen,
+    gathering,
+    increments,
+    iteration,
+    keys,
+    updates,
+    views,
+)
 from teletensor._handles.apply import apply, home_of
+from teletensor._handles.blocks import BITS, MASK
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.keys import try_place
+from teletensor._handles.known import REALS, Known, number_in
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import libraries
 from teletensor_protocol import dtypes, ops, specs
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import Error
 
 _ALL = slice(None)
 _new: Any = object.__new__
+# The integers that each dtype holds exactly.
+_INTEGERS = {
+    dtype: range(2)
+    if kind == "b"
+    else range(-(2 ** np.finfo(dtype).nmant), 2 ** np.finfo(dtype).nmant)
+    if kind == "f"
+    else range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    for dtype, kind in dtypes.KINDS.items()
+    if kind in "biuf"
+}
 
 
 @method("__getitem__")
 def getitem(x: TensorHandle, key: Any) -> TensorHandle:
     try:
+        if type(key) is TensorHandle and key._spec.shape and key._spec.dtype is not None:
+            return increments.remember(x, key, gathering.take_rows(x, key))
         place: Any = try_place(x, key)
         if place is None:
-            return _get_by_any_key(x, key)
+            plain = keys.with_integers(key)
+            return _get_by_any_key(x, key) if plain is None else getitem(x, plain)
         cell = x._cell
         value = cell.value
-        owner = value.owner
+        owner: Any = value.owner
         owner.check_usable(value)
         if type(place) is View:
             result = _new(TensorHandle)
@@ -38,6 +67,13 @@ def getitem(x: TensorHandle, key: Any) -> TensorHandle:
         else:
             is_plain = type(cell) is Cell and type(value) is Value and not cell.shared_key
             if is_plain and owner.takes_windows and not is_observed():
+                if owner.blocks and (here := owner.blocks.get(id(value))):
+                    block = here.get(place >> BITS)
+                    if block is not None and type(number := block[place & MASK]) in REALS:
+                        result = _new(Known)
+                        result._owner = owner
+                        result._number = number
+                        return result  # type: ignore[no-any-return]
                 result = elements.defer(owner, SCALARS[value.spec.dtype], (value, place, None))
             else:
                 view = View(place, ZERO_D[value.spec.dtype].spec)
@@ -82,23 +118,75 @@ def setitem(x: TensorHandle, key: Any, source: Any) -> None:
         elif place is not None:
             offset, layout = place, ZERO_D[cell.value.spec.dtype]
         else:
-            return _set_by_any_key(x, key, source)
+            plain = keys.with_integers(key)
+            return _set_by_any_key(x, key, source) if plain is None else setitem(x, plain, source)
+        dtype = layout.spec.dtype
         if type(source) is not TensorHandle:
-            fits = type(source) is float and layout.spec.dtype is dtypes.FLOAT64
+            is_float = type(source) is float and dtype is dtypes.FLOAT64
+            stored = source if is_float else _as_stored(source, dtype)
         elif source._cell is not cell:
             spec = source._cell.value.spec if source._view is None else source._view.spec
-            fits = spec.dtype is layout.spec.dtype and (offset is not place or not spec.shape)
+            fits = spec.dtype is dtype and (offset is not place or not spec.shape)
+            stored = source if fits else None
         elif source._view == place:
             return None  # the second half of `x[a:b] += y`
         else:
-            fits = False
+            stored = source if _is_like(source._view, layout, key) else None
         owner: Any = cell.value.owner
-        if fits and owner.takes_windows and owner.store(cell, offset, layout, ASSIGNING, source):
-            return None
+        if stored is not None and owner.takes_windows:
+            if owner.blocks and id(cell.value) in owner.blocks:
+                if _store_and_note(cell, offset, layout, stored):
+                    return None
+            elif owner.store(cell, offset, layout, ASSIGNING, stored):
+                return None
         _assign(x, key, cell, View(offset, layout.spec), source, type(place) is not View)
     except Error as error:
         hide_own_frames(error)
         raise
+
+
+def _as_stored(source: Any, dtype: DType) -> Any:
+    """A float or an int that a record can carry, if source is a number that plainly fits."""
+    if type(source) is Known:
+        source = number_in(source)
+    if type(source) in REALS and (source.dtype is dtype or np.can_cast(source.dtype, dtype)):
+        source = source.item()
+    elif type(source) not in (int, bool) or source not in _INTEGERS.get(dtype, ()):
+        return None
+    if dtype.kind == "f":
+        return float(source)
+    return int(source) if dtype.kind in "biu" and source < 2**63 else None
+
+
+def _is_like(view: Any, layout: Layout, key: Any) -> bool:
+    """Whether one window on an array can be stored in another. Rows may be a shuffle's."""
+    return type(view) is View and view.layout is layout and not view.part and type(key) is not int
+
+
+def _store_and_note(cell: Cell, offset: int, layout: Layout, x: Any) -> bool:
+    """As the encoder's `store`, for a value of which some blocks are here."""
+    owner: Any = cell.value.owner
+    if type(x) is TensorHandle and x._ahead is not None and x._spec.shape == ():
+        if (
+            found := _as_stored(foreseen.number_of(x, blocks.NEVER), layout.spec.dtype)
+        ) is not None:
+            x = found
+        elif isinstance(x._cell.value, Element) and x._cell.value.is_plain_part_of(cell.value):
+            x._cell.value.keep()  # which the store would leave to the longer way
+    number = None if layout.words or type(x) is TensorHandle else x
+    old = cell.value
+    old_id, here = old.id, owner.blocks.get(id(old))
+    if here and number is not None and (block := here.get(offset >> BITS)) is not None:
+        is_same = block[offset & MASK] == number and (number or block.dtype.kind != "f")
+        if is_same and not is_observed():
+            return True
+    here = owner.blocks.pop(id(old), None)
+    del old
+    done = owner.store(cell, offset, layout, ASSIGNING, x)
+    if here is not None and done and done[0] == old_id:  # or another thread's store came between
+        here.note_store(offset, layout, number)
+        here.attach(done[1])
+    return bool(done)
 
 
 def _set_by_any_key(x: TensorHandle, key: Any, source: Any) -> None:

@@ -69,6 +69,9 @@ class _Rows:
         first, last = -(-least // abs(strides[0])), most // abs(strides[0])
         holds[max(first - start, 0) : max(last + 1 - start, 0)] = False
 
+    def follow(self, written: View | None) -> None:
+        pass
+
 
 @method("__iter__")
 def _iter(self: TensorHandle) -> Iterator[Any]:

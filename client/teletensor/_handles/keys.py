@@ -10,7 +10,7 @@ from teletensor._core.dispatch import is_observed
 from teletensor._core.handlers import would_catch
 from teletensor._core.layouts import LAYOUTS, View
 from teletensor._core.values import Cell, DeferredView
-from teletensor._handles import known, views
+from teletensor._handles import blocks, foreseen, known, views
 from teletensor._handles.apply import find_target, handles_in, has_data, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import indexing, ops
@@ -100,8 +100,22 @@ def _known_integer(term: TensorHandle, x: TensorHandle) -> Any:
     """The term, or an int in its place. Under a handler the op would wait, so a block may."""
     if term.dtype.kind not in "iu" or not views.is_scalar(term) or not has_data(x) or is_observed():
         return term
-    number = known.number_of(term, may_wait=would_catch((InvalidIndexError,)))
+    number = foreseen.number_of(term, blocks.NEVER)
+    if number is None:
+        would_wait = would_catch((InvalidIndexError,))
+        number = foreseen.number_of(term, blocks.SOON if would_wait else blocks.SELDOM)
     return term if number is None else int(number)
+
+
+def with_integers(key: Any) -> Any:
+    """A new key with ints for its known scalars, or None if it has none."""
+    terms, is_new = list(key) if type(key) is tuple else [key], False
+    for i, term in enumerate(terms):
+        if type(term) is known.Known:
+            number = known.number_in(term)
+            if isinstance(number, np.integer):
+                terms[i], is_new = int(number), True
+    return None if not is_new else tuple(terms) if type(key) is tuple else terms[0]
 
 
 def _read_term(term: Any, x: TensorHandle) -> Any:

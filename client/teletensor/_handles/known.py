@@ -1,123 +1,178 @@
-"""Numbers that a loop reads without waiting: elements, a block at a time, and arithmetic on them.
+"""Scalars whose values the client has. Arithmetic on them, and reading them, is done here."""
 
-A value never changes, so a block cannot go stale. The server still runs every op.
-"""
-
-import math
-import weakref
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch, errstate
-from teletensor._core.device_target import PlacementPriority
-from teletensor._core.elements import Element
-from teletensor._core.operands import Window
-from teletensor._core.values import Cell, Value, View
+from teletensor._core.dispatch import is_observed
+from teletensor._core.layouts import SCALARS
+from teletensor._core.values import Cell
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol import ops
-from teletensor_protocol.dtypes import DType
-from teletensor_protocol.ops import Op
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Array
 from teletensor_protocol.specs import Spec
 
-_BLOCK_SIZE = 512
-_MAX_BLOCKS = 32
-_MAX_DEPTH = 8  # of arithmetic that nobody has read, as in a running total
-_REAL = "biuf"
-_NUMBERS = (int, float, bool)
+# Not complex ones: their operators round otherwise than their ufuncs, and both arrive as ufuncs.
+REALS = frozenset(dtype.type for dtype, kind in dtypes.KINDS.items() if kind in "biuf")
+NUMBERS = REALS | {int, float, bool}
+_MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_new: Any = object.__new__
 
 
-def _read(array: Value | None, offset: int, *, may_wait: bool = True) -> Any:
-    """An element, from the second read in its block on. None leaves it to be fetched alone."""
-    if array is None or array.owner.priority != PlacementPriority.PLAIN:
-        return None
-    home = array.owner.home  # type: ignore[attr-defined]
-    start = offset - offset % _BLOCK_SIZE
-    key, blocks = (array.id, start), home.blocks
-    block: Any = blocks.get(key)
-    if block is None:
-        if not may_wait:
-            return None
-        if key not in blocks:
-            if len(blocks) >= _MAX_BLOCKS:
-                blocks.clear()
-            blocks[key] = None
-            return None
-        length = min(_BLOCK_SIZE, math.prod(array.spec.shape) - start)
-        window = Window(Cell(array), View(start, Spec((length,), array.spec.dtype, (1,))))
-        copy = dispatch.unobserved(array.owner, ops.manipulation.copy, (), [window])
-        [block] = home.resolve(copy)
-        blocks[key] = block
-    return block[offset - start]
+class Known(TensorHandle):
+    """It gets a cell, and a value on the server, only when something asks for those.
+
+    Whatever fails here is done again as for any handle, which raises the proper error.
+    """
+
+    __slots__ = ("_number", "_owner")
+    _number: Any  # one of NumPy's scalars, until the handle is assigned to
+    _owner: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_cell":
+            self._cell = Cell(self._owner.constant(self._number))
+        elif name in ("_view", "_ahead"):
+            setattr(self, name, None)
+        elif name == "_read_only":
+            self._read_only = "it is a scalar"
+        return object.__getattribute__(self, name)
+
+    @property
+    def _spec(self) -> Spec:
+        number = number_in(self)
+        return super()._spec if number is None else SCALARS[number.dtype].spec
+
+    def _become_plain(self) -> None:
+        if hasattr(self, "_number"):
+            self._cell, self._read_only = self._cell, ""
+            del self._number
+
+    def _rebind(self, other: TensorHandle) -> None:
+        self._become_plain()
+        super()._rebind(other)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._become_plain()
+        super().__setitem__(key, value)
+
+    def resolve(self) -> Array:
+        number = number_in(self)
+        return super().resolve() if number is None else np.array(number)
+
+    def _convert(self, convert: Callable[[Array], Any], *, any_rank: bool = False) -> Any:
+        if (number := number_in(self)) is not None:
+            try:
+                return convert(np.array(number))
+            except Exception:
+                pass
+        return super()._convert(convert, any_rank=any_rank)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        inputs = tuple(map(plain, inputs))
+        if TensorHandle in map(type, inputs):
+            x = inputs[0] if type(inputs[0]) is TensorHandle else inputs[-1]
+            return TensorHandle.__array_ufunc__(x, ufunc, method, *inputs, **kwargs)
+        if not kwargs and method == "__call__" and NUMBERS.issuperset(map(type, inputs)):
+            try:
+                if type(number := ufunc(*inputs)) in REALS:
+                    return new(self._owner, number)
+            except Exception:
+                pass
+        if not any(isinstance(x, TensorHandle) for x in inputs):
+            inputs = tuple([new(self._owner, x) if type(x) in REALS else x for x in inputs])
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
 
-def number_of(x: TensorHandle, *, may_wait: bool = True) -> Any:
-    """x's value, if that is known or its blocks are due to be read. Else None."""
-    if type(x._ahead) is _Arithmetic:
-        return x._ahead() if may_wait else x._ahead.result
-    value: Any = x._cell.value
-    source: Any = value.source if type(value) is Element and x._view is None else None
-    if type(source) is not tuple or source[2]:
-        return None
-    number = _read(source[0], source[1], may_wait=may_wait)
-    if number is not None and value.spec.dtype.kind in _REAL:  # the next update will copy it
-        x._ahead = known = _Arithmetic(ops.elementwise.positive, [], value.spec.dtype, 0)
-        known.result = number
-    return number
+def new(owner: Any, number: Any) -> TensorHandle:
+    result = _new(Known)
+    result._owner = owner
+    result._number = number
+    return result  # type: ignore[no-any-return]
 
 
-class _Arithmetic:
-    """How to work out a scalar here. It holds no array, which would have an update copy that."""
-
-    __slots__ = ("depth", "dtype", "op", "operands", "result")
-
-    def __init__(self, op: Op, operands: list[Any], dtype: DType, depth: int) -> None:
-        self.op, self.operands, self.dtype, self.depth = op, operands, dtype, depth
-        self.result: Any = None
-
-    def __call__(self) -> Any:
-        if self.result is None:
-            numbers = []
-            for x in self.operands:
-                if type(x) is tuple:
-                    x = _read(x[0](), x[1])
-                elif type(x) is _Arithmetic:
-                    x = x()
-                if x is None:
-                    return None
-                numbers.append(x)
-            if numbers:  # or another thread has just done it
-                self.result = _evaluate(self.op, numbers, self.dtype)
-                self.operands, self.depth = [], 0
-        return self.result
+def number_in(x: Known) -> Any:
+    """None if a tape or a trace has to see how x is used."""
+    return None if is_observed() else getattr(x, "_number", None)
 
 
-@np.errstate(all="ignore")
-def _evaluate(op: Op, numbers: list[Any], dtype: DType) -> Any:
-    assert op.operator
-    return dtype.type(op.operator(*numbers))
+def plain(x: Any) -> Any:
+    """NumPy's scalar, if that can stand for x."""
+    number = number_in(x) if type(x) is Known else None
+    return x if number is None else number
 
 
-def follow(op: Op, result: TensorHandle, *inputs: Any) -> TensorHandle:
-    """`result`, which is an operator's. If its inputs can be known, so can it."""
-    operands, depth = [], 0
-    for x in inputs:
-        if type(x) is TensorHandle:
-            value: Any = x._cell.value
-            if x._view is not None or value.spec.shape != ():
-                return result
-            if type(x._ahead) is _Arithmetic:
-                x = x._ahead
-                depth = max(depth, x.depth)
-            elif type(value) is Element and type(origin := value.source) is tuple:
-                if origin[2] or value.spec.dtype.kind not in _REAL:
+def _conversion(name: str, convert: Callable[[Any], Any]) -> None:
+    def converted(x: Known) -> Any:
+        try:
+            if not is_observed():
+                return convert(x._number)
+        except Exception:
+            pass
+        return getattr(TensorHandle, name)(x)
+
+    setattr(Known, name, converted)
+
+
+def _unary(name: str) -> None:
+    operate = getattr(operator, name)
+
+    def unary(x: Known) -> Any:
+        try:
+            if not is_observed():
+                return new(x._owner, operate(x._number))
+        except Exception:
+            pass
+        return getattr(TensorHandle, name)(x)
+
+    setattr(Known, name, unary)
+
+
+def _binary(name: str, mirror: str, operate: Callable[[Any, Any], Any]) -> None:
+    """`mirror` is the method that the other operand has for the same."""
+
+    def binary(x: Known, y: Any) -> Any:
+        try:
+            other = y._number if type(y) is Known else y
+            if is_observed():
+                pass
+            elif type(other) in NUMBERS:
+                if type(number := operate(x._number, other)) in REALS:
+                    result = _new(Known)
+                    result._owner = x._owner
+                    result._number = number
                     return result
-                x = weakref.ref(origin[0]), origin[1]
-            else:
-                return result
-        elif type(x) not in _NUMBERS:
-            return result
-        operands.append(x)
-    if op.operator and depth < _MAX_DEPTH and not (dispatch.is_observed() or errstate.current()):
-        result._ahead = _Arithmetic(op, operands, result._cell.value.spec.dtype, depth + 1)
-    return result
+            elif type(y) is TensorHandle:
+                x = x._number
+        except Exception:
+            pass
+        if type(x) is not Known:
+            return getattr(y, mirror)(x)
+        return getattr(TensorHandle, name)(x, y)
+
+    setattr(Known, name, binary)
+
+
+def _reflected(operate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, y: operate(y, x)
+
+
+_conversion("__bool__", bool)
+_conversion("__int__", int)
+_conversion("__float__", float)
+_conversion("__index__", operator.index)
+_conversion("__hash__", hash)
+for _name in ("neg", "pos", "abs", "invert"):
+    _unary(f"__{_name}__")
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    _forward, _backward, _operate = f"__{_name}__", f"__r{_name}__", vars(operator)[f"__{_name}__"]
+    _binary(_forward, _backward, _operate)
+    _binary(f"__i{_name}__", _backward, _operate)
+    _binary(_backward, _forward, _reflected(_operate))
+for _name, _mirror in _MIRRORS.items():
+    _binary(f"__{_name}__", f"__{_mirror}__", getattr(operator, _name))
+
+Known.__name__ = Known.__qualname__ = TensorHandle.__name__
+Known.__module__ = TensorHandle.__module__

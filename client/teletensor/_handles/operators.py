@@ -9,7 +9,7 @@ import numpy as np
 
 from teletensor._core.elements import Element
 from teletensor._core.values import Cell
-from teletensor._handles import elements, increments, known, updates
+from teletensor._handles import elements, foreseen, increments, known, updates
 from teletensor._handles.apply import apply, apply_all, as_number, new_handle
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
@@ -51,18 +51,31 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
             if type(other) is not float:
                 if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
                     result = apply(op, x, other)
-                    return result if x._ahead is None else known.follow(op, result, x, other)
+                    return result if x._ahead is None else foreseen.follow(op, result, x, other)
                 return NotImplemented
         owner = x._cell.value.owner
         value = owner.combine(op, x, other) if owner.takes_windows else None
         result = apply(op, x, other) if value is None else new_handle(value)
-        return result if x._ahead is None else known.follow(op, result, x, other)
+        return result if x._ahead is None else foreseen.follow(op, result, x, other)
 
     return operator
 
 
-def _equality(op: Op) -> _Binary:
+def _comparison(op: Op) -> _Binary:
     binary = _binary(op)
+
+    def compare(x: Any, other: Any) -> Any:
+        result = binary(x, other)
+        if type(other) in (int, float) and (mask := result._cell.value).spec.shape:  # noqa: SIM102
+            if mask.owner.takes_windows and mask.owner is x._cell.value.owner:
+                mask.owner.home.counts.note_comparison(mask, op, x, other)
+        return result
+
+    return compare
+
+
+def _equality(op: Op) -> _Binary:
+    binary = _comparison(op)
 
     def compare(x: Any, other: Any) -> Any:
         result: Any = binary(x, other)
@@ -91,12 +104,16 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
         elif special and (result := special(x, other, True)) is not None:
             return result
         elif is_operand(other):
+            if op is not _MATMUL and type(other := as_number(other, x)) is float:
+                return reflected(x, other)
             result = apply(op, other, x)
         else:
             return NotImplemented
-        return result if x._ahead is None else known.follow(op, result, other, x)
+        return result if x._ahead is None else foreseen.follow(op, result, other, x)
 
     def in_place(x: Any, other: Any) -> Any:
+        if type(other) is known.Known and op is not _MATMUL:
+            other = as_number(known.plain(other), x)
         if type(x._cell.value) is Element and x._view is None:  # noqa: SIM102
             if (result := elements.increment(op, x._cell.value, other)) is not None:
                 return result
@@ -194,11 +211,11 @@ _install("lshift", _arithmetic(ufuncs.bitwise_left_shift))
 _install("rshift", _arithmetic(ufuncs.bitwise_right_shift))
 method("__eq__")(_equality(ufuncs.equal))
 method("__ne__")(_equality(ufuncs.not_equal))
-method("__lt__")(_binary(ufuncs.less))
-method("__le__")(_binary(ufuncs.less_equal))
-method("__gt__")(_binary(ufuncs.greater))
-method("__ge__")(_binary(ufuncs.greater_equal))
-method("__neg__")(lambda x: known.follow(ufuncs.negative, apply(ufuncs.negative, x), x))
+method("__lt__")(_comparison(ufuncs.less))
+method("__le__")(_comparison(ufuncs.less_equal))
+method("__gt__")(_comparison(ufuncs.greater))
+method("__ge__")(_comparison(ufuncs.greater_equal))
+method("__neg__")(lambda x: foreseen.follow(ufuncs.negative, apply(ufuncs.negative, x), x))
 method("__pos__")(lambda x: apply(ufuncs.positive, x))
 method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 
@@ -207,7 +224,7 @@ method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 def _abs(x: TensorHandle) -> TensorHandle:
     if _is_complex_scalar(x):
         return apply(ufuncs.on_scalars, x, combine="abs")
-    return known.follow(ufuncs.abs, apply(ufuncs.abs, x), x)
+    return foreseen.follow(ufuncs.abs, apply(ufuncs.abs, x), x)
 
 
 @method("__divmod__")

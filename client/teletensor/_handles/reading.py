@@ -11,7 +11,7 @@ from teletensor._core.device_target import DeviceTarget
 from teletensor._core.elements import Element
 from teletensor._core.operands import is_at_hand
 from teletensor._core.values import DeferredView, Value
-from teletensor._handles import known
+from teletensor._handles import blocks, foreseen
 from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.status import Status
@@ -85,7 +85,9 @@ def _resolve(self: TensorHandle) -> Array:
         attachment = device_target_of(self).home
         local = None if self._ahead is None else self._ahead()
         if local is None and type(self._cell.value) is Element:
-            local = known.number_of(self)
+            local = foreseen.number_of(self)
+        elif local is None and attachment.blocks:
+            local = blocks.peek(self._cell.value, self._view)
         if local is not None:
             attachment.check_usable()
             return np.array(local)

@@ -76,6 +76,8 @@ def update(
     if cell.readers:
         cell.warn_readers(view)
     dispatch.dispatch(target, op, attrs, operands, cell, view)
+    for reader in cell.readers or ():
+        reader.follow(view)
 
 
 def _assign(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from teletensor import _display, _loading
+from teletensor import _display, _loading, _modes
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._notebook.bars import ProgressBar
 from teletensor._transport import progress
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @method("__repr__")
 def _as_text(self: TensorHandle) -> str:
+    if _modes.is_script and self._can_print():  # as in `print([x, y])`
+        return self._numpy_text(is_repr=True)
     try:
         _loading.preload("teletensor._notebook.handles")
         from teletensor._notebook import handles

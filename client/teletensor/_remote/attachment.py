@@ -46,7 +46,6 @@ class Attachment(Encoder):
         self._join(link, context, first, self)
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
-        self.blocks = {}
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def _join(self, link: Link, context: ContextSettings, name: str, home: "Attachment") -> None:
@@ -59,6 +58,7 @@ class Attachment(Encoder):
         self.context = context  # while a handle lives, `connect` must find its context again
         self.free = link.outbox.dropped.append
         self.outbox = link.outbox
+        self.blocks = {}
         self.wire_name = "" if home is self else name
         self._start_encoding()
 
@@ -158,6 +158,7 @@ class Attachment(Encoder):
         if not value.spec.is_known:
             [header] = self.request(describe=pb.ResolveRequest(ids=[value.id])).described.tensors
             value.spec = tensors.decode_header(header)._replace(form=value.spec.form)
+            self.home.counts.share_length(value)
 
     def _take(self, value: Value, owner: DeviceTarget) -> Value:
         return owner.hand_over(value, self)

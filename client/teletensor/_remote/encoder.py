@@ -9,11 +9,12 @@ from types import MethodType
 from typing import Any, TypeAlias, TypeVar
 
 from teletensor._core import errstate
+from teletensor._core.counts import Counts, errors_if_equal
 from teletensor._core.device_target import ServerTarget
 from teletensor._core.dispatch import ASSIGNING, is_observed
 from teletensor._core.elements import Element
 from teletensor._core.handlers import would_catch
-from teletensor._core.layouts import LAYOUTS, Layout
+from teletensor._core.layouts import LAYOUTS, SCALARS, Layout
 from teletensor._core.operands import NotAnOperandError, Window
 from teletensor._core.values import Cell, Value, View
 from teletensor._remote.op_table import LITERAL, WHOLE, Key, OpTable, is_large
@@ -75,6 +76,7 @@ class Encoder(ServerTarget):
     def _start_encoding(self) -> None:
         if self.home is self:
             self.next_id = 1
+            self.counts = Counts()
             self._check: _Check | None = None  # put off until the end of `atomic`
             self._declared: weakref.WeakSet[Function] = weakref.WeakSet()
         first = None if self.home is self else self.home._table
@@ -100,7 +102,7 @@ class Encoder(ServerTarget):
         try:  # as `Outbox.locked` does
             outbox.lock.acquire()
             key: Any = [op, attrs]
-            check = has_integers = values = None
+            check = has_integers = values = count_of_mask = None
             x: Any
             if op.effect is not _NEW:
                 # Elements would keep old values alive. An update of one replaces no array.
@@ -182,6 +184,9 @@ class Encoder(ServerTarget):
                 if has_integers:
                     ahead: Any = () if cell is None else (Window(cell, view), 0)
                     errors = plan.errors_with(op, attrs, [*ahead, *operands])
+                if cell is None and len(outputs) == 1 and outputs[0].strides is None:  # noqa: SIM102
+                    if (count_of_mask := home.counts.of_op(op, operands)) and errors:
+                        errors = errors_if_equal(op, attrs, operands)
                 batch.can_fail |= bool(errors)
                 if output is None and is_large(outputs):
                     errors = _note_large(batch, op, errors)
@@ -203,6 +208,8 @@ class Encoder(ServerTarget):
             else:  # an op with no outputs takes an id too, to be known by if it fails
                 home.next_id = first + (len(outputs) or 1)
                 values = _values(self, first, outputs, site)
+                if count_of_mask:
+                    home.counts.note(values[0], count_of_mask)
             batch.sites[first] = site
             batch.op_count += 1
             if dropped := outbox.dropped:
@@ -265,30 +272,35 @@ class Encoder(ServerTarget):
             except RuntimeError:
                 pass
 
-    def store(self, cell: Cell, offset: int, layout: Layout, attrs: Attrs, x: Any) -> bool:
-        """Likewise an update of a window on a plain cell. An assignment must need no cast."""
+    def store(
+        self, cell: Cell, offset: int, layout: Layout, attrs: Attrs, x: Any
+    ) -> tuple[int, Value] | None:
+        """Likewise an update of a window on a plain cell. An assignment must need no cast.
+
+        It gives the old value's id, and the new value.
+        """
         if cell.readers or is_observed() or (attrs is not ASSIGNING and errstate.current()):
-            return False
+            return None
         outbox = self.outbox
         try:
             frame = _getframe(2)
             while IS_OWN[frame.f_code.co_filename] and frame.f_back:
                 frame = frame.f_back
             outbox.lock.acquire()
-            element = None
+            element: Any = None
             if outbox.deferred:
-                if type(x) is not float and type(x._cell.value) is Element and x._view is None:
+                if isinstance(x, Window) and type(x._cell.value) is Element and x._view is None:
                     element = x._cell.value
                 outbox.keep_deferred(element)
             batch = outbox.open
             if batch is None or batch.op_count >= batch.max_ops:
                 batch = outbox.batch()
             if type(old := cell.value) is not Value:
-                return False
+                return None
             if element and type(element.source) is tuple and element.source[0] is old:
                 _, at, increment = element.source
                 if not increment or at != offset or layout.words or attrs is not ASSIGNING:
-                    return False
+                    return None
                 attrs, x = increment
                 del increment
                 x_key, x_base, words = _scalar(batch, element.layout, x)
@@ -298,18 +310,19 @@ class Encoder(ServerTarget):
             key = _STORE, attrs, layout, old.spec.strides, _INT, WHOLE, x_key, x_base
             number, _, _, spec = self._entries.get(key) or self._table.add(batch, key, attrs)
             if spec is None or self.home._check:
-                return False
+                return None
             words = (old.id, offset) + layout.words + (0,) + words  # noqa: RUF005
             cell.value = self._append(batch, number, words, old.spec)
+            done = old.id, cell.value
             if element:
                 element.source = cell.value, offset, None
             del old, x
             frees = outbox.dropped[:_MAX_FREES]  # so that the server may write over the old value
             batch.code += frees
             del outbox.dropped[: len(frees)]
-            return True
+            return done
         except NotAnOperandError:
-            return False
+            return None
         finally:
             try:  # noqa: SIM105
                 outbox.lock.release()
@@ -321,6 +334,8 @@ class Encoder(ServerTarget):
         if type(x) is float:
             batch.floats.append(x)
             return _FLOAT, WHOLE, (len(batch.floats) - 1,)
+        if type(x) is int:
+            return _INT, WHOLE, (x,)
         view, cell = x._view, x._cell
         value = cell.value
         if value.owner is self and not cell.shared_key:
@@ -373,6 +388,22 @@ class Encoder(ServerTarget):
                 declared.add(body)
                 removal = weakref.finalize(body, self.outbox.retired_functions.append, body.name)
                 batch.on_failure[index] = functools.partial(_undeclare, declared, removal)
+
+    def constant(self, number: Any) -> Value:
+        """One of NumPy's scalars. It may be asked for in the middle of another op's record."""
+
+        def write() -> Value:
+            outbox, attrs = self.outbox, (("shape", ()), ("dtype", number.dtype))
+            was_kept = outbox.keeps_batch
+            try:
+                outbox.keeps_batch = outbox.open is not None
+                [value] = self.submit(ops.creation.full, attrs, [number.item()])
+            finally:
+                outbox.keeps_batch = was_kept
+            value.spec = SCALARS[number.dtype].spec
+            return value
+
+        return self.outbox.locked(write)
 
     def keep(self, element: Element) -> None:
         self.outbox.locked(self._keep, element)

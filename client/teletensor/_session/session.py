@@ -32,7 +32,7 @@ _FORKED = (
     'does not survive a fork: use multiprocessing\'s "spawn" or "forkserver" start method'
 )
 _MAY_RETURN = "If only the link is down, the handles that you have will work again when it is back."
-_has_connected = _is_forked = False
+_has_connected = is_forked = False
 
 
 def connect(
@@ -67,7 +67,7 @@ def connect(
     The same arguments return the same context while it is usable; `new=True` makes another.
     """
     global _default, _has_connected
-    if _is_forked:
+    if is_forked:
         raise StateError(_FORKED)
     if name is not None:
         _loading.preload("teletensor_protocol.functions")
@@ -148,6 +148,11 @@ def _default_target() -> Attachment:
 scope.default_target = _default_target
 
 
+def sync_default() -> None:
+    if _default is not None and not is_forked:
+        _default.sync()
+
+
 def _forget(context: Context) -> None:
     """If it was the default, the one before it takes over, so work does not move elsewhere."""
     global _default
@@ -171,8 +176,8 @@ def _close_all() -> None:
 
 
 def _disown_all() -> None:
-    global _is_forked, _lock
-    _is_forked, _lock = _has_connected, threading.RLock()
+    global is_forked, _lock
+    is_forked, _lock = _has_connected, threading.RLock()
     # They stay in `open_links`, so that no destructor reaches the parent's sockets.
     for link in open_links:
         link.disown(StateError(_FORKED))

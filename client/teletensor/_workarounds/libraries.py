@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._transport import sites
 from teletensor._workarounds import callers
+from teletensor_protocol import specs
 from teletensor_protocol.errors import Error, ExportError, UnsupportedError
 
 _CONVERTERS = frozenset(["pandas", "scipy", "sklearn", *callers.GO_BETWEENS])
@@ -173,7 +175,17 @@ def class_of(x: Any) -> type:
     is_pandas = x._spec.shape == () and sites.package_of(frame) == "pandas"
     if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE):
         raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
+    if _modes.is_numpy and x._spec.form == specs.NUMPY_SCALAR and _is_users_test(frame):
+        return x.dtype.type  # type: ignore[no-any-return]
     return type(x)
+
+
+def _is_users_test(frame: FrameType) -> bool:
+    """For `isinstance(x.sum(), float)`. A library that is told so would read it as a C double."""
+    if sites.module_of(frame) == "abc":
+        frame = frame.f_back or frame
+    is_users = sites.author_of(frame.f_code.co_filename) is sites.Author.USER
+    return is_users and callers.mentions(frame, "isinstance")
 
 
 def check_label(x: Any, error: type[Error] = UnsupportedError) -> None:

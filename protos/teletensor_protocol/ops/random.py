@@ -1,6 +1,7 @@
 """Random draws. A generator's state is a tensor, and each op gives the next state and a sample.
 
-The state is that of NumPy's PCG64, so a seed gives the numbers that NumPy gives.
+The state is that of a Generator's PCG64 or of a RandomState's MT19937, so a seed gives the numbers
+that NumPy gives.
 """
 
 import functools
@@ -26,6 +27,8 @@ from teletensor_protocol.ops._traits import Signals, can_raise, has_optional_inp
 from teletensor_protocol.specs import Spec
 
 _STATE = specs.dense((6,), np.dtype(np.uint64))
+_KEY_LENGTH = 624
+_LEGACY_STATE = specs.dense((_KEY_LENGTH + 3,), np.dtype(np.uint64))
 _WORD = 2**64
 # By name, with the number of parameters. Each draws one number for each element of those.
 ELEMENTWISE = {
@@ -44,34 +47,60 @@ _COUNTS |= {"negative_binomial", "poisson", "zipf"}
 
 
 def pack_state(state: Mapping[str, Any]) -> Array:
-    words = [*divmod(state["state"]["state"], _WORD), *divmod(state["state"]["inc"], _WORD)]
+    inner = state["state"]
+    if state["bit_generator"] == "MT19937":
+        rest = inner["pos"], state["has_gauss"], np.float64(state["gauss"]).view(np.uint64).item()
+        return np.concatenate([inner["key"], np.array(rest, np.uint64)])
+    words = [*divmod(inner["state"], _WORD), *divmod(inner["inc"], _WORD)]
     return np.array([*words, state["has_uint32"], state["uinteger"]], np.uint64)
+
+
+def unpack_state(packed: Array) -> dict[str, Any]:
+    """It rules out the constant sequences, on which a rejection loop would be endless."""
+    if packed.shape == _LEGACY_STATE.shape:
+        key, (position, has_gauss, _) = packed[:_KEY_LENGTH].astype(np.uint32), packed[-3:].tolist()
+        if position > _KEY_LENGTH or not (key[0] >> 31 or key[1:].any()):
+            raise InvalidValueError("that is no state of MT19937")
+        gauss = {"has_gauss": bool(has_gauss), "gauss": packed[-1].view(np.float64).item()}
+        return {"bit_generator": "MT19937", "state": {"key": key, "pos": position}, **gauss}
+    high, low, step_high, step_low, has_spare, spare = packed.tolist()
+    return {
+        "bit_generator": "PCG64",
+        "state": {"state": high * _WORD + low, "inc": step_high * _WORD + step_low | 1},
+        "has_uint32": has_spare,
+        "uinteger": spare,
+    }
 
 
 def _drawing(draw: Callable[..., Any]) -> Callable[..., Any]:
     def reference(state: Array, *inputs: Any, **options: Any) -> tuple[Array, Any]:
-        high, low, step_high, step_low, has_spare, spare = state.tolist()
+        if state.shape == _LEGACY_STATE.shape:
+            legacy = np.random.RandomState(0)
+            legacy.set_state(unpack_state(state))
+            sample = draw(legacy, *inputs, **options)
+            return pack_state(legacy.get_state(legacy=False)), sample
         bits = np.random.PCG64(0)
-        bits.state = {
-            "bit_generator": "PCG64",
-            # With an even step the sequence can be constant, and a rejection loop endless.
-            "state": {"state": high * _WORD + low, "inc": step_high * _WORD + step_low | 1},
-            "has_uint32": has_spare,
-            "uinteger": spare,
-        }
+        bits.state = unpack_state(state)  # type: ignore[assignment]
         sample = draw(np.random.Generator(bits), *inputs, **options)
         return pack_state(bits.state), sample
 
     return reference
 
 
-def _with_state(state: Spec, sample: Spec) -> list[Spec]:
+def _with_state(state: Spec, sample: Spec, *, may_be_legacy: bool = False) -> list[Spec]:
+    if may_be_legacy and state[:2] == _LEGACY_STATE[:2]:
+        return [_LEGACY_STATE, sample]
     if state[:2] != _STATE[:2]:
         raise InvalidTypeError(f"a generator's state is {_STATE.describe()}")
     return [_STATE, sample]
 
 
 def _sample(rng: Any, *parameters: Any, distribution: str, **options: Any) -> Any:
+    if isinstance(rng, np.random.RandomState):
+        size, dtype = options.get("size"), options.get("dtype", np.int64)
+        if distribution == "integers":
+            return rng.randint(*parameters, size=size, dtype=dtype)  # type: ignore[call-overload]
+        return _legacy_methods()[distribution](rng, *parameters, size=size)
     if distribution == "multivariate_normal":
         check_decomposable(parameters[1])
     return _methods()[distribution](rng, *parameters, **options)
@@ -81,6 +110,18 @@ def _sample(rng: Any, *parameters: Any, distribution: str, **options: Any) -> An
 def _methods() -> dict[str, Callable[..., Any]]:
     """Bound from the tables above, never from a name on the wire. `numpy.random` loads late."""
     return {name: getattr(np.random.Generator, name) for name in (*ELEMENTWISE, *_VECTORS)}
+
+
+@functools.cache
+def _legacy_methods() -> dict[str, Callable[..., Any]]:
+    return {
+        name: getattr(np.random.RandomState, name) for name in ELEMENTWISE.keys() - {"integers"}
+    }
+
+
+def _permuted(rng: Any, x: Any, axis: int | None = None) -> Any:
+    is_legacy = isinstance(rng, np.random.RandomState)
+    return rng.permutation(x) if is_legacy else rng.permuted(x, axis=axis)
 
 
 @ranked(
@@ -119,7 +160,10 @@ def random_sample(
     shape = (*(shape if size is None else size), *vector)
     natural = np.dtype(np.int64 if distribution in _COUNTS else np.float64)
     make = specs.computed if size is None else specs.dense
-    return _with_state(state, make(shape, natural if dtype is None else dtype))
+    sample = make(shape, natural if dtype is None else dtype)
+    is_plain = distribution == "integers" or sample.dtype == natural
+    may_be_legacy = distribution in ELEMENTWISE and is_plain and not endpoint
+    return _with_state(state, sample, may_be_legacy=may_be_legacy)
 
 
 @ranked(
@@ -149,9 +193,10 @@ def random_choice(
     return _with_state(state, make(size or (), np.dtype(np.int64)))
 
 
-@ranked(_drawing(lambda rng, x, axis=None: rng.permuted(x, axis=axis)), signals=Signals.NEVER)
+@ranked(_drawing(_permuted), signals=Signals.NEVER)
 def random_permuted(state: Spec, x: Spec, *, axis: int | None = None) -> list[Spec]:
     """Shuffles each lane along the axis by itself; with no axis, all the elements."""
     if axis is not None:
         shapes.axis_index(axis, len(x.shape))
-    return _with_state(state, specs.compacted(x._replace(form=specs.ARRAY)))
+    result = specs.compacted(x._replace(form=specs.ARRAY))
+    return _with_state(state, result, may_be_legacy=len(x.shape) == 1)

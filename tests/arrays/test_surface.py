@@ -124,7 +124,7 @@ OWN = {
     "status": ("x.status().ok", "True"),
     "device_id": ("x.device_id", "0"),
     "__repr__": ("'shape=(2, 2)' in repr(x)", "True"),
-    "__reduce__": ("pickle.dumps(x)", "len(f)"),
+    "__reduce_ex__": ("pickle.dumps(x)", "len(f)"),
 }
 OF_VARIABLES = {
     "assign": ("x.assign(x * 2) is x", "operator.imul(x, 2) is x"),

@@ -24,6 +24,7 @@ SLOW_IN_THE_SERVER = [
     *("dask", "jax", "torch", "grpc_reflection.v1alpha", "teletensor_server.storage.checkpoints"),
     *("teletensor_server.commands.status", "teletensor_server.storage.formats"),
     *("llvmlite", "teletensor_server.backends.on_numpy.compiler.jit"),
+    "teletensor_server.backends.on_numpy.threaded",
 ]
 STUB = ast.parse(Path(tt.__file__).with_suffix(".pyi").read_text())
 STUB_IMPORTS = [line for line in STUB.body if isinstance(line, ast.ImportFrom)]

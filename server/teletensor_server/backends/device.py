@@ -54,6 +54,7 @@ class Device:
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
         step = steps.prepare(op, attrs, inputs, outputs)
+        step = steps.with_threads(step, attrs, inputs, self.fusion)
         step.traits = traits.of(op, attrs, inputs, outputs, self.fusion)
         return step
 

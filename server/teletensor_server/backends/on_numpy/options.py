@@ -11,13 +11,13 @@ _BLOCK_SIZE = 1 << 16
 _MAX_BLOCK_SIZE = 1 << 20
 _MIN_BLOCKS = LARGE_SIZE // _BLOCK_SIZE
 _MEDIUM_SIZES_PER_BLOCK = 8
-# Each call to a kernel takes the GIL, so beyond this many the threads would only queue for it.
-_USEFUL_THREADS = 8
+# Each call to a kernel on a block takes the GIL, so more threads would only queue for it.
+_MAX_BLOCK_THREADS = 8
 _MAX_THREADS = 256
 
 
 class Options:
-    """How a server's NumPy devices fuse. They share the threads."""
+    """How a server's NumPy devices fuse, and spread large ops. They share the threads."""
 
     def __init__(
         self,
@@ -28,8 +28,10 @@ class Options:
     ) -> None:
         self.is_on = is_on
         self.threads = threads
+        self.block_threads = min(threads, _MAX_BLOCK_THREADS)
         self.block_size = block_size  # in elements
         self.min_size = block_size * _MIN_BLOCKS
+        self.min_threaded_size = 2 * self.min_size
         # Blocks gain nothing on arrays between these two sizes, but machine code does.
         self.medium_size = max(block_size // _MEDIUM_SIZES_PER_BLOCK, 2)
         self.pool = ThreadPool(threads)
@@ -51,8 +53,8 @@ def add_flags(parser: argparse._ActionsContainer) -> None:
         "--fusion-threads",
         type=units.count,
         metavar="N",
-        help=f"how many threads a fused run may use, at most {_MAX_THREADS} (default: the cores, "
-        f"up to {_USEFUL_THREADS})",
+        help=f"how many threads a fused run or a large op may use, at most {_MAX_THREADS} "
+        "(default: the cores)",
     )
     parser.add_argument(
         "--fusion-block-size",
@@ -72,7 +74,7 @@ def add_flags(parser: argparse._ActionsContainer) -> None:
 
 
 def from_flags(args: argparse.Namespace) -> Options:
-    threads = args.fusion_threads or min(machine.cores(), _USEFUL_THREADS)
+    threads = args.fusion_threads or min(machine.cores(), _MAX_THREADS)
     if threads > _MAX_THREADS:
         raise ValueError(f"--fusion-threads is at most {_MAX_THREADS}")
     if args.fusion_block_size > _MAX_BLOCK_SIZE:

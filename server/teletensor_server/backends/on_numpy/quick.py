@@ -155,6 +155,7 @@ def _measuring(
     x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
     is_product = kernel is np.matmul and len(result.shape) == 2
     is_by_vector = kernel is np.matmul and len(result.shape) == 1
+    is_half = result.dtype == np.float16
     # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
     least = 0 if sizer and (op.reduction or not attrs) else INLINE_SIZE
     checked = -1  # up to this size, its scratch space is known to be negligible
@@ -185,6 +186,8 @@ def _measuring(
                 size = _NEVER
         if is_by_vector and INLINE_SIZE < size < _NEVER:  # it cannot fuse, so it needs no step
             size = INLINE_SIZE
+        if is_half and steps.is_long_half_product(op, inputs, [spec]):
+            size = _NEVER
         x_fits = x_may_fit and count > 1 and inputs[0] == spec  # as in `can_write_over`
         y_fits = y_may_fit and count > 1 and inputs[1] == spec
         best = np.ndarray.dot if is_product and steps.is_blas_product(kernel, inputs) else kernel

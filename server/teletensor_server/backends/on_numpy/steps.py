@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import dtypes, shapes, specs
+from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import kernels, scratch
 from teletensor_server.backends.on_numpy.kernels import Kernel
+from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.ir.steps import Runner, Step
 from teletensor_server.ir.windows import Window
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value, can_reuse, counted_bytes, reserving
+
+_PRODUCTS = (ops.linear_algebra.matmul, ops.linear_algebra.dot, ops.linear_algebra.inner_product)
+_LONG_PRODUCT = 1 << 16  # in terms
 
 
 def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
@@ -38,6 +42,34 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -
     row_major = tuple(range(len(inputs[0].shape)))
     order = options.get("order", row_major) if op.effect is Effect.DENSE_VIEW else None
     return Step(op, outputs, _viewing(kernel, outputs, order), kernel)
+
+
+def with_threads(step: Step, attrs: Attrs, inputs: Sequence[Spec], options: Options) -> Step:
+    """The same step, which first tries the op's threaded kernel if it is large and has one."""
+    op, outputs = step.op, step.outputs
+    if not options.is_on or op.effect is not Effect.NEW or op.is_elementwise:
+        return step
+    size = max((math.prod(x.shape) for x in (*inputs, *outputs) if x.is_known), default=0)
+    if size < options.min_size and not is_long_half_product(op, inputs, outputs):
+        return step
+    from teletensor_server.backends.on_numpy import threaded  # not as the server starts
+
+    kernel = threaded.bind(op, attrs, inputs, outputs, options)
+    if kernel is None:
+        return step
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        results = kernel(job, [x.array if type(x) is Value else x for x in operands])
+        return step.run(job, operands) if results is None else _counted(job, outputs, results)
+
+    return Step(op, outputs, run)
+
+
+def is_long_half_product(op: Op, inputs: Sequence[Spec], outputs: list[Spec]) -> bool:
+    """NumPy is so slow at these that they need a threaded kernel even on small arrays."""
+    if op not in _PRODUCTS or outputs[0].dtype != np.float16 or not outputs[0].shape:
+        return False
+    return bool(math.prod((*outputs[0].shape, *inputs[0][0][-1:])) >= _LONG_PRODUCT)
 
 
 def _computing(
@@ -133,18 +165,23 @@ def _allocating_late(
             _check_room(job, nbytes := peak.nbytes(job.account, arrays))
             with reserving(job.account, nbytes):
                 results = kernel(*arrays)
-        values = []
-        for vague, result in zip(outputs, [results] if len(outputs) == 1 else results, strict=True):
-            array = np.asarray(result, vague.dtype)
-            if not shapes.compatible(array.shape, vague.shape):
-                raise Error(f"the kernel gave shape {array.shape}, and the rule {vague.shape}")
-            spec = specs.spec_of(array, dtypes.canonical(array.dtype))
-            spec = spec._replace(form=vague.form, device=vague.device)
-            values.append(Value(job.account, spec, spec.nbytes))
-            values[-1].array = array
-        return values
+        return _counted(job, outputs, [results] if len(outputs) == 1 else results)
 
     return run
+
+
+def _counted(job: Job, outputs: list[Spec], results: Sequence[Any]) -> list[Value]:
+    values = []
+    for spec, result in zip(outputs, results, strict=True):
+        array = np.asarray(result, spec.dtype)
+        if not shapes.compatible(array.shape, spec.shape):
+            raise Error(f"the kernel gave shape {array.shape}, and the rule {spec.shape}")
+        if not spec.is_known:
+            found = specs.spec_of(array, dtypes.canonical(array.dtype))
+            spec = found._replace(form=spec.form, device=spec.device)
+        values.append(Value(job.account, spec, spec.nbytes))
+        values[-1].array = array
+    return values
 
 
 def _viewing(kernel: Kernel, outputs: list[Spec], order: Ints | None) -> Runner:

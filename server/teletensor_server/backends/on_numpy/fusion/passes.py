@@ -70,7 +70,7 @@ class _Pass:
         )
         self._block_size = max(b - a for a, b in itertools.pairwise(self._bounds))
         self._count = count = len(self._bounds) - 1
-        self._threads = max(min(options.threads, count // _MIN_BLOCKS_PER_THREAD), 1)
+        self._threads = max(min(options.block_threads, count // _MIN_BLOCKS_PER_THREAD), 1)
 
         self._scratch_bytes = sum(map(self._room_for, loop.scratch_dtypes)) + _CACHE_LINE
         self._reserved = Value(job.account, specs.UNKNOWN, self._threads * self._scratch_bytes)

@@ -17,7 +17,7 @@ from teletensor_server.backends.on_numpy.scratch.model import (
 )
 from teletensor_server.runtime.memory import reserving
 
-_BLOCK = 1 << 16  # NumPy counts so many values at a time
+BLOCK = 1 << 16  # NumPy counts so many values at a time
 _BYTES_IN_BLOCK = 64  # for each of them
 
 
@@ -53,7 +53,7 @@ def _histogram(
             with reserving(call.account, flat + choosing):
                 bins = _most_bins(x, estimator, low, high)
     width = double(x, weights or x).itemsize
-    counting = min(x.size, _BLOCK) * _BYTES_IN_BLOCK + bins * width * (4 + density)
+    counting = min(x.size, BLOCK) * _BYTES_IN_BLOCK + bins * width * (4 + density)
     return flat + choosing + counting
 
 

@@ -44,7 +44,7 @@ def test_every_kernel_has_an_estimate():
 # x takes 24 MiB. Each result would fit beside it, or has a size that depends on data.
 TOO_MUCH = [
     "np.argsort(x, stable=True)",
-    "np.unique(x)",
+    "np.unique(x, return_counts=True)",
     "np.isin(x, x)",
     "np.median(huge(10**6, 10**6))",
     "np.var(huge(10**6, 10**6))",
@@ -88,7 +88,7 @@ def test_scratch_space_over_the_limit_is_refused(live, expression):
 
 def test_a_refusal_names_the_result_and_its_scratch_space_together(ctx):
     with pytest.raises(MemoryError, match=f"cannot allocate {2 * 40 * MIB:,} bytes"):
-        np.sort(tt.broadcast_to(tt.ones(()), (5 * MIB,))).resolve()
+        np.sort(tt.broadcast_to(tt.ones((), complex), (5 * MIB // 2,))).resolve()
 
 
 def test_a_refused_update_destroys_nothing(ctx):

@@ -3,6 +3,7 @@
 import sys
 import threading
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -79,7 +80,8 @@ def run(tmp_path_factory):
     def compare(expression):
         log.write_text("")
         try:
-            with np.errstate(all="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 expected = flatten(eval(expression, {"np": np, **ARRAYS}))
         except Exception as error:
             with pytest.raises(public_type(error)) as raised:

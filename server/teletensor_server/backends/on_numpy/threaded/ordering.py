@@ -35,7 +35,7 @@ def stable_order(team: Team, x: Array) -> Array:
         positions = np.bitwise_and(words[part], mask, out=words[part]).view(INT64)
         are_tied = is_tied[1:] | is_tied[:-1]
         with team.fork() as ties:
-            ties.reserve(7 * _WORD.itemsize * np.count_nonzero(are_tied))
+            ties.reserve(7 * _WORD.itemsize * int(np.count_nonzero(are_tied)))
             _order_ties(x, positions, np.flatnonzero(are_tied))
 
     # Words with the same leading bits stay in one part.

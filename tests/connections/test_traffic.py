@@ -57,6 +57,32 @@ def test_downloads_that_keep_coming_back_are_not_uploaded_unless_edited(ctx, sha
     assert (edited != x + 9).sum() == 1
 
 
+@pytest.mark.parametrize("kind", [tt.Variable, tt.asarray])
+def test_a_download_is_not_taken_for_what_another_client_has_since_written(
+    server, monkeypatch, kind
+):
+    with (
+        tt.connect(server.url, name=f"racing-{kind.__name__}", new=True) as other,
+        tt.connect(server.url, name=other.name, new=True) as ctx,
+    ):
+        ctx["w"] = kind(grid(SMALL))
+        mine = ctx["w"]
+        mine += 1
+        ctx.sync()
+        theirs, download = other["w"], ctx._attachment._download
+
+        def overtaken(values):
+            arrays = download(values)
+            theirs.__iadd__(1)
+            other.sync()
+            return arrays
+
+        monkeypatch.setattr(ctx._attachment, "_download", overtaken)
+        for _ in range(4):
+            local = mine.resolve()
+            assert np.array_equal(tt.asarray(local).resolve(), local)
+
+
 def test_each_upload_is_an_array_of_its_own(ctx):
     local = grid(SMALL)
     copies = [tt.asarray(local) for _ in range(4)]
@@ -101,7 +127,7 @@ def test_the_cache_keeps_no_context_alive(server):
 def test_the_cache_gives_way_to_the_memory_limit():
     limit, local = 8 << 20, grid((100, 500))
     with Server("--memory-limit", str(limit)) as server, tt.connect(server.url) as ctx:
-        for fill in (lambda: tt.asarray(np.ones(limit, bool)),):
+        for fill in (lambda: tt.asarray(np.ones(limit, bool)), lambda: tt.ones(limit, bool)):
             for _ in range(3):
                 tt.asarray(local)
             assert ctx.stats().live_bytes == local.nbytes

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from teletensor_connect import dialing
+from teletensor_connect import dialing, flow_control
 from teletensor_connect.addresses import Address
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ class ChannelFactory:
     def open(self) -> grpc.Channel:
         address, credentials = self._address, self._credentials
         options: dict[str, int | str] = {
+            **flow_control.OPTIONS,
             "grpc.max_receive_message_length": -1,
             "grpc.use_local_subchannel_pool": 1,  # contexts share no connection, and no back-off
             "grpc.initial_reconnect_backoff_ms": 100,

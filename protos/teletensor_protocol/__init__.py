@@ -5,7 +5,7 @@ Only `v1` is public: the `.proto` files and their stubs. The other modules are s
 
 What is known of an array     `dtypes`, `shapes`, `layout`, `specs`, `indexing`, `devices`
 What can be done with it      `ops`, with `attributes` and `sliding`; `functions`
-How it travels                `tensors`, `literals`, `chunks`
+How it travels                `tensors`, `literals`, `chunks`, `compression`
 What can go wrong             `errors`
 """
 

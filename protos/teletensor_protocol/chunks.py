@@ -19,13 +19,16 @@ CHUNK_BYTES = 1 << 20
 _DATA_TAG = b"\x0a"
 
 
-def split(array: Array, dtype: DType, offset: int = 0) -> Iterator[bytes]:
-    """Serialized chunks of the array as `dtype`, in its header's order, from byte `offset`."""
-    return (b"".join((_prefix(len(data)), data)) for data in pieces(array, dtype, offset))
+def serialize(data: memoryview) -> bytes:
+    """A `data` chunk."""
+    return b"".join((_prefix(len(data)), data))
 
 
 def pieces(array: Array, dtype: DType, offset: int = 0) -> Iterator[memoryview]:
-    """The data of those chunks. It may be the array's own memory."""
+    """The array as `dtype`, in its header's order, from byte `offset`, a chunk's worth at a time.
+
+    A piece may be the array's own memory.
+    """
     order = order_of(array)
     ordered = array.reshape(-1) if order is None else array.transpose(order)
     for block in _blocks(ordered, CHUNK_BYTES // dtype.itemsize):

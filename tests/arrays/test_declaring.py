@@ -90,7 +90,7 @@ def through_the_codec(array):
     dtype, message = dtypes.canonical(array.dtype), data_pb2.Tensor()
     tensors.write(message, array, dtype)
     assembly = chunks.Assembly(tensors.decode_header(tensors.encode_header(array, dtype)))
-    for chunk in chunks.split(array, dtype):
+    for chunk in map(chunks.serialize, chunks.pieces(array, dtype)):
         assembly.write(assembly.received, chunks.parse(chunk))
     return [
         tensors.decode(data_pb2.Tensor.FromString(message.SerializeToString())),

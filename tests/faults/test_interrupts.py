@@ -72,7 +72,7 @@ def test_a_cancelled_value_leaves_its_name_alone(ctx):
 
 
 def test_transfers(server):
-    big = np.arange(8_000_000.0)
+    big = np.random.default_rng(0).random(8_000_000)  # which is not compressed
     with Relay(server.port) as relay, tt.connect(relay.address, token=server.token) as ctx:
         x = tt.asarray(big)
         relay.bytes_per_second = 20e6

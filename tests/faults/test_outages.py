@@ -20,7 +20,7 @@ from support import (
 )
 from teletensor._transport import patience, watchdog
 
-BIG = np.arange(3_000_000.0)
+BIG = np.random.default_rng(0).random(3_000_000)  # which is not compressed
 
 
 @pytest.fixture

@@ -87,13 +87,13 @@ def test_a_bar_leaves_multiprocessing_alone():
 
 
 def test_transfers_have_bars(tmp_path, impatient):
-    data = np.ones(1 << 19)
+    data = np.random.default_rng(0).random(1 << 19)  # which is not compressed
     with (
         Server("--writable-root", f"out={tmp_path}") as server,
         Relay(server.port) as relay,
         tt.connect(relay.address, token=server.token, new=True) as ctx,
     ):
-        x = tt.ones(data.size)
+        x = tt.asarray(data) + 1
         relay.bytes_per_second = 10e6
         for action, transfer in [
             ("downloading", x.resolve),

@@ -16,11 +16,12 @@ from teletensor._transport import CLOSE_SECONDS, handshake, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
 from teletensor._transport.outbox import Outbox, meters_running
 from teletensor._transport.pending_writes import PendingWrites
-from teletensor._transport.stream import Stream, reading_without_a_pool
+from teletensor._transport.stream import AnyStream, reading_without_a_pool, stream_class
 from teletensor._transport.tally import WaitTally
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
 from teletensor_connect.channels import ChannelFactory
+from teletensor_connect.link_speed import LinkSpeed
 from teletensor_protocol.errors import (
     KIND_METADATA_KEY,
     AbortedError,
@@ -67,16 +68,19 @@ class Link:
             self._server, self.address = server, server.wait_for_address()
         else:
             self.tunnel, self.address = server, server.open()
-        self._channels = ChannelFactory(self.address)
+        self._channels, self._stream_class = ChannelFactory(self.address), stream_class()
         with contextlib.ExitStack() as undo:
             with reading_without_a_pool():
                 self.channel = undo.enter_context(self._channels.open())
+            began = time.perf_counter()
             self.welcome = handshake.create_context(self.channel, self.address, name)
+            self.handshake_seconds = time.perf_counter() - began  # a round trip takes no longer
             self.outbox = Outbox(self.welcome.credit, self.welcome.max_message_bytes)
             self.outbox.uploads.note_spare(self.welcome.spare_bytes)
             undo.pop_all()
         self.round_trips = 1
         self.bytes_sent = self.bytes_received = 0
+        self.upload_speed, self.download_speed = LinkSpeed(), LinkSpeed()
         self.chunks_taken = 0  # of uploads: flow control makes each a sign of life
         self.calls: set[SideCall] = set()
         self.rings: RingPool | None = None
@@ -229,7 +233,7 @@ class Link:
         self._arrived.clear()
         method, wake = f"{handshake.SERVICE}/Attach", self.outbox.wake
         on_end = functools.partial(wake.put, None)
-        stream = Stream(channel, method, self.address.metadata, self._receive, on_end)
+        stream = self._stream_class(channel, method, self.address.metadata, self._receive, on_end)
         try:
             self._send_all(stream)
             stream.finish()
@@ -305,7 +309,7 @@ class Link:
         elif self.tunnel is not None:
             outage.reason = reason
 
-    def _send_all(self, stream: Stream) -> None:
+    def _send_all(self, stream: AnyStream) -> None:
         """Sends batches and heartbeats as they fall due. It starts with what has no reply yet."""
         outbox = self.outbox
         sent = outbox.acknowledged = outbox.replied
@@ -341,6 +345,6 @@ class Link:
             except queue.Empty:
                 flush = True
 
-    def _send(self, stream: Stream, message: bytes) -> None:
+    def _send(self, stream: AnyStream, message: bytes) -> None:
         self.bytes_sent += len(message)
         stream.send(message)

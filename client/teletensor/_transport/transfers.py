@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from teletensor._transport.link import Link
 from teletensor._transport.outbox import Batch
 from teletensor._transport.progress import Reading
 from teletensor._transport.retrying import RetryingCall
-from teletensor_protocol import chunks, tensors
+from teletensor_protocol import chunks, compression, tensors
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import UnavailableError, translating
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -66,6 +67,10 @@ def _ring_for(
     return link.rings.lending(channel, lambda: call.is_wanted)
 
 
+def _may_compress(link: Link) -> bool:
+    return link.is_remote and compression.is_available()
+
+
 def _pump(call: RetryingCall[Any], ring: "Ring", steps: Iterator[None]) -> None:
     """If this stops early the server fails the call, which is how the transfer learns of it."""
     with contextlib.suppress(OSError):
@@ -79,6 +84,7 @@ class _Upload(RetryingCall[None]):
         super().__init__(link)
         self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
         self._sent = 0
+        self._last_taken_at = 0.0
 
     def measure(self) -> Reading:
         total = self._array.size * self._dtype.itemsize
@@ -96,15 +102,18 @@ class _Upload(RetryingCall[None]):
                 raise
         if self.failures:
             self.progress = self._send(channel, 0, ())  # asks how much has arrived
-        self._send(channel, self.progress, chunks.split(self._array, self._dtype, self.progress))
+        self._send(channel, self.progress, chunks.pieces(self._array, self._dtype, self.progress))
+        # Buffers on the way can take a whole array at once, so only the answer shows a slow link.
+        draining = time.perf_counter() - self._last_taken_at - self.link.handshake_seconds
+        self.link.upload_speed.note(0, max(draining, 0))
 
     def finish(self) -> None:
         if not self.is_wanted:  # the caller's free may have overtaken the header
             self.link.outbox.dropped.append(-self._id)
 
-    def _send(self, channel: grpc.Channel, offset: int, data: Iterable[bytes]) -> int:
+    def _send(self, channel: grpc.Channel, offset: int, pieces: Iterable[memoryview]) -> int:
         call: Any = channel.stream_unary(f"{handshake.SERVICE}/Upload")
-        answer = call(self._messages(offset, data), metadata=self.link.address.metadata)
+        answer = call(self._messages(offset, pieces), metadata=self.link.address.metadata)
         return pb.UploadResponse.FromString(answer).received
 
     def _send_by_ring(self, channel: grpc.Channel, ring: "Ring") -> None:
@@ -139,14 +148,22 @@ class _Upload(RetryingCall[None]):
         )
         return pb.Chunk(upload=header).SerializeToString()
 
-    def _messages(self, offset: int, data: Iterable[bytes]) -> Iterator[bytes]:
-        link = self.link
+    def _messages(self, offset: int, pieces: Iterable[memoryview]) -> Iterator[bytes]:
+        link, speed = self.link, self.link.upload_speed
+        may_compress = link.welcome.takes_compressed and _may_compress(link)
         yield self._header(offset)
-        self._sent = offset
-        for chunk in itertools.takewhile(lambda _: self.is_wanted, data):
+        self._sent, self._last_taken_at = offset, time.perf_counter()
+        for piece in itertools.takewhile(lambda _: self.is_wanted, pieces):
+            began, compressed = time.perf_counter(), None
+            if may_compress and speed.is_slow:
+                compressed = compression.compress(piece, self._dtype.itemsize, speed.pace)
+            codec_seconds = time.perf_counter() - began if compressed else 0
+            chunk = compressed or chunks.serialize(piece)
             link.bytes_sent += len(chunk)
             yield chunk
-            self._sent += len(chunk)
+            self._last_taken_at = time.perf_counter()
+            speed.note(len(chunk), self._last_taken_at - began, codec_seconds)
+            self._sent += len(piece)
             link.chunks_taken += 1
 
 
@@ -174,6 +191,8 @@ class _Download(RetryingCall[list[Array] | pb.Failure]):
         call: Any = channel.unary_stream(f"{handshake.SERVICE}/Download")
         with _ring_for(self, channel) as ring:
             self._request.offset, self._request.ring = self.progress, ring.name if ring else ""
+            if _may_compress(self.link):
+                self._request.link_speed.CopyFrom(self.link.download_speed.to_message())
             stream = call(self._request.SerializeToString(), metadata=self.link.address.metadata)
             try:
                 wanted = itertools.takewhile(lambda _: self.is_wanted, stream)
@@ -191,11 +210,17 @@ class _Download(RetryingCall[list[Array] | pb.Failure]):
         self._keep, self._assemblies = None, []
 
     def _assemble(self, stream: Iterable[bytes], ring: "Ring | None") -> pb.Failure | None:
-        current, assemblies = -1, self._assemblies
+        current, assemblies, ready_at = -1, self._assemblies, 0.0
         for serialized in stream:
+            arrived_at, codec_seconds = time.perf_counter(), 0.0
             self.link.bytes_received += len(serialized)
             chunk = chunks.parse(serialized)
+            if isinstance(chunk, pb.Chunk) and chunk.HasField("compressed"):
+                chunk = compression.decompress(chunk.compressed)
+                codec_seconds = time.perf_counter() - arrived_at
             if isinstance(chunk, memoryview):
+                waited = arrived_at - ready_at + codec_seconds
+                self.link.download_speed.note(len(serialized), waited, codec_seconds)
                 assemblies[current].write(assemblies[current].received, chunk)
                 self.progress += len(chunk)
             elif chunk.HasField("failure"):
@@ -206,6 +231,7 @@ class _Download(RetryingCall[list[Array] | pb.Failure]):
                 current += 1
                 if current == len(assemblies):
                     assemblies.append(_allocate(chunk.tensor))
+            ready_at = time.perf_counter()
         return None
 
     def _receive(self, ring: "Ring", total: int, assembly: chunks.Assembly) -> Iterator[None]:

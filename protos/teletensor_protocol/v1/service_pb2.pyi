@@ -65,18 +65,20 @@ class CheckpointRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
-    __slots__ = ["data", "failure", "in_ring", "tensor", "upload"]
+    __slots__ = ["compressed", "data", "failure", "in_ring", "tensor", "upload"]
+    COMPRESSED_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     IN_RING_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    compressed: Compressed
     data: bytes
     failure: Failure
     in_ring: InRing
     tensor: _data_pb2.Tensor
     upload: UploadHeader
-    def __init__(self, data: _Optional[bytes] = ..., upload: _Optional[_Union[UploadHeader, _Mapping]] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., in_ring: _Optional[_Union[InRing, _Mapping]] = ...) -> None: ...
+    def __init__(self, data: _Optional[bytes] = ..., upload: _Optional[_Union[UploadHeader, _Mapping]] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., in_ring: _Optional[_Union[InRing, _Mapping]] = ..., compressed: _Optional[_Union[Compressed, _Mapping]] = ...) -> None: ...
 
 class ClientMessage(_message.Message):
     __slots__ = ["acknowledged", "batch", "heartbeat", "hello"]
@@ -150,6 +152,16 @@ class Command(_message.Message):
     together: Together
     def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., together: _Optional[_Union[Together, _Mapping]] = ..., lower: _Optional[_Union[LowerRequest, _Mapping]] = ...) -> None: ...
 
+class Compressed(_message.Message):
+    __slots__ = ["frame", "shuffle", "size"]
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    frame: bytes
+    shuffle: int
+    size: int
+    def __init__(self, frame: _Optional[bytes] = ..., size: _Optional[int] = ..., shuffle: _Optional[int] = ...) -> None: ...
+
 class Cost(_message.Message):
     __slots__ = ["count", "seconds"]
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -167,7 +179,7 @@ class CreateContextRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
 class CreateContextResponse(_message.Message):
-    __slots__ = ["attachment", "backend", "credit", "devices", "keeps_checkpoints", "max_message_bytes", "ops", "protocol_version", "server_id", "spare_bytes", "user"]
+    __slots__ = ["attachment", "backend", "credit", "devices", "keeps_checkpoints", "max_message_bytes", "ops", "protocol_version", "server_id", "spare_bytes", "takes_compressed", "user"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +190,7 @@ class CreateContextResponse(_message.Message):
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     SERVER_ID_FIELD_NUMBER: _ClassVar[int]
     SPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TAKES_COMPRESSED_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     backend: str
@@ -189,8 +202,9 @@ class CreateContextResponse(_message.Message):
     protocol_version: int
     server_id: str
     spare_bytes: int
+    takes_compressed: bool
     user: str
-    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ..., keeps_checkpoints: bool = ..., spare_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, protocol_version: _Optional[int] = ..., server_id: _Optional[str] = ..., attachment: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[str]] = ..., ops: _Optional[_Iterable[str]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., max_message_bytes: _Optional[int] = ..., user: _Optional[str] = ..., keeps_checkpoints: bool = ..., spare_bytes: _Optional[int] = ..., takes_compressed: bool = ...) -> None: ...
 
 class Credit(_message.Message):
     __slots__ = ["bytes", "ops"]
@@ -249,18 +263,20 @@ class DeleteContextRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ["after_sequence", "attachment", "ids", "offset", "ring"]
+    __slots__ = ["after_sequence", "attachment", "ids", "link_speed", "offset", "ring"]
     AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    LINK_SPEED_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     RING_FIELD_NUMBER: _ClassVar[int]
     after_sequence: int
     attachment: str
     ids: _containers.RepeatedScalarFieldContainer[int]
+    link_speed: LinkSpeed
     offset: int
     ring: str
-    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., after_sequence: _Optional[int] = ..., ring: _Optional[str] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., after_sequence: _Optional[int] = ..., ring: _Optional[str] = ..., link_speed: _Optional[_Union[LinkSpeed, _Mapping]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = []
@@ -419,6 +435,14 @@ class Kept(_message.Message):
     tensor: _data_pb2.Tensor
     variable: VariableInfo
     def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+
+class LinkSpeed(_message.Message):
+    __slots__ = ["bytes", "microseconds"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    microseconds: int
+    def __init__(self, bytes: _Optional[int] = ..., microseconds: _Optional[int] = ...) -> None: ...
 
 class ListNamesRequest(_message.Message):
     __slots__ = ["attachment"]

@@ -26,6 +26,8 @@ class Host:
     # How many have ended, by method and status code.
     calls: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     rings: dict[str, "RingLoan"] = field(default_factory=dict)  # by name
+    # By user, the calls that may still send something.
+    sending: collections.Counter[str] = field(default_factory=collections.Counter)
 
     def __post_init__(self) -> None:
         self.health = Health(self.registry.backend)

@@ -1,5 +1,6 @@
 """What every RPC goes through: the token check, and the way from an error to a status."""
 
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
@@ -13,10 +14,12 @@ from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import failure_of
 from teletensor_server.gateway.gate import UnknownTokenError
 from teletensor_server.gateway.hosting import Host
-from teletensor_server.runtime.users import Grant
+from teletensor_server.runtime.users import BusyError, Grant
 
 _log = logging.getLogger(__name__)
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_CALLS_PER_CLIENT = 2  # its stream, and an upload
+_SPARE_CALLS = 256
 
 
 class Rpc:
@@ -28,17 +31,34 @@ class Rpc:
         self.peer = call.peer()
         self.write = call.write
         self._call = call
+        # gRPC holds what a call sends until it is read, and no other limit sees that.
+        most = _CALLS_PER_CLIENT * host.registry.users.limits.max_contexts + _SPARE_CALLS
+        if host.sending[caller.user] >= most:
+            raise BusyError(f"this user has {most:,} calls sending, all that --max-contexts allows")
+        host.sending[caller.user] += 1
+        self._may_send = True
+
+    def close(self) -> None:
+        """Notes that nothing more can arrive."""
+        self.host.sending[self.caller.user] -= self._may_send
+        self._may_send = False
 
     async def read(self) -> bytes | None:
         """None at the end."""
         serialized = await self._call.read()
         self.host.gate.check(self.caller)
-        return None if serialized is grpc.aio.EOF else serialized
+        if serialized is grpc.aio.EOF:
+            self.close()
+            return None
+        message: bytes = serialized
+        return message
 
     async def request(self) -> bytes:
         serialized = await self.read()
         if serialized is None:
             raise InvalidValueError("the call has no request")
+        if await self.read() is not None:  # so a call that waits in a queue holds nothing more
+            raise InvalidValueError("the call has more than one request")
         return serialized
 
     def attachment(self, attachment_id: str) -> Attachment:
@@ -64,8 +84,8 @@ def guarded(host: Host, method: str, handler: Handler) -> "grpc.RpcMethodHandler
         try:
             given = dict(call.invocation_metadata() or ()).get("authorization", "")
             caller = host.gate.admit(str(given), call.peer())
-            with host.gate.watching(caller):
-                await handler(Rpc(host, caller, call))
+            with host.gate.watching(caller), contextlib.closing(Rpc(host, caller, call)) as rpc:
+                await handler(rpc)
             code = grpc.StatusCode.OK
         except grpc.aio.BaseError:
             pass  # the client has gone

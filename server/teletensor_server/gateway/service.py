@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health
 
-from teletensor_protocol import PROTOCOL_VERSION, ops
+from teletensor_protocol import PROTOCOL_VERSION, compression, ops
 from teletensor_protocol.errors import StateError, StorageError, UnavailableError, UnsupportedError
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -53,6 +53,7 @@ async def _create_context(rpc: Rpc, request: pb.CreateContextRequest) -> pb.Crea
         user=rpc.caller.user,
         keeps_checkpoints=host.state is not None,
         spare_bytes=max(attachment.table.account.free_bytes, 0),
+        takes_compressed=compression.is_available(),
     )
 
 
@@ -160,7 +161,7 @@ _METHODS: dict[str, Handler] = {
 
 
 class Service(grpc.GenericRpcHandler):
-    """Answers every method but those of health, so that none escapes the token check."""
+    """Answers every method, so that none but those of health escapes the token check."""
 
     def __init__(self, host: Host) -> None:
         self._handlers = {
@@ -168,9 +169,8 @@ class Service(grpc.GenericRpcHandler):
         }
         name = "ServerReflectionInfo"
         self._handlers[f"/{_REFLECTION}/{name}"] = guarded(host, name, _reflect)
+        self._handlers.update(host.health.handlers())
         self._unknown = guarded(host, "unknown", _refuse)
 
-    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        if details.method.startswith(f"/{health.SERVICE_NAME}/"):
-            return None
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any]":
         return self._handlers.get(details.method, self._unknown)

@@ -5,7 +5,8 @@ import functools
 import time
 from typing import TYPE_CHECKING
 
-from teletensor_protocol import chunks, tensors
+from teletensor_connect.link_speed import LinkSpeed
+from teletensor_protocol import chunks, compression, tensors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -58,6 +59,8 @@ async def upload(rpc: Rpc) -> None:
         with attachment.transferring(rpc.peer):
             while (serialized := await rpc.read()) is not None:
                 data = chunks.parse(serialized)
+                if isinstance(data, pb.Chunk) and data.HasField("compressed"):
+                    data = await asyncio.to_thread(compression.decompress, data.compressed)
                 if isinstance(data, memoryview):
                     received = _write(table, tensor_id, offset, data)
                     offset += len(data)
@@ -160,6 +163,8 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
     offset = request.offset
     if offset > sum(value.spec.nbytes for value in values):
         raise InvalidValueError(f"the offset {offset} is past the end of the data")
+    may_compress = request.HasField("link_speed") and compression.is_available()
+    speed = LinkSpeed.from_message(request.link_speed)
     for value in values:
         if not moving.is_on_host(value):
             try:
@@ -178,10 +183,22 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
                 await rpc.write(pb.Chunk(in_ring=part).SerializeToString())
                 await loan.carry(functools.partial(_send_by_ring, attachment, array, offset))
         else:
-            for chunk in chunks.split(array, array.dtype, offset):
-                await rpc.write(chunk)
+            for piece in chunks.pieces(array, array.dtype, offset):
+                await _send_piece(rpc, piece, array.itemsize, speed, may_compress)
                 attachment.last_used = time.monotonic()
         offset = max(offset - array.nbytes, 0)
+
+
+async def _send_piece(
+    rpc: Rpc, piece: memoryview, itemsize: int, speed: LinkSpeed, may_compress: bool
+) -> None:
+    began, compressed = time.perf_counter(), None
+    if may_compress and speed.is_slow:
+        compressed = await asyncio.to_thread(compression.compress, piece, itemsize, speed.pace)
+    codec_seconds = time.perf_counter() - began if compressed else 0
+    chunk = compressed or chunks.serialize(piece)
+    await rpc.write(chunk)
+    speed.note(len(chunk), time.perf_counter() - began, codec_seconds)
 
 
 def _send_by_ring(attachment: Attachment, array: Array, offset: int, ring: "Ring") -> None:

@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Awaitable, Callable
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
 
+from teletensor_connect import flow_control
 from teletensor_server.gateway import service
 from teletensor_server.gateway.hosting import Host
 from teletensor_server.gateway.listener import Listener
@@ -27,6 +27,7 @@ _BACK_END_POLL_SECONDS = 2
 # A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
 _SWITCH_SECONDS = 0.0005
 _OPTIONS = [
+    *flow_control.OPTIONS.items(),
     ("grpc.so_reuseport", 0),  # else a second server shares the port without a word
     ("grpc.enable_channelz", 0),
     # Closes the connections of clients that have vanished. Their attachments stay.
@@ -56,7 +57,6 @@ async def serve(
         options=[*_OPTIONS, ("grpc.max_receive_message_length", max_message_size)],
     )
     await host.health.start(service.NAME)
-    health_pb2_grpc.add_HealthServicer_to_server(host.health.servicer, server)
     url = listener.bind(server)
     await server.start()
     try:

@@ -4,6 +4,8 @@ VENV ?= .venv
 # Python 3.10 or 3.11.
 GENERATOR := grpcio-tools==1.49.1
 STUBS_VENV ?= .venv-stubs
+# Numba bounds the versions of NumPy and llvmlite, so it is kept apart.
+NUMBA_VENV ?= .venv-numba
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
@@ -15,7 +17,7 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
 	$(patsubst %,tests/notebook/test_%.py,displays previews)
-NEWEST_TESTS ?= tests/arrays tests/functions tests/engine/test_machine_code.py \
+NEWEST_TESTS ?= tests/arrays tests/drop_in tests/functions tests/engine/test_machine_code.py \
 	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
 	$(shell grep -rl --include 'test_*.py' EXHAUSTIVE tests))
@@ -62,8 +64,14 @@ lint: $(VENV)/installed-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+# SUITE is a checkout of spcl/npbench. Without one, our own workloads are timed.
+ifdef SUITE
+bench: $(VENV)/installed-bench $(NUMBA_VENV)/installed
+	$(VENV)/bin/python benchmarks/npbench.py "$(SUITE)" --numba $(NUMBA_VENV)/bin/python $(BENCH_ARGS)
+else
 bench: $(VENV)/installed-bench
 	$(VENV)/bin/python benchmarks/speed.py $(BENCH_ARGS)
+endif
 
 bench-details: $(VENV)/installed-test-libraries
 	$(VENV)/bin/python benchmarks/lines.py --lengths 1000000
@@ -95,13 +103,18 @@ stubs: $(STUBS_VENV)/installed
 		protos/teletensor_protocol/v1/service.proto
 
 clean:
-	rm -rf $(VENV) $(STUBS_VENV) .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(STUBS_VENV) $(NUMBA_VENV) .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: pyproject.toml $(VENV)/pyvenv.cfg
 	$(VENV)/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(NUMBA_VENV)/installed:
+	$(PYTHON) -m venv $(NUMBA_VENV)
+	$(NUMBA_VENV)/bin/python -m pip install --quiet numba scipy
 	touch $@
 
 $(STUBS_VENV)/installed:

@@ -114,6 +114,8 @@ w = np.lib.stride_tricks.as_strided(v, (2,), (16,)); w[:] = 0; np.require(k, Non
 f = io.BytesIO(); np.save(f, m); f.seek(0); np.load(f)
 f = io.BytesIO(); np.savez(f, v, k=k); f.seek(0); list(dict(np.load(f)).values())
 f = io.StringIO(); np.savetxt(f, m); f.seek(0); f.getvalue(), np.loadtxt(f, unpack=True)
+[x.__imul__(2) for x in np.nditer(m.T, op_flags=["readwrite"])] and m
+it = np.nditer([v[::-1], m.ravel()], ["external_loop"], [["writeonly"], ["readonly"]]); it[0] = it[1]; v
 np.ndarray.sum(m, axis=0), v.view(np.ndarray), np.zeros(2, ">f4").astype(float).tolist()
 """
 HERE = """
@@ -131,6 +133,12 @@ isinstance(np.add, np.ufunc), np.add.nin, np.add.identity, np.abs is np.absolute
 pickle.loads(pickle.dumps(np.add)) is np.add, pickle.loads(pickle.dumps(np.sum)) is np.sum
 T = type("T", (np.ndarray,), {}); x = v.view(T); isinstance(x, T), isinstance(v, T), x.tolist()
 np.testing.assert_equal({"a": v}, {"a": v}), np.testing.assert_allclose(m, m + 1e-12)
+T = type("T", (np.ndarray,), {}); x = np.ones(2).view(T); x[0] = 3; x.tolist()
+a = np.asmatrix(m[:, 1:]); m[0, 1] = 5; m += 1; a, v[1:].base is v, np.isfortran(m.T), repr(k.flags)
+k * np.timedelta64(1, "D"), np.datetime64("2020-01-01") + k, k + np.ma.masked_equal([1, 2, 3], 2)
+it = np.nditer(m, ["multi_index"], ["readwrite"]); [(it.multi_index, float(x)) for x in it]
+[v.__setitem__(i[0] - 5, x + 9) for i, x in np.ndenumerate(v)] and v.tolist()
+[v.__setitem__(5, x + 1) for x in np.nditer(v)] and v.tolist()
 np.testing.assert_array_equal(v, v + 1)
 np.testing.assert_equal(v[0], 2)
 np.zeros(-1)
@@ -184,10 +192,13 @@ def test_a_write_reaches_the_local_array_that_was_converted(ctx):
     assert rows.tolist() == [[2, 2], [1, 6]]
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_view_that_would_lose_a_write_is_read_only():
     x = tnp.arange(6.0)
     with pytest.raises(ValueError, match="overlap"):
         tnp.lib.stride_tricks.as_strided(x, (2, 2), (8, 8))[0] = 1
+    with pytest.raises(ValueError, match="read-only"):
+        tnp.asmatrix(x)[0] = 1
     with pytest.raises(ValueError, match="outside"):
         tnp.lib.stride_tricks.as_strided(x, (4,), (16,))
 

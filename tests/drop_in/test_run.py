@@ -9,7 +9,7 @@ SCRIPT = """
 import json, multiprocessing, pickle, sys
 import numpy as np
 import numpy.linalg
-import scipy.optimize, scipy.special
+import scipy.optimize, scipy.sparse, scipy.special
 from numpy import zeros
 from numpy.random import default_rng
 from numpy.typing import NDArray
@@ -28,7 +28,10 @@ if __name__ == "__main__":
     local = scipy.special.softmax([1.0, 1.0])
     same = np.asarray(local)
     local[0], same[1] = 7, 8
-    print(local, same)
+    masked, sparse = np.ma.array(x), scipy.sparse.csr_matrix((np.ones(1), [0], [0, 1]))
+    x[0, 0] = 9
+    sparse *= 2
+    print(local, same, masked[0, 0], sparse.toarray())
     if sys.platform == "linux":
         with multiprocessing.get_context("fork").Pool(1) as pool:
             print(pool.map(double, [x[0, :2], [1]]))
@@ -58,6 +61,16 @@ def test_a_script_prints_what_it_prints_with_numpy(tmp_path, teletensor_run):
     assert expected[0] == 3, expected
     assert teletensor_run(*arguments)[:2] == expected[:2]
     assert (tmp_path / "kinds").read_text() == "TensorHandle TensorHandle ndarray\n"
+
+
+def test_a_script_that_uses_pandas_gets_numpys_own_scalars(tmp_path, teletensor_run):
+    pytest.importorskip("pandas")
+    lines = ["import numpy as np, pandas as pd", "x = np.arange(4.0)"]
+    lines += ["table = pd.DataFrame({'m': [x.mean(), np.max(x), x[1], x @ x, np.add.reduce(x)]})"]
+    lines += ["print(table, table.dtypes, table.iloc[x.argmax()], type(x.sum()))"]
+    (tmp_path / "a.py").write_text("\n".join(lines))
+    status, output, _ = teletensor_run("a.py")
+    assert (status, output) == (0, start(tmp_path, sys.executable, "a.py")[1])
 
 
 def test_a_failure_ends_the_script_with_its_own_line_even_if_nothing_reads_it(

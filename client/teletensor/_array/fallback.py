@@ -1,6 +1,7 @@
 """Runs here what the server cannot, so long as nothing large has to move."""
 
 import collections
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -29,7 +30,7 @@ def run_locally(
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")
-    if _modes.is_numpy:
+    if is_expected := _is_expected():
         conversions.check_size(*handles)
     elif (size := sum(x.nbytes for x in handles)) >= _MAX_LOCAL_BYTES:
         raise UnsupportedError(
@@ -49,10 +50,20 @@ def run_locally(
             f"{name} does not run on the server, so no gradient passes through it: give it one "
             "with tt.custom_gradient, or pass it resolve() of its inputs for a constant"
         )
-    if not _modes.is_numpy:
+    if not is_expected:
         message = f"{name} does not run on the server, so its inputs were fetched"
         warnings.warn(message, stacklevel=sites.level())
     return result
+
+
+def _is_expected() -> bool:
+    """Whether the call came through `teletensor.numpy`, which has every function of NumPy's."""
+    frame: Any = sys._getframe(1)
+    while frame and sites.is_own(frame):
+        if sites.module_of(frame).startswith("teletensor._numpy."):
+            return True
+        frame = frame.f_back
+    return _modes.is_script
 
 
 def _needs_gradient(result: Any) -> bool:

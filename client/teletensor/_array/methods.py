@@ -26,7 +26,7 @@ from teletensor._array import (
 from teletensor._array.table import numpy_name
 from teletensor._core import sharing
 from teletensor._core.values import DeferredView
-from teletensor._handles import views
+from teletensor._handles import conversions, views
 from teletensor._handles.apply import apply, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor_protocol import attributes, dtypes, ops, shapes
@@ -121,9 +121,11 @@ def _view(self: TensorHandle, dtype: Any = None, type: Any = None) -> Any:
     if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
     if type is not None and not issubclass(np.ndarray, type):
-        return np.asarray(self).view(self.dtype if dtype is None else dtype, type)
+        return conversions.local_view(
+            self, lambda x: x.view(x.dtype if dtype is None else dtype, type)
+        )
     if _modes.is_numpy and dtype is not None and not _is_served(dtype):
-        return np.asarray(self).view(dtype)
+        return conversions.local_view(self, lambda x: x.view(dtype))
     if dtype is None or (wanted := elementwise.native(dtype)) == self.dtype:
         return self[...]
     op, attrs = ops.elementwise.reinterpret, (("dtype", wanted),)

@@ -221,7 +221,8 @@ def _method(
 
 
 def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
-    x1, x2 = creation.as_handle(x1, x2), creation.as_handle(x2, x1)
+    if type(x1) is not TensorHandle or type(x2) is not TensorHandle:
+        x1, x2 = creation.as_handle(x1, x2), creation.as_handle(x2, x1)
     column = x1[(slice(None),) * x1.ndim + (None,) * x2.ndim or ...]
     if kwargs or ufunc.nout > 1:
         return _call(ufunc, column, x2, **kwargs)

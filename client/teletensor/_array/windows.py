@@ -109,9 +109,8 @@ def _overlap(test: Callable[..., bool], a: Any, b: Any, /, max_work: int | None 
     if len({window.part for window in windows} - {None}) == 2 and test is np.shares_memory:
         return False
     memory = np.empty(math.prod(a._cell.value.spec.shape), np.uint8)
-    return test(
-        *(np.ndarray(w.spec.shape, "u1", memory, w.offset, w.spec.strides) for w in windows)
-    )
+    pair = (np.ndarray(w.spec.shape, "u1", memory, w.offset, w.spec.strides) for w in windows)
+    return test(*pair) if max_work is None else test(*pair, max_work=max_work)
 
 
 register("shares_memory", functools.partial(_overlap, np.shares_memory))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._core import attributes, dispatch, errstate, scope
 from teletensor._core.device import Device, target_of
 from teletensor._core.device_target import DeviceTarget, PlacementPriority, ServerTarget
@@ -18,7 +19,13 @@ from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor_protocol import dtypes, failing, ops
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedError, translating
+from teletensor_protocol.errors import (
+    Error,
+    InvalidValueError,
+    UnsupportedDTypeError,
+    UnsupportedError,
+    translating,
+)
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import SCALAR_SPECS, Spec, compacted
 
@@ -297,7 +304,10 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
             return value
         return dispatch.dispatch(target, ops.elementwise.astype, (("dtype", dtype),), [value])[0]
     if isinstance(source, np.ndarray) and hasattr(source, "mask"):
-        raise UnsupportedError("masked arrays are not supported: pass x.filled(value)")
+        error = (
+            UnsupportedDTypeError if _modes.is_numpy else UnsupportedError
+        )  # that one falls back
+        raise error("masked arrays are not supported: pass x.filled(value)")
     # A numeric array is cast a chunk at a time, as it is sent.
     is_numeric = isinstance(source, np.ndarray) and source.dtype.kind in "biufc"
     array = np.asarray(source, None if is_numeric else dtype)

@@ -69,6 +69,18 @@ def of(value: Value) -> Blocks | None:
     return blocks
 
 
+def detach(value: Value) -> Blocks | None:
+    """For a store, which attaches them to the next value."""
+    owner: Any = value.owner
+    return owner.outbox.locked(owner.blocks.pop, id(value), None)  # type: ignore[no-any-return]
+
+
+def _if_still_attached(value: Value, blocks: Blocks, work: Callable[[], object]) -> None:
+    """Another thread may have stored while this one waited."""
+    owner: Any = value.owner
+    owner.outbox.locked(lambda: owner.blocks.get(id(value)) is blocks and work())
+
+
 def remember(value: Value, array: Array) -> None:
     """For an array that has just been uploaded, if it is one block."""
     if 0 < array.size <= SIZE and (blocks := of(value)) is not None:
@@ -118,24 +130,27 @@ def _fetch(value: Value, blocks: Blocks, wanted: int) -> Array:
     window = Window(Cell(value), View(first << BITS, Spec((length,), dtype, (1,))))
     copy = dispatch.unobserved(value.owner, ops.manipulation.copy, (), [window])
     [run] = value.owner.home.resolve(copy)  # type: ignore[attr-defined]
-    for i in range(end - first):
-        blocks[first + i] = run[i << BITS : (i + 1) << BITS].copy()
+    fetched = {first + i: run[i << BITS : (i + 1) << BITS].copy() for i in range(end - first)}
+    _if_still_attached(value, blocks, lambda: blocks.update(fetched))
     return run[(wanted - first) << BITS :]  # type: ignore[no-any-return]
 
 
 def extremes(value: Value, may_wait: Callable[[], bool]) -> tuple[int, int] | None:
     """The least and greatest of integers that are asked about again and again."""
-    blocks = getattr(value.owner, "blocks", {}).get(id(value))
+    blocks: Blocks | None = getattr(value.owner, "blocks", {}).get(id(value))
     if blocks is None or blocks.extremes is None:
         if 0 in value.spec.shape or not may_wait() or (blocks := of(value)) is None:
             return None
         if (whole := peek(value, None)) is not None:
-            blocks.extremes = int(whole.min()), int(whole.max())
+            found = int(whole.min()), int(whole.max())
         elif (asks := blocks.asks) < 2:
             blocks.asks = asks + 1
+            return None
         else:
             reductions = ops.statistical.min, ops.statistical.max
             ends = [dispatch.unobserved(value.owner, op, (), [value])[0] for op in reductions]
             least, most = value.owner.home.resolve(ends)  # type: ignore[attr-defined]
-            blocks.extremes = int(least), int(most)
+            found = int(least), int(most)
+        _if_still_attached(value, blocks, lambda: setattr(blocks, "extremes", found))
+        return found
     return blocks.extremes

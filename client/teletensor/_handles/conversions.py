@@ -7,14 +7,16 @@ import collections
 import enum
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _modes
 from teletensor._core import dispatch
-from teletensor._core.values import DeferredView
-from teletensor._handles import downloads, views
+from teletensor._core.values import Cell, DeferredView
+from teletensor._handles import downloads, lending, views
 from teletensor._handles.apply import is_watched
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport import sites
@@ -113,7 +115,25 @@ def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Arr
     check(x)
     # `np.array([x, y])` goes on to call float() on each, and `a[:] = b[:] = x` converts x twice.
     array = np.asarray(_resolve_and_remember(x, _MAX_CHEAP_BYTES), dtype)
+    if _modes.is_script and not is_own and x._view is None and _can_lend(x):
+        return downloads.count(lending.view_of_copy(x, array, np.asarray), x)
     return downloads.count(array if is_own else _protect(_directed_like(array, x), x), x)
+
+
+def _can_lend(x: TensorHandle) -> bool:
+    cell = x._cell
+    if type(cell) is not Cell or cell.shared_key or x._read_only or views.is_scalar(x):
+        return False
+    return cell.value.owner.takes_windows and views.is_placed(x) and not views.window_of(x).part
+
+
+def local_view(x: TensorHandle, make: Callable[[Array], Array]) -> Array:
+    """For a kind of view that only NumPy has, such as a matrix."""
+    if not _can_lend(x):
+        return make(np.asarray(x))
+    base = TensorHandle(x._cell)
+    check(base)
+    return lending.view_of_copy(x, base.resolve(), make)
 
 
 @method("to_numpy")

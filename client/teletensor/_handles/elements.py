@@ -9,6 +9,7 @@ from teletensor._core.elements import Element, Origin
 from teletensor._core.layouts import Layout
 from teletensor._handles.apply import new_handle
 from teletensor._handles.handle import TensorHandle
+from teletensor._handles.known import not_yet
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op, elementwise
 
@@ -35,12 +36,8 @@ def defer(owner: Any, layout: Layout, origin: Origin) -> TensorHandle:
         owner.outbox.locked(owner.outbox.keep_deferred)
     deferred.append(weakref.ref(element))
     result = new_handle(element)
-    result._ahead = _not_yet  # so that operators ask what is known of it
+    result._ahead = not_yet
     return result
-
-
-def _not_yet() -> None:
-    return None
 
 
 def increment(op: Op, x: Element, other: Any) -> TensorHandle | None:

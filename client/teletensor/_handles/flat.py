@@ -14,6 +14,8 @@ from teletensor_protocol.errors import InvalidKeyError, InvalidValueError
 Handle = TypeVar("Handle", bound=Any)  # always `TensorHandle`, whose module imports this one
 
 _LOCKED = "its writeable flag is off"
+_SHORT_NAMES = {"C": "c_contiguous", "F": "f_contiguous", "O": "owndata", "W": "writeable"}
+_SHORT_NAMES |= {"A": "aligned", "X": "writebackifcopy"}
 
 
 def _comparison(test: Callable[[Any, Any], Any]) -> Any:
@@ -114,13 +116,26 @@ class Flags:
             raise InvalidValueError(f"cannot make the array writeable: {self._x._read_only}")
         self._x._read_only = "" if allow else self._x._read_only or _LOCKED
 
+    @property
+    def fnc(self) -> bool:
+        """Whether it is column-major, and not row-major too."""
+        return self.f_contiguous and not self.c_contiguous
+
+    @property
+    def forc(self) -> bool:
+        """Whether it is either."""
+        return self.f_contiguous or self.c_contiguous
+
     def __getitem__(self, name: str) -> bool:
-        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata"}
-        flag = getattr(self, short.get(name, name.lower()), None)
+        flag = getattr(self, _SHORT_NAMES.get(name, name.lower()), None)
         if not isinstance(flag, bool):
             raise InvalidKeyError(f"unknown flag {name!r}")
         return flag
 
+    def __setitem__(self, name: str, allow: bool) -> None:
+        if name not in ("W", "WRITEABLE"):
+            raise InvalidKeyError(f"only the flag 'WRITEABLE' can be set, not {name!r}")
+        self.writeable = allow
+
     def __repr__(self) -> str:
-        names = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE")
-        return "\n".join(f"  {name} : {self[name]}" for name in names)
+        return "".join(f"  {name.upper()} : {self[name]}\n" for name in _SHORT_NAMES.values())

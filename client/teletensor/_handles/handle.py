@@ -8,6 +8,7 @@ above this one that installs it with `@method`.
 from __future__ import annotations
 
 import enum
+import gc
 import math
 import operator
 import sys
@@ -164,7 +165,12 @@ class TensorHandle(Window):
     @property
     def base(self) -> TensorHandle | None:
         """The whole array that this is a view of, or None."""
-        return None if self._view is None else TensorHandle(self._cell)
+        if self._view is None:
+            return None
+        # For `view.base is x`. A reference from every cell to its handle would slow every op.
+        others = gc.get_referrers(self._cell) if _modes.is_numpy else ()
+        wholes = (x for x in others if type(x) is TensorHandle and x._view is None)
+        return next(wholes, TensorHandle(self._cell))
 
     @property
     def device(self) -> Device:
@@ -277,8 +283,12 @@ class TensorHandle(Window):
                 "ambiguous too. Index it, or use any() or all()"
             )
         array = self.resolve()
+        self._note_read(array)
         with translating("conversion"):
             return convert(array)
+
+    def _note_read(self, array: Array) -> None:
+        """A scalar is converted with no wait from now on."""
 
     def __bool__(self) -> bool:
         return bool(self._convert(bool, any_rank=True))

@@ -180,7 +180,7 @@ def _store_and_note(cell: Cell, offset: int, layout: Layout, x: Any) -> bool:
         is_same = block[offset & MASK] == number and (number or block.dtype.kind != "f")
         if is_same and not is_observed():
             return True
-    here = owner.blocks.pop(id(old), None)
+    here = blocks.detach(old)
     del old
     done = owner.store(cell, offset, layout, ASSIGNING, x)
     if here is not None and done and done[0] == old_id:  # or another thread's store came between

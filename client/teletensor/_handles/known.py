@@ -86,6 +86,10 @@ class Known(TensorHandle):
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
 
+def not_yet() -> None:
+    """As a scalar's `_ahead`, it has operators ask what can be foreseen of their results."""
+
+
 def new(owner: Any, number: Any) -> TensorHandle:
     result = _new(Known)
     result._owner = owner
@@ -136,6 +140,8 @@ def _binary(name: str, mirror: str, operate: Callable[[Any, Any], Any]) -> None:
     def binary(x: Known, y: Any) -> Any:
         try:
             other = y._number if type(y) is Known else y
+            if type(y) is TensorHandle and y._ahead is not None and y._view is None:
+                other = getattr(y._ahead, "result", None)  # of a scalar that has been read
             if is_observed():
                 pass
             elif type(other) in NUMBERS:
@@ -146,6 +152,8 @@ def _binary(name: str, mirror: str, operate: Callable[[Any, Any], Any]) -> None:
                     return result
             elif type(y) is TensorHandle:
                 x = x._number
+                if y._ahead is None and y._spec.shape == ():
+                    y._ahead = not_yet
         except Exception:
             pass
         if type(x) is not Known:

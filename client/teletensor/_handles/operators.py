@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._core.elements import Element
 from teletensor._core.values import Cell
 from teletensor._handles import elements, foreseen, increments, known, updates
@@ -43,14 +44,22 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
         if special and (result := special(x, other, False)) is not None:
             return result
         if type(other) is TensorHandle:
-            if x._view is None and other._view is None and x._ahead is None:
+            if other._ahead is not None and other._view is None:
+                if x._ahead is None and x._view is None and not x._cell.value.spec.shape:
+                    x._ahead = known.not_yet
+            elif x._view is None and other._view is None and x._ahead is None:
                 return apply(op, x, other)
         elif type(other) is not float:
             if op is not _MATMUL:
                 other = as_number(other, x)
             if type(other) is not float:
                 if isinstance(other, _OPERANDS) or (is_operand(other) and not wraps_arrays(other)):
-                    result = apply(op, x, other)
+                    try:
+                        result = apply(op, x, other)
+                    except UnsupportedDTypeError:
+                        if not _modes.is_numpy:
+                            raise
+                        return (op.operator or op.ufunc or np.matmul)(np.asarray(x), other)
                     return result if x._ahead is None else foreseen.follow(op, result, x, other)
                 return NotImplemented
         owner = x._cell.value.owner
@@ -65,6 +74,8 @@ def _comparison(op: Op) -> _Binary:
     binary = _binary(op)
 
     def compare(x: Any, other: Any) -> Any:
+        if x._ahead is None and x._spec.shape == ():  # its result is about to be read
+            x._ahead = known.not_yet
         result = binary(x, other)
         if type(other) in (int, float) and (mask := result._cell.value).spec.shape:  # noqa: SIM102
             if mask.owner.takes_windows and mask.owner is x._cell.value.owner:

@@ -122,4 +122,5 @@ def _summarize_value(self: TensorHandle) -> str:
 @method("recover")
 def _recover(self: TensorHandle) -> TensorHandle:
     device_target_of(self).recover(self._cell)
+    self._ahead = None
     return self

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._array import creation
 from teletensor._handles import views
 from teletensor._handles.apply import handles_in
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy import routing
+from teletensor._numpy import routing, scalars
 from teletensor_protocol.errors import UnsupportedDTypeError
 
 
@@ -111,7 +112,8 @@ _SEQUENCES = frozenset([list, tuple, range])
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if _SEQUENCES.isdisjoint(map(type, args)):
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        return scalars.real(result) if _modes.has_real_scalars else result
     is_at = function.__name__ == "at"  # whose second argument is an index
     inputs = [
         x if is_at and i == 1 else _stacked(x) for i, x in enumerate(routing.with_numbers(args))

@@ -9,9 +9,9 @@ import numpy as np
 from teletensor import _modes, fft
 from teletensor._array import creation, fallback
 from teletensor._array.table import Function
-from teletensor._handles import printing, views
+from teletensor._handles import conversions, lending, printing, views
 from teletensor._handles.handle import TensorHandle
-from teletensor._numpy import lending, routing
+from teletensor._numpy import iterating, routing
 from teletensor_protocol import layout
 from teletensor_protocol.errors import InvalidValueError
 
@@ -115,6 +115,13 @@ def _from_memory(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return creation.from_dlpack(*args, **kwargs)
     local = function(*args, **kwargs)
     return routing.uploaded(local) if type(local.base) is bytes else local
+
+
+@_replaces(np.asmatrix)
+def _as_matrix(function: Function, data: Any, dtype: Any = None) -> Any:
+    if _is_handle(data):
+        return conversions.local_view(data, lambda local: function(local, dtype))
+    return routing.run(function, (data, dtype), {})
 
 
 @_replaces(np.isscalar)
@@ -273,6 +280,8 @@ class _Joiner:
 
 
 _TRICKS = {
+    "ndenumerate": routing.named_like(iterating.ndenumerate, np.ndenumerate),
+    "nditer": routing.named_like(iterating.nditer, np.nditer),
     "mgrid": _Grid(np.mgrid),
     "ogrid": _Grid(np.ogrid),
     "r_": _Joiner(np.r_),

@@ -9,17 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._array import creation, fallback
 from teletensor._array.fallback import Declined
 from teletensor._array.table import CREATORS, FUNCTIONS, Function, call_function
 from teletensor._handles import blocks, known, views
 from teletensor._handles.handle import TensorHandle
+from teletensor._numpy import scalars
 from teletensor._session import session
 from teletensor_protocol import dtypes
 
 _NESTING = (list, tuple, dict, collections.deque)
 _BUFFERS = (bytearray, memoryview, mmap.mmap, array.array)
 _INERT = frozenset([*np.sctypeDict.values(), int, float, bool, complex, str, type(None), type])
+# Beside a handle, these say nothing about where a call runs.
+_PLAIN = frozenset([TensorHandle, int, float, bool, type(None), tuple, type])
 _MAX_DEPTH = 65  # a list may hold itself
 # Their results can be far larger than their arguments, so those are made on the server.
 _EXPANDING = CREATORS | {
@@ -128,11 +132,16 @@ def named_like(function: Function, original: Any, module: str = "teletensor.nump
 def routed(function: Function, module: str = "teletensor.numpy") -> Function:
     is_served = function in FUNCTIONS and function not in CREATORS
 
+    is_plain = _PLAIN.issuperset
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_served and args and type(args[0]) is TensorHandle and not kwargs:  # noqa: SIM102
-            if len(args) == 1 or (len(args) == 2 and type(args[1]) is TensorHandle):
+        if is_served and args and type(args[0]) is TensorHandle:  # noqa: SIM102
+            if is_plain(map(type, (*args, *kwargs.values()) if kwargs else args)):
                 result = call_function(None, function, (), args, kwargs)
-                return result if type(result) is TensorHandle else uploaded(result)
-        return run(function, args, kwargs)
+                if type(result) is not TensorHandle:
+                    return uploaded(result)
+                return scalars.real(result) if _modes.has_real_scalars else result
+        result = run(function, args, kwargs)
+        return scalars.real(result) if _modes.has_real_scalars else result
 
     return named_like(call, function, module)

@@ -14,6 +14,7 @@ import numpy as np
 from teletensor import _modes
 from teletensor._handles import views
 from teletensor._handles.handle import TensorHandle
+from teletensor._numpy import scalars
 from teletensor._session import session
 from teletensor._transport import sites
 
@@ -58,7 +59,10 @@ def _redirect_imports(script: dict[str, Any], folder: str) -> None:
         level: int = 0,
     ) -> ModuleType:
         module = plain_import(name, globals, locals, fromlist, level)
-        if level or name.partition(".")[0] != "numpy" or not (globals and is_users(globals)):
+        package = "" if level else name.partition(".")[0]
+        if package in scalars.NEEDED_BY and globals and is_users(globals):
+            scalars.switch_on()
+        if package != "numpy" or not (globals and is_users(globals)):
             return module
         mirror = importlib.import_module(f"teletensor.{name}")
         return mirror if fromlist else sys.modules["teletensor.numpy"]

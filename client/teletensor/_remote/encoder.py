@@ -220,6 +220,7 @@ class Encoder(ServerTarget):
                     del dropped[:count]
             batch.code += words
             if cell is not None:
+                batch.last_store = batch.op_count
                 x = None  # like the operands, it may hold the old value
                 operands.clear()
                 self.rebind(cell, values[0])
@@ -314,6 +315,7 @@ class Encoder(ServerTarget):
             words = (old.id, offset) + layout.words + (0,) + words  # noqa: RUF005
             cell.value = self._append(batch, number, words, old.spec)
             done = old.id, cell.value
+            batch.last_store = batch.op_count
             if element:
                 element.source = cell.value, offset, None
             del old, x

@@ -28,6 +28,7 @@ _PAUSE_SECONDS = 0.004
 _BUSY_PAUSE_SECONDS = 0.03
 _MAX_FORMULA_SECONDS = 0.1
 _FIRST_BATCH_OPS = 128
+_STATEMENT_OPS = 64
 _BATCH_BYTES = 1 << 20
 _FREE_BYTES = 6
 _MAX_UNSENT_BATCHES = 16
@@ -80,6 +81,8 @@ class Batch:
         self.meters = meters_running[:]
         self.op_count = 0
         self.last_large = 0  # what `op_count` was after the last op with a large result
+        self.last_store = 0  # and after the last update
+        self._was_asked_to_end = False
         self._held_since = self._grew_at = 0.0
         self._seen_count = 0
         self.nbytes = 0
@@ -92,12 +95,21 @@ class Batch:
         if self.last_large:  # its formulas are worth more than an early start
             self.max_ops = BATCH_OPS
         most = 2 * BATCH_OPS if self.last_large == self.op_count else self.max_ops
+        if self._is_mid_statement():
+            most += _STATEMENT_OPS
         return self.op_count >= most or self.nbytes >= _BATCH_BYTES
+
+    def _is_mid_statement(self) -> bool:
+        """A loop's statement that is cut in two is a new pattern, which runs unfused."""
+        return 0 < self.last_store < self.op_count
 
     def may_end_mid_formula(self, *, is_server_busy: bool) -> bool:
         """A pause counts from when the sender saw it begin, since the whole process can stall."""
         if not self.last_large:
-            return False
+            if self._was_asked_to_end or not self._is_mid_statement():
+                return False
+            self._was_asked_to_end, self.max_ops = True, self.op_count
+            return True
         now = time.monotonic()
         self._held_since = self._held_since or now
         if self._seen_count != self.op_count:

@@ -77,8 +77,8 @@ INTRODUCTION = """\
 
 <!-- Written by `make api-reference`. -->
 
-These names, and [NumPy's other functions](coverage.md), are all that is public in Python, and they
-stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are handed, and
+These names, [NumPy's other functions](coverage.md) and [`teletensor.numpy`](numpy.md) are all that is
+public in Python, and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are handed, and
 do not import."""
 ARRAYS = """\
 `tt` is an Array API namespace. Its functions take handles, local arrays and numbers. NumPy's

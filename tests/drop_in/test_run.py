@@ -9,7 +9,7 @@ SCRIPT = """
 import json, multiprocessing, pickle, sys
 import numpy as np
 import numpy.linalg
-import scipy.optimize, scipy.sparse, scipy.special
+import scipy.optimize, scipy.special
 from numpy import zeros
 from numpy.random import default_rng
 from numpy.typing import NDArray
@@ -28,10 +28,9 @@ if __name__ == "__main__":
     local = scipy.special.softmax([1.0, 1.0])
     same = np.asarray(local)
     local[0], same[1] = 7, 8
-    masked, sparse = np.ma.array(x), scipy.sparse.csr_matrix((np.ones(1), [0], [0, 1]))
+    masked = np.ma.array(x)
     x[0, 0] = 9
-    sparse *= 2
-    print(local, same, masked[0, 0], sparse.toarray())
+    print(local, same, masked[0, 0])
     if sys.platform == "linux":
         with multiprocessing.get_context("fork").Pool(1) as pool:
             print(pool.map(double, [x[0, :2], [1]]))

@@ -13,6 +13,7 @@ from teletensor._handles import conversions, reading, views
 from teletensor._handles.apply import has_data, is_watched
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
+from teletensor_protocol import dtypes
 from teletensor_protocol.errors import NoGradientError, UnsupportedError
 
 _MAX_LOCAL_BYTES = 1 << 20
@@ -30,7 +31,7 @@ def run_locally(
         raise UnsupportedError(f"{name} does not run on the server, so a function cannot use it")
     if not handles:
         raise UnsupportedError(f"{name} does not run on the server")
-    if is_expected := _is_expected():
+    if is_expected := _is_expected(args):
         conversions.check_size(*handles)
     elif (size := sum(x.nbytes for x in handles)) >= _MAX_LOCAL_BYTES:
         raise UnsupportedError(
@@ -56,8 +57,11 @@ def run_locally(
     return result
 
 
-def _is_expected() -> bool:
-    """Whether the call came through `teletensor.numpy`, which has every function of NumPy's."""
+def _is_expected(args: Sequence[Any]) -> bool:
+    """`teletensor.numpy` promises every function and every dtype of NumPy's."""
+    local = (x for x in args if issubclass(type(x), np.ndarray | np.generic))
+    if _modes.is_numpy and any(x.dtype not in dtypes.KINDS or hasattr(x, "mask") for x in local):
+        return True
     frame: Any = sys._getframe(1)
     while frame and sites.is_own(frame):
         if sites.module_of(frame).startswith("teletensor._numpy."):

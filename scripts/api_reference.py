@@ -77,9 +77,9 @@ INTRODUCTION = """\
 
 <!-- Written by `make api-reference`. -->
 
-These names, [NumPy's other functions](coverage.md) and [`teletensor.numpy`](numpy.md) are all that is
-public in Python, and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are handed, and
-do not import."""
+These names, [NumPy's other functions](coverage.md) and [`teletensor.numpy`](numpy.md) are all that
+is public in Python, and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is
+one that you are handed, and do not import."""
 ARRAYS = """\
 `tt` is an Array API namespace. Its functions take handles, local arrays and numbers. NumPy's
 [other functions that run on the server](coverage.md), such as `tt.median`, are in it too."""

@@ -62,7 +62,14 @@ def clip_to_the_mean(a):
             a[i] = a[:count].size
 
 
-@pytest.mark.parametrize("program", [insertion_sort, clip_to_the_mean, longest_run, follow_links])
+def sum_neighbours(a):
+    totals = [sum(a[a[i] : a[i] + 3]) for i in range(len(a)) if not np.isnan(np.abs(a[i]))]
+    a[:] = np.array(totals)
+
+
+@pytest.mark.parametrize(
+    "program", [insertion_sort, sum_neighbours, clip_to_the_mean, longest_run, follow_links]
+)
 def test_a_loop_that_reads_what_it_writes(shared_ctx, program):
     local = np.random.default_rng(0).integers(0, 9, 90)
     x, waits = tt.asarray(local), Waits(shared_ctx)

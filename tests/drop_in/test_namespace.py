@@ -168,6 +168,19 @@ def test_a_scalar_passes_for_numpys():
     assert isinstance(count, tnp.integer) and not isinstance(count, float)
 
 
+@pytest.mark.parametrize("method", ["L-BFGS-B", "SLSQP", "Newton-CG"])
+def test_a_solver_takes_what_its_callbacks_make(method):
+    from scipy.optimize import minimize
+
+    def solve(np):
+        goal = np.array([1.0, 2])
+        slopes = [lambda p: np.array([2 * p[0] - 2, 2 * p[1] - 4]), lambda p: 2 * (p - goal)]
+        cost = lambda p: np.sum((p - goal) ** 2)  # noqa: E731
+        return [minimize(cost, np.zeros(2), method=method, jac=x).x.tolist() for x in slopes]
+
+    assert solve(tnp) == solve(numpy)
+
+
 def test_large_arrays_are_made_where_they_live(ctx):
     n = 1000
     made = [tnp.zeros((n, n)), tnp.mgrid[:n, :n], tnp.indices((n, n)), tnp.tile([1.0, 2], n * n)]

@@ -19,6 +19,7 @@ from teletensor._core.attributes import bind
 from teletensor._handles import views
 from teletensor._handles.apply import apply, apply_all
 from teletensor._handles.handle import TensorHandle
+from teletensor._workarounds import libraries
 from teletensor_protocol import layout, shapes, specs
 from teletensor_protocol.attributes import as_int, as_ints
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
@@ -252,7 +253,10 @@ def with_rank(x: TensorHandle, least: int) -> TensorHandle:
 
 
 def _at_least(rank: int, arrays: tuple[Input, ...]) -> Any:
-    return one_or_tuple([with_rank(x, rank) for x in as_handles(*arrays)])
+    results: list[Any] = [with_rank(x, rank) for x in as_handles(*arrays)]
+    if libraries.is_from_a_solver():  # which takes this for a conversion
+        results = [x.resolve() for x in results]
+    return one_or_tuple(results)
 
 
 @implements

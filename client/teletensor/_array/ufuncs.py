@@ -12,7 +12,7 @@ from teletensor._array.outputs import apply_into, as_mask, check_is_array
 from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
 from teletensor._core import errstate
-from teletensor._handles import gathering, updates, views
+from teletensor._handles import foreseen, gathering, updates, views
 from teletensor._handles.apply import apply, apply_on, apply_pair, as_number, find_target, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
@@ -30,6 +30,10 @@ from teletensor_protocol.specs import Spec
 
 UFUNCS: dict[np.ufunc, Op] = ops.elementwise.BY_UFUNC | ops.linear_algebra.BY_UFUNC
 _WITH_ONE_RESULT = {ufunc: op for ufunc, op in UFUNCS.items() if ufunc.nout == 1}
+# Those that a loop tests elements with, and that give the same bits on any machine.
+_EXACT = frozenset(
+    [np.absolute, np.ceil, np.fabs, np.floor, np.isfinite, np.isinf, np.isnan, np.sign, np.sqrt]
+) | {np.equal, np.greater, np.greater_equal, np.less, np.less_equal, np.not_equal}
 # An operand of any other type may want to take the call itself.
 _PLAIN = frozenset([TensorHandle, np.ndarray, *specs.SCALAR_SPECS, *np.sctypeDict.values()])
 
@@ -47,6 +51,8 @@ def _call_ufunc(
             # A ufunc has one input or two.
             is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
             if is_plain and op is not None and method == "__call__" and not kwargs:
+                if x._ahead is not None and ufunc in _EXACT:
+                    return foreseen.follow(ufunc, apply(op, *inputs), *inputs)
                 if ufunc.signature is None and len(inputs) == 2:
                     # `np.float64(2) * handle` is a common line, and takes the shorter way.
                     first, second = inputs

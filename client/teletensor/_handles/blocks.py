@@ -87,21 +87,31 @@ def remember(value: Value, array: Array) -> None:
         blocks[0] = array.transpose(value.spec.order).flatten().astype(value.spec.dtype, copy=False)
 
 
-def peek(value: Value, view: Any) -> Array | None:
-    """A copy of any window on a value that is one block, if that is here."""
-    blocks = getattr(value.owner, "blocks", {}).get(id(value))
-    if not blocks or 0 not in blocks or math.prod(value.spec.shape) > SIZE:
+def read_window(value: Value, view: Any, *, patience: float) -> Array | None:
+    """A copy of a window that spans no more than a block's length, on the terms of `read`."""
+    spec = (view or value).spec
+    if (view is not None and (type(view) is not View or view.part)) or not spec.is_known:
         return None
-    if view is not None and (type(view) is not View or view.part or 0 in view.spec.shape):
+    start = view.offset if view else 0
+    low, high = (start + n for n in layout.reach(spec.shape, spec.strides))
+    if 0 in spec.shape or high - low >= SIZE:
         return None
-    (shape, dtype, strides, *_), size = (view or value).spec, value.spec.dtype.itemsize
-    offset = view.offset * size if view else 0
-    return np.ndarray(shape, dtype, blocks[0], offset, [n * size for n in strides]).copy("K")
+    if read(value, low, patience=patience) is None or read(value, high, patience=patience) is None:
+        return None
+    blocks: Any = of(value)
+    parts = [blocks.get(i) for i in range(low >> BITS, (high >> BITS) + 1)]
+    if any(part is None for part in parts):  # the second fetch has made room
+        return None
+    size = spec.dtype.itemsize
+    offset, steps = (start - (low & ~MASK)) * size, [n * size for n in spec.strides]
+    return np.ndarray(spec.shape, spec.dtype, np.concatenate(parts), offset, steps).copy("K")
 
 
 def read(value: Value | None, offset: int, *, patience: float) -> Any:
     """An element. None leaves it to the caller, as for the first `patience` that are not here."""
-    if value is None or (blocks := of(value)) is None:
+    if value is None or (patience == NEVER and id(value) not in getattr(value.owner, "blocks", ())):
+        return None
+    if (blocks := of(value)) is None:
         return None
     if (block := blocks.get(offset >> BITS)) is None:
         blocks.asks += patience < NEVER
@@ -141,7 +151,7 @@ def extremes(value: Value, may_wait: Callable[[], bool]) -> tuple[int, int] | No
     if blocks is None or blocks.extremes is None:
         if 0 in value.spec.shape or not may_wait() or (blocks := of(value)) is None:
             return None
-        if (whole := peek(value, None)) is not None:
+        if (whole := read_window(value, None, patience=NEVER)) is not None:
             found = int(whole.min()), int(whole.max())
         elif (asks := blocks.asks) < 2:
             blocks.asks = asks + 1

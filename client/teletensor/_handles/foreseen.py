@@ -16,7 +16,6 @@ from teletensor._handles import blocks, known
 from teletensor._handles.handle import TensorHandle, method
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.ops import Op
 
 _MAX_DEPTH = 8  # of arithmetic that nobody has read, as in a running total
 
@@ -42,10 +41,10 @@ class _Scalar:
 class _Arithmetic:
     """Likewise. It holds no array, which would have an update copy that."""
 
-    __slots__ = ("depth", "dtype", "op", "operands", "result")
+    __slots__ = ("depth", "dtype", "operands", "operate", "result")
 
-    def __init__(self, op: Op, operands: list[Any], dtype: DType, depth: int) -> None:
-        self.op, self.operands, self.dtype, self.depth = op, operands, dtype, depth
+    def __init__(self, operate: Any, operands: list[Any], dtype: DType, depth: int) -> None:
+        self.operate, self.operands, self.dtype, self.depth = operate, operands, dtype, depth
         self.result: Any = None
 
     def __call__(self, patience: float = blocks.SOON) -> Any:
@@ -60,7 +59,7 @@ class _Arithmetic:
                 if type(x) is tuple and (x := blocks.read(x[0](), x[1], patience=patience)) is None:
                     return None
                 numbers[i] = x
-            self.result = _evaluate(self.op, numbers, self.dtype)
+            self.result = _evaluate(self.operate, numbers, self.dtype)
             self.operands, self.depth = [], 0
         return self.result
 
@@ -69,9 +68,8 @@ _FORESEEN = (_Scalar, _Arithmetic)
 
 
 @np.errstate(all="ignore")
-def _evaluate(op: Op, numbers: list[Any], dtype: DType) -> Any:
-    assert op.operator
-    return dtype.type(op.operator(*numbers))
+def _evaluate(operate: Any, numbers: list[Any], dtype: DType) -> Any:
+    return dtype.type(operate(*numbers))
 
 
 def _is_plain_scalar(x: TensorHandle) -> bool:
@@ -105,9 +103,9 @@ def _note_read(x: TensorHandle, array: Array) -> None:
         x._ahead = _Scalar(None, array[()])
 
 
-def follow(op: Op, result: TensorHandle, *inputs: Any) -> TensorHandle:
-    """`result`, which is an operator's. If its inputs can be known, so can it."""
-    if result._cell.value.spec.shape != () or not op.operator:
+def follow(operate: Any, result: TensorHandle, *inputs: Any) -> TensorHandle:
+    """`result`, which `operate` gives too. If its inputs can be known, so can it."""
+    if result._cell.value.spec.shape != () or not operate:
         return result
     operands, depth = [], 0
     for x in inputs:
@@ -129,5 +127,5 @@ def follow(op: Op, result: TensorHandle, *inputs: Any) -> TensorHandle:
             return result
         operands.append(x)
     if depth < _MAX_DEPTH and not (dispatch.is_observed() or errstate.current()):
-        result._ahead = _Arithmetic(op, operands, result._cell.value.spec.dtype, depth + 1)
+        result._ahead = _Arithmetic(operate, operands, result._cell.value.spec.dtype, depth + 1)
     return result

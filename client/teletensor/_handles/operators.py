@@ -60,12 +60,16 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
                         if not _modes.is_numpy:
                             raise
                         return (op.operator or op.ufunc or np.matmul)(np.asarray(x), other)
-                    return result if x._ahead is None else foreseen.follow(op, result, x, other)
+                    return (
+                        result
+                        if x._ahead is None
+                        else foreseen.follow(op.operator, result, x, other)
+                    )
                 return NotImplemented
         owner = x._cell.value.owner
         value = owner.combine(op, x, other) if owner.takes_windows else None
         result = apply(op, x, other) if value is None else new_handle(value)
-        return result if x._ahead is None else foreseen.follow(op, result, x, other)
+        return result if x._ahead is None else foreseen.follow(op.operator, result, x, other)
 
     return operator
 
@@ -120,7 +124,7 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
             result = apply(op, other, x)
         else:
             return NotImplemented
-        return result if x._ahead is None else foreseen.follow(op, result, other, x)
+        return result if x._ahead is None else foreseen.follow(op.operator, result, other, x)
 
     def in_place(x: Any, other: Any) -> Any:
         if type(other) is known.Known and op is not _MATMUL:
@@ -226,7 +230,7 @@ method("__lt__")(_comparison(ufuncs.less))
 method("__le__")(_comparison(ufuncs.less_equal))
 method("__gt__")(_comparison(ufuncs.greater))
 method("__ge__")(_comparison(ufuncs.greater_equal))
-method("__neg__")(lambda x: foreseen.follow(ufuncs.negative, apply(ufuncs.negative, x), x))
+method("__neg__")(lambda x: foreseen.follow(ufuncs.negative.operator, apply(ufuncs.negative, x), x))
 method("__pos__")(lambda x: apply(ufuncs.positive, x))
 method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 
@@ -235,7 +239,7 @@ method("__invert__")(lambda x: apply(ufuncs.bitwise_invert, x))
 def _abs(x: TensorHandle) -> TensorHandle:
     if _is_complex_scalar(x):
         return apply(ufuncs.on_scalars, x, combine="abs")
-    return foreseen.follow(ufuncs.abs, apply(ufuncs.abs, x), x)
+    return foreseen.follow(ufuncs.abs.operator, apply(ufuncs.abs, x), x)
 
 
 @method("__divmod__")

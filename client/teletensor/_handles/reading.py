@@ -10,7 +10,7 @@ from teletensor._core import dispatch
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.elements import Element
 from teletensor._core.operands import is_at_hand
-from teletensor._core.values import DeferredView, Value
+from teletensor._core.values import Cell, DeferredView, Value
 from teletensor._handles import blocks, foreseen
 from teletensor._handles.apply import read
 from teletensor._handles.handle import TensorHandle, method
@@ -79,6 +79,10 @@ def _debug_string(x: TensorHandle) -> str:
     return x._outline().replace("(", f"({text}, ", 1)
 
 
+def _is_plain(cell: Cell) -> bool:
+    return type(cell) is Cell and not cell.shared_key and type(cell.value) is Value
+
+
 @method("resolve")
 def _resolve(self: TensorHandle) -> Array:
     try:
@@ -86,8 +90,10 @@ def _resolve(self: TensorHandle) -> Array:
         local = None if self._ahead is None else self._ahead()
         if local is None and type(self._cell.value) is Element:
             local = foreseen.number_of(self)
-        elif local is None and attachment.blocks:
-            local = blocks.peek(self._cell.value, self._view)
+        elif local is None and (self._view or attachment.blocks) and _is_plain(self._cell):
+            # A loop that reads one window goes on to others, but a whole array is read once.
+            patience = blocks.SOON if self._view else blocks.NEVER
+            local = blocks.read_window(self._cell.value, self._view, patience=patience)
         if local is not None:
             attachment.check_usable()
             return np.array(local)

@@ -19,7 +19,6 @@ from teletensor._array import fallback
 from teletensor._core import dispatch, handlers, scope
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import routing
-from teletensor._session import session
 from teletensor._transport import sites
 from teletensor_protocol import ops, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, UnsupportedError
@@ -111,7 +110,7 @@ class _Stream:
         if name in ("rand", "randn"):
             args = [tuple(args)]
         name = _LEGACY_NAMES.get(name, name)
-        if name not in (_ON_BOTH if self._is_legacy else _ON_NEW) or session.is_forked:
+        if name not in (_ON_BOTH if self._is_legacy else _ON_NEW) or routing.makes_local_arrays():
             return None
         if name in ("choice", "permutation", "permuted"):
             first = _first(args, kwargs)

@@ -17,6 +17,7 @@ from teletensor._handles import blocks, known, views
 from teletensor._handles.handle import TensorHandle
 from teletensor._numpy import scalars
 from teletensor._session import session
+from teletensor._workarounds import libraries
 from teletensor_protocol import dtypes
 
 _NESTING = (list, tuple, dict, collections.deque)
@@ -77,9 +78,13 @@ def with_numbers(items: Sequence[Any]) -> Any:
 
 
 def can_upload(x: Any) -> bool:
-    """A forked child has no server, so its new arrays are NumPy's."""
     is_supported = type(x) is np.ndarray and x.dtype in dtypes.KINDS and not x.dtype.metadata
-    return is_supported and not session.is_forked
+    return is_supported and not makes_local_arrays()
+
+
+def makes_local_arrays() -> bool:
+    """A forked child has no server."""
+    return session.is_forked or libraries.is_in_a_solver()
 
 
 def uploaded(result: Any) -> Any:
@@ -114,7 +119,7 @@ def run(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         else:
             result = fallback.run_locally(function.__name__, function, args, kwargs)
         return result if held.ndarrays else uploaded(result)
-    if is_served and function in _EXPANDING and not session.is_forked:
+    if is_served and function in _EXPANDING and not makes_local_arrays():
         try:
             return FUNCTIONS[function](*args, **kwargs)
         except (Declined, TypeError, ValueError, OverflowError):

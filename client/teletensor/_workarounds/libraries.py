@@ -23,6 +23,7 @@ _SCIPY_READERS = (
     *("scipy.cluster", "scipy.fft", "scipy.integrate", "scipy.interpolate", "scipy.optimize"),
     *("scipy.signal", "scipy.spatial.transform"),
 )
+_SCIPY_SOLVERS = ("scipy.integrate", "scipy.optimize")
 _BLAS_IN_PLACE = (
     *("axpy", "scal"),
     *(kind + routine for kind in "sdcz" for routine in ("axpy", "scal", "swap")),
@@ -150,6 +151,21 @@ def is_shuffling() -> bool:
         "compiled code is moving a handle's rows as if it were a list, which would lose some. To "
         "shuffle it, write `x[...] = x[rng.permutation(len(x))]`"
     )
+
+
+# ---- SciPy's solvers
+
+
+def is_in_a_solver() -> bool:
+    """Whether one is calling back. It hands what it gets to compiled code, unconverted."""
+    frame: FrameType | None = sys._getframe(1) if "scipy" in sys.modules else None
+    while frame and not sites.module_of(frame).startswith(_SCIPY_SOLVERS):
+        frame = frame.f_back
+    return frame is not None
+
+
+def is_from_a_solver() -> bool:
+    return _modes.is_numpy and sites.module_of(sites.outside()).startswith(_SCIPY_SOLVERS)
 
 
 # ---- pandas

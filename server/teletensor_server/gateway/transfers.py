@@ -5,6 +5,8 @@ import functools
 import time
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from teletensor_connect.link_speed import LinkSpeed
 from teletensor_protocol import chunks, compression, tensors
 from teletensor_protocol.dtypes import Array
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
     from teletensor_server.gateway.rings import RingLoan
 
 _MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over
+
+# glibc keeps free memory up to twice the largest block that it has seen freed. With only a chunk to
+# go by, it returns each chunk's copies to the system, which halves the speed of a download.
+np.empty(4 * chunks.CHUNK_BYTES, np.uint8)
 
 
 async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:

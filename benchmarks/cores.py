@@ -6,11 +6,16 @@ bytes.
 """
 
 import argparse
+import os
 import re
 import statistics
 from typing import Any
 
 import harness
+
+# Both sides have BLAS's own threads, as they would for a user.
+del os.environ["OPENBLAS_NUM_THREADS"], os.environ["OMP_NUM_THREADS"]
+
 import numpy as np
 
 import teletensor as tt
@@ -24,7 +29,7 @@ INPUTS = {
     "table": "np.sort(rng.random(N // 500))",
     "square": "rng.random((int(N**0.5),) * 2)",
     "image": "rng.random((2 ** int(np.log2(N // 4) / 2),) * 2)",
-    "stack": "rng.random((N // 10_000, 32, 32))",
+    "stack": "rng.random((N // 5000, 24, 24))",
     "half": "rng.standard_normal((int((2 * N) ** (1 / 3)),) * 2).astype('f2')",
 }
 CASES = {

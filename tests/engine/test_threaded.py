@@ -59,7 +59,7 @@ def inputs():
         "minus": np.where(k < 9, -0.0, x),
         "long": rng.standard_normal(200_000),
         "cube": rng.standard_normal((13, 17, 30)).round(1),
-        "picks": rng.integers(-13, 13, (23, 31)),
+        "picks": rng.integers(-13, 13, (47, 49)),
         "square": square,
         "definite": square @ square.mT + np.eye(20),
         "half": (rng.standard_normal((3, 70, 600)) * 2.0 ** rng.integers(-14, 7, 600)).astype("f2"),
@@ -167,10 +167,22 @@ SHARED = [
     *("np.histogram(long, weights=long.astype('f4'))", "np.histogram2d(x, k, (5, 7))"),
     *("np.histogramdd(x[:6000].reshape(-1, 2), [4, [0, 1, 2]], [(-1, 1), (0, 1)])",),
     *("np.bincount(k)", "np.bincount(k[::2].astype('u1'), minlength=70)", "np.bincount(k > 3)"),
-    *("x[k]", "x[picks.T]", "cube[picks]", "cube[:, picks]", "cube.T[..., picks[0], :]"),
+    *(
+        "x[k]",
+        "cube[picks.astype('i1')]",
+        "x[picks.T]",
+        "cube[picks]",
+        "cube[:, picks]",
+        "cube.T[..., picks[0], :]",
+    ),
     *("cube[picks, :, picks[0]]", "cube[None, :, picks[:, :1], picks[0]]", "cube[2, picks]"),
     *("x[k > 9]", "x[k > 99]", "cube[cube > 0]", "long.reshape(-1, 2)[long[::2] > 0]"),
-    *("np.take(cube, picks)", "np.take(cube, picks[0], 2)", "np.take(x, k * 999, mode='wrap')"),
+    *(
+        "np.take(cube, picks)",
+        "np.take(cube, picks, 0)",
+        "np.take(cube, picks[0], 2)",
+        "np.take(x, k * 999, mode='wrap')",
+    ),
     *("np.take_along_axis(cube, np.argsort(cube, 1), 1)", "np.take_along_axis(x, k, 0)"),
     *("np.searchsorted(np.sort(nans), nans)", "np.searchsorted(np.arange(9), cube.T, 'right')"),
     *("np.digitize(nans, [-1, 0, 2])", "np.digitize(cube, [1, 0.5, -1], True)"),
@@ -180,10 +192,15 @@ SHARED = [
     *("np.fft.irfft(cube, norm='ortho')", "np.fft.hfft(cube, 9)", "np.fft.ihfft(cube)"),
     *("np.fft.fft2(cube)", "np.fft.ifftn(cube.astype('f4'))", "np.fft.rfftn(cube)"),
     *("np.fft.irfftn(cube.T)", "np.fft.rfftn(cube, (20, -1, 9), (2, 0, 1), 'forward')"),
-    *(f"np.linalg.{name}(square)" for name in ("inv", "det", "slogdet", "qr", "svd", "pinv")),
+    *(
+        f"np.linalg.{name}(square)"
+        for name in ("inv", "det", "slogdet", "qr", "svd", "pinv", "eig", "eigvals")
+    ),
     *(f"np.linalg.{name}(definite)" for name in ("cholesky", "eigh", "eigvalsh", "matrix_rank")),
     *("np.linalg.solve(square, square[0])", "np.linalg.solve(square, x[:20])"),
     *("np.linalg.matrix_power(square, -3)", "np.linalg.inv(square.astype('c8').mT)"),
+    *("np.linalg.eig(definite)", "np.linalg.eig(np.concatenate([definite, square]).astype('f4'))"),
+    *("np.linalg.svd(cube.reshape(-1, 3, 2))", "np.histogram(close, 1 + np.arange(9) * 2.0**-45)"),
     *("square @ square", "square @ square.mT", "square[:, None] @ definite[:3]"),
     *("picks @ picks.T", "np.dot(picks, picks.T)", "np.inner(picks, picks)"),
     *("half[0] @ half[1].T", "half[0].T @ half[1]", "half @ half[0, :9].T", "half.mT @ half[0]"),
@@ -247,7 +264,9 @@ WHOLE = (NOISE * 5000).astype(int)
 def test_threads_reserve_what_they_hold_and_decline_without_it(name, attrs, arrays):
     op = ops.CATALOGUE[name]
     given, bound = [specs.spec_of(x, x.dtype) for x in arrays], op.bind(attrs)
-    kernel = threaded.bind(op, bound, given, op.infer(given, bound), Options(threads=3))
+    kernel = threaded.bind(
+        op, bound, given, op.infer(given, bound), Options(threads=3, block_size=1 << 14)
+    )
     kernel(job_with(2**62), arrays)  # for what it imports
     tracemalloc.start()
     try:

@@ -8,30 +8,23 @@ import numpy as np
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
-from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy.options import Options
 from teletensor_server.backends.on_numpy.threaded.slices import along
-from teletensor_server.backends.on_numpy.threaded.table import Call, first_result, kernel
+from teletensor_server.backends.on_numpy.threaded.table import Call, first_result, kernel, weighted
 from teletensor_server.backends.on_numpy.threaded.team import Team, places, require
 
 _Pair: TypeAlias = tuple[Array, Array]
 
-# A copy takes about a quarter as long as the quickest of other kernels.
-_COPIES_PER_OP = 4
+_COPIED = weighted(first_result, 1 / 4)
 
 
-def _copied(inputs: Sequence[Spec], outputs: list[Spec], options: Options) -> int:
-    return first_result(inputs, outputs, options) // _COPIES_PER_OP
-
-
-@kernel("copy", _copied)
+@kernel("copy", _COPIED)
 def _copy(call: Call, x: Array, *, order: Ints | None = None) -> list[Any]:
     result = call.team.empty(call.outputs[0])
     assign(call.team, [(result, x)])
     return [result]
 
 
-@kernel("concat stack", _copied)
+@kernel("concat stack", _COPIED)
 def _join(call: Call, *arrays: Array, axis: int = 0) -> list[Any]:
     team = call.team
     require(np.prod(call.outputs[0].shape) >= len(arrays) * team.block_size)

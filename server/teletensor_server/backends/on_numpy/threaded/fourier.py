@@ -22,8 +22,7 @@ from teletensor_server.backends.on_numpy.threaded.table import (
 )
 from teletensor_server.backends.on_numpy.threaded.team import require
 
-# NumPy transforms up to so many lanes at once. With multiples, the same ones are left over.
-_LANES_AT_ONCE = 4
+_LANES_AT_ONCE = 4  # NumPy transforms up to so many in one vector
 _LANES_PER_PLAN = 32  # each call makes its tables again, which takes as long as a few lanes
 
 
@@ -36,7 +35,21 @@ def _larger(inputs: Sequence[Spec], outputs: list[Spec], options: Options) -> in
 def _along_one_axis(call: Call, x: Array, *, axis: int = -1, **_: Any) -> list[Any]:
     axes = [Axis([other], other) for other in slices.other_axes(x, [axis])]
     least_size = _LANES_PER_PLAN * call.outputs[0].shape[axis]
-    return slices.run(call, axes, least_size=least_size, unit=_LANES_AT_ONCE)
+    require(_are_lanes_independent())
+    assert call.op.reference
+    # Some versions of NumPy ignore the `out` of the Hermitian transforms.
+    into = (
+        None if "hfft" in call.op.name else functools.partial(call.op.reference, **dict(call.attrs))
+    )
+    return slices.run(call, axes, least_size=least_size, unit=_LANES_AT_ONCE, into=into)
+
+
+@functools.cache
+def _are_lanes_independent() -> bool:
+    """Lanes that go together have code of their own, which a compiler might round otherwise."""
+    lanes = np.sin(np.arange(_LANES_AT_ONCE * 840.0)).reshape(_LANES_AT_ONCE, -1)
+    cases = [(np.fft.rfft, lanes), (np.fft.fft, lanes + 1j), (np.fft.ifft, lanes.astype("F"))]
+    return all(np.array_equal(f(x), [f(lane) for lane in x]) for f, x in cases)
 
 
 @kernel("fftn ifftn rfftn irfftn", _larger)

@@ -13,12 +13,14 @@ from teletensor_protocol.dtypes import INT64, Array
 from teletensor_protocol.layout import Ints
 from teletensor_server.backends.on_numpy.scratch.histograms import BLOCK
 from teletensor_server.backends.on_numpy.threaded import copies
-from teletensor_server.backends.on_numpy.threaded.table import Call, kernel
+from teletensor_server.backends.on_numpy.threaded.table import Call, first_input, kernel, weighted
 from teletensor_server.backends.on_numpy.threaded.team import Team, cut, require
 
 _VALUES_PER_BIN = 8  # in a piece, or else adding up the pieces' counts would be most of the work
 # In rounding errors. NumPy computes a value's bin, and corrects that by one bin at most.
 _LEAST_WIDTH = 32
+_SINGLE = np.dtype(np.float32)
+_MOST_TIES = 16  # comparing with so many limits takes as long as sorting
 
 
 def _extremes(team: Team, x: Array) -> Array:
@@ -77,7 +79,7 @@ def _histogram(
     assert edges is not None
     require(edges.dtype.kind in "iuf" and (not is_even or _edges_decide(edges, low, high)))
     if weights is not None:
-        counts = _weighted(team, flat, copies.flattened(team, weights), edges)
+        counts = _with_weights(team, flat, copies.flattened(team, weights), edges)
     else:
         counts = _by_sorting(team, flat, edges)
     if density:
@@ -104,18 +106,38 @@ def _by_sorting(team: Team, x: Array, edges: Array) -> Array:
     """That takes a few calls for a piece, and is quicker than computing each value's bin."""
     dtype = np.result_type(x, edges)
     limits = edges.astype(dtype)
+    require(not np.isnan(limits).any())
+    count_below = _below_by_singles if dtype.itemsize > _SINGLE.itemsize else _below
 
-    def count_below(piece: slice) -> Array:
-        values = x[piece].astype(dtype)
-        values.sort()
-        below = values.searchsorted(limits)
-        below[-1] = values.searchsorted(limits[-1], "right")
-        return below
+    def count(piece: slice) -> Array:
+        return count_below(x[piece].astype(dtype, copy=False), limits)
 
-    return np.diff(_total(team, count_below, len(x), len(edges), dtype.itemsize))
+    return np.diff(_total(team, count, len(x), len(edges), 2 * dtype.itemsize))
 
 
-def _weighted(team: Team, x: Array, weights: Array, edges: Array) -> Array:
+def _below(x: Array, limits: Array) -> Array:
+    """How many values are below each limit, or at the last."""
+    ordered = np.sort(x)
+    below = ordered.searchsorted(limits)
+    below[-1] = ordered.searchsorted(limits[-1], "right")
+    return below
+
+
+def _below_by_singles(x: Array, limits: Array) -> Array:
+    """The same from float32, which sorts twice as fast. Rounding keeps the order, but for ties."""
+    ordered, rounded = x.astype(_SINGLE), limits.astype(_SINGLE)
+    ordered.sort()
+    below = ordered.searchsorted(rounded)
+    tied = np.flatnonzero(ordered.take(below, mode="clip") == rounded)
+    del ordered
+    if len(tied) > _MOST_TIES:
+        return _below(x, limits)
+    for i in tied:
+        below[i] = np.count_nonzero(x <= limits[i] if i == len(limits) - 1 else x < limits[i])
+    return below
+
+
+def _with_weights(team: Team, x: Array, weights: Array, edges: Array) -> Array:
     """NumPy sums each of its blocks apart, and then those sums in order."""
     bins = len(edges) - 1
     require(weights.dtype.kind in "iuf" and bins * _VALUES_PER_BIN <= BLOCK < len(x))
@@ -170,7 +192,7 @@ def _histogramdd(
     return [_total(team, count, len(sample), cells, each), *all_edges]
 
 
-@kernel("bincount")
+@kernel("bincount", weighted(first_input, 1 / 2))
 def _bincount(
     call: Call, x: Array, *, weights: Array | None = None, minlength: int = 0
 ) -> list[Any]:

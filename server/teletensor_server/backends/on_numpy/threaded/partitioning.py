@@ -14,39 +14,59 @@ from teletensor_protocol.dtypes import Array
 from teletensor_server.backends.on_numpy.threaded.team import Team, cut
 
 _SAMPLE_SIZE = 1 << 15  # a pivot's rank is then right to about 0.3% of the whole
+_LEAST_SAMPLE_SIZE = 1 << 10
+_SAMPLED = 128  # between those, one element in so many
 _MOST_RUNS_TO_MERGE = 16
+_COMMON = 8  # a value is, if one element in so many has it
+
+
+class _Part(NamedTuple):
+    span: slice
+    threads: int  # its share
+    sample: Array  # sorted
 
 
 def sample_of(x: Array) -> Array:
     """In their order, from places with no period that the data could share."""
-    count = min(_SAMPLE_SIZE, len(x) // 8 + 1)
+    count = min(_SAMPLE_SIZE, max(len(x) // _SAMPLED, min(len(x), _LEAST_SAMPLE_SIZE)))
     steps = np.arange(count)
     jitter = steps * ((5**0.5 - 1) / 2) % 1
     return x[np.minimum(((steps + jitter) * (len(x) / count)).astype(np.intp), len(x) - 1)]
 
 
+def has_common_value(sorted_sample: Array) -> bool:
+    """NumPy's vector code is then slow to partition the values, and quick to sort them."""
+    gap = len(sorted_sample) // _COMMON + 1
+    return bool((sorted_sample[gap:] == sorted_sample[:-gap]).any())
+
+
 def has_few_runs(x: Array) -> bool:
-    """Whether it seems to be mostly in order, which NumPy's stable sort is quick to finish."""
+    """Whether it seems to be mostly in order, which NumPy's own kernels are quick to finish."""
     sample = sample_of(x)
     rises, falls = sample[:-1] < sample[1:], sample[:-1] > sample[1:]
     return bool(min(np.count_nonzero(rises), np.count_nonzero(falls)) < _MOST_RUNS_TO_MERGE)
 
 
 def sort(team: Team, x: Array) -> None:
-    parts = _split_up(team, x, None)
-    team.map(lambda part: x[part].sort(), parts)
+    team.map(lambda part: x[part.span].sort(), _split_up(team, x, None))
 
 
 def select(team: Team, x: Array, ranks: Sequence[int]) -> None:
     """As `x.partition(ranks)`, for ranks that rise."""
 
-    def finish(part: slice) -> None:
-        wanted = _within(ranks, part)
+    def pick(span: slice) -> None:
+        wanted = _within(ranks, span)
         if wanted:  # one at a time, since only then does NumPy use its vector code
             rank = wanted[len(wanted) // 2]
-            x[part].partition(rank - part.start)
-            finish(slice(part.start, rank))
-            finish(slice(rank + 1, part.stop))
+            x[span].partition(rank - span.start)
+            pick(slice(span.start, rank))
+            pick(slice(rank + 1, span.stop))
+
+    def finish(part: _Part) -> None:
+        if has_common_value(part.sample):
+            x[part.span].sort()
+        else:
+            pick(part.span)
 
     team.map(finish, _split_up(team, x, ranks))
 
@@ -60,13 +80,7 @@ def _within(ranks: Sequence[int], part: slice) -> Sequence[int]:
     return ranks[bisect.bisect_left(ranks, part.start) : bisect.bisect_left(ranks, part.stop)]
 
 
-class _Part(NamedTuple):
-    span: slice
-    threads: int  # its share
-    sample: Array  # sorted
-
-
-def _split_up(team: Team, x: Array, ranks: Sequence[int] | None) -> list[slice]:
+def _split_up(team: Team, x: Array, ranks: Sequence[int] | None) -> list[_Part]:
     """Gives parts, largest first, that each hold the values which sorting would put there."""
     sample = np.sort(sample_of(x))
     step = team.piece_size(len(x))
@@ -79,14 +93,14 @@ def _split_up(team: Team, x: Array, ranks: Sequence[int] | None) -> list[slice]:
             if is_wanted and (at := _pivot_position(part)):
                 splits.append((part, at))
             elif is_wanted:
-                done.append(part.span)
-        middles = _split(team, x, [(part.span, part.sample[at]) for part, at in splits], step)
+                done.append(part)
+        middles = _split(team, x, splits, step)
         parts = []
         for ((span, threads, sample), at), middle in zip(splits, middles, strict=True):
             below = min(max(round(threads * at / len(sample)), 1), threads - 1)
             parts.append(_Part(slice(span.start, middle), below, sample[:at]))
             parts.append(_Part(slice(middle, span.stop), threads - below, sample[at:]))
-    return sorted(done, key=lambda span: span.start - span.stop)
+    return sorted(done, key=lambda part: part.span.start - part.span.stop)
 
 
 def _pivot_position(part: _Part) -> int:
@@ -100,15 +114,18 @@ def _pivot_position(part: _Part) -> int:
     return min(inside, key=lambda at: abs(at - ideal), default=0)
 
 
-def _split(team: Team, x: Array, splits: list[tuple[slice, Array]], step: int) -> list[int]:
-    """Moves what is below its pivot to the front of each span, and says where that ends."""
-    pieces = [cut(span.start, span.stop, step) for span, _ in splits]
-    tasks = [(x[p], pivot) for some, (_, pivot) in zip(pieces, splits, strict=True) for p in some]
+def _split(team: Team, x: Array, splits: list[tuple[_Part, int]], step: int) -> list[int]:
+    """Moves what is below its pivot to the front of each part, and says where that ends."""
+    pieces = [cut(part.span.start, part.span.stop, step) for part, _ in splits]
+    tasks = []
+    for some, (part, at) in zip(pieces, splits, strict=True):
+        pivot, sorts = part.sample[at], has_common_value(part.sample)
+        tasks += [(x[piece], pivot, sorts) for piece in some]
     counts, middles = iter(team.map(_partition, tasks)), []
     swaps: list[tuple[Array, Array]] = []
-    for some, (span, _) in zip(pieces, splits, strict=True):
+    for some, (part, _) in zip(pieces, splits, strict=True):
         turns = [(p.start, p.start + next(counts), p.stop) for p in some]
-        middle = span.start + sum(turn - start for start, turn, _ in turns)
+        middle = part.span.start + sum(turn - start for start, turn, _ in turns)
         highs = [range(turn, min(stop, middle)) for _, turn, stop in turns]
         lows = [range(max(start, middle), turn) for start, turn, _ in turns]
         swaps += [(x[high], x[low]) for high, low in _paired(highs, lows)]
@@ -117,11 +134,11 @@ def _split(team: Team, x: Array, splits: list[tuple[slice, Array]], step: int) -
     return middles
 
 
-def _partition(task: tuple[Array, Array]) -> int:
-    piece, pivot = task
+def _partition(task: tuple[Array, Array, bool]) -> int:
+    piece, pivot, sorts = task
     count = int(np.count_nonzero(piece < pivot))
     if 0 < count < len(piece):
-        piece.partition(count)
+        piece.sort() if sorts else piece.partition(count)
     return count
 
 

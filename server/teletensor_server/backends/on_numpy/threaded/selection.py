@@ -19,6 +19,7 @@ from teletensor_server.backends.on_numpy.threaded.table import (
     first_input,
     first_result,
     kernel,
+    weighted,
 )
 from teletensor_server.backends.on_numpy.threaded.team import Team, cut, places, require
 
@@ -31,12 +32,14 @@ def _picked(inputs: Sequence[Spec], outputs: list[Spec], options: Options) -> in
     return first_input(inputs[1:], outputs, options)
 
 
-@kernel("gather", _picked)
+@kernel("gather", weighted(_picked, 1 / 4))
 def _gather(call: Call, x: Array, *indices: Any, index: Strings) -> list[Any]:
     require(isinstance(x, np.ndarray))
     if not call.outputs[0].is_known:
         require(index == (ARRAY_TERM,) and indices[0].shape == x.shape[: indices[0].ndim])
         return [_masked(call.team, x, indices[0])]
+    if index == (ARRAY_TERM,) and _are_rows(x, indices[0]):
+        return [_rows(call, x, indices[0])]
     shapes = [np.shape(positions) for positions in indices]
     first = _first_indexed_axis(index, len(call.outputs[0].shape) - max(map(len, shapes)))
     return slices.run(call, slices.broadcast_axes([(), *shapes], first))
@@ -50,6 +53,27 @@ def _first_indexed_axis(index: Strings, other_axes: int) -> int:
         return 0
     has_ellipsis = any(term is ... for term in terms[: arrays[0]])
     return other_axes - (len(index) - 1 - arrays[-1]) if has_ellipsis else arrays[0]
+
+
+def _are_rows(x: Array, indices: Any) -> bool:
+    return bool(np.ndim(indices) and x.flags.c_contiguous and indices.flags.c_contiguous)
+
+
+def _rows(call: Call, x: Array, indices: Array) -> Array:
+    """Straight into the result, which NumPy does only if it need not check the indices."""
+    team, [spec] = call.team, call.outputs
+    result = team.vector(math.prod(spec.shape), x.dtype).reshape(indices.size, *x.shape[1:])
+    step = max(team.piece_size(result.size) * len(result) // result.size, 1)
+    team.reserve(team.threads * step * INT64.itemsize)
+    positions = indices.reshape(-1)
+
+    def pick(piece: slice) -> None:
+        some = positions[piece]
+        require(-len(x) <= int(some.min()) and int(some.max()) < len(x))
+        x.take(some.astype(INT64, copy=False), 0, result[piece], "wrap")
+
+    team.map(pick, cut(0, len(result), step))
+    return result.reshape(spec.shape)
 
 
 def _masked(team: Team, x: Array, mask: Array) -> Array:
@@ -70,10 +94,14 @@ def _masked(team: Team, x: Array, mask: Array) -> Array:
     return result
 
 
-@kernel("take", first_result)
-def _take(call: Call, x: Array, indices: Any, *, axis: int | None = None, **_: Any) -> list[Any]:
+@kernel("take", weighted(first_result, 1 / 4))
+def _take(
+    call: Call, x: Array, indices: Any, *, axis: int | None = None, mode: str = "raise"
+) -> list[Any]:
     require(np.ndim(x) and x.flags.c_contiguous)  # or NumPy would copy it for each slice
     first = 0 if axis is None else axis % x.ndim
+    if first == 0 and mode == "raise" and _are_rows(x, indices):
+        return [_rows(call, x.reshape(-1) if axis is None else x, indices)]
     axes = slices.broadcast_axes([(), np.shape(indices)], first)
     return slices.run(call, axes + [Axis([0, None], 0)] * (first > 0))
 

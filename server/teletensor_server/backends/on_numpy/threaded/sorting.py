@@ -13,7 +13,7 @@ from teletensor_server.backends.on_numpy.threaded import (
     vectors,
 )
 from teletensor_server.backends.on_numpy.threaded.slices import Axis
-from teletensor_server.backends.on_numpy.threaded.table import Call, kernel
+from teletensor_server.backends.on_numpy.threaded.table import Call, first_input, kernel, weighted
 from teletensor_server.backends.on_numpy.threaded.team import Team, places, require
 from teletensor_server.backends.on_numpy.threaded.vectors import Vector
 
@@ -29,7 +29,7 @@ def _across(x: Array, axis: int) -> list[Axis]:
     return [Axis([other], other) for other in slices.other_axes(x, [axis])]
 
 
-@kernel("sort")
+@kernel("sort", weighted(first_input, 1 / 2))
 def _sort(call: Call, x: Array, *, axis: int = -1, kind: Any = None) -> list[Any]:
     def sort_lanes(lanes: Array, out: Array) -> None:
         out[...] = lanes
@@ -37,7 +37,10 @@ def _sort(call: Call, x: Array, *, axis: int = -1, kind: Any = None) -> list[Any
 
     if x.shape[axis] < x.size:
         return slices.run(call, _across(x, axis), into=sort_lanes)
-    return [Vector(call.team, _only_lane(x, kind)).sorted(kind).reshape(x.shape)]
+    lane = _only_lane(x, kind)
+    if call.team.threads <= 2 and not _is_stable(kind):  # such values would be sorted twice
+        require(not partitioning.has_common_value(np.sort(partitioning.sample_of(lane))))
+    return [Vector(call.team, lane).sorted(kind).reshape(x.shape)]
 
 
 @kernel("argsort")
@@ -46,6 +49,7 @@ def _argsort(call: Call, x: Array, *, axis: int = -1, kind: str | None = None) -
         return slices.run(call, _across(x, axis))
     lane = _only_lane(x, kind)
     if not _is_stable(kind):  # how it orders ties only NumPy's own kernel can tell
+        require(not partitioning.has_few_runs(lane))
         require(_are_distinct(np.sort(partitioning.sample_of(lane))))
         with call.team.fork() as team:
             _check_distinct(team, Vector(team, lane).sorted())
@@ -76,7 +80,7 @@ def _are_distinct(ordered: Array) -> bool:
     return not (has_two_nans or (ordered[1:] == ordered[:-1]).any())
 
 
-@kernel("unique")
+@kernel("unique", weighted(first_input, 1 / 2))
 def _unique(
     call: Call,
     x: Array,

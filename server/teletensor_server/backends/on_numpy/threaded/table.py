@@ -52,6 +52,11 @@ def first_result(inputs: Sequence[Spec], outputs: list[Spec], options: Options) 
     return size_of(outputs[0]) if options.threads > 1 else 0
 
 
+def weighted(measure: Measure, weight: float) -> Measure:
+    """For an op that takes so many times as long for an element as most do."""
+    return lambda *arguments: int(measure(*arguments) * weight)
+
+
 def kernel(names: str, measure: Measure = first_input) -> Callable[[K], K]:
     def add(function: K) -> K:
         KERNELS.update((CATALOGUE[name], (function, measure)) for name in names.split())

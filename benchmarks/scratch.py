@@ -63,22 +63,22 @@ def resident() -> dict[str, int]:
     return {line[0][:-1]: int(line[1]) << 10 for line in lines if line[-1] == "kB"}
 
 
-def serve_measuring(log_path: str) -> None:
+def serve_measuring(log_path: str, is_threaded: bool) -> None:
     """The real server, which logs the peak and the reservation of each step."""
     from teletensor_server import cli
     from teletensor_server.backends.on_numpy import scratch, steps
     from teletensor_server.runtime import memory
 
     prepare, initialize, most = steps.prepare, memory.Value.__init__, [0]
-
+    with_threads = steps.with_threads
     libc = ctypes.CDLL(None)
 
     def noting(value: Any, account: Any, *arguments: Any) -> None:
         initialize(value, account, *arguments)
         most[0] = max(most[0], account.used)
 
-    def measuring(op: Any, attrs: Any, *specs: Any) -> steps.Step:
-        step = prepare(op, attrs, *specs)
+    def measured(step: steps.Step) -> steps.Step:
+        op = step.op
         is_view = op.effect is ops.Effect.DENSE_VIEW  # it can replace its input's array
 
         def run(job: Any, operands: list[Any]) -> Any:
@@ -113,15 +113,23 @@ def serve_measuring(log_path: str) -> None:
     formulas = [op.kernel for op in ops.CATALOGUE.values() if op.formula and op.kernel]
     for function in (*formulas, np.median, np.unique):  # they import more at first use
         function(np.ones(2))
-    vars(scratch)["NEGLIGIBLE_BYTES"], vars(steps)["prepare"] = 0, measuring
+    vars(scratch)["NEGLIGIBLE_BYTES"] = 0
+    if is_threaded:
+        vars(steps)["with_threads"] = lambda *arguments: measured(with_threads(*arguments))
+    else:
+        vars(steps)["prepare"] = lambda *arguments: measured(prepare(*arguments))
+        vars(steps)["with_threads"] = lambda step, *arguments: step
     memory.Value.__init__ = noting  # type: ignore[method-assign, assignment]
     listen = f"{harness.HOST}:0"
     flags = ["--no-auth", "--no-state", "--listen", listen, "--memory-limit", "1GiB"]
+    flags += ["--fusion-threads", "4", "--fusion-block-size", "8192"] * is_threaded
     sys.argv[1:] = ["serve", *flags]
     cli.main()
 
 
-def sweep(expressions: list[str], cases: list[Any], every: int) -> Iterator[dict[str, Any]]:
+def sweep(
+    expressions: list[str], cases: list[Any], every: int, is_threaded: bool
+) -> Iterator[dict[str, Any]]:
     # So that what is freed leaves the resident set, and what is not touched never enters it.
     os.environ.update(MALLOC_MMAP_THRESHOLD_="32768", MALLOC_TRIM_THRESHOLD_="32768")
     os.environ.update(NUMPY_MADVISE_HUGEPAGE="0")
@@ -129,7 +137,10 @@ def sweep(expressions: list[str], cases: list[Any], every: int) -> Iterator[dict
     warnings.filterwarnings("error", ".* does not run on the server")
     with (
         tempfile.NamedTemporaryFile("r") as log,
-        harness.process(__file__, "--serve", log.name) as (_, address),
+        harness.process(__file__, "--serve", log.name, *["--threaded"] * is_threaded) as (
+            _,
+            address,
+        ),
         tt.connect(address) as context,
     ):
         for turn, (shape, (dtype, layout)) in enumerate(cases):
@@ -179,17 +190,18 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="only the samples that match it")
     parser.add_argument("--all", action="store_true", help="each dtype in each layout")
     parser.add_argument("--every", type=int, default=1, help="samples take turns: 1 in so many")
+    parser.add_argument("--threaded", action="store_true", help="let threads share the ops")
     parser.add_argument("--records", type=Path, help="write every measurement here")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        return serve_measuring(args.serve)
+        return serve_measuring(args.serve, args.threaded)
     rows = itertools.chain(*ROWS.values(), *GRADIENT_ROWS.values(), MORE_ROWS)
     expressions = [row for row in dict.fromkeys(rows) if re.search(args.pattern, row)]
     kinds = list(itertools.product(dict(CASES), LAYOUTS)) if args.all else CASES
     cases, records = [(shape, kind) for kind in kinds for shape in SHAPES], []
     with open(args.records or os.devnull, "w", buffering=1) as file:
-        for record in sweep(expressions, cases, args.every):
+        for record in sweep(expressions, cases, args.every, args.threaded):
             records.append(record)
             print(json.dumps(record), file=file)
     sys.exit(not report(records))

@@ -41,7 +41,12 @@ def _along_one_axis(call: Call, x: Array, *, axis: int = -1, **_: Any) -> list[A
     into = (
         None if "hfft" in call.op.name else functools.partial(call.op.reference, **dict(call.attrs))
     )
-    return slices.run(call, axes, least_size=least_size, unit=_LANES_AT_ONCE, into=into)
+    [result] = slices.run(call, axes, least_size=least_size, unit=_LANES_AT_ONCE, into=into)
+    lengths = [x.shape[a] for a in call.outputs[0].order or () if a != axis % x.ndim]
+    if len(lengths) > 1 and lengths[0] < _LANES_AT_ONCE * call.team.threads:
+        # Cut along an inner axis, other lanes are left over, whose NaNs may get other signs.
+        require(np.isfinite(np.moveaxis(result, axis, 0)[0]).all())
+    return [result]
 
 
 @functools.cache

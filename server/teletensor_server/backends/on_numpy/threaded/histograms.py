@@ -106,7 +106,8 @@ def _by_sorting(team: Team, x: Array, edges: Array) -> Array:
     """That takes a few calls for a piece, and is quicker than computing each value's bin."""
     dtype = np.result_type(x, edges)
     limits = edges.astype(dtype)
-    require(not np.isnan(limits).any())
+    # NumPy's vector code can misorder float16, and its counts then depend on its own blocks.
+    require(x.dtype != np.float16 and not np.isnan(limits).any())
     count_below = _below_by_singles if dtype.itemsize > _SINGLE.itemsize else _below
 
     def count(piece: slice) -> Array:

@@ -203,7 +203,12 @@ SHARED = [
     *("np.linalg.svd(cube.reshape(-1, 3, 2))", "np.histogram(close, 1 + np.arange(9) * 2.0**-45)"),
     *("square @ square", "square @ square.mT", "square[:, None] @ definite[:3]"),
     *("picks @ picks.T", "np.dot(picks, picks.T)", "np.inner(picks, picks)"),
-    *("half[0] @ half[1].T", "half[0].T @ half[1]", "half @ half[0, :9].T", "half.mT @ half[0]"),
+    *(
+        "half[0] @ half[1].T",
+        "half[0].T[:99] @ half[1]",
+        "half @ half[0, :9].T",
+        "half.mT[:, :9] @ half[0]",
+    ),
     *("half[0, 0] @ half.mT", "half @ half[0, 0]", "np.dot(half[0], half[1].T)"),
     *("np.inner(half[0], half[1, ::2])", "half[0] @ k[:6000].reshape(600, -1).astype('i1')"),
     *("(half[0] * 900) @ half[1].T",),
@@ -271,9 +276,10 @@ def test_threads_reserve_what_they_hold_and_decline_without_it(name, attrs, arra
     tracemalloc.start()
     try:
         kernel(job_with(2**62), arrays)
-        peak = tracemalloc.get_traced_memory()[1]
+        kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
+    assert kept < scratch.NEGLIGIBLE_BYTES
     for limit, fits in (4 * peak, True), (peak - scratch.NEGLIGIBLE_BYTES // 2, False):
         job = job_with(limit)
         assert (kernel(job, arrays) is not None) == fits

@@ -54,21 +54,22 @@ def sort(team: Team, x: Array) -> None:
 def select(team: Team, x: Array, ranks: Sequence[int]) -> None:
     """As `x.partition(ranks)`, for ranks that rise."""
 
-    def pick(span: slice) -> None:
-        wanted = _within(ranks, span)
-        if wanted:  # one at a time, since only then does NumPy use its vector code
-            rank = wanted[len(wanted) // 2]
-            x[span].partition(rank - span.start)
-            pick(slice(span.start, rank))
-            pick(slice(rank + 1, span.stop))
-
     def finish(part: _Part) -> None:
         if has_common_value(part.sample):
             x[part.span].sort()
         else:
-            pick(part.span)
+            _pick(x, part.span, ranks)
 
     team.map(finish, _split_up(team, x, ranks))
+
+
+def _pick(x: Array, span: slice, ranks: Sequence[int]) -> None:
+    """One rank at a time, since only then does NumPy use its vector code."""
+    if wanted := _within(ranks, span):
+        rank = wanted[len(wanted) // 2]
+        x[span].partition(rank - span.start)
+        _pick(x, slice(span.start, rank), wanted)
+        _pick(x, slice(rank + 1, span.stop), wanted)
 
 
 def reverse(team: Team, x: Array) -> None:

@@ -17,6 +17,8 @@ from teletensor_protocol.v1.service_pb2 import Chunk
 
 CHUNK_BYTES = 1 << 20
 _DATA_TAG = b"\x0a"
+_PAGE_BYTES = 4096
+_TOUCH_BYTES = 4 << 20
 
 
 def serialize(data: memoryview) -> bytes:
@@ -78,6 +80,8 @@ class Assembly:
         self.received = 0
         self._bytes = np.empty(spec.nbytes, np.uint8)
         self._lock = threading.Lock()  # a ring's thread may overlap the call that replaces it
+        self._touched_from = spec.nbytes
+        self._touching = threading.Lock()
 
     @property
     def is_complete(self) -> bool:
@@ -90,6 +94,7 @@ class Assembly:
             if offset > self.received or end > len(self._bytes):
                 raise self._misfit(offset, end)
             if end > self.received:
+                self._await_touch(end)
                 # NumPy releases the GIL for this copy, so the next chunk can arrive meanwhile.
                 fresh = np.frombuffer(data[self.received - offset :], np.uint8)
                 self._bytes[self.received : end] = fresh
@@ -101,8 +106,29 @@ class Assembly:
         with self._lock:
             if offset != self.received or end > len(self._bytes):
                 raise self._misfit(offset, end)
+            self._await_touch(end)
             read_into(self._bytes[offset:end])
             self.received = end
+
+    def touch_pages(self, is_wanted: Callable[[], bool]) -> None:
+        """For a spare thread, from the end back to the data: new memory can be slow to come."""
+        while is_wanted():
+            with self._lock:
+                start = self._touched_from - _TOUCH_BYTES
+                if start < self.received:
+                    return
+                self._touched_from = start
+                self._touching.acquire()
+            try:
+                self._bytes[start : start + _TOUCH_BYTES : _PAGE_BYTES] = 0
+            finally:
+                self._touching.release()
+
+    def _await_touch(self, end: int) -> None:
+        """The caller holds the lock, so no other touch begins."""
+        if end > self._touched_from:
+            with self._touching:
+                pass
 
     def _misfit(self, offset: int, end: int) -> InvalidValueError:
         return InvalidValueError(

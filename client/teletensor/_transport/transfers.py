@@ -1,6 +1,7 @@
 """Moves large arrays beside the stream. A transfer that is cut goes on from its offset."""
 
 import contextlib
+import functools
 import itertools
 import threading
 import time
@@ -23,6 +24,7 @@ from teletensor_protocol.v1.data_pb2 import Tensor
 if TYPE_CHECKING:
     from teletensor_connect.rings import Ring
 
+_MIN_TOUCHED_BYTES = 32 << 20  # less mostly comes from memory that the process has used before
 _pool_lock = threading.Lock()  # only the calls' threads take it, and Ctrl-C never interrupts those
 
 
@@ -230,7 +232,7 @@ class _Download(RetryingCall[list[Array] | pb.Failure]):
             else:
                 current += 1
                 if current == len(assemblies):
-                    assemblies.append(_allocate(chunk.tensor))
+                    assemblies.append(self._allocate(chunk.tensor))
             ready_at = time.perf_counter()
         return None
 
@@ -241,7 +243,11 @@ class _Download(RetryingCall[list[Array] | pb.Failure]):
             self.link.bytes_received += size
             yield
 
-
-def _allocate(header: Tensor) -> chunks.Assembly:
-    with translating("resolve"):  # this machine may have less memory than the server
-        return chunks.Assembly(tensors.decode_header(header))
+    def _allocate(self, header: Tensor) -> chunks.Assembly:
+        with translating("resolve"):  # this machine may have less memory than the server
+            assembly = chunks.Assembly(tensors.decode_header(header))
+        if self.link.is_remote and assembly.spec.nbytes >= _MIN_TOUCHED_BYTES:
+            touch = functools.partial(assembly.touch_pages, lambda: self.is_wanted)
+            with contextlib.suppress(RuntimeError):  # no thread can be started
+                threading.Thread(target=touch, name="teletensor-pages", daemon=True).start()
+        return assembly

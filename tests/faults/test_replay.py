@@ -63,7 +63,7 @@ def test_updates_run_once_across_resets(server):
 def test_transfers_go_on_from_where_they_were_cut(server):
     array = np.random.default_rng(0).random(6_000_000)  # which is not compressed
     with Relay(server.port) as relay, tt.connect(relay.address, token=server.token):
-        relay.cut_after_bytes = array.nbytes * 0.9
+        relay.cut_after_bytes, relay.pause_before_cut = array.nbytes * 0.9, 0.3
         x = tt.asarray(array)
         relay.cut_after_bytes = relay.carried + array.nbytes * 0.9
         assert_equal_arrays(x.resolve(), array)

@@ -32,7 +32,7 @@ def test_each_update_happens_once_though_ssh_is_killed(box, ctx):
 
 def test_transfers_go_on_after_a_reset_and_use_no_shared_memory(relay, ctx):
     data = np.random.default_rng(0).random(3 << 20)
-    relay.cut_after_bytes = data.nbytes * 3 // 4
+    relay.cut_after_bytes, relay.pause_before_cut = data.nbytes * 3 // 4, 0.2
     x = tt.asarray(data)
     relay.cut_after_bytes = relay.carried + data.nbytes * 3 // 4
     assert (x.resolve() == data).all()

@@ -20,6 +20,7 @@ class Relay:
         self.silence_after_bytes = None
         self.bytes_per_second = None
         self.cut_after_bytes = None
+        self.pause_before_cut = 0  # or a window of what has arrived may be unread, and lost
         self.carried = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -53,6 +54,7 @@ class Relay:
                     time.sleep(len(data) / self.bytes_per_second)
                 if self.cut_after_bytes is not None and self.carried > self.cut_after_bytes:
                     self.cut_after_bytes = None
+                    time.sleep(self.pause_before_cut)
                     self.cut()
                 sink.sendall(data)
         if source not in self._silent:

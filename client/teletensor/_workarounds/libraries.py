@@ -186,6 +186,8 @@ def class_of(x: Any) -> type:
     morphology passes over an output that is no ndarray.
     """
     frame = sys._getframe(1)
+    if sites.IS_OWN[frame.f_code.co_filename]:
+        return type(x)
     if "ndimage" in frame.f_code.co_filename and sites.package_of(frame) == "scipy":
         _check_outputs(frame, *_NDIMAGE_OUTPUTS)
     is_pandas = x._spec.shape == () and sites.package_of(frame) == "pandas"

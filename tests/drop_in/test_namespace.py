@@ -139,6 +139,7 @@ k * np.timedelta64(1, "D"), np.datetime64("2020-01-01") + k, k + np.ma.masked_eq
 it = np.nditer(m, ["multi_index"], ["readwrite"]); [(it.multi_index, float(x)) for x in it]
 [v.__setitem__(i[0] - 5, x + 9) for i, x in np.ndenumerate(v)] and v.tolist()
 [v.__setitem__(5, x + 1) for x in np.nditer(v)] and v.tolist()
+a = np.ma.array(v); v[1] = 9; a, m * np.matrix(np.eye(3))
 np.testing.assert_array_equal(v, v + 1)
 np.testing.assert_equal(v[0], 2)
 np.zeros(-1)
@@ -198,6 +199,14 @@ def test_a_write_reaches_the_local_array_that_was_converted(ctx):
     rows[[1], [1]] = 5
     snapshot += 9
     assert local.tolist() == [[0, 0], [1, 1], [0, 5]]
+    with pytest.raises(ValueError, match="read-only"):
+        local[0] = 1
+    twin = tnp.asarray(local[1:])
+    twin[0, 0] += 1
+    twin[0, 0] -= rows[0, 0] - 1
+    assert local.tolist() == [[0, 0], [1, 1], [0, 5]]
+    other = numpy.ones(2)
+    assert tnp.asarray(other).sum() == 2 and other.flags.writeable
     del local
     before = ctx.stats().round_trips
     rows += 1

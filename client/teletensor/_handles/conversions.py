@@ -115,9 +115,14 @@ def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Arr
     check(x)
     # `np.array([x, y])` goes on to call float() on each, and `a[:] = b[:] = x` converts x twice.
     array = np.asarray(_resolve_and_remember(x, _MAX_CHEAP_BYTES), dtype)
-    if _modes.is_script and not is_own and x._view is None and _can_lend(x):
+    if _modes.is_numpy and not is_own and x._view is None and _can_lend(x) and _is_for_library():
         return downloads.count(lending.view_of_copy(x, array, np.asarray), x)
     return downloads.count(array if is_own else _protect(_directed_like(array, x), x), x)
+
+
+def _is_for_library() -> bool:
+    """It may keep the array, as matplotlib's paths do. One's own conversion asks for a copy."""
+    return sites.author_of(sites.outside().f_code.co_filename) is sites.Author.LIBRARY
 
 
 def _can_lend(x: TensorHandle) -> bool:

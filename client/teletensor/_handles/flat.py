@@ -126,6 +126,16 @@ class Flags:
         """Whether it is either."""
         return self.f_contiguous or self.c_contiguous
 
+    @property
+    def carray(self) -> bool:
+        """Whether it is row-major and writable."""
+        return self.c_contiguous and self.writeable
+
+    @property
+    def farray(self) -> bool:
+        """Whether it is column-major, not row-major, and writable."""
+        return self.fnc and self.writeable
+
     def __getitem__(self, name: str) -> bool:
         flag = getattr(self, _SHORT_NAMES.get(name, name.lower()), None)
         if not isinstance(flag, bool):

@@ -173,6 +173,8 @@ def _other_product(x: Any, other: Any, is_reflected: bool) -> Any:
         if _is_complex_scalar(x) and _is_complex_scalar(other):
             return apply(ufuncs.on_scalars, x, other, combine="multiply")
     if kind is np.matrix and x.ndim:
+        if _modes.is_numpy:
+            return other * np.asarray(x) if is_reflected else np.asarray(x) * other
         raise UnsupportedError("`*` with an np.matrix is not supported: use `@`")
     return None
 

@@ -81,10 +81,7 @@ def _convert(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return routing.uploaded(local)
     if _modes.is_script or kwargs.get("copy") is False:  # whoever has it may go on to change it
         return local
-    if not local.flags.writeable:
-        return routing.uploaded(local)
-    owner = lending.owner_of(local)
-    return local if owner is None else lending.lend(local, owner, routing.uploaded(local))
+    return lending.upload(local, routing.uploaded)
 
 
 @_replaces(np.asarray_chkfinite)

@@ -7,6 +7,7 @@ import enum
 import functools
 import os
 import sys
+import threading
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
@@ -19,6 +20,7 @@ BodySites: TypeAlias = dict[str, dict[str, Site]]  # by a function's name, and t
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OWN = PACKAGE, *(x.__path__[0] + os.sep for x in (teletensor_connect, teletensor_protocol))
 _MAX_FILES = 4096
+_asking_sysconfig = threading.RLock()  # two threads that both call it first can make it fail
 
 
 class _OwnFiles(dict[str, bool]):
@@ -59,7 +61,8 @@ def author_of(file: str) -> Author:
     import sysconfig
 
     def is_under(*folders: str) -> bool:
-        return file.startswith(tuple(sysconfig.get_path(x) + os.sep for x in folders))
+        with _asking_sysconfig:
+            return file.startswith(tuple(sysconfig.get_path(x) + os.sep for x in folders))
 
     if file.startswith(_OWN):
         return Author.OWN

@@ -129,7 +129,8 @@ def parameters_of(function: Any, *, is_method: bool = False) -> str:
 
 def returned_by(function: Any) -> str:
     """Stops at a class that users would be handed and the page would not describe."""
-    words = re.findall(r"\w+", str(inspect.signature(function).return_annotation))
+    annotation = str(inspect.signature(function).return_annotation)
+    words = re.findall(r"\w+", annotation.replace("numpy.ndarray", "Array"))  # not our ndarray
     modules = [x for name, x in sys.modules.items() if name.startswith("teletensor.")]
     found = (vars(module).get(word) for module in modules for word in words)
     classes = {x.__name__ for x in found if isinstance(x, type) and is_ours(x)} & {*words}

@@ -206,7 +206,8 @@ def test_a_write_reaches_the_local_array_that_was_converted(ctx):
     twin[0, 0] -= rows[0, 0] - 1
     assert local.tolist() == [[0, 0], [1, 1], [0, 5]]
     other = numpy.ones(2)
-    assert tnp.asarray(other).sum() == 2 and other.flags.writeable
+    total = tnp.asarray(other).sum()
+    assert total == 2 and other.flags.writeable
     del local
     before = ctx.stats().round_trips
     rows += 1

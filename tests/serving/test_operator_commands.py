@@ -218,7 +218,7 @@ def test_help(words):
     status, out, _ = teletensor(*words.split(), "--help")
     assert status == 0 and out.startswith(f"usage: teletensor {words} ")
     assert f"\n  teletensor {words}" in out.partition("example")[2]
-    assert ("--config" in out) == (words not in ("stop", "tunnel"))
+    assert ("--config" in out) == (words not in ("run", "stop", "tunnel"))
 
 
 def test_metrics(team):

@@ -228,8 +228,10 @@ class Outbox:
         issuing ops gives that up only every 5 ms, so the server would get its work late.
         """
         self.send_now()
-        if self._has_credit() and self.outage is None:
-            self._room.wait(_HAND_OVER_SECONDS)
+        if self.outage is None:
+            self._room.wait_for(
+                lambda: not (self._unsent and self._has_credit()), _HAND_OVER_SECONDS
+            )
 
     def in_one_batch(self, work: Callable[[], T]) -> T:
         """The caller holds the lock. Any wait for room, which gives it up, comes before `work`."""

@@ -26,13 +26,14 @@ from teletensor_protocol.indexing import try_select
 from teletensor_protocol.specs import ARRAY
 
 ARRAYS = (np.ndarray, TensorHandle)
+_ALL = slice(None)
 _new: Any = object.__new__
 
 
 def try_place(x: TensorHandle, key: Any) -> View | int | None:
     """Where `x[key]` is in x's cell: a window, or an element's offset. None leaves it to `read`.
 
-    Every index comes here first, so what lies along one axis of a vector or matrix is written out.
+    Every index comes here first, so the plainest keys of a vector or matrix are written out.
     """
     view = x._view
     if view is None:
@@ -42,31 +43,43 @@ def try_place(x: TensorHandle, key: Any) -> View | int | None:
     else:
         return None
     start, line, term = offset, layout, key
-    if layout.row is not None and type(key) is tuple and len(key) == 2:
-        i, j = key
-        if type(i) is int and i >= 0 and i < layout.column.length:
-            start += i * layout.column.stride
-            line, term = layout.row, j
-        elif type(j) is int and j >= 0 and j < layout.row.length:
-            start += j * layout.row.stride
-            line, term = layout.column, i
-    if line.runs is None:
-        pass
-    elif type(term) is slice:
-        try:
+    try:
+        if (row := layout.row) is not None:
+            i, j = key if type(key) is tuple and len(key) == 2 else (key, _ALL)
+            column = layout.column
+            if type(i) is int:
+                if i >= 0 and i < column.length:
+                    start, line, term = start + i * column.stride, row, j
+            elif type(j) is int:
+                if j >= 0 and j < row.length:
+                    start, line, term = start + j * row.stride, column, i
+            elif type(i) is slice and type(j) is slice:
+                top, bottom, down = i.indices(column.length)
+                first, end, step = j.indices(row.length)
+                if down == 1 and step == 1 and top < bottom and first < end:
+                    _, dtype, strides, _, _ = layout.spec
+                    view = _new(View)
+                    view.offset = start + top * column.stride + first * row.stride
+                    view.layout = LAYOUTS[(bottom - top, end - first), dtype, strides, ARRAY, None]
+                    view.part = None
+                    return view  # type: ignore[no-any-return]
+        if line.runs is None:
+            pass
+        elif type(term) is int:
+            if term >= 0 and term < line.length:
+                return start + term * line.stride
+        elif type(term) is slice:
             first, end, step = term.indices(line.length)
-        except Error:  # from a bound that is a handle
-            raise
-        except (TypeError, ValueError):
-            return None
-        if step == 1 and first < end:
-            view = _new(View)
-            view.offset = start + first * line.stride
-            view.layout = line.runs[end - first]
-            view.part = None
-            return view  # type: ignore[no-any-return]
-    elif type(term) is int and term >= 0 and term < line.length:
-        return start + term * line.stride
+            if step == 1 and first < end:
+                view = _new(View)
+                view.offset = start + first * line.stride
+                view.layout = line.runs[end - first]
+                view.part = None
+                return view  # type: ignore[no-any-return]
+    except Error:  # from a bound that is a handle
+        raise
+    except (TypeError, ValueError):
+        return None
 
     shape, dtype, strides, _, _ = layout.spec
     terms = key if type(key) is tuple else (key,)

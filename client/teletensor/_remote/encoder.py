@@ -284,9 +284,6 @@ class Encoder(ServerTarget):
             return None
         outbox = self.outbox
         try:
-            frame = _getframe(2)
-            while IS_OWN[frame.f_code.co_filename] and frame.f_back:
-                frame = frame.f_back
             outbox.lock.acquire()
             element: Any = None
             if outbox.deferred:

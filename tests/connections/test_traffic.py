@@ -1,5 +1,6 @@
 """What has moved once does not move again, and nothing is stale for it."""
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -186,3 +187,16 @@ def test_a_transfer_ends_while_its_caller_holds_back_the_replies():
         thread.start()
         thread.join(20)
         assert_matches(results[0], local)
+
+
+def test_an_idle_context_sleeps_and_still_sends_its_frees(server):
+    with contextlib.ExitStack() as stack:
+        contexts = [stack.enter_context(tt.connect(server.url, new=True)) for _ in range(3)]
+        assert sum(x.name == "teletensor-watchdog" for x in threading.enumerate()) == 1
+        x, outbox = tt.ones(3), contexts[-1]._attachment.outbox
+        x.resolve()
+        assert eventually(lambda: outbox.sender_is_dozing and outbox.acknowledged == outbox.replied)
+        before = outbox.replied
+        del x
+        assert eventually(lambda: outbox.replied > before)
+        assert contexts[-1].stats().live_tensors == 0

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from teletensor_connect.ssh.tunnel import Tunnel
 
 _ALERT_SECONDS = 0.05  # for this long after a batch, an op need not wake the sender
-_DOZE_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
+_ACKNOWLEDGE_SECONDS = 0.1  # for which a reply's acknowledgement waits for a batch to carry it
 RETRY_SECONDS = 0.1
 _LOCK_SECONDS = 0.02
 _IMPOSTOR_POLL_SECONDS = 1.0
@@ -330,7 +330,7 @@ class Link:
                     continue
             else:
                 quiet = time.monotonic() - since
-                is_owed = outbox.acknowledged < outbox.replied and quiet > _DOZE_SECONDS
+                is_owed = outbox.acknowledged < outbox.replied and quiet > _ACKNOWLEDGE_SECONDS
                 if is_owed or self.is_heartbeat_due:
                     self.is_heartbeat_due, outbox.acknowledged = False, outbox.replied
                     heartbeat = pb.ClientMessage(acknowledged=outbox.acknowledged, heartbeat=True)
@@ -340,7 +340,7 @@ class Link:
             outbox.sender_is_dozing = False
             doze = quiet > _ALERT_SECONDS and outbox.may_doze()
             try:
-                outbox.wake.get(True, _DOZE_SECONDS if doze else outbox.linger())
+                outbox.wake.get(True, None if doze else outbox.linger())
                 flush = False
             except queue.Empty:
                 flush = True

@@ -181,7 +181,6 @@ class Outbox:
         self.wants_news = False  # of that, for a progress bar
         self.lasting = 0  # the last batch whose effects outlive the attachment
         self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the sender
-        self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the watchdog
         self.sender_is_dozing = True
         self._room = threading.Condition(self.lock)
         self.open: Batch | None = None  # if there is one, it is the last of `_unsent`
@@ -364,7 +363,6 @@ class Outbox:
         self.send_now()  # the next op starts a batch that is not cancelled
         self.cancelled_through = self.last_sequence
         self.uploads.clear()
-        self.alarm.put(None)
 
     def wait_for_reply(self, batch: Batch) -> pb.Reply:
         self._ops_since_wait = 0
@@ -449,10 +447,15 @@ class Outbox:
         """How long an op waits for company. Small batches only distract a server that is behind."""
         return min(_LINGER_SECONDS * max(len(self._unreplied) / 2, 1), _MAX_LINGER_SECONDS)
 
+    def has_leftovers(self) -> bool:
+        """Whether there are records to write that no op has asked for."""
+        return bool(self.dropped or self.retired_functions or self.deferred)
+
     def may_doze(self) -> bool:
-        """Whether the sender can stop watching the clock. The next op or reply then wakes it."""
+        """Whether the sender can sleep, until an op, a reply or the watchdog wakes it."""
         with self.lock:
-            self.sender_is_dozing = not (self._unsent and self._has_credit())
+            has_work = self._unsent or self.has_leftovers()
+            self.sender_is_dozing = not (has_work and self._has_credit())
             return self.sender_is_dozing
 
     def acknowledge(self, reply: pb.Reply) -> bool:
@@ -498,7 +501,6 @@ class Outbox:
             self._unsent.clear()
             self._room.notify_all()
             self.send_now()
-            self.alarm.put(None)
             return True
 
     def disown(self, error: Error) -> None:

@@ -1,7 +1,10 @@
-"""A link's second thread, which acts while its stream is stuck."""
+"""Keeps time for all of a process's links, so that their own threads can sleep or be stuck."""
 
-import queue
+import functools
+import itertools
+import os
 import threading
+import time
 from typing import Any
 
 from teletensor._transport import handshake
@@ -10,32 +13,71 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 # Time is counted in ticks, so that a pause of this process is not taken for the server's silence.
 TICK_SECONDS = 1.0
+_LOOK_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 _HEARTBEAT_TICKS = 3
 _SILENT_TICKS = 12
 _MAX_DOUBLINGS = 3
 
 
 def start(link: Link) -> None:
-    threading.Thread(target=_Watchdog(link).run, name="teletensor-watchdog", daemon=True).start()
+    _clock_of(os.getpid()).add(_Watchdog(link))
+
+
+class _Clock:
+    """Its thread ends with the last link."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._watchdogs: list[_Watchdog] = []
+
+    def add(self, watchdog: "_Watchdog") -> None:
+        with self._lock:
+            if not self._watchdogs:
+                threading.Thread(target=self._run, name="teletensor-watchdog", daemon=True).start()
+            self._watchdogs.append(watchdog)
+
+    def _run(self) -> None:
+        for turn in itertools.count(1):
+            time.sleep(min(_LOOK_SECONDS, TICK_SECONDS))
+            is_tick = turn % max(round(TICK_SECONDS / _LOOK_SECONDS), 1) == 0
+            ended = {x for x in self._watchdogs[:] if not x.look(is_tick)}
+            if ended:
+                with self._lock:
+                    self._watchdogs = [x for x in self._watchdogs if x not in ended]
+                    if not self._watchdogs:
+                        return
+                ended.clear()
+
+
+@functools.cache
+def _clock_of(process: int) -> _Clock:
+    """A forked child has none of its parent's threads."""
+    return _Clock()
 
 
 class _Watchdog:
-    """Asks for heartbeats, replaces a connection that has gone silent, and sends Cancel."""
+    """Wakes the sender, replaces a connection that has gone silent, and sends Cancel."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._ticks = self._silent_ticks = self._heard = 0
         self._cancelling: tuple[int, Any] | None = None  # through which batch, and the call
+        self._replacing: threading.Thread | None = None
 
-    def run(self) -> None:
-        outbox = self._link.outbox
-        while outbox.error is None:
-            try:
-                outbox.alarm.get(timeout=TICK_SECONDS)
-            except queue.Empty:
-                self._tick()
-            if outbox.replied < outbox.cancelled_through:
-                self._cancel(outbox.cancelled_through)
+    def look(self, is_tick: bool) -> bool:
+        """It must not wait. False once the link has ended."""
+        link, outbox = self._link, self._link.outbox
+        if outbox.error is not None:
+            return False
+        if is_tick and not (self._replacing and self._replacing.is_alive()):
+            self._tick()
+        if outbox.replied < outbox.cancelled_through:
+            self._cancel(outbox.cancelled_through)
+        is_owed = link.is_heartbeat_due or outbox.acknowledged < outbox.replied
+        is_needed = is_owed or link.is_abandoned or outbox.has_leftovers()
+        if is_needed and outbox.sender_is_dozing and outbox.wake.empty():
+            outbox.wake.put(None)
+        return True
 
     def _tick(self) -> None:
         link = self._link
@@ -53,7 +95,8 @@ class _Watchdog:
             for call in calls if link.is_up else ():
                 call.note_silence()
             if not link.is_embedded:
-                link.replace_channel()
+                self._replacing = threading.Thread(target=link.replace_channel, daemon=True)
+                self._replacing.start()
 
     def _cancel(self, through: int) -> None:
         if self._cancelling is not None:

@@ -261,3 +261,17 @@ def test_contexts_are_listed_and_deleted():
             assert "closed" in repr(ctx)
         with tt.connect(server.url, name="b") as ctx:
             assert (list(ctx), ctx.list_contexts()) == ([], ["b"])
+
+
+def test_a_test_or_a_count_of_names_moves_a_few_bytes(server):
+    with tt.connect(server.url, name="many", new=True) as ctx:
+        x = tt.ones(1)
+        for i in range(500):
+            ctx[f"name {i}"] = x
+            ctx.publish(f"name {i}")
+        shared, before = len(list(ctx.published)), ctx.stats().bytes_received
+        assert "name 5" in ctx and len(ctx) == 500 and len(ctx.published) == shared
+        assert f"{ctx.user}/name 5" in ctx.published and "name 5" not in ctx.published
+        assert not any(x in ctx for x in ("", "name", 5, None, "\ud800"))
+        assert ctx.stats().bytes_received - before < 1000
+        ctx.delete_context("many")

@@ -180,13 +180,13 @@ class Context(Displayed):
 
     def __contains__(self, name: object) -> bool:
         """Whether an array or a variable has this name."""
-        return name in self.keys()
+        return self._names.has(name)
 
     def __len__(self) -> int:
         """The number of named arrays and variables."""
         if inspectors.is_asking():
             raise InvalidTypeError("counting a context's names would wait for its queue")
-        return len(self.keys())
+        return self._names.count()
 
     def __bool__(self) -> bool:
         return True  # without asking the server for a length

@@ -4,7 +4,7 @@ import functools
 import os
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from teletensor._array.variable import Variable
 from teletensor._core import dispatch
@@ -199,11 +199,18 @@ class Names:
     def publish(self, name: str, *, withdraw: bool = False) -> None:
         self._attachment.request(publish=pb.PublishRequest(name=_existing(name), withdraw=withdraw))
 
-    def list_published(self) -> list[str]:
-        return list(self._attachment.request(list_published=pb.ListNamesRequest()).names.names)
+    def has(self, name: Any, *, published: bool = False) -> bool:
+        return _can_exist(name) and bool(self._listing(published, name).names)
 
-    def list(self) -> list[str]:
-        return list(self._attachment.request(list_names=pb.ListNamesRequest()).names.names)
+    def count(self, *, published: bool = False) -> int:
+        return self._listing(published, "").count
+
+    def list(self, *, published: bool = False) -> list[str]:
+        return list(self._listing(published).names)
+
+    def _listing(self, published: bool, only: str | None = None) -> pb.Names:
+        command = {"list_published" if published else "list_names": pb.ListNamesRequest(only=only)}
+        return self._attachment.request(counted=True, **command).names
 
 
 class Published(Mapping[str, TensorHandle]):
@@ -216,10 +223,13 @@ class Published(Mapping[str, TensorHandle]):
         return self._names.get_published(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names.list_published())
+        return iter(self._names.list(published=True))
 
     def __len__(self) -> int:
-        return len(self._names.list_published())
+        return self._names.count(published=True)
+
+    def __contains__(self, name: object) -> bool:
+        return self._names.has(name, published=True)
 
     def __repr__(self) -> str:
         return "<teletensor published arrays>"  # a repr never waits for the server
@@ -239,7 +249,11 @@ def _refuse_gradient(name: str, use: object) -> Any:
     )
 
 
+def _can_exist(name: Any) -> TypeGuard[str]:
+    return isinstance(name, str) and name.isprintable()
+
+
 def _existing(name: Any) -> str:
-    if not (isinstance(name, str) and name.isprintable()):
+    if not _can_exist(name):
         raise InvalidKeyError(f"nothing is named {quote(name)}")
     return name

@@ -445,10 +445,12 @@ class LinkSpeed(_message.Message):
     def __init__(self, bytes: _Optional[int] = ..., microseconds: _Optional[int] = ...) -> None: ...
 
 class ListNamesRequest(_message.Message):
-    __slots__ = ["attachment"]
+    __slots__ = ["attachment", "only"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    ONLY_FIELD_NUMBER: _ClassVar[int]
     attachment: str
-    def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+    only: str
+    def __init__(self, attachment: _Optional[str] = ..., only: _Optional[str] = ...) -> None: ...
 
 class LowerRequest(_message.Message):
     __slots__ = ["inputs", "name"]
@@ -475,10 +477,12 @@ class NameRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., output: _Optional[int] = ...) -> None: ...
 
 class Names(_message.Message):
-    __slots__ = ["names"]
+    __slots__ = ["count", "names"]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
+    count: int
     names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ...) -> None: ...
 
 class OpenRingRequest(_message.Message):
     __slots__ = ["attachment"]

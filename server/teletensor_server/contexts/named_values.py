@@ -71,7 +71,12 @@ class NamedValues:
         return pb.Empty()
 
     def list_names(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
-        return pb.Names(names=self._context.names())
+        context = self._context
+        if request.HasField("only"):
+            found = filter(context.has, [request.only])
+            return pb.Names(names=found, count=context.name_count)
+        names = context.names()
+        return pb.Names(names=names, count=len(names))
 
     def publish(self, request: pb.PublishRequest, job: Job) -> pb.Empty:
         if request.withdraw:
@@ -87,7 +92,9 @@ class NamedValues:
         return self._hand_over(SharedSlot(view), request.output)
 
     def list_published(self, request: pb.ListNamesRequest, job: Job) -> pb.Names:
-        return pb.Names(names=self._publications.names())
+        names = self._publications.names()
+        found = {request.only}.intersection(names) if request.HasField("only") else names
+        return pb.Names(names=found, count=len(names))
 
     def share(self, request: pb.Share, job: Job) -> None:
         self._table.check_free([request.output])

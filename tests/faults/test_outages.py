@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 import teletensor as tt
@@ -175,8 +176,27 @@ def test_leases():
             assert_matches(back["kept"], np.arange(3))
 
 
-def test_a_lease_does_not_end_while_work_runs():
+def test_the_end_of_a_lease_stops_a_loop():
     with Server("--lease", "0.5s") as server, Relay(server.port) as relay:
+        away = tt.connect(relay.address, token=server.token, name="survey")
+        away["steps"] = steps = tt.Variable(0.0)
+        away.sync()
+        carried, looping = relay.carried, endless_loop(steps.read_value())
+        assert eventually(lambda: relay.carried > carried + 300)
+        time.sleep(0.2)
+        relay.is_down = True
+        relay.cut()
+        process = psutil.Process(server.process.pid)
+        assert eventually(lambda: process.cpu_percent(0.3) < 10)
+        relay.is_down = False
+        with pytest.raises(LookupError, match=r"lease ended.*work was stopped"):
+            looping.resolve()
+        with tt.connect(server.url, name="survey") as back:
+            assert_matches(back["steps"], np.float64(0))
+
+
+def test_ctrl_c_during_an_outage_reaches_the_server():
+    with Server() as server, Relay(server.port) as relay:
         with tt.connect(relay.address, token=server.token) as ctx:
             x = tt.zeros(1)
             ctx.sync()

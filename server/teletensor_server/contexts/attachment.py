@@ -58,6 +58,7 @@ class Attachment:
         self._workers = workers
         self._lane = Lane(context.user)
         self._jobs: collections.deque[Job] = collections.deque()
+        self._callers = 0  # of plain RPCs
         self._last_worked = 0.0
         self._cancelled_through = 0
         self._progress = asyncio.Event()
@@ -73,6 +74,11 @@ class Attachment:
     @property
     def is_busy(self) -> bool:
         return bool(self._jobs)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a call is open, which shows that its client is there."""
+        return bool(self._callers or (self._transfers and self._jobs))
 
     @property
     def busy_since(self) -> float | None:
@@ -145,7 +151,12 @@ class Attachment:
 
         self._check_room(1, nbytes)
         self._queue(Job(self.table.account, cancelled=False), nbytes, work, done)
-        outcome = await answer
+        self._callers += 1
+        try:
+            outcome = await answer
+        finally:
+            self._callers -= 1
+            self.last_used = time.monotonic()
         if isinstance(outcome, pb.Failure):
             raise FailedValueError(outcome)
         user.reply_bytes += len(outcome)

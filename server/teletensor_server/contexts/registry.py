@@ -150,10 +150,11 @@ class Registry:
     def end_leases(self, now: float) -> None:
         for attachment in list(self.attachments.values()):
             grace = 0 if attachment.outgoing is None else _HEARTBEAT_GRACE_SECONDS
-            if now - attachment.last_used > self.lease + grace and not attachment.is_busy:
+            if now - attachment.last_used > self.lease + grace and not attachment.is_awaited:
                 reason = NotFoundError(
                     f"the lease ended: this client was away for over {self.lease:g} s, so its "
-                    "unnamed arrays were freed. tt.connect() starts again, with the named ones"
+                    "work was stopped and its unnamed arrays were freed. tt.connect() starts "
+                    "again, with the named ones"
                 )
                 self.end(attachment, reason)
 

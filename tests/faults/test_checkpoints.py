@@ -1,5 +1,6 @@
 """Named things survive a restart, a kill, a full disk and damage to one file."""
 
+import functools
 import json
 import os
 import random
@@ -23,6 +24,8 @@ from support import (
     eventually,
     refused_start,
 )
+from support.command import teletensor
+from teletensor_server.storage.checkpoints.folder import Folder
 
 SAMPLE = SAMPLES / "state_v1"
 NAME = "survey/../é"
@@ -78,6 +81,13 @@ def assert_filled(ctx):
     assert_matches(ctx["w"], np.float32([3, 4]))
     with pytest.raises(LookupError):
         ctx.execute("double", ctx["w"])
+
+
+def test_the_sample_of_version_3_opens(tmp_path):
+    shutil.copytree(SAMPLES / "state_v3", tmp_path / "state")
+    with Running(tmp_path / "state") as ctx:
+        assert list(ctx) == [*map(str, range(1, 1001)), "later"]
+        assert [int(ctx[name]) for name in ("1", "2", "1000", "later")] == [2, 1, 1, 2]
 
 
 def test_the_sample_of_version_1_opens(tmp_path):
@@ -141,6 +151,111 @@ def test_unchanged_arrays_are_not_written_again(tmp_path):
         shutil.rmtree(tmp_path / "contexts")  # what has gone missing is written again
         ctx.checkpoint()
         assert len(files(tmp_path)) == len(first)
+
+
+def test_a_name_that_was_deleted_and_set_again_stays_last(tmp_path):
+    with Running(tmp_path) as ctx:
+        ctx["a"], ctx["b"] = 1, 2
+        ctx.checkpoint()
+        del ctx["a"]
+        ctx["a"] = 3
+        ctx.checkpoint()
+    with Running(tmp_path) as ctx:
+        assert list(ctx) == ["b", "a"]
+
+
+def name_many(ctx, count=1001):
+    one = tt.asarray(1)
+    for i in range(count):
+        ctx[str(i)] = one
+    ctx.checkpoint()
+    return dict.fromkeys(map(str, range(count)), 1)
+
+
+def test_among_many_names_a_change_writes_only_itself(tmp_path):
+    with Running(tmp_path) as ctx:
+        name_many(ctx)
+        before = files(tmp_path)
+        ctx["5"] = 2
+        del ctx["6"]
+        ctx.checkpoint()
+        written = [path for path, _ in files(tmp_path).items() - before.items()]
+        assert len(written) == 2 and sum(path.stat().st_size for path in written) < 1000
+
+
+@pytest.mark.parametrize("seed", range(20 if EXHAUSTIVE else 1))
+def test_random_changes_among_many_names(tmp_path, seed):
+    rng, expected = random.Random(seed), None
+    for _ in range(3):
+        with (server := Running(tmp_path, "--checkpoint-interval", "0.02s")) as ctx:
+            expected = expected or name_many(ctx, 1200)
+            assert {*ctx} == {*expected}
+            assert [*map(int, tt.resolve(*[ctx[x] for x in expected]))] == [*expected.values()]
+            for turn in range(25):
+                names = [str(rng.randrange(1500)) for _ in range(rng.choice([1, 1, 3, 400]))]
+                how, value = rng.choice(["set", "set", "delete", "write"]), tt.asarray(turn)
+                for name in names[: 3 if how == "write" else None]:
+                    if how == "set":
+                        ctx[name], expected[name] = value, turn
+                    elif name in expected and how == "delete":
+                        del ctx[name], expected[name]
+                    elif name in expected:
+                        ctx[name][...] += 1
+                        expected[name] += 1
+                if rng.random() < 0.3:
+                    ctx.checkpoint()
+            ctx.checkpoint()
+            folder = Folder(next(iter(files(tmp_path))).parent)
+            folder.read()
+            arrays = {x["file"] for x in folder.names.values()}
+            assert {path.name for path in files(tmp_path, "*.npy")} == arrays
+            assert len(files(tmp_path, "names-*.json")) <= 1
+            status = json.loads(teletensor("status", "--json", server.url).out)
+            assert int(status["users"][0]["checkpoint_bytes"]) == 8 * len(arrays)
+
+
+def test_a_damaged_index_is_named_and_left_alone(tmp_path):
+    with Running(tmp_path) as ctx:
+        name_many(ctx)
+    [index] = files(tmp_path, "names-*.json")
+    index.write_text("{}")
+    before = files(tmp_path)
+    with Server("--state-dir", str(tmp_path)) as server, pytest.raises(OSError, match=index.name):
+        tt.connect(server.url, name=NAME)
+    assert files(tmp_path) == before
+
+
+def test_by_default_names_and_updates_are_written_unasked(tmp_path):
+    with Running(tmp_path) as ctx:
+        ctx["w"] = w = tt.Variable(1.0)
+        assert eventually(lambda: saved(tmp_path).get("names"))
+        first = saved(tmp_path)
+        w.assign_add(1)
+        assert eventually(lambda: saved(tmp_path) != first)
+    with Running(tmp_path) as ctx:
+        assert ctx["w"] == 2
+
+
+def test_variables_that_keep_changing_are_of_one_moment_and_hold_up_no_name(tmp_path):
+    with Running(tmp_path, "--checkpoint-interval", "0.05s") as ctx:
+        ctx["large"], ctx["count"] = large, count = tt.Variable(tt.zeros(10**7)), tt.Variable(0.0)
+        ctx.checkpoint()
+
+        @tt.function
+        def step():
+            large[...] += 1
+            count.assign_add(1)
+
+        def is_saved(name):
+            step()
+            ctx.sync()
+            return name in saved(tmp_path)["names"]
+
+        for name in map(str, range(12)):
+            ctx[name] = 1
+            assert eventually(functools.partial(is_saved, name))
+    with Running(tmp_path) as ctx:
+        assert len(ctx) == 14 and (ctx["large"] == ctx["count"]).all()
 
 
 def test_ops_go_on_during_a_checkpoint_and_do_not_reach_it(tmp_path):
@@ -229,7 +344,7 @@ def test_a_damaged_file_is_named_and_left_alone(tmp_path, spoil):
 @pytest.mark.parametrize(
     ("edit", "problem"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 3'), "too new"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "too new"),
         (lambda text: text.replace('"frozen"', '"frozem"'), "checksum"),
         (lambda text: text[:100], "damaged"),
     ],

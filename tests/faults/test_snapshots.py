@@ -23,6 +23,7 @@ from teletensor_server.runtime.shared_slots import SharedSlot
 from teletensor_server.runtime.users import Users
 from teletensor_server.storage.checkpoints import arrays, disk, saving
 from teletensor_server.storage.checkpoints.folder import Folder
+from teletensor_server.storage.checkpoints.pace import Pace
 
 SHAPE = (20, 50)
 NBYTES = 8000
@@ -49,6 +50,7 @@ class Scene:
         self.context = Context(Users(limits)["default"], Backend("numpy", [HOST]), "work")
         self.account = self.context.new_account()
         self.folder, self.out_of_time, self.device = Folder(path), threading.Event(), device
+        self.pace = Pace()
 
     def value(self, array):
         spec = specs.spec_of(array, array.dtype)._replace(device=self.device)
@@ -92,8 +94,8 @@ class Scene:
                 may_end.set()
             update.result()
 
-    def save(self):
-        saving.save(self.context, self.folder, self.out_of_time)
+    def save(self, is_whole=True):
+        saving.save(self.context, self.folder, self.pace, self.out_of_time, is_whole)
 
     @contextlib.contextmanager
     def saving(self):
@@ -224,3 +226,35 @@ def test_giving_up_on_an_update_mixes_no_two_moments(tmp_path):
     with scene.updating(v), pytest.raises(RuntimeError, match="'v' is still being updated"):
         scene.save()
     assert scene.on_disk() == {"v": [0], "step": [0], "new": [1]}
+
+
+def test_what_keeps_changing_waits_together_while_other_names_are_written(tmp_path):
+    scene = Scene(tmp_path, 1)
+    v, step = scene.name("v", np.zeros(1)), scene.name("step", np.zeros(1))
+    for name in ("loss", "once", "gone"):
+        scene.name(name, np.zeros(1), is_variable=False)
+    scene.save()
+    for turn in (1, 2):
+        scene.increment(v)
+        scene.name("loss", np.full(1, turn), is_variable=False)
+        if turn == 1:
+            scene.save()
+    scene.increment(step)
+    scene.context.set("alias", v)
+    scene.context.delete("gone")
+    scene.name("once", np.ones(1), is_variable=False)
+    scene.name("new", np.ones(1))
+    scene.save(is_whole=False)
+    written = {"v": [1], "step": [0], "loss": [1], "once": [1], "new": [1]}
+    assert scene.on_disk() == written and scene.pace.is_due(scene.context.stamp())
+    scene.save()
+    assert scene.on_disk() == written | {"v": [2], "alias": [2], "step": [1], "loss": [2]}
+    assert not scene.pace.is_due(scene.context.stamp())
+
+
+def test_a_rest_lasts_only_while_the_context_changes():
+    pace = Pace()
+    pace.note_whole("first", {"v"}, seconds_on_those=100)
+    assert [pace.is_resting(x) for x in ("second", "third", "third")] == [True, True, False]
+    pace.note_whole("third", set(), seconds_on_those=0)
+    assert not pace.is_resting("fourth")

@@ -50,7 +50,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(read):
     text = "max-rank = 3\nmax_handles = 3\nmax-contexts = 3\nmax-functions = 3\nlease = '2m'"
     args = read(text, "--max-rank=1", "--lease=12h", MAX_RANK=2, MAX_HANDLES=2, MAX_CONTEXTS="")
     assert (args.max_rank, args.max_handles, args.max_contexts, args.max_functions) == (1, 2, 3, 3)
-    assert (args.lease, args.checkpoint_interval) == (12 * 3600, 60)
+    assert (args.lease, args.checkpoint_interval) == (12 * 3600, 2)
 
 
 def test_the_file_can_be_named_anywhere(config, started, tmp_path):

@@ -76,14 +76,14 @@ def _add_keeping_flags(group: argparse._ActionsContainer) -> None:
         type=units.duration,
         default=LEASE_SECONDS,
         metavar="TIME",
-        help="how long a client that is cut off keeps its unnamed arrays (default: 12h)",
+        help="how long a cut-off client keeps its work and unnamed arrays (default: 12h)",
     )
     home.add_flags(group)
     state_folder.add_flags(group)
     group.add_argument(
         "--checkpoint-interval",
         type=units.duration,
-        default="60s",
+        default="2s",
         metavar="TIME",
         help="how often what has changed is written to the state directory (default: %(default)s)",
     )

@@ -91,7 +91,7 @@ def _listen_for_signals(is_embedded: bool) -> asyncio.Queue[int]:
             loop.remove_reader(sys.stdin)
             signals.put_nowait(signal.SIGINT)
 
-    # A terminal that closes must not take the last minute's names with it. nohup still holds.
+    # A terminal that closes must not take the latest names with it. nohup still holds.
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     for number in (signal.SIGTERM, signal.SIGINT, *hang_up):
         loop.add_signal_handler(number, signals.put_nowait, number)

@@ -2,5 +2,5 @@
 
 `state` owns the directory, which has a `folder` for each context. `saving` and `restoring` write
 and read one, through the checked files of `disk`. `arrays` keeps a checkpoint out of updates' way.
-`contents` says what they need of a context.
+`pace` says when one is due. `contents` says what they need of a context.
 """

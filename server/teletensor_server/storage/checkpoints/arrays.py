@@ -43,6 +43,11 @@ class PendingArray:
         self._lock = threading.Lock()  # for `_unread` and `_value`; held for a block at most
         self._writing = threading.Lock()
 
+    @property
+    def file(self) -> str:
+        """An earlier checkpoint's, or the one that it is to have."""
+        return (self._outcome.path if isinstance(self._outcome, StoredFile) else self._path).name
+
     def try_to_read(self, seconds: float = 0) -> bool:
         """False while an update has the slot."""
         if (slot := self._unread) is None:

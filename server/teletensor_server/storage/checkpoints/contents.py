@@ -1,6 +1,6 @@
 """What a checkpoint needs of the context that it saves or fills."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
@@ -32,6 +32,12 @@ class SavedContext(Protocol):
     def frozen(self) -> AbstractContextManager[object]: ...
 
     def names(self) -> Mapping[str, SharedSlot | Unloaded]: ...
+
+    def among(self, names: Iterable[str]) -> Mapping[str, SharedSlot | Unloaded | None]: ...
+
+    def take_changes(self) -> list[str] | None: ...
+
+    def stamp(self) -> object: ...
 
     def published(self) -> list[str]: ...
 

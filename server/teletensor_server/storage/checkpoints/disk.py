@@ -12,12 +12,13 @@ from typing import Any, BinaryIO, NamedTuple
 from teletensor_server.runtime.users import DEFAULT_USER
 from teletensor_server.storage.files.syncing import sync
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 DRAFT_MANIFEST = f"{MANIFEST}.partial"
 NOT_A_MANIFEST = "is damaged: it is not a whole manifest"
-DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(npy|pb)", re.ASCII)
+DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(json|npy|pb)", re.ASCII)
 _BLOCK_BYTES = 1 << 20
+_WITHOUT_INDEX = 2  # the oldest version that will do, so that more releases can read it
 _FROM_VERSION_1 = {"owner": DEFAULT_USER, "published": []}
 
 
@@ -99,7 +100,8 @@ def _checksum(contents: Any) -> str:
 
 def write_manifest(folder: Path, contents: dict[str, Any]) -> StoredFile:
     """Renaming it into place is the one step that makes a checkpoint. The caller syncs that."""
-    document = {"version": FORMAT_VERSION, "sha256": _checksum(contents), "contents": contents}
+    version = FORMAT_VERSION if "index" in contents else _WITHOUT_INDEX
+    document = {"version": version, "sha256": _checksum(contents), "contents": contents}
     draft = folder / DRAFT_MANIFEST
     try:
         stored = write(draft, lambda file: file.write(json.dumps(document, indent=1).encode()))

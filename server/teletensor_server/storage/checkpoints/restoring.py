@@ -26,16 +26,17 @@ _log = logging.getLogger(__name__)
 
 
 def restore(folder: Folder, new_context: Callable[[str, str], ContextT]) -> ContextT:
-    """Raises a DamageError only for the manifest."""
-    contents, manifest = disk.read_manifest(folder.path), folder.path / disk.MANIFEST
+    """Raises a DamageError only for the manifest and its index."""
+    manifest = folder.path / disk.MANIFEST
     try:
+        folder.read()
+        contents = folder.rest
         owner, name = contents["owner"], contents["context"]
         if folders.name_for(owner, name) != folder.path.name:
             raise DamageError(manifest, f"belongs in {folders.name_for(owner, name)!r}")
         context = new_context(owner, name)
-        folder.contents, folder.spared = contents, set(contents["damaged"])
         reader = _Reader(folder, context.new_account(), context)
-        for name, record in contents["names"].items():
+        for name, record in folder.names.items():
             context.set(name, reader.attempt(reader.array, name, record))
         for name, record in contents["functions"].items():
             context.functions.restore(name, reader.attempt(reader.registration, name, record))
@@ -44,6 +45,8 @@ def restore(folder: Folder, new_context: Callable[[str, str], ContextT]) -> Cont
     except (ValueError, LookupError, TypeError, AttributeError):
         raise DamageError(manifest, disk.NOT_A_MANIFEST) from None
     folder.sweep()
+    context.take_changes()
+    folder.is_in_step = True
     return context
 
 
@@ -75,6 +78,7 @@ class _Reader:
             else:
                 slot = self._context.slot_for(value)
             slot.saved = slot.version, stored
+            self._folder.sizes[stored.path.name] = value.spec.nbytes
             self._slots[identity] = slot
         return self._slots[identity]
 
@@ -102,5 +106,6 @@ class _Reader:
             except Exception as error:
                 raise DamageError(stored.path, f"cannot be loaded: {error}") from error
             self._folder.definitions[stored.sha256] = stored
+            self._folder.sizes[stored.path.name] = stored.stamp[0]
         captures = list(map(self.array, record["captures"]))
         return Registration(built[-1], int(record["count"]), 0, captures, record["updated"])

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import threading
+import time
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +23,8 @@ from teletensor_server.runtime.users import User
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.arrays import PendingArray
 from teletensor_server.storage.checkpoints.contents import SavedContext
-from teletensor_server.storage.checkpoints.folder import Folder
+from teletensor_server.storage.checkpoints.folder import Folder, Records
+from teletensor_server.storage.checkpoints.pace import Pace
 from teletensor_server.storage.files.syncing import sync
 
 _POLL_SECONDS = 0.1
@@ -38,11 +40,6 @@ def count_space(context: SavedContext, folder: Folder, nbytes: int) -> None:
     folder.nbytes = nbytes
 
 
-def space_needed(context: SavedContext, folder: Folder) -> int:
-    with contextlib.closing(_Snapshot(context, folder)) as snapshot:
-        return snapshot.nbytes
-
-
 def _check_space(user: User, growth: int) -> None:
     need, limit = user.checkpoint_bytes + growth, user.limits.checkpoint_limit
     if growth > 0 and need > limit:
@@ -54,6 +51,9 @@ def _check_space(user: User, growth: int) -> None:
 
 async def wait_for_values(context: SavedContext) -> None:
     """Until a cluster has computed them. `save` reports those that it cannot."""
+    backend = context.backend
+    if not any(isinstance(x, SpreadDevice) for x in map(backend.find, backend.names)):
+        return
     kept = [x for x in context.names().values() if isinstance(x, SharedSlot)]
     lasting = context.functions.lasting().values()
     kept += [slot for x in lasting if isinstance(x, Registration) for slot in x.captures]
@@ -64,34 +64,50 @@ async def wait_for_values(context: SavedContext) -> None:
                 await value.spec.device.finish(value.array)
 
 
-def save(context: SavedContext, folder: Folder, out_of_time: threading.Event) -> None:
-    """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else."""
-    counted = folder.nbytes
+def save(
+    context: SavedContext, folder: Folder, pace: Pace, out_of_time: threading.Event, is_whole: bool
+) -> None:
+    """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else.
+
+    One that is not whole leaves out what keeps changing.
+    """
+    counted, stamp, began = folder.nbytes, context.stamp(), time.monotonic()
     try:
-        with contextlib.closing(_Snapshot(context, folder)) as snapshot:
+        with contextlib.closing(_Snapshot(context, folder, pace, is_whole)) as snapshot:
+            folder.is_in_step = False
             snapshot.wait_for_updates(out_of_time)
-            nbytes = snapshot.nbytes
+            nbytes, began = snapshot.bytes_after(), time.monotonic()
             _check_space(context.user, nbytes - counted)
             count_space(context, folder, max(nbytes, counted))  # the user's others may be saving
-            contents = snapshot.write()
-        if contents != folder.contents or not (folder.manifest and folder.manifest.is_untouched()):
-            folder.manifest = disk.write_manifest(folder.path, contents)
-            folder.contents = contents
+            names, rest = snapshot.write()
+        rewritten, share = snapshot.rewritten(names, rest["functions"])
+        counted += folder.commit(names, rest, snapshot.sizes)
     except BaseException:
-        count_space(context, folder, counted)
+        folder.is_in_step = False
+        pace.note_failure(time.monotonic() - began)
         folder.sweep()
         raise
-    count_space(context, folder, nbytes)
+    finally:
+        count_space(context, folder, counted)
     sync(folder.path)  # only then can the last checkpoint's files go
+    folder.is_in_step = not (snapshot.left_out or snapshot.has_all_names)
     folder.sweep()
     if snapshot.left_out:
+        pace.note_failure(share * (time.monotonic() - began))
         raise snapshot.left_out
+    folder.is_in_step = True
+    if is_whole:
+        pace.note_whole(stamp, rewritten, share * (time.monotonic() - began))
+
+
+def _is_saved_variable(slot: object) -> bool:
+    return isinstance(slot, SharedSlot) and slot.is_writable and slot.saved is not None
 
 
 class _Snapshot:
     """The context as it is when this joins the server's list, which every update looks at."""
 
-    def __init__(self, context: SavedContext, folder: Folder) -> None:
+    def __init__(self, context: SavedContext, folder: Folder, pace: Pace, is_whole: bool) -> None:
         self._context, self._folder = context, folder
         self._account = context.user.account
         self._by_slot: weakref.WeakKeyDictionary[SharedSlot, PendingArray] = (
@@ -99,15 +115,24 @@ class _Snapshot:
         )
         self._arrays: dict[PendingArray, str] = {}  # each with a name, for people
         self.left_out: Error | None = None
+        self.sizes: dict[str, int] = {}  # by file
         self._records: dict[PendingArray, dict[str, Any]] = {}
+        # Few names cost little to look at, and a file that has gone is then written again.
+        self.has_all_names = not (folder.is_in_step and folder.has_index)
         with context.frozen():
-            self._published = context.published()
-            self._names = {
-                name: x if isinstance(x, Unloaded) else self._pending(x, name)
-                for name, x in context.names().items()
-            }
-            # No slot is kept here, or its value would outlast its name.
+            self._published, changed = context.published(), context.take_changes()
+            if changed is None or self.has_all_names:
+                self.has_all_names, changed = True, [*context.names(), *folder.names]
+            names = dict(context.among([*changed, *pace.postponed]))
             self._functions = context.functions.lasting()
+            self._same_functions: list[str] = []
+            pace.postponed = [] if is_whole else self._postpone(names, pace.rewritten)
+            # No slot is kept here, or its value would outlast its name.
+            self._names = {
+                name: self._pending(x, name) if isinstance(x, SharedSlot) else x
+                for name, x in names.items()
+            }
+            del names
             self._captures: dict[str, list[PendingArray]] = {}
             for name, x in self._functions.items():
                 if isinstance(x, Registration):
@@ -115,6 +140,17 @@ class _Snapshot:
                     self._functions[name] = x._replace(captures=())
             self._account.server.snapshots.append(self)
         self._busy = [x for x in self._arrays if not x.try_to_read()]
+
+    def _postpone(self, names: dict[str, Any], rewritten: set[str]) -> list[str]:
+        """All variables wait together, so that those on disk are of one moment."""
+        for name, x in list(self._functions.items()):
+            if isinstance(x, Registration) and any(map(_is_saved_variable, x.captures)):
+                del self._functions[name]
+                self._same_functions.append(name)
+        postponed = [k for k, x in names.items() if x and (k in rewritten or _is_saved_variable(x))]
+        for name in postponed:
+            del names[name]
+        return postponed
 
     def _pending(self, slot: SharedSlot, name: str) -> PendingArray:
         if slot not in self._by_slot:
@@ -144,11 +180,17 @@ class _Snapshot:
 
     # ---- For the checkpoint's thread
 
-    @property
-    def nbytes(self) -> int:
-        registrations = [x for x in self._functions.values() if isinstance(x, Registration)]
-        definitions = {f.serialized for x in registrations for f in x.function.with_callees()}
-        return sum(map(len, definitions)) + sum(x.nbytes for x in self._arrays)
+    def bytes_after(self) -> int:
+        needed = {x.file: x.nbytes for x in self._arrays}
+        for entry in self._functions.values():
+            for function in (
+                entry.function.with_callees() if isinstance(entry, Registration) else ()
+            ):
+                checksum = hashlib.sha256(function.serialized).hexdigest()
+                known = self._folder.definitions.get(checksum)
+                needed[known.path.name if known else checksum] = len(function.serialized)
+        replaced = self._folder.rest["functions"].keys() - self._same_functions
+        return self._folder.bytes_after(self._names, replaced, needed)
 
     def wait_for_updates(self, out_of_time: threading.Event) -> None:
         while self._busy:
@@ -161,32 +203,47 @@ class _Snapshot:
         if self._context.is_deleted:
             raise NotFoundError("the context was deleted")
 
-    def write(self) -> dict[str, Any]:
-        contents = empty_contents(self._context)
-        names, functions = contents["names"], contents["functions"]
+    def write(self) -> tuple[Records, dict[str, Any]]:
+        """The names that may have changed, and the manifest's other contents."""
+        folder, names = self._folder, {}
+        earlier = folder.rest["functions"]
+        functions = {name: earlier[name] for name in self._same_functions if name in earlier}
         if self._busy:
             # Mixing new values with the busy variable's old one would give a state that never was.
-            names |= self._folder.contents.get("names", {})
-            functions |= self._folder.contents.get("functions", {})
+            functions |= earlier
             self.left_out = StateError(
                 f"{quote(self._arrays[self._busy[0]])} is still being updated, so the last "
                 "checkpoint stays, and only new names were added to it (--drain-time)"
             )
         for name, x in self._names.items():
-            if name in names or x in self._busy:
+            if self._busy and (name in folder.names or x in self._busy):
                 continue
-            if record := x.record if isinstance(x, Unloaded) else self._named_array(x, name):
-                names[name] = record
+            if isinstance(x, PendingArray):
+                names[name] = self._named_array(x, name)
+            else:
+                names[name] = None if x is None else x.record
         for name, entry in self._functions.items():
             if name in functions or any(x in self._busy for x in self._captures.get(name, ())):
                 continue
             functions[name] = (
                 entry.record if isinstance(entry, Unloaded) else self._registration(entry, name)
             )
-        contents["published"] = [name for name in self._published if name in names]
+        rest = empty_contents(self._context)
+        del rest["names"]
+        rest["functions"] = functions
+        rest["published"] = [x for x in self._published if names.get(x, folder.names.get(x))]
+        rest["damaged"] = sorted(x for x in folder.spared if (folder.path / x).exists())
+        return names, rest
+
+    def rewritten(self, names: Records, functions: Records) -> tuple[set[str], float]:
+        """Before the commit: the names that get another file, and their share of what is new."""
         folder = self._folder
-        contents["damaged"] = sorted(x for x in folder.spared if (folder.path / x).exists())
-        return contents
+        changed = {k for k, x in names.items() if x and x != folder.names.get(k, x)}
+        again = {names[name]["file"] for name in changed}
+        for name in functions.keys() & folder.rest["functions"].keys():
+            again.update(x["file"] for x in functions[name].get("captures", ()))
+        new = {file: n for file, n in self.sizes.items() if file not in folder.sizes}
+        return changed, sum(new.get(file, 0) for file in again) / (sum(new.values()) or 1)
 
     def _named_array(self, array: PendingArray, name: str) -> dict[str, Any] | None:
         """As when a failed value is named, what was there stays."""
@@ -196,13 +253,14 @@ class _Snapshot:
             if not array.is_unavailable:
                 raise
             self.left_out = translate(error, f"all was saved but {quote(name)}")
-        earlier: dict[str, Any] | None = self._folder.contents.get("names", {}).get(name)
+        earlier: dict[str, Any] | None = self._folder.names.get(name)
         return earlier
 
     def _array(self, array: PendingArray) -> dict[str, Any]:
         if array not in self._records:
             self._check_wanted()
             record = self._records[array] = array.store().record
+            self.sizes[array.file] = array.nbytes
             if array.cluster:
                 record["device"] = array.cluster.name
             if (info := array.variable) is not None:
@@ -228,4 +286,5 @@ class _Snapshot:
         if checksum not in known or not known[checksum].is_untouched():
             path = disk.new_path(self._folder.path, function.name, "pb")
             known[checksum] = disk.write(path, lambda file: file.write(function.serialized))
+        self.sizes[known[checksum].path.name] = len(function.serialized)
         return known[checksum]

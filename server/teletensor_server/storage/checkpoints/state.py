@@ -1,10 +1,12 @@
 """The state directory: its folders, and the threads that write to them."""
 
 import asyncio
+import functools
 import logging
 import secrets
 import shutil
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from teletensor_server.storage.checkpoints import disk, restoring, saving
 from teletensor_server.storage.checkpoints import folder as folders
 from teletensor_server.storage.checkpoints.contents import ContextT, SavedContext
 from teletensor_server.storage.checkpoints.folder import Folder
+from teletensor_server.storage.checkpoints.pace import Pace
 from teletensor_server.storage.files.syncing import sync
 
 _log = logging.getLogger(__name__)
@@ -30,6 +33,7 @@ class StateDirectory:
     def __init__(self, path: Path, max_threads: int) -> None:
         self._contexts = path / "contexts"
         self._folders: dict[SavedContext, Folder] = {}
+        self._paces: weakref.WeakKeyDictionary[SavedContext, Pace] = weakref.WeakKeyDictionary()
         self.saved = self.failed = 0
         self._unreadable: dict[str, str] = {}  # why, by the folder's name
         # Each kernel that is running can keep one of these waiting.
@@ -37,7 +41,7 @@ class StateDirectory:
         self._turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]
         self._turns = weakref.WeakValueDictionary()  # by key, since a namesake has the same folder
         self._writes: set[asyncio.Task[errors.Error | None]] = set()
-        self._in_background: dict[SavedContext, asyncio.Task[bool]] = {}
+        self._in_background: dict[SavedContext, asyncio.Task[None]] = {}
         self._out_of_time = threading.Event()
 
     def restore(self, new_context: Callable[[str, str], ContextT]) -> list[ContextT]:
@@ -55,7 +59,7 @@ class StateDirectory:
                 else:
                     _log.info("a context was restored", extra=context.log_fields)
                     self._folders[context] = folder
-                    saving.count_space(context, folder, saving.space_needed(context, folder))
+                    saving.count_space(context, folder, sum(folder.sizes.values()))
                     restored.append(context)
         return restored
 
@@ -69,9 +73,13 @@ class StateDirectory:
             )
         self._unreadable.pop(folder, None)
 
-    async def save(self, context: SavedContext) -> None:
+    def _pace(self, context: SavedContext) -> Pace:
+        return self._paces.setdefault(context, Pace())
+
+    async def save(self, context: SavedContext, *, is_whole: bool = True) -> None:
+        work = functools.partial(self._save, pace=self._pace(context), is_whole=is_whole)
         try:
-            await self._write(self._save, context, f"checkpoint of {quote(context.name)}")
+            await self._write(work, context, f"checkpoint of {quote(context.name)}")
         except errors.Error:
             self.failed += not context.is_deleted
             raise
@@ -92,15 +100,31 @@ class StateDirectory:
         return True
 
     async def save_in_background(self, contexts: Iterable[SavedContext]) -> None:
-        """One at a time, but a slow one is left to finish by itself."""
+        """Those that are due. One at a time, until that has taken too long."""
         running = {context: x for context, x in self._in_background.items() if not x.done()}
         self._in_background = running
+        deadline = time.monotonic() + _SLOW_SECONDS
         for context in [x for x in contexts if x not in running]:
-            running[context] = asyncio.create_task(self.try_to_save(context))
-            await asyncio.wait([running[context]], timeout=_SLOW_SECONDS)
+            pace, stamp = self._pace(context), context.stamp()
+            is_resting = pace.is_resting(stamp)
+            if pace.is_due(stamp):
+                running[context] = asyncio.create_task(self._save_quietly(context, not is_resting))
+                await asyncio.wait([running[context]], timeout=deadline - time.monotonic())
+
+    async def _save_quietly(self, context: SavedContext, is_whole: bool) -> None:
+        """It is tried again and again, so only the first of a run of failures is logged."""
+        try:
+            await self.save(context, is_whole=is_whole)
+        except errors.Error as error:
+            pace = self._pace(context)
+            if not (context.is_deleted or pace.failure is type(error)):
+                _log.error("%s", error, extra=context.log_fields)
+            pace.failure = type(error)
 
     async def save_last(self, contexts: Iterable[SavedContext]) -> bool:
         """Gives up on an update that does not end. Returns whether all were saved whole."""
+        for folder in list(self._folders.values()):
+            folder.is_in_step = False  # so that every file is looked at
         asyncio.get_running_loop().call_later(_LAST_WAIT_SECONDS, self._out_of_time.set)
         is_whole = all(await asyncio.gather(*map(self.try_to_save, contexts)))
         await asyncio.gather(*self._writes)  # a deletion must not be undone by the restart
@@ -130,14 +154,15 @@ class StateDirectory:
         if failure := await asyncio.shield(task):
             raise failure
 
-    def _save(self, context: SavedContext) -> None:
+    def _save(self, context: SavedContext, pace: Pace, is_whole: bool) -> None:
         if context.is_deleted:
             raise NotFoundError("the context was deleted")
         folder = self._folders.get(context)
         if folder is None or not folder.path.exists():
             self._delete(context)
             folder = self._folders[context] = self._create(context)
-        saving.save(context, folder, self._out_of_time)
+            is_whole = True
+        saving.save(context, folder, pace, self._out_of_time, is_whole)
         sync(self._contexts)
 
     def _temporary_path(self) -> Path:

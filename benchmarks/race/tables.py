@@ -1,4 +1,4 @@
-"""The figures as Markdown, for docs/performance.md."""
+"""The figures as Markdown, beside their targets."""
 
 import math
 import statistics

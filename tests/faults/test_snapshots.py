@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import eventually
+from support import SAMPLES, eventually
 from teletensor_protocol import specs
+from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import HOST, Device
@@ -228,28 +229,57 @@ def test_giving_up_on_an_update_mixes_no_two_moments(tmp_path):
     assert scene.on_disk() == {"v": [0], "step": [0], "new": [1]}
 
 
-def test_what_keeps_changing_waits_together_while_other_names_are_written(tmp_path):
-    scene = Scene(tmp_path, 1)
-    v, step = scene.name("v", np.zeros(1)), scene.name("step", np.zeros(1))
+def training(path):
+    """`v` and `loss` have changed since a checkpoint that wrote them again."""
+    scene = Scene(path, 1)
+    v = scene.name("v", np.zeros(1))
+    scene.name("fixed", np.zeros(1))
     for name in ("loss", "once", "gone"):
         scene.name(name, np.zeros(1), is_variable=False)
-    scene.save()
     for turn in (1, 2):
+        scene.save()
         scene.increment(v)
         scene.name("loss", np.full(1, turn), is_variable=False)
-        if turn == 1:
-            scene.save()
-    scene.increment(step)
-    scene.context.set("alias", v)
+    return scene
+
+
+def test_what_keeps_changing_waits_together_while_other_names_are_written(tmp_path):
+    scene = training(tmp_path)
     scene.context.delete("gone")
-    scene.name("once", np.ones(1), is_variable=False)
-    scene.name("new", np.ones(1))
+    for name in ("once", "new"):
+        scene.name(name, np.ones(1), is_variable=False)
     scene.save(is_whole=False)
-    written = {"v": [1], "step": [0], "loss": [1], "once": [1], "new": [1]}
+    written = {"v": [1], "fixed": [0], "loss": [1], "once": [1], "new": [1]}
     assert scene.on_disk() == written and scene.pace.is_due(scene.context.stamp())
     scene.save()
-    assert scene.on_disk() == written | {"v": [2], "alias": [2], "step": [1], "loss": [2]}
+    assert scene.on_disk() == written | {"v": [2], "loss": [2]}
     assert not scene.pace.is_due(scene.context.stamp())
+
+
+def rename(context, old, new):
+    context.set(new, context.get(old))
+    context.delete(old)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda scene: rename(scene.context, "v", "w"),
+        lambda scene: rename(scene.context, "fixed", "w"),
+        lambda scene: rename(scene.context, "once", "loss"),
+        lambda scene: scene.name("momentum", np.ones(1)),
+        lambda scene: scene.increment(scene.context.get("fixed")),
+        lambda scene: scene.context.functions.register(
+            FunctionDef.FromString((SAMPLES / "function_v1.pb").read_bytes()), [], []
+        ),
+    ],
+)
+def test_nothing_waits_if_that_would_lose_an_array_or_mix_two_moments(tmp_path, change):
+    scene = training(tmp_path)
+    change(scene)
+    scene.save(is_whole=False)
+    names = scene.context.names()
+    assert scene.on_disk() == {name: x.value.array.tolist() for name, x in names.items()}
 
 
 def test_a_rest_lasts_only_while_the_context_changes():

@@ -41,7 +41,7 @@ class _Clock:
             time.sleep(min(_LOOK_SECONDS, TICK_SECONDS))
             is_tick = turn % max(round(TICK_SECONDS / _LOOK_SECONDS), 1) == 0
             ended = {x for x in self._watchdogs[:] if not x.look(is_tick)}
-            if ended:
+            if ended or not self._watchdogs:
                 with self._lock:
                     self._watchdogs = [x for x in self._watchdogs if x not in ended]
                     if not self._watchdogs:

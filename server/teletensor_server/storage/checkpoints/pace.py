@@ -12,6 +12,7 @@ class Pace:
 
     def __init__(self) -> None:
         self.rewritten: set[str] = set()  # the names that the last whole checkpoint changed
+        self.registered: object = None  # the functions that it had
         self.postponed: list[str] = []
         self.failure: type[Exception] | None = None  # the last, if none has succeeded since
         self._saved: object = None  # the context's stamps

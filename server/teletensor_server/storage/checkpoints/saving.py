@@ -69,7 +69,7 @@ def save(
 ) -> None:
     """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else.
 
-    One that is not whole leaves out what keeps changing.
+    One that need not be whole leaves out what keeps changing, if that is safe.
     """
     counted, stamp, began = folder.nbytes, context.stamp(), time.monotonic()
     try:
@@ -96,12 +96,29 @@ def save(
         pace.note_failure(share * (time.monotonic() - began))
         raise snapshot.left_out
     folder.is_in_step = True
-    if is_whole:
+    if snapshot.is_whole:
+        pace.registered = snapshot.registered
         pace.note_whole(stamp, rewritten, share * (time.monotonic() - began))
 
 
-def _is_saved_variable(slot: object) -> bool:
-    return isinstance(slot, SharedSlot) and slot.is_writable and slot.saved is not None
+def _what_can_wait(names: dict[str, Any], folder: Folder, rewritten: set[str]) -> list[str] | None:
+    """Those that keep changing, with all other variables, so that they stay of one moment.
+
+    None if that would hold up a single update, or an array that has moved to another name.
+    """
+    waiting = []
+    for name, slot in names.items():
+        if isinstance(slot, SharedSlot) and (slot.is_writable or name in rewritten):
+            if slot.saved is None:
+                can_wait = not slot.is_writable
+            else:
+                version, file = slot.saved
+                is_its_own = file.path.name == folder.names.get(name, {}).get("file")
+                can_wait = is_its_own and (name in rewritten or version == slot.version)
+            if not can_wait:
+                return None
+            waiting.append(name)
+    return waiting
 
 
 class _Snapshot:
@@ -125,8 +142,19 @@ class _Snapshot:
                 self.has_all_names, changed = True, [*context.names(), *folder.names]
             names = dict(context.among([*changed, *pace.postponed]))
             self._functions = context.functions.lasting()
-            self._same_functions: list[str] = []
-            pace.postponed = [] if is_whole else self._postpone(names, pace.rewritten)
+            self.registered = {
+                name: (x.function.digest, x.lasting, [slot.serial for slot in x.captures])
+                for name, x in self._functions.items()
+                if isinstance(x, Registration)
+            }
+            is_same = not is_whole and self.registered == pace.registered
+            waiting = _what_can_wait(names, folder, pace.rewritten) if is_same else None
+            self.is_whole, pace.postponed = waiting is None, waiting or []
+            self._same_functions = [] if self.is_whole else list(self.registered)
+            for name in pace.postponed:
+                del names[name]
+            for name in self._same_functions:
+                del self._functions[name]
             # No slot is kept here, or its value would outlast its name.
             self._names = {
                 name: self._pending(x, name) if isinstance(x, SharedSlot) else x
@@ -140,17 +168,6 @@ class _Snapshot:
                     self._functions[name] = x._replace(captures=())
             self._account.server.snapshots.append(self)
         self._busy = [x for x in self._arrays if not x.try_to_read()]
-
-    def _postpone(self, names: dict[str, Any], rewritten: set[str]) -> list[str]:
-        """All variables wait together, so that those on disk are of one moment."""
-        for name, x in list(self._functions.items()):
-            if isinstance(x, Registration) and any(map(_is_saved_variable, x.captures)):
-                del self._functions[name]
-                self._same_functions.append(name)
-        postponed = [k for k, x in names.items() if x and (k in rewritten or _is_saved_variable(x))]
-        for name in postponed:
-            del names[name]
-        return postponed
 
     def _pending(self, slot: SharedSlot, name: str) -> PendingArray:
         if slot not in self._by_slot:
@@ -182,10 +199,8 @@ class _Snapshot:
 
     def bytes_after(self) -> int:
         needed = {x.file: x.nbytes for x in self._arrays}
-        for entry in self._functions.values():
-            for function in (
-                entry.function.with_callees() if isinstance(entry, Registration) else ()
-            ):
+        for entry in (x for x in self._functions.values() if isinstance(x, Registration)):
+            for function in entry.function.with_callees():
                 checksum = hashlib.sha256(function.serialized).hexdigest()
                 known = self._folder.definitions.get(checksum)
                 needed[known.path.name if known else checksum] = len(function.serialized)

@@ -23,6 +23,7 @@ from teletensor_protocol.v1.data_pb2 import Literal
 _LINGER_SECONDS = 0.002
 _HAND_OVER_SECONDS = 0.001
 _MAX_LINGER_SECONDS = 0.03
+_IDLE_SECONDS = 0.05
 # The server can fuse only what is in one batch, and large ops take far longer than these waits.
 _PAUSE_SECONDS = 0.004
 _BUSY_PAUSE_SECONDS = 0.03
@@ -173,6 +174,8 @@ class Outbox:
         self.dropped: list[int] = []
         self.retired_functions: list[str] = []
         self.deferred: list[weakref.ref[Deferred]] = []  # any thread may append to it
+        self._newest_deferred: object = None  # as the sender last saw it, and since when
+        self._deferred_at = 0.0
         self.error: Error | None = None
         self.outage: Outage | None = None
         self.patience = patience.default()
@@ -415,7 +418,7 @@ class Outbox:
                 return self._unreplied[position]
             if self.error is not None or not self._has_credit():
                 return None
-            if flush and not self._unsent and self.deferred:
+            if flush and not self._unsent and self.deferred and self._is_idle():
                 self.keep_deferred()
             if flush and not self._unsent and (self.dropped or self.retired_functions):
                 self._start_batch()
@@ -436,6 +439,13 @@ class Outbox:
             self._bytes_in_flight += batch.nbytes
             self._room.notify_all()
             return batch
+
+    def _is_idle(self) -> bool:
+        """An element that is copied between its read and its use can cost a loop a wait."""
+        now = time.monotonic()
+        if self._newest_deferred is not self.deferred[-1]:
+            self._newest_deferred, self._deferred_at = self.deferred[-1], now
+        return now - self._deferred_at > _IDLE_SECONDS
 
     def grant(self, credit: pb.Credit) -> None:
         self._credit_ops, self._credit_bytes = credit.ops, credit.bytes

@@ -141,6 +141,16 @@ def test_the_cache_gives_way_to_the_memory_limit():
             assert_matches(tt.asarray(local), local)
 
 
+def test_an_upload_waits_for_the_frees_that_are_queued_before_it():
+    local = np.ones(6 << 20, bool)
+    with Server("--memory-limit", "8MiB") as server, tt.connect(server.url):
+        old = tt.asarray(local)
+        slow = tt.while_loop(lambda i: i < 50_000, lambda i: (i + 1,), (tt.asarray(0),))[0]
+        old.any()
+        del old
+        assert tt.asarray(local).all() and slow == 50_000
+
+
 def test_a_handle_that_is_converted_twice_is_fetched_once_until_it_changes(ctx):
     local, x = np.empty((2, *SMALL)), tt.asarray(grid(SMALL))
 

@@ -127,8 +127,8 @@ class Attachment(Encoder):
         value = outbox.locked(self._new_value, specs.spec_of(array, dtype))
         value.site = sites.caller(2)
         outbox.uploads.note_allocation(value.spec.nbytes)
-        outbox.locked(self._make_room)
-        transfers.upload(self.link, value.id, array, dtype, self.wire_name)
+        after = outbox.locked(self._make_room)
+        transfers.upload(self.link, value.id, array, dtype, self.wire_name, after)
         outbox.locked(self._take_credit, value.spec.nbytes)
         return value
 
@@ -143,12 +143,13 @@ class Attachment(Encoder):
         batch.add_command(command)
         return value
 
-    def _make_room(self) -> None:
-        """Sends the frees ahead of an upload, which does not queue behind them."""
+    def _make_room(self) -> int:
+        """Sends the frees ahead of an upload, and gives their batch if it can be waited for."""
         self.outbox.keep_deferred()
-        self.outbox.batch()
+        batch = self.outbox.batch()
         self.outbox.send_now()
         self.outbox.wait_for_credit()
+        return 0 if self.outbox.keeps_batch else batch.sequence
 
     def _take_credit(self, nbytes: int) -> None:
         """An upload holds credit until earlier work has run."""

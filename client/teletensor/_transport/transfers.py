@@ -28,10 +28,10 @@ _MIN_TOUCHED_BYTES = 32 << 20  # less mostly comes from memory that the process 
 _pool_lock = threading.Lock()  # only the calls' threads take it, and Ctrl-C never interrupts those
 
 
-def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str = "") -> None:
+def upload(link: Link, tensor_id: int, array: Array, dtype: DType, device: str, after: int) -> None:
     """If it raises, whatever has arrived is freed, though a traceback may keep its Value."""
     try:
-        _Upload(link, tensor_id, array, dtype, device).run()
+        _Upload(link, tensor_id, array, dtype, device, after).run()
     except BaseException:
         link.outbox.dropped.append(-tensor_id)
         raise
@@ -82,10 +82,12 @@ def _pump(call: RetryingCall[Any], ring: "Ring", steps: Iterator[None]) -> None:
 
 
 class _Upload(RetryingCall[None]):
-    def __init__(self, link: Link, tensor_id: int, array: Array, dtype: DType, device: str) -> None:
+    def __init__(
+        self, link: Link, tensor_id: int, array: Array, dtype: DType, device: str, after: int
+    ) -> None:
         super().__init__(link)
         self._id, self._array, self._dtype, self._device = tensor_id, array, dtype, device
-        self._sent = 0
+        self._after, self._sent = after, 0
         self._last_taken_at = 0.0
 
     def measure(self) -> Reading:
@@ -147,6 +149,7 @@ class _Upload(RetryingCall[None]):
             tensor=tensors.encode_header(self._array, self._dtype),
             offset=offset,
             device=self._device,
+            after_sequence=self._after,
         )
         return pb.Chunk(upload=header).SerializeToString()
 

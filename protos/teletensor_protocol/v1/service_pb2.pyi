@@ -741,18 +741,20 @@ class Unseen(_message.Message):
     def __init__(self, first: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., count: _Optional[int] = ...) -> None: ...
 
 class UploadHeader(_message.Message):
-    __slots__ = ["attachment", "device", "id", "offset", "tensor"]
+    __slots__ = ["after_sequence", "attachment", "device", "id", "offset", "tensor"]
+    AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
+    after_sequence: int
     attachment: str
     device: str
     id: int
     offset: int
     tensor: _data_pb2.Tensor
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., offset: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., offset: _Optional[int] = ..., device: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
 class UploadResponse(_message.Message):
     __slots__ = ["id", "received"]

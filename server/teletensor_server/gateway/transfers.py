@@ -54,11 +54,13 @@ async def upload(rpc: Rpc) -> None:
     header = opening.upload
     attachment = rpc.attachment(header.attachment)
     table = attachment.table
-    if table.account.server.snapshots:  # waiting for one would hold up the event loop
-        nbytes = tensors.decode_header(header.tensor).nbytes
-        if nbytes > table.account.free_bytes and not header.offset:
-            await asyncio.to_thread(table.account.make_room, nbytes)
-            attachment.check_open()
+    account, nbytes = table.account, tensors.decode_header(header.tensor).nbytes
+    is_new = not header.offset and header.id not in table.entries
+    if is_new and account.free_bytes < nbytes <= account.user.limit:
+        await attachment.wait_for_batch(header.after_sequence)
+        if account.server.snapshots:  # waiting for one would hold up the event loop
+            await asyncio.to_thread(account.make_room, nbytes)
+        attachment.check_open()
     tensor_id = header.id or table.fresh_id()
     received, offset = _begin(table, tensor_id, header), header.offset
     try:

@@ -81,7 +81,7 @@ def test_transfers(server):
         with interrupted_after(0.3):
             x.resolve()
         relay.bytes_per_second = None
-        assert x.sum() == big.sum()
+        assert x.view("i8").sum() == big.view("i8").sum()  # NumPy's releases add floats differently
         assert eventually(lambda: ctx.stats().live_bytes == big.nbytes)
         assert kept.traceback
         assert relay.carried < 2.5 * big.nbytes

@@ -14,5 +14,10 @@ _FIXED = {
     "grpc.http2.max_frame_size": 4 << 20,  # without the probe it would stay at 16 KiB
 }
 
+
+def grpc_version() -> tuple[int, ...]:
+    return tuple(map(int, grpc.__version__.split(".")[:2]))
+
+
 # Without the probe, an earlier release shrinks the window to 64 KiB, whatever it is told.
-OPTIONS = _FIXED if tuple(map(int, grpc.__version__.split(".")[:2])) >= (1, 74) else {}
+OPTIONS = _FIXED if grpc_version() >= (1, 74) else {}

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import grpc
 
+from teletensor_connect.flow_control import grpc_version
+
 if TYPE_CHECKING:
     from teletensor._transport.direct_stream import DirectStream
 
@@ -20,7 +22,7 @@ _LAST_KNOWN_GRPC = (1, 86)  # raise it once tests/faults and tests/connections p
 
 def _is_known_grpc() -> bool:
     """Any other is used through its public interface only."""
-    return tuple(map(int, grpc.__version__.split(".")[:2])) <= _LAST_KNOWN_GRPC
+    return grpc_version() <= _LAST_KNOWN_GRPC
 
 
 def stream_class() -> type[AnyStream]:

@@ -20,6 +20,7 @@ from teletensor._handles.reading import Status
 from teletensor._notebook.previews import Preview
 from teletensor._notebook.profiles import Profile, Wait
 from teletensor._session.context import Stats
+from teletensor._session.jobs import Jobs
 from teletensor._tensorflow.imported import ImportedFunction
 from teletensor._tracing.tracing import TracedFunction
 
@@ -41,6 +42,7 @@ AREAS: dict[str, list[str | type]] = {
         *("Variable", "grad", "value_and_grad", "GradientTape", "stop_gradient"),
         *("custom_gradient", "register_gradient", "check_gradients"),
     ],
+    "Jobs": ["Job", Jobs],
     "Files": ["load", "save", Files, FileInfo, Writer],
     "Devices": [Device, "device", "ParallelDevice", "all_reduce", DeviceOp],
 }

@@ -77,6 +77,7 @@ from ._handles.reading import resolve as resolve
 from ._notebook.extension import load_ipython_extension as load_ipython_extension
 from ._notebook.profiles import profile as profile
 from ._session.context import Context as Context
+from ._session.jobs import Job as Job
 from ._session.gradient_rules import register_gradient as register_gradient
 from ._session.operation import Operation as Operation
 from ._session.session import connect as connect

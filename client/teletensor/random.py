@@ -93,13 +93,28 @@ class Generator:
             home.note_state(state)
         return state
 
-    def _draw(self, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
-        inputs = op.line_up(inputs, keywords)
+    def _state_in(self, target: Target) -> TensorHandle:
         with self._lock:
             if self._state is None:
-                self._state = self._first_state(find_target(inputs))
-        cell, state = self._state._cell, [self._state]
-        target = find_target([*inputs, *state], self._device and self._state.device)
+                self._state = self._first_state(target)
+            return self._state
+
+    def _seed(self) -> dict[str, Any]:
+        """What `spawn` goes by, in a form for JSON."""
+        sequence: Any = self._bits.seed_seq
+        return {key: np.asarray(x, object).tolist() for key, x in sequence.state.items()}
+
+    @classmethod
+    def _on(cls, state: TensorHandle, seed: dict[str, Any]) -> Generator:
+        generator = cls(np.random.PCG64(np.random.SeedSequence(**seed)), is_seeded=False)
+        generator._state = state
+        return generator
+
+    def _draw(self, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
+        inputs = op.line_up(inputs, keywords)
+        state = [self._state_in(find_target(inputs)) if self._state is None else self._state]
+        cell = state[0]._cell
+        target = find_target([*inputs, *state], self._device and state[0].device)
         target = yield_to_updated(target, state)
         operands, attrs = to_operands(op, inputs, target), op.bind(keywords)
 

@@ -3,7 +3,6 @@
 These run on each device of the back end that TELETENSOR_TEST_BACKEND names.
 """
 
-import asyncio
 import functools
 from unittest.mock import Mock
 
@@ -15,7 +14,6 @@ import teletensor as tt
 from support import BACKEND, DTYPES, Server, assert_matches, compare
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.backend import Backend
-from teletensor_server.gateway.health import Health
 
 pytestmark = pytest.mark.skipif(BACKEND == "numpy", reason="needs TELETENSOR_TEST_BACKEND")
 
@@ -206,12 +204,7 @@ def test_a_full_or_busy_card_is_no_fault(monkeypatch, message, is_passing):
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", Mock(side_effect=RuntimeError(message)))
     backend = Backend("torch", [TorchDevice("cpu:0", "cpu")])
-
-    async def state():
-        await (health := Health(backend)).try_back_end()
-        return health.state
-
-    assert asyncio.run(state()) == ("serving" if is_passing else "faulty")
+    assert backend.works() == is_passing
 
 
 def test_the_health_check_passes(server):

@@ -50,7 +50,7 @@ def test_the_same_arguments_give_the_same_context_while_it_is_usable(server):
 
 
 def test_a_context_that_nothing_refers_to_frees_its_arrays():
-    with Server("--memory-limit", "1MB") as small:
+    with Server("--memory-limit", "1MB", "--spill-limit", "0") as small:
         forgotten = weakref.ref(tt.connect(small.url, new=True))
         x = tt.zeros(100_000)
         x.status()

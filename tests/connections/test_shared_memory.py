@@ -35,6 +35,7 @@ from teletensor_connect import rings
 from teletensor_connect.rings import RING_BYTES, SLOT_BYTES, Ring
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
+from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server.gateway.token_file import TokenFile
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no memfd")
@@ -55,7 +56,7 @@ class Local(Server):
 
     @property
     def rings(self):
-        return mapped_rings(self.process.pid)
+        return self.total(lambda x: mapped_rings(x.pid))
 
 
 def mapped_rings(pid="self"):
@@ -261,11 +262,12 @@ def test_a_killed_client_leaves_nothing(local, moment):
         os.kill(os.getpid(), 9)
     """
     assert run_python(code, local.url, local.tokens["bob"], moment).returncode == -signal.SIGKILL
-    files = Path(f"/proc/{local.process.pid}/fd")
+    folders = [Path(f"/proc/{x.pid}/fd") for x in local.processes()]
 
     def is_clear():
         with contextlib.suppress(FileNotFoundError):
-            return not [x for x in files.iterdir() if "teletensor-ring" in os.readlink(x)]
+            files = [x for folder in folders if folder.exists() for x in folder.iterdir()]
+            return not [x for x in files if "teletensor-ring" in os.readlink(x)]
 
     assert eventually(is_clear)
 
@@ -342,10 +344,11 @@ def test_a_server_that_cannot_share(tmp_path, traffic, patch):
 
 
 def test_an_unused_ring_is_taken_back_and_another_is_lent(tmp_path, traffic):
-    patch = "from teletensor_server.gateway import rings; rings._IDLE_SECONDS = 0.4"
+    patch = "from teletensor_server.worker import rings; rings._IDLE_SECONDS = 0.4"
     with patched_server(tmp_path, patch) as process:
         round_trip()
-        assert eventually(lambda: mapped_rings(process.pid) == 0)
+        started = psutil.Process(process.pid).children(recursive=True)
+        assert eventually(lambda: not any(mapped_rings(x.pid) for x in (process, *started)))
         traffic.take()
         round_trip()
     assert traffic.take() > 0
@@ -391,11 +394,15 @@ def test_an_impostor_at_the_rings_socket_gets_no_data(ctx, traffic, monkeypatch)
 @pytest.mark.parametrize("side", ["client", "server"])
 @pytest.mark.parametrize("spare", [0, 1, 2])
 def test_with_no_descriptors_left(local, side, spare):
-    process = psutil.Process(local.process.pid if side == "server" else None)
+    spare += side == "server"  # for the call itself
     with local.connect() as ctx:
         ctx.sync()
+        link = ctx._attachment.link
+        status = link.channel.unary_unary("/teletensor.v1.Teletensor/GetStatus")
+        [user] = ServerStatus.FromString(status(b"", metadata=link.address.metadata)).users
+        process = psutil.Process(user.pid if side == "server" else None)
         used = {int(x) for x in os.listdir(f"/proc/{process.pid}/fd")}
-        limit = sorted(set(range(max(used) + 4)) - used)[spare]
+        limit = sorted(set(range(max(used) + 5)) - used)[spare]
         limits = process.rlimit(resource.RLIMIT_NOFILE)
         process.rlimit(resource.RLIMIT_NOFILE, (limit, limits[1]))
         try:
@@ -558,10 +565,10 @@ def test_a_ring_needs_its_ticket(bare):
 
 def test_rings_are_limited_and_a_stalled_one_delays_nobody(tmp_path, traffic):
     with Local(tmp_path) as server, contextlib.ExitStack() as cleanup:
-        users = ["alice"] * 3 + ["bob"] * 2 + ["carol"]
+        users = ["alice"] * 3 + ["bob"] * 2
         clients = [Bare(server, user, cleanup) for user in users]
-        assert [sum(x.open_ring() for _ in range(5)) for x in clients] == [4, 4, 0, 4, 4, 0]
+        assert [sum(x.open_ring() for _ in range(5)) for x in clients] == [4, 4, 0, 4, 4]
         stalled = clients[0].upload(8, 8)
-        with server.connect("carol"):
+        with server.connect("alice"):
             round_trip()
         assert (traffic.take(), stalled.done()) == (0, False)

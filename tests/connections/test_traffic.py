@@ -127,7 +127,10 @@ def test_the_cache_keeps_no_context_alive(server):
 
 def test_the_cache_gives_way_to_the_memory_limit():
     limit, local = 8 << 20, grid((100, 500))
-    with Server("--memory-limit", str(limit)) as server, tt.connect(server.url) as ctx:
+    with (
+        Server("--memory-limit", str(limit), "--no-state") as server,
+        tt.connect(server.url) as ctx,
+    ):
         for fill in (lambda: tt.asarray(np.ones(limit, bool)), lambda: tt.ones(limit, bool)):
             for _ in range(3):
                 tt.asarray(local)

@@ -16,7 +16,7 @@ from teletensor_protocol.v1 import service_pb2_grpc
 from teletensor_server.engine import parallel_group
 from teletensor_server.ir.steps import Step
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.workers import Workers
+from teletensor_server.runtime.threads import Threads
 
 MIB = 1 << 20
 LARGE = MIB // 8
@@ -121,10 +121,6 @@ def test_a_malformed_group_is_reported_as_any_batch_is(server, tail):
         assert_matches(tt.ones(1), [1.0])
 
 
-class User:
-    name, busy_seconds = "user", 0.0
-
-
 def members(count, work):
     step = Step(ops.control.call, [], lambda job, operands: [work()])
     return [
@@ -132,16 +128,16 @@ def members(count, work):
     ]
 
 
-def test_helpers_are_bounded_by_the_users_share_of_threads():
-    workers, four = Workers(12), threading.Barrier(4)  # three helpers, and the job's own thread
+def test_helpers_are_bounded_by_the_users_threads():
+    threads, four = Threads(3), threading.Barrier(4)  # three helpers, and the job's own thread
     group = members(8, lambda: (four.wait(30), threading.get_ident())[1])
-    parallel_group.Helpers(workers, User()).run(group, Job(None, cancelled=False))
+    parallel_group.Helpers(threads).run(group, Job(None, cancelled=False))
     assert len({member.outcome[0] for member in group}) == 4
-    assert workers.started == 3
+    assert threads.started == 3
 
 
 def test_a_group_ends_when_no_thread_is_free():
-    helpers = parallel_group.Helpers(Workers(0), User())
+    helpers = parallel_group.Helpers(Threads(0))
     for _ in range(5):
         group = members(3, threading.get_ident)
         helpers.run(group, Job(None, cancelled=False))

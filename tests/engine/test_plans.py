@@ -25,6 +25,7 @@ from teletensor_server.engine.table import TensorTable
 from teletensor_server.ir import bodies
 from teletensor_server.runtime import limits, users
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Budget
 
 VECTOR = {"rank": 1, "order": [0]}
 V = np.arange(300.0)
@@ -38,7 +39,9 @@ def engine():
 def engine_with(compiler):
     """It has V as tensor 1, and fuses from 64 elements, or with a compiler from 2."""
     limits.add_flags(parser := argparse.ArgumentParser())
-    user = users.Users(limits.Limits.from_flags(parser.parse_args([]), is_team=False))["user"]
+    user = users.User(
+        "user", limits.Limits.from_flags(parser.parse_args([]), is_team=False), Budget()
+    )
     options = Options(block_size=16, compiler=compiler)
     backend = Backend("numpy", [Device("cpu:0", is_plain=True, fusion=options)])
     table = TensorTable(user, user.new_account(), backend)

@@ -135,6 +135,8 @@ def test_only_the_true_size_of_a_result_stays_counted(live):
 
 
 class Job:
+    has_company = False
+
     def __init__(self, limit):
         self.account = Account(Budget(limit), Budget())
 

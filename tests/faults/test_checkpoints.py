@@ -303,7 +303,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
         ctx["x"] = 1
         ctx.checkpoint()
         before = files(tmp_path)
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (10_000, -1))
+        server.set_limit(resource.RLIMIT_FSIZE, 10_000)
         ctx["x"], ctx["big"] = 2, tt.zeros(10_000)
         with pytest.raises(OSError, match=r"checkpoint of 'survey.*too large"):
             ctx.checkpoint()

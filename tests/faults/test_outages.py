@@ -5,7 +5,6 @@ import threading
 import time
 
 import numpy as np
-import psutil
 import pytest
 
 import teletensor as tt
@@ -155,7 +154,7 @@ def test_an_old_handle_says_that_the_server_restarted(flags, size):
 
 
 def test_leases():
-    flags = "--lease", "0.5s", "--memory-limit", "10MB"
+    flags = "--lease", "0.5s", "--memory-limit", "10MB", "--spill-limit", "0"
     with Server(*flags) as server, Relay(server.port) as relay:
         away = tt.connect(relay.address, token=server.token, name="survey")
         away["kept"], unnamed = np.arange(3), tt.zeros(1_000_000)
@@ -186,7 +185,7 @@ def test_the_end_of_a_lease_stops_a_loop():
         time.sleep(0.2)
         relay.is_down = True
         relay.cut()
-        process = psutil.Process(server.process.pid)
+        process = server.worker()
         assert eventually(lambda: process.cpu_percent(0.3) < 10)
         relay.is_down = False
         with pytest.raises(LookupError, match=r"lease ended.*work was stopped"):

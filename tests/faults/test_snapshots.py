@@ -19,9 +19,9 @@ from teletensor_server.contexts.context import Context
 from teletensor_server.engine import variables
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.limits import Limits
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Budget, Value
 from teletensor_server.runtime.shared_slots import SharedSlot
-from teletensor_server.runtime.users import Users
+from teletensor_server.runtime.users import User
 from teletensor_server.storage.checkpoints import arrays, disk, saving
 from teletensor_server.storage.checkpoints.folder import Folder
 from teletensor_server.storage.checkpoints.pace import Pace
@@ -48,7 +48,9 @@ class Scene:
         """`room` is in arrays."""
         given = dict.fromkeys(Limits.__dataclass_fields__, 1 << 30)
         limits = Limits(**given | {"memory_limit": int(room * NBYTES) + 64})
-        self.context = Context(Users(limits)["default"], Backend("numpy", [HOST]), "work")
+        self.context = Context(
+            User("default", limits, Budget(limits.memory_limit)), Backend("numpy", [HOST]), "work"
+        )
         self.account = self.context.new_account()
         self.folder, self.out_of_time, self.device = Folder(path), threading.Event(), device
         self.pace = Pace()
@@ -72,7 +74,7 @@ class Scene:
         def run():
             [entries[1]] = steps._updating(kernel, None)(job, operands)
 
-        variables.run_on_values(run, operands, [0], entries, 1, job)
+        variables.run_on_values(run, lambda: False, operands, [0], entries, 1, job)
 
     def increment(self, slot):
         self.update(slot, lambda x: np.add(x, 1, out=x))

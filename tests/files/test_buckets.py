@@ -36,12 +36,8 @@ def context(granted):
 def no_room_on_disk(server):
     if not hasattr(resource, "prlimit"):
         pytest.skip("another process's limits cannot be set")
-    limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1 << 16, limits[1]))
-    try:
+    with server.limiting(resource.RLIMIT_FSIZE, 1 << 16):
         yield
-    finally:
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,7 @@ def test_transfers_do_not_wait_for_each_piece(context, path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_full_disk_keeps_the_old_file(context, granted, path, tmp_path):
-    limits = resource.prlimit(granted.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(granted.process.pid, resource.RLIMIT_FSIZE, (MIB, limits[1]))
+    granted.set_limit(resource.RLIMIT_FSIZE, MIB)
     try:
         with pytest.raises(OSError) as caught:
             context.files.write_bytes(path, bytes(3 * MIB))
@@ -130,7 +129,7 @@ def test_a_full_disk_keeps_the_old_file(context, granted, path, tmp_path):
             with pytest.raises(OSError, match="too large"):
                 call()
     finally:
-        resource.prlimit(granted.process.pid, resource.RLIMIT_FSIZE, limits)
+        granted.set_limit(resource.RLIMIT_FSIZE, -1)
 
 
 def test_open_files_are_bounded_and_end_with_the_context(context, path, tmp_path):
@@ -162,7 +161,7 @@ def test_a_long_copy_can_be_cancelled(url, path, tmp_path):
     (tmp_path / "large").write_bytes(bytes(5 * MIB))
     request = FileRequest(copy=FileRequest.Pair(source="w/large", target="w/file"))
     with pytest.raises(RuntimeError, match="cancelled"):
-        FileCalls(writable(url), "alice").run(request, Job())
+        FileCalls(writable(url)).run(request, Job())
     assert (tmp_path / "file").read_bytes() == b"old"
     assert sorted(os.listdir(tmp_path)) == ["file", "large"]
 

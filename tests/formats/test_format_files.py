@@ -36,7 +36,7 @@ def damage(path, offset):
 
 @each_format("npy", "npz", "safetensors", "h5", "zarr", "parquet")
 def test_a_part_reads_little_of_the_file(folder, server, suffix):
-    counters = Path(f"/proc/{server.process.pid}/io")
+    counters = Path(f"/proc/{server.worker().pid}/io")
     if not os.access(counters, os.R_OK):
         pytest.skip("the system does not count a process's reads")
     x = tt.random.default_rng(0).random((20_000, 100))

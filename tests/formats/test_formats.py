@@ -293,7 +293,7 @@ def cramped(root):
     if not hasattr(resource, "prlimit"):
         pytest.skip("another process's limits cannot be set")
     with Server("--writable-root", f"data={root}") as running:
-        resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
+        running.set_limit(resource.RLIMIT_FSIZE, 1 << 16)
         yield running
 
 

@@ -130,7 +130,10 @@ def test_a_body_that_changes_its_values_is_refused(wrap):
 
 
 def test_closing_a_context_ends_its_endless_loop():
-    with Server("--memory-limit", "12MiB") as server, tt.connect(server.url) as watcher:
+    with (
+        Server("--memory-limit", "12MiB", "--no-state") as server,
+        tt.connect(server.url) as watcher,
+    ):
 
         def has_room():
             return tt.ones(10**6, device=watcher.devices()[0]).status()

@@ -80,12 +80,12 @@ def test_a_taken_port_a_full_disk_and_a_closed_terminal(home):
         server = Server(env=home)
     with server:
         assert server.port not in (None, port)
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (10_000, -1))
+        server.set_limit(resource.RLIMIT_FSIZE, 10_000)
         ctx = tt.connect(server.url, name="work", new=True)
         ctx["x"] = tt.zeros(10_000)
         with pytest.raises(OSError, match="checkpoint of 'work'"):
             ctx.close()
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
+        server.set_limit(resource.RLIMIT_FSIZE, -1)
         server.process.send_signal(signal.SIGHUP)
         is_ignored = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN  # as under nohup
         if is_ignored:

@@ -11,15 +11,17 @@ import teletensor as tt
 from support import Server, assert_matches, endless_loop, eventually
 
 BREAKABLE = """
-import signal
+import os
 from teletensor_protocol import ops
 from teletensor_server import cli
 from teletensor_server.backends.on_numpy import kernels
 
-def lost(*arrays):
-    raise RuntimeError("the device is lost")
+def multiply(*arrays):
+    if os.path.exists(os.environ["BROKEN"]):
+        raise RuntimeError("the device is lost")
+    return arrays[0] @ arrays[1]
 
-signal.signal(signal.SIGUSR1, lambda *_: kernels.KERNELS.update({ops.linear_algebra.matmul: lost}))
+kernels.KERNELS[ops.linear_algebra.matmul] = multiply
 cli.main()
 """
 
@@ -66,16 +68,23 @@ def test_a_drain_takes_no_new_client_and_does_not_last_for_ever(tmp_path, ending
     assert len(list(tmp_path.glob("contexts/*/x-*.npy"))) == 1
 
 
-def test_a_broken_back_end_fails_the_health_check_and_a_bad_op_does_not(tmp_path):
+def test_a_broken_back_end_ends_its_worker_and_fails_the_health_check_while_it_lasts(tmp_path):
     program = tmp_path / "teletensor"
     program.write_text(f"#!{sys.executable}{BREAKABLE}")
     program.chmod(0o700)
-    with Server(command=program) as server, tt.connect(server.url):
-        x = tt.ones(2)
+    broken = tmp_path / "broken"
+    with Server(command=program, env={"BROKEN": str(broken)}) as server:
+        ctx = tt.connect(server.url, name="work")
+        ctx["x"] = x = tt.ones(2)
         with pytest.raises(np.linalg.LinAlgError):
             tt.linalg.inv(tt.zeros((2, 2))).resolve()
         assert is_serving(server) and is_serving(server, "teletensor.v1.Teletensor")
-        server.process.send_signal(signal.SIGUSR1)
+        broken.touch()
         assert eventually(lambda: not is_serving(server))
         assert not is_serving(server, "teletensor.v1.Teletensor")
-        assert_matches(x, [1.0, 1.0])  # what can still be read may be rescued
+        with pytest.raises(ConnectionError):
+            x.resolve()
+        broken.unlink()
+        assert eventually(lambda: is_serving(server))
+        with tt.connect(server.url, name="work") as ctx:
+            assert_matches(ctx["x"], [1.0, 1.0])

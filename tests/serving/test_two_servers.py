@@ -4,7 +4,7 @@ from support import run_python
 from support.modes import BACKEND
 
 TWO_SERVERS = """
-import argparse, asyncio, os, sys, threading
+import argparse, asyncio, dataclasses, os, sys, threading
 
 import grpc
 import numpy as np
@@ -12,14 +12,15 @@ import numpy as np
 import teletensor as tt
 from teletensor_server.backends import choosing
 from teletensor_server.backends.on_numpy import options
-from teletensor_server.contexts.registry import Registry
 from teletensor_server.gateway import listener
 from teletensor_server.gateway.gate import Gate
-from teletensor_server.gateway.hosting import Host
+from teletensor_server.gateway.routing import OwnWorker
+from teletensor_server.gateway.rpc import Gateway
 from teletensor_server.gateway.service import Service
 from teletensor_server.runtime import limits
-from teletensor_server.runtime.users import Users
+from teletensor_server.runtime.memory import Budget
 from teletensor_server.storage.files.roots import Roots
+from teletensor_server.worker.hosting import Charter, Host
 
 parser = argparse.ArgumentParser()
 for module in (choosing, options, limits):
@@ -27,10 +28,12 @@ for module in (choosing, options, limits):
 
 
 async def start(flags):
-    args = parser.parse_args(flags.split())
-    users = Users(limits.Limits.from_flags(args, is_team=False))
-    registry = Registry(users, choosing.from_flags(args), Roots.whole_disk(is_embedded=True))
-    server = grpc.aio.server(handlers=[Service(Host(Gate(None, None, 1), registry, None))])
+    args = parser.parse_args(flags.split(), argparse.Namespace(lease=60))
+    bounds = limits.Limits.from_flags(args, is_team=False)
+    charter = Charter("0" * 32, dataclasses.asdict(bounds), user="default")
+    host = Host(args, charter, Roots.whole_disk(is_embedded=True), Budget())
+    gateway = Gateway(Gate(None, None, 1), bounds, OwnWorker(host, has_chores=False))
+    server = grpc.aio.server(handlers=[Service(gateway)])
     url = listener.parse("127.0.0.1:0").bind(server)
     await server.start()
     return server, url

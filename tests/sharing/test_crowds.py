@@ -51,7 +51,7 @@ def start_endless_loop(context):
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
-    users = ["root", "alice", "bob", *(f"user{i}" for i in range(200 if EXHAUSTIVE else 30))]
+    users = ["root", "alice", "bob", *(f"user{i}" for i in range(200 if EXHAUSTIVE else 16))]
     with Team(tmp_path_factory.mktemp("crowd"), *FLAGS, users=users) as running:
         yield running
 
@@ -60,8 +60,8 @@ def team(tmp_path_factory):
 def test_many_clients_wait_at_once_on_few_threads(team, is_one_user):
     """Each one's work is behind an endless loop, until all of them are waiting."""
     users = ["alice" if is_one_user else user for user in team.tokens if user.startswith("user")]
-    process = psutil.Process(team.process.pid)
-    others = process.num_threads() - whole_status(team).threads
+    gateway = team.processes()[0]
+    others = gateway.num_threads()
     with contextlib.ExitStack() as stack:
         contexts, loops, results = [], [], []
         for index, user in enumerate(users):
@@ -77,8 +77,8 @@ def test_many_clients_wait_at_once_on_few_threads(team, is_one_user):
             return sum(x.queued_ops > 0 for user in whole_status(team).users for x in user.contexts)
 
         assert eventually(lambda: waiting() == len(users)) and not any(x.done() for x in waits)
-        assert whole_status(team).threads <= THREADS
-        assert process.num_threads() <= others + THREADS + 4  # gRPC's own pool comes and goes
+        assert team.worker(users[0]).num_threads() <= THREADS + 8
+        assert gateway.num_threads() <= others + 10  # gRPC's pool, and asyncio's
         for context, user, loop in zip(contexts, users, loops, strict=True):
             attachment = context._attachment.link.welcome.attachment
             team.call(
@@ -123,7 +123,6 @@ def test_clients_that_vanish_leave_nothing_behind(tmp_path):
     (tmp_path / "files" / "file").write_bytes(b"data")
     rounds, clients = (10, 100) if EXHAUSTIVE else (1, 20)
     with Team(tmp_path, *FLAGS, "--lease", "1s", "--root", f"r={tmp_path}/files") as team:
-        process = psutil.Process(team.process.pid)
 
         def vanish(count):
             url = f"{team.url}?token={team.tokens['alice']}"
@@ -133,10 +132,12 @@ def test_clients_that_vanish_leave_nothing_behind(tmp_path):
 
         def is_empty():
             alice = team.status_of("alice")
-            return not (alice.contexts or alice.memory_used or alice.handles or alice.functions)
+            return not (alice.contexts[1:] or alice.memory_used or alice.handles or alice.functions)
 
         assert is_empty()
-        descriptors = process.num_fds()
+        anchor = team.connect("alice")  # so that her worker stays
+        process = team.worker("alice")
+        descriptors = team.total(psutil.Process.num_fds)
         vanish(1)  # the server imports and caches some things at their first use
         assert eventually(is_empty)
         resident = process.memory_info().rss
@@ -144,5 +145,6 @@ def test_clients_that_vanish_leave_nothing_behind(tmp_path):
             vanish(clients)
         assert team.status_of("alice").ops > rounds * clients
         assert eventually(is_empty) and whole_status(team).memory_used == 0
-        assert eventually(lambda: process.num_fds() <= descriptors)
+        assert eventually(lambda: team.total(psutil.Process.num_fds) <= descriptors)
         assert eventually(lambda: process.memory_info().rss < resident + 16 * MIB)
+        anchor.close()

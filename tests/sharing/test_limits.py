@@ -29,6 +29,7 @@ FLAGS = {
     "memory-limit": "24MiB",
     "user-memory-limit": "16MiB",
     "checkpoint-limit": "1MiB",
+    "spill-limit": 0,
     "max-contexts": 4,
     "max-handles": 100,
     "max-functions": 5,
@@ -306,18 +307,17 @@ def test_replies_that_are_never_acknowledged_are_bounded(tmp_path):
 
 
 def test_a_user_leaves_others_some_open_files(team, alice):
-    usual = resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE, (200, usual[1]))
-    try:
-        with contextlib.ExitStack() as stack, team.connect("bob") as bob:
-            for _ in range(25):
-                stack.enter_context(alice.files.open("r/deep.npy", "rb")).read(1)
-            with pytest.raises(OSError, match="a user can have 25 files open"):
-                alice.files.open("r/deep.npy")
-            with bob.files.open("r/deep.npy", "rb") as file:
-                assert file.read(6) == b"\x93NUMPY"
-    finally:
-        resource.prlimit(team.process.pid, resource.RLIMIT_NOFILE, usual)
+    with (
+        team.limiting(resource.RLIMIT_NOFILE, 200),
+        contextlib.ExitStack() as stack,
+        team.connect("bob") as bob,
+    ):
+        for _ in range(25):
+            stack.enter_context(alice.files.open("r/deep.npy", "rb")).read(1)
+        with pytest.raises(OSError, match="a user can have 25 files open"):
+            alice.files.open("r/deep.npy")
+        with bob.files.open("r/deep.npy", "rb") as file:
+            assert file.read(6) == b"\x93NUMPY"
 
 
 def test_checkpoint_space(team):

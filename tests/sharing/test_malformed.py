@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -43,11 +44,11 @@ def test_the_requests_that_are_mutated_are_valid(driver):
 @pytest.mark.timeout(3600 if EXHAUSTIVE else 120)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_bad_requests_get_errors_and_do_no_harm(driver, seed):
-    process, turns = driver.process, turns_of_ops(seed)
+    total, turns = driver.server.total, turns_of_ops(seed)
     held = ("memory_used", "handles", "functions")
     assert eventually(lambda: not any(getattr(driver.status("alice"), x) for x in held))
     bobs, files, counts = driver.bobs_things(), driver.files_outside(), driver.counts()
-    resident, descriptors = process.memory_info().rss, process.num_fds()
+    resident, descriptors = total(lambda x: x.memory_info().rss), total(psutil.Process.num_fds)
     driver.sent.clear()
 
     for number in range(REQUESTS // REQUESTS_PER_SCENE):
@@ -61,8 +62,8 @@ def test_bad_requests_get_errors_and_do_no_harm(driver, seed):
     health = health_pb2_grpc.HealthStub(driver.channel).Check(health_pb2.HealthCheckRequest())
     assert health.status == health.SERVING
     assert eventually(lambda: driver.counts() == counts), (counts, driver.counts())
-    assert eventually(lambda: process.num_fds() <= descriptors + MAX_NEW_DESCRIPTORS)
-    growth = process.memory_info().rss - resident
+    assert eventually(lambda: total(psutil.Process.num_fds) <= descriptors + MAX_NEW_DESCRIPTORS)
+    growth = total(lambda x: x.memory_info().rss) - resident
     assert growth < MAX_GROWTH_BYTES
     assert driver.bobs_things() == bobs
     assert driver.files_outside() == files
@@ -73,5 +74,5 @@ def test_bad_requests_get_errors_and_do_no_harm(driver, seed):
     refused = sum(count for (_, is_refused), count in driver.sent.items() if is_refused)
     print(
         f"seed {seed}: {refused:,} of {REQUESTS:,} refused; {growth >> 20} MiB more resident; "
-        f"descriptors from {descriptors} to {process.num_fds()}"
+        f"descriptors from {descriptors} to {total(psutil.Process.num_fds)}"
     )

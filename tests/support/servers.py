@@ -1,5 +1,6 @@
 """Real servers, each in a process of its own."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
@@ -7,6 +8,7 @@ import urllib.parse
 from pathlib import Path
 
 import grpc
+import psutil
 
 import teletensor as tt
 from support.modes import BACKEND, COMMAND
@@ -43,6 +45,41 @@ class Server:
             stub = service_pb2_grpc.TeletensorStub(channel)
             return getattr(stub, method)(request, 60, self.metadata)
 
+    def processes(self):
+        """The gateway, and all that it has started."""
+        gateway = psutil.Process(self.process.pid)
+        return [gateway, *gateway.children(recursive=True)]
+
+    def total(self, measure):
+        """Over its processes."""
+        total = 0
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+                total += measure(process)
+        return total
+
+    def worker(self, user="default"):
+        return psutil.Process(self.status_of(user).pid or -1)
+
+    def status_of(self, user="default"):
+        return next(x for x in self.status().users if x.name == user)
+
+    def status(self):
+        return self.ask("GetStatus", service_pb2.Empty())
+
+    def set_limit(self, resource, soft):
+        """For all of its processes, and so for the workers that are to come."""
+        self.total(lambda x: x.rlimit(resource, (soft, x.rlimit(resource)[1])) or 0)
+
+    @contextlib.contextmanager
+    def limiting(self, resource, soft):
+        usual, _ = psutil.Process(self.process.pid).rlimit(resource)
+        self.set_limit(resource, soft)
+        try:
+            yield
+        finally:
+            self.set_limit(resource, usual)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -75,9 +112,8 @@ class Team(Server):
     def call(self, user, method, request):
         return getattr(self.stub, method)(request, 60, self.metadata_of(user))
 
-    def status_of(self, user):
-        users = self.call("root", "GetStatus", service_pb2.Empty()).users
-        return next(x for x in users if x.name == user)
+    def status(self):
+        return self.call("root", "GetStatus", service_pb2.Empty())
 
     def __exit__(self, *exception):
         self.channel.close()

@@ -65,7 +65,9 @@ class ProgressBar(Reporter):
             unit_divisor=1024,
             leave=False,
             miniters=0,  # so that the clock goes on while nothing else does
-            bar_format=None if is_bytes else "{l_bar}{bar}| {n_fmt}/{total_fmt} ops [{elapsed}]",
+            bar_format=None
+            if is_bytes
+            else "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}s [{elapsed}]",
         )
         self._action = reading.action
         if not (is_bytes or self._bar.disable):  # a transfer's rate is of what the bar has seen

@@ -13,7 +13,7 @@ from teletensor_connect.formatting import printable, show_size
 _GREY = "rgba(128,128,128,.{})"
 _MONO = "font-family:ui-monospace,Menlo,Consolas,monospace;"
 ACCENT = "#3b8fd9"
-_STATE_COLOURS = {"ready": "#2da44e", "connected": "#2da44e", "failed": "#e5534b"}
+_STATE_COLOURS = {**dict.fromkeys(["ready", "connected", "done"], "#2da44e"), "failed": "#e5534b"}
 _OTHER_STATES = "#c69026"
 _MAX_CELL = 100
 _MAX_UNWRAPPED = 20

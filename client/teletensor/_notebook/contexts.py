@@ -53,7 +53,7 @@ def _memory(inventory: pb.Inventory) -> cards.Part:
 
 def _columns(row: pb.Inventory.Array) -> list[str]:
     if not row.HasField("spec"):
-        return ["?"] * 4
+        return ["nest", "", "", ""] if row.is_nest else ["?"] * 4
     spec = tensors.decode_spec(row.spec)
     return [str(spec.shape), str(spec.dtype), cards.size(spec.nbytes), row.device]
 
@@ -73,6 +73,9 @@ def _names(inventory: pb.Inventory) -> list[cards.Part]:
         parts.append(cards.Note(f"and {more:,} more: list(ctx) has them all"))
     if inventory.functions:
         parts.append(cards.Note(f"Functions: {', '.join(inventory.functions)}"))
+    for job in inventory.jobs:
+        words = f"Job {job.name!r}: {job.state}, {job.steps_done:,} of {job.steps:,} steps"
+        parts.append(cards.Gauge(words, job.steps_done / job.steps))
     return parts
 
 

@@ -50,6 +50,12 @@ def _definition_card(definition: Any) -> Any:
     return listings.of_definition(definition)
 
 
+def _job_card(*parts: Any) -> Any:
+    from teletensor._notebook import jobs
+
+    return jobs.card(*parts)
+
+
 def _traced_function_card(name: str, body: Any, traces: list[bytes]) -> Any:
     from teletensor._notebook import listings
 
@@ -58,5 +64,6 @@ def _traced_function_card(name: str, body: Any, traces: list[bytes]) -> Any:
 
 _display.context_card = _context_card
 _display.definition_card = _definition_card
+_display.job_card = _job_card
 _display.traced_function_card = _traced_function_card
 progress.reporter = ProgressBar

@@ -31,7 +31,7 @@ T = TypeVar("T")
 # Up to this size an array travels on the stream; a larger one goes in chunks beside it.
 INLINE_BYTES = 1 << 20
 # Awaited commands whose changes are saved at close.
-_LASTING = ("delete_name", "publish", "register_function", "remove_function")
+_LASTING = ("delete_name", "publish", "register_function", "remove_function", "submit_job")
 # Those whose waits can raise another op's failure, and lose nothing by it.
 _TAKING_DROPPED = ("describe", "get_name", "get_published", "list_names", "load", "save")
 

@@ -27,6 +27,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 
 if TYPE_CHECKING:
     from teletensor._files.files import Files
+    from teletensor._session.jobs import Job, Jobs
 
 
 @dataclass(frozen=True)
@@ -152,11 +153,11 @@ class Context(Displayed):
                 self._attachment.link.close()
 
     def __setitem__(self, name: str, x: Any) -> None:
-        """Keeps an array's present value, or a variable itself, without waiting."""
+        """Keeps an array's present value, a variable or generator itself, or a nest of those."""
         self._names.set(name, x)
 
-    def __getitem__(self, name: str) -> TensorHandle:
-        """Waits, and gives the named array or variable. A missing name is a KeyError."""
+    def __getitem__(self, name: str) -> Any:
+        """Waits, and gives what the name holds. A missing name is a KeyError."""
         return self._names.get(name)
 
     def __delitem__(self, name: str) -> None:
@@ -203,6 +204,25 @@ class Context(Displayed):
     def published(self) -> Mapping[str, TensorHandle]:
         """All users' published arrays by "USER/NAME". They are read-only, and are not copied."""
         return Published(self._names)
+
+    def submit(self, step: Callable[..., Any], /, *args: Any, name: str, steps: int = 1) -> "Job":
+        """Has the server call `step(*args)` so many times, whether or not a client is attached.
+
+        The step is traced once, as by `tt.function`, and makes progress by updating variables. In a
+        named context the job outlasts this client, and a restart of the server.
+        """
+        _loading.preload("teletensor._session.jobs")
+        from teletensor._session import jobs
+
+        return jobs.submit(self._attachment, self._names, self._functions, step, args, name, steps)
+
+    @property
+    def jobs(self) -> "Jobs":
+        """The context's jobs by name, with those that have ended. `del` forgets one."""
+        _loading.preload("teletensor._session.jobs")
+        from teletensor._session.jobs import Jobs
+
+        return Jobs(self._attachment, self._names)
 
     def checkpoint(self) -> None:
         """Waits for queued work, and then until this context's named things are on disk."""

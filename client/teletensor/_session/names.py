@@ -6,16 +6,20 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
+import numpy as np
+
+from teletensor import _loading
 from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority
 from teletensor._core.sharing import AliasCell, NamedCell
-from teletensor._core.values import Cell, TapeKey, Value, VariableCell
+from teletensor._core.values import Cell, StateCell, TapeKey, Value, VariableCell
 from teletensor._handles import views
 from teletensor._handles.apply import read, target_in, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._labels import refuse_labelled
 from teletensor._remote.attachment import Attachment
+from teletensor._session import nests
 from teletensor._tracing.definition import FunctionDef
 from teletensor._transport import sites
 from teletensor_protocol import functions, ops, specs, tensors
@@ -52,18 +56,20 @@ class Names:
         is_own = isinstance(cell, NamedCell) and cell.name == name and bool(cell.shared_key)
         if dispatch.active_trace.get() is not None:
             if is_own:
-                return
+                return None
             raise StateError(
                 f"a traced function cannot set the name {quote(name)}: return the value, or "
                 "update a named variable"
             )
         if callable(x) or isinstance(x, FunctionDef):
             raise InvalidTypeError(
-                f"a name holds an array or a variable. To keep a function, use "
+                f"a name holds arrays, variables and generators. To keep a function, use "
                 f"ctx.register_function(f.trace(...), {quote(name)})"
             )
+        if nests.is_nest(x):
+            return self._set_nest(name, x)
         with translating(f"name {quote(name)}"):
-            refuse_labelled(x)
+            _refuse_foreign(x)
             if isinstance(x, Variable):
                 value = self._share(x)
             else:
@@ -76,6 +82,28 @@ class Names:
             and dispatch.active_tapes.get()
         ):
             self._tape_keys[name] = value.tape_key
+        return None
+
+    def _set_nest(self, name: str, nest: Any) -> None:
+        members: list[Value] = []
+
+        def keep(x: Any) -> Any:
+            _refuse_foreign(x)
+            if nests.is_generator(x):
+                members.append(self._share(x._state_in(self._attachment)))
+                return {"member": len(members), "seed": x._seed()}
+            members.append(self._share(x) if isinstance(x, Variable) else self._present(x))
+            return {"member": len(members)}
+
+        with translating(f"name {quote(name)}"):
+            structure = self._present(np.frombuffer(nests.describe(nest, keep).encode(), np.uint8))
+        ids = [x.id for x in members]
+        request = pb.SetNameRequest(name=name, id=structure.id, is_nest=True, members=ids)
+        self._attachment.post(lasting=True, set_name=request)
+        for index, value in enumerate(members, 1):
+            self._tape_keys.pop(_member(name, index), None)
+            if value.tape_key and dispatch.active_tapes.get():
+                self._tape_keys[_member(name, index)] = value.tape_key
 
     def _present(self, x: Any) -> Value:
         attachment = self._attachment
@@ -149,8 +177,37 @@ class Names:
             self._post_share(cell, cell.shared_key, pb.Share(name=name, serial=serial))
         return cell
 
-    def get(self, name: str) -> TensorHandle:
-        x, serial = self._fetch("get_name", name)
+    def get(self, name: str) -> Any:
+        value, kept = self._fetch("get_name", name)
+        while kept.nest.size > len(kept.nest.members):
+            value, kept = self._fetch("get_name", name, kept.nest.size)
+        if not kept.HasField("nest"):
+            return self._named_handle(value, kept, name)
+        values = [
+            Value(self._attachment, x.id, specs.UNKNOWN, value.site) for x in kept.nest.members
+        ]
+
+        def leaf(record: dict[str, Any]) -> Any:
+            index = record["member"]
+            found = values[index - 1], kept.nest.members[index - 1]
+            if "seed" in record:
+                return self._generator(*found, record["seed"])
+            return self._named_handle(*found, _member(name, index))
+
+        return nests.rebuild(kept.nest.structure, leaf)
+
+    def _generator(self, value: Value, kept: pb.Kept, seed: Any) -> Any:
+        _loading.preload("teletensor.random")
+        from teletensor.random import Generator
+
+        value.spec = tensors.decode_header(kept.tensor)
+        value.owner = self._attachment.devices.find(kept.device)
+        cell = StateCell(value)
+        cell.shared_key = kept.variable.key
+        return Generator._on(_noted(TensorHandle(cell)), seed)
+
+    def _named_handle(self, value: Value, kept: pb.Kept, name: str) -> TensorHandle:
+        x, serial = self.handle_on(value, kept, name.partition("\t")[0]), kept.serial
         if isinstance(x, Variable):
             return _noted(x)
         cell = self._attachment.atomic(lambda: self._named_cell(x._cell.value, name, serial))
@@ -164,15 +221,15 @@ class Names:
         return _noted(TensorHandle(cell))
 
     def get_published(self, name: str) -> TensorHandle:
-        x, _ = self._fetch("get_published", name)
+        x = self.handle_on(*self._fetch("get_published", name), name)
         return _noted(views.read_only(x, "it is a published array. Write into a copy"))
 
-    def _fetch(self, command: str, name: str) -> tuple[TensorHandle, int]:
+    def _fetch(self, command: str, name: str, spare_ids: int = 0) -> tuple[Value, pb.Kept]:
         attachment = self._attachment
-        value = Value(attachment, attachment.reserve_ids(1), specs.UNKNOWN, sites.caller(1))
-        request = pb.NameRequest(name=_existing(name), output=value.id)
-        kept = attachment.request(counted=True, **{command: request}).kept
-        return self.handle_on(value, kept, name), kept.serial
+        first = attachment.reserve_ids(1 + spare_ids)
+        value = Value(attachment, first, specs.UNKNOWN, sites.caller(1))
+        request = pb.NameRequest(name=_existing(name), output=first, spare_ids=spare_ids)
+        return value, attachment.request(counted=True, **{command: request}).kept
 
     def handle_on(self, value: Value, kept: pb.Kept, name: str | None = None) -> TensorHandle:
         """The same variable always gives the same object, so that tapes and traces know it."""
@@ -233,6 +290,17 @@ class Published(Mapping[str, TensorHandle]):
 
     def __repr__(self) -> str:
         return "<teletensor published arrays>"  # a repr never waits for the server
+
+
+def _member(name: str, index: int) -> str:
+    """As the server knows it."""
+    return f"{name}\t{index}"
+
+
+def _refuse_foreign(x: Any) -> None:
+    refuse_labelled(x)
+    if hasattr(type(x), "standard_normal") and not nests.is_generator(x):
+        raise InvalidTypeError("NumPy's generator draws here: use one from tt.random.default_rng")
 
 
 def _noted(x: TensorHandle) -> TensorHandle:

@@ -46,6 +46,8 @@ _MAX_WARM_UPS = 4  # traces in a row that only fill caches
 _HANDLE = frozenset([TensorHandle])
 _KEEPS_STATE = Doubt("makes an array and keeps it", "make that before the first call")
 _EDITS = Doubt("changes a list or dict among its arguments", "return the new one")
+_REBINDS = _EDITS._replace(remedy="update its arrays in place, as in `w[...] = new`")
+_FIRST_CALL = Doubt("makes an array and keeps it", "make that first, or call it once")
 _OVERLAPS = Doubt(
     "changes an argument that it also reaches by another way, or that has gaps in memory",
     "use it by one name, or pass a copy",
@@ -350,6 +352,33 @@ class TracedFunction(Displayed):
                     f"{self._name} {doubt.what}, which a definition cannot do: {doubt.remedy}"
                 )
             return graph.finish(recording.values(recording.results))
+
+    def _as_step(self, target: DeviceTarget, args: tuple[Any, ...]) -> tuple[FunctionDef, Any]:
+        """A definition that captures all that this call would use, and the nest of its results."""
+        leaves, structure = _tree.flatten(((*self._bound, *args), {}))
+        if TensorSpec in map(type, leaves):
+            raise InvalidTypeError("a job takes arrays, not TensorSpecs")
+        given = [_upload(x, target) for x in leaves]
+        uploads = {x._cell for x, old in zip(given, leaves, strict=True) if x is not old}
+        with Graph(self._name, target) as graph:
+            watch = self._watch(given)
+            recording = Recording(graph, self._body, given, structure, watch, captures=True)
+            doubts = [recording.obstacle, *(x for x in recording.doubts if x.acts or x.varies)]
+            doubts += [_REBINDS] * recording.edits.exist
+            doubts += [_FIRST_CALL] * bool(graph.surviving_states() or recording.kept)
+            if doubt := next(filter(None, doubts), None):
+                raise UnsupportedError(
+                    f"{self._name} {doubt.what}, which a job cannot do: {doubt.remedy}"
+                )
+            if uploads.intersection(graph.updated()):
+                raise self._lost_update()
+            if any(cell in graph.updated() for cell in graph.reads):
+                raise UnsupportedError(
+                    f"{self._name} reads the value of an array that it updates, which a job cannot "
+                    "do: use tt.cond or np.where in place of `if`"
+                )
+            results = _tree.unflatten(recording.structure, recording.results)
+            return graph.finish(recording.values(recording.results)), results
 
     def __get__(self, instance: object, owner: type | None = None) -> "TracedFunction":
         if instance is None or self._bound:

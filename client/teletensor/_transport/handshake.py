@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from teletensor._transport import patience
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import CONNECT_PAUSES, CONNECT_SECONDS, Address
 from teletensor_protocol import PROTOCOL_VERSION, errors
@@ -22,7 +23,8 @@ def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.Cre
         pb.CreateContextResponse.FromString,
     )
     request = pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION, name=name)
-    for pause in (*CONNECT_PAUSES, None):
+    pauses, deadline = iter(CONNECT_PAUSES), time.monotonic() + patience.default()
+    while True:
         try:
             welcome: pb.CreateContextResponse = call(request, CONNECT_SECONDS, address.metadata)
             break
@@ -30,6 +32,14 @@ def create_context(channel: grpc.Channel, address: Address, name: str) -> pb.Cre
             refusal = verdict(error, address)
             if isinstance(refusal, StateError) and "is too new" in str(refusal):
                 raise StateError(f"at {address}, {refusal}, {_restarting(address)}") from None
+            if not refusal and error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+                if time.monotonic() > deadline:  # as while the user's worker is starting
+                    raise UnavailableError(
+                        f"the server at {address} is busy: {error.details()}"
+                    ) from None
+                time.sleep(CONNECT_PAUSES[0])
+                continue
+            pause = next(pauses, None)
             if refusal or pause is None or error.code() is not grpc.StatusCode.UNAVAILABLE:
                 raise refusal or diagnosis.explain(error, address) from None
             time.sleep(pause)

@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import grpc
 
-from teletensor._transport import CLOSE_SECONDS, handshake, open_links, patience
+from teletensor._transport import CLOSE_SECONDS, connections, handshake, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
 from teletensor._transport.outbox import Outbox, meters_running
 from teletensor._transport.pending_writes import PendingWrites
-from teletensor._transport.stream import AnyStream, reading_without_a_pool, stream_class
+from teletensor._transport.stream import AnyStream, stream_class
 from teletensor._transport.tally import WaitTally
 from teletensor_connect import diagnosis
 from teletensor_connect.addresses import Address
-from teletensor_connect.channels import ChannelFactory
 from teletensor_connect.link_speed import LinkSpeed
 from teletensor_protocol.errors import (
     KIND_METADATA_KEY,
@@ -68,10 +67,11 @@ class Link:
             self._server, self.address = server, server.wait_for_address()
         else:
             self.tunnel, self.address = server, server.open()
-        self._channels, self._stream_class = ChannelFactory(self.address), stream_class()
+        self._stream_class = stream_class()
+        self._stream: AnyStream | None = None
         with contextlib.ExitStack() as undo:
-            with reading_without_a_pool():
-                self.channel = undo.enter_context(self._channels.open())
+            self._connection = connections.join(self.address)
+            undo.callback(self._connection.leave)
             began = time.perf_counter()
             self.welcome = handshake.create_context(self.channel, self.address, name)
             self.handshake_seconds = time.perf_counter() - began  # a round trip takes no longer
@@ -94,6 +94,10 @@ class Link:
         self._arrived: collections.deque[bytes] = collections.deque()  # and not yet looked at
         self._sender = threading.Thread(target=self._run, name="teletensor-sender", daemon=True)
         self._sender.start()
+
+    @property
+    def channel(self) -> grpc.Channel:
+        return self._connection.channel
 
     @property
     def is_embedded(self) -> bool:
@@ -136,11 +140,8 @@ class Link:
         """Ends all calls on the connection. Whoever made them goes on with a new one."""
         if self.tunnel is not None:
             self.tunnel.drop()
-        silent, self.channel = self.channel, self._channels.open()
         self._begin_outage("nothing arrives")
-        silent.close()
-        if self.outbox.error is not None:
-            self.channel.close()
+        self._connection.replace()
 
     def token_error(self, refusal: grpc.RpcError) -> Error:
         """The server names a kind of error only for a token that it has known."""
@@ -181,7 +182,9 @@ class Link:
         is_long_gone = outage is not None and time.monotonic() - outage.began > CLOSE_SECONDS
         if not (self.is_embedded or is_long_gone):
             self._say_goodbye(time.monotonic() + timeout)
-        self.channel.close()
+        self._connection.leave()
+        if self._connection.links and (stream := self._stream) is not None:
+            stream.cancel()
         if self.rings is not None:
             self.rings.close()
         if self._server is not None:
@@ -234,6 +237,7 @@ class Link:
         method, wake = f"{handshake.SERVICE}/Attach", self.outbox.wake
         on_end = functools.partial(wake.put, None)
         stream = self._stream_class(channel, method, self.address.metadata, self._receive, on_end)
+        self._stream = stream
         try:
             self._send_all(stream)
             stream.finish()
@@ -246,6 +250,7 @@ class Link:
                 self._note_outage(error)
                 time.sleep(RETRY_SECONDS)
         finally:
+            self._stream = None
             stream.cancel()
 
     def _receive(self, serialized: bytes) -> None:

@@ -1,6 +1,6 @@
 """Where in the user's code an op was issued, and whose code a frame runs.
 
-Sites never leave the client.
+Sites leave the client only with a job, for a later client to show.
 """
 
 import enum

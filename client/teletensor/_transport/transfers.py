@@ -111,10 +111,6 @@ class _Upload(RetryingCall[None]):
         draining = time.perf_counter() - self._last_taken_at - self.link.handshake_seconds
         self.link.upload_speed.note(0, max(draining, 0))
 
-    def finish(self) -> None:
-        if not self.is_wanted:  # the caller's free may have overtaken the header
-            self.link.outbox.dropped.append(-self._id)
-
     def _send(self, channel: grpc.Channel, offset: int, pieces: Iterable[memoryview]) -> int:
         call: Any = channel.stream_unary(f"{handshake.SERVICE}/Upload")
         answer = call(self._messages(offset, pieces), metadata=self.link.address.metadata)

@@ -1,7 +1,6 @@
 """Keeps time for all of a process's links, so that their own threads can sleep or be stuck."""
 
 import functools
-import itertools
 import os
 import threading
 import time
@@ -16,6 +15,9 @@ TICK_SECONDS = 1.0
 _LOOK_SECONDS = 0.1  # finalizers wake nobody, so their frees are looked for this often
 _HEARTBEAT_TICKS = 3
 _SILENT_TICKS = 12
+# Among so many links, an idle one asks less often, and all are looked at less often.
+_CROWD = 64
+_IDLE_HEARTBEAT_TICKS, _LOOKS_SKIPPED = 12, 5
 _MAX_DOUBLINGS = 3
 
 
@@ -37,10 +39,13 @@ class _Clock:
             self._watchdogs.append(watchdog)
 
     def _run(self) -> None:
-        for turn in itertools.count(1):
-            time.sleep(min(_LOOK_SECONDS, TICK_SECONDS))
-            is_tick = turn % max(round(TICK_SECONDS / _LOOK_SECONDS), 1) == 0
-            ended = {x for x in self._watchdogs[:] if not x.look(is_tick)}
+        turn, turns_in_tick = 0, max(round(TICK_SECONDS / _LOOK_SECONDS), 1)
+        while True:
+            is_crowded = len(self._watchdogs) > _CROWD
+            turns = min(_LOOKS_SKIPPED if is_crowded else 1, turns_in_tick - turn)
+            time.sleep(turns * min(_LOOK_SECONDS, TICK_SECONDS))
+            turn = (turn + turns) % turns_in_tick
+            ended = {x for x in self._watchdogs[:] if not x.look(not turn, is_crowded)}
             if ended or not self._watchdogs:
                 with self._lock:
                     self._watchdogs = [x for x in self._watchdogs if x not in ended]
@@ -61,16 +66,17 @@ class _Watchdog:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._ticks = self._silent_ticks = self._heard = 0
+        self._is_answered = True  # its last heartbeat
         self._cancelling: tuple[int, Any] | None = None  # through which batch, and the call
         self._replacing: threading.Thread | None = None
 
-    def look(self, is_tick: bool) -> bool:
+    def look(self, is_tick: bool, is_crowded: bool) -> bool:
         """It must not wait. False once the link has ended."""
         link, outbox = self._link, self._link.outbox
         if outbox.error is not None:
             return False
         if is_tick and not (self._replacing and self._replacing.is_alive()):
-            self._tick()
+            self._tick(is_crowded)
         if outbox.replied < outbox.cancelled_through:
             self._cancel(outbox.cancelled_through)
         is_owed = link.is_heartbeat_due or outbox.acknowledged < outbox.replied
@@ -79,14 +85,18 @@ class _Watchdog:
             outbox.wake.put(None)
         return True
 
-    def _tick(self) -> None:
-        link = self._link
+    def _tick(self, is_crowded: bool) -> None:
+        link, outbox = self._link, self._link.outbox
         self._ticks += 1
-        link.outbox.uploads.tick()
-        if self._ticks % _HEARTBEAT_TICKS == 0 or link.outbox.wants_news:
-            link.is_heartbeat_due, link.outbox.wants_news = True, False
+        outbox.uploads.tick()
         heard = link.bytes_received + link.chunks_taken
-        self._silent_ticks = self._silent_ticks + 1 if heard == self._heard else 0
+        self._is_answered |= heard != self._heard
+        is_slack = is_crowded and not link.calls and outbox.replied >= outbox.last_sequence
+        is_due = self._ticks % (_IDLE_HEARTBEAT_TICKS if is_slack else _HEARTBEAT_TICKS) == 0
+        is_silent = heard == self._heard and not (is_slack and self._is_answered)
+        self._silent_ticks = self._silent_ticks + 1 if is_silent else 0
+        if is_due or outbox.wants_news:
+            link.is_heartbeat_due, outbox.wants_news, self._is_answered = True, False, False
         self._heard = heard
         calls = list(link.calls)
         stalls = max((call.stalls for call in calls), default=0)

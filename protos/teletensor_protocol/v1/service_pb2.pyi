@@ -99,8 +99,9 @@ class CloseContextRequest(_message.Message):
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ["bind_function", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_published", "get_stats", "hold", "list_names", "list_published", "load", "lower", "publish", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "summarize", "sync", "together"]
+    __slots__ = ["bind_function", "bind_job", "define", "delete_name", "describe", "file", "get_function", "get_name", "get_published", "get_stats", "hold", "list_names", "list_published", "load", "lower", "publish", "put", "recover", "register_function", "remove_function", "save", "set_name", "share", "submit_job", "summarize", "sync", "together"]
     BIND_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    BIND_JOB_FIELD_NUMBER: _ClassVar[int]
     DEFINE_FIELD_NUMBER: _ClassVar[int]
     DELETE_NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -122,10 +123,12 @@ class Command(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     SET_NAME_FIELD_NUMBER: _ClassVar[int]
     SHARE_FIELD_NUMBER: _ClassVar[int]
+    SUBMIT_JOB_FIELD_NUMBER: _ClassVar[int]
     SUMMARIZE_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     TOGETHER_FIELD_NUMBER: _ClassVar[int]
     bind_function: NameRequest
+    bind_job: NameRequest
     define: Define
     delete_name: NameRequest
     describe: ResolveRequest
@@ -147,10 +150,11 @@ class Command(_message.Message):
     save: _formats_pb2.SaveRequest
     set_name: SetNameRequest
     share: Share
+    submit_job: SubmitJobRequest
     summarize: SummarizeRequest
     sync: SyncRequest
     together: Together
-    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., together: _Optional[_Union[Together, _Mapping]] = ..., lower: _Optional[_Union[LowerRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, define: _Optional[_Union[Define, _Mapping]] = ..., put: _Optional[_Union[Put, _Mapping]] = ..., recover: _Optional[_Union[Recover, _Mapping]] = ..., summarize: _Optional[_Union[SummarizeRequest, _Mapping]] = ..., register_function: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., remove_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., get_function: _Optional[_Union[FunctionRequest, _Mapping]] = ..., sync: _Optional[_Union[SyncRequest, _Mapping]] = ..., get_stats: _Optional[_Union[StatsRequest, _Mapping]] = ..., describe: _Optional[_Union[ResolveRequest, _Mapping]] = ..., set_name: _Optional[_Union[SetNameRequest, _Mapping]] = ..., get_name: _Optional[_Union[NameRequest, _Mapping]] = ..., delete_name: _Optional[_Union[NameRequest, _Mapping]] = ..., list_names: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ..., hold: _Optional[_Union[Hold, _Mapping]] = ..., bind_function: _Optional[_Union[NameRequest, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileRequest, _Mapping]] = ..., load: _Optional[_Union[_formats_pb2.LoadRequest, _Mapping]] = ..., save: _Optional[_Union[_formats_pb2.SaveRequest, _Mapping]] = ..., publish: _Optional[_Union[PublishRequest, _Mapping]] = ..., get_published: _Optional[_Union[NameRequest, _Mapping]] = ..., list_published: _Optional[_Union[ListNamesRequest, _Mapping]] = ..., together: _Optional[_Union[Together, _Mapping]] = ..., lower: _Optional[_Union[LowerRequest, _Mapping]] = ..., submit_job: _Optional[_Union[SubmitJobRequest, _Mapping]] = ..., bind_job: _Optional[_Union[NameRequest, _Mapping]] = ...) -> None: ...
 
 class Compressed(_message.Message):
     __slots__ = ["frame", "shuffle", "size"]
@@ -376,23 +380,26 @@ class Input(_message.Message):
     def __init__(self, id: _Optional[int] = ..., literal: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ...) -> None: ...
 
 class Inventory(_message.Message):
-    __slots__ = ["functions", "largest", "memory_used", "name_count", "names", "queued_ops", "tensor_count", "user_memory_limit", "user_memory_used", "version"]
+    __slots__ = ["functions", "jobs", "largest", "memory_used", "name_count", "names", "queued_ops", "tensor_count", "user_memory_limit", "user_memory_used", "version"]
     class Array(_message.Message):
-        __slots__ = ["device", "id", "is_published", "is_variable", "name", "spec"]
+        __slots__ = ["device", "id", "is_nest", "is_published", "is_variable", "name", "spec"]
         DEVICE_FIELD_NUMBER: _ClassVar[int]
         ID_FIELD_NUMBER: _ClassVar[int]
+        IS_NEST_FIELD_NUMBER: _ClassVar[int]
         IS_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
         IS_VARIABLE_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
         SPEC_FIELD_NUMBER: _ClassVar[int]
         device: str
         id: int
+        is_nest: bool
         is_published: bool
         is_variable: bool
         name: str
         spec: _data_pb2.TensorSpec
-        def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ..., is_variable: bool = ..., is_published: bool = ...) -> None: ...
+        def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., spec: _Optional[_Union[_data_pb2.TensorSpec, _Mapping]] = ..., device: _Optional[str] = ..., is_variable: bool = ..., is_published: bool = ..., is_nest: bool = ...) -> None: ...
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     LARGEST_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
@@ -403,6 +410,7 @@ class Inventory(_message.Message):
     USER_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     functions: _containers.RepeatedScalarFieldContainer[str]
+    jobs: _containers.RepeatedCompositeFieldContainer[_admin_pb2.JobStatus]
     largest: _containers.RepeatedCompositeFieldContainer[Inventory.Array]
     memory_used: int
     name_count: int
@@ -412,7 +420,7 @@ class Inventory(_message.Message):
     user_memory_limit: int
     user_memory_used: int
     version: str
-    def __init__(self, version: _Optional[str] = ..., memory_used: _Optional[int] = ..., user_memory_used: _Optional[int] = ..., user_memory_limit: _Optional[int] = ..., queued_ops: _Optional[int] = ..., tensor_count: _Optional[int] = ..., largest: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., name_count: _Optional[int] = ..., names: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., memory_used: _Optional[int] = ..., user_memory_used: _Optional[int] = ..., user_memory_limit: _Optional[int] = ..., queued_ops: _Optional[int] = ..., tensor_count: _Optional[int] = ..., largest: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., name_count: _Optional[int] = ..., names: _Optional[_Iterable[_Union[Inventory.Array, _Mapping]]] = ..., functions: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[_admin_pb2.JobStatus, _Mapping]]] = ...) -> None: ...
 
 class InventoryRequest(_message.Message):
     __slots__ = ["after_sequence", "attachment"]
@@ -422,19 +430,51 @@ class InventoryRequest(_message.Message):
     attachment: str
     def __init__(self, attachment: _Optional[str] = ..., after_sequence: _Optional[int] = ...) -> None: ...
 
+class JobRequest(_message.Message):
+    __slots__ = ["attachment", "delete", "id", "name", "wait_seconds", "with_history"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WITH_HISTORY_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    delete: bool
+    id: str
+    name: str
+    wait_seconds: float
+    with_history: bool
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., id: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., with_history: bool = ..., delete: bool = ...) -> None: ...
+
+class Jobs(_message.Message):
+    __slots__ = ["description", "failure", "history", "jobs", "scalars"]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    SCALARS_FIELD_NUMBER: _ClassVar[int]
+    description: str
+    failure: Failure
+    history: _containers.RepeatedCompositeFieldContainer[_data_pb2.Tensor]
+    jobs: _containers.RepeatedCompositeFieldContainer[_admin_pb2.JobStatus]
+    scalars: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[_admin_pb2.JobStatus, _Mapping]]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., description: _Optional[str] = ..., history: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ..., scalars: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Kept(_message.Message):
-    __slots__ = ["device", "id", "serial", "tensor", "variable"]
+    __slots__ = ["device", "id", "nest", "serial", "tensor", "variable"]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    NEST_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
     device: str
     id: int
+    nest: Nest
     serial: int
     tensor: _data_pb2.Tensor
     variable: VariableInfo
-    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., tensor: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., variable: _Optional[_Union[VariableInfo, _Mapping]] = ..., device: _Optional[str] = ..., serial: _Optional[int] = ..., nest: _Optional[_Union[Nest, _Mapping]] = ...) -> None: ...
 
 class LinkSpeed(_message.Message):
     __slots__ = ["bytes", "microseconds"]
@@ -467,14 +507,16 @@ class Lowered(_message.Message):
     def __init__(self, stablehlo: _Optional[str] = ...) -> None: ...
 
 class NameRequest(_message.Message):
-    __slots__ = ["attachment", "name", "output"]
+    __slots__ = ["attachment", "name", "output", "spare_ids"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SPARE_IDS_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     name: str
     output: int
-    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., output: _Optional[int] = ...) -> None: ...
+    spare_ids: int
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., output: _Optional[int] = ..., spare_ids: _Optional[int] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ["count", "names"]
@@ -483,6 +525,16 @@ class Names(_message.Message):
     count: int
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ...) -> None: ...
+
+class Nest(_message.Message):
+    __slots__ = ["members", "size", "structure"]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    STRUCTURE_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedCompositeFieldContainer[Kept]
+    size: int
+    structure: bytes
+    def __init__(self, structure: _Optional[bytes] = ..., size: _Optional[int] = ..., members: _Optional[_Iterable[_Union[Kept, _Mapping]]] = ...) -> None: ...
 
 class OpenRingRequest(_message.Message):
     __slots__ = ["attachment"]
@@ -617,12 +669,13 @@ class ResolveResponse(_message.Message):
     def __init__(self, tensors: _Optional[_Iterable[_Union[_data_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["bound", "described", "failure", "file", "function", "kept", "loaded", "lowered", "names", "stats", "summary"]
+    __slots__ = ["bound", "described", "failure", "file", "function", "job", "kept", "loaded", "lowered", "names", "stats", "summary"]
     BOUND_FIELD_NUMBER: _ClassVar[int]
     DESCRIBED_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     LOWERED_FIELD_NUMBER: _ClassVar[int]
@@ -634,13 +687,14 @@ class Result(_message.Message):
     failure: Failure
     file: _files_pb2.FileResponse
     function: _data_pb2.FunctionDef
+    job: _admin_pb2.JobStatus
     kept: Kept
     loaded: _formats_pb2.LoadResponse
     lowered: Lowered
     names: Names
     stats: Stats
     summary: Summary
-    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ..., lowered: _Optional[_Union[Lowered, _Mapping]] = ...) -> None: ...
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ..., function: _Optional[_Union[_data_pb2.FunctionDef, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., described: _Optional[_Union[ResolveResponse, _Mapping]] = ..., kept: _Optional[_Union[Kept, _Mapping]] = ..., names: _Optional[_Union[Names, _Mapping]] = ..., bound: _Optional[_Union[BoundFunction, _Mapping]] = ..., file: _Optional[_Union[_files_pb2.FileResponse, _Mapping]] = ..., loaded: _Optional[_Union[_formats_pb2.LoadResponse, _Mapping]] = ..., lowered: _Optional[_Union[Lowered, _Mapping]] = ..., job: _Optional[_Union[_admin_pb2.JobStatus, _Mapping]] = ...) -> None: ...
 
 class RingOffer(_message.Message):
     __slots__ = ["name", "proof", "ticket"]
@@ -663,14 +717,18 @@ class ServerMessage(_message.Message):
     def __init__(self, reply: _Optional[_Union[Reply, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., newest_id: _Optional[int] = ...) -> None: ...
 
 class SetNameRequest(_message.Message):
-    __slots__ = ["attachment", "id", "name"]
+    __slots__ = ["attachment", "id", "is_nest", "members", "name"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    IS_NEST_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     id: int
+    is_nest: bool
+    members: _containers.RepeatedScalarFieldContainer[int]
     name: str
-    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., id: _Optional[int] = ..., is_nest: bool = ..., members: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ["id", "name", "output", "serial", "variable"]
@@ -699,6 +757,22 @@ class StatsRequest(_message.Message):
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     def __init__(self, attachment: _Optional[str] = ...) -> None: ...
+
+class SubmitJobRequest(_message.Message):
+    __slots__ = ["attachment", "description", "device", "name", "step", "steps"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    attachment: str
+    description: str
+    device: str
+    name: str
+    step: RegisterFunctionRequest
+    steps: int
+    def __init__(self, attachment: _Optional[str] = ..., name: _Optional[str] = ..., steps: _Optional[int] = ..., step: _Optional[_Union[RegisterFunctionRequest, _Mapping]] = ..., description: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
 
 class SummarizeRequest(_message.Message):
     __slots__ = ["attachment", "id"]

@@ -126,6 +126,11 @@ class TeletensorStub(object):
                 request_serializer=teletensor__protocol_dot_v1_dot_formats__pb2.SaveRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
                 )
+        self.SubmitJob = channel.unary_unary(
+                '/teletensor.v1.Teletensor/SubmitJob',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.SubmitJobRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_admin__pb2.JobStatus.FromString,
+                )
         self.ListContexts = channel.unary_unary(
                 '/teletensor.v1.Teletensor/ListContexts',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
@@ -170,6 +175,16 @@ class TeletensorStub(object):
                 '/teletensor.v1.Teletensor/GetInventory',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Inventory.FromString,
+                )
+        self.GetJobs = channel.unary_unary(
+                '/teletensor.v1.Teletensor/GetJobs',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Jobs.FromString,
+                )
+        self.CancelJob = channel.unary_unary(
+                '/teletensor.v1.Teletensor/CancelJob',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
                 )
         self.GetStatus = channel.unary_unary(
                 '/teletensor.v1.Teletensor/GetStatus',
@@ -330,6 +345,13 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SubmitJob(self, request, context):
+        """Starts a job, which belongs to the context and needs no client.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListContexts(self, request, context):
         """These do not queue.
         """
@@ -388,6 +410,19 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetJobs(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Answers once the job has stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -395,14 +430,14 @@ class TeletensorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CancelContext(self, request, context):
-        """Cancels all that the context's clients have queued.
+        """Cancels the context's jobs, and all that its clients have queued.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EndContext(self, request, context):
-        """Ends all of the context's attachments.
+        """Ends all of the context's attachments, and cancels its jobs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -523,6 +558,11 @@ def add_TeletensorServicer_to_server(servicer, server):
                     request_deserializer=teletensor__protocol_dot_v1_dot_formats__pb2.SaveRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
             ),
+            'SubmitJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitJob,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.SubmitJobRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_admin__pb2.JobStatus.SerializeToString,
+            ),
             'ListContexts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListContexts,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
@@ -567,6 +607,16 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.GetInventory,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Inventory.SerializeToString,
+            ),
+            'GetJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJobs,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Jobs.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -959,6 +1009,23 @@ class Teletensor(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def SubmitJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/SubmitJob',
+            teletensor__protocol_dot_v1_dot_service__pb2.SubmitJobRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_admin__pb2.JobStatus.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def ListContexts(request,
             target,
             options=(),
@@ -1108,6 +1175,40 @@ class Teletensor(object):
         return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetInventory',
             teletensor__protocol_dot_v1_dot_service__pb2.InventoryRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Inventory.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/GetJobs',
+            teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Jobs.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/CancelJob',
+            teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -1,11 +1,14 @@
 """The devices of one server."""
 
 import collections
+import logging
 from collections.abc import Sequence
 
 from teletensor_protocol import devices
 from teletensor_server.backends.device import Device
 from teletensor_server.runtime.memory import Value
+
+_log = logging.getLogger(__name__)
 
 
 class Backend:
@@ -36,9 +39,17 @@ class Backend:
             if device.is_counted:
                 device.wait()
 
-    def try_out(self) -> None:
-        for device in self._by_name.values():
-            device.try_out()
+    def works(self) -> bool:
+        """An op's error cannot tell bad input from a broken back end, but known input can."""
+        try:
+            for device in self._by_name.values():
+                device.try_out()
+        except MemoryError:
+            pass  # it passes when someone frees an array
+        except Exception:
+            _log.critical("the back end has failed", exc_info=True)
+            return False
+        return True
 
     def fallbacks(self) -> collections.Counter[str]:
         counts = (collections.Counter(dict(x.fallbacks)) for x in self._by_name.values())

@@ -52,21 +52,23 @@ def add_flags(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def from_flags(args: argparse.Namespace) -> Backend:
+def from_flags(args: argparse.Namespace, *, may_be_away: bool = False) -> Backend:
+    """`may_be_away` lets it go on without a cluster's scheduler, until that is back."""
     if args.cpu_devices > MAX_CPU_DEVICES:
         raise ValueError(f"--cpu-devices is at most {MAX_CPU_DEVICES}")
     name, members = _asked_for(args) if args.backend else _best(args)
-    return Backend(name, [*members, _cluster(args)] if args.cluster else members)
+    return Backend(name, [*members, _cluster(args, may_be_away)] if args.cluster else members)
 
 
-def _cluster(args: argparse.Namespace) -> Device:
+def _cluster(args: argparse.Namespace, may_be_away: bool) -> Device:
     if not args.cluster_chunk_size:
         raise ValueError("--cluster-chunk-size cannot be 0")
     try:
         from teletensor_server.backends.cluster.device import ClusterDevice
     except ImportError as error:
         raise ValueError(f"--cluster needs pip install 'teletensor[cluster]': {error}") from None
-    return ClusterDevice(args.cluster, args.cluster_chunk_size, args.cluster_gather_limit)
+    sizes = args.cluster_chunk_size, args.cluster_gather_limit
+    return ClusterDevice(args.cluster, *sizes, may_be_away=may_be_away)
 
 
 def _asked_for(args: argparse.Namespace) -> tuple[str, list[Device]]:

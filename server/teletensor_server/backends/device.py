@@ -13,7 +13,7 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import kernels, steps
+from teletensor_server.backends.on_numpy import kernels, steps, stoppable
 from teletensor_server.backends.on_numpy.fusion import grouping, traits
 from teletensor_server.backends.on_numpy.kernels.summary import summarize
 from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
@@ -53,8 +53,9 @@ class Device:
 
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
-        step = steps.prepare(op, attrs, inputs, outputs)
-        step = steps.with_threads(step, attrs, inputs, self.fusion)
+        plain = steps.prepare(op, attrs, inputs, outputs)
+        threaded = steps.with_threads(plain, attrs, inputs, self.fusion)
+        step = stoppable.prepare(plain, threaded, attrs, inputs)
         step.traits = traits.of(op, attrs, inputs, outputs, self.fusion)
         return step
 
@@ -62,7 +63,8 @@ class Device:
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
     ) -> Step:
         """As `prepare`, for an op that NumPy itself has to run, unfused."""
-        return steps.prepare(op, attrs, inputs, outputs)
+        plain = steps.prepare(op, attrs, inputs, outputs)
+        return stoppable.prepare(plain, plain, attrs, inputs)
 
     def merge(self, program: Program) -> Program:
         """The same program, in fewer instructions if that is quicker."""
@@ -92,10 +94,6 @@ class Device:
 
     def copy(self, array: Any, order: Ints | None) -> Any:
         return kernels.copy(array, order=order)
-
-    def freeze(self, value: Value) -> None:
-        """From now on, nothing writes into its buffer."""
-        value.array.flags.writeable = False
 
     def is_writable(self, value: Value) -> bool:
         return bool(value.array.flags.writeable)

@@ -7,7 +7,7 @@ from teletensor_protocol.v1.data_pb2 import Tensor
 from teletensor_server.backends.device import HOST, Device, unplaced
 from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Account, Value, counted_bytes
+from teletensor_server.runtime.memory import Account, Value, counted_bytes, peek
 
 
 def device_of(value: Value) -> Device:
@@ -54,9 +54,9 @@ def copy_to(device: Device, value: Value, job: Job) -> Value:
 
 def header(value: Value) -> Tensor:
     if is_on_host(value):
-        return tensors.encode_header(value.array, value.spec.dtype)
+        return tensors.encode_header(peek(value), value.spec.dtype)
     return tensors.header_of(value.spec)
 
 
 def summary(value: Value) -> str:
-    return device_of(value).summarize(value.array)
+    return device_of(value).summarize(peek(value))

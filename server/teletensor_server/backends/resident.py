@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import logging
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends import moving
-from teletensor_server.backends.device import KNOWN_MATRIX, Device, unplaced
+from teletensor_server.backends.device import HOST, KNOWN_MATRIX, Device, unplaced
 from teletensor_server.backends.on_numpy import scratch, steps
 from teletensor_server.backends.on_numpy.kernels import summary
 from teletensor_server.ir.program import Program
@@ -43,7 +42,6 @@ class ResidentDevice(Device, abc.ABC):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._frozen: weakref.WeakSet[Value] = weakref.WeakSet()
 
     @abc.abstractmethod
     def kernel(
@@ -85,11 +83,8 @@ class ResidentDevice(Device, abc.ABC):
             _log.warning("%s failed on %s, so is left to NumPy: %r", subject, self.name, error)
             self.fallbacks[LIBRARY_ERROR] += 1
 
-    def freeze(self, value: Value) -> None:
-        self._frozen.add(value)
-
     def is_writable(self, value: Value) -> bool:
-        return value not in self._frozen
+        return True
 
     def summarize(self, array: Any) -> str:
         if not array.ndim:
@@ -193,7 +188,7 @@ class _Runner:
 
     @functools.cached_property
     def _numpy_step(self) -> Step:
-        return steps.prepare(self._op, self._attrs, *self._plain)
+        return HOST.prepare_with_numpy(self._op, self._attrs, *self._plain)
 
     def through_numpy(self, job: Job, operands: list[Any]) -> list[Value]:
         device = self._device

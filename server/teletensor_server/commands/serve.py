@@ -4,9 +4,12 @@ import argparse
 import asyncio
 import contextlib
 import dataclasses
+import functools
+import importlib
 import logging
 import os
 import resource
+import secrets
 import urllib.parse
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,18 +20,22 @@ from teletensor_connect.formatting import show_size
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
 from teletensor_server.backends import choosing
 from teletensor_server.backends.on_numpy import options as fusion_options
-from teletensor_server.contexts.registry import LEASE_SECONDS, Registry
+from teletensor_server.contexts.registry import LEASE_SECONDS
 from teletensor_server.gateway import administration, listener, token_file
 from teletensor_server.gateway.gate import Gate
-from teletensor_server.gateway.hosting import Host
+from teletensor_server.gateway.routing import OwnWorker, Workers
+from teletensor_server.gateway.rpc import Gateway
 from teletensor_server.process import daemon, logs, monitoring, settings, state_folder
 from teletensor_server.process.state_folder import StateFolder
 from teletensor_server.runtime import limits, units
-from teletensor_server.runtime.users import Users
-from teletensor_server.storage import home
+from teletensor_server.runtime.memory import Budget
+from teletensor_server.runtime.users import DEFAULT_USER
+from teletensor_server.storage import home, spill
 from teletensor_server.storage.files import roots
+from teletensor_server.worker.hosting import Charter, Host
 
 if TYPE_CHECKING:
+    from teletensor_server.gateway.nursery import Nursery
     from teletensor_server.process.personal import PersonalServer
 
 EPILOG = f"""
@@ -101,6 +108,7 @@ def run(args: argparse.Namespace) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most != resource.RLIM_INFINITY:  # each client takes a descriptor, and 1,024 are usual
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # no child uses gRPC, which would pause for each
     with contextlib.ExitStack() as cleanup:
         is_saved = _serve(args, cleanup)
     # A kernel may still be running, and BLAS would wait for it at a normal exit.
@@ -111,6 +119,7 @@ def run(args: argparse.Namespace) -> None:
 def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     personal = _as_personal(args, cleanup) if args.personal else None
     is_private = args.embedded or args.personal
+    nursery = None if is_private else _start_nursery(args, cleanup)
     if args.no_auth and args.token_file:
         raise ValueError("--no-auth would ignore the tokens of --token-file: give one of the two")
     where = listener.private(cleanup) if args.embedded else listener.from_flags(args)
@@ -128,35 +137,35 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
     if not (args.no_auth or configured or is_team):
         generated = folder.token() if folder and not is_private else token_file.new_token()
 
-    backend = choosing.from_flags(args)
-    users = Users(limits.Limits.from_flags(args, is_team=is_team))
-    state = None
-    if folder:
-        from teletensor_server.storage.checkpoints.state import StateDirectory
-
-        state = StateDirectory(folder.path, users.limits.max_threads)
+    bounds = limits.Limits.from_flags(args, is_team=is_team)
     own_token = None if args.no_auth else configured or generated
-    gate = Gate(own_token, tokens, users.limits.max_failed_logins)
-    host = Host(gate, Registry(users, backend, granted, args.lease), state, state_problem)
+    gate = Gate(own_token, tokens, bounds.max_failed_logins)
+    state = str(folder.path.absolute()) if folder else ""
+    charter = Charter(secrets.token_hex(16), dataclasses.asdict(bounds), state, state_problem)
+    owners = _tidy(folder.path, cleanup) if folder else []
 
-    def announce(url: str) -> None:
+    def announce(gateway: Gateway, url: str) -> None:
         loop = asyncio.get_running_loop()
-        monitoring.start(args, lambda: asyncio.run_coroutine_threadsafe(status(), loop).result())
+
+        def status() -> ServerStatus:
+            return asyncio.run_coroutine_threadsafe(administration.status(gateway), loop).result()
+
+        monitoring.start(args, status)
         if folder:
             _log.info("keeping named contexts in %r", str(folder.path))
             if isinstance(where, listener.TcpListener) and not where.port:
                 folder.keep_port(urllib.parse.urlsplit(url).port or 0)
         if tokens and is_team:
-            count = len(host.gate.grants)
+            count = len(gate.grants)
             # Every new installation starts without users, so that is no cause for a warning.
             hint = "" if count else "; there are none yet, and `teletensor token add` makes one"
             fields = {"file": str(tokens.path), "tokens": count}
             _log.info("taking users' tokens%s", hint, extra=fields)
         if not args.embedded:
-            most = users.limits.memory_limit, users.limits.user_memory_limit
+            most = bounds.memory_limit, bounds.user_memory_limit
             _log.info("arrays may take %s, and a user's %s", *map(show_size, most))
-        serving = f"serving with the {backend.name} back end on "
-        serving += ", ".join(backend.names)
+        serving = f"serving with the {gateway.workers.backend} back end on "
+        serving += ", ".join(gateway.workers.devices)
         if personal:
             _log.info("%s, for ssh:// clients", serving, extra={"pid": os.getpid()})
             personal.announce(args, generated, cleanup)
@@ -164,23 +173,47 @@ def _serve(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> bool:
             _log.info("%s; pass this URL to tt.connect():", serving)
             _print_url(url, generated)
 
-    async def status() -> ServerStatus:
-        return administration.status(host)
+    async def serve() -> bool:
+        workers: Workers
+        if nursery:
+            from teletensor_server.gateway.pool import Pool
 
-    # A small round trip takes several turns of the loop, and uvloop's save it nearly a tenth.
-    is_saved = uvloop.run(
-        daemon.serve(
+            workers = Pool(nursery, charter, owners)
+        else:
+            own = charter._replace(user=DEFAULT_USER)
+            host = Host(args, own, granted, Budget(bounds.memory_limit))
+            workers = OwnWorker(host, has_chores=not args.embedded)
+        gateway = Gateway(gate, bounds, workers)
+        return await daemon.serve(
             where,
-            host,
-            checkpoint_seconds=args.checkpoint_interval,
+            gateway,
             drain_seconds=args.drain_time,
-            on_ready=announce,
+            on_ready=functools.partial(announce, gateway),
             is_embedded=args.embedded,
         )
-    )
+
+    # A small round trip takes several turns of the loop, and uvloop's save it nearly a tenth.
+    is_saved = uvloop.run(serve())
     if personal and not is_saved:
         personal.note_unsaved()
     return is_saved
+
+
+def _start_nursery(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> "Nursery":
+    from teletensor_server.gateway.nursery import Nursery  # a private server needs none
+
+    if not args.no_state:  # once, for all workers
+        importlib.import_module("teletensor_server.storage.checkpoints.state")
+    return cleanup.enter_context(contextlib.closing(Nursery(args)))
+
+
+def _tidy(folder: Path, cleanup: contextlib.ExitStack) -> list[str]:
+    """Gives the users who have contexts there."""
+    from teletensor_server.storage.checkpoints import state
+
+    spill.clear(spill.folder_in(folder))
+    cleanup.callback(spill.clear, spill.folder_in(folder))
+    return state.survey(folder)
 
 
 def _as_personal(args: argparse.Namespace, cleanup: contextlib.ExitStack) -> "PersonalServer":
@@ -247,7 +280,10 @@ def _configured_token(tokens: token_file.TokenFile | None) -> str:
 
 
 def _leak(granted: roots.Roots, files: list[Path], folder: StateFolder | None) -> str | None:
-    for secret in [*files, *([folder.path / "contexts"] if folder else [])]:
+    for secret in [
+        *files,
+        *([folder.path / "contexts", spill.folder_in(folder.path)] if folder else []),
+    ]:
         if (root := granted.holding(secret)) is not None:
             return f"the root {root!r} would let every user read {str(secret)!r}"
     return None

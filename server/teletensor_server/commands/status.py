@@ -1,4 +1,4 @@
-"""Show a running server's users, contexts, memory and queues."""
+"""Show a running server's users, contexts, memory, running ops and jobs."""
 
 import argparse
 import json
@@ -7,7 +7,13 @@ from typing import Any
 from google.protobuf.message import Message
 
 from teletensor_connect.formatting import show_size
-from teletensor_protocol.v1.admin_pb2 import ContextStatus, ServerStatus, UserStatus
+from teletensor_protocol.v1.admin_pb2 import (
+    ContextStatus,
+    JobStatus,
+    RunningOp,
+    ServerStatus,
+    UserStatus,
+)
 from teletensor_server.commands import _remote
 from teletensor_server.commands._terminal import show, show_table
 from teletensor_server.process.escaping import word
@@ -41,6 +47,8 @@ def run(args: argparse.Namespace) -> None:
     for rows in (
         [_user_row(user) for user in users],
         [_context_row(user, context) for user in users for context in user.contexts],
+        [_op_row(user, x, op) for user in users for x in user.contexts for op in x.running],
+        [_job_row(user, x, job) for user in users for x in user.contexts for job in x.jobs],
     ):
         if rows:
             show()
@@ -82,11 +90,12 @@ def _user_row(user: UserStatus) -> dict[str, object]:
         "FAILED": user.failed_ops,
         "WORKED": show_duration(user.busy_seconds),
         "DISK": show_size(user.checkpoint_bytes),
+        "SPILLED": show_size(user.spilled_bytes),
+        "WORKER": (user.pid or "-") if user.is_current else f"{user.pid or ''}?",
     }
 
 
 def _context_row(user: UserStatus, context: ContextStatus) -> dict[str, object]:
-    name = word(context.name) if context.name else "-"
     return {
         "ID": word(context.id),
         "USER": word(user.name),
@@ -98,5 +107,26 @@ def _context_row(user: UserStatus, context: ContextStatus) -> dict[str, object]:
         "BUSY": show_duration(context.busy_seconds) if context.busy_seconds else "-",
         "IDLE": show_duration(context.idle_seconds),
         # Last, since a right-to-left script would reorder the numbers after it.
-        "NAME": name if len(name) <= _MAX_NAME else f"{name[:_MAX_NAME]}...",
+        "NAME": _shown(context.name),
     }
+
+
+def _op_row(user: UserStatus, context: ContextStatus, op: RunningOp) -> dict[str, object]:
+    label = f"{op.op}, of the job {op.job}" if op.job else op.op
+    age = show_duration(op.seconds)
+    return {"ID": word(context.id), "USER": word(user.name), "AGE": age, "RUNNING": _shown(label)}
+
+
+def _job_row(user: UserStatus, context: ContextStatus, job: JobStatus) -> dict[str, object]:
+    return {
+        "ID": word(context.id),
+        "USER": word(user.name),
+        "STATE": word(job.state),
+        "STEPS": f"{job.steps_done}/{job.steps}",
+        "JOB": _shown(job.name),
+    }
+
+
+def _shown(name: str) -> str:
+    text = word(name) if name else "-"
+    return text if len(text) <= _MAX_NAME else f"{text[:_MAX_NAME]}..."

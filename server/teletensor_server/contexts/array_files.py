@@ -53,5 +53,5 @@ def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
 
 
 def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> Empty:
-    saving.save(roots, request, table.read, job)
+    saving.save(roots, request, table.fetch, job)
     return Empty()

@@ -12,22 +12,27 @@ from google.protobuf.message import Message
 from teletensor_protocol import PROTOCOL_VERSION, errors
 from teletensor_protocol.errors import AbortedError, StateError
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_server.contexts.background import Scheduler
 from teletensor_server.contexts.calls import Calls
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.contexts.replay_window import ReplayWindow, weight
 from teletensor_server.engine.interpreter import BatchRun, Interpreter
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
-from teletensor_server.runtime import jobs
+from teletensor_server.runtime import halting, jobs
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.threads import Lane
 from teletensor_server.runtime.users import Grant
-from teletensor_server.runtime.workers import Lane, Workers
 from teletensor_server.storage.files.roots import Roots
 
 T = TypeVar("T")
 
 _JOB_BYTES = 1024  # what a queued job takes, beside its request
 _LIGHT_BYTES = 16 << 10
+
+
+def _resting_unless(computes: bool) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if computes else halting.resting()
 
 
 class Attachment:
@@ -37,7 +42,7 @@ class Attachment:
         caller: Grant,
         protocol_version: int,
         context: Context,
-        workers: Workers,
+        scheduler: Scheduler,
         roots: Roots,
         publications: Publications,
     ) -> None:
@@ -45,7 +50,7 @@ class Attachment:
         self.caller = caller
         self.context = context
         self.table = TensorTable(context.user, context.new_account(), context.backend)
-        self.calls = Calls(self.table, context, roots, publications)
+        self.calls = Calls(self.table, context, roots, publications, scheduler)
         self.replay_window = ReplayWindow(context.user.credit)
         self.last_used = time.monotonic()
         self.queued_ops = 0
@@ -54,9 +59,9 @@ class Attachment:
         self.peek_lock = asyncio.Lock()  # so that peeks take one thread between them
         self._protocol_version = protocol_version
         self._user = context.user
-        self._interpreter = Interpreter(self.table, context.functions, self.calls, workers)
-        self._workers = workers
-        self._lane = Lane(context.user)
+        self._threads = scheduler.threads
+        self._interpreter = Interpreter(self.table, context.functions, self.calls, self._threads)
+        self._lane = Lane()
         self._jobs: collections.deque[Job] = collections.deque()
         self._callers = 0  # of plain RPCs
         self._last_worked = 0.0
@@ -84,6 +89,10 @@ class Attachment:
     def busy_since(self) -> float | None:
         return self._jobs[0].queued_at if self._jobs else None
 
+    @property
+    def running(self) -> Job | None:
+        return self._jobs[0] if self._jobs and self._jobs[0].began else None
+
     def has_worked_since(self, moment: float) -> bool:
         return bool(self._jobs or self._transfers) or self._last_worked > moment
 
@@ -97,13 +106,13 @@ class Attachment:
     def _queue(
         self, job: Job, nbytes: int, work: Callable[[Job], T], done: Callable[[T], None]
     ) -> None:
-        """Runs `work` on a worker thread after all earlier work, then `done` here."""
+        """Runs `work` on a thread after all earlier work, then `done` here."""
         user = self._user
 
         def count(sign: int) -> None:
             self.queued_ops += sign * job.ops
             user.queued_ops += sign * job.ops
-            user.queued_bytes += sign * (nbytes + _JOB_BYTES)
+            user.count_buffers(queued=sign * (nbytes + _JOB_BYTES))
 
         def finish(outcome: T) -> None:
             self._jobs.popleft()
@@ -121,9 +130,10 @@ class Attachment:
             with contextlib.suppress(RuntimeError):  # the server has stopped, and its loop with it
                 self._loop.call_soon_threadsafe(finish, outcome)
 
+        job.has_company = user.clients + user.running_jobs > 1
         self._jobs.append(job)
         count(+1)
-        self._workers.submit(self._lane, job, task)
+        self._threads.submit(self._lane, job, task)
 
     async def call(
         self,
@@ -138,7 +148,8 @@ class Attachment:
 
         def work(job: Job) -> bytes | pb.Failure:
             try:
-                response = handler(request, job).SerializeToString()
+                with job.doing(handler.__name__), _resting_unless(handler == self.calls.execute):
+                    response = handler(request, job).SerializeToString()
                 user.check_replies(len(response) if len(response) > _LIGHT_BYTES else 0)
             except Exception as error:
                 user.failed_ops += 1
@@ -159,11 +170,11 @@ class Attachment:
             self.last_used = time.monotonic()
         if isinstance(outcome, pb.Failure):
             raise FailedValueError(outcome)
-        user.reply_bytes += len(outcome)
+        user.count_buffers(replies=len(outcome))
         try:
             await send(outcome)
         finally:
-            user.reply_bytes -= len(outcome)
+            user.count_buffers(replies=-len(outcome))
 
     def _check_version(self) -> None:
         if self._protocol_version != PROTOCOL_VERSION:
@@ -193,7 +204,7 @@ class Attachment:
 
     def _record(self, reply: bytes) -> None:
         self.replay_window.record(reply)
-        self._user.reply_bytes += weight(reply)
+        self._user.count_buffers(replies=weight(reply))
         self._progress.set()
 
     def _reply(self, message: bytes) -> None:
@@ -206,7 +217,8 @@ class Attachment:
             self.outgoing.put_nowait(reply)
 
     def acknowledge(self, sequence: int) -> None:
-        self._user.reply_bytes -= self.replay_window.acknowledge(sequence)
+        if forgotten := self.replay_window.acknowledge(sequence):
+            self._user.count_buffers(replies=-forgotten)
 
     async def wait_for_batch(self, sequence: int) -> None:
         while self.replay_window.executed < sequence:
@@ -266,7 +278,7 @@ class Attachment:
         self._progress.set()
         self.acknowledge(self.replay_window.executed)
         self.context.last_used = self.last_used
-        self._workers.submit(self._lane, Job(self.table.account, cancelled=True), self._free)
+        self._threads.submit(self._lane, Job(self.table.account, cancelled=True), self._free)
 
     def _free(self) -> None:
         self._interpreter.numbered.clear()

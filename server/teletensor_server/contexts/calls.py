@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,35 +14,46 @@ from teletensor_protocol.errors import (
     LimitError,
     OutOfMemoryError,
 )
-from teletensor_protocol.v1 import data_pb2, files_pb2, formats_pb2
+from teletensor_protocol.v1 import admin_pb2, data_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
+from teletensor_server.contexts.background import BackgroundJob, Scheduler
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.named_values import NamedValues
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.engine import programs
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.ir.steps import describe_failure, specs_of
+from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import peek
+from teletensor_server.runtime.shared_slots import Registration
 from teletensor_server.storage.files.calls import FileCalls
 from teletensor_server.storage.files.roots import Roots
 
 _MAX_RESOLVE_BYTES = 64 << 20
 _ALWAYS_READ_BYTES = 4096
+_MAX_DESCRIPTION = 1 << 20
 
 
 class Calls:
     """These run on the attachment's queue, one at a time."""
 
     def __init__(
-        self, table: TensorTable, context: Context, roots: Roots, publications: Publications
+        self,
+        table: TensorTable,
+        context: Context,
+        roots: Roots,
+        publications: Publications,
+        scheduler: Scheduler,
     ) -> None:
         self.named_values = NamedValues(table, context, publications)
         self._table = table
         self._backend = table.backend
         self._roots = roots
-        self._files = FileCalls(roots, context.user.name)
+        self._scheduler = scheduler
+        self._files = FileCalls(roots)
         self._context = context
         self._functions = context.functions
         self._temporary: collections.Counter[str] = collections.Counter()  # registrations
@@ -65,6 +77,8 @@ class Calls:
             "share": (self.named_values.share, None),
             "hold": (self.named_values.hold, None),
             "bind_function": (self.named_values.bind_function, "bound"),
+            "submit_job": (self.submit_job, "job"),
+            "bind_job": (self.named_values.bind_job, "bound"),
             "file": (self.file, "file"),
             "load": (self.load, "loaded"),
             "save": (self.save, None),
@@ -91,6 +105,7 @@ class Calls:
         step = programs.prepare(op, attrs, specs_of(operands), device)
         self._table.check_room(step.outputs)
         try:
+            job.task = op.label, time.monotonic()
             values = step.run(job, operands)
         except Exception as error:
             raise describe_failure(error, op) from None
@@ -111,7 +126,7 @@ class Calls:
 
     def _operand(self, operand: pb.Input, device: Device) -> Any:
         if not operand.HasField("literal"):
-            return self._table.read(operand.id)
+            return self._table.fetch(operand.id)
         if operand.literal.HasField("tensor_value"):
             return self._table.load(operand.literal.tensor_value, device)
         return literals.decode_scalar(operand.literal)
@@ -136,7 +151,7 @@ class Calls:
             if value.spec.device:
                 values[index] = moving.on_host(value, self._table.account)
         for value in values:
-            tensors.write(into.tensors.add(), value.array, value.spec.dtype)
+            tensors.write(into.tensors.add(), peek(value), value.spec.dtype)
 
     def describe(self, request: pb.ResolveRequest, job: Job) -> pb.ResolveResponse:
         values = [self._table.read(tensor_id) for tensor_id in request.ids]
@@ -185,6 +200,23 @@ class Calls:
 
     def get_function(self, request: pb.FunctionRequest, job: Job) -> data_pb2.FunctionDef:
         return data_pb2.FunctionDef.FromString(self._functions.find(request.name).serialized)
+
+    def submit_job(self, request: pb.SubmitJobRequest, job: Job) -> admin_pb2.JobStatus:
+        stop_if_cancelled(job)
+        functions.check_name(request.name)
+        if not 0 < request.steps < 2**63:
+            raise InvalidValueError("a job takes from 1 to 2**63 - 1 steps")
+        if len(request.description) > _MAX_DESCRIPTION:
+            raise LimitError(f"a job's description has at most {_MAX_DESCRIPTION:,} characters")
+        captures, updated = self.named_values.captures(request.step, job), request.step.updated[:]
+        function = self._functions.check(request.step.function)
+        if len(captures) != len(function.parameters) or len(updated) > len(function.results):
+            raise InvalidValueError("a job's step needs a capture for each of its parameters")
+        step = Registration(function, captures=captures, updated=updated)
+        started = BackgroundJob.new(request, step, self._table.account, self._backend)
+        self._context.jobs.add(request.name, started)
+        self._scheduler.start(started)
+        return started.status()
 
     def lower(self, request: pb.LowerRequest, job: Job) -> pb.Lowered:
         function = self._functions.find(request.name)

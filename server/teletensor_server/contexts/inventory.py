@@ -20,7 +20,7 @@ _MAX_NAMES = 30
 
 def of(attachment: Attachment) -> pb.Inventory:
     context, entries = attachment.context, attachment.table.entries
-    names, memory = context.names(), context.user.memory
+    names, memory = context.visible(), context.user.memory
     inventory = pb.Inventory(
         version=__version__,
         user_memory_used=memory.used,
@@ -29,11 +29,13 @@ def of(attachment: Attachment) -> pb.Inventory:
         tensor_count=len(entries),
         name_count=len(names),
         functions=itertools.islice(context.functions.lasting(), _MAX_NAMES),
+        jobs=[x.status() for x in context.jobs.all()[:_MAX_NAMES]],
     )
     for name, kept in itertools.islice(names.items(), _MAX_NAMES):
         row = inventory.names.add(name=name, is_published=context.is_published(name))
         row.is_variable = isinstance(kept, SharedSlot) and kept.variable is not None
-        if value := _value_in(kept):
+        row.is_nest = context.is_nest(name)
+        if not row.is_nest and (value := _value_in(kept)):
             _describe(value.spec, row, context.backend)
     # One Value at a time, since an update has to copy one that is held here.
     by_buffer: dict[int, tuple[int, int, Spec]] = {}

@@ -2,7 +2,9 @@
 
 import secrets
 
-from teletensor_protocol import MAX_CAPTURES, errors
+import numpy as np
+
+from teletensor_protocol import MAX_CAPTURES, errors, functions
 from teletensor_protocol.errors import InvalidValueError, LimitError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
@@ -13,8 +15,10 @@ from teletensor_server.engine import variables
 from teletensor_server.engine.table import FailedValueError, TensorTable, failure_of
 from teletensor_server.runtime import shared_slots
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Value, peek
 from teletensor_server.runtime.shared_slots import SharedSlot
+
+_MAX_STRUCTURE_BYTES = 4 << 20
 
 
 class NamedValues:
@@ -34,9 +38,16 @@ class NamedValues:
         return self._context.slot_for(value if value.base is None else steps.copy(job, value))
 
     def set_name(self, request: pb.SetNameRequest, job: Job) -> pb.Empty:
-        if not self._context.has(request.name):
-            self._table.check_count(1)
-        self._context.set(request.name, self._slot(request.id, job))
+        functions.check_name(request.name)
+        if request.is_nest or not self._context.has(request.name):
+            self._table.check_count(1 + len(request.members))
+        slot, members = self._slot(request.id, job), None
+        if request.is_nest:
+            spec = slot.read().spec
+            if len(spec.shape) != 1 or spec.dtype != np.uint8 or spec.nbytes > _MAX_STRUCTURE_BYTES:
+                raise LimitError(f"a nest's structure is up to {_MAX_STRUCTURE_BYTES:,} bytes")
+            members = [self._slot(tensor_id, job) for tensor_id in request.members]
+        self._context.set(request.name, slot, members)
         return pb.Empty()
 
     def set_name_unawaited(self, request: pb.SetNameRequest, job: Job) -> None:
@@ -53,10 +64,19 @@ class NamedValues:
             raise FailedValueError(failure) from None
 
     def get_name(self, request: pb.NameRequest, job: Job) -> pb.Kept:
-        slot = self._context.get(request.name)
-        kept = self._hand_over(slot, request.output)
-        kept.serial = slot.serial
-        return kept
+        slot, members = self._context.get(request.name)
+        if members is None:
+            return self._hand_over(slot, request.output)
+        value = slot.read()
+        structure = moving.device_of(value).to_numpy(peek(value)).tobytes()
+        nest = pb.Nest(structure=structure, size=len(members))
+        if not request.output or len(members) <= request.spare_ids:
+            self._table.check_count(len(members))
+            for index, member in enumerate(members, 1):
+                nest.members.append(
+                    self._hand_over(member, request.output and request.output + index)
+                )
+        return pb.Kept(nest=nest)
 
     def _hand_over(self, slot: SharedSlot, output: int) -> pb.Kept:
         tensor_id, value = output or self._table.fresh_id(), slot.read()
@@ -64,7 +84,9 @@ class NamedValues:
         self._table.check_count(1)
         self._table.entries[tensor_id] = slot if output and slot.variable is not None else value
         header, device = moving.header(value), self._table.backend.holding(value)
-        return pb.Kept(id=tensor_id, tensor=header, variable=slot.variable, device=device.name)
+        kept = pb.Kept(id=tensor_id, tensor=header, variable=slot.variable, device=device.name)
+        kept.serial = slot.serial
+        return kept
 
     def delete_name(self, request: pb.NameRequest, job: Job) -> pb.Empty:
         self._context.delete(request.name)
@@ -75,7 +97,7 @@ class NamedValues:
         if request.HasField("only"):
             found = filter(context.has, [request.only])
             return pb.Names(names=found, count=context.name_count)
-        names = context.names()
+        names = context.visible()
         return pb.Names(names=names, count=len(names))
 
     def publish(self, request: pb.PublishRequest, job: Job) -> pb.Empty:
@@ -86,7 +108,7 @@ class NamedValues:
         return pb.Empty()
 
     def get_published(self, request: pb.NameRequest, job: Job) -> pb.Kept:
-        base = self._publications.borrow(request.name, self._context.user)
+        base = self._publications.borrow(request.name)
         view = Value(job.account, base.spec, 0, base)
         view.array = base.array
         return self._hand_over(SharedSlot(view), request.output)
@@ -138,3 +160,9 @@ class NamedValues:
         for index, slot in enumerate(entry.captures):
             bound.captures.append(self._hand_over(slot, request.output and request.output + index))
         return bound
+
+    def bind_job(self, request: pb.NameRequest, job: Job) -> pb.BoundFunction:
+        slots = self._context.jobs.find(request.name).updated()
+        self._table.check_count(len(slots))
+        ids = [request.output and request.output + index for index in range(len(slots))]
+        return pb.BoundFunction(captures=list(map(self._hand_over, slots, ids)))

@@ -12,7 +12,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.on_numpy.kernels.summary import EDGE_ITEMS, THRESHOLD, edges
 from teletensor_server.engine.table import Arriving, DeferredOutput, Entry, Failed
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Value, peek
 from teletensor_server.runtime.shared_slots import SharedSlot
 
 _MAX_BYTES = 4096
@@ -26,7 +26,7 @@ def of(entry: Entry | None, window: pb.Window | None) -> pb.Glimpse:
     if isinstance(value, Failed):
         return pb.Glimpse(failure=value.failure)
     device = moving.device_of(value)
-    if not device.is_finished(value.array):
+    if not device.is_finished(peek(value)):
         return pb.Glimpse()
     shape = value.spec.shape if window is None else _checked_shape(window, value)
     edge_items, picks = _choose(shape, value.spec.dtype.itemsize)
@@ -77,7 +77,7 @@ def _take(value: Value, window: pb.Window | None, shape: Ints, picks: Array) -> 
         positions = sum((at * stride for at, stride in steps), np.full(picks.size, window.offset))
         order = window.order[:]
     by_axis = dict(zip(order, _unravel(positions, [whole[axis] for axis in order]), strict=True))
-    found = device.take(value.array, [by_axis[axis] for axis in range(len(whole))])
+    found = device.take(peek(value), [by_axis[axis] for axis in range(len(whole))])
     return device.to_numpy(found).reshape(picks.shape)
 
 

@@ -1,10 +1,10 @@
-"""The server's contexts and attachments. It is used on the event loop only."""
+"""One user's contexts and attachments. It is used on the event loop only."""
 
-import collections
 import logging
 import re
 import secrets
 import time
+import weakref
 
 from teletensor_protocol import errors, functions
 from teletensor_protocol.errors import (
@@ -15,11 +15,13 @@ from teletensor_protocol.errors import (
     quote,
 )
 from teletensor_server.backends.backend import Backend
+from teletensor_server.contexts import holdings
 from teletensor_server.contexts.attachment import Attachment
+from teletensor_server.contexts.background import Scheduler
 from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.publications import Publications
-from teletensor_server.runtime.users import Grant, Users
-from teletensor_server.runtime.workers import Workers
+from teletensor_server.runtime.threads import Threads
+from teletensor_server.runtime.users import Grant, User
 from teletensor_server.storage.files.roots import Roots
 
 LEASE_SECONDS = 12 * 3600
@@ -27,85 +29,98 @@ RESTARTED = (
     "the server has restarted, and this context's arrays are gone. tt.connect() makes a new one, "
     "with the named values of the last checkpoint"
 )
+MAX_ENDINGS = 2000
 _HEARTBEAT_GRACE_SECONDS = 15  # so that even a short lease outlasts the gaps between heartbeats
-_MAX_ENDINGS = 10_000
-_PREFIX_LENGTH = 8
+_ATTACHMENT_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{8})[0-9a-f]{24}")  # its server and its worker
 
 _log = logging.getLogger(__name__)
 
 
 class Registry:
-    """Every look-up takes the caller's name. What is another user's does not exist for them."""
-
     def __init__(
-        self, users: Users, backend: Backend, roots: Roots, lease: float = LEASE_SECONDS
+        self,
+        user: User,
+        backend: Backend,
+        roots: Roots,
+        publications: Publications,
+        *,
+        lease: float,
+        server_id: str,
+        worker_id: str,
     ) -> None:
-        self.server_id = secrets.token_hex(16)
-        self.users = users
+        self.server_id = server_id
+        self.user = user
         self.backend = backend
         self.lease = lease
-        self.contexts: dict[tuple[str, str], Context] = {}  # the named ones, by owner and name
+        self.publications = publications
+        self.contexts: dict[str, Context] = {}  # the named ones
         self.attachments: dict[str, Attachment] = {}
-        self.workers = Workers(users.limits.max_threads)
+        self.threads = Threads(user.limits.max_threads)
+        self.scheduler = Scheduler(self.threads, user)
         self.has_garbage = False  # something has ended since memory was last given back
+        # The kind and the text of the error for a client that comes back to an attachment that was
+        # ended without it: by the attachment's id, or by that of an earlier worker.
+        self.endings: dict[str, tuple[str, str]] = {}
+        self._id_prefix = f"{server_id[:8]}-{worker_id}"
         self._roots = roots
-        self._publications = Publications()
-        # What to tell a client that comes back to an attachment that was ended without it.
-        self._endings: collections.OrderedDict[tuple[str, str], Error] = collections.OrderedDict()
+        self._restoring: weakref.ref[Context] | None = None
 
-    def new_context(self, owner: str, name: str) -> Context:
-        return Context(self.users[owner], self.backend, name)
+    def holdings(self) -> list[holdings.Holding]:
+        """From any thread."""
+        attachments = list(self.attachments.values())
+        contexts = {*list(self.contexts.values()), *(x.context for x in attachments)}
+        if restoring := self._restoring and self._restoring():
+            contexts.add(restoring)
+        return holdings.find(attachments, contexts)
+
+    def to_restore(self, name: str) -> Context:
+        """A checkpoint can hold more than fits in memory, so what is read of it can be spilled."""
+        self._restoring = weakref.ref(context := Context(self.user, self.backend, name))
+        return context
 
     def add(self, context: Context) -> None:
-        self.contexts[context.key] = context
-        context.user.named_contexts += 1
+        self.contexts[context.name] = context
         if context.published():
-            self._publications.include(context)
+            self.publications.include(context)
 
     def attach(self, caller: Grant, context_name: str, protocol_version: int) -> Attachment:
         """A context with no name lives only as long as its one attachment."""
-        user, limits = self.users[caller.user], self.users.limits
+        user, limits = self.user, self.user.limits
         limits.check("max_contexts", user.clients + 1, "clients")
-        context = self.contexts.get((user.name, context_name)) or self.new_context(
-            user.name, context_name
-        )
-        if context_name and context.key not in self.contexts:
+        context = self.contexts.get(context_name) or Context(user, self.backend, context_name)
+        if context_name and context_name not in self.contexts:
             functions.check_name(context_name)
-            limits.check("max_contexts", user.named_contexts + 1, "named contexts")
+            limits.check("max_contexts", len(self.contexts) + 1, "named contexts")
             self.add(context)
-        attachment_id = f"{self.server_id[:_PREFIX_LENGTH]}-{secrets.token_hex(16)}"
+        attachment_id = self._id_prefix + secrets.token_hex(12)
         self.attachments[attachment_id] = Attachment(
             attachment_id,
             caller,
             protocol_version,
             context,
-            self.workers,
+            self.scheduler,
             self._roots,
-            self._publications,
+            self.publications,
         )
         user.clients += 1
         return self.attachments[attachment_id]
 
-    def _find(self, user: str, attachment_id: str) -> Attachment | None:
-        attachment = self.attachments.get(attachment_id)
-        return attachment if attachment and attachment.caller.user == user else None
-
-    def find(self, user: str, attachment_id: str) -> Attachment:
-        if attachment := self._find(user, attachment_id):
+    def find(self, attachment_id: str) -> Attachment:
+        if attachment := self.attachments.get(attachment_id):
             attachment.last_used = time.monotonic()
             return attachment
-        if (user, attachment_id) in self._endings:
-            raise errors.translate(self._endings[user, attachment_id])
-        issuer = re.fullmatch(r"([0-9a-f]{8})-[0-9a-f]{32}", attachment_id)
-        if issuer and not self.server_id.startswith(issuer[1]):
-            raise AbortedError(RESTARTED)
+        if issuers := _ATTACHMENT_ID.fullmatch(attachment_id):
+            if not self.server_id.startswith(issuers[1]):
+                raise AbortedError(RESTARTED)
+            if ending := self.endings.get(attachment_id) or self.endings.get(issuers[2]):
+                raise errors.of_kind(*ending)
         raise NotFoundError(
             f"unknown attachment {quote(attachment_id)}: it was closed, or its lease ended"
         )
 
-    def detach(self, user: str, attachment_id: str) -> Context | None:
+    def detach(self, attachment_id: str) -> Context | None:
         """Returns the context that it has left, if it was in one."""
-        attachment = self._find(user, attachment_id)
+        attachment = self.attachments.get(attachment_id)
         if attachment is None:
             return None
         self._remove(attachment, NotFoundError("the context was closed"))
@@ -114,26 +129,31 @@ class Registry:
     def _remove(self, attachment: Attachment, reason: Error) -> None:
         del self.attachments[attachment.id]
         self.has_garbage = True
-        attachment.context.user.clients -= 1
+        self.user.clients -= 1
         attachment.close(reason)
+        if not attachment.context.name:
+            self.cancel_jobs(attachment.context)
         _log.info("a client has left", extra={**attachment.context.log_fields, "why": str(reason)})
 
     def end(self, attachment: Attachment, reason: Error) -> None:
-        # A copy that is never raised.
-        self._endings[attachment.caller.user, attachment.id] = errors.translate(reason)
-        if len(self._endings) > _MAX_ENDINGS:
-            self._endings.popitem(last=False)
+        self.endings[attachment.id] = reason.kind, str(reason)
+        if len(self.endings) > MAX_ENDINGS:
+            del self.endings[next(iter(self.endings))]
         self._remove(attachment, reason)
 
     def attached_to(self, context: Context) -> list[Attachment]:
         return [x for x in self.attachments.values() if x.context is context]
 
-    def delete(self, user: str, name: str, spared: str = "") -> Context:
-        context = self.contexts.pop((user, name), None)
+    def cancel_jobs(self, context: Context) -> None:
+        context.jobs.cancel_all()
+        self.scheduler.advance()
+
+    def delete(self, name: str, spared: str = "") -> Context:
+        context = self.contexts.pop(name, None)
         if context is None:
             raise NotFoundError(f"no context is named {quote(name)}")
-        context.user.named_contexts -= 1
         context.is_deleted = self.has_garbage = True
+        self.cancel_jobs(context)
         context.clear()
         for attachment in self.attached_to(context):
             if attachment.id != spared:
@@ -141,11 +161,13 @@ class Registry:
         _log.info("a context was deleted", extra=context.log_fields)
         return context
 
-    def revoke(self, grant: Grant, reason: Error) -> None:
-        """The user's named contexts stay, for a new token to find."""
+    def revoke(self, sha256: str, reason: Error) -> None:
+        """The named contexts stay, for a new token to find."""
         for attachment in list(self.attachments.values()):
-            if attachment.caller.sha256 == grant.sha256:
+            if attachment.caller.sha256 == sha256:
                 self.end(attachment, reason)
+        for context in self.contexts.values():
+            self.cancel_jobs(context)
 
     def end_leases(self, now: float) -> None:
         for attachment in list(self.attachments.values()):
@@ -158,9 +180,8 @@ class Registry:
                 )
                 self.end(attachment, reason)
 
-    def close(self) -> list[Attachment]:
-        """Returns the attachments, some of which may still be winding down."""
-        closed = list(self.attachments.values())
-        for attachment in closed:
+    def close(self) -> None:
+        """Some work may still be winding down afterwards."""
+        self.scheduler.suspend()
+        for attachment in list(self.attachments.values()):
             self.end(attachment, UnavailableError("the server is shutting down"))
-        return closed

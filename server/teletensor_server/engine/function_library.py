@@ -62,9 +62,8 @@ class FunctionLibrary:
         is_temporary: bool = False,
     ) -> None:
         """The latest captures that were given are the ones kept."""
-        nodes = _count_nodes(definition)
-        with self._user.checking_function if nodes > _SHORT_NODES else contextlib.nullcontext():
-            function = self._checked(definition, nodes)
+        is_known = isinstance(self._entries.get(definition.name), Registration)
+        function = self.check(definition, is_known=is_known)
         if len(captures) > len(function.parameters) or len(updated) > len(function.results):
             raise InvalidValueError(f"the captures do not fit the function {quote(function.name)}")
         with self._lock:
@@ -80,9 +79,14 @@ class FunctionLibrary:
             self._entries[function.name] = _counted(entry, 1, is_temporary)
             self._refusals.pop(function.name, None)
 
-    def _checked(self, definition: FunctionDef, nodes: int) -> Function:
+    def check(self, definition: FunctionDef, *, is_known: bool = False) -> Function:
+        nodes = _count_nodes(definition)
+        with self._user.checking_function if nodes > _SHORT_NODES else contextlib.nullcontext():
+            return self._checked(definition, nodes, is_known)
+
+    def _checked(self, definition: FunctionDef, nodes: int, is_known: bool) -> Function:
         user, reservation = self._user, None
-        if isinstance(self._entries.get(definition.name), Registration):  # nothing new is kept
+        if is_known:  # nothing new is kept
             user.limits.check("max_function_nodes", nodes, "nodes in functions")
         else:
             user.check_function(nodes)

@@ -32,10 +32,10 @@ from teletensor_server.engine.table import (
 from teletensor_server.ir import records
 from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import describe_failure
-from teletensor_server.runtime import shared_slots
+from teletensor_server.runtime import halting, shared_slots
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value
-from teletensor_server.runtime.workers import Workers
+from teletensor_server.runtime.memory import Value, fetch
+from teletensor_server.runtime.threads import Threads
 
 _OPS_PER_COMMAND = 10  # roughly, in time
 _TIMED_COMMANDS = ("file", "load", "register_function", "save", "sync")
@@ -61,15 +61,15 @@ class Interpreter:
     """What one attachment's batches have in common."""
 
     def __init__(
-        self, table: TensorTable, functions: FunctionLibrary, requests: Requests, workers: Workers
+        self, table: TensorTable, functions: FunctionLibrary, requests: Requests, threads: Threads
     ) -> None:
         self.table, self.requests = table, requests
         self.numbered = NumberedOps(table, functions)
-        self.helpers = Helpers(workers, table.user)
+        self.helpers = Helpers(threads)
 
 
 class BatchRun:
-    """One batch. The event loop may begin it, and a worker then takes over where that stopped."""
+    """One batch. The event loop may begin it, and a thread then takes over where that stopped."""
 
     def __init__(self, interpreter: Interpreter, batch: pb.Batch, job: Job) -> None:
         self._interpreter, self._batch, self._job = interpreter, batch, job
@@ -80,7 +80,7 @@ class BatchRun:
         self._answered_bytes = 0
         self._held: Lookahead | ParallelGroup | None = None  # the ops that have not run yet
         self._records: Iterable[tuple[NumberedOp | None, int, list[Any]]] = records.decode(
-            batch, interpreter.numbered.by_number, table.entries, missing
+            batch, interpreter.numbered.by_number, table.entries, missing, table.freed_early.append
         )
         self._stopwatch = Stopwatch(self._reply, table.backend) if batch.is_timed else None
         if self._stopwatch:
@@ -90,7 +90,7 @@ class BatchRun:
     def _failures(self) -> BatchFailures:
         return BatchFailures(self._table, self._batch, self._reply)
 
-    @np.errstate(all="ignore")  # as on the workers' threads
+    @np.errstate(all="ignore")  # as on the jobs' threads
     def run_inline(self) -> bytes | None:
         """As `run`, or None once there is something that could hold up the event loop.
 
@@ -108,7 +108,10 @@ class BatchRun:
             if freed and not _is_local(freed, _MAX_INLINE_FREE_BYTES):
                 return None
         limit = min(table.backend.fusion.min_size, INLINE_SIZE)
+        if not halting.try_to_begin(self._job):
+            return None
         has_ended = self._run_records(limit, time.perf_counter() + _MAX_INLINE_SECONDS)
+        halting.end()
         table.recount()
         most = _MAX_INLINE_BYTES // (len(reads) or 1)
         for tensor_id in reads:
@@ -232,6 +235,7 @@ class BatchRun:
         held, self._held = self._held, None
         assert held
         held.run(wanted)
+        self._job.task = None
         if DeferredOutput in map(type, wanted):
             wanted[:] = [x.entry if type(x) is DeferredOutput else x for x in wanted]
         if self._stopwatch:
@@ -256,6 +260,8 @@ class BatchRun:
                 if words and step.traits and step.traits.is_large and self._open(op, output, words):
                     return None
                 words.clear()
+                job.task = op.label, time.monotonic()
+                fetch(operands)
                 if windows:
                     op.cut_windows(job, operands, windows)
                 return table.entries.update(enumerate(step.run(job, operands), output))
@@ -270,7 +276,21 @@ class BatchRun:
         else:
             words.clear()
             run = functools.partial(self._run_op, op, output, operands, windows, words)
-            variables.run_on_values(run, operands, op.written, table.entries, output, job)
+            is_long = functools.partial(self._is_long, op, operands, windows)
+            variables.run_on_values(run, is_long, operands, op.written, table.entries, output, job)
+        finally:
+            job.task = None
+
+    def _is_long(self, op: NumberedOp, operands: list[Any], windows: Windows) -> bool:
+        """Whether it is an update that will be made on a copy, for which there is room."""
+        if not op.written or op.replaces:
+            return False
+        try:
+            step, job = op.step_for(operands, windows), self._job
+            is_long = step and step.is_long and step.is_long(job)
+            return bool(is_long and job.account.make_room(operands[0].spec.nbytes))
+        except Exception:  # it meets the same error in its turn
+            return False
 
     def _cut_what_is_left(self, op: NumberedOp, operands: list[Any], windows: Windows) -> None:
         """A failed op may hand on an input, and a tensor must not then stand in for its window."""
@@ -316,7 +336,8 @@ class BatchRun:
     def _answer_request(self, index: int, kind: str, request: Any) -> None:
         handler, field = self._interpreter.requests.handlers[kind]
         try:
-            answer = handler(request, self._job)
+            with halting.resting(), self._job.doing(kind):
+                answer = handler(request, self._job)
             if field and (nbytes := answer.ByteSize()) > _SMALL_ANSWER_BYTES:
                 self._table.user.check_replies(self._answered_bytes + nbytes)
                 self._answered_bytes += nbytes
@@ -336,7 +357,7 @@ class BatchRun:
 
 
 def _is_local(entry: Entry | None, max_bytes: int) -> bool:
-    """Whether it is a NumPy array of no more than that size, and no view."""
+    """Whether it is a NumPy array of no more than that size, no view, and not spilled."""
     if type(entry) is not Value or entry.spec.device is not None:
         return False
-    return entry.base is None and entry.nbytes <= max_bytes
+    return entry.base is None and entry.nbytes <= max_bytes and hasattr(entry, "array")

@@ -1,5 +1,6 @@
 """Holds back a sizeable op and those after it, so that they can be fused or left out."""
 
+import time
 from typing import Any
 
 from teletensor_protocol.errors import StateError
@@ -13,7 +14,7 @@ from teletensor_server.engine.table import DeferredOutput, Entry, Failed
 from teletensor_server.ir.program import Instruction, InstructionError
 from teletensor_server.ir.steps import specs_of
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Value, fetch
 
 _COST_OF_PLANNING = 8  # one record, in units of what it costs to hold one
 _UNSEEN: Any = object()
@@ -113,7 +114,11 @@ class Lookahead:
         tasks, unread, _ = self._plan()
         for slot in unread:
             self._frame[slot] = None
-        executor.run(tasks, self._frame, self._job, self)
+        self._table.held = self._frame, self._outputs
+        try:
+            executor.run(tasks, self._frame, self._job, self)
+        finally:
+            self._table.held = (), ()
 
     def _plan(self) -> Plan:
         path, free_bytes, oversized = self._path, self._table.account.free_bytes, []
@@ -137,6 +142,13 @@ class Lookahead:
         is_spoilt = self._has_failed and any(isinstance(y, Failed) for y in operands)
         if is_spoilt and not x.parts:
             raise StateError("an input has failed")
+        self._job.task = self._path[x.leaves[-1].origin].op.label, time.monotonic()
+        try:
+            fetch(operands)
+        except Exception:
+            if not x.parts:
+                raise
+            return False  # one by one they need less
         return not is_spoilt
 
     def fail(self, x: Instruction, operands: list[Any], error: Exception) -> list[Any]:

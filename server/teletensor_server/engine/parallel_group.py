@@ -1,4 +1,4 @@
-"""Runs independent ops at once, on threads that are borrowed from the workers.
+"""Runs independent ops at once, on more of the user's threads.
 
 The job's own thread takes every op that no helper has begun. So it waits only for ops that are
 running, and all of them end even if no other thread is ever free.
@@ -18,11 +18,10 @@ from teletensor_server.engine.numbered import NumberedOp
 from teletensor_server.engine.stopwatch import Stopwatch
 from teletensor_server.engine.table import DeferredOutput, TensorTable
 from teletensor_server.ir.steps import Step, describe_failure
-from teletensor_server.runtime import jobs
+from teletensor_server.runtime import halting, jobs
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value
-from teletensor_server.runtime.users import User
-from teletensor_server.runtime.workers import Lane, Workers
+from teletensor_server.runtime.memory import Value, fetch
+from teletensor_server.runtime.threads import Lane, Threads
 
 # Operands are gathered ahead and results stored afterwards, so a group has to be bounded.
 MAX_OPS = 64
@@ -63,25 +62,25 @@ class Member:
 
 
 class Helpers:
-    """One attachment's claim on more threads. They count as its user's, and take turns as such."""
+    """One attachment's claim on more threads."""
 
-    def __init__(self, workers: Workers, user: User) -> None:
-        self._workers = workers
-        self._user = user
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
         self._lanes: list[Lane] = []
 
     def run(self, members: Sequence[Member], job: Job) -> None:
         waiting = collections.deque(members)
         ended: queue.SimpleQueue[None] = queue.SimpleQueue()
         wanted = min(sum(member.is_slow() for member in members) - 1, _MAX_HELPERS)
-        self._lanes += [Lane(self._user) for _ in range(wanted - len(self._lanes))]
+        self._lanes += [Lane() for _ in range(wanted - len(self._lanes))]
         for lane in self._lanes[: max(wanted, 0)]:
             if len(lane) < 2:  # else helpers that found no thread would pile up
                 helper = job.add_helper()
-                self._workers.submit(lane, helper, functools.partial(_help, waiting, ended, helper))
+                self._threads.submit(lane, helper, functools.partial(_help, waiting, ended, helper))
         _work(waiting, ended, job)
-        for _ in members:
-            ended.get()
+        with halting.resting():
+            for _ in members:
+                ended.get()
         job.helpers = ()
 
 
@@ -116,6 +115,7 @@ class ParallelGroup:
             windows = op.take_windows(operands)
             if (step := op.step_for(operands, windows)) is None:
                 return False
+            fetch(operands)
             op.cut_windows(self._job, operands, windows)
         except Exception:  # it meets the same error in its turn
             return False
@@ -128,7 +128,8 @@ class ParallelGroup:
     def run(self, wanted: list[Any]) -> None:
         if self._stopwatch:
             self._stopwatch.start_on([member.numbered for member in self._members])
-        self._helpers.run(self._members, self._job)
+        with self._job.doing(self._members[0].numbered.label if self._members else ""):
+            self._helpers.run(self._members, self._job)
         for member, (first, outputs) in zip(self._members, self._outputs, strict=True):
             entries: Any = member.outcome
             if isinstance(entries, Exception):

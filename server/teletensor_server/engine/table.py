@@ -1,5 +1,6 @@
 """One attachment's tensors by id, and the failures that nobody has seen."""
 
+import collections
 import itertools
 import threading
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ from teletensor_protocol.v1.service_pb2 import Failure, Reply
 from teletensor_server.backends import moving
 from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import Device
-from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.memory import Account, Value, fetch
 from teletensor_server.runtime.shared_slots import SharedSlot
 from teletensor_server.runtime.users import User
 
@@ -27,6 +28,7 @@ MAX_ID = 2**63 - 1
 _MAX_UNSEEN_FAILURES = 1000
 _MAX_REPORTED_FAILURES = 10
 _MAX_FAILURES_OVER_LIMIT = 100_000
+_MAX_FREED_EARLY = 256
 _NOT_YET = errors.to_failure(StateError("the tensor has not been computed yet"))
 
 
@@ -96,6 +98,10 @@ class TensorTable:
         self.backend = backend
         self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
+        # The free of an upload that was given up can overtake it.
+        self.freed_early: collections.deque[int] = collections.deque(maxlen=_MAX_FREED_EARLY)
+        # The frame and the outputs of a lookahead that is running. Their values can be spilled.
+        self.held: tuple[Sequence[Any], Sequence[DeferredOutput]] = (), ()
         self.unseen: dict[int, Failure] = {}  # by origin
         # Those of them that a read raises once they are dropped, each with an id that last held it.
         self._due: dict[int, int] = {}
@@ -149,7 +155,7 @@ class TensorTable:
         """0 if it cannot be told just now."""
         try:
             return next(filter(self.is_computed, reversed(self.entries)), 0)
-        except RuntimeError:  # a worker has changed the table meanwhile
+        except RuntimeError:  # a job has changed the table meanwhile
             return 0
 
     def fresh_id(self) -> int:
@@ -176,6 +182,11 @@ class TensorTable:
         if isinstance(entry, SharedSlot):  # reading it can wait, which a download must not
             raise InvalidValueError(f"{tensor_id} is a variable: read the output of `identity`")
         return entry
+
+    def fetch(self, tensor_id: int) -> Value:
+        """As `read`, for a caller who needs the array. It may wait."""
+        fetch([value := self.read(tensor_id)])
+        return value
 
     def load(self, tensor: Tensor, device: Device) -> Value:
         spec = tensors.decode_header(tensor)

@@ -25,6 +25,7 @@ def _opened(operand: Any) -> Any:
 
 def run_on_values(
     run: Callable[[], None],
+    is_long: Callable[[], bool],
     operands: list[Any],
     written: Sequence[int],
     entries: dict[int, Entry],
@@ -40,10 +41,13 @@ def run_on_values(
         lender = targets.get(0) if written and written[0] == 0 else None
         lender = lender if lender is not None and operands[0] is lender else None
         operands[:] = map(_opened, operands)
+        if is_done := is_long():  # nobody is to wait for it, so it gets no buffer
+            run()
         with shared_slots.accessing(targets.values()):
             for snapshot in job.account.server.snapshots.copy():
                 snapshot.before_update(targets.values())
-            _run_in_place(run, operands, lender)
+            if not is_done:
+                _run_in_place(run, operands, lender)
             for index, slot in targets.items():
                 if result := entries.get(output + index):
                     entries[output + index] = _stored(result, slot)

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import time
-import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +16,7 @@ from teletensor_server.gateway.token_file import (
     digest,
 )
 from teletensor_server.runtime.users import DEFAULT_USER, Grant
+from teletensor_server.worker.rpc import address_of
 
 _REVOKED = "the token was revoked"
 _WINDOW_SECONDS = 60
@@ -142,9 +142,3 @@ class Gate:
         except OSError:
             return ()
         return (found.st_ino, found.st_size, found.st_ctime_ns) if found.st_size else ()
-
-
-def address_of(peer: str) -> str:
-    """gRPC's name for a connection, less its port."""
-    kind, _, place = urllib.parse.unquote(peer).partition(":")
-    return place.rpartition(":")[0] if kind.startswith("ipv") else kind

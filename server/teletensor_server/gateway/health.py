@@ -1,16 +1,12 @@
-"""gRPC's health check, which fails while the server drains and once the back end is broken."""
+"""gRPC's health check, which fails while the server drains and while the back end is broken."""
 
 import asyncio
-import logging
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2
 
-from teletensor_server.backends.backend import Backend
-
-_log = logging.getLogger(__name__)
 # Anyone may call, and while a request is being read it can fill a message and a window.
 _MAX_READING = 4
 _READ_SECONDS = 5
@@ -18,8 +14,7 @@ _MAX_REQUEST_BYTES = 1024
 
 
 class Health:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self) -> None:
         self._servicer = health.aio.HealthServicer()
         self._reading = 0
         self.state = "serving"
@@ -57,25 +52,15 @@ class Health:
             await call.abort(grpc.StatusCode.INVALID_ARGUMENT, "it takes one short request")
         return request
 
-    async def start(self, service: str) -> None:
-        await self._servicer.set(service, health_pb2.HealthCheckResponse.SERVING)
-
-    async def fail(self, state: str) -> None:
-        """For good: only a restart makes it pass again."""
-        self.state = state
-        await self._servicer.enter_graceful_shutdown()
-
-    async def try_back_end(self) -> None:
-        """An op's error cannot tell bad input from a broken back end, but known input can."""
-        if self.state != "serving":
-            return
-        try:
-            await asyncio.to_thread(self._backend.try_out)
-        except MemoryError:
-            pass  # it passes when someone frees an array
-        except Exception:
-            _log.critical("the back end has failed: restart the server", exc_info=True)
-            await self.fail("faulty")
+    async def set(self, service: str, state: str) -> None:
+        """To "serving", "faulty" or "draining". The last is for good."""
+        answers = health_pb2.HealthCheckResponse
+        if self.state != "draining":
+            self.state = state
+            for name in ("", service):
+                await self._servicer.set(
+                    name, answers.SERVING if state == "serving" else answers.NOT_SERVING
+                )
 
 
 async def _read_only_request(call: grpc.aio.ServicerContext[Any, Any]) -> Any:

@@ -86,6 +86,7 @@ def decode(
     numbered: Mapping[int, L],
     entries: dict[int, Any],
     missing: Callable[[int], Any],
+    note_early_free: Callable[[int], None] = lambda tensor_id: None,
 ) -> Iterator[tuple[L | None, int, list[Any]]]:
     """Gives each op, its first output and its operands; or None and the index of a command.
 
@@ -127,7 +128,8 @@ def decode(
                 position += 1
             yield op, output, operands
         elif code[position] < 0:
-            entries.pop(-code[position], None)
+            if entries.pop(-code[position], None) is None:
+                note_early_free(-code[position])
             position += 1
         elif code[position]:
             raise InvalidValueError(f"no op has the number {code[position]}")

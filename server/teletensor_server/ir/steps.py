@@ -24,6 +24,9 @@ class Step:
     kernel: Callable[..., Any] | None = None  # NumPy's, if it needs only the inputs' arrays
     traits: Any = None  # its `FusionTraits`, if it may be moved, fused or left out
     attrs: Attrs = ()
+    # Its threaded kernel alone, which gives None if it declines.
+    try_threads: Callable[[Job, list[Any]], list[Value] | None] | None = None
+    is_long: Callable[[Job], bool] | None = None  # then it writes into no input
 
 
 def specs_of(operands: Sequence[Any]) -> list[Spec]:

@@ -5,27 +5,19 @@ import logging
 import os
 import signal
 import sys
-import time
-import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import grpc
 
 from teletensor_connect import flow_control
 from teletensor_server.gateway import service
-from teletensor_server.gateway.hosting import Host
 from teletensor_server.gateway.listener import Listener
-from teletensor_server.process import garbage
+from teletensor_server.gateway.rpc import Gateway
+from teletensor_server.worker.hosting import every
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 0.5
-_WIND_DOWN_SECONDS = 2
-_QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
-_MAX_LEASE_SWEEP_SECONDS = 60
-_TOKEN_POLL_SECONDS = 0.25
-_BACK_END_POLL_SECONDS = 2
-# A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
-_SWITCH_SECONDS = 0.0005
+_POLL_SECONDS = 0.25
 _OPTIONS = [
     *flow_control.OPTIONS.items(),
     ("grpc.so_reuseport", 0),  # else a second server shares the port without a word
@@ -40,23 +32,20 @@ _OPTIONS = [
 
 async def serve(
     listener: Listener,
-    host: Host,
+    gateway: Gateway,
     *,
-    checkpoint_seconds: float,
     drain_seconds: float,
     on_ready: Callable[[str], None],
     is_embedded: bool,
 ) -> bool:
     """`on_ready` gets the URL, without the token. Returns False if the last checkpoint failed."""
-    warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    await gateway.workers.start()
     signals = _listen_for_signals(is_embedded)
-    max_message_size = host.registry.users.limits.max_message_size
     server = grpc.aio.server(
-        handlers=[service.Service(host)],
-        options=[*_OPTIONS, ("grpc.max_receive_message_length", max_message_size)],
+        handlers=[service.Service(gateway)],
+        options=[*_OPTIONS, ("grpc.max_receive_message_length", gateway.limits.max_message_size)],
     )
-    await host.health.start(service.NAME)
+    await gateway.health.set(service.NAME, "serving")
     url = listener.bind(server)
     await server.start()
     try:
@@ -64,22 +53,27 @@ async def serve(
     except BaseException:
         await server.stop(None)  # one that outlives its loop can hang the exit
         raise
-    chores = asyncio.gather(*([] if is_embedded else _chores(host, checkpoint_seconds)))
 
-    should_drain = await signals.get() == signal.SIGTERM
-    _log.info("stopping", extra={"drain_seconds": drain_seconds if should_drain else 0})
-    await host.health.fail("draining")
-    if should_drain:
-        await _drain(host, drain_seconds, signals)
-    chores.cancel()
-    await asyncio.gather(chores, return_exceptions=True)
-    attachments = host.registry.close()
+    async def look_around() -> None:
+        gateway.gate.refresh()
+        state = "faulty" if gateway.workers.is_faulty else "serving"
+        if state != gateway.health.state:
+            await gateway.health.set(service.NAME, state)
+
+    async def hurry() -> None:
+        await signals.get()
+        await gateway.workers.stop(0)
+
+    chores = [] if is_embedded else [asyncio.create_task(every(_POLL_SECONDS, look_around))]
+    seconds = drain_seconds if await signals.get() == signal.SIGTERM else 0
+    _log.info("stopping", extra={"drain_seconds": seconds})
+    await gateway.health.set(service.NAME, "draining")
+    chores.append(asyncio.create_task(hurry()))
+    is_saved = await gateway.workers.stop(seconds)
+    for chore in chores:
+        chore.cancel()
     await server.stop(_GRACE_SECONDS)
-    # Cancelled batches still set their names, unless a long kernel is in their way.
-    deadline = time.monotonic() + _WIND_DOWN_SECONDS
-    while host.state and any(x.is_busy for x in attachments) and time.monotonic() < deadline:
-        await asyncio.sleep(0.01)
-    return await host.save_last()
+    return is_saved
 
 
 def _listen_for_signals(is_embedded: bool) -> asyncio.Queue[int]:
@@ -98,42 +92,3 @@ def _listen_for_signals(is_embedded: bool) -> asyncio.Queue[int]:
     if is_embedded:
         loop.add_reader(sys.stdin, stop_at_end_of_input)
     return signals
-
-
-def _chores(host: Host, checkpoint_seconds: float) -> list[Awaitable[None]]:
-    async def end_leases() -> None:
-        host.registry.end_leases(time.monotonic())
-
-    async def follow_tokens() -> None:
-        host.gate.refresh()
-
-    return [
-        garbage.collect(host.registry),
-        _every(min(host.registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), end_leases),
-        _every(checkpoint_seconds, host.save_in_background),
-        _every(_TOKEN_POLL_SECONDS, follow_tokens),
-        _every(_BACK_END_POLL_SECONDS, host.health.try_back_end),
-    ]
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await chore()
-        except Exception:
-            _log.exception("a periodic task failed")
-
-
-async def _drain(host: Host, seconds: float, signals: asyncio.Queue[int]) -> None:
-    """The clients that are here go on until all are quiet, time is up, or another signal comes."""
-    deadline = time.monotonic() + seconds
-    while signals.empty():
-        now = time.monotonic()
-        attachments = host.registry.attachments.values()
-        if not any(x.has_worked_since(now - _QUIET_SECONDS) for x in attachments):
-            return
-        if now > deadline:
-            _log.warning("work that is still running is cancelled (--drain-time)")
-            return
-        await asyncio.sleep(0.02)

@@ -1,10 +1,12 @@
 """A batch or a plain call, on its way through an attachment's queue."""
 
+import contextlib
 import contextvars
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from teletensor_server.runtime import halting
 from teletensor_server.runtime.memory import Account
 
 # A job that gets through this many within one of the pacer's slices is running small ops.
@@ -20,6 +22,9 @@ class Job:
         self.sequence = sequence  # a batch's
         self.ops = ops
         self.queued_at = time.monotonic()
+        self.began = 0.0
+        self.task: tuple[str, float] | None = None  # the op that is running, and since when
+        self.has_company = False  # other clients or jobs share its process
         self.turns: list[Any] = []  # the variables that only this job may update, for now
         self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
         self.helpers: tuple[Job, ...] = ()  # run some of its ops on other threads
@@ -34,7 +39,7 @@ class Job:
     def add_helper(self) -> "Job":
         """A job that is cancelled when this one is, and ends with it."""
         helper = Job(self.account, False, self.sequence)
-        helper.at_end = self.at_end
+        helper.at_end, helper.has_company = self.at_end, self.has_company
         self.helpers += (helper,)
         if self.cancelled:  # looked at last, so that a `cancel` on another thread is not missed
             helper.cancel()
@@ -45,11 +50,26 @@ class Job:
 
     def check_cancelled(self, ops: int = 1) -> bool:
         """May wait for other jobs. Returns whether this one is cancelled."""
+        if halting.is_wanted:
+            halting.give_way()
         self._ops_left -= ops
-        if self._ops_left <= 0 and self._give_way and not self.cancelled:
-            self._give_way(self)
-            self.is_alerted = self.cancelled
+        if self._ops_left <= 0 and not self.cancelled:
+            if self._give_way:
+                self._give_way(self)
+            self.is_alerted = False
+            self.is_alerted |= self.cancelled
         return self.cancelled
+
+    @contextlib.contextmanager
+    def doing(self, label: str) -> Iterator[None]:
+        """For a part of the op that is running."""
+        outer = self.task
+        is_within = outer is not None and outer[0] != label
+        self.task = f"{label} in {outer[0]}" if outer and is_within else label, time.monotonic()
+        try:
+            yield
+        finally:
+            self.task = outer
 
     def end(self) -> None:
         while self.at_end:

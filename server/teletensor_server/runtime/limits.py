@@ -34,6 +34,12 @@ class Limits:
     checkpoint_limit: int = _limit(
         units.size, "disk for a user's checkpoints", None, "twice a user's memory"
     )
+    spill_limit: int = _limit(
+        units.size,
+        "disk for a user's arrays that do not fit in memory; 0 refuses them",
+        None,
+        "four times a user's memory",
+    )
     max_contexts: int = _limit(units.count, "a user's clients, and named contexts", 2000)
     max_handles: int = _limit(units.count, "a user's arrays and names", 2_000_000)
     max_functions: int = _limit(units.count, "a user's functions", 50_000)
@@ -46,7 +52,7 @@ class Limits:
     max_failed_logins: int = _limit(units.count, "wrong tokens a minute, from one address", 100)
     max_threads: int = _limit(
         units.count,
-        "threads that run work, of which a user gets a quarter",
+        "threads that run a user's work",
         max(32, 8 * (os.cpu_count() or 1)),
         "8 a core, and at least 32",
     )
@@ -62,6 +68,8 @@ class Limits:
             given["user_memory_limit"] = int(given["memory_limit"] * share)
         if given["checkpoint_limit"] is None:
             given["checkpoint_limit"] = 2 * given["user_memory_limit"]
+        if given["spill_limit"] is None:
+            given["spill_limit"] = min(4 * given["user_memory_limit"], 2**62)
         limits = cls(**given)
         if limits.user_memory_limit > limits.memory_limit:
             raise ValueError(

@@ -4,10 +4,13 @@ import contextlib
 import sys
 from collections.abc import Iterable, Iterator
 from sys import getrefcount
+from time import monotonic
 from typing import Any, Protocol
 
 from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.specs import UNKNOWN, Spec
+
+_MIN_SPILLED_BYTES = 64 << 10
 
 
 class Snapshot(Protocol):
@@ -19,19 +22,50 @@ class Snapshot(Protocol):
     def after_drop(self, slot: Any) -> None:
         """Lets go of the value of a name that was deleted or set again."""
 
-    def free_memory(self) -> None:
-        """Finishes with all that nobody else holds."""
+    def free_memory(self, *, of_all: bool = False) -> None:
+        """Finishes with all that nobody else holds, or else with everything."""
+
+
+class Relief(Protocol):
+    """What finds memory when none is free."""
+
+    excuse: str  # why it last found too little, as the end of a message
+
+    def make_room(self, account: "Account", nbytes: int) -> bool: ...
+
+    def fetch(self, value: "Value") -> None: ...
+
+    def peek(self, value: "Value") -> Any: ...
 
 
 class Budget:
-    """The memory of the whole server, or of one user."""
-
-    __slots__ = ("limit", "snapshots", "used")
+    """The memory of one user, or this process's share of the server's."""
 
     def __init__(self, limit: int = sys.maxsize) -> None:
-        self.limit = limit
+        self.limit = limit  # a share's can grow, up to `most`
+        self.most = limit
         self.used = 0
-        self.snapshots: list[Snapshot] = []  # only the server's has any; go through a copy
+        # Only the server's has these.
+        self.snapshots: list[Snapshot] = []  # go through a copy
+        self.relief: Relief | None = None
+
+    def free_bytes(self) -> int:
+        return self.limit - self.used
+
+    def claim(self, nbytes: int) -> bool:
+        """Whether so much more fits under `limit`, which a share raises if it can."""
+        return self.used + nbytes <= self.limit
+
+    def shrink(self) -> None:
+        """Has a share give back what it does not use, now and as it frees more."""
+
+    def demanding(self, nbytes: int) -> contextlib.AbstractContextManager[object]:
+        """Keeps other shares from growing, so that what is freed for this one reaches it."""
+        return contextlib.nullcontext()
+
+    def is_contested(self) -> bool:
+        """Whether another share is demanding memory."""
+        return False
 
 
 class Account:
@@ -50,23 +84,38 @@ class Account:
 
     @property
     def free_bytes(self) -> int:
-        return min(self.server.limit - self.server.used, self.user.limit - self.user.used)
+        return min(self.server.free_bytes(), self.user.limit - self.user.used)
+
+    def has_room(self, nbytes: int) -> bool:
+        return self.user.claim(nbytes) and self.server.claim(nbytes)
 
     def make_room(self, nbytes: int) -> bool:
-        """Waits for checkpoints to give memory back, and says whether that much is free."""
-        for snapshot in self.server.snapshots.copy():
-            if self.free_bytes < nbytes <= min(self.server.limit, self.user.limit):
+        """Says whether that much is free. It may wait for checkpoints, neighbours and the disk."""
+        server = self.server
+        if nbytes > min(server.most, self.user.limit):
+            return False
+        for snapshot in server.snapshots.copy():
+            if not self.has_room(nbytes):
                 snapshot.free_memory()
-        return nbytes <= self.free_bytes
+        return self.has_room(nbytes) or bool(
+            server.relief and server.relief.make_room(self, nbytes)
+        )
+
+    def detached(self, reserved: int) -> "Account":
+        """For a forked child, which can have what was reserved for it and what is free."""
+        return Account(Budget(reserved + max(self.free_bytes, 0)), Budget())
 
     def refusal(self, nbytes: int, purpose: str = "") -> OutOfMemoryError:
         user, server, need = self.user, self.server, f"cannot allocate {nbytes:,} bytes{purpose}"
-        if user.limit < server.limit and nbytes > user.limit - user.used:
+        could_fit = nbytes <= min(server.most, user.limit)
+        excuse = server.relief.excuse if server.relief and could_fit else ""
+        if user.limit < server.most and nbytes > user.limit - user.used:
             state = f"a user's limit is {user.limit:,} (--user-memory-limit), and you hold"
-            return OutOfMemoryError(f"{need}: {state} {user.used:,}")
+            return OutOfMemoryError(f"{need}: {state} {user.used:,}{excuse}")
+        used = max(server.most - server.free_bytes(), user.used)
         return OutOfMemoryError(
-            f"{need}: the server's limit is {server.limit:,} "
-            f"(--memory-limit), and {max(server.used, user.used):,} are in use"
+            f"{need}: the server's limit is {server.most:,} "
+            f"(--memory-limit), and {used:,} are in use{excuse}"
         )
 
 
@@ -80,16 +129,19 @@ class Value:
     Whoever uses the array must hold the Value, and a view holds its `base`. So a Value
     with one reference is one that nobody else can see. The array is of the library of
     `spec.device`, and NumPy's if that is None.
+
+    One that only tables and names hold can be spilled to disk, and then has no `array`. Whoever
+    takes it from there calls `fetch` or `peek`, or else is ready for an AttributeError.
     """
 
-    __slots__ = ("__weakref__", "account", "array", "base", "nbytes", "spec")
+    __slots__ = ("__weakref__", "account", "array", "base", "nbytes", "spec", "used_at")
     array: Any
 
     def __init__(self, account: Account, spec: Spec, nbytes: int, base: "Value | None" = None):
         self.account = account
         if nbytes:
             server, user = account.server, account.user
-            if server.used + nbytes > server.limit or user.used + nbytes > user.limit:
+            while server.used + nbytes > server.limit or user.used + nbytes > user.limit:
                 self.nbytes = 0
                 if not account.make_room(nbytes):
                     raise account.refusal(nbytes)
@@ -99,6 +151,7 @@ class Value:
         self.nbytes = nbytes
         self.spec = spec
         self.base = base
+        self.used_at = monotonic() if nbytes >= _MIN_SPILLED_BYTES else 0.0  # if it can be spilled
 
     def is_viewed(self) -> bool:
         """Whether another NumPy array may be using its memory."""
@@ -128,6 +181,11 @@ def _count_sole_reference() -> int:
 _SOLE_REFERENCE = _count_sole_reference()
 
 
+def is_held_only_by(box: list[Any], others: int) -> bool:
+    """Whether the list's first item has just so many references beside the list's own."""
+    return getrefcount(box[0]) - others == _SOLE_REFERENCE
+
+
 def can_reuse(operands: list[Any], index: int, copies: int = 0) -> bool:
     """Whether a result may be written into this operand's buffer, since nobody else can see it.
 
@@ -150,3 +208,16 @@ def reserving(account: Account, nbytes: int) -> Iterator[None]:
         yield
     finally:
         del reserved  # an error can keep this frame
+
+
+def fetch(operands: Iterable[Any]) -> None:
+    """Brings back the Values among them that were spilled. They stay while they are held."""
+    for x in operands:
+        if type(x) is Value and x.used_at and (relief := x.account.server.relief):
+            relief.fetch(x)
+
+
+def peek(value: Value) -> Any:
+    """Its array, or else a map of its file: for reading a little, or a little at a time."""
+    relief = value.account.server.relief
+    return relief.peek(value) if relief and value.used_at else value.array

@@ -1,4 +1,4 @@
-"""Has jobs that run small ops take turns, by user.
+"""Has jobs that run small ops take turns.
 
 Such jobs hold the GIL, so they gain nothing from running together, and each one more would delay
 the event loop every time that it wakes. Large kernels let go of the GIL, and run side by side.
@@ -8,8 +8,8 @@ import collections
 import threading
 import time
 
+from teletensor_server.runtime import halting
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.users import User
 
 _SLICE_SECONDS = 0.01
 
@@ -17,22 +17,22 @@ _SLICE_SECONDS = 0.01
 class Pacer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: dict[Job, User] = {}
+        self._running: set[Job] = set()
         self._holder: Job | None = None  # whose turn it is
-        self._waiting: dict[User, collections.deque[tuple[Job, threading.Lock]]] = {}
+        self._waiting: collections.deque[tuple[Job, threading.Lock]] = collections.deque()
         self._is_contended = threading.Event()
         threading.Thread(target=self._keep_time, name="teletensor-pacer", daemon=True).start()
 
-    def enter(self, job: Job, user: User) -> None:
+    def enter(self, job: Job) -> None:
         with self._lock:
-            self._running[job] = user
+            self._running.add(job)
             if len(self._running) > 1:
                 job.ask_to_give_way(self._wait_for_turn)
                 self._is_contended.set()
 
     def leave(self, job: Job) -> None:
         with self._lock:
-            del self._running[job]
+            self._running.remove(job)
             if self._holder is job:
                 self._pass_on()
 
@@ -42,17 +42,14 @@ class Pacer:
                 self._holder = job
                 return
             (turn := threading.Lock()).acquire()
-            self._waiting.setdefault(self._running[job], collections.deque()).append((job, turn))
-        turn.acquire()
+            self._waiting.append((job, turn))
+        with halting.resting():
+            turn.acquire()
 
     def _pass_on(self) -> None:
         self._holder = None
         if self._waiting:
-            user = next(iter(self._waiting))
-            jobs = self._waiting.pop(user)
-            self._holder, turn = jobs.popleft()
-            if jobs:
-                self._waiting[user] = jobs  # behind the other users
+            self._holder, turn = self._waiting.popleft()
             turn.release()
 
     def _keep_time(self) -> None:

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.service_pb2 import VariableInfo
+from teletensor_server.runtime import halting
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
 _POLL_SECONDS = 0.1
+# No user's name has a tab, so these keys are free for members of nests, and for jobs.
+SEPARATOR = "\t"
 _serials = itertools.count(1)
 
 
@@ -30,6 +33,7 @@ class SharedSlot:
         self.saved: tuple[int, Any] | None = None  # a version, and the checkpoint's file of it
         # An updater has the turn from its read to its write, however long it computes between.
         self.turn = threading.Lock()
+        self.is_turn_wanted = False
         # `value` is missing while a kernel writes into it, and a reader waits only for that.
         self.access = threading.Lock()
 
@@ -42,8 +46,11 @@ class SharedSlot:
         return twin
 
     def read(self) -> Value:
-        with self.access:
+        _acquire(self.access)
+        try:
             return self.value
+        finally:
+            self.access.release()
 
     def read_unless_busy(self) -> Value | None:
         value: Value | None = vars(self).get("value")
@@ -58,6 +65,7 @@ class Registration(NamedTuple):
     temporary: int = 0  # and how many times to end with an attachment
     captures: Sequence[SharedSlot] = ()  # for its last parameters
     updated: Sequence[int] = ()  # indices into those
+    job: dict[str, Any] | None = None  # if it stands for one in a checkpoint, what else that has
 
 
 class Unloaded(NamedTuple):
@@ -72,8 +80,15 @@ def accessing(slots: Iterable[SharedSlot]) -> Iterator[None]:
     """Locks are always taken in this order, so two clients cannot wait for each other."""
     with contextlib.ExitStack() as stack:
         for slot in sorted(set(slots), key=id):
-            stack.enter_context(slot.access)
+            _acquire(slot.access)
+            stack.callback(slot.access.release)
         yield
+
+
+def _acquire(lock: threading.Lock) -> None:
+    if not lock.acquire(False):
+        with halting.resting():
+            lock.acquire()
 
 
 def take_turns(job: Job, slots: Iterable[SharedSlot]) -> None:
@@ -84,7 +99,11 @@ def take_turns(job: Job, slots: Iterable[SharedSlot]) -> None:
     while job.turns:
         job.turns.pop().turn.release()
     for slot in wanted:
-        while not job.cancelled:
-            if slot.turn.acquire(timeout=_POLL_SECONDS):
-                job.turns.append(slot)
-                break
+        has_turn = not job.cancelled and slot.turn.acquire(False)
+        while not (has_turn or job.cancelled):
+            slot.is_turn_wanted = True
+            with halting.resting():
+                has_turn = slot.turn.acquire(timeout=_POLL_SECONDS)
+            slot.is_turn_wanted = False
+        if has_turn:
+            job.turns.append(slot)

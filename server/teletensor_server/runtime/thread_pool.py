@@ -1,17 +1,19 @@
 """The threads that help with fused loops, and the scratch space that they work in.
 
-All users share them, so together the loops never have more helpers than there are cores. They
+A user's clients share them, so the loops never have more helpers than there are cores. They
 sleep between loops, and call no BLAS.
 """
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
+from teletensor_server.runtime import halting
 
 _MAX_KEPT_BYTES = 4 << 20
 
@@ -22,12 +24,18 @@ class ThreadPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._spare: list[Array] = []
+        self._process = 0
+
+    def _start(self) -> None:
         quieten = functools.partial(np.seterr, all="ignore")
-        self._helpers = ThreadPoolExecutor(max(size - 1, 1), "teletensor-fusion", quieten)
+        self._helpers = ThreadPoolExecutor(max(self._size - 1, 1), "teletensor-fusion", quieten)
+        self._process = os.getpid()
 
     def share(self, work: Callable[[bool], None], threads: int) -> None:
         """Calls `work(False)` here, and `work(True)` on the helpers that become free meanwhile."""
         helpers: list[Future[None]] = []
+        if threads > 1 and self._process != os.getpid():  # a forked child has no threads yet
+            self._start()
         with contextlib.suppress(RuntimeError):  # the system has no more threads to give
             for _ in range(threads - 1):
                 helpers.append(Future())  # a call that `submit` has refused may still be made
@@ -35,7 +43,8 @@ class ThreadPool:
         work(False)
         for helper in helpers:
             if not helper.cancel():
-                helper.result()
+                with halting.resting():
+                    helper.result()
 
     @contextlib.contextmanager
     def scratch(self, nbytes: int) -> Iterator[Array]:

@@ -1,4 +1,4 @@
-"""What each user holds, counted against the limits."""
+"""What a user holds, counted against the limits."""
 
 import threading
 import weakref
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import grpc
 
 from teletensor_protocol import specs
-from teletensor_protocol.errors import LimitError, UnavailableError
+from teletensor_protocol.errors import LimitError, OutOfMemoryError, UnavailableError
 from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.service_pb2 import Credit
 from teletensor_server.runtime.limits import Limits
@@ -17,7 +17,9 @@ from teletensor_server.runtime.memory import Account, Budget, Value
 DEFAULT_USER = "default"
 # Enough to keep a fast client busy across a round trip of about 200 ms.
 _CREDIT_OPS, _CREDIT_BYTES = 32768, 64 << 20
+_MIN_CREDIT_BYTES = 4 << 20
 _MIN_REPLY_BYTES = 256 << 20
+_FREE_BUFFER_BYTES = 32 << 20  # of queues and replies, which the limit on memory leaves out
 _FREE_DEFINITION_BYTES = 16 << 10  # the limits on their number cover the smaller ones
 
 
@@ -44,16 +46,18 @@ class User:
         self.limits = limits
         self.memory = Budget(limits.user_memory_limit)
         self.account = Account(server, self.memory)  # for what no attachment holds
+        credit = min(_CREDIT_BYTES, max(limits.user_memory_limit // 64, _MIN_CREDIT_BYTES))
         # A quarter, so that one client cannot shut out the user's others.
         self.credit = Credit(
             ops=min(_CREDIT_OPS, limits.max_queued_ops // 4 or 1),
-            bytes=min(_CREDIT_BYTES, limits.max_queued_bytes // 4 or 1),
+            bytes=min(credit, limits.max_queued_bytes // 4 or 1),
         )
-        self.clients = self.named_contexts = self.handles = 0
+        self.clients = self.handles = 0
         self.functions = self.function_nodes = self.checkpoint_bytes = 0
         self.queued_ops = self.queued_bytes = self.reply_bytes = 0
         self.ops = self.failed_ops = 0
-        self.busy_seconds = 0.0
+        self.spilled_bytes = self.running_jobs = 0
+        self._buffers = Value(self.account, specs.UNKNOWN, 0)
         # Checking a long function cannot give way to others, so a user checks one at a time.
         self.checking_function = threading.Lock()
         self._max_reply_bytes = max(limits.max_queued_bytes, _MIN_REPLY_BYTES)
@@ -67,8 +71,25 @@ class User:
             if self.queued_ops:
                 self.limits.check("max_queued_ops", self.queued_ops + ops, "queued ops")
                 self.limits.check("max_queued_bytes", self.queued_bytes + nbytes, "queued bytes")
-        except LimitError as error:
+                self._check_buffers(nbytes)
+        except (LimitError, OutOfMemoryError) as error:
             raise BusyError(f"too much of your work is waiting: {error}") from None
+
+    def _check_buffers(self, nbytes: int) -> None:
+        growth = self._excess() + nbytes - self._buffers.nbytes
+        if growth > 0 and not self.account.has_room(growth):
+            raise self.account.refusal(growth)
+
+    def _excess(self) -> int:
+        return self.queued_bytes + self.reply_bytes - _FREE_BUFFER_BYTES
+
+    def count_buffers(self, queued: int = 0, replies: int = 0) -> None:
+        """On the event loop."""
+        self.queued_bytes += queued
+        self.reply_bytes += replies
+        if (excess := self._excess()) > 0 or self._buffers.nbytes:
+            self._buffers.charge(max(excess, 0) - self._buffers.nbytes)
+            self.account.server.claim(0)
 
     def check_replies(self, nbytes: int) -> None:
         """Replies are kept until they are acknowledged, which the SDK does at once."""
@@ -77,6 +98,11 @@ class User:
                 f"your clients have {self.reply_bytes + nbytes:,} bytes of replies to fetch, and "
                 f"the limit is {self._max_reply_bytes:,} (--max-queued-bytes)"
             )
+        if self.reply_bytes > _FREE_BUFFER_BYTES:
+            try:
+                self._check_buffers(nbytes + 1)
+            except OutOfMemoryError as error:
+                raise BusyError(f"your clients have too many replies to fetch: {error}") from None
 
     def reserve_definition(self, nbytes: int) -> Value | None:
         """An op's or function's constants are kept as they came, and as arrays."""
@@ -96,15 +122,3 @@ class User:
     def _forget_function(self, nodes: int, reservation: Value | None) -> None:
         self.functions -= 1
         self.function_nodes -= nodes
-
-
-class Users(dict[str, User]):
-    """A user appears at the first mention."""
-
-    def __init__(self, limits: Limits) -> None:
-        super().__init__()
-        self.limits = limits
-        self.memory = Budget(limits.memory_limit)
-
-    def __missing__(self, name: str) -> User:
-        return self.setdefault(name, User(name, self.limits, self.memory))

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import grpc
 import numpy as np
-import psutil
 from google.protobuf import message_factory, text_format
 from google.protobuf.message import DecodeError
 
@@ -31,6 +30,7 @@ _FAULTS = {"INTERNAL", "UNKNOWN", "DEADLINE_EXCEEDED", "UNAVAILABLE"}
 _CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 # The last is NumPy's: it was asked for memory that nobody had reserved.
 _NEVER_SAID = ["Traceback", 'File "', "site-packages", "teletensor_server", "Unable to allocate"]
+KEPT_NAME = "anchor"
 _WEIGHTS = {"Attach": 12, "Execute": 6, "RegisterFunction": 8, "File": 8, "Load": 4, "Upload": 3}
 _WORDS = [SHARED_NAME, f"bob/{SHARED_NAME}", "bob", "kept", "double", "stop", "x", "y", "y:1"]
 _WORDS += ["int8", "complex64", "bool", "add", "sum", "concat", "out/x.npz", "data/x.csv", "out"]
@@ -94,9 +94,8 @@ class Driver:
         flags += ["--state-dir", str(folder / "server" / "state")]
         log = cleanup.enter_context(self.log.open("w"))
         self.server = cleanup.enter_context(Team(folder / "server", *flags, stderr=log))
-        self.process = psutil.Process(self.server.process.pid)
         if hasattr(resource, "prlimit"):
-            resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (_MAX_PROCESS_BYTES,) * 2)
+            self.server.set_limit(resource.RLIMIT_DATA, _MAX_PROCESS_BYTES)
         self.channel = cleanup.enter_context(self.server.open_channel())
         self._hidden = [*_NEVER_SAID, str(folder), *self.server.tokens.values()]
         self._hidden = [*(text.encode() for text in self._hidden), SECRET[:24].tobytes()]
@@ -104,6 +103,8 @@ class Driver:
             self.uses = malformed_ops.collect(ctx, random.Random(0))
             self.loadable = self._write_files()
         self.bob = self._settle_bob()
+        # So that her worker is the same one throughout.
+        self.kept = cleanup.enter_context(self.server.connect("alice", KEPT_NAME))
 
     def _write_files(self):
         for suffix in requests.SUFFIXES:
@@ -232,6 +233,8 @@ class Scene:
     def __exit__(self, kind, *exception):
         if kind is None:
             for context in self.driver.status("alice").contexts:
+                if context.name == KEPT_NAME:
+                    continue
                 request = requests.admin_pb2.ContextRequest(id=context.id, delete=True)
                 self.driver.call("EndContext", request)
         for path in (self.folder / "out").iterdir():
@@ -254,6 +257,10 @@ class Scene:
         name = self.fresh()
         self.spare(name)
         return next(x.id for x in self.driver.status("alice").contexts if x.name == name)
+
+    def job(self):
+        request = VALID["SubmitJob"](self)
+        return self.driver.call("SubmitJob", request).name
 
     def unfinished_upload(self):
         header, data, _ = VALID["Upload"](self)

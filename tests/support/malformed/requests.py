@@ -571,6 +571,14 @@ VALID = {
         window={"offset": 4, "shape": [2, 2], "strides": [-3, 1], "order": [0, 1]},
     ),
     "GetInventory": _on(pb.InventoryRequest),
+    "SubmitJob": _on(
+        pb.SubmitJobRequest,
+        name=lambda s: s.fresh(),
+        steps=_one_of(1, 50),
+        step={"function": DOUBLE, "captures": [VECTOR], "updated": [0]},
+    ),
+    "GetJobs": _on(pb.JobRequest, name=lambda s: s.job(), with_history=True),
+    "CancelJob": _on(pb.JobRequest, name=lambda s: s.job(), delete=_one_of(False, True)),
     "GetStatus": lambda s: pb.Empty(),
     "CancelContext": _own_context,
     "EndContext": _own_context,
@@ -599,6 +607,15 @@ INVALID = {
         lambda s: register(s, DOUBLE, captures=s.r.choice([_absent_ids(s), [VECTOR] * 2])),
         lambda s: register(s, DOUBLE, captures=[VECTOR], updated=s.r.choice([[1], [0, 0]])),
     ],
+    "SubmitJob": [
+        _on(pb.SubmitJobRequest, name="j", steps=_one_of(0, 2**63), step={"function": DOUBLE}),
+        _on(pb.SubmitJobRequest, name="j", steps=1, step={"function": DOUBLE}),
+        _on(
+            pb.SubmitJobRequest, name="j", steps=1, step={"function": DOUBLE, "captures": [FAILED]}
+        ),
+    ],
+    "GetJobs": [_on(pb.JobRequest, name=BOBS_NAME)],
+    "CancelJob": [_on(pb.JobRequest, name=_absent_name)],
     "RemoveFunction": [_on(pb.FunctionRequest, name=_absent_name)],
     "GetFunction": [_on(pb.FunctionRequest, name=_absent_name)],
     "SetName": [

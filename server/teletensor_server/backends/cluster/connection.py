@@ -7,6 +7,7 @@ import logging
 import re
 import threading
 import time
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError, Error, StateError
 from teletensor_server.backends.cluster import tasks
-from teletensor_server.runtime import jobs
+from teletensor_server.runtime import halting, jobs
 
 _WATCH_SECONDS = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
@@ -35,7 +36,7 @@ _log = logging.getLogger(__name__)
 class Connection:
     """Its errors are no ConnectionErrors, which would tell a client to dial the server again."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, may_be_away: bool) -> None:
         """A ValueError is for the operator."""
         self._address = address
         setting = dask.config.get("distributed.comm.timeouts.connect")
@@ -43,8 +44,13 @@ class Connection:
         try:
             self._client = self._dial()
         except Exception as error:
-            raise ValueError(f"--cluster: cannot reach a scheduler at {address}: {error}") from None
-        self._check_installation()
+            if not may_be_away:
+                raise ValueError(
+                    f"--cluster: cannot reach a scheduler at {address}: {error}"
+                ) from None
+            self._client = types.SimpleNamespace(status="closed", close=lambda: None)
+        if not may_be_away:
+            self._check_installation()
         self._answered_at = self._staffed_at = time.monotonic()
         threading.Thread(target=self._watch, name="teletensor-cluster", daemon=True).start()
 
@@ -134,8 +140,9 @@ class Connection:
     def _ask(self, request: Callable[[Any], Any]) -> Any:
         """A request that is given up is left to end: Dask shares one among those who gather."""
         answer, pauses = self._start(request), self._pauses()
-        while not concurrent.futures.wait([answer], next(pauses)).done:
-            pass
+        with halting.resting():
+            while not concurrent.futures.wait([answer], next(pauses)).done:
+                pass
         try:
             return answer.result()
         except (Exception, asyncio.CancelledError) as error:

@@ -34,9 +34,11 @@ _TRANSFER_BYTES = 16 << 20  # at a time, if chunks are smaller: they pass throug
 
 
 class ClusterDevice(SpreadDevice):
-    def __init__(self, address: str, chunk_bytes: int, gather_bytes: int) -> None:
+    def __init__(
+        self, address: str, chunk_bytes: int, gather_bytes: int, *, may_be_away: bool = False
+    ) -> None:
         super().__init__("cluster:0")
-        self._connection = Connection(address)
+        self._connection = Connection(address, may_be_away)
         self._chunking = Chunking(chunk_bytes)
         self._results = Results(self._connection, self._chunking)
         self._gather_bytes = gather_bytes

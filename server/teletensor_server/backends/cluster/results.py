@@ -23,7 +23,7 @@ from teletensor_server.backends.cluster import graphs
 from teletensor_server.backends.cluster.chunking import Chunking
 from teletensor_server.backends.cluster.connection import Connection
 from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.runtime import jobs
+from teletensor_server.runtime import halting, jobs
 from teletensor_server.runtime.memory import Account
 
 MAX_OPS_IN_GRAPH = 32
@@ -120,7 +120,7 @@ class Results:
 
     def wait(self, x: Chunked) -> None:
         for pause in self.waiting_for(x):
-            time.sleep(pause)
+            _sleep(pause)
         x.backlog = 0
         self._raise_failure(x)
 
@@ -147,7 +147,7 @@ class Results:
             results = list(work.unseen)
         for x in results:
             for pause in self.waiting_for(x):
-                time.sleep(pause)
+                _sleep(pause)
         for x in results:
             self._raise_failure(x)
             with work.lock:
@@ -164,3 +164,8 @@ def embedded(array: Array, chunks: graphs.Chunks | None = None) -> DaskArray:
 def _futures_of(persisted: DaskArray) -> list[Any]:
     by_key = {future.key: future for future in distributed.futures_of(persisted)}
     return [by_key[key] for key in dask.core.flatten(persisted.__dask_keys__())]
+
+
+def _sleep(seconds: float) -> None:
+    with halting.resting():
+        time.sleep(seconds)

@@ -20,7 +20,7 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
-from teletensor_server.backends.on_numpy import kernels, scratch, steps
+from teletensor_server.backends.on_numpy import durations, kernels, scratch, steps, stoppable
 from teletensor_server.backends.on_numpy.readers import NeedsStepError, reader
 from teletensor_server.ir.records import Field
 from teletensor_server.runtime.memory import Account, Value, can_reuse
@@ -158,7 +158,7 @@ def _measuring(
     is_half = result.dtype == np.float16
     # Only sizes bound the time of these. Another's attributes may ask for any amount of work.
     least = 0 if sizer and (op.reduction or not attrs) else INLINE_SIZE
-    checked = -1  # up to this size, its scratch space is known to be negligible
+    checked = -1  # up to this size, its scratch space and its time are known to be negligible
 
     def measure(*inputs: Any) -> _Sizes:
         nonlocal checked
@@ -178,11 +178,14 @@ def _measuring(
             if (n := math.prod(inputs[i][0])) > size:
                 size = n
         if size > checked:
-            peak = scratch.Peak(op, attrs, [Spec(*x) for x in inputs], [spec])
+            given = [Spec(*x) for x in inputs]
+            peak = scratch.Peak(op, attrs, given, [spec])
             nbytes = peak.worst_bytes() - peak.result_bytes
-            if sizer and 2 * nbytes < scratch.NEGLIGIBLE_BYTES:
+            seconds, _, holds_gil = durations.estimate(op, attrs, given, [spec])
+            limit = stoppable.NOTICEABLE_SECONDS if holds_gil else stoppable.LONG_SECONDS
+            if sizer and 2 * nbytes < scratch.NEGLIGIBLE_BYTES and 8 * seconds < limit:
                 checked = 2 * size
-            if nbytes >= scratch.NEGLIGIBLE_BYTES:
+            if nbytes >= scratch.NEGLIGIBLE_BYTES or seconds >= limit:
                 size = _NEVER
         if is_by_vector and INLINE_SIZE < size < _NEVER:  # it cannot fuse, so it needs no step
             size = INLINE_SIZE

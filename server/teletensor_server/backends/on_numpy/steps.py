@@ -58,11 +58,14 @@ def with_threads(step: Step, attrs: Attrs, inputs: Sequence[Spec], options: Opti
     if kernel is None:
         return step
 
-    def run(job: Job, operands: list[Any]) -> list[Value]:
+    def try_threads(job: Job, operands: list[Any]) -> list[Value] | None:
         results = kernel(job, [x.array if type(x) is Value else x for x in operands])
-        return step.run(job, operands) if results is None else _counted(job, outputs, results)
+        return None if results is None else counted(job, outputs, results)
 
-    return Step(op, outputs, run)
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        return try_threads(job, operands) or step.run(job, operands)
+
+    return Step(op, outputs, run, try_threads=try_threads)
 
 
 def is_long_half_product(op: Op, inputs: Sequence[Spec], outputs: list[Spec]) -> bool:
@@ -133,11 +136,12 @@ def _allocating(kernel: Kernel, outputs: list[Spec], donors: Sequence[int] = ())
     return run
 
 
-def _check_room(job: Job, nbytes: int) -> None:
+def reserve(job: Job, nbytes: int, *, is_for_results: bool = False) -> Value:
     try:
-        Value(job.account, specs.UNKNOWN, nbytes)
+        return Value(job.account, specs.UNKNOWN, nbytes)
     except OutOfMemoryError:
-        raise job.account.refusal(nbytes, " for its results and scratch space") from None
+        purpose = "" if is_for_results else " for its results and scratch space"
+        raise job.account.refusal(nbytes, purpose) from None
 
 
 def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
@@ -145,7 +149,7 @@ def _with_scratch(runner: Runner, peak: scratch.Peak) -> Runner:
         nbytes = peak.nbytes(job.account, [x.array if type(x) is Value else x for x in operands])
         if nbytes == peak.result_bytes:
             return runner(job, operands)
-        _check_room(job, nbytes)  # so that a refusal names the whole need
+        reserve(job, nbytes)  # so that a refusal names the whole need
         with reserving(job.account, nbytes - peak.result_bytes):
             return runner(job, operands)
 
@@ -162,15 +166,15 @@ def _allocating_late(
         if peak is None:
             results = kernel(*arrays)
         else:
-            _check_room(job, nbytes := peak.nbytes(job.account, arrays))
+            reserve(job, nbytes := peak.nbytes(job.account, arrays))
             with reserving(job.account, nbytes):
                 results = kernel(*arrays)
-        return _counted(job, outputs, [results] if len(outputs) == 1 else results)
+        return counted(job, outputs, [results] if len(outputs) == 1 else results)
 
     return run
 
 
-def _counted(job: Job, outputs: list[Spec], results: Sequence[Any]) -> list[Value]:
+def counted(job: Job, outputs: list[Spec], results: Sequence[Any]) -> list[Value]:
     values = []
     for spec, result in zip(outputs, results, strict=True):
         array = np.asarray(result, spec.dtype)

@@ -12,7 +12,7 @@ from teletensor_protocol.errors import Error, StateError, translate
 from teletensor_server.backends.device import HOST, unplaced
 from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Account, Budget, Value
+from teletensor_server.runtime.memory import Account, Budget, Value, peek
 from teletensor_server.runtime.shared_slots import SharedSlot
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.disk import StoredFile
@@ -85,16 +85,16 @@ class PendingArray:
         with self._lock:
             if self._value is None or self._is_copy or self.cluster:
                 return
-            if self.nbytes <= account.free_bytes:
+            if account.has_room(self.nbytes):
                 with contextlib.suppress(MemoryError, Error):
                     self._value, self._is_copy = _copy_on_host(self._value, account), True
                     return
         self._write()
 
-    def free_memory(self) -> None:
+    def free_memory(self, *, even_if_shared: bool) -> None:
         """Writes the file now, if only the checkpoint needs the value."""
         self.try_to_read()
-        if not self.cluster and (self._is_copy or self._slot() is None):
+        if not self.cluster and (even_if_shared or self._is_copy or self._slot() is None):
             self._write()
 
     def store(self) -> StoredFile:
@@ -171,11 +171,11 @@ def _no_limit() -> Account:
 def _copy_on_host(value: Value, account: Account) -> Value:
     copy = Value(account, unplaced(value.spec), 0)
     copy.charge(value.spec.nbytes)
-    copy.array = HOST.receive(value.array, value.spec.device or HOST)
+    copy.array = HOST.receive(peek(value), value.spec.device or HOST)
     return copy
 
 
 def _block(value: Value, is_fortran: bool, part: slice) -> bytes:
-    array = (value.spec.device or HOST).to_numpy(value.array)
+    array = (value.spec.device or HOST).to_numpy(peek(value))
     array = array.T if is_fortran else array
     return (array.reshape(-1) if array.flags.c_contiguous else array.flat)[part].tobytes()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from teletensor_server.runtime.shared_slots import SEPARATOR
 from teletensor_server.runtime.users import DEFAULT_USER
 from teletensor_server.storage.files.syncing import sync
 
@@ -18,7 +19,7 @@ DRAFT_MANIFEST = f"{MANIFEST}.partial"
 NOT_A_MANIFEST = "is damaged: it is not a whole manifest"
 DATA_FILE = re.compile(r"[\w-]*-[0-9a-f]{16}\.(json|npy|pb)", re.ASCII)
 _BLOCK_BYTES = 1 << 20
-_WITHOUT_INDEX = 2  # the oldest version that will do, so that more releases can read it
+_PLAIN_VERSION = 2  # will do without an index, nests and jobs, and more releases can read it
 _FROM_VERSION_1 = {"owner": DEFAULT_USER, "published": []}
 
 
@@ -100,7 +101,8 @@ def _checksum(contents: Any) -> str:
 
 def write_manifest(folder: Path, contents: dict[str, Any]) -> StoredFile:
     """Renaming it into place is the one step that makes a checkpoint. The caller syncs that."""
-    version = FORMAT_VERSION if "index" in contents else _WITHOUT_INDEX
+    has_parts = any(SEPARATOR in key for key in (*contents["names"], *contents["functions"]))
+    version = FORMAT_VERSION if has_parts or "index" in contents else _PLAIN_VERSION
     document = {"version": version, "sha256": _checksum(contents), "contents": contents}
     draft = folder / DRAFT_MANIFEST
     try:

@@ -21,8 +21,15 @@ Records: TypeAlias = dict[str, Any]
 
 def name_for(owner: str, name: str) -> str:
     """A slug has no dot, so no two owners' folders can meet, whatever they call their contexts."""
-    folder = f"{disk.slug(name)}-{_short_hash(name)}"
-    return folder if owner == DEFAULT_USER else f"{disk.slug(owner)}-{_short_hash(owner)}.{folder}"
+    return f"{_prefix_for(owner)}{disk.slug(name)}-{_short_hash(name)}"
+
+
+def _prefix_for(owner: str) -> str:
+    return "" if owner == DEFAULT_USER else f"{disk.slug(owner)}-{_short_hash(owner)}."
+
+
+def is_of(owner: str, folder: str) -> bool:
+    return "".join(folder.rpartition(".")[:2]) == _prefix_for(owner)
 
 
 def _short_hash(text: str) -> str:

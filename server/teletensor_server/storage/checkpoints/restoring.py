@@ -25,7 +25,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-def restore(folder: Folder, new_context: Callable[[str, str], ContextT]) -> ContextT:
+def restore(folder: Folder, new_context: Callable[[str], ContextT]) -> ContextT:
     """Raises a DamageError only for the manifest and its index."""
     manifest = folder.path / disk.MANIFEST
     try:
@@ -34,12 +34,12 @@ def restore(folder: Folder, new_context: Callable[[str, str], ContextT]) -> Cont
         owner, name = contents["owner"], contents["context"]
         if folders.name_for(owner, name) != folder.path.name:
             raise DamageError(manifest, f"belongs in {folders.name_for(owner, name)!r}")
-        context = new_context(owner, name)
+        context = new_context(name)
         reader = _Reader(folder, context.new_account(), context)
         for name, record in folder.names.items():
-            context.set(name, reader.attempt(reader.array, name, record))
+            context.restore_name(name, reader.attempt(reader.array, name, record))
         for name, record in contents["functions"].items():
-            context.functions.restore(name, reader.attempt(reader.registration, name, record))
+            context.restore_registration(name, reader.attempt(reader.registration, name, record))
         for name in contents["published"]:
             context.publish(name)
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -108,4 +108,5 @@ class _Reader:
             self._folder.definitions[stored.sha256] = stored
             self._folder.sizes[stored.path.name] = stored.stamp[0]
         captures = list(map(self.array, record["captures"]))
-        return Registration(built[-1], int(record["count"]), 0, captures, record["updated"])
+        count, updated = int(record["count"]), record["updated"]
+        return Registration(built[-1], count, 0, captures, updated, record.get("job"))

@@ -18,7 +18,7 @@ from teletensor_protocol.errors import (
 )
 from teletensor_protocol.functions import Function
 from teletensor_server.backends.spread import SpreadDevice
-from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
+from teletensor_server.runtime.shared_slots import SEPARATOR, Registration, SharedSlot, Unloaded
 from teletensor_server.runtime.users import User
 from teletensor_server.storage.checkpoints import disk
 from teletensor_server.storage.checkpoints.arrays import PendingArray
@@ -54,10 +54,7 @@ async def wait_for_values(context: SavedContext) -> None:
     backend = context.backend
     if not any(isinstance(x, SpreadDevice) for x in map(backend.find, backend.names)):
         return
-    kept = [x for x in context.names().values() if isinstance(x, SharedSlot)]
-    lasting = context.functions.lasting().values()
-    kept += [slot for x in lasting if isinstance(x, Registration) for slot in x.captures]
-    for slot in kept:
+    for slot in list(context.slots()):
         value = getattr(slot, "value", None)  # it is missing during an update
         if value is not None and isinstance(value.spec.device, SpreadDevice):
             with contextlib.suppress(Error):
@@ -118,7 +115,13 @@ def _what_can_wait(names: dict[str, Any], folder: Folder, rewritten: set[str]) -
             if not can_wait:
                 return None
             waiting.append(name)
-    return waiting
+    # A nest is written whole, or not at all.
+    heads = {name.partition(SEPARATOR)[0] for name in waiting}
+    for head in heads.difference(waiting).intersection(names):
+        slot, file = names[head], folder.names.get(head, {}).get("file")
+        if not (isinstance(slot, SharedSlot) and slot.saved and slot.saved[1].path.name == file):
+            return None
+    return [name for name in names if name.partition(SEPARATOR)[0] in heads]
 
 
 class _Snapshot:
@@ -141,9 +144,9 @@ class _Snapshot:
             if changed is None or self.has_all_names:
                 self.has_all_names, changed = True, [*context.names(), *folder.names]
             names = dict(context.among([*changed, *pace.postponed]))
-            self._functions = context.functions.lasting()
+            self._functions = context.registrations()
             self.registered = {
-                name: (x.function.digest, x.lasting, [slot.serial for slot in x.captures])
+                name: (x.function.digest, x.lasting, [slot.serial for slot in x.captures], x.job)
                 for name, x in self._functions.items()
                 if isinstance(x, Registration)
             }
@@ -191,9 +194,9 @@ class _Snapshot:
         if (array := self._by_slot.get(slot)) and array.try_to_read():
             array.release_value(self._account)
 
-    def free_memory(self) -> None:
+    def free_memory(self, *, of_all: bool = False) -> None:
         for array in self._arrays:
-            array.free_memory()
+            array.free_memory(even_if_shared=of_all)
 
     # ---- For the checkpoint's thread
 
@@ -230,8 +233,11 @@ class _Snapshot:
                 f"{quote(self._arrays[self._busy[0]])} is still being updated, so the last "
                 "checkpoint stays, and only new names were added to it (--drain-time)"
             )
+        busy = [name for name, x in self._names.items() if x in self._busy] if self._busy else []
+        busy_heads = {name.partition(SEPARATOR)[0] for name in busy}
         for name, x in self._names.items():
-            if self._busy and (name in folder.names or x in self._busy):
+            head = name.partition(SEPARATOR)[0]
+            if self._busy and (head in folder.names or head in busy_heads):
                 continue
             if isinstance(x, PendingArray):
                 names[name] = self._named_array(x, name)
@@ -294,6 +300,7 @@ class _Snapshot:
             "definitions": definitions,
             "captures": list(map(self._array, self._captures[name])),
             "updated": list(entry.updated),
+            **({"job": entry.job} if entry.job else {}),
         }
 
     def _definition(self, function: Function) -> disk.StoredFile:

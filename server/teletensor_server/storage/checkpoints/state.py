@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,10 +27,32 @@ _SLOW_SECONDS = 1
 _LAST_WAIT_SECONDS = 3
 
 
-class StateDirectory:
-    """A context's writes come one after another, and wait for no other context's."""
+def survey(state: Path) -> list[str]:
+    """Clears what a kill has left, and gives the users who have contexts. None may be running."""
+    owners: list[str] = []
+    problems: dict[str, disk.DamageError] = {}
+    for path in sorted((state / "contexts").iterdir()):
+        if path.name.startswith(_TEMPORARY):
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.is_dir() and not any(folders.is_of(x, path.name) for x in owners):
+            try:
+                owner = str(disk.read_manifest(path)["owner"])
+            except disk.DamageError as damage:
+                problems[path.name] = damage
+            else:
+                owners += [owner] * (owner not in owners)
+                problems[path.name] = disk.DamageError(path / disk.MANIFEST, "is another user's")
+    for folder, problem in problems.items():
+        if not any(folders.is_of(x, folder) for x in owners):  # else its owner's worker says so
+            _log.error("a context was not restored: %s", problem)
+    return owners
 
-    def __init__(self, path: Path, max_threads: int) -> None:
+
+class StateDirectory:
+    """One user's part. A context's writes come one after another, and wait for no other's."""
+
+    def __init__(self, path: Path, owner: str, max_threads: int) -> None:
+        self._owner = owner
         self._contexts = path / "contexts"
         self._folders: dict[SavedContext, Folder] = {}
         self._paces: weakref.WeakKeyDictionary[SavedContext, Pace] = weakref.WeakKeyDictionary()
@@ -44,13 +66,10 @@ class StateDirectory:
         self._in_background: dict[SavedContext, asyncio.Task[None]] = {}
         self._out_of_time = threading.Event()
 
-    def restore(self, new_context: Callable[[str, str], ContextT]) -> list[ContextT]:
-        """`new_context` makes an empty one, from its owner and name."""
-        restored = []
+    def restore(self, new_context: Callable[[str], ContextT]) -> Iterator[ContextT]:
+        """`new_context` makes an empty one, from its name."""
         for path in sorted(self._contexts.iterdir()):
-            if path.name.startswith(_TEMPORARY):
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.is_dir():
+            if path.is_dir() and folders.is_of(self._owner, path.name):
                 try:
                     context = restoring.restore(folder := Folder(path), new_context)
                 except disk.DamageError as damage:
@@ -60,12 +79,15 @@ class StateDirectory:
                     _log.info("a context was restored", extra=context.log_fields)
                     self._folders[context] = folder
                     saving.count_space(context, folder, sum(folder.sizes.values()))
-                    restored.append(context)
-        return restored
+                    yield context
 
-    def check_readable(self, owner: str, name: str) -> None:
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._writes)
+
+    def check_readable(self, name: str) -> None:
         """A new context of the same name would write over what could not be read."""
-        folder = folders.name_for(owner, name)
+        folder = folders.name_for(self._owner, name)
         if folder in self._unreadable and (self._contexts / folder).exists():
             raise StorageError(
                 f"the context {quote(name)} was not restored: {self._unreadable[folder]}. To start "

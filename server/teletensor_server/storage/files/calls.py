@@ -20,9 +20,9 @@ _MAX_NAMES_BYTES = MAX_MESSAGE_BYTES // 2
 class FileCalls:
     """One attachment's. These run on its queue, one at a time."""
 
-    def __init__(self, roots: Roots, user: str) -> None:
+    def __init__(self, roots: Roots) -> None:
         self._roots = roots
-        self._handles = Handles(user)
+        self._handles = Handles()
 
     def run(self, request: FileRequest, job: Job) -> FileResponse:
         call = request.WhichOneof("call")

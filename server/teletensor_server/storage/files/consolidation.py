@@ -6,9 +6,12 @@ right. It is plain JSON, and the zarr library need not be installed.
 """
 
 import contextlib
+import fcntl
 import json
 import threading
+import time
 import weakref
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,9 +20,11 @@ from teletensor_server.storage.files.store import Parts, Store
 _FORMAT_3, _SUMMARY_3 = "zarr.json", "consolidated_metadata"
 _FORMAT_2, _SUMMARY_2 = (".zarray", ".zgroup", ".zattrs"), ".zmetadata"
 _MAX_BYTES = 64 << 20
+_POLL_SECONDS = 0.005
 
-_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
+_locks: weakref.WeakValueDictionary[int, threading.Lock] = weakref.WeakValueDictionary()
 _finding_lock = threading.Lock()
+shared_file: int | None = None  # whose bytes a server's workers lock, to take turns
 
 
 @contextlib.contextmanager
@@ -47,11 +52,27 @@ def kept_current(store: Store, changed: Parts, is_folder: bool) -> Iterator[None
                         _summarise(store, *group)
 
 
-def _lock_for(store: Store, group: Parts) -> threading.Lock:
+@contextlib.contextmanager
+def _lock_for(store: Store, group: Parts) -> Iterator[None]:
     """Without it, the older of two summaries could be written last."""
-    address = store.address(group)
+    position = zlib.crc32(store.address(group).encode(errors="replace"))
     with _finding_lock:
-        return _locks.setdefault(address, threading.Lock())
+        lock = _locks.setdefault(position, threading.Lock())
+    with lock, contextlib.ExitStack() as cleanup:
+        if shared_file is not None:
+            while not _try_to_lock(shared_file, position):
+                time.sleep(_POLL_SECONDS)
+            cleanup.callback(fcntl.lockf, shared_file, fcntl.LOCK_UN, 1, position)
+        yield
+
+
+def _try_to_lock(file: int, position: int) -> bool:
+    """A lock that waits could report a deadlock, since it takes all threads for one owner."""
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, position)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 def _groups_around(store: Store, parts: Parts) -> list[tuple[Parts, int]]:

@@ -1,6 +1,5 @@
 """An attachment's open files."""
 
-import collections
 import contextlib
 import os
 import resource
@@ -14,26 +13,25 @@ from teletensor_server.storage.files.writers import FileWriter
 
 MAX_OPEN_FILES = 64
 
-# Descriptors belong to the process, so every server in it shares the count.
-_open_by_user: collections.Counter[str] = collections.Counter()
+_open_count = 0
 _lock = threading.Lock()
 
 
-def _count_open(user: str) -> None:
-    """All users leave half of the descriptors for connections. A writer can hold two."""
+def _count_open() -> None:
+    """Files leave most of the process's descriptors for calls. A writer can hold two."""
+    global _open_count
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # negative if there is no limit
-    most = descriptors // 4 if descriptors > 0 else 1 << 16
+    most = descriptors // 8 if descriptors > 0 else 1 << 15
     with _lock:
-        if _open_by_user.total() >= most:
-            raise TooManyFilesError("the server's clients have too many files open")
-        if _open_by_user[user] >= most // 2:
-            raise TooManyFilesError(f"a user can have {most // 2:,} files open: close some")
-        _open_by_user[user] += 1
+        if _open_count >= most:
+            raise TooManyFilesError(f"a user can have {most:,} files open: close some")
+        _open_count += 1
 
 
-def _count_closed(user: str) -> None:
+def _count_closed() -> None:
+    global _open_count
     with _lock:
-        _open_by_user[user] -= 1
+        _open_count -= 1
 
 
 class FileReader:
@@ -59,8 +57,7 @@ class FileReader:
 
 
 class Handles:
-    def __init__(self, user: str) -> None:
-        self._user = user
+    def __init__(self) -> None:
         self._open: dict[int, FileReader | FileWriter] = {}
 
     def open(self, request: FileRequest.Open, location: Location, job: Cancellable) -> int:
@@ -69,12 +66,12 @@ class Handles:
             raise InvalidValueError(f"file handle {request.handle} is in use")
         if len(self._open) >= MAX_OPEN_FILES:
             raise TooManyFilesError(f"a client can have {MAX_OPEN_FILES} files open: close some")
-        _count_open(self._user)
+        _count_open()
         try:
             is_reader = request.mode == FileRequest.Open.READ
             file = FileReader(location) if is_reader else FileWriter(location, request.mode, job)
         except BaseException:
-            _count_closed(self._user)
+            _count_closed()
             raise
         self._open[request.handle] = file
         return file.initial_size
@@ -91,7 +88,7 @@ class Handles:
 
     def discard(self, handle: int) -> None:
         if file := self._open.pop(handle, None):
-            _count_closed(self._user)
+            _count_closed()
             file.discard()
 
     def discard_all(self) -> None:

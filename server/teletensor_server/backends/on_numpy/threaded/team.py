@@ -1,5 +1,6 @@
 """The threads and the memory of one op."""
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -14,6 +15,7 @@ from teletensor_protocol.errors import CancelledError
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy.kernels.creation import allocate
 from teletensor_server.backends.on_numpy.options import Options
+from teletensor_server.runtime import halting
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
@@ -100,7 +102,8 @@ class Team:
                         job.check_cancelled(_OPS_PER_TASK)
                     if job.cancelled or failures:
                         raise CancelledError("the op was cancelled")
-                    results[index] = listed[index]()
+                    with halting.computing(job) if is_helper else contextlib.nullcontext():
+                        results[index] = listed[index]()
             except Exception as error:
                 failures.append(error)
 

@@ -7,7 +7,7 @@ import time
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts import inventory, previews
 from teletensor_server.contexts.attachment import Attachment
-from teletensor_server.gateway.rpc import Rpc
+from teletensor_server.worker.rpc import Rpc
 
 # Without it a cell that ends in `x + 1` would nearly always show a pending array.
 _GRACE_SECONDS = 0.1

@@ -7,7 +7,7 @@ from teletensor_protocol.errors import AbortedError, InvalidValueError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.registry import RESTARTED
-from teletensor_server.gateway.rpc import Rpc
+from teletensor_server.worker.rpc import Rpc
 
 _MAX_UNSENT_HEARTBEATS = 2
 _SMALL_REPLY_BYTES = 16 << 10

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teletensor_connect.link_speed import LinkSpeed
-from teletensor_protocol import chunks, compression, tensors
+from teletensor_protocol import chunks, compression, specs, tensors
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
+from teletensor_protocol.errors import CancelledError, Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import Arriving, FailedValueError, TensorTable, failure_of
-from teletensor_server.gateway.rpc import Rpc
-from teletensor_server.runtime.memory import Value
+from teletensor_server.runtime.memory import Value, fetch
+from teletensor_server.worker.rpc import Rpc
 
 if TYPE_CHECKING:
     from teletensor_connect.rings import Ring
-    from teletensor_server.gateway.rings import RingLoan
+    from teletensor_server.worker.rings import RingLoan
 
 _MIN_RING_BYTES = 512 << 10  # less is sent sooner than the ring's thread takes over
 
@@ -35,7 +35,7 @@ async def open_ring(rpc: Rpc, request: pb.OpenRingRequest) -> pb.RingOffer:
     if not rpc.peer.startswith("unix:"):
         return pb.RingOffer()
     try:
-        from teletensor_server.gateway import rings
+        from teletensor_server.worker import rings
     except (ImportError, OSError):  # no descriptor is left to read it with
         return pb.RingOffer()
     return rings.offer(rpc.host.rings, attachment)
@@ -56,10 +56,12 @@ async def upload(rpc: Rpc) -> None:
     table = attachment.table
     account, nbytes = table.account, tensors.decode_header(header.tensor).nbytes
     is_new = not header.offset and header.id not in table.entries
-    if is_new and account.free_bytes < nbytes <= account.user.limit:
+    if is_new and not account.has_room(nbytes) and nbytes <= account.user.limit:
         await attachment.wait_for_batch(header.after_sequence)
-        if account.server.snapshots:  # waiting for one would hold up the event loop
-            await asyncio.to_thread(account.make_room, nbytes)
+        if account.server.snapshots or account.server.relief:
+            # On a thread, which can wait for the disk. It then holds the room until it is taken.
+            room = [await asyncio.to_thread(Value, account, specs.UNKNOWN, nbytes)]
+            room.pop().charge(-nbytes)
         attachment.check_open()
     tensor_id = header.id or table.fresh_id()
     received, offset = _begin(table, tensor_id, header), header.offset
@@ -97,6 +99,8 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
         table.check_free([tensor_id])
         if header.offset:
             raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
+        if tensor_id in table.freed_early and header.id:
+            raise CancelledError("the upload's tensor has been freed")
         table.check_room([spec])
         device = table.backend.find(header.device)
         table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes), device)
@@ -173,14 +177,17 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
         raise InvalidValueError(f"the offset {offset} is past the end of the data")
     may_compress = request.HasField("link_speed") and compression.is_available()
     speed = LinkSpeed.from_message(request.link_speed)
-    for value in values:
-        if not moving.is_on_host(value):
-            try:
+    while values:  # each is let go once it is sent, so that it can be spilled again
+        value = values.pop(0)
+        try:
+            if rpc.host.spiller.is_absent(value):
+                await asyncio.to_thread(fetch, [value])
+            if not moving.is_on_host(value):
                 await value.spec.device.finish(value.array)
                 value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
-            except Error as error:
-                await rpc.write(pb.Chunk(failure=failure_of(error)).SerializeToString())
-                return
+        except Error as error:
+            await rpc.write(pb.Chunk(failure=failure_of(error)).SerializeToString())
+            return
         array = value.array
         header = tensors.encode_header(array, array.dtype)
         await rpc.write(pb.Chunk(tensor=header).SerializeToString())
@@ -195,6 +202,7 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
                 await _send_piece(rpc, piece, array.itemsize, speed, may_compress)
                 attachment.last_used = time.monotonic()
         offset = max(offset - array.nbytes, 0)
+        del array
 
 
 async def _send_piece(

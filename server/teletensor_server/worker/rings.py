@@ -17,7 +17,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import FailedValueError, failure_of
 
-_MAX_FOR_CLIENT, _MAX_FOR_USER, _MAX_IN_ALL = 4, 8, 16
+_MAX_FOR_CLIENT, _MAX_FOR_USER = 4, 8
 _HANDOVER_SECONDS = 2
 _IDLE_SECONDS = 30  # then another client can have it
 _CHECK_SECONDS = 0.5
@@ -29,11 +29,7 @@ def offer(loans: dict[str, "RingLoan"], attachment: Attachment) -> pb.RingOffer:
     for loan in loans.values():
         loan.end_if_unwanted()
     holders = [loan.attachment for loan in loans.values()]
-    if (
-        len(holders) >= _MAX_IN_ALL
-        or sum(x.caller.user == attachment.caller.user for x in holders) >= _MAX_FOR_USER
-        or holders.count(attachment) >= _MAX_FOR_CLIENT
-    ):
+    if len(holders) >= _MAX_FOR_USER or holders.count(attachment) >= _MAX_FOR_CLIENT:
         return pb.RingOffer()
     try:
         loan = RingLoan(loans, attachment)

@@ -1,0 +1,123 @@
+"""Runs a kernel in a forked process, which can be killed and has an interpreter lock of its own.
+
+The child sees the inputs without a copy, and can spoil nothing. Its results come back through a
+pipe. Keeping all arrays in shared memory would save that copy, but such memory gets no huge pages,
+so every large op would pay in page faults.
+"""
+
+import contextlib
+import fcntl
+import gc
+import json
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from teletensor_protocol import errors, layout
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import CancelledError, Error, OutOfMemoryError
+from teletensor_server.runtime import children, halting, pages
+from teletensor_server.runtime.jobs import Job
+
+_POLL_MILLISECONDS = 50
+_PIPE_BYTES = 1 << 20
+
+
+def run(job: Job, work: Callable[[], Sequence[Array]]) -> list[Array] | None:
+    """Gives copies of what `work` returns in the child, or None if there can be no child."""
+    with halting.resting(), contextlib.ExitStack() as cleanup:
+        with contextlib.ExitStack() as of_child, halting.others_halted(job) as are_halted:
+            if job.cancelled:
+                raise CancelledError("the op was cancelled")
+            try:
+                results, sink = _pipe(cleanup, of_child)
+                lifeline, _ = _pipe(of_child, cleanup)
+                pid = os.fork() if are_halted else None
+            except OSError:
+                pid = None
+            if pid == 0:
+                _serve(work, sink, lifeline)
+        if pid is None:
+            return None
+        try:
+            return _receive(job, results)
+        except EOFError:
+            pass
+        finally:
+            os.kill(pid, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    kind = OutOfMemoryError if status == -signal.SIGKILL else Error
+    raise kind(f"the process that ran it {children.describe_end(status)}")
+
+
+def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends
+
+
+def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoReturn:
+    try:
+        gc.disable()  # a finalizer could act on what the parent has open
+        halting.is_wanted = False
+        children.detach([sink, lifeline])
+        children.die_with(lifeline)
+        children.offer_to_oom_killer(1000)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        try:
+            dense = [_in_memory_order(x) for x in work()]
+            report: Any = {"arrays": [(x.dtype.str, x.shape, order) for x, order in dense]}
+        except Exception as error:
+            cause, dense = errors.translate(error), []
+            report = {"error": (cause.kind, str(cause))}
+        text = json.dumps(report).encode()
+        with open(sink, "wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            while dense:
+                array, _ = dense.pop(0)
+                is_alone = not any(np.may_share_memory(array, x) for x, _ in dense)
+                data = pages.bytes_of(array)
+                for start in range(0, len(data), pages.PIECE_BYTES):
+                    file.write((piece := data[start : start + pages.PIECE_BYTES]).data)
+                    if is_alone:
+                        pages.give_back(piece)
+    finally:
+        os._exit(0)
+
+
+def _in_memory_order(array: Array) -> tuple[Array, tuple[int, ...]]:
+    order = layout.copy_order(array.shape, array.strides)
+    return np.asarray(array.transpose(order), order="C"), order
+
+
+def _receive(job: Job, source: int) -> list[Array]:
+    poll = select.poll()
+    poll.register(source, select.POLLIN)
+
+    def filled(array: Array) -> Array:
+        rest = pages.bytes_of(array).data
+        while rest:
+            if job.cancelled:
+                raise CancelledError("the op was cancelled")
+            if poll.poll(_POLL_MILLISECONDS):
+                if not (count := os.readv(source, [rest])):
+                    raise EOFError
+                rest = rest[count:]
+        return array
+
+    size = int(filled(np.empty((), "<u8")))
+    report = json.loads(filled(np.empty(size, np.uint8)).tobytes())
+    if "error" in report:
+        raise errors.of_kind(*report["error"])
+    return [
+        filled(np.empty(shape, dtype)).transpose(layout.inverse(tuple(order)))
+        for dtype, shape, order in report["arrays"]
+    ]

@@ -1,0 +1,189 @@
+"""What one user's RPCs share, and how it starts and stops."""
+
+import argparse
+import asyncio
+import logging
+import math
+import sys
+import time
+import warnings
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from teletensor_protocol.errors import StateError
+from teletensor_server.backends import choosing
+from teletensor_server.contexts.publications import OtherUsers, Publications
+from teletensor_server.contexts.registry import Registry
+from teletensor_server.contexts.spilling import Spiller, Urgency
+from teletensor_server.runtime.limits import Limits
+from teletensor_server.runtime.memory import Budget
+from teletensor_server.runtime.users import User
+from teletensor_server.storage import spill
+from teletensor_server.storage.files.roots import Roots
+from teletensor_server.worker import garbage
+
+if TYPE_CHECKING:  # a server may never need them, and they would slow its start
+    from teletensor_server.storage.checkpoints.state import StateDirectory
+    from teletensor_server.worker.rings import RingLoan
+
+_log = logging.getLogger(__name__)
+_WIND_DOWN_SECONDS = 2
+_QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
+_MAX_LEASE_SWEEP_SECONDS = 1
+_BACK_END_POLL_SECONDS = 2
+_MAX_CRASHES = 3
+# A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
+_SWITCH_SECONDS = 0.0005
+
+
+class Charter(NamedTuple):
+    """What a worker is told beside the server's flags. It travels as JSON."""
+
+    server_id: str
+    limits: dict[str, int]
+    state_folder: str = ""
+    state_problem: str = ""  # why there is none, if the operator meant there to be one
+    user: str = ""
+    worker_id: str = "0" * 8
+    endings: tuple[tuple[str, str, str], ...] = ()  # what earlier workers' clients are to be told
+    crashes: int = 0  # of its predecessors, in a row
+    is_first: bool = True  # then what it cannot reach stops the server's start
+
+
+class Neighbours(OtherUsers, Protocol):
+    def ask_for_room(self, nbytes: int, urgency: Urgency) -> None: ...
+
+
+class Host:
+    """It is made on the event loop. A ValueError is for the operator."""
+
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        charter: Charter,
+        roots: Roots,
+        memory: Budget,
+        neighbours: Neighbours | None = None,
+    ) -> None:
+        warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self.user = user = User(charter.user, Limits(**charter.limits), memory)
+        self.registry = Registry(
+            user,
+            choosing.from_flags(args, may_be_away=not charter.is_first),
+            roots,
+            Publications(user.name, neighbours),
+            lease=args.lease,
+            server_id=charter.server_id,
+            worker_id=charter.worker_id,
+        )
+        self.registry.endings = {key: (kind, text) for key, kind, text in charter.endings}
+        self.state: StateDirectory | None = None
+        self.state_problem = charter.state_problem
+        self.rings: dict[str, RingLoan] = {}  # by name
+        self.is_faulty = asyncio.Event()  # the back end is broken
+        self.lending = asyncio.Lock()  # over moving an array to shared memory
+        self.is_draining = False
+        self._args, self._crashes = args, charter.crashes
+        self._chores: list[asyncio.Task[None]] = []
+        self._deadline = math.inf  # of a drain
+        self._stopping: asyncio.Task[bool] | None = None
+        spilled = None
+        if charter.state_folder:
+            from teletensor_server.storage.checkpoints import state
+
+            folder = Path(charter.state_folder)
+            self.state = state.StateDirectory(folder, user.name, user.limits.max_threads)
+            if user.limits.spill_limit:
+                spilled = spill.SpillFolder(spill.folder_in(folder) / charter.worker_id, user)
+        ask = neighbours.ask_for_room if neighbours else lambda nbytes, urgency: None
+        self.spiller = Spiller(spilled, self.registry.holdings, ask)
+        memory.relief = self.spiller if spilled or neighbours else None
+
+    async def start(self) -> None:
+        """Restores the user's contexts, and goes on with their jobs."""
+        registry = self.registry
+        if self.state is not None:
+            restored = self.state.restore(registry.to_restore)
+            while context := await asyncio.to_thread(next, restored, None):
+                registry.add(context)
+        for job in (x for context in registry.contexts.values() for x in context.jobs.all()):
+            if job.is_active and self._crashes >= _MAX_CRASHES:
+                job.fail(StateError(f"its worker crashed {self._crashes} times in a row"))
+            elif job.is_active:
+                registry.scheduler.start(job)
+        chores = [
+            garbage.collect(registry),
+            garbage.count_overhead(registry),
+            every(min(registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), self._end_leases),
+            every(self._args.checkpoint_interval, self._save_in_background),
+            every(_BACK_END_POLL_SECONDS, self.try_back_end),
+        ]
+        self._chores = list(map(asyncio.create_task, chores))
+
+    async def _end_leases(self) -> None:
+        self.registry.end_leases(time.monotonic())
+
+    async def _save_in_background(self) -> None:
+        if self.state is not None:
+            await self.state.save_in_background(self.registry.contexts.values())
+
+    async def try_back_end(self) -> None:
+        if not self.is_faulty.is_set() and not await asyncio.to_thread(self.registry.backend.works):
+            self.is_faulty.set()
+
+    async def delete_context(self, name: str, spared: str = "") -> None:
+        if self.state is not None:
+            self.state.check_readable(name)
+        context = self.registry.delete(name, spared)
+        if self.state is not None:
+            await self.state.delete(context)
+
+    @property
+    def holds_nothing(self) -> bool:
+        registry, is_writing = self.registry, self.state is not None and self.state.is_writing
+        return not (
+            registry.attachments or registry.contexts or registry.threads.busy or is_writing
+        )
+
+    def stop(self, drain_seconds: float) -> "asyncio.Task[bool]":
+        """Gives whether every named context is on disk. A second call can cut the drain short."""
+        self.is_draining = True
+        self._deadline = min(self._deadline, time.monotonic() + drain_seconds)
+        self._stopping = self._stopping or asyncio.create_task(self._stop(bool(drain_seconds)))
+        return self._stopping
+
+    async def _stop(self, should_drain: bool) -> bool:
+        registry = self.registry
+        if should_drain:
+            await self._drain()
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        registry.close()
+        if self.state is None:
+            return True
+        # Cancelled batches still set their names.
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        while registry.threads.busy and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return await self.state.save_last(registry.contexts.values())
+
+    async def _drain(self) -> None:
+        """The clients that are here go on until all are quiet, or time is up."""
+        attachments = self.registry.attachments.values()
+        while any(x.has_worked_since(time.monotonic() - _QUIET_SECONDS) for x in attachments):
+            if time.monotonic() > self._deadline:
+                _log.warning("work that is still running is cancelled (--drain-time)")
+                return
+            await asyncio.sleep(0.02)
+
+
+async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except Exception:
+            _log.exception("a periodic task failed")

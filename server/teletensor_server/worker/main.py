@@ -1,0 +1,102 @@
+"""The life of a worker process: it answers the gateway's calls until it is told to stop."""
+
+import argparse
+import asyncio
+import logging
+import signal
+import socket
+from typing import Any
+
+import grpc
+import uvloop
+
+from teletensor_protocol.errors import InvalidValueError
+from teletensor_server.runtime import children
+from teletensor_server.runtime.ledger import Ledger, Share
+from teletensor_server.runtime.users import Grant
+from teletensor_server.storage.files.roots import Roots
+from teletensor_server.worker import lending, lines, methods
+from teletensor_server.worker.hosting import Charter, Host
+from teletensor_server.worker.lines import Exchange, HungUpError, Line
+from teletensor_server.worker.neighbours import Neighbours
+from teletensor_server.worker.rpc import Rpc
+
+UNSAVED, FAULTY = 3, 4  # exit statuses
+
+_log = logging.getLogger(__name__)
+
+
+class _RelayedCall:
+    def __init__(self, line: Line, caller: list[Any], peer: str) -> None:
+        self.caller, self.peer = Grant(*caller), peer
+        self.read, self.write = line.read, line.write
+
+
+def run(args: argparse.Namespace, ledger: Ledger, gateway: socket.socket) -> int:
+    """Gives the exit status."""
+    children.offer_to_oom_killer(500)
+
+    async def serve() -> int:
+        return await _Worker(args, ledger, gateway).ended
+
+    return uvloop.new_event_loop().run_until_complete(serve())
+
+
+class _Worker:
+    host: Host
+
+    def __init__(self, args: argparse.Namespace, ledger: Ledger, gateway: socket.socket) -> None:
+        self._args, self._ledger = args, ledger
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[int] = self._loop.create_future()
+        self._gateway = Exchange(gateway, self._answer)
+        self._gateway.hung_up.add_done_callback(lambda _: self._end(UNSAVED))
+
+    def _end(self, status: int) -> None:
+        if not self.ended.done():
+            self.ended.set_result(status)
+
+    async def _answer(self, line: Line, opening: dict[str, Any]) -> None:
+        method = opening.pop("method")
+        try:
+            if method == "start":
+                await line.write_json(
+                    await self._start(opening["row"], Charter(*opening["charter"]))
+                )
+            elif method == "stop":
+                self._stop(opening["drain_seconds"])
+            elif method == "lend":
+                await lending.lend(self.host, line, opening["name"])
+            else:
+                await methods.ALL[method](Rpc(self.host, _RelayedCall(line, **opening)))
+        except HungUpError:
+            raise
+        except Exception as error:
+            if lines.failure_for(error).code == grpc.StatusCode.INTERNAL.value[0]:
+                _log.exception("a call failed", extra={"method": method})
+            raise
+
+    async def _start(self, row: int, charter: Charter) -> dict[str, Any]:
+        args, neighbours = self._args, Neighbours(self._gateway)
+        memory = Share(self._ledger, row, charter.limits["memory_limit"])
+        try:
+            self.host = host = Host(args, charter, Roots.from_flags(args), memory, neighbours)
+        except ValueError as error:
+            raise InvalidValueError(str(error)) from None
+        backend = host.registry.backend
+        if not (charter.is_first or backend.works()):
+            raise InvalidValueError("the back end is still broken")
+        neighbours.account, neighbours.device = host.user.account, backend.first
+        await host.start()
+        # A service manager may signal all of the server's processes at once.
+        self._loop.add_signal_handler(signal.SIGTERM, self._stop, args.drain_time)
+        self._watching = asyncio.create_task(host.is_faulty.wait())
+        self._watching.add_done_callback(lambda _: self._stop(0))
+        return {"backend": backend.name, "devices": backend.names}
+
+    def _stop(self, drain_seconds: float) -> None:
+        def end(stopping: "asyncio.Task[bool]") -> None:
+            is_saved = stopping.exception() is None and stopping.result()
+            self._end(FAULTY if self.host.is_faulty.is_set() else 0 if is_saved else UNSAVED)
+
+        self.host.stop(drain_seconds).add_done_callback(end)

@@ -9,7 +9,8 @@ NUMBA_VENV ?= .venv-numba
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
 IN_PARALLEL ?= -n 3 --dist loadfile
-LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py
+LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py \
+	tests/sharing/test_workers.py
 BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
 	tests/serving/test_two_servers.py \
 	$(patsubst %,tests/arrays/test_%.py,samples views programs nn declaring) \
@@ -57,6 +58,7 @@ test-long: $(VENV)/installed-test
 test-load: $(VENV)/installed-test
 	TELETENSOR_TEST_EXHAUSTIVE=1 $(VENV)/bin/python -m pytest -q $(LOAD_TESTS)
 	$(VENV)/bin/python benchmarks/sharing.py
+	$(VENV)/bin/python benchmarks/stopping.py
 
 lint: $(VENV)/installed-lint
 	$(VENV)/bin/ruff check .

@@ -52,11 +52,24 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
+def family(pid: int) -> list[Any]:
+    """A process and all that it has started, such as a server's workers."""
+    import psutil
+
+    return [parent := psutil.Process(pid), *parent.children(recursive=True)]
+
+
+def _pids(pid: int) -> list[int]:
+    """This process's children are servers and relays, and no part of it."""
+    return [pid] if pid == os.getpid() else [x.pid for x in family(pid)]
+
+
 def mebibytes(pid: int, field: str) -> float:
-    """A process's resident memory, "VmRSS", or its peak, "VmHWM". Linux only."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024
+    """The resident memory, "VmRSS", or the peaks, "VmHWM", of a process's family. Linux only."""
+    statuses = (Path(f"/proc/{x}/status").read_text() for x in _pids(pid))
+    return sum(int(n) for x in statuses for n in re.findall(rf"{field}:\s+(\d+)", x)) / 1024
 
 
 def reset_peak(pid: int) -> None:
-    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    for member in _pids(pid):
+        Path(f"/proc/{member}/clear_refs").write_text("5")

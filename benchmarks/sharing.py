@@ -1,4 +1,7 @@
-"""What a neighbour's work does to a small op, and what a crowd does to the health check."""
+"""What a neighbour's work does to a small op, and what a crowd does to the health check.
+
+LOAD=tiles,sorts chooses loads. With SAME_USER=1 they come from other clients of the timed user.
+"""
 
 import contextlib
 import os
@@ -12,7 +15,6 @@ from pathlib import Path
 import grpc
 import harness
 import numpy as np
-import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import teletensor as tt
@@ -38,6 +40,27 @@ def endless_loop(ctx: tt.Context) -> Step:
 def matmuls(ctx: tt.Context) -> Step:
     x = tt.ones((3000, 3000))
     return lambda: [(x @ x)[0, 0], time.sleep(0.1)]
+
+
+def determinants(ctx: tt.Context) -> Step:
+    x = tt.random.default_rng(0).random((5000, 5000))
+    return lambda: np.linalg.det(x).status()
+
+
+def unique_rows(ctx: tt.Context) -> Step:
+    x = tt.random.default_rng(0).integers(0, 9, (1_000_000, 8))
+    return lambda: np.unique(x, axis=0).status()
+
+
+def tiles(ctx: tt.Context) -> Step:
+    x = tt.ones((1000, 3))
+    return lambda: np.tile(x, (5000, 10)).status()
+
+
+def endless_product(ctx: tt.Context) -> Step:
+    x = np.broadcast_to(tt.ones(1, dtype="i8"), (10**13,))
+    product = x @ x
+    return lambda: [product, time.sleep(0.1)]
 
 
 def sorts(ctx: tt.Context) -> Step:
@@ -66,7 +89,7 @@ def registrations(ctx: tt.Context) -> Step:
 
 def plain_calls(ctx: tt.Context) -> Step:
     link = ctx._attachment.link
-    stub = service_pb2_grpc.TeletensorStub(link.address.open_channel())
+    stub = service_pb2_grpc.TeletensorStub(link.channel)
     request = pb.StatsRequest(attachment=link.welcome.attachment)
 
     def step() -> None:
@@ -79,15 +102,15 @@ def plain_calls(ctx: tt.Context) -> Step:
 # The load, how many users put it on, and with how many clients each.
 LOADS = [
     (None, 0, 0),
-    (small_ops, 1, 1),
+    (determinants, 1, 1),
+    (unique_rows, 1, 1),
+    (tiles, 1, 1),
+    (endless_product, 1, 1),
     (small_ops, 1, 8),
-    (endless_loop, 1, 1),
     (endless_loop, 1, 50),
     (endless_loop, 16, 2),
-    (matmuls, 1, 1),
     (matmuls, 1, 8),
     (sorts, 1, 8),
-    (formulas, 1, 1),
     (formulas, 1, 8),
     (transfers, 1, 2),
     (registrations, 1, 8),
@@ -134,25 +157,25 @@ def milliseconds(step: Step, until: Callable[[], bool]) -> np.ndarray:
 
 
 def beside(load: Callable[..., Step] | None, users: int, clients: int) -> bool:
-    with team(users + 1) as (pid, address, (own, *others)), contextlib.ExitStack() as stack:
+    with team(users + 1) as (_, address, (own, *others)), contextlib.ExitStack() as stack:
         stack.enter_context(tt.connect(address, token=own))
         x = tt.ones(4)
         if load:
+            tokens = [own] * len(others) if os.environ.get("SAME_USER") else others
             stack.enter_context(
-                harness.process(__file__, load.__name__, address, *others * clients)
+                harness.process(__file__, load.__name__, address, *tokens * clients)
             )
         time.sleep(0.5)
 
         def op_and_fetch() -> None:
             assert (x + x).sum().resolve() == 8
 
-        end, server = time.monotonic() + SECONDS, psutil.Process(pid)
-        server.cpu_percent()
+        end = time.monotonic() + SECONDS
         times = milliseconds(op_and_fetch, lambda: time.monotonic() > end)
         health = milliseconds(health_check(address), lambda: time.monotonic() > end + 1)
         median, p99 = np.percentile(times, [50, 99])
         what = f"{load.__name__}, {users} x {clients}" if load else "nothing"
-        print(f"{what:<26}{median:8.1f}{p99:8.1f}{health.max():8.1f}{server.cpu_percent():8.0f}%")
+        print(f"{what:<26}{median:8.1f}{p99:8.1f}{health.max():8.1f}")
     return bool(p99 <= 100 and health.max() <= 1000)
 
 
@@ -164,26 +187,23 @@ def crowd(users: int) -> bool:
                 x = x @ x
             np.testing.assert_allclose(x.resolve(), 1 / 500)
 
-    with team(users) as (pid, address, tokens), ThreadPoolExecutor(CROWD) as pool:
-        server, check, threads = psutil.Process(pid), health_check(address), []
-        before = server.num_threads()
+    with team(users) as (_, address, tokens), ThreadPoolExecutor(CROWD) as pool:
+        check = health_check(address)
         waits = [pool.submit(compute, tokens[i % users]) for i in range(CROWD)]
 
         def is_done() -> bool:
-            threads.append(server.num_threads())
             return all(x.done() for x in waits)
 
         slowest = milliseconds(check, is_done).max()
         for wait in waits:
             wait.result()
-    print(f"{CROWD} clients of {users} users: health within {slowest:.0f} ms; ", end="")
-    print(f"{before} threads, then at most {max(threads)}")
+    print(f"{CROWD} clients of {users} users: health within {slowest:.0f} ms")
     return bool(slowest <= 1000)
 
 
 def main() -> None:
     chosen = os.environ.get("LOAD", "")
-    print(f"{'ms beside (users x clients)':<26}{'median':>7}{'p99':>8}{'health':>8}{'CPU':>9}")
+    print(f"{'ms beside (users x clients)':<26}{'median':>7}{'p99':>8}{'health':>8}")
     held = [beside(*row) for row in LOADS if not chosen or (row[0] and row[0].__name__ in chosen)]
     held += [] if chosen else [crowd(1), crowd(CROWD)]
     sys.exit(None if all(held) else "over 100 ms for an op, or over a second for health")

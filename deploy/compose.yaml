@@ -28,7 +28,7 @@ services:
       - no-new-privileges:true
     ulimits:
       nofile: 65536
-      # A core dump would hold every user's arrays.
+      # A core dump would hold a user's arrays.
       core: 0
 
 volumes:

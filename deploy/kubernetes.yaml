@@ -17,7 +17,7 @@ kind: StatefulSet
 metadata:
   name: teletensor
 spec:
-  # A client's arrays live in one process, so a second replica would be another server.
+  # A client's arrays live in one pod, so a second replica would be another server.
   replicas: 1
   serviceName: teletensor
   selector:

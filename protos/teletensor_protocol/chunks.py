@@ -5,7 +5,7 @@ tag, a length and the bytes, so it is framed here and copied once.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,7 +23,11 @@ _TOUCH_BYTES = 4 << 20
 
 def serialize(data: memoryview) -> bytes:
     """A `data` chunk."""
-    return b"".join((_prefix(len(data)), data))
+    return b"".join(serialized_parts(data))
+
+
+def serialized_parts(data: memoryview) -> Sequence[bytes | memoryview]:
+    return _prefix(len(data)), data
 
 
 def pieces(array: Array, dtype: DType, offset: int = 0) -> Iterator[memoryview]:
@@ -68,7 +72,7 @@ def parse(serialized: bytes) -> Chunk | memoryview:
     for start in range(2, min(6, len(serialized))):
         if serialized[:start] == _prefix(len(serialized) - start):
             return memoryview(serialized)[start:]
-    chunk = Chunk.FromString(serialized)
+    chunk = Chunk.FromString(bytes(serialized))
     return memoryview(chunk.data) if chunk.WhichOneof("kind") == "data" else chunk
 
 

@@ -162,7 +162,7 @@ def test_a_checkpoint_gives_its_memory_to_whoever_needs_it(tmp_path, how):
     scene.name("x", ARRAY, is_variable=how == "update")
     with scene.saving():
         if how == "update":
-            scene.increment(scene.context.get("x"))
+            scene.increment(scene.context.get("x")[0])
         elif how == "delete":
             scene.context.delete("x")
         elif how == "set":
@@ -258,8 +258,26 @@ def test_what_keeps_changing_waits_together_while_other_names_are_written(tmp_pa
     assert not scene.pace.is_due(scene.context.stamp())
 
 
+def test_a_nest_is_written_whole_or_not_at_all(tmp_path):
+    scene = Scene(tmp_path, 1)
+
+    def set_nest(*numbers):
+        head, *members = (SharedSlot(scene.value(np.full(1, x))) for x in numbers)
+        scene.context.set("nest", head, members)
+
+    for turn in (1, 2):
+        set_nest(turn, turn, turn)
+        scene.save()
+    before = scene.on_disk()
+    set_nest(3, 3)
+    scene.save(is_whole=False)
+    assert scene.on_disk() == before
+    scene.save()
+    assert scene.on_disk() == {"nest": [3], "nest\t0": [3], "nest\t1": [3]}
+
+
 def rename(context, old, new):
-    context.set(new, context.get(old))
+    context.set(new, *context.get(old))
     context.delete(old)
 
 
@@ -270,7 +288,7 @@ def rename(context, old, new):
         lambda scene: rename(scene.context, "fixed", "w"),
         lambda scene: rename(scene.context, "once", "loss"),
         lambda scene: scene.name("momentum", np.ones(1)),
-        lambda scene: scene.increment(scene.context.get("fixed")),
+        lambda scene: scene.increment(scene.context.get("fixed")[0]),
         lambda scene: scene.context.functions.register(
             FunctionDef.FromString((SAMPLES / "function_v1.pb").read_bytes()), [], []
         ),

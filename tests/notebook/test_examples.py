@@ -39,12 +39,12 @@ def test_the_analysis(tmp_path):
 
 
 def test_the_training(tmp_path):
-    (tmp_path / "rehearsal").mkdir()
-    (tmp_path / "rehearsal/url").write_text(f"unix:{tmp_path}/gone")  # as after a reboot
+    (tmp_path / "rehearsal_state").mkdir()
+    (tmp_path / "rehearsal_state/url").write_text(f"unix:{tmp_path}/gone")  # as after a reboot
     try:
         text = text_of("3_training", tmp_path)
     finally:
         with contextlib.suppress(OSError):
-            os.kill(int((tmp_path / "rehearsal/pid").read_text()), signal.SIGKILL)
-    assert "lost the connection" in text and "200 steps" in text
-    assert float(re.search(r"400 steps, accuracy on held-out digits: (.*)%", text)[1]) > 88
+            os.kill(int((tmp_path / "rehearsal_state/pid").read_text()), signal.SIGKILL)
+    assert "Job 'train': done" in text and "loss: " in text
+    assert float(re.search(r"6000 steps, accuracy on held-out digits: (.*)%", text)[1]) > 88

@@ -218,7 +218,7 @@ class Pool:
 def _refusal(problem: Exception) -> Error:
     """The operator's paths and addresses are left to the log."""
     if isinstance(problem, FailedValueError):
-        return errors.StateError("your worker on the server cannot start: its log says why")
+        return errors.AbortedError("your worker on the server cannot start: its log says why")
     return errors.translate(problem)
 
 

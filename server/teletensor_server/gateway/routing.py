@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from teletensor_protocol.errors import Error
@@ -54,6 +55,9 @@ class _OneRequest:
 
     async def write(self, message: bytes) -> None:
         self.answer = message
+
+    async def write_joined(self, parts: Sequence[bytes | memoryview]) -> None:
+        self.answer = b"".join(parts)
 
 
 async def ask(worker: Worker, method: str, request: Any, caller: Grant = GATEWAY) -> bytes:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -65,6 +65,9 @@ class GrpcCall:
     def patience(self) -> float | None:
         seconds = self._call.time_remaining()
         return seconds and max(seconds - _MARGIN_SECONDS, seconds / 2)
+
+    async def write_joined(self, parts: Sequence[bytes | memoryview]) -> None:
+        await self.write(b"".join(parts))
 
     def close(self) -> None:
         """Notes that nothing more can arrive."""

@@ -64,7 +64,6 @@ class Sharing:
         with contextlib.closing(
             await worker.exchange.dial({"method": "lend", "name": name})
         ) as owner:
-            owner.descriptors = []
             try:
                 offer = await owner.read_json()
             except HungUpError:

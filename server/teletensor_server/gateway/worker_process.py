@@ -14,8 +14,9 @@ from teletensor_server.gateway.nursery import Nursery
 from teletensor_server.runtime import children
 from teletensor_server.runtime.users import BusyError
 from teletensor_server.worker import lines, main
+from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter
-from teletensor_server.worker.lines import Exchange, HungUpError, Line
+from teletensor_server.worker.lines import HungUpError, Line
 from teletensor_server.worker.rpc import Call
 
 _DEATH_SECONDS = 0.5  # between the closing of two of a dying process's sockets
@@ -115,8 +116,8 @@ class WorkerProcess:
             while (message := await line.read()) is not None:
                 await call.write(message)
         except HungUpError:
-            if forwarding.done() and (error := forwarding.result()):
-                raise error from None
+            if forwarding.done() and (cause := forwarding.result()):
+                raise cause from None
             await asyncio.wait([self.exchange.hung_up], timeout=_DEATH_SECONDS)
             if self.is_stopping:
                 raise UnavailableError("the server is shutting down") from None

@@ -39,18 +39,19 @@ async def serve(
     is_embedded: bool,
 ) -> bool:
     """`on_ready` gets the URL, without the token. Returns False if the last checkpoint failed."""
-    await gateway.workers.start()
-    signals = _listen_for_signals(is_embedded)
     server = grpc.aio.server(
         handlers=[service.Service(gateway)],
         options=[*_OPTIONS, ("grpc.max_receive_message_length", gateway.limits.max_message_size)],
     )
     await gateway.health.set(service.NAME, "serving")
-    url = listener.bind(server)
-    await server.start()
     try:
+        await gateway.workers.start()
+        signals = _listen_for_signals(is_embedded)
+        url = listener.bind(server)
+        await server.start()
         on_ready(url)
-    except BaseException:
+    except Exception:
+        await gateway.workers.stop(0)
         await server.stop(None)  # one that outlives its loop can hang the exit
         raise
 

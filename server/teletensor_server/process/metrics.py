@@ -32,6 +32,7 @@ _OF_USER = [
     ("user_queued_ops", "queued_ops", "The user's ops that wait to run"),
     ("user_queued_bytes", "queued_bytes", "The size of the user's requests that wait to run"),
     ("user_checkpoint_bytes", "checkpoint_bytes", "Disk that the user's checkpoints take"),
+    ("user_spilled_bytes", "spilled_bytes", "Disk that the user's spilled arrays take"),
     ("user_ops_total", "ops", "Ops run for the user"),
     ("user_failed_ops_total", "failed_ops", "The user's ops that failed"),
     ("user_busy_seconds_total", "busy_seconds", "Time that threads spent on the user's work"),

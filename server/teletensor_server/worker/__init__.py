@@ -4,6 +4,6 @@
 `transfers` (with `rings`), `peeking`, `jobs` and `administration`, and they share the `Host` in
 `hosting`. `garbage` keeps resident memory to what is counted.
 
-A worker process runs `main`. Each call reaches it on one of the `lines`, and by another it asks its
-`neighbours` for memory and for the arrays that they have published, which `lending` gives.
+A worker process runs `main`. Each call reaches it on one of the `lines` that its `exchange` opens.
+By another it asks its `neighbours` for memory, and for published arrays, which `lending` gives.
 """

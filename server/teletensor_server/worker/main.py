@@ -16,8 +16,9 @@ from teletensor_server.runtime.ledger import Ledger, Share
 from teletensor_server.runtime.users import Grant
 from teletensor_server.storage.files.roots import Roots
 from teletensor_server.worker import lending, lines, methods
+from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter, Host
-from teletensor_server.worker.lines import Exchange, HungUpError, Line
+from teletensor_server.worker.lines import HungUpError, Line
 from teletensor_server.worker.neighbours import Neighbours
 from teletensor_server.worker.rpc import Rpc
 
@@ -29,7 +30,7 @@ _log = logging.getLogger(__name__)
 class _RelayedCall:
     def __init__(self, line: Line, caller: list[Any], peer: str) -> None:
         self.caller, self.peer = Grant(*caller), peer
-        self.read, self.write = line.read, line.write
+        self.read, self.write, self.write_joined = line.read, line.write, line.write_joined
 
 
 def run(args: argparse.Namespace, ledger: Ledger, gateway: socket.socket) -> int:
@@ -68,6 +69,7 @@ class _Worker:
             elif method == "lend":
                 await lending.lend(self.host, line, opening["name"])
             else:
+                line.lends_frames = method == "Upload"
                 await methods.ALL[method](Rpc(self.host, _RelayedCall(line, **opening)))
         except HungUpError:
             raise

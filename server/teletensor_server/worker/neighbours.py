@@ -15,7 +15,8 @@ from teletensor_server.runtime import jobs
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.memory import Account, Budget, Value
 from teletensor_server.worker import lending
-from teletensor_server.worker.lines import Exchange, HungUpError, Line
+from teletensor_server.worker.exchange import Exchange
+from teletensor_server.worker.lines import HungUpError, Line
 
 T = TypeVar("T")
 
@@ -67,7 +68,6 @@ class Neighbours:
         with contextlib.ExitStack() as undo:
             line = await self._gateway.dial({"subject": "loan", "owner": owner, "name": name})
             undo.callback(line.close)
-            line.descriptors = []
             if (offer := await line.read_json()) is None:
                 return []
             if (value := self._borrowed.get(offer["id"])) is None:

@@ -2,7 +2,7 @@
 
 import json
 import urllib.parse
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from teletensor_protocol.errors import InvalidValueError
@@ -22,6 +22,8 @@ class Call(Protocol):
 
     async def write(self, message: bytes, /) -> None: ...
 
+    async def write_joined(self, parts: Sequence[bytes | memoryview], /) -> None: ...
+
 
 async def only_request(call: Call) -> bytes:
     serialized = await call.read()
@@ -36,7 +38,7 @@ class Rpc:
     def __init__(self, host: Host, call: Call) -> None:
         self.host = host
         self.caller, self.peer = call.caller, call.peer
-        self.read, self.write = call.read, call.write
+        self.read, self.write, self.write_joined = call.read, call.write, call.write_joined
         self._call = call
 
     async def request(self) -> bytes:

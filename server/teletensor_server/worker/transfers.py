@@ -212,9 +212,9 @@ async def _send_piece(
     if may_compress and speed.is_slow:
         compressed = await asyncio.to_thread(compression.compress, piece, itemsize, speed.pace)
     codec_seconds = time.perf_counter() - began if compressed else 0
-    chunk = compressed or chunks.serialize(piece)
-    await rpc.write(chunk)
-    speed.note(len(chunk), time.perf_counter() - began, codec_seconds)
+    parts = [compressed] if compressed else chunks.serialized_parts(piece)
+    await rpc.write_joined(parts)
+    speed.note(sum(map(len, parts)), time.perf_counter() - began, codec_seconds)
 
 
 def _send_by_ring(attachment: Attachment, array: Array, offset: int, ring: "Ring") -> None:

@@ -23,7 +23,7 @@ PER_BYTE = 0.5  # of new memory
 _PER_CALL = 3000  # of NumPy, from a loop in Python
 _PER_LANE = 40  # of an inner loop
 _OUT_OF_ORDER = 8  # for an element that is far from the last
-_USUAL = 30
+_USUAL, _PER_SLOW_ELEMENT = 30, 500
 # For an element, by op. Those that are left out take the usual.
 _PER_ELEMENT = {
     name: time
@@ -34,14 +34,16 @@ _PER_ELEMENT = {
         "add subtract multiply negative positive real imag conj square sum prod min max all any "
         "mean argmin argmax count_nonzero equal not_equal less less_equal greater greater_equal "
         "logical_and logical_or logical_xor logical_not maximum minimum isnan isinf isfinite",
-        5: "cumsum cumprod linspace where abs divide sqrt clip sum_like var std einsum with_out "
-        "norm vector_norm nonzero repeat constant insert delete",
-        12: "exp log tanh random_sample gather take",
-        150: "sort argsort lexsort searchsorted unique isin intersect1d setdiff1d setxor1d pow "
-        "float_power i0 gcd lcm nn_erf nn_erfc nn_gelu histogram histogramdd digitize interp "
-        "unwrap geomspace fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn random_choice "
+        5: "cumsum cumprod where abs divide sqrt clip sum_like var std einsum norm vector_norm "
+        "nonzero repeat constant delete",
+        12: "exp log tanh random_sample gather take linspace",
+        60: "nn_standardize",
+        150: "sort argsort lexsort pow float_power i0 gcd lcm nn_erf nn_erfc nn_gelu histogram "
+        "histogramdd unwrap geomspace fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn "
         "quantile nanquantile percentile nanpercentile nanmedian fmod remainder divmod "
         "floor_divide",
+        400: "searchsorted digitize interp unique random_choice",
+        1000: "isin intersect1d setdiff1d setxor1d",
     }.items()
     for name in names.split()
 }
@@ -86,9 +88,18 @@ def estimate(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) 
         arrays = [*inputs, *results]
     arrays = [x for x in arrays if x.shape]
     rate = _PER_ELEMENT.get(name, _USUAL)
-    if op is ops.random.random_sample and keywords["distribution"] not in _QUICK_DRAWS:
-        rate = 300
-    slowness = max((_SLOWNESS.get(x.dtype.char, 1) for x in arrays), default=1)
+    if op is ops.random.random_sample:
+        is_quick = keywords["distribution"] in _QUICK_DRAWS and not any(x.shape for x in inputs[1:])
+        rate = rate if is_quick else _PER_SLOW_ELEMENT
+    elif name == "scatter" and keywords.get("combine"):  # `at` casts each element by itself
+        is_alike = all(x.dtype == inputs[0].dtype for x in inputs[2:3] if x.shape)
+        rate = rate if is_alike else _PER_SLOW_ELEMENT
+    elif "where" in keywords:
+        rate += _USUAL
+    slowness = max(
+        (_SLOWNESS.get(x.dtype.char, 1) for x in (*inputs, *results) if x.dtype is not None),
+        default=1,
+    )
     linear = rate and max(
         (_size(x) * (rate * slowness + _going_over(x)) for x in arrays), default=0
     )

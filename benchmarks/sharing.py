@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -202,6 +203,7 @@ def crowd(users: int) -> bool:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", ".*has waited for the server")
     chosen = os.environ.get("LOAD", "")
     print(f"{'ms beside (users x clients)':<26}{'median':>7}{'p99':>8}{'health':>8}")
     held = [beside(*row) for row in LOADS if not chosen or (row[0] and row[0].__name__ in chosen)]

@@ -1,4 +1,4 @@
-"""How soon a long op stops, what spilling keeps resident, and what idle contexts cost. Linux only."""
+"""How soon long ops stop, what spilling keeps resident, and what idle contexts cost. Linux only."""
 
 import argparse
 import contextlib
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -138,6 +139,7 @@ def idling(count: int) -> bool:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", ".*has waited for the server")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stops", type=int, default=1000)
     args = parser.parse_args()

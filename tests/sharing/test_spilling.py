@@ -131,6 +131,22 @@ def test_names_beyond_the_limit_are_saved_and_restored(tmp_path):
         assert len(list(tmp_path.glob("spill/*"))) == 1  # the killed worker's has gone
 
 
+def test_users_names_beyond_the_limit_are_restored_side_by_side(tmp_path):
+    flags = f"--memory-limit={LIMIT}", "--checkpoint-limit=1GiB", "--checkpoint-interval=0.01s"
+    flags += "--state-dir", str(tmp_path / "state")
+    for turn in range(2):
+        (folder := tmp_path / str(turn)).mkdir()
+        with Team(folder, *flags) as team:
+            for user in ("alice", "bob", "root"):
+                with team.connect(user, "big") as ctx:
+                    for i in range(0 if turn else 4):
+                        ctx[f"x{i}"] = tt.Variable(tt.zeros(3 * COUNT))
+                    for _ in range(2):  # while checkpoints want the same arrays
+                        for x in map(ctx.get, list(ctx)):
+                            x += 1
+                    assert [float(ctx[name].mean()) for name in ctx] == [2 + 2 * turn] * 4
+
+
 def test_queues_count_against_the_limit():
     with Server("--memory-limit", "64MiB", "--no-state") as server:
         contexts = [tt.connect(server.url, new=True) for _ in range(14)]

@@ -151,9 +151,14 @@ class Spiller:
 
     def fetch(self, value: Value) -> None:
         value.used_at = time.monotonic()
+        if not self.is_absent(value):
+            return
+        with self._absence_of(value) as file:
+            nbytes = file.nbytes if file else 0
+        # With no lock, since a checkpoint that is asked for room may want to read this very value.
+        room = Value(value.account, value.spec, nbytes)
         with self._absence_of(value) as file:
             if file:
-                room = Value(value.account, value.spec, file.nbytes)
                 with errors.translating("reading an array back from disk"):
                     value.array = file.read()
                 value.nbytes, room.nbytes = room.nbytes, 0

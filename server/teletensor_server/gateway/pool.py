@@ -56,7 +56,7 @@ class Pool:
         self._nursery, self._charter, self._owners = nursery, charter, owners
         self._workers: dict[str, WorkerProcess] = {}
         self._pasts: dict[str, _Past] = collections.defaultdict(_Past)
-        self._leaving: dict[WorkerProcess, asyncio.Task[None]] = {}  # or being asked to
+        self._leaving: dict[WorkerProcess, asyncio.Task[None]] = {}  # while they are asked to
         self._tasks: set[asyncio.Task[Any]] = set()
         self._is_stopping = False
         self._sharing = Sharing(self._workers, nursery.ledger, charter.limits["memory_limit"])
@@ -68,15 +68,17 @@ class Pool:
 
     async def start(self) -> None:
         """There is one worker at least, since only a worker may try the back end."""
-        try:
-            workers = [self._spawn(user) for user in self._owners or [DEFAULT_USER]]
-            found = await asyncio.gather(*(x.started for x in workers), return_exceptions=True)
-            for problem in found:
-                if isinstance(problem, Exception):
-                    raise ValueError(failure_of(problem).message)
-        finally:
-            self._charter = self._charter._replace(is_first=False)
-        first = workers[0].started.result()
+        workers = [self._spawn(user) for user in self._owners or [DEFAULT_USER]]
+        found = await asyncio.gather(*(x.started for x in workers), return_exceptions=True)
+        self._charter = self._charter._replace(is_first=False)
+        # One that dies of what it reads is no reason to shut the others out.
+        first = next((x for x in found if not isinstance(x, BaseException)), None)
+        for problem in found:
+            if isinstance(problem, Exception) and (
+                not first or isinstance(problem, FailedValueError)
+            ):
+                raise ValueError(failure_of(problem).message)
+        assert first
         self.backend, self.devices = first["backend"], first["devices"]
         self._in_background(every(_POLL_SECONDS, self._retire_the_empty))
 
@@ -106,7 +108,7 @@ class Pool:
         del self._workers[worker.user]
         self._nursery.ledger.close_row(worker.row)
         past.totals = [_totals([*past.totals, worker.last_status], worker.user)]
-        has_died = not (self._is_stopping or worker in self._leaving)
+        has_died = not (self._is_stopping or worker.is_retired)
         self._leaving.pop(worker, None)
         if has_died:
             obituary = worker.obituary()
@@ -116,7 +118,7 @@ class Pool:
             is_crash = worker.exit_status not in (None, 0, -signal.SIGKILL)
             past.deaths = past.deaths * is_soon + 1
             past.crashes = (past.crashes * is_soon + 1) * is_crash
-        if has_died and worker.is_ready:
+        if has_died and not isinstance(problem, FailedValueError):
             _log.error("a worker %s", worker.fate, extra=fields)
         if folder := worker.charter.state_folder:
             await asyncio.to_thread(
@@ -148,6 +150,7 @@ class Pool:
             self._leaving.pop(worker, None)
         else:
             self._pasts[worker.user].endings = endings
+            worker.is_retired = True
             worker.kill()
             await asyncio.wait([worker.ended])
 

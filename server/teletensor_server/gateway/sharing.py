@@ -30,12 +30,12 @@ class Sharing:
         return self._ledger[self._row]
 
     async def answer(self, asker: WorkerProcess, line: Line, request: dict[str, Any]) -> None:
-        others = [x for x in self._workers.values() if x is not asker and x.is_ready]
+        others = [x for x in self._workers.values() if x is not asker]
         if request["subject"] == "loan":
             await self._lend(line, request["owner"], request["name"])
         elif request["subject"] == "published":
             lists = await asyncio.gather(
-                *(_try(x, "list_published", _ANSWER_SECONDS) for x in others)
+                *(_try(x, "list_published", _ANSWER_SECONDS) for x in others if x.is_ready)
             )
             await line.write_json([name for names in lists for name in names or ()])
         else:

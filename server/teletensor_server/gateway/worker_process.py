@@ -36,7 +36,7 @@ class WorkerProcess:
         self.began = self.last_called = time.monotonic()
         self.start_seconds = 0.0
         self.last_status = ServerStatus()
-        self.is_stopping = False
+        self.is_stopping = self.is_retired = False
         self.exit_status: int | None = None
         self._nursery = nursery
         ours, theirs = socket.socketpair()

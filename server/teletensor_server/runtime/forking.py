@@ -6,6 +6,7 @@ so every large op would pay in page faults.
 """
 
 import contextlib
+import contextvars
 import fcntl
 import gc
 import json
@@ -14,6 +15,7 @@ import select
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +32,8 @@ _PIPE_BYTES = 1 << 20
 
 def run(job: Job, work: Callable[[], Sequence[Array]]) -> list[Array] | None:
     """Gives copies of what `work` returns in the child, or None if there can be no child."""
+    if sys.platform != "linux":  # Apple's BLAS does not survive a fork
+        return None
     with halting.resting(), contextlib.ExitStack() as cleanup:
         with contextlib.ExitStack() as of_child, halting.others_halted(job) as are_halted:
             if job.cancelled:
@@ -69,11 +73,10 @@ def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoR
         children.detach([sink, lifeline])
         children.die_with(lifeline)
         children.offer_to_oom_killer(1000)
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         try:
-            dense = [_in_memory_order(x) for x in work()]
+            dense = [_in_memory_order(x) for x in _on_a_new_thread(work)]
             report: Any = {"arrays": [(x.dtype.str, x.shape, order) for x, order in dense]}
         except Exception as error:
             cause, dense = errors.translate(error), []
@@ -91,6 +94,11 @@ def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoR
                         pages.give_back(piece)
     finally:
         os._exit(0)
+
+
+def _on_a_new_thread(work: Callable[[], Sequence[Array]]) -> Sequence[Array]:
+    """GNU OpenMP, which some builds of BLAS use, would wait for this thread's team of old."""
+    return ThreadPoolExecutor(1).submit(contextvars.copy_context().run, work).result()
 
 
 def _in_memory_order(array: Array) -> tuple[Array, tuple[int, ...]]:

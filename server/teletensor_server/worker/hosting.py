@@ -142,10 +142,9 @@ class Host:
 
     @property
     def holds_nothing(self) -> bool:
-        registry, is_writing = self.registry, self.state is not None and self.state.is_writing
-        return not (
-            registry.attachments or registry.contexts or registry.threads.busy or is_writing
-        )
+        """A kernel that could not be stopped does not count: it ends with the worker."""
+        is_writing = self.state is not None and self.state.is_writing
+        return not (self.registry.attachments or self.registry.contexts or is_writing)
 
     def stop(self, drain_seconds: float) -> "asyncio.Task[bool]":
         """Gives whether every named context is on disk. A second call can cut the drain short."""

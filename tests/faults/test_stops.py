@@ -155,6 +155,27 @@ def test_sigterm_ends_a_kernel_that_holds_the_gil_and_saves_the_names(tmp_path):
     assert len(list(tmp_path.glob("contexts/*/x-*.npy"))) == 1
 
 
+def test_a_kernel_that_cannot_be_stopped_goes_with_its_worker_once_nobody_would_lose_by_that(
+    tmp_path,
+):
+    program = tmp_path / "teletensor"
+    program.write_text(f"#!{sys.executable}{FORKING.replace('-1', '1e99')}")
+    program.chmod(0o700)
+    with Server(command=program) as server:
+        with tt.connect(server.url, name="work") as ctx:
+            ctx["x"] = unnamed = tt.ones(2)
+            ctx.sync()
+            worker = server.worker()
+            with tt.connect(server.url, new=True) as other:
+                start(other, "sum")
+                assert eventually(lambda: any(x.seconds > 0.2 for x in running(server)))
+            time.sleep(2)
+            assert unnamed.sum() == 2
+        assert eventually(lambda: not worker.is_running())
+        with tt.connect(server.url, name="work") as ctx:
+            assert ctx["x"].sum() == 2
+
+
 def test_an_embedded_server_does_not_outlive_its_client():
     code = """
 import sys, numpy as np, teletensor as tt

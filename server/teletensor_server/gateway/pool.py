@@ -24,6 +24,7 @@ from teletensor_server.gateway.worker_process import WorkerProcess
 from teletensor_server.runtime.ledger import MAX_ROWS
 from teletensor_server.runtime.users import DEFAULT_USER, BusyError, Grant
 from teletensor_server.storage import spill
+from teletensor_server.worker import main
 from teletensor_server.worker.hosting import Charter, every
 from teletensor_server.worker.rpc import Call
 
@@ -115,7 +116,7 @@ class Pool:
             ending = worker.charter.worker_id, obituary.kind, str(obituary)
             past.endings = [*past.endings[-MAX_ENDINGS:], ending]
             is_soon = time.monotonic() - worker.began < _SHORT_LIFE_SECONDS
-            is_crash = worker.exit_status not in (None, 0, -signal.SIGKILL)
+            is_crash = worker.exit_status not in (None, 0, main.STUCK, -signal.SIGKILL)
             past.deaths = past.deaths * is_soon + 1
             past.crashes = (past.crashes * is_soon + 1) * is_crash
         if has_died and not isinstance(problem, FailedValueError):

@@ -85,7 +85,7 @@ class OwnWorker:
 
     @property
     def is_faulty(self) -> bool:
-        return self._host.is_faulty.is_set()
+        return self._host.is_faulty
 
     async def start(self) -> None:
         if self._has_chores:

@@ -95,6 +95,8 @@ class WorkerProcess:
             return "has ended"
         if self.exit_status == main.FAULTY:
             return "found its back end broken"
+        if self.exit_status == main.STUCK:
+            return "was replaced, to end a kernel that could not be stopped"
         is_stopped = self.exit_status in (0, main.UNSAVED)
         return "was stopped" if is_stopped else children.describe_end(self.exit_status)
 

@@ -21,7 +21,7 @@ class Job:
         self.cancelled = self.is_alerted = cancelled
         self.sequence = sequence  # a batch's
         self.ops = ops
-        self.queued_at = time.monotonic()
+        self.queued_at = self.cancelled_at = time.monotonic()
         self.began = 0.0
         self.task: tuple[str, float] | None = None  # the op that is running, and since when
         self.has_company = False  # other clients or jobs share its process
@@ -32,6 +32,7 @@ class Job:
         self._give_way: Callable[[Job], None] | None = None
 
     def cancel(self) -> None:
+        self.cancelled_at = self.cancelled_at if self.cancelled else time.monotonic()
         self.cancelled = self.is_alerted = True
         for helper in self.helpers:
             helper.cancel()

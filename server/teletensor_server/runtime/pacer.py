@@ -23,6 +23,10 @@ class Pacer:
         self._is_contended = threading.Event()
         threading.Thread(target=self._keep_time, name="teletensor-pacer", daemon=True).start()
 
+    def jobs(self) -> list[Job]:
+        with self._lock:
+            return list(self._running)
+
     def enter(self, job: Job) -> None:
         with self._lock:
             self._running.add(job)

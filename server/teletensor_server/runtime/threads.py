@@ -40,6 +40,14 @@ class Threads:
                 self._waiting.append(lane)
                 self._start_next()
 
+    def has_stuck_op(self, seconds: float) -> bool:
+        """Whether one has run on for so long since it was cancelled."""
+        latest = time.monotonic() - seconds
+        return any(
+            x.task and x.cancelled and x.cancelled_at < latest and x.task[1] < latest
+            for x in self._pacer.jobs()
+        )
+
     def _start_next(self) -> None:
         if not self._waiting or self.busy >= self._limit:
             return

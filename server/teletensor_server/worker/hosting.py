@@ -33,6 +33,7 @@ _QUIET_SECONDS = 0.25  # a client may be about to fetch what has just finished
 _MAX_LEASE_SWEEP_SECONDS = 1
 _BACK_END_POLL_SECONDS = 2
 _MAX_CRASHES = 3
+_STUCK_SECONDS = 1.5
 # A round trip takes the GIL about twenty times, and waits this long each time behind a busy job.
 _SWITCH_SECONDS = 0.0005
 
@@ -82,7 +83,7 @@ class Host:
         self.state: StateDirectory | None = None
         self.state_problem = charter.state_problem
         self.rings: dict[str, RingLoan] = {}  # by name
-        self.is_faulty = asyncio.Event()  # the back end is broken
+        self.is_faulty = False  # the back end is broken
         self.lending = asyncio.Lock()  # over moving an array to shared memory
         self.is_draining = False
         self._args, self._crashes = args, charter.crashes
@@ -118,7 +119,7 @@ class Host:
             garbage.count_overhead(registry),
             every(min(registry.lease / 4, _MAX_LEASE_SWEEP_SECONDS), self._end_leases),
             every(self._args.checkpoint_interval, self._save_in_background),
-            every(_BACK_END_POLL_SECONDS, self.try_back_end),
+            every(_BACK_END_POLL_SECONDS, self._try_back_end),
         ]
         self._chores = list(map(asyncio.create_task, chores))
 
@@ -129,9 +130,13 @@ class Host:
         if self.state is not None:
             await self.state.save_in_background(self.registry.contexts.values())
 
-    async def try_back_end(self) -> None:
-        if not self.is_faulty.is_set() and not await asyncio.to_thread(self.registry.backend.works):
-            self.is_faulty.set()
+    async def _try_back_end(self) -> None:
+        self.is_faulty = self.is_faulty or not await asyncio.to_thread(self.registry.backend.works)
+
+    async def try_to_save(self) -> bool:
+        """Returns whether every named context is on disk, if there is a state directory."""
+        contexts = list(self.registry.contexts.values())
+        return not self.state or all(await asyncio.gather(*map(self.state.try_to_save, contexts)))
 
     async def delete_context(self, name: str, spared: str = "") -> None:
         if self.state is not None:
@@ -142,9 +147,18 @@ class Host:
 
     @property
     def holds_nothing(self) -> bool:
-        """A kernel that could not be stopped does not count: it ends with the worker."""
         is_writing = self.state is not None and self.state.is_writing
         return not (self.registry.attachments or self.registry.contexts or is_writing)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a cancelled kernel goes on, and a new process would lack nothing of this one."""
+        registry = self.registry
+        if registry.attachments or not registry.threads.has_stuck_op(_STUCK_SECONDS):
+            return False
+        slots = [slot for context in registry.contexts.values() for slot in context.slots()]
+        can_save = self.state is not None and not any(x.access.locked() for x in slots)
+        return can_save or not registry.contexts
 
     def stop(self, drain_seconds: float) -> "asyncio.Task[bool]":
         """Gives whether every named context is on disk. A second call can cut the drain short."""
@@ -165,7 +179,7 @@ class Host:
             return True
         # Cancelled batches still set their names.
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
-        while registry.threads.busy and time.monotonic() < deadline:
+        while registry.threads.busy and time.monotonic() < deadline and not self.is_stuck:
             await asyncio.sleep(0.01)
         return await self.state.save_last(registry.contexts.values())
 

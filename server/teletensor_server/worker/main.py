@@ -22,7 +22,8 @@ from teletensor_server.worker.lines import HungUpError, Line
 from teletensor_server.worker.neighbours import Neighbours
 from teletensor_server.worker.rpc import Rpc
 
-UNSAVED, FAULTY = 3, 4  # exit statuses
+UNSAVED, FAULTY, STUCK = 3, 4, 5  # exit statuses
+_POLL_SECONDS, _RETRY_SECONDS = 0.25, 10
 
 _log = logging.getLogger(__name__)
 
@@ -92,13 +93,23 @@ class _Worker:
         await host.start()
         # A service manager may signal all of the server's processes at once.
         self._loop.add_signal_handler(signal.SIGTERM, self._stop, args.drain_time)
-        self._watching = asyncio.create_task(host.is_faulty.wait())
-        self._watching.add_done_callback(lambda _: self._stop(0))
+        self._watching = asyncio.create_task(self._watch())
         return {"backend": backend.name, "devices": backend.names}
 
-    def _stop(self, drain_seconds: float) -> None:
+    async def _watch(self) -> None:
+        """Only a new process helps with a broken back end, or a kernel that will not stop."""
+        host = self.host
+        while not host.is_faulty:
+            if host.is_stuck:
+                if await host.try_to_save() and host.is_stuck:
+                    return self._stop(0, STUCK)
+                await asyncio.sleep(_RETRY_SECONDS)  # a full disk must not cost the names
+            await asyncio.sleep(_POLL_SECONDS)
+        return self._stop(0, FAULTY)
+
+    def _stop(self, drain_seconds: float, status: int = 0) -> None:
         def end(stopping: "asyncio.Task[bool]") -> None:
             is_saved = stopping.exception() is None and stopping.result()
-            self._end(FAULTY if self.host.is_faulty.is_set() else 0 if is_saved else UNSAVED)
+            self._end(status or (0 if is_saved else UNSAVED))
 
         self.host.stop(drain_seconds).add_done_callback(end)

@@ -14,12 +14,13 @@ import numpy as np
 
 from teletensor._array.creation import Input, arange, as_handle
 from teletensor._array.outputs import into
+from teletensor._array.variable import Variable
 from teletensor._core import dispatch, scope, sharing
 from teletensor._core.device import device_of, target_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, StateCell, Target
 from teletensor._handles import updates
-from teletensor._handles.apply import find_target, is_remote, to_operands, yield_to_updated
+from teletensor._handles.apply import find_target, is_remote, read, to_operands, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import attributes, ops, shapes
 from teletensor_protocol.errors import InvalidTypeError, translating
@@ -67,6 +68,7 @@ class Generator:
         self._bits = bits
         self._device = device
         self._state: TensorHandle | None = None
+        self._spawned: Variable | None = None  # how many children, once a name holds it
         self._checker = np.random.default_rng(0)
         # One that a function seeds starts anew at each call. Any other lives outside functions.
         self._trace = dispatch.active_trace.get() if is_seeded else None
@@ -99,15 +101,22 @@ class Generator:
                 self._state = self._first_state(target)
             return self._state
 
+    def _spawned_in(self, target: Target) -> Variable:
+        with self._lock:
+            if self._spawned is None:
+                count = np.array(self._seed()["n_children_spawned"])
+                self._spawned = Variable(TensorHandle(Cell(target.put(count, count.dtype))))
+            return self._spawned
+
     def _seed(self) -> dict[str, Any]:
         """What `spawn` goes by, in a form for JSON."""
         sequence: Any = self._bits.seed_seq
         return {key: np.asarray(x, object).tolist() for key, x in sequence.state.items()}
 
     @classmethod
-    def _on(cls, state: TensorHandle, seed: dict[str, Any]) -> Generator:
+    def _on(cls, state: TensorHandle, spawned: Variable, seed: dict[str, Any]) -> Generator:
         generator = cls(np.random.PCG64(np.random.SeedSequence(**seed)), is_seeded=False)
-        generator._state = state
+        generator._state, generator._spawned = state, spawned
         return generator
 
     def _draw(self, op: Op, /, *inputs: Any, **keywords: Any) -> TensorHandle:
@@ -259,6 +268,17 @@ class Generator:
     def spawn(self, n_children: int) -> list[Generator]:
         """Generators that are independent of this one and of each other."""
         children = self._bits.spawn(n_children)
+        if (spawned := self._spawned) is not None:
+            target = find_target([spawned])
+
+            def count_on() -> TensorHandle:
+                before = read(spawned, target)
+                spawned.assign_add(len(children))
+                return TensorHandle(Cell(before))
+
+            seed = self._seed()
+            seed["n_children_spawned"] = int(sharing.atomically([spawned._cell], target, count_on))
+            children = np.random.PCG64(np.random.SeedSequence(**seed)).spawn(n_children)
         return [
             Generator(bits, is_seeded=self._trace is not None, device=self._device)
             for bits in children

@@ -225,3 +225,28 @@ def test_everyday_ops_are_not_worth_a_fork(name):
     inputs, attrs = [x] * (1 + (name == "matmul")), op.bind({})
     seconds = durations.estimate(op, attrs, inputs, op.infer(inputs, attrs)).seconds
     assert 0 < seconds < stoppable.LONG_SECONDS
+
+
+def test_a_named_generator_outlasts_a_stopped_draw(own):
+    with tt.connect(own.url, new=True) as ctx:
+        ctx["rng"] = rng = tt.random.default_rng(1)
+        drawn = [float(rng.random())]
+        stopped = rng.gamma(0.5, size=100_000_000)
+        ctx._attachment.flush()
+        wait_for_child(own)
+        ctx._attachment.outbox.cancel()
+        assert not stopped.status().ok
+        drawn += [float(rng.random()), float(ctx["rng"].random()), float(rng.random())]
+        assert drawn == np.random.default_rng(1).random(4).tolist()
+
+
+def test_a_product_of_tiny_numbers_can_be_stopped(own):
+    with tt.connect(own.url, new=True) as ctx:
+        x = tt.full((2000, 2000), 1e-160)
+        ctx.sync()
+        product = x @ x
+        ctx._attachment.flush()
+        child = wait_for_child(own)
+        ctx._attachment.outbox.cancel()
+        product.status()
+        assert not child.is_running()

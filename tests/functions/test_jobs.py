@@ -195,3 +195,25 @@ def test_a_nest_comes_back_as_it_went_in(ctx, live):
     assert len(ctx["nest"]) == 1
     del ctx["nest"]
     assert (len(ctx), live()) == (0, (0, 0))
+
+
+def test_a_job_does_not_leave_a_name_behind(ctx):
+    def step(params):
+        params["w"] += 1
+
+    ctx["plain"] = params = {"w": tt.zeros(3)}
+    with pytest.raises(NotImplementedError, match="the name 'plain' holds a copy"):
+        ctx.submit(step, params, name="behind", steps=4)
+    ctx.submit(step, {"w": params["w"].copy()}, name="behind", steps=4).wait()
+    ctx.submit(step, ctx["plain"], name="behind", steps=5).wait()
+    assert ctx["plain"]["w"].tolist() == [5, 5, 5]
+    del ctx["plain"]
+
+
+def test_a_named_generator_never_spawns_a_child_twice(ctx):
+    ours, numpys = tt.random.default_rng(3), np.random.default_rng(3)
+    children = ours.spawn(1)
+    ctx["parent"] = ours
+    children += [*ctx["parent"].spawn(2), *ours.spawn(1), *ctx["parent"].spawn(1)]
+    assert [float(x.random()) for x in children] == [x.random() for x in numpys.spawn(5)]
+    del ctx["parent"]

@@ -163,3 +163,11 @@ def test_queues_count_against_the_limit():
             ctx._attachment.outbox.cancel()
             ctx.close()
         assert eventually(lambda: not server.status().memory_used)
+
+
+def test_the_arrays_of_a_client_that_has_just_left_make_room(team):
+    for _ in range(25):
+        with team.connect("alice") as ctx:
+            small = [tt.full(4096, 1.0) for _ in range(400)]  # too small to go to disk
+            ctx.sync()
+            assert small[-1][0] == 1

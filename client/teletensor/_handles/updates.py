@@ -107,8 +107,6 @@ def replace(cells: Sequence[Cell], values: Sequence[Value], target: Target) -> N
         if kind is StateCell:
             for cell, value in group.items():
                 [new] = dispatch.dispatch(home, ops.control.or_else, (), [value, cell.value])
-                if cell.shared_key:
-                    [new] = dispatch.dispatch(home, ops.control.replace, (), [new, cell.value])
                 home.rebind(cell, new)
             continue
         inputs = [*group.values(), *[cell.value for cell in group]]

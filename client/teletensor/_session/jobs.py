@@ -2,6 +2,7 @@
 
 import json
 import math
+import numbers
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,7 +22,6 @@ from teletensor._tracing.tracing import TracedFunction
 from teletensor._transport import progress, sites
 from teletensor._transport.retrying import UnaryCall
 from teletensor_protocol import MAX_CAPTURES, errors, functions, specs, tensors
-from teletensor_protocol.attributes import as_int
 from teletensor_protocol.errors import (
     CancelledError,
     Error,
@@ -32,7 +32,6 @@ from teletensor_protocol.errors import (
     StateError,
     UnsupportedError,
     quote,
-    translating,
 )
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1.admin_pb2 import JobStatus
@@ -211,9 +210,12 @@ def submit(
     steps: int,
 ) -> Job:
     functions.check_name(name)
-    with translating("steps"):
-        if not 0 < (steps := as_int(steps)) < 2**63:
-            raise InvalidValueError(f"a job takes at least one, not {steps}")
+    if not isinstance(steps, numbers.Integral) or isinstance(steps, bool):
+        raise InvalidTypeError(f"steps is a whole number, not {quote(steps)}")
+    if not 0 < steps < 2**63:
+        raise InvalidValueError(
+            f"a job takes at least one step and under 2**63, not {quote(steps)}"
+        )
     if not callable(step):
         raise InvalidTypeError(f"a job's step is a function, not {type(step).__name__}")
     if dispatch.active_trace.get() is not None:
@@ -232,6 +234,12 @@ def submit(
         raise UnsupportedError(
             f"{traced._name} updates nothing, and a job keeps only scalar results: assign the "
             "arrays that it returns to variables"
+        )
+    if held := next(filter(None, (names.holding_copy(x._cell) for x in program.updated)), None):
+        raise UnsupportedError(
+            f"{traced._name} updates an array of which the name {quote(held)} holds a copy, so "
+            f"the name would never change: pass ctx[{quote(held)}] for the job to update that, or "
+            "a .copy() of the array"
         )
     kept = [names.to_keep(x, is_updated=i in updated) for i, x in enumerate(program.captures)]
     request = pb.SubmitJobRequest(

@@ -12,7 +12,7 @@ from teletensor import _loading
 from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority
-from teletensor._core.sharing import AliasCell, NamedCell
+from teletensor._core.sharing import AliasCell, NamedCell, is_contended
 from teletensor._core.values import Cell, StateCell, TapeKey, Value, VariableCell
 from teletensor._handles import views
 from teletensor._handles.apply import read, target_in, upload
@@ -48,6 +48,7 @@ class Names:
         self._last_tape_keys = weakref.WeakValueDictionary()
         # Of the arrays that were named while a tape watched them.
         self._tape_keys: dict[str, TapeKey] = {}
+        self._given: dict[str, weakref.WeakSet[Value]] = {}  # what this client set each name to
 
     def set(self, name: str, x: Any) -> None:
         functions.check_name(name)
@@ -75,6 +76,7 @@ class Names:
             else:
                 value = self._attachment.receive(x._cell.value) if is_own else self._present(x)
         self._attachment.post(lasting=True, set_name=pb.SetNameRequest(name=name, id=value.id))
+        self._given[name] = weakref.WeakSet([value])
         self._tape_keys.pop(name, None)
         if (
             value.tape_key
@@ -91,7 +93,8 @@ class Names:
             _refuse_foreign(x)
             if nests.is_generator(x):
                 members.append(self._share(x._state_in(self._attachment)))
-                return {"member": len(members), "seed": x._seed()}
+                members.append(self._share(x._spawned_in(self._attachment)))
+                return {"member": len(members) - 1, "seed": x._seed()}
             members.append(self._share(x) if isinstance(x, Variable) else self._present(x))
             return {"member": len(members)}
 
@@ -100,10 +103,16 @@ class Names:
         ids = [x.id for x in members]
         request = pb.SetNameRequest(name=name, id=structure.id, is_nest=True, members=ids)
         self._attachment.post(lasting=True, set_name=request)
+        self._given[name] = weakref.WeakSet(members)
         for index, value in enumerate(members, 1):
             self._tape_keys.pop(_member(name, index), None)
             if value.tape_key and dispatch.active_tapes.get():
                 self._tape_keys[_member(name, index)] = value.tape_key
+
+    def holding_copy(self, cell: Cell) -> str | None:
+        """A name that was set to the cell's present value, and would not follow its updates."""
+        names = (name for name, values in list(self._given.items()) if cell.value in values)
+        return None if is_contended(cell) else next(names, None)
 
     def _present(self, x: Any) -> Value:
         attachment = self._attachment
@@ -191,12 +200,13 @@ class Names:
             index = record["member"]
             found = values[index - 1], kept.nest.members[index - 1]
             if "seed" in record:
-                return self._generator(*found, record["seed"])
+                spawned = self.handle_on(values[index], kept.nest.members[index])
+                return self._generator(*found, _noted(spawned), record["seed"])
             return self._named_handle(*found, _member(name, index))
 
         return nests.rebuild(kept.nest.structure, leaf)
 
-    def _generator(self, value: Value, kept: pb.Kept, seed: Any) -> Any:
+    def _generator(self, value: Value, kept: pb.Kept, spawned: Any, seed: Any) -> Any:
         _loading.preload("teletensor.random")
         from teletensor.random import Generator
 
@@ -204,7 +214,7 @@ class Names:
         value.owner = self._attachment.devices.find(kept.device)
         cell = StateCell(value)
         cell.shared_key = kept.variable.key
-        return Generator._on(_noted(TensorHandle(cell)), seed)
+        return Generator._on(_noted(TensorHandle(cell)), spawned, seed)
 
     def _named_handle(self, value: Value, kept: pb.Kept, name: str) -> TensorHandle:
         x, serial = self.handle_on(value, kept, name.partition("\t")[0]), kept.serial
@@ -252,6 +262,7 @@ class Names:
 
     def delete(self, name: str) -> None:
         self._attachment.request(delete_name=pb.NameRequest(name=_existing(name)))
+        self._given.pop(name, None)
 
     def publish(self, name: str, *, withdraw: bool = False) -> None:
         self._attachment.request(publish=pb.PublishRequest(name=_existing(name), withdraw=withdraw))

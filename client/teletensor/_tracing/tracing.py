@@ -48,6 +48,7 @@ _KEEPS_STATE = Doubt("makes an array and keeps it", "make that before the first 
 _EDITS = Doubt("changes a list or dict among its arguments", "return the new one")
 _REBINDS = _EDITS._replace(remedy="update its arrays in place, as in `w[...] = new`")
 _FIRST_CALL = Doubt("makes an array and keeps it", "make that first, or call it once")
+_KEEPS = Doubt("makes or looks up an array and keeps it", "do that before `submit`")
 _OVERLAPS = Doubt(
     "changes an argument that it also reaches by another way, or that has gaps in memory",
     "use it by one name, or pass a copy",
@@ -365,7 +366,7 @@ class TracedFunction(Displayed):
             recording = Recording(graph, self._body, given, structure, watch, captures=True)
             doubts = [recording.obstacle, *(x for x in recording.doubts if x.acts or x.varies)]
             doubts += [_REBINDS] * recording.edits.exist
-            doubts += [_FIRST_CALL] * bool(graph.surviving_states() or recording.kept)
+            doubts += [_KEEPS] * bool(graph.surviving_states() or recording.kept)
             if doubt := next(filter(None, doubts), None):
                 raise UnsupportedError(
                     f"{self._name} {doubt.what}, which a job cannot do: {doubt.remedy}"

@@ -45,7 +45,7 @@ def all_reduce(x: Spec, *, reduction: str = "sum") -> Spec:
 
 @op(effect=Effect.FORWARD)
 def or_else(x: Spec, fallback: Spec) -> Spec:
-    """x or, if it could not be computed, the fallback."""
+    """x or, if it could not be computed, the fallback. A shared fallback is given the result."""
     if x[:2] != fallback[:2]:
         raise InvalidValueError(f"{fallback.describe()} cannot stand in for {x.describe()}")
     return x

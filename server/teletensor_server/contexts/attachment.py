@@ -269,7 +269,7 @@ class Attachment:
             if not through_sequence or 0 < job.sequence <= through_sequence:
                 job.cancel()
 
-    def close(self, reason: Exception) -> None:
+    def close(self, reason: Exception, then: Callable[[], None]) -> None:
         self._ending = errors.translate(reason)
         self.cancel()
         for task in self._transfers:
@@ -278,7 +278,8 @@ class Attachment:
         self._progress.set()
         self.acknowledge(self.replay_window.executed)
         self.context.last_used = self.last_used
-        self._threads.submit(self._lane, Job(self.table.account, cancelled=True), self._free)
+        for work in self._free, then:
+            self._threads.submit(self._lane, Job(self.table.account, cancelled=True), work)
 
     def _free(self) -> None:
         self._interpreter.numbered.clear()

@@ -59,7 +59,8 @@ def _is_away(attachment: Attachment) -> bool:
 
 def _places_of(attachment: Attachment) -> Iterator[Callable[[], Any]]:
     entries, (frame, outputs) = attachment.table.entries, attachment.table.held
-    yield from (partial(entries.get, tensor_id) for tensor_id in list(entries))
+    ids = [i for i in list(entries) if getattr(entries.get(i), "used_at", True)]
+    yield from (partial(entries.get, tensor_id) for tensor_id in ids)
     yield from (partial(frame.__getitem__, slot) for slot in range(len(frame)))
     yield from (partial(getattr, output, "entry", None) for output in outputs)
 

@@ -1,5 +1,6 @@
 """One user's contexts and attachments. It is used on the event loop only."""
 
+import functools
 import logging
 import re
 import secrets
@@ -63,6 +64,7 @@ class Registry:
         self.endings: dict[str, tuple[str, str]] = {}
         self._id_prefix = f"{server_id[:8]}-{worker_id}"
         self._roots = roots
+        self._closing: set[str] = set()
         self._restoring: weakref.ref[Context] | None = None
 
     def holdings(self) -> list[holdings.Holding]:
@@ -72,6 +74,10 @@ class Registry:
         if restoring := self._restoring and self._restoring():
             contexts.add(restoring)
         return holdings.find(attachments, contexts)
+
+    def is_closing(self) -> bool:
+        """Whether some client has left whose arrays are still to be freed."""
+        return bool(self._closing)
 
     def to_restore(self, name: str) -> Context:
         """A checkpoint can hold more than fits in memory, so what is read of it can be spilled."""
@@ -130,7 +136,8 @@ class Registry:
         del self.attachments[attachment.id]
         self.has_garbage = True
         self.user.clients -= 1
-        attachment.close(reason)
+        self._closing.add(attachment.id)
+        attachment.close(reason, then=functools.partial(self._closing.remove, attachment.id))
         if not attachment.context.name:
             self.cancel_jobs(attachment.context)
         _log.info("a client has left", extra={**attachment.context.log_fields, "why": str(reason)})

@@ -19,6 +19,7 @@ from teletensor_server.storage.spill import SpillFile, SpillFolder
 
 _LATELY_SECONDS = 5
 _POLL_SECONDS = 0.1
+_CLOSING_SECONDS, _PASSING_SECONDS, _RESTORING_SECONDS = 2, 0.25, 120
 _ATTEMPTS = 4  # the user's other threads may take the room that was made
 _CONTEST_SECONDS, _CONTEST_POLL_SECONDS = 10, 0.005  # of waiting for another's demand to be met
 
@@ -50,10 +51,12 @@ class Spiller:
         self,
         folder: SpillFolder | None,
         find_holdings: Callable[[], list[Holding]],
+        is_closing: Callable[[], bool],
         ask_neighbours: Callable[[int, Urgency], None],
     ) -> None:
         self.excuse = ""
-        self._folder = folder
+        self.is_restoring = False
+        self._folder, self._is_closing = folder, is_closing
         self._find_holdings, self._ask_neighbours = find_holdings, ask_neighbours
         self._absent: weakref.WeakKeyDictionary[Value, _Absence] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()  # over taking an array away, and looking whether it was
@@ -63,13 +66,30 @@ class Spiller:
     def make_room(self, account: Account, nbytes: int) -> bool:
         if threading.get_ident() == self._loop_thread:
             return False
-        self.excuse, deadline = "", time.monotonic() + _CONTEST_SECONDS
+        self.excuse, start = "", time.monotonic()
         with halting.resting():
+            self._await_closing(account, nbytes)
             while not self._try_each_level(account, nbytes):
-                if not account.server.is_contested() or time.monotonic() > deadline:
+                if time.monotonic() - start >= (patience := self._patience(account, nbytes)):
+                    self.is_restoring &= patience < _RESTORING_SECONDS  # that long only once
                     return account.has_room(nbytes)
                 time.sleep(_CONTEST_POLL_SECONDS)
         return True
+
+    def _patience(self, account: Account, nbytes: int) -> float:
+        """Neighbours cannot give up the arrays that they are reading or working on just now."""
+        server = account.server
+        fits_alone = account.user.claim(nbytes) and server.used + nbytes <= server.most
+        seconds = _RESTORING_SECONDS if self.is_restoring else _PASSING_SECONDS
+        may_come = fits_alone and self._folder is not None
+        return max(seconds * may_come, _CONTEST_SECONDS * server.is_contested())
+
+    def _await_closing(self, account: Account, nbytes: int) -> None:
+        """The arrays of a client that has left are freed a moment later."""
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while self._is_closing() and not account.has_room(nbytes) and time.monotonic() < deadline:
+            stop_if_cancelled(jobs.current.get())
+            time.sleep(_CONTEST_POLL_SECONDS)
 
     def _try_each_level(self, account: Account, nbytes: int) -> bool:
         server, user = account.server, account.user
@@ -166,7 +186,8 @@ class Spiller:
                 file.remove()
 
     def peek(self, value: Value) -> Any:
-        with self._absence_of(value) as file:
+        """No job's cancellation stops it, since a job may be writing for a checkpoint."""
+        with self._absence_of(value, is_stoppable=False) as file:
             return file.map() if file else value.array
 
     def is_absent(self, value: Value) -> bool:
@@ -174,13 +195,13 @@ class Spiller:
             return value in self._absent
 
     @contextlib.contextmanager
-    def _absence_of(self, value: Value) -> Iterator[SpillFile | None]:
+    def _absence_of(self, value: Value, is_stoppable: bool = True) -> Iterator[SpillFile | None]:
         with self._lock:
             absence = self._absent.get(value)
         if absence is None:
             yield None
             return
-        with halting.resting(), _holding(absence.moving):
+        with halting.resting(), _holding(absence.moving) if is_stoppable else absence.moving:
             yield absence.file
 
 

@@ -102,9 +102,8 @@ class NumberedOp(RecordLayout):
         self.writes_window = updates and define.inputs[:1] == [pb.Define.WINDOW]
         # The inputs that the outputs take the place of; and those again, unless they are only
         # parts of their tensors.
-        self.replaced = (
-            range(count, 2 * count) if self.replaces else range(updates and self.width > 0)
-        )
+        has_olds = self.replaces or (self.falls_back and len(self.fields) == 2)
+        self.replaced = range(count, 2 * count) if has_olds else range(updates and self.width > 0)
         are_whole = all(self.fields[i].order is None for i in self.replaced)
         self.written = self.replaced if are_whole or self.writes_window else ()
         self.steps: dict[tuple[Any, ...], Step] = {}

@@ -99,16 +99,18 @@ class Host:
             if user.limits.spill_limit:
                 spilled = spill.SpillFolder(spill.folder_in(folder) / charter.worker_id, user)
         ask = neighbours.ask_for_room if neighbours else lambda nbytes, urgency: None
-        self.spiller = Spiller(spilled, self.registry.holdings, ask)
+        self.spiller = Spiller(spilled, self.registry.holdings, self.registry.is_closing, ask)
         memory.relief = self.spiller if spilled or neighbours else None
 
     async def start(self) -> None:
         """Restores the user's contexts, and goes on with their jobs."""
         registry = self.registry
         if self.state is not None:
+            self.spiller.is_restoring = True
             restored = self.state.restore(registry.to_restore)
             while context := await asyncio.to_thread(next, restored, None):
                 registry.add(context)
+            self.spiller.is_restoring = False
         for job in (x for context in registry.contexts.values() for x in context.jobs.all()):
             if job.is_active and self._crashes >= _MAX_CRASHES:
                 job.fail(StateError(f"its worker crashed {self._crashes} times in a row"))

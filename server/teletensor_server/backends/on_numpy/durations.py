@@ -53,6 +53,7 @@ _SLOWNESS = {"e": 8, "F": 4, "D": 4}
 # These keep the GIL, as do products and decompositions whose results are small.
 _WITH_GIL = {"repeat", "tile", "scatter", "unique", "isin", "intersect1d", "setdiff1d", "setxor1d"}
 _LEAST_RESULT_WITHOUT_GIL = 501
+UNDERFLOW_SLOWNESS, _SAMPLE_SIZE = 60, 256
 
 
 class Duration(NamedTuple):
@@ -96,6 +97,10 @@ def estimate(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) 
         rate = rate if is_alike else _PER_SLOW_ELEMENT
     elif "where" in keywords:
         rate += _USUAL
+    elif name in ("cumsum", "cumprod", "accumulate"):  # lane by lane, across memory
+        rate += _USUAL * (len(inputs[0].shape) > 1)
+    elif name.endswith(("fft", "fftn")):
+        rate *= 1 if all(_is_smooth(n) for x in arrays for n in x.shape) else 3
     slowness = max(
         (_SLOWNESS.get(x.dtype.char, 1) for x in (*inputs, *results) if x.dtype is not None),
         default=1,
@@ -117,6 +122,22 @@ def estimate(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) 
 
 def _size(x: Spec) -> int:
     return int(math.prod(x.shape))
+
+
+def _is_smooth(length: int) -> bool:
+    """A transform of a length with a large prime factor is made of several longer ones."""
+    return length < 64 or pow(math.factorial(47), 64, length) == 0
+
+
+def slowness_of(arrays: Sequence[Any]) -> float:
+    """Arithmetic that underflows is slow. This goes by a sample of the elements."""
+    share = 0.0
+    for x in arrays:
+        if isinstance(x, np.ndarray) and x.dtype.char in "fdFD" and x.size:
+            sample = np.abs(x.flat[:: x.size // _SAMPLE_SIZE | 1])
+            is_tiny = (sample > 0) & (sample < np.sqrt(np.finfo(x.dtype).tiny))
+            share = max(share, float(is_tiny.mean()))
+    return 1 + share * (UNDERFLOW_SLOWNESS - 1)
 
 
 def _going_over(x: Spec) -> float:
@@ -154,6 +175,8 @@ def _product(call: _Call, x1: Spec, x2: Spec, **attrs: Any) -> float:
     # Older versions of NumPy leave BLAS for a matrix that it cannot step through.
     suits = all(1 in x.strides[-2:] and 0 not in x.strides[-2:] for x in (x1, x2))
     term = _term(call.dtype, is_blocked=are_matrices and suits)
+    if call.name == "dot" and max(ranks) > 2:  # one call of BLAS for each element
+        return float(call.size * summed * 8)
     return float(call.size * summed * (term if suits or not are_matrices else max(term, 3)))
 
 
@@ -286,6 +309,14 @@ def _partition(call: _Call, x: Spec, *kth: Spec, **attrs: Any) -> float:
 @_beyond("lexsort histogramdd choose")
 def _over_each(call: _Call, *arrays: Spec, **_: Any) -> float:
     return len(arrays) * 150 * max(call.size, *map(_size, arrays))
+
+
+@_beyond("histogram")
+def _histogram(call: _Call, x: Spec, *, estimator: str | None = None, **inputs: Any) -> float:
+    """Each block of 65,536 elements meets all the edges. Stone's rule tries many counts."""
+    edges = _size(inputs["edges"]) if inputs.get("edges") else 0
+    counts = max(100, math.sqrt(_size(x))) if estimator == "stone" else 0
+    return _size(x) * (edges * 50 / 65536 + counts * 15)
 
 
 @_beyond("unique")

@@ -181,8 +181,9 @@ def _measuring(
             given = [Spec(*x) for x in inputs]
             peak = scratch.Peak(op, attrs, given, [spec])
             nbytes = peak.worst_bytes() - peak.result_bytes
-            seconds, _, holds_gil = durations.estimate(op, attrs, given, [spec])
+            seconds, is_linear, holds_gil = durations.estimate(op, attrs, given, [spec])
             limit = stoppable.NOTICEABLE_SECONDS if holds_gil else stoppable.LONG_SECONDS
+            limit = limit if is_linear else min(limit, stoppable.DOUBTFUL_SECONDS)
             if sizer and 2 * nbytes < scratch.NEGLIGIBLE_BYTES and 8 * seconds < limit:
                 checked = 2 * size
             if nbytes >= scratch.NEGLIGIBLE_BYTES or seconds >= limit:

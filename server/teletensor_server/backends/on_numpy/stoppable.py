@@ -14,6 +14,8 @@ from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
 LONG_SECONDS = 1.2
+# From here on, a product or a decomposition is long if its numbers are tiny.
+DOUBTFUL_SECONDS = LONG_SECONDS / durations.UNDERFLOW_SLOWNESS
 # For a kernel that keeps the GIL, while the user's other clients or jobs would wait for it.
 NOTICEABLE_SECONDS = 0.1
 # Up to this, a threaded kernel's pieces are short enough to stop between.
@@ -30,7 +32,13 @@ def prepare(plain: Step, threaded: Step, attrs: Attrs, inputs: Sequence[Spec]) -
         return threaded
     seconds, is_linear, holds_gil = durations.estimate(op, attrs, inputs, outputs)
     are_known = all(x.is_known for x in outputs)
-    if are_known and seconds < (NOTICEABLE_SECONDS if holds_gil else LONG_SECONDS):
+    may_underflow = not is_linear and any(x.dtype.char in "fdFD" for x in inputs if x.shape)
+    is_doubtful = may_underflow and seconds >= DOUBTFUL_SECONDS
+    if (
+        are_known
+        and not is_doubtful
+        and seconds < (NOTICEABLE_SECONDS if holds_gil else LONG_SECONDS)
+    ):
         return threaded
     peak = scratch.Peak(op, attrs, inputs, outputs)
     # An update is made on a copy, and is not worth that if it takes no longer.
@@ -39,17 +47,19 @@ def prepare(plain: Step, threaded: Step, attrs: Attrs, inputs: Sequence[Spec]) -
     try_threads = threaded.try_threads if is_linear and seconds < _IN_PIECES_SECONDS else None
     whole = plain if try_threads else threaded
 
-    def is_long(job: Job, nbytes: int = 0) -> bool:
+    def is_long(job: Job, nbytes: int = 0, slowness: float = 1) -> bool:
         limit = NOTICEABLE_SECONDS if holds_gil and job.has_company else LONG_SECONDS
-        return seconds + (not are_known) * 2 * nbytes * durations.PER_BYTE / 1e9 >= limit
+        filling = (not are_known) * 2 * nbytes * durations.PER_BYTE / 1e9
+        return seconds * slowness + filling >= limit
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         if try_threads and (values := try_threads(job, operands)) is not None:
             return values
         arrays = [x.array if type(x) is Value else x for x in operands]
         nbytes = peak.nbytes(job.account, arrays) + copied
+        slowness = durations.slowness_of(arrays) if is_doubtful else 1
         del arrays
-        if not is_long(job, nbytes):
+        if not is_long(job, nbytes, slowness):
             return whole.run(job, operands)
         may_be_in_place = (copied or op.is_elementwise) and seconds < _IN_PLACE_SECONDS
         if may_be_in_place and not job.account.make_room(nbytes):

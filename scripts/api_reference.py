@@ -14,6 +14,7 @@ from teletensor._array.table import NOT_GIVEN
 from teletensor._core.device import Device
 from teletensor._devices.custom import DeviceOp
 from teletensor._files.files import FileInfo, Files
+from teletensor._files.inventory import ArrayInfo, Inventory
 from teletensor._files.streams import Writer
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.reading import Status
@@ -43,7 +44,7 @@ AREAS: dict[str, list[str | type]] = {
         *("custom_gradient", "register_gradient", "check_gradients"),
     ],
     "Jobs": ["Job", Jobs],
-    "Files": ["load", "save", Files, FileInfo, Writer],
+    "Files": ["load", "save", "info", "Categorical", Inventory, ArrayInfo, Files, FileInfo, Writer],
     "Devices": [Device, "device", "ParallelDevice", "all_reduce", DeviceOp],
 }
 # The classes that the functions in `tt` and in its modules return.

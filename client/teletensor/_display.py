@@ -5,6 +5,7 @@ from typing import Any
 
 context_card: Callable[..., Any]
 definition_card: Callable[..., Any]
+inventory_card: Callable[..., Any]
 job_card: Callable[..., Any]
 traced_function_card: Callable[..., Any]
 

@@ -155,12 +155,11 @@ def test_a_dimension_is_no_key(folder, netcdf):
         folder.load("x.nc", "site")
 
 
-def test_older_formats_of_the_same_suffix_are_named(folder, h5py):
-    (folder / "x.nc").write_bytes(b"CDF\x01".ljust(32, b"\0"))
-    (folder / "x.mat").write_bytes(b"MATLAB 5.0 MAT-file".ljust(128))
-    for name, remedy in [("x.nc", "nccopy"), ("x.mat", "-v7.3")]:
-        with pytest.raises(NotImplementedError, match=remedy):
-            folder.load(name)
+def test_formats_that_are_not_read_or_not_written_are_named(folder, h5py):
+    (folder / "x.hdf").write_bytes(b"\x0e\x03\x13\x01".ljust(32, b"\0"))
+    with pytest.raises(NotImplementedError, match="h4toh5"):
+        folder.load("x.hdf")
+    for name in "x.nc", "x.mat":
         with pytest.raises(ValueError, match="only read"):
             tt.save(folder(name), NUMBERS)
 

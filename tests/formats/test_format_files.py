@@ -308,8 +308,8 @@ def test_parquet_columns_make_a_matrix(folder, parquet):
     parquet({"name": ["a", "b"], "n": np.int8([1, 2]), "x": np.float32([0.5, 1.5])})
     assert_matches(folder.load("x.parquet", columns=["x", 1]), np.float32([[0.5, 1], [1.5, 2]]))
     assert_matches(folder.load("x.parquet", columns=-1, dtype=float), [0.5, 1.5])
-    with pytest.raises(TypeError, match="column 'name' holds string"):
-        folder.load("x.parquet")
+    with pytest.raises(TypeError, match="column 'name' holds text"):
+        folder.load("x.parquet", columns=["name", "x"])
     with pytest.raises(ValueError, match=r"column 'x', row 0: int64 cannot hold 0\.5"):
         folder.load("x.parquet", "x", dtype=int)
 

@@ -420,10 +420,13 @@ def test_a_function_cannot_load_or_save(folder):
 
 def test_a_missing_library_says_what_to_install(root, tmp_path):
     extras = {"h5py": "hdf5", "pyarrow": "parquet", "safetensors": "safetensors", "zarr": "zarr"}
+    extras |= {"tifffile": "images", "PIL": "images"}
+    suffixes = {"tifffile": "tif", "PIL": "png"}
     for library in extras:
         (tmp_path / f"{library}.py").write_text("raise ImportError('not installed')")
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     with Server("--root", f"data={root}", env={"PYTHONPATH": path}) as bare, tt.connect(bare.url):
-        for extra in extras.values():
+        for library, extra in extras.items():
+            (root / (name := f"empty.{suffixes.get(library, extra)}")).touch()
             with pytest.raises(NotImplementedError, match=rf"pip install 'teletensor\[{extra}\]'"):
-                tt.load(f"data/x.{extra}")
+                tt.load(f"data/{name}")

@@ -2,17 +2,18 @@
 
 import codecs
 import operator
+import os
+import types
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _tree
 from teletensor._array.creation import Input
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
-from teletensor._files.paths import PathLike, server_path
+from teletensor._files.paths import PathLike, Paths, as_text, server_path, server_pattern
 from teletensor._handles.apply import find_target, move, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._labels import refuse_labelled
@@ -26,16 +27,25 @@ from teletensor_protocol.errors import (
     quote,
     translating,
 )
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest, Selection
+from teletensor_protocol.v1.formats_pb2 import LoadedArray, LoadRequest, SaveRequest, Selection
 
 Choice: TypeAlias = str | int | Iterable[str | int]
 
 
+class Categorical(NamedTuple):
+    """A column of text. Each code is a position among the categories, or -1 for a missing value."""
+
+    codes: TensorHandle
+    categories: list[str]
+
+
 def load(
-    path: PathLike,
+    path: Paths,
     key: Choice | None = None,
     *,
     index: Any = (),
+    axis: int = 0,
+    stack: bool | None = None,
     columns: Choice | None = None,
     format: str | None = None,
     device: str | None = None,
@@ -51,13 +61,16 @@ def load(
     max_rows: int | None = None,
     skip_empty_rows: bool | None = None,
 ) -> Any:
-    """Has the server read a .npy, .npz, safetensors, HDF5, Zarr, Parquet or CSV file, and waits.
+    """Has the server read a file of arrays, a table or a picture, and waits.
 
     A file of one unnamed array gives a handle, and a file of named arrays a dict of handles.
     `key` picks one array, group or column, or with a list several. `index`, such as
     `np.s_[:100, ::2]`, reads that part of each. The suffix gives the format, unless `format` does.
 
-    NetCDF4, HDF5 and Zarr arrays are unpacked and masked as xarray does it, and a MATLAB 7.3 matrix
+    The files of a list, a pattern or a folder are joined along `axis`, which `stack` makes a new
+    one. Pictures are stacked unless it is False. A column of text gives a `Categorical`.
+
+    NetCDF, HDF5 and Zarr arrays are unpacked and masked as xarray does it, and a MATLAB matrix
     has the shape that it has in MATLAB. `decode=False` gives the stored numbers instead.
 
     For Parquet and CSV, `columns` makes one matrix of the columns with those names or positions,
@@ -68,32 +81,64 @@ def load(
     (UTF-8 by default), the lines to skip at the top, the most rows to read, and whether to
     `skip_empty_rows`.
     """
-    target = _target_for("load", [], device)
+    target, attachment, request = request_for("load", **locals())
+    return _run_load(attachment, request, target)
+
+
+def request_for(
+    action: str, path: Paths, key: Choice | None, **given: Any
+) -> tuple[DeviceTarget, Attachment, LoadRequest]:
+    """It takes the options of `load`."""
+    defaults: Any = load.__kwdefaults__
+    if unknown := given.keys() - defaults.keys():
+        raise InvalidTypeError(f"{action} has no option {quote(min(unknown))}")
+    options = types.SimpleNamespace(**defaults | given)
+    target = _target_for(action, [], options.device)
     attachment = target if isinstance(target, Attachment) else attachment_of(target)
-    with translating("load"):
+    with translating(action):
         request = LoadRequest(
-            path=server_path(attachment, path),
-            format=_option("format", format, str),
+            **_files(attachment, path),
+            axis=_axis(options.axis),
+            stack=_option("stack", options.stack, bool),
+            format=_option("format", options.format, str),
             key=_selection(key),
-            index=_index_terms(index),
-            as_stored=not _flag("decode", decode),
-            columns=_selection(columns),
-            dtype=None if dtype is None else dtypes.NAMES[dtypes.canonical(dtype)],
-            missing=None if missing is None else literals.encode(missing),
-            delimiter=_option("delimiter", delimiter, str),
-            decimal=_option("decimal", decimal, str),
-            header=_option("header", header, bool),
-            comments=_option("comments", comments, str),
-            encoding=_canonical_encoding(_option("encoding", encoding, str)),
-            skiprows=_count("skiprows", skiprows),
-            max_rows=_count("max_rows", max_rows),
-            skip_empty_rows=_option("skip_empty_rows", skip_empty_rows, bool),
+            index=_index_terms(options.index),
+            as_stored=not _flag("decode", options.decode),
+            columns=_selection(options.columns),
+            dtype=None if options.dtype is None else dtypes.NAMES[dtypes.canonical(options.dtype)],
+            missing=None if options.missing is None else literals.encode(options.missing),
+            delimiter=_option("delimiter", options.delimiter, str),
+            decimal=_option("decimal", options.decimal, str),
+            header=_option("header", options.header, bool),
+            comments=_option("comments", options.comments, str),
+            encoding=_canonical_encoding(_option("encoding", options.encoding, str)),
+            skiprows=_count("skiprows", options.skiprows),
+            max_rows=_count("max_rows", options.max_rows),
+            skip_empty_rows=_option("skip_empty_rows", options.skip_empty_rows, bool),
             device=attachment.wire_name,
         )
-    return _tree.map_leaves(lambda x: move(x, target), _run_load(attachment, request))
+    return target, attachment, request
 
 
-def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
+def _files(attachment: Attachment, path: Paths) -> dict[str, Any]:
+    if isinstance(path, Iterable) and not isinstance(path, str | bytes | os.PathLike):
+        if isinstance(path, set | frozenset):
+            raise InvalidTypeError("a set of paths has no order: pass a list")
+        if not (paths := [server_path(attachment, x) for x in path]):
+            raise InvalidValueError("the list of paths is empty")
+        return {"paths": paths}
+    is_pattern = any(x in as_text(path) for x in "*?[")
+    pattern = server_pattern(attachment, path)[0] if is_pattern else ""
+    return {"path": server_path(attachment, path), "pattern": pattern}
+
+
+def _axis(axis: Any) -> int:
+    if abs(number := _integer(axis, "an integer for axis=")) >= 2**31:
+        raise InvalidValueError(f"there is no axis {number}")
+    return number
+
+
+def _run_load(attachment: Attachment, request: LoadRequest, target: DeviceTarget) -> Any:
     """Each id has its `Value` before the server uses it, so Ctrl-C anywhere leaves no array."""
     request.id = attachment.reserve_ids(1)
     held = [Value(attachment, request.id, specs.UNKNOWN)]
@@ -105,9 +150,14 @@ def _run_load(attachment: Attachment, request: LoadRequest) -> Any:
                 Value(attachment, value_id, tensors.decode_header(array.header), sites.caller(1))
             )
         attachment.post(load=LoadRequest(id=request.id, unpack=first))
-        if not loaded.is_named:
-            return TensorHandle(Cell(held[1]))
-        return {x.name: TensorHandle(Cell(held[i])) for i, x in enumerate(loaded.arrays, 1)}
+
+        def result(position: int, array: LoadedArray) -> TensorHandle | Categorical:
+            x = move(TensorHandle(Cell(held[position])), target)
+            is_text = array.HasField("categories")
+            return Categorical(x, list(array.categories.names)) if is_text else x
+
+        results = {x.name: result(i, x) for i, x in enumerate(loaded.arrays, 1)}
+        return results if loaded.is_named else results[""]
     finally:
         held.clear()  # a notebook keeps the last traceback, and with it this frame
 
@@ -126,10 +176,12 @@ def save(
 
     The suffix gives the format, unless `format` does. An old file is only replaced once the new
     one is whole. `columns` names a matrix's columns in Parquet or CSV, `delimiter` is for CSV,
-    and `compress` for .npz and HDF5.
+    and `compress` for .npz, HDF5 and TIFF.
     """
     arrays = list(x.values()) if isinstance(x, Mapping) else [x]
     with translating("save"):
+        if any(isinstance(array, Categorical) for array in arrays):
+            raise InvalidTypeError("only numbers are stored: of a Categorical, save its .codes")
         refuse_labelled([x, *arrays] if isinstance(x, Mapping) else x)
     attachment = attachment_of(_target_for("save", arrays, device))
     with translating("save"):

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from teletensor._remote.attachment import Attachment
 from teletensor_protocol.errors import InvalidPathError, InvalidTypeError, quote
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 
 def as_text(path: PathLike) -> str:

@@ -50,6 +50,12 @@ def _definition_card(definition: Any) -> Any:
     return listings.of_definition(definition)
 
 
+def _inventory_card(*parts: Any) -> Any:
+    from teletensor._notebook import inventories
+
+    return inventories.card(*parts)
+
+
 def _job_card(*parts: Any) -> Any:
     from teletensor._notebook import jobs
 
@@ -64,6 +70,7 @@ def _traced_function_card(name: str, body: Any, traces: list[bytes]) -> Any:
 
 _display.context_card = _context_card
 _display.definition_card = _definition_card
+_display.inventory_card = _inventory_card
 _display.job_card = _job_card
 _display.traced_function_card = _traced_function_card
 progress.reporter = ProgressBar

@@ -2,7 +2,7 @@
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import InvalidValueError, StateError
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse, SaveRequest
+from teletensor_protocol.v1.formats_pb2 import Categories, LoadRequest, LoadResponse, SaveRequest
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.backends import moving
 from teletensor_server.engine.table import Failed, TensorTable
@@ -26,14 +26,17 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
     if request.unpack:
         _unpack(table, request.id, request.unpack)
         return LoadResponse()
+    if request.describe:
+        return loading.describe(roots, request, job)
     if request.id:
         table.check_free([request.id])
     names, values = loading.load(roots, request, table.backend.find(request.device), job)
     table.check_room([value.spec for value in values])
-    response = LoadResponse(is_named=names is not None)
-    for position, value in enumerate(values):
-        header = moving.header(value)
-        loaded = response.arrays.add(name=names[position] if names else "", header=header)
+    response = LoadResponse(is_named=list(names) != [""])
+    for (name, categories), value in zip(names.items(), values, strict=True):
+        loaded = response.arrays.add(name=name, header=moving.header(value))
+        if categories is not None:
+            loaded.categories.CopyFrom(Categories(names=categories.names))
         if not request.id:
             loaded.id = table.fresh_id()
             table.entries[loaded.id] = value

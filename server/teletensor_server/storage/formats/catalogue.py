@@ -1,7 +1,8 @@
 """The formats: their suffixes, libraries and options."""
 
+import contextlib
 import importlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, cast
 
@@ -9,7 +10,8 @@ from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quot
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats.stored import Arrays, Contents, suffix_of
+from teletensor_server.storage.formats import reporting
+from teletensor_server.storage.formats.stored import Arrays, Contents, compression_of, suffix_of
 
 
 class Codec(Protocol):
@@ -24,13 +26,15 @@ class Codec(Protocol):
 
 
 class Format(NamedTuple):
-    name: str  # also of its module and its extra
+    name: str  # also of its module and its extra, unless those are given
     suffixes: Collection[str]
     library: str = ""
     options: Collection[str] = ()
     is_read_in_parts: bool = True  # a part costs about its share of the time
     is_written_in_blocks: bool = True  # all that it asks of an array is in `spread.Streamed`
     dialects: Collection[str] = ()  # the suffixes of what it reads, but does not write
+    module: str = ""
+    extra: str = ""
 
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
@@ -40,8 +44,9 @@ _TEXT_OPTIONS = (
 )
 _COMMON_FIELDS = (
     *("attachment", "path", "format", "id", "index"),
-    *("ids", "names", "device", "as_stored"),
+    *("ids", "names", "device", "as_stored", "describe", "axis", "stack"),
 )
+_PNG = Format("png", ["png"], "Pillow", (), False, False, module="pictures", extra="images")
 _FORMATS = (
     Format("npy", ["npy"]),
     Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False),
@@ -51,7 +56,7 @@ _FORMATS = (
         ["hdf5", "h5", "hdf", "he5"],
         "h5py",
         ["key", "compress"],
-        dialects=["nc", "nc4", "mat"],
+        dialects=["nc", "nc4", "cdf", "netcdf", "mat", "h5ad"],
     ),
     Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"]),
     Format(
@@ -64,21 +69,64 @@ _FORMATS = (
         is_read_in_parts=False,
         is_written_in_blocks=False,
     ),
+    Format(
+        "tiff",
+        ["tif", "tiff", "btf"],
+        "tifffile and imagecodecs",
+        ["key", "compress"],
+        is_written_in_blocks=False,
+        extra="images",
+    ),
+    _PNG,
+    _PNG._replace(name="jpeg", suffixes=[], dialects=["jpeg", "jpg"]),
 )
+# What a file with one of HDF5's suffixes can be instead, by its first bytes.
+_OLDER_MODULES = {b"CDF": "netcdf3", b"MATLAB 5": "mat5"}
 
 
-def codec_for(request: LoadRequest | SaveRequest) -> Codec:
-    found = format_of(request)
+@contextlib.contextmanager
+def opened(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
+    """What the request chooses of one file. The errors of the block name the file."""
+    found = _checked(request)
+    if found.name == "hdf5":
+        start = location.read_range(0, 8)
+        older = (name for magic, name in _OLDER_MODULES.items() if start.startswith(magic))
+        found = found._replace(module=next(older, ""))
+    codec = _imported(found)
+    with reporting.reading(location), codec.read(location, request, job) as contents:
+        yield contents
+
+
+def codec_for(request: SaveRequest) -> Codec:
+    return _imported(_checked(request))
+
+
+def _checked(request: LoadRequest | SaveRequest) -> Format:
+    found, method = format_of(request), compression_of(request.path)
     for field, _ in request.ListFields():
         if field.name not in (*_COMMON_FIELDS, *found.options):
             raise InvalidValueError(f"{field.name}= does not apply to the format {found.name}")
+    is_zipped_store = (found.name, method) == ("zarr", "zip") and isinstance(request, LoadRequest)
+    if method and not (request.format or found.name == "csv" or is_zipped_store):
+        raise InvalidValueError(
+            f"{quote(request.path)}: .{method} is taken only for text, and .zip also to load Zarr"
+        )
+    return found
+
+
+def _imported(found: Format) -> Codec:
     try:
-        return cast(Codec, importlib.import_module(f"{__package__}.{found.name}"))
+        return cast(Codec, importlib.import_module(f"{__package__}.{found.module or found.name}"))
     except ImportError as error:
         raise UnsupportedError(
             f"the format {found.name} needs {found.library} where the server runs: "
-            f"pip install 'teletensor[{found.name}]' ({error})"
+            f"pip install 'teletensor[{found.extra or found.name}]' ({error})"
         ) from None
+
+
+def name_for(suffix: str) -> str:
+    """Of the format that loads it, if any does."""
+    return next((x.name for x in _FORMATS if suffix in (*x.suffixes, *x.dialects)), "")
 
 
 def format_of(request: LoadRequest | SaveRequest) -> Format:
@@ -89,7 +137,8 @@ def format_of(request: LoadRequest | SaveRequest) -> Format:
         if suffix in candidate.dialects:
             if isinstance(request, LoadRequest):
                 return candidate
-            raise InvalidValueError(f".{suffix} files are only read: save as .h5 or .zarr")
+            others = ".png or .tif" if candidate.name == "jpeg" else ".h5 or .zarr"
+            raise InvalidValueError(f".{suffix} files are only read: save as {others}")
     problem = (
         f"there is no format {quote(request.format)}"
         if request.format

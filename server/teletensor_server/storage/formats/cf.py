@@ -12,8 +12,9 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
+from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks
 from teletensor_server.storage.formats.stored import Ranges, Stored
@@ -27,7 +28,16 @@ _DATES = re.compile(r"\bsince\s+[-+]?\d")
 _FLOAT32 = np.dtype(np.float32)
 
 
-def decoded(stored: Stored, attributes: Attributes, job: Job) -> Stored:
+def as_requested(stored: Stored, attributes: Attributes, request: LoadRequest, job: Job) -> Stored:
+    try:
+        return stored if request.as_stored else _decoded(stored, attributes, job)
+    except Error as error:
+        if not request.describe:
+            raise
+        return stored._replace(problem=str(error))
+
+
+def _decoded(stored: Stored, attributes: Attributes, job: Job) -> Stored:
     _refuse_times(attributes)
     signed = _with_its_sign(stored.dtype, attributes.get("_Unsigned"))
     scale, offset = (_one_number(attributes, name) for name in ("scale_factor", "add_offset"))

@@ -1,14 +1,21 @@
 """Files of several arrays, and how `key` chooses among them."""
 
-from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from teletensor_protocol.errors import InvalidKeyError, InvalidTypeError, InvalidValueError, quote
+from teletensor_protocol.errors import (
+    Error,
+    InvalidKeyError,
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedDTypeError,
+    quote,
+)
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, Selection
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats.reporting import naming
-from teletensor_server.storage.formats.stored import UNNAMED, Contents, Stored
+from teletensor_server.storage.formats.stored import UNNAMED, Contents, Stored, unknown
 
 _MAX_DEPTH = 32
 _MAX_LISTED = 20
@@ -18,11 +25,13 @@ class Group(NamedTuple):
     names: Collection[str]
     # None for what is neither an array nor a group.
     member: Callable[[str], "Stored | Group | None"]
+    attributes: Callable[[], Mapping[str, Any]] = dict
+    is_mixed: bool = False  # it is usual for it to hold other things, which are then left out
 
 
 def choose(root: Group, request: LoadRequest, job: Job) -> Contents:
     if not request.HasField("key"):
-        everything = dict(_flatten(root, "", "", job))
+        everything = dict(_flatten(root, "", "", request, job))
         return everything[UNNAMED] if list(everything) == [UNNAMED] else everything
     chosen: dict[str, Stored] = {}
     for item in request.key.items:
@@ -30,9 +39,11 @@ def choose(root: Group, request: LoadRequest, job: Job) -> Contents:
         found = _find(root, key)
         if isinstance(found, Group):
             prefix = f"{key.rstrip('/')}/"
-            chosen.update(_flatten(found, prefix, "" if request.key.is_single else prefix, job))
+            chosen.update(
+                _flatten(found, prefix, "" if request.key.is_single else prefix, request, job)
+            )
         elif request.key.is_single:
-            return found
+            return {key: found} if request.describe else found
         else:
             chosen[key] = found
     return chosen
@@ -59,18 +70,33 @@ def _find(root: Group, key: str) -> Stored | Group:
     return node
 
 
-def _flatten(group: Group, path: str, prefix: str, job: Job) -> Iterator[tuple[str, Stored]]:
+def _flatten(
+    group: Group, path: str, prefix: str, request: LoadRequest, job: Job
+) -> Iterator[tuple[str, Stored]]:
     """`path` is the group's place in the file, and `prefix` starts its arrays' names."""
     if path.count("/") > _MAX_DEPTH:
         raise InvalidValueError(f"the group {quote(path)} is too deep, or holds itself: pass key=")
+    if request.describe:
+        yield prefix or "/", unknown(attributes=group.attributes())
     for name in group.names:
         stop_if_cancelled(job)
         with naming(f"{quote(path + name)} (which key= can leave out)"):
-            member = group.member(name)
+            member = _member(group, name, request)
         if isinstance(member, Group):
-            yield from _flatten(member, f"{path}{name}/", f"{prefix}{name}/", job)
+            yield from _flatten(member, f"{path}{name}/", f"{prefix}{name}/", request, job)
         elif member is not None:
             yield prefix + name, member
+
+
+def _member(group: Group, name: str, request: LoadRequest) -> Stored | Group | None:
+    try:
+        return group.member(name)
+    except Error as error:
+        if request.describe and not isinstance(error, OSError | MemoryError | RuntimeError):
+            return unknown(problem=str(error))
+        if group.is_mixed and isinstance(error, UnsupportedDTypeError):
+            return None
+        raise
 
 
 def listing(names: Collection[str]) -> str:

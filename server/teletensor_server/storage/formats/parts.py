@@ -59,8 +59,7 @@ class Part:
             picked[axis] = picked[axis][ranges[own].start : ranges[own].stop]
         self._check_unchanged()
         with (
-            reporting.reading(self.location),
-            catalogue.codec_for(request).read(self.location, request, job) as contents,
+            catalogue.opened(self.location, request, job) as contents,
             reporting.naming(self.name and quote(self.name)),
         ):
             stored = contents[self.name] if isinstance(contents, dict) else contents

@@ -1,5 +1,6 @@
 """Elements that lie one after another in a file, as in .npy and safetensors."""
 
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -19,9 +20,17 @@ _MAX_GAP_BYTES = 16 << 10  # reading through a smaller gap is quicker than seeki
 class RawReader:
     """Reads parts of a row-major array, only ever moving forward in the file."""
 
-    def __init__(self, file: Any, start: int, shape: Ints, dtype: DType, job: Job) -> None:
+    def __init__(
+        self,
+        file: Any,
+        start: int,
+        shape: Ints,
+        dtype: DType,
+        job: Job,
+        strides: Sequence[int] = (),  # in bytes, if there are gaps
+    ) -> None:
         self._file, self._start, self._dtype, self._job = file, start, dtype, job
-        self._strides = [stride * dtype.itemsize for stride in layout.dense_strides(shape)]
+        self._strides = strides or [x * dtype.itemsize for x in layout.dense_strides(shape)]
 
     def fill(self, out: Array, ranges: Ranges) -> None:
         pairs = list(zip(ranges, self._strides, strict=True))

@@ -4,8 +4,9 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from teletensor_protocol.errors import Error, InvalidValueError, quote, translate
+from teletensor_protocol.errors import Error, InvalidValueError, StateError, quote, translate
 from teletensor_server.storage.files.location import Location
+from teletensor_server.storage.formats.stored import Stored
 
 
 def reading(location: Location) -> contextlib.AbstractContextManager[None]:
@@ -43,3 +44,10 @@ def naming(subject: str) -> Iterator[None]:
         yield
     except Error as error:
         raise translate(error, subject) from None
+
+
+def unchanged(now: Stored | None, before: Stored) -> Stored:
+    """For an array whose file has been opened again."""
+    if now is None or (*now[:2], now.categories) != (*before[:2], before.categories):
+        raise StateError("it has changed since it was first opened: load it again")
+    return now

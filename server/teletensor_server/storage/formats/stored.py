@@ -1,15 +1,23 @@
 """What a format's module gives to a load, and takes from a save."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import BOOL, Array, DType
+from teletensor_protocol.errors import StateError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 
 UNNAMED = "arr_0"  # as np.savez names an array that has no name
 
+_COMPRESSIONS = ("gz", "bz2", "xz", "zst", "zstd", "zip")
+
 Ranges: TypeAlias = tuple[range, ...]  # ascending, one for each axis
+
+
+class Categories(NamedTuple):
+    names: tuple[str, ...]
+    is_sorted: bool  # else their order is the file's own
 
 
 class Stored(NamedTuple):
@@ -21,16 +29,47 @@ class Stored(NamedTuple):
     fill: Callable[[Array, Ranges], None]
     is_column_major: bool = False
     chunk: Ints | None = None  # the shape that is decoded whole, for any part of it
+    is_picture: bool = False
+    labels: tuple[str, ...] = ()  # of a table's columns, unless they were chosen by name
+    dimensions: tuple[str, ...] = ()
+    attributes: Mapping[str, Any] = {}  # all of them only for a description
+    categories: Categories | None = None
+    # Only in a description: why a load would refuse it, and whether it has a shape and a dtype.
+    problem: str = ""
+    is_known: bool = True
 
 
 Contents: TypeAlias = Stored | dict[str, Stored]
 Arrays: TypeAlias = Array | dict[str, Array]
 
 
+def unread(out: Array, ranges: Ranges) -> None:
+    raise StateError("that array was only described")
+
+
+def unknown(**description: Any) -> Stored:
+    return Stored((), BOOL, unread, is_known=False, **description)
+
+
+def named(contents: Contents) -> dict[str, Stored]:
+    return contents if isinstance(contents, dict) else {"": contents}
+
+
+def _last_suffix(path: str) -> str:
+    name = path.rstrip("/").rpartition("/")[2]
+    return name.rpartition(".")[2].lower() if "." in name else ""
+
+
+def compression_of(path: str) -> str:
+    return suffix if (suffix := _last_suffix(path)) in _COMPRESSIONS else ""
+
+
 def suffix_of(request: LoadRequest | SaveRequest) -> str:
-    name = request.format or request.path.rstrip("/")
-    has_suffix = request.format or "." in name
-    return name.rpartition(".")[2].lower() if has_suffix else ""
+    """Of "x.csv.gz" it is "csv"."""
+    if request.format:
+        return request.format.rpartition(".")[2].lower()
+    path = request.path
+    return _last_suffix(path.rpartition(".")[0] if compression_of(path) else path)
 
 
 def by_name(arrays: Arrays) -> dict[str, Array]:

@@ -17,10 +17,10 @@ from teletensor_protocol.literals import INT64_RANGE
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, tables
+from teletensor_server.storage.formats import blocks, compression, tables
 from teletensor_server.storage.formats.csv import delimiters, edges, layout, numbers
 from teletensor_server.storage.formats.csv.text import Row, Text
-from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
+from teletensor_server.storage.formats.stored import Contents, Ranges, Stored, unknown
 
 _BLOCK_CELLS = 1 << 13
 _BLOCK_CHARACTERS = 1 << 18
@@ -36,10 +36,11 @@ _NATURAL_DTYPES = {bool: dtypes.BOOL, float: dtypes.FLOAT64, complex: dtypes.COM
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
     if request.HasField("decimal") and request.decimal not in (".", ","):
         raise InvalidValueError(f"decimal= is '.' or ',', not {quote(request.decimal)}")
-    with location.open() as file:
+    with compression.reading(location, job) as file:
         text = Text(file, request, job)
         with text.reservations:
-            yield _CsvTable(text, request).contents()
+            table = _CsvTable(text, request)
+            yield table.description() if request.describe else table.contents()
 
 
 class _CsvTable:
@@ -53,6 +54,13 @@ class _CsvTable:
         self._decimal = request.decimal or delimiters.find_decimal(
             self._rows(), set(self._chosen), self._layout.delimiter
         )
+
+    def description(self) -> Contents:
+        """A table with text in it is no matrix, but its columns' names are what one needs then."""
+        try:
+            return self.contents()
+        except InvalidValueError as error:
+            return unknown(labels=tuple(self._layout.names), problem=str(error))
 
     def contents(self) -> Contents:
         selection, names = self._selection, self._layout.names
@@ -149,7 +157,12 @@ class _CsvTable:
             else:
                 self._fill(out, ranges[0], [columns[i] for i in ranges[1]])
 
-        return Stored((length,) if is_vector else (length, len(columns)), dtype, fill)
+        names = self._layout.names
+        is_by_name = self._selection and all(x.name for x in self._selection.items)
+        labels = tuple(names[i] for i in columns) if names and not is_by_name else ()
+        return Stored(
+            (length,) if is_vector else (length, len(columns)), dtype, fill, labels=labels
+        )
 
     def _fill(self, out: Array, picked: range, columns: list[int]) -> None:
         start, is_asked = 0, bool(self._request.dtype)

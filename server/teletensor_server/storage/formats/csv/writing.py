@@ -13,7 +13,7 @@ from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, tables
+from teletensor_server.storage.formats import blocks, compression, tables
 from teletensor_server.storage.formats.csv import delimiters, edges, layout, numbers
 from teletensor_server.storage.formats.csv.text import check_delimiter
 from teletensor_server.storage.formats.stored import Arrays, by_name, suffix_of
@@ -43,7 +43,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
     doubtful = list(_doubtful_rows(parts, bool(named), delimiter, job))
     with (
         blocks.reserving(job, min(length, height) * width * _BYTES_FOR_CELL),
-        location.writing(job) as binary,
+        compression.writing(location, job) as binary,
         io.TextIOWrapper(binary, "utf-8", newline="") as file,
     ):
         if not isinstance(arrays, dict) and arrays.shape[1:] == (1,):

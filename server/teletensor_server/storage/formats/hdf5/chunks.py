@@ -3,6 +3,8 @@
 HDF5 trusts them. It inflates one without limit, and fills out a short one from the heap.
 """
 
+import contextlib
+import functools
 import math
 import zlib
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 from h5py import h5z
 
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks
@@ -57,7 +59,7 @@ class ChunkReader:
         is_decoded = self._is_as_numpy
         applied = [x for position, x in enumerate(self._filters) if not skipped >> position & 1]
         while applied:
-            code, _, settings, _ = applied.pop()
+            code, _, settings, name = applied.pop()
             if code == h5z.FILTER_DEFLATE:
                 stream = zlib.decompressobj()
                 data = stream.decompress(data, self._most)
@@ -71,6 +73,7 @@ class ChunkReader:
                 self._check_lzf(origin, data, [code for code, *_ in applied])
                 return None
             else:
+                _find_filter(code, name)
                 return None
         if len(data) != self._nbytes:
             raise self._wrong_size(origin)
@@ -85,6 +88,24 @@ class ChunkReader:
     def _wrong_size(self, origin: Ints) -> InvalidValueError:
         return InvalidValueError(
             f"the chunk at {origin} is damaged: it does not decode to {self._nbytes:,} bytes"
+        )
+
+
+@functools.cache
+def _register_plugins() -> None:
+    """Over any that HDF5_PLUGIN_PATH gives: netCDF4 sets that to some built for another HDF5."""
+    with contextlib.suppress(ImportError):
+        import hdf5plugin
+
+        hdf5plugin.register(force=True)
+
+
+def _find_filter(code: int, name: bytes) -> None:
+    _register_plugins()
+    if not h5z.filter_avail(code):
+        raise UnsupportedError(
+            f"the server lacks its filter {code}, {quote(name.decode(errors='replace'))}. Most "
+            "come with hdf5plugin: pip install 'teletensor[hdf5]' where the server runs"
         )
 
 

@@ -42,6 +42,14 @@ class Dimensions:
 
         return stored._replace(shape=shape, fill=fill)
 
+    def names_of(self, dataset: Any) -> tuple[str, ...]:
+        if "DIMENSION_LIST" in dataset.attrs:
+            refs = dataset.attrs["DIMENSION_LIST"]
+            scales = [self._root[x[0]] for x in refs] if all(map(len, refs)) else []
+        else:
+            scales = [dataset] if "_Netcdf4Dimid" in dataset.attrs and dataset.ndim == 1 else []
+        return tuple(str(x.name).rpartition("/")[2] for x in scales)
+
     def _shape_of(self, dataset: Any) -> Ints:
         return tuple(
             n if most is not None else max(n, self._length(dataset, axis))

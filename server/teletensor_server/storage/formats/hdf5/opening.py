@@ -11,11 +11,7 @@ from teletensor_protocol.errors import StateError, UnsupportedError
 from teletensor_server.storage.files.location import Location
 
 _BEING_WRITTEN = 0b101  # in the superblock's flags
-_OLDER_FORMATS = {
-    b"CDF": "it is NetCDF3, and only NetCDF4 is read: convert it with `nccopy -k nc4`",
-    b"MATLAB 5": "it is a MAT-file from before version 7.3: save it in MATLAB with '-v7.3'",
-    b"\x0e\x03\x13\x01": "it is HDF4: convert it with `h4toh5`",
-}
+_HDF4 = b"\x0e\x03\x13\x01"
 
 
 @contextlib.contextmanager
@@ -27,7 +23,9 @@ def opened(location: Location) -> Iterator[tuple[IO[bytes], Any]]:
             # Each chunk is read once, so a cache for each open dataset would only take memory.
             root = h5py.File(file, "r", rdcc_nbytes=0)
         except OSError:
-            _refuse_older_formats(file)
+            file.seek(0)
+            if file.read(4) == _HDF4:
+                raise UnsupportedError("it is HDF4: convert it with `h4toh5`") from None
             raise
         with root:
             _check_flags(file, root.userblock_size)
@@ -60,11 +58,3 @@ def _check_flags(file: IO[bytes], superblock: int) -> None:
             "a program has it open for writing: close it there first or, if that program was "
             "killed, run `h5clear -s` on it"
         )
-
-
-def _refuse_older_formats(file: IO[bytes]) -> None:
-    file.seek(0)
-    start = file.read(8)
-    for magic, problem in _OLDER_FORMATS.items():
-        if start.startswith(magic):
-            raise UnsupportedError(problem) from None

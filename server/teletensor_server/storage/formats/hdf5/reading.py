@@ -15,7 +15,14 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
 from teletensor_server.storage.formats import blocks, cf, groups, raw
-from teletensor_server.storage.formats.hdf5 import attributes, chunks, matlab, netcdf, opening
+from teletensor_server.storage.formats.hdf5 import (
+    anndata,
+    attributes,
+    chunks,
+    matlab,
+    netcdf,
+    opening,
+)
 from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
@@ -30,7 +37,8 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
 class _File:
     def __init__(self, file: IO[bytes], root: Any, request: LoadRequest, job: Job) -> None:
         self._file, self._job, self._as_stored = file, job, request.as_stored
-        self._dimensions = netcdf.Dimensions(root)
+        self._request, self._dimensions = request, netcdf.Dimensions(root)
+        self._is_anndata = not request.as_stored and anndata.is_anndata(root)
 
     def group(self, group: Any) -> groups.Group:
         links = {name: name for name in group if self._as_stored or name not in matlab.INTERNAL}
@@ -42,14 +50,22 @@ class _File:
             own = (x for x in group if isinstance(group.get(x, getlink=True), h5py.HardLink))
             return [attributes.read(group[name], ["bounds", "units"]) for name in own]
 
-        return groups.Group(
-            links, lambda name: self._member(_follow(group, links[name]), name, siblings)
-        )
+        def member(name: str) -> Stored | groups.Group | None:
+            return self._member(_follow(group, links[name]), name, siblings)
+
+        return groups.Group(links, member, lambda: attributes.own(group), self._is_anndata)
+
+    def _plain(self, dataset: Any) -> Stored:
+        return _describe(self._file, dataset, self._job, dataset.dtype)
 
     def _member(
         self, node: Any, name: str, siblings: Callable[[], list[cf.Attributes]]
     ) -> Stored | groups.Group | None:
         matlab_class = None if self._as_stored else matlab.class_of(node)
+        if self._is_anndata:
+            find = functools.partial(_dataset_in, node)
+            if (codes := anndata.categorical(node, find, self._plain)) is not None:
+                return codes
         if isinstance(node, h5py.Group):
             return self.group(node)
         if not isinstance(node, h5py.Dataset) or netcdf.is_bare_dimension(node):
@@ -58,13 +74,20 @@ class _File:
         describe = functools.partial(_describe, self._file, node, self._job)
         if matlab_class:
             return matlab.matrix(node, matlab_class, describe)
-        stored = self._dimensions.padded(node, describe(node.dtype))
-        if self._as_stored:
-            return stored
+        stored = self._dimensions.padded(node, self._plain(node))
         found = attributes.read(node, cf.ATTRIBUTES)
-        return cf.decoded(
-            stored, cf.with_units_of_bounded(found, name, stored.shape, siblings), self._job
+        stored = stored._replace(
+            attributes=attributes.own(node) if self._request.describe else found,
+            dimensions=self._dimensions.names_of(node),
+            chunk=node.chunks if self._request.describe else stored.chunk,
         )
+        found = dict(cf.with_units_of_bounded(found, name, stored.shape, siblings))
+        return cf.as_requested(stored, found, self._request, self._job)
+
+
+def _dataset_in(group: Any, name: str) -> Any:
+    _check_is_an_array_here(dataset := _follow(group, name))
+    return dataset
 
 
 def _follow(node: Any, name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from teletensor_protocol import dtypes
@@ -19,9 +20,18 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, tables
+from teletensor_server.storage.formats import blocks, categories, tables
+from teletensor_server.storage.formats.parquet import partitions
 from teletensor_server.storage.formats.parquet.pages import Pages, footer_length
-from teletensor_server.storage.formats.stored import UNNAMED, Contents, Ranges, Stored
+from teletensor_server.storage.formats.reporting import naming
+from teletensor_server.storage.formats.stored import (
+    UNNAMED,
+    Categories,
+    Contents,
+    Ranges,
+    Stored,
+    unknown,
+)
 
 MATRIX_MARK = {b"teletensor": b"matrix"}  # in the schema: the columns were saved as one array
 _EXTENSION = b"ARROW:extension:name"
@@ -31,12 +41,15 @@ _BYTES_IN_BATCH = 64  # for each element: its levels, its value, and the copies 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in dtypes.NAMES if dtype.kind != "c"}
 _DTYPES[pa.null()] = dtypes.FLOAT64
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
+_EXACT_DIGITS = 15  # a double keeps so many
 
 
 class _Column(NamedTuple):
     name: str
     dtype: DType
     row_shape: Ints
+    categories: Categories | None = None
 
 
 @contextlib.contextmanager
@@ -47,7 +60,13 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         blocks.reserving(job, blocks.BYTES_FOR_METADATA * footer_length(file)),
     ):
         parquet = pq.ParquetFile(file, **options)
-        yield _ParquetTable(parquet, Pages(file, job), request, job).contents()
+        schema = parquet.schema_arrow
+        if texts := [x.name for x in schema if x.type in _TEXTS]:  # else a long one is repeated
+            parquet = pq.ParquetFile(
+                file, metadata=parquet.metadata, read_dictionary=texts, **options
+            )
+        keys = partitions.keys_of(location, request)
+        yield _ParquetTable(parquet, schema, keys, Pages(file, job), request, job).contents()
 
 
 def _names_other_files(metadata: Any) -> bool:
@@ -67,10 +86,30 @@ def _names_other_files(metadata: Any) -> bool:
     return size() - before not in (0, 2 * metadata.num_row_groups * metadata.num_columns)
 
 
+def _is_text(schema: Any, name: str) -> bool:
+    if (position := schema.get_field_index(name)) < 0:
+        return False
+    kind = schema.field(position).type
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXTS
+
+
+def _fits_int32(key: int | None) -> bool:
+    return abs(key or 0) < 2**31
+
+
 class _ParquetTable:
-    def __init__(self, file: Any, pages: Pages, request: LoadRequest, job: Job) -> None:
+    def __init__(
+        self,
+        file: Any,
+        schema: Any,
+        keys: dict[str, Any],
+        pages: Pages,
+        request: LoadRequest,
+        job: Job,
+    ) -> None:
         self._file, self._pages, self._request, self._job = file, pages, request, job
-        self._schema, self._filler = file.schema_arrow, tables.filler(request)
+        self._schema, self._filler = schema, tables.filler(request)
+        self._keys = {name: x for name, x in keys.items() if name not in schema.names}
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         self._group_lengths: list[int] = [group.num_rows for group in groups]
         if _names_other_files(file.metadata):
@@ -80,7 +119,7 @@ class _ParquetTable:
         selection = tables.selection_of(self._request)
         # What pandas calls an index that has no name. Only that name chooses it.
         hidden = [name for name in self._schema.names if name.startswith("__index_level_")]
-        names = [name for name in self._schema.names if name not in hidden]
+        names = [name for name in (*self._schema.names, *self._keys) if name not in hidden]
         if selection is None:
             keys = names
             is_single = names == [UNNAMED]
@@ -95,17 +134,33 @@ class _ParquetTable:
             found = tables.positions(selection, names, width)
             keys, names = tables.keys(selection, names, found), [names[i] for i in found]
             is_single, is_matrix = selection.is_single, self._request.HasField("columns")
-        columns = [self._column(name) for name in names]
+        if is_matrix and not is_single:
+            matrix = self._as_one_array([self._column(name, is_in_matrix=True) for name in names])
+            is_by_name = selection and all(x.name for x in selection.items)
+            return matrix._replace(labels=() if is_by_name or selection is None else tuple(names))
+        arrays = list(map(self._as_own_array, names))
         if is_single:
-            return self._as_own_array(columns[0])
-        if is_matrix:
-            return self._as_one_array(columns)
-        return dict(zip(keys, map(self._as_own_array, columns), strict=True))
+            return arrays[0]._replace(
+                labels=tuple(names) * bool(selection and not selection.items[0].name)
+            )
+        return dict(zip(keys, arrays, strict=True))
 
     def _pandas_index(self) -> list[Any]:
         return list((self._schema.pandas_metadata or {}).get("index_columns", []))
 
-    def _column(self, name: str) -> _Column:
+    def _column(self, name: str, *, is_in_matrix: bool = False) -> _Column:
+        if name in self._keys and not isinstance(self._keys[name], str):
+            return _Column(
+                name, categories.CODES if _fits_int32(self._keys[name]) else dtypes.INT64, ()
+            )
+        if name in self._keys or _is_text(self._schema, name):
+            if is_in_matrix or self._request.dtype:
+                raise UnsupportedDTypeError(
+                    f"column {quote(name)} holds text, not numbers: choose others with columns=, "
+                    "or load it as categories, with key= and no dtype="
+                )
+            with naming(f"column {quote(name)}"):
+                return _Column(name, categories.CODES, (), self._categories(name))
         if (position := self._schema.get_field_index(name)) < 0:
             raise InvalidValueError(f"several columns have the name {quote(name)}")
         field = self._schema.field(position)
@@ -116,6 +171,14 @@ class _ParquetTable:
         while isinstance(element, _LISTS):
             lengths.append(getattr(element, "list_size", None))
             element = element.value_type
+        if isinstance(element, pa.DataType) and pa.types.is_decimal(element):
+            asked = tables.asked_dtype(self._request)
+            if element.precision > _EXACT_DIGITS and (asked is None or asked.kind not in "fc"):
+                raise UnsupportedDTypeError(
+                    f"column {quote(name)} holds {element}, which has more digits than a float: "
+                    "pass dtype=float to round it"
+                )
+            element = pa.float64()
         if element not in _DTYPES:
             raise UnsupportedDTypeError(
                 f"column {quote(name)} holds {element}, not numbers: choose others with key= "
@@ -130,6 +193,22 @@ class _ParquetTable:
                     level = level[:1].flatten() if len(level) else level
                     lengths[axis] = len(level) if length is None else length
         return _Column(name, _DTYPES[element], tuple(n or 0 for n in lengths))
+
+    def _categories(self, name: str) -> Categories:
+        """A dictionary's are in its order, as in pandas, and the others are sorted."""
+        if name in self._keys:
+            return Categories((self._keys[name],), is_sorted=True)
+        found = pa.array([], pa.large_string())
+        rows = range(0 if self._request.describe else sum(self._group_lengths))
+        with contextlib.closing(
+            self._batches([_Column(name, categories.CODES, ())], rows)
+        ) as batches:
+            for _, batch in batches:
+                more = batch.column(name).dictionary.cast(found.type)
+                found = pa.concat_arrays([found, more]).unique()
+                categories.check_size(len(found), found.nbytes)
+        is_dictionary = pa.types.is_dictionary(self._schema.field(name).type)
+        return categories.checked(found.to_pylist(), is_sorted=not is_dictionary)
 
     def _reserving(
         self, group: int, names: Sequence[str], rows: int, row_size: int | None = None
@@ -148,13 +227,21 @@ class _ParquetTable:
         dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
         return dtype if self._filler is None else np.result_type(dtype, self._filler)
 
-    def _as_own_array(self, column: _Column) -> Stored:
+    def _as_own_array(self, name: str) -> Stored:
+        try:
+            column = self._column(name)
+        except UnsupportedDTypeError as error:
+            if not self._request.describe:
+                raise
+            return unknown(problem=str(error))
+
         def fill(out: Array, ranges: Ranges) -> None:
             self._fill([column], [out], ranges)
 
         shape = (sum(self._group_lengths), *column.row_shape)
         chunk = (max(self._group_lengths, default=0), *column.row_shape)
-        return Stored(shape, self._dtype_of([column]), fill, chunk=chunk)
+        dtype = column.dtype if column.categories else self._dtype_of([column])
+        return Stored(shape, dtype, fill, chunk=chunk, categories=column.categories)
 
     def _as_one_array(self, columns: Sequence[_Column]) -> Stored:
         if len({column.row_shape for column in columns}) > 1:
@@ -172,12 +259,23 @@ class _ParquetTable:
 
     def _fill(self, columns: Sequence[_Column], outs: Sequence[Array], ranges: Ranges) -> None:
         rows, within_rows = ranges[0], (slice(None), *slices_of(ranges[1:]))
-        with contextlib.closing(self._batches(columns, rows)) as batches:
+        pairs = []
+        for column, out in zip(columns, outs, strict=True):
+            if column.name not in self._keys:
+                pairs.append((column, out))
+            elif column.categories:
+                out[...] = 0
+            else:
+                cells = pa.array([self._keys[column.name]], pa.from_numpy_dtype(column.dtype))
+                out[...] = self._convert(column, cells, out.dtype, rows[:1])
+        if not pairs:
+            return
+        with contextlib.closing(self._batches([column for column, _ in pairs], rows)) as batches:
             for start, batch in batches:
                 there, here = blocks.overlap(rows, start, start + len(batch))
                 if here.start == here.stop:
                     continue
-                for column, out in zip(columns, outs, strict=True):
+                for column, out in pairs:
                     cells = batch.column(column.name)[there.start - start : there.stop - start]
                     if there.step > 1:
                         # Copied first: pyarrow misreads steps through a slice of nested lists.
@@ -210,12 +308,18 @@ class _ParquetTable:
         def place(position: int) -> str:
             return f"column {quote(column.name)}, row {rows[position * len(rows) // len(cells)]}"
 
+        if column.categories:
+            known = pa.array(column.categories.names, pa.large_string())
+            codes = pc.index_in(cells.dictionary.cast(known.type), known).take(cells.indices)
+            return np.asarray(codes.fill_null(-1))
         for length in column.row_shape:
             is_odd = cells.value_lengths().to_numpy(zero_copy_only=False) != length
             if is_odd.any():
                 problem = f"the list is null, or its length is not the first row's {length}"
                 raise InvalidValueError(f"{place(int(is_odd.argmax()))}: {problem}")
             cells = cells.flatten()
+        if pa.types.is_decimal(cells.type):  # the direct cast is not always the nearest float
+            cells = cells.cast(pa.string()).cast(pa.float64())
         is_asked, nulls = bool(self._request.dtype), None
         if cells.null_count:
             nulls = cells.is_null().to_numpy(zero_copy_only=False)

@@ -22,8 +22,8 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, cf, groups
-from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
+from teletensor_server.storage.formats import archives, blocks, cf, groups
+from teletensor_server.storage.formats.stored import Contents, Ranges, Stored, compression_of
 from teletensor_server.storage.formats.zarr import attributes, guard
 from teletensor_server.storage.formats.zarr.store import ArrayStore
 
@@ -47,12 +47,18 @@ _CODECS = frozenset(
 @contextlib.contextmanager
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
     location.stat()  # a missing store is a missing file
-    root = _node(location, request, job)
+    is_zipped = not location.is_dir() and compression_of(location.name) == "zip"
+    with archives.as_folder(location) if is_zipped else contextlib.nullcontext(location) as folder:
+        yield _contents(folder, request, job)
+
+
+def _contents(folder: Location, request: LoadRequest, job: Job) -> Contents:
+    root = _node(folder, request, job)
     if root is None:
         raise InvalidValueError(f"a Zarr store is a folder with {' or '.join(METADATA_FILES)}")
     if isinstance(root, Stored) and request.HasField("key"):
         raise InvalidKeyError("the store is one array, so it has no keys")
-    yield root if isinstance(root, Stored) else groups.choose(root, request, job)
+    return root if isinstance(root, Stored) else groups.choose(root, request, job)
 
 
 def find_metadata(folder: Location) -> tuple[str, int] | None:
@@ -101,15 +107,22 @@ def _node(
             return None
         if not is_group(name, metadata):
             stored, array = _describe(folder, name, metadata, job)
+            own = dict(metadata["attributes"])
+            dimensions = own.pop("_ARRAY_DIMENSIONS", None) or metadata.get("dimension_names") or ()
+            own = own if request.describe else {"units": own.get("units")}
+            stored = stored._replace(attributes=own, dimensions=tuple(map(str, dimensions)))
             if request.as_stored:
                 return stored
             found = attributes.for_decoding(metadata, array)
             if attributes.names_dimensions(metadata):
                 found = cf.with_units_of_bounded(found, folder.name, stored.shape, siblings)
-            return cf.decoded(stored, found, job)
+            return cf.as_requested(stored, found, request, job)
+        own = metadata["attributes"] if request.describe else {}
     names = members(folder)
     inside = functools.cache(lambda: [_bounds_of(folder.child(x), job) for x in names])
-    return groups.Group(names, lambda member: _node(folder.child(member), request, job, inside))
+    return groups.Group(
+        names, lambda member: _node(folder.child(member), request, job, inside), own.copy
+    )
 
 
 def _bounds_of(folder: Location, job: Job) -> cf.Attributes:

@@ -4,7 +4,6 @@ HDF5 trusts them. It inflates one without limit, and fills out a short one from 
 """
 
 import contextlib
-import functools
 import math
 import zlib
 from typing import Any
@@ -18,6 +17,12 @@ from teletensor_protocol.layout import Ints
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks
 from teletensor_server.storage.formats.stored import Ranges
+
+with contextlib.suppress(ImportError):
+    import hdf5plugin
+
+    # Over any from HDF5_PLUGIN_PATH, which netCDF4 sets to filters that are built for another HDF5.
+    hdf5plugin.register(force=True)
 
 _CHECKSUM_BYTES = 4
 _COPIES = 4  # of a chunk: as it is stored, inflated in pieces, joined, and unshuffled
@@ -73,7 +78,7 @@ class ChunkReader:
                 self._check_lzf(origin, data, [code for code, *_ in applied])
                 return None
             else:
-                _find_filter(code, name)
+                _check_is_known(code, name)
                 return None
         if len(data) != self._nbytes:
             raise self._wrong_size(origin)
@@ -91,17 +96,7 @@ class ChunkReader:
         )
 
 
-@functools.cache
-def _register_plugins() -> None:
-    """Over any that HDF5_PLUGIN_PATH gives: netCDF4 sets that to some built for another HDF5."""
-    with contextlib.suppress(ImportError):
-        import hdf5plugin
-
-        hdf5plugin.register(force=True)
-
-
-def _find_filter(code: int, name: bytes) -> None:
-    _register_plugins()
+def _check_is_known(code: int, name: bytes) -> None:
     if not h5z.filter_avail(code):
         raise UnsupportedError(
             f"the server lacks its filter {code}, {quote(name.decode(errors='replace'))}. Most "

@@ -147,6 +147,14 @@ def test_a_dictionary_keeps_its_order(folder, pd):
         folder.load("t.parquet", columns=["size"])
 
 
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_in_any_encoding(folder, pd, encoding):
+    words = ["pear", None, "peach", "", "pear"]
+    options = {"use_dictionary": False, "column_encoding": encoding}
+    pd.DataFrame({"w": words}).to_parquet(folder / "t.parquet", **options)
+    assert texts(folder.load("t.parquet", "w")) == words
+
+
 def test_too_many_categories_are_refused(folder, pd):
     pd.DataFrame({"id": list(map(str, range(100_001)))}).to_parquet(folder / "t.parquet")
     with pytest.raises(tt.Error, match=r"'id'.* over 100,000"):

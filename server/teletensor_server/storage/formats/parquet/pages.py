@@ -21,13 +21,15 @@ _TRUE, _FALSE, _BYTE, _I16, _I64, _DOUBLE = 1, 2, 3, 4, 6, 7
 _BINARY, _LIST, _SET, _STRUCT = 8, 9, 10, 12
 # Parquet's fields: on the way to a column's metadata, within that, and in a page's header.
 _ROW_GROUPS, _COLUMNS, _METADATA = 4, 1, 3
-_PATH, _VALUES, _LENGTH, _DATA_START, _DICTIONARY_START = 3, 5, 7, 9, 11
+_ENCODINGS, _PATH, _VALUES, _LENGTH, _DATA_START, _DICTIONARY_START = 2, 3, 5, 7, 9, 11
 _EXPANDED, _STORED, _DATA, _DICTIONARY, _DATA_V2, _COUNT = 2, 3, 5, 7, 8, 1
 _COLUMN: _Fields = {n: {} for n in (_PATH, _VALUES, _LENGTH, _DATA_START, _DICTIONARY_START)}
+_COLUMN[_ENCODINGS] = {}
 _FOOTER: _Fields = {_ROW_GROUPS: {_COLUMNS: {_METADATA: _COLUMN}}}
 _PAGE: _Fields = {_EXPANDED: {}, _STORED: {}}
 _PAGE |= {kind: {_COUNT: {}} for kind in (_DATA, _DICTIONARY, _DATA_V2)}
 _TRAILER_BYTES = 8
+_DELTAS_OF_TEXT = {6, 7}  # among the encodings
 
 
 class Chunk(NamedTuple):
@@ -57,6 +59,11 @@ class Pages:
 
     def chunks(self, group: int, names: Collection[str]) -> list[Chunk]:
         return [self._walk(self._groups[group][name.encode()]) for name in names]
+
+    def has_deltas(self, name: str) -> bool:
+        """pyarrow cannot read such text as a dictionary."""
+        columns = (group.get(name.encode(), {}) for group in self._groups)
+        return any(_DELTAS_OF_TEXT.intersection(x.get(_ENCODINGS, ())) for x in columns)
 
     def _walk(self, column: dict[int, Any]) -> Chunk:
         start = column[_DATA_START]

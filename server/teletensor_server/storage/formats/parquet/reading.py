@@ -60,13 +60,14 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         blocks.reserving(job, blocks.BYTES_FOR_METADATA * footer_length(file)),
     ):
         parquet = pq.ParquetFile(file, **options)
-        schema = parquet.schema_arrow
-        if texts := [x.name for x in schema if x.type in _TEXTS]:  # else a long one is repeated
+        schema, pages = parquet.schema_arrow, Pages(file, job)
+        # As dictionaries, so that a long text is not repeated for each of its rows.
+        if texts := [x.name for x in schema if x.type in _TEXTS and not pages.has_deltas(x.name)]:
             parquet = pq.ParquetFile(
                 file, metadata=parquet.metadata, read_dictionary=texts, **options
             )
         keys = partitions.keys_of(location, request)
-        yield _ParquetTable(parquet, schema, keys, Pages(file, job), request, job).contents()
+        yield _ParquetTable(parquet, schema, keys, pages, request, job).contents()
 
 
 def _names_other_files(metadata: Any) -> bool:
@@ -91,6 +92,11 @@ def _is_text(schema: Any, name: str) -> bool:
         return False
     kind = schema.field(position).type
     return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXTS
+
+
+def _as_dictionary(texts: Any) -> Any:
+    is_one = pa.types.is_dictionary(texts.type)
+    return texts if is_one else texts.cast(pa.large_string()).dictionary_encode()
 
 
 def _fits_int32(key: int | None) -> bool:
@@ -204,7 +210,7 @@ class _ParquetTable:
             self._batches([_Column(name, categories.CODES, ())], rows)
         ) as batches:
             for _, batch in batches:
-                more = batch.column(name).dictionary.cast(found.type)
+                more = _as_dictionary(batch.column(name)).dictionary.cast(found.type)
                 found = pa.concat_arrays([found, more]).unique()
                 categories.check_size(len(found), found.nbytes)
         is_dictionary = pa.types.is_dictionary(self._schema.field(name).type)
@@ -310,6 +316,7 @@ class _ParquetTable:
 
         if column.categories:
             known = pa.array(column.categories.names, pa.large_string())
+            cells = _as_dictionary(cells)
             codes = pc.index_in(cells.dictionary.cast(known.type), known).take(cells.indices)
             return np.asarray(codes.fill_null(-1))
         for length in column.row_shape:

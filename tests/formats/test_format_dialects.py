@@ -67,6 +67,11 @@ def test_an_older_mat_file(folder, is_compressed):
             folder.load("x.mat", name)
 
 
+def test_a_mat_file_of_version_4(folder):
+    scipy.io.savemat(folder / "x.mat", {"a": (x := np.arange(6.0).reshape(2, 3))}, format="4")
+    assert folder.load("x.mat", "a").tolist() == x.tolist()
+
+
 @pytest.mark.parametrize("name", ["Blosc", "Blosc2", "Bitshuffle", "LZ4", "Zstd"])
 def test_a_filter_of_hdf5plugin(folder, h5py, name):
     (plugins := pytest.importorskip("hdf5plugin")).register(force=True)  # over netCDF4's own
@@ -93,7 +98,10 @@ def test_the_dense_parts_of_anndata(folder, h5py):
         kinds = {"/": "anndata", "obs/type": "categorical", "layers/counts": "csr_matrix"}
         for path, kind in (kinds | {"obs/_index": "string-array"}).items():
             file[path].attrs["encoding-type"] = kind
+        file["uns/batch/codes"], file["uns/batch/categories"] = np.int8([1]), [10, 20]
+        file["uns/batch"].attrs["encoding-type"] = "categorical"
     found = folder.load("x.h5ad")
+    assert found.pop("uns/batch").categories == ["10", "20"]
     assert list(found) == ["X", "obs/type"]
     assert (found["obs/type"].codes.tolist(), found["obs/type"].categories) == (
         [1, -1, 0],

@@ -131,6 +131,31 @@ def test_a_partitioned_table_is_what_pandas_reads(folder, pd):
     assert sums == pytest.approx(table.groupby("site")["v"].sum().to_dict())
 
 
+def test_partitions_are_columns_however_the_parts_are_named(folder, pd):
+    table = pd.DataFrame({"v": [1.0, 2, 3], "year": [1, 2, 2], "site": ["007", "A3", None]})
+    table.to_parquet(folder / "t", partition_cols=["year", "site"])
+    first = next((folder / "t/year=1").rglob("*.parquet"))
+    for path in folder("t/year=*"), folder("t/*/*/*"), [folder(f"t/year={i}") for i in (1, 2)]:
+        found = tt.load(path)
+        assert (found["year"].tolist(), texts(found["site"])) == ([1, 2, 2], ["007", "A3", None])
+    first.rename(first.with_name("000000_0"))
+    assert folder.load("t", "v").tolist() == [1, 2, 3]
+
+
+def test_a_part_whose_text_is_all_missing(folder, pd):
+    pd.DataFrame({"s": [None, None]}).to_parquet(folder / "0.parquet")
+    pd.DataFrame({"s": ["z", "y"]}).to_parquet(folder / "1.parquet")
+    assert texts(folder.load("*.parquet", "s")) == [None, None, "z", "y"]
+
+
+def test_names_that_could_come_in_either_order_are_refused(folder):
+    for i, name in enumerate(["u0.2", "u0.15", "d2024.1.2", "d2024.1.10", "d2024.10.1"]):
+        np.save(folder / f"{name}.npy", [i])
+    assert folder.load("d*").tolist() == [2, 3, 4]
+    with pytest.raises(ValueError, match="either order"):
+        folder.load("u*")
+
+
 def test_numbered_parts_come_in_the_order_that_they_were_written(folder, pd):
     (folder / "table").mkdir()
     for i in range(12):

@@ -98,6 +98,12 @@ def test_what_is_saved_reads_back(folder, name, shape, dtype):
         assert np.array_equal(tifffile.imread(folder / name), x)
 
 
+def test_an_ome_suffix_gives_an_ome_file(folder):
+    tt.save(folder("x.ome.tif"), x := noise((2, 5, 6)))
+    with tifffile.TiffFile(folder / "x.ome.tif") as file:
+        assert file.is_ome and np.array_equal(file.asarray(), x)
+
+
 def test_a_png_takes_only_what_it_can_hold(folder):
     with pytest.raises(ValueError, match=r"Save float64 of shape \(2, 2\) as .tif"):
         tt.save(folder("x.png"), np.ones((2, 2)))

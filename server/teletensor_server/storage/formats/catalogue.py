@@ -91,7 +91,8 @@ def opened(location: Location, request: LoadRequest, job: Job) -> Iterator[Conte
     if found.name == "hdf5":
         start = location.read_range(0, 8)
         older = (name for magic, name in _OLDER_MODULES.items() if start.startswith(magic))
-        found = found._replace(module=next(older, ""))
+        is_mat4 = suffix_of(request) == "mat" and 0 in start[:4]
+        found = found._replace(module=next(older, "mat5" * is_mat4))
     codec = _imported(found)
     with reporting.reading(location), codec.read(location, request, job) as contents:
         yield contents

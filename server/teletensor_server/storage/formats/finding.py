@@ -1,9 +1,12 @@
 """The files that a load means by a list, a pattern or a folder, and their order."""
 
+import decimal
+import functools
 import itertools
+import os
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from teletensor_protocol.errors import (
     FileMissingError,
@@ -24,6 +27,8 @@ from teletensor_server.storage.formats.stored import suffix_of
 MAX_FILES = 100_000
 _MAX_DEPTH = 32
 _PICTURES = ("tiff", "png", "jpeg")
+# The second takes one dot between digits for a decimal point, but not those of "2024.1.15".
+_NUMBERS = "[0-9]+", r"(?<![0-9])(?<![0-9]\.)[0-9]+\.[0-9]+(?!\.?[0-9])|[0-9]+"
 _NUMBERED_PART = re.compile(r"(?<=^part[.-])\d+(?=\.)")
 
 
@@ -46,7 +51,16 @@ def sources(roots: Roots, request: LoadRequest, job: Job) -> tuple[list[Source],
         found += inside or [source]
         is_many |= bool(inside)
         _check_count(len(found))
+    if is_many and paths != [request.path]:
+        # The folders below this one, such as "year=2024", are a table's columns.
+        fixed = re.split(r"[*?[]", request.path)[0] or os.path.commonprefix(paths)  # noqa: RUF071
+        table = _changed(plain, ["path"], path=fixed.rpartition("/")[0], format="parquet")
+        found = [x._replace(request=table) if _is_parquet(x.request) else x for x in found]
     return found, is_many or bool(request.axis) or request.HasField("stack")
+
+
+def _is_parquet(request: LoadRequest) -> bool:
+    return catalogue.name_for(suffix_of(request)) == "parquet"
 
 
 def _changed(request: LoadRequest, cleared: Iterable[str] = (), **fields: str) -> LoadRequest:
@@ -73,13 +87,24 @@ def _matches(roots: Roots, request: LoadRequest, job: Job) -> list[str]:
     if not paths:
         problem = f"{quote(request.path)}: No such file or directory, and none matches it"
         raise FileMissingError(f"{problem}. {roots.locate(request.path).root.hint}".strip(". "))
-    return sorted(paths, key=_natural)
+    return _in_order(paths)
 
 
-def _natural(path: str) -> tuple[list[str | int], str]:
+def _in_order(names: Collection[str]) -> list[str]:
     """Runs of digits count as numbers, so that 2 comes before 10."""
-    runs = re.split(r"([0-9]+)", path)
-    return [int(x) if i % 2 else x for i, x in enumerate(runs)], path
+
+    def key(number: str, name: str) -> tuple[list[Any], str]:
+        runs = re.split(f"({number})", name)
+        return [decimal.Decimal(x) if i % 2 else x for i, x in enumerate(runs)], name
+
+    natural, by_value = (sorted(names, key=functools.partial(key, x)) for x in _NUMBERS)
+    for one, other in zip(natural, by_value, strict=True):
+        if one != other:
+            raise InvalidValueError(
+                f"{quote(one)} and {quote(other)} could come in either order, since a dot could "
+                "be a decimal point: pass a list"
+            )
+    return natural
 
 
 def _in_folder(folder: Location, request: LoadRequest, job: Job) -> list[Source]:
@@ -96,16 +121,18 @@ def _in_folder(folder: Location, request: LoadRequest, job: Job) -> list[Source]
         )
     kind = stated or next(iter(kinds), "parquet")
     if kind in _PICTURES:
-        chosen = sorted((x for x in files if _kind(x) == kind), key=lambda x: _natural(x.name))
+        by_name = {x.name: x for x in files if _kind(x) == kind}
+        chosen = map(by_name.__getitem__, _in_order(by_name))
         found = [Source(x.checked(), _changed(request, path=x.shown)) for x in chosen]
     else:
-        parts = itertools.islice(_parts(folder, 0, job), MAX_FILES + 1)
+        parts = list(itertools.islice(_parts(folder, 0, job), MAX_FILES + 1))
         of_table = _changed(request, format="parquet")
-        found = [Source(x, of_table) for x in parts if stated or _kind(x) == kind]
+        is_table = stated or any(_kind(x) == kind for x in parts)  # a part needs no suffix
+        found = [Source(x, of_table) for x in parts if is_table]
     if not found:
         raise IsAFolderError(
             f"{quote(folder.shown)} is a folder, with no {stated or 'Parquet or picture'} files. "
-            "For a Zarr store pass format='zarr', and for other files a pattern, such as '*.npy'"
+            "Pass format='zarr' or format='parquet', or else a pattern such as '*.npy'"
         )
     return found
 

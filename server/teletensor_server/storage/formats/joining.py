@@ -54,8 +54,10 @@ class _Joined:
     def __init__(
         self, pieces: list[Stored], sources: Sequence[Source], request: LoadRequest, job: Job
     ) -> None:
-        self._pieces, self._job, self._out = pieces, job, np.empty(0)
+        self._job, self._out = job, np.empty(0)
         self._ranges: Ranges = ()
+        self._has_text = any(x.categories for x in pieces)
+        self._pieces = pieces = list(map(self._like_the_others, pieces))
         first = pieces[0]
         if undescribed := [x for x in pieces if not x.is_known]:
             self.whole = undescribed[0]
@@ -85,6 +87,15 @@ class _Joined:
             dimensions=() if self._is_stacked else first.dimensions,
             categories=categories.merged([x.categories for x in pieces]),
         )
+
+    def _like_the_others(self, piece: Stored) -> Stored:
+        if not (self._has_text and (text := piece.as_text)):
+            return piece
+
+        def fill(out: Array, ranges: Ranges) -> None:
+            out[...] = 0 if text.names else -1
+
+        return piece._replace(dtype=categories.CODES, categories=text, fill=fill)
 
     def _others(self, items: Sequence[int]) -> tuple[int, ...]:
         """Of a piece's lengths, those that have to agree."""
@@ -122,7 +133,7 @@ class _Joined:
         return bool(self._ranges) and (here := self._overlap(position)[1]).start < here.stop
 
     def fill_from(self, position: int, piece: Stored | None) -> None:
-        piece = reporting.unchanged(piece, self._pieces[position])
+        piece = reporting.unchanged(piece and self._like_the_others(piece), self._pieces[position])
         (there, here), axis, start = self._overlap(position), self._axis, self._starts[position]
         own = [range(there.start - start, there.stop - start, there.step)] * (not self._is_stacked)
         ranges = (*self._ranges[:axis], *own, *self._ranges[axis + 1 :])

@@ -34,6 +34,8 @@ class Stored(NamedTuple):
     dimensions: tuple[str, ...] = ()
     attributes: Mapping[str, Any] = {}  # all of them only for a description
     categories: Categories | None = None
+    # If all its values are one text or are missing, that or nothing: other files may have text.
+    as_text: Categories | None = None
     # Only in a description: why a load would refuse it, and whether it has a shape and a dtype.
     problem: str = ""
     is_known: bool = True

@@ -125,6 +125,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         raise InvalidValueError("a TIFF holds one array, of two or more axes, that is not empty")
     is_colour = arrays.ndim > 2 and arrays.shape[-1] in (3, 4) and arrays.dtype.kind in "uf"
     rank = arrays.ndim - 2 - is_colour
+    is_ome = location.name.lower().endswith((".ome.tif", ".ome.tiff"))
 
     def pages() -> Iterator[Array]:
         for place in np.ndindex(arrays.shape[:rank]):
@@ -134,7 +135,7 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
     with (
         blocks.reserving(job, _COPIES * math.prod(arrays.shape[rank:]) * arrays.itemsize),
         location.replacing(job) as path,
-        tifffile.TiffWriter(path, bigtiff=arrays.nbytes > 1 << 31, ome=False) as writer,
+        tifffile.TiffWriter(path, bigtiff=arrays.nbytes > 1 << 31, ome=is_ome) as writer,
     ):
         writer.write(
             pages(),

@@ -27,9 +27,11 @@ def categorical(
     """It refuses what is neither that nor plain. `find` gives one of the node's datasets."""
     if (encoding := _encoding(node)) in _PLAIN:
         return None
-    if encoding == "categorical" and h5py.check_string_dtype((names := find("categories")).dtype):
+    if encoding == "categorical":
+        names = find("categories")
         categories.check_size(names.size, names.nbytes)
-        found = categories.checked(names.asstr()[()].tolist(), is_sorted=False)
+        values = (names.asstr() if h5py.check_string_dtype(names.dtype) else names)[()].tolist()
+        found = categories.checked(list(map(str, values)), is_sorted=False)
         return describe(find("codes"))._replace(categories=found)
     raise UnsupportedDTypeError(
         f"it is AnnData's {quote(encoding)}, not a dense array: pass decode=False for its parts"

@@ -3,6 +3,9 @@
 import re
 import urllib.parse
 
+import numpy as np
+
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.storage.files.location import Location
 
@@ -10,12 +13,15 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
-def keys_of(part: Location, request: LoadRequest) -> dict[str, int | str | None]:
+def keys_of(part: Location, request: LoadRequest) -> dict[str, str | None]:
     """The request's path is the table's folder, or else the file itself."""
     folders = part.shown.removeprefix(request.path.rstrip("/")).split("/")[:-1]
     pairs = (map(urllib.parse.unquote, x.split("=", 1)) for x in folders if "=" in x)
-    return {key: _value(text) for key, text in pairs}
+    return {key: None if text == _NULL else text for key, text in pairs}
 
 
-def _value(text: str) -> int | str | None:
-    return int(text) if _INTEGER.fullmatch(text) else None if text == _NULL else text
+def dtype_of(text: str | None) -> DType | None:
+    """As pyarrow infers it. Text has none."""
+    if text is not None and not _INTEGER.fullmatch(text):
+        return None
+    return np.dtype(np.int32 if abs(int(text or 0)) < 2**31 else np.int64)

@@ -99,10 +99,6 @@ def _as_dictionary(texts: Any) -> Any:
     return texts if is_one else texts.cast(pa.large_string()).dictionary_encode()
 
 
-def _fits_int32(key: int | None) -> bool:
-    return abs(key or 0) < 2**31
-
-
 class _ParquetTable:
     def __init__(
         self,
@@ -155,10 +151,8 @@ class _ParquetTable:
         return list((self._schema.pandas_metadata or {}).get("index_columns", []))
 
     def _column(self, name: str, *, is_in_matrix: bool = False) -> _Column:
-        if name in self._keys and not isinstance(self._keys[name], str):
-            return _Column(
-                name, categories.CODES if _fits_int32(self._keys[name]) else dtypes.INT64, ()
-            )
+        if name in self._keys and (dtype := partitions.dtype_of(self._keys[name])) is not None:
+            return _Column(name, dtype, ())
         if name in self._keys or _is_text(self._schema, name):
             if is_in_matrix or self._request.dtype:
                 raise UnsupportedDTypeError(
@@ -247,7 +241,11 @@ class _ParquetTable:
         shape = (sum(self._group_lengths), *column.row_shape)
         chunk = (max(self._group_lengths, default=0), *column.row_shape)
         dtype = column.dtype if column.categories else self._dtype_of([column])
-        return Stored(shape, dtype, fill, chunk=chunk, categories=column.categories)
+        stored = Stored(shape, dtype, fill, chunk=chunk, categories=column.categories)
+        if name in self._keys or self._schema.field(name).type == pa.null():
+            texts = () if (key := self._keys.get(name)) is None else (key,)
+            return stored._replace(as_text=Categories(texts, is_sorted=True))
+        return stored
 
     def _as_one_array(self, columns: Sequence[_Column]) -> Stored:
         if len({column.row_shape for column in columns}) > 1:
@@ -272,7 +270,7 @@ class _ParquetTable:
             elif column.categories:
                 out[...] = 0
             else:
-                cells = pa.array([self._keys[column.name]], pa.from_numpy_dtype(column.dtype))
+                cells = pa.array([self._keys[column.name]]).cast(pa.from_numpy_dtype(column.dtype))
                 out[...] = self._convert(column, cells, out.dtype, rows[:1])
         if not pairs:
             return

@@ -59,7 +59,8 @@ def test_it_goes_on_without_its_client_and_cancel_keeps_a_whole_step(server):
             job.wait(0.01)
         with pytest.raises(ValueError, match="'train' is running"):
             ctx.submit(lambda: None, name="train")
-        assert "running" in str(job) and "<img" in job._repr_html_() and "'train'" in str(ctx)
+        assert eventually(lambda: "running" in str(job) and "<img" in job._repr_html_())
+        assert eventually(lambda: "'train'" in str(ctx))
         listed = run_command("status", server.url).stdout
         assert f"/{FOR_EVER}  train" in listed and "of the job train" in listed
         job.cancel()

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import math
 import threading
 import time
 import weakref
@@ -19,7 +20,8 @@ from teletensor_server.storage.spill import SpillFile, SpillFolder
 
 _LATELY_SECONDS = 5
 _POLL_SECONDS = 0.1
-_CLOSING_SECONDS, _PASSING_SECONDS, _RESTORING_SECONDS = 2, 0.25, 120
+_CLOSING_SECONDS, _RESTORING_SECONDS = 2, 120
+_PASSING_SECONDS, _STILL_SECONDS = 3, 0.5  # of waiting for others' ops, unless nothing changes
 _ATTEMPTS = 4  # the user's other threads may take the room that was made
 _CONTEST_SECONDS, _CONTEST_POLL_SECONDS = 10, 0.005  # of waiting for another's demand to be met
 
@@ -55,7 +57,7 @@ class Spiller:
         ask_neighbours: Callable[[int, Urgency], None],
     ) -> None:
         self.excuse = ""
-        self.is_restoring = False
+        self.is_restoring, self._refused_at = False, -math.inf
         self._folder, self._is_closing = folder, is_closing
         self._find_holdings, self._ask_neighbours = find_holdings, ask_neighbours
         self._absent: weakref.WeakKeyDictionary[Value, _Absence] = weakref.WeakKeyDictionary()
@@ -66,23 +68,33 @@ class Spiller:
     def make_room(self, account: Account, nbytes: int) -> bool:
         if threading.get_ident() == self._loop_thread:
             return False
-        self.excuse, start = "", time.monotonic()
+        server, self.excuse = account.server, ""
+        start = changed_at = time.monotonic()
         with halting.resting():
             self._await_closing(account, nbytes)
+            usage = None
             while not self._try_each_level(account, nbytes):
-                if time.monotonic() - start >= (patience := self._patience(account, nbytes)):
-                    self.is_restoring &= patience < _RESTORING_SECONDS  # that long only once
+                now, before, usage = time.monotonic(), usage, (server.used, server.free_bytes())
+                changed_at = changed_at if usage == before else now
+                if now - start >= self._patience(account, nbytes, now - changed_at):
+                    self.is_restoring &= now - start < _RESTORING_SECONDS  # that long only once
+                    self._refused_at = now
                     return account.has_room(nbytes)
                 time.sleep(_CONTEST_POLL_SECONDS)
         return True
 
-    def _patience(self, account: Account, nbytes: int) -> float:
-        """Neighbours cannot give up the arrays that they are reading or working on just now."""
-        server = account.server
+    def _patience(self, account: Account, nbytes: int, still_seconds: float) -> float:
+        """Nobody can give up the arrays that they are reading or working on just now."""
+        server, job = account.server, jobs.current.get()
         fits_alone = account.user.claim(nbytes) and server.used + nbytes <= server.most
-        seconds = _RESTORING_SECONDS if self.is_restoring else _PASSING_SECONDS
-        may_come = fits_alone and self._folder is not None
-        return max(seconds * may_come, _CONTEST_SECONDS * server.is_contested())
+        fits_alone &= self._folder is not None
+        if self.is_restoring and fits_alone:
+            return _RESTORING_SECONDS
+        if server.is_contested():
+            return _CONTEST_SECONDS
+        is_hopeless = time.monotonic() - self._refused_at < _STILL_SECONDS  # as for the last op
+        may_come = fits_alone or bool(self._folder and job and job.has_company)
+        return _PASSING_SECONDS * (may_come and not is_hopeless and still_seconds < _STILL_SECONDS)
 
     def _await_closing(self, account: Account, nbytes: int) -> None:
         """The arrays of a client that has left are freed a moment later."""

@@ -136,6 +136,7 @@ class BackgroundJob:
         try:
             while self.steps_done < self.record["steps"] and not work.check_cancelled():
                 self._take_step()
+                work.rest_if_due()
         except Exception as error:
             if not work.cancelled:
                 self.fail(

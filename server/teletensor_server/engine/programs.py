@@ -131,6 +131,7 @@ def _link(function: Function, inputs: Sequence[Spec], device: Device) -> Runner:
         except InstructionError as error:
             if not job.cancelled:
                 raise errors.in_node(error.cause, name, error.culprit.origin) from None
+        job.rest_if_due()
         if job.is_alerted and job.check_cancelled():
             raise CancelledError(f"function {quote(name)} was cancelled")
         values = []

@@ -11,6 +11,7 @@ from teletensor_server.runtime.memory import Account
 
 # A job that gets through this many within one of the pacer's slices is running small ops.
 _SMALL_OPS = 100
+_WORK_SECONDS, _REST_SECONDS = 0.01, 0.00005
 
 
 class Job:
@@ -29,6 +30,7 @@ class Job:
         self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
         self.helpers: tuple[Job, ...] = ()  # run some of its ops on other threads
         self._ops_left = 0
+        self._rest_at = self.queued_at + _WORK_SECONDS
         self._give_way: Callable[[Job], None] | None = None
 
     def cancel(self) -> None:
@@ -60,6 +62,16 @@ class Job:
             self.is_alerted = False
             self.is_alerted |= self.cancelled
         return self.cancelled
+
+    def rest_if_due(self) -> None:
+        """For a long loop, which would starve the event loop on a busy machine.
+
+        Python forces no switch on a thread that keeps letting go of the GIL, as random draws do,
+        and it has the GIL back before a waiting thread has woken.
+        """
+        if time.monotonic() > self._rest_at:
+            time.sleep(_REST_SECONDS)
+            self._rest_at = time.monotonic() + _WORK_SECONDS
 
     @contextlib.contextmanager
     def doing(self, label: str) -> Iterator[None]:

@@ -89,9 +89,9 @@ def opened(location: Location, request: LoadRequest, job: Job) -> Iterator[Conte
     """What the request chooses of one file. The errors of the block name the file."""
     found = _checked(request)
     if found.name == "hdf5":
-        start = location.read_range(0, 8)
+        start = location.read_range(0, 20)
         older = (name for magic, name in _OLDER_MODULES.items() if start.startswith(magic))
-        is_mat4 = suffix_of(request) == "mat" and 0 in start[:4]
+        is_mat4 = suffix_of(request) == "mat" and 0 in start[:4] and any(start)
         found = found._replace(module=next(older, "mat5" * is_mat4))
     codec = _imported(found)
     with reporting.reading(location), codec.read(location, request, job) as contents:

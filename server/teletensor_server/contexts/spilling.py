@@ -22,6 +22,7 @@ _LATELY_SECONDS = 5
 _POLL_SECONDS = 0.1
 _CLOSING_SECONDS, _RESTORING_SECONDS = 2, 120
 _PASSING_SECONDS, _STILL_SECONDS = 3, 0.5  # of waiting for others' ops, unless nothing changes
+_FEW = 2
 _ATTEMPTS = 4  # the user's other threads may take the room that was made
 _CONTEST_SECONDS, _CONTEST_POLL_SECONDS = 10, 0.005  # of waiting for another's demand to be met
 
@@ -196,6 +197,15 @@ class Spiller:
                 value.nbytes, room.nbytes = room.nbytes, 0
                 self._absent.pop(value).file = None
                 file.remove()
+
+    def is_crowded(self, operands: list[Any]) -> bool:
+        """Whether a loop would hold many arrays while it waits for room, and so stall others."""
+        if self._folder is None or len(operands) <= _FEW:
+            return False
+        large = {x for x in operands if type(x) is Value and x.used_at}
+        return len(large) > _FEW and any(
+            self.is_absent(x) or not x.account.has_room(x.nbytes) for x in large
+        )
 
     def peek(self, value: Value) -> Any:
         """No job's cancellation stops it, since a job may be writing for a checkpoint."""

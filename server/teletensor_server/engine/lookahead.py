@@ -143,6 +143,8 @@ class Lookahead:
         if is_spoilt and not x.parts:
             raise StateError("an input has failed")
         self._job.task = self._path[x.leaves[-1].origin].op.label, time.monotonic()
+        if x.parts and (relief := self._job.account.server.relief) and relief.is_crowded(operands):
+            return False
         try:
             fetch(operands)
         except Exception:

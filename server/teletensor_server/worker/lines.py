@@ -88,11 +88,16 @@ class Line:
         self._loop.add_reader(end.fileno(), self._on_readable)
 
     def _on_readable(self) -> None:
+        """If the other end has closed with something unread, uvloop makes only one more call."""
+        while self._is_reading and self._receive():
+            pass
+
+    def _receive(self) -> bool:
         try:
             size = max(self._missing, _READ_BYTES)
             data, extra, _, _ = self._socket.recvmsg(size, _ROOM_FOR_DESCRIPTOR)
         except BlockingIOError:
-            return
+            return False
         except OSError:
             data, extra = b"", []
         for _, _, packed in extra:
@@ -106,6 +111,7 @@ class Line:
             _settle(self.hung_up)
         if self._frames or not data:
             _settle(self._arrival)
+        return True
 
     def _split(self, data: bytes) -> None:
         at, self._partial = 0, b""

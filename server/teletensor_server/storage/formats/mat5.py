@@ -17,11 +17,9 @@ from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
 from teletensor_server.storage.formats import blocks, groups
+from teletensor_server.storage.formats.matlab_classes import DTYPES
 from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
 
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = {name: np.dtype(name) for name in ("double", "single", *_INTEGERS)}
-_DTYPES["logical"] = np.dtype(bool)
 _COPIES = 4  # of a complex matrix's real part, while SciPy joins it with the other
 
 
@@ -40,13 +38,13 @@ def _describe(file: IO[bytes], name: str, shape: Ints, kind: str, *, job: Job) -
             "MATLAB or, if it is a struct, with '-v7.3'"
         )
 
-    if kind not in _DTYPES:
+    if kind not in DTYPES:
         raise refusal(kind)
-    dtype = _DTYPES[kind]
+    dtype = DTYPES[kind]
 
     @contextlib.contextmanager
     def whole() -> Iterator[Array]:
-        with blocks.reserving(job, _COPIES * math.prod(shape) * _DTYPES[kind].itemsize):
+        with blocks.reserving(job, _COPIES * math.prod(shape) * DTYPES[kind].itemsize):
             yield scipy.io.loadmat(file, variable_names=[name])[name]
 
     with whole() as matrix:  # SciPy tells only then whether it is complex

@@ -15,7 +15,7 @@ from teletensor_server.runtime.memory import Account, Budget
 from teletensor_server.storage.files.location import Location
 from teletensor_server.storage.files.store import Stat
 from teletensor_server.storage.formats import catalogue, reporting
-from teletensor_server.storage.formats.stored import Stored
+from teletensor_server.storage.formats.stored import Stored, named
 
 
 def read(stored: Stored, picked: Sequence[range], shape: Ints) -> Array:
@@ -62,7 +62,7 @@ class Part:
             catalogue.opened(self.location, request, job) as contents,
             reporting.naming(self.name and quote(self.name)),
         ):
-            stored = contents[self.name] if isinstance(contents, dict) else contents
+            stored = named(contents)[self.name]
             if (stored.shape, stored.dtype) != self.whole:
                 raise StateError("it has changed since it was loaded: load it again")
             block = read(stored, picked, tuple(map(len, ranges)))

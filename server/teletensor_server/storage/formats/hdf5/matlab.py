@@ -10,12 +10,10 @@ from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
 from teletensor_server.storage.formats.cf import AS_STORED
 from teletensor_server.storage.formats.hdf5 import attributes
+from teletensor_server.storage.formats.matlab_classes import DTYPES
 from teletensor_server.storage.formats.stored import Ranges, Stored
 
 INTERNAL = ("#refs#", "#subsystem#")  # groups for the contents of cells and objects
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = {name: np.dtype(name) for name in ("double", "single", *_INTEGERS)}
-_DTYPES["logical"] = np.dtype(bool)
 _MAX_AXES = 64
 
 
@@ -29,7 +27,7 @@ def class_of(node: Any) -> str | None:
             "it is a sparse MATLAB matrix: save full(x) in MATLAB, or pass decode=False for its "
             "stored 'data', 'ir' and 'jc'"
         )
-    if str(name) not in (["struct"] if isinstance(node, h5py.Group) else _DTYPES):
+    if str(name) not in (["struct"] if isinstance(node, h5py.Group) else DTYPES):
         raise UnsupportedDTypeError(
             f"its MATLAB class is {quote(str(name))}, not one of numbers: save it as a matrix in "
             f"MATLAB, or {AS_STORED}"
@@ -39,7 +37,7 @@ def class_of(node: Any) -> str | None:
 
 def matrix(dataset: Any, name: str, describe: Callable[[DType], Stored]) -> Stored:
     """`describe` gives the dataset as it is stored, given the dtype to take its elements for."""
-    dtype = _DTYPES[name]
+    dtype = DTYPES[name]
     if attributes.read(dataset, ["MATLAB_empty"]).get("MATLAB_empty"):
         return Stored(_empty_shape(dataset), dtype, lambda out, ranges: None, True)
     stored = describe(_element(dataset.dtype))

@@ -11,7 +11,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import teletensor as tt
-from support import BACKEND, DTYPES, Server, assert_matches, compare
+from support import BACKEND, DTYPES, Server, assert_matches, compare, eventually
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.backend import Backend
 
@@ -253,3 +253,20 @@ def test_a_checkpoint_opens_under_another_back_end(tmp_path):
             ctx.execute("step")
             assert ctx["count"] == turn + 1
             ctx.checkpoint()
+
+
+def _long_product(x):
+    return np.linalg.matrix_power(x, 2**62).sum() + 1
+
+
+@pytest.mark.parametrize("work", [np.linalg.svdvals, _long_product, tt.function(_long_product)])
+def test_a_long_op_on_the_cpu_can_be_stopped(work):
+    with Server() as own, tt.connect(own.url) as ctx, tt.device("cpu:0"):
+        kept = tt.arange(1000.0)
+        result = work(tt.random.default_rng(0).random((4000, 4000)))
+        ctx._attachment.flush()
+        assert eventually(own.worker().children)
+        ctx._attachment.outbox.cancel()  # as Ctrl-C does
+        with pytest.raises(RuntimeError, match="cancelled"):
+            result.resolve()
+        assert_matches(kept + 1, np.arange(1.0, 1001))

@@ -16,7 +16,7 @@ from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import HOST, KNOWN_MATRIX, Device, unplaced
-from teletensor_server.backends.on_numpy import scratch, steps
+from teletensor_server.backends.on_numpy import scratch, steps, stoppable
 from teletensor_server.backends.on_numpy.kernels import summary
 from teletensor_server.ir.program import Program
 from teletensor_server.ir.steps import Step
@@ -121,7 +121,8 @@ class _Runner:
     ) -> None:
         self._device, self._op, self._attrs, self._outputs = device, op, attrs, outputs
         self._plain = list(map(unplaced, inputs)), list(map(unplaced, outputs))
-        self._kernel = device.kernel(op, attrs, *self._plain)
+        is_long = device.is_in_host_memory and stoppable.needs_process(op, attrs, *self._plain)
+        self._kernel = None if is_long else device.kernel(op, attrs, *self._plain)
         self._order = dict(attrs).get("order")
         self._is_view = device.has_views and op.effect in (Effect.VIEW, Effect.DENSE_VIEW)
         self._nbytes = sum(counted_bytes(x) for x in outputs if x.is_known)

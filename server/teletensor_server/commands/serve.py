@@ -97,7 +97,7 @@ def _add_keeping_flags(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--drain-time",
         type=units.duration,
-        default="10s",
+        default="1s",
         metavar="TIME",
         help="how long work may go on after SIGTERM (default: %(default)s)",
     )

@@ -18,6 +18,7 @@ from teletensor_server.backends import standard
 from teletensor_server.backends.device import unplaced
 from teletensor_server.backends.on_jax.executable import abstract, all_of
 from teletensor_server.backends.on_jax.library import LIBRARY
+from teletensor_server.backends.on_numpy import stoppable
 from teletensor_server.backends.resident import DeclinedError
 
 MAX_NODES = 2000  # XLA's time grows faster than their number, and it cannot be cancelled
@@ -42,7 +43,7 @@ def size_of(op: Op, attrs: Attrs) -> int:
 
 
 class Trace:
-    """`is_cancelled` takes a traced number, and gives a traced bool. Without it, no loop asks."""
+    """`is_cancelled` takes a traced number, and gives a traced bool. None is for an export."""
 
     def __init__(
         self, conditions: list[Any], is_cancelled: Callable[[Any], Any] | None, work: Any = 0
@@ -71,6 +72,9 @@ class Trace:
             return self.function(functions.named_in(attrs)[0], inputs, operands)
         if (bound := standard.bind(LIBRARY, op, attrs, inputs, outputs)) is None:
             raise DeclinedError
+        is_run_on_cpu = self._is_cancelled and jax.default_backend() == "cpu"
+        if is_run_on_cpu and stoppable.needs_process(op, attrs, inputs, outputs):
+            raise DeclinedError("could not be stopped in time")
         self._work += _LEAST_WORK + sum(x.nbytes for x in (*inputs, *outputs))
         return bound(operands, self.conditions)
 
@@ -167,7 +171,7 @@ def _try_tracing(
 ) -> bool:
     def trace(*arrays: Any) -> Any:
         operands = [dict(scalars).get(i, x) for i, x in enumerate(arrays)]
-        return Trace([], None).op(op, attrs, inputs, operands)
+        return Trace([], lambda _: jnp.array(False)).op(op, attrs, inputs, operands)
 
     try:
         jax.eval_shape(trace, *map(abstract, inputs))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.ops import Attrs, Effect
+from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import durations, scratch, steps
 from teletensor_server.ir.steps import Step
@@ -22,7 +22,17 @@ NOTICEABLE_SECONDS = 0.1
 _IN_PIECES_SECONDS = 10
 # Up to this, an op that fits only in its input's buffer runs there.
 _IN_PLACE_SECONDS = 20
+# Up to this, torch or JAX keeps a product or a decomposition.
+_LIBRARY_SECONDS = 2
 _WORTH_DROPPING_BYTES = 64 << 20
+
+
+def needs_process(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> bool:
+    """Whether another library's kernel could outlast a stop. Only NumPy survives a fork."""
+    if op.effect is not Effect.NEW or not inputs:
+        return False
+    seconds, is_linear, _ = durations.estimate(op, attrs, inputs, outputs)
+    return seconds >= (_IN_PIECES_SECONDS if is_linear else _LIBRARY_SECONDS)
 
 
 def prepare(plain: Step, threaded: Step, attrs: Attrs, inputs: Sequence[Spec]) -> Step:

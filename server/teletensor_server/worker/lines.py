@@ -88,9 +88,12 @@ class Line:
         self._loop.add_reader(end.fileno(), self._on_readable)
 
     def _on_readable(self) -> None:
-        """If the other end has closed with something unread, uvloop makes only one more call."""
-        while self._is_reading and self._receive():
-            pass
+        """If the other end has closed with something unread, uvloop makes only one more call.
+
+        So it looks again, but after the reader has had its turn, for which a client is waiting.
+        """
+        if self._is_reading and self._receive():
+            self._loop.call_soon(self._on_readable)
 
     def _receive(self) -> bool:
         try:

@@ -4,12 +4,15 @@ import ctypes
 import mmap
 import os
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
 
 PIECE_BYTES = 8 << 20  # of a long copy, which can stop or free memory between two
+
+_libc = ctypes.CDLL(None)
 
 
 def bytes_of(array: Array) -> Array:
@@ -22,7 +25,14 @@ def give_back(data: Array) -> None:
     gap = -data.ctypes.data % mmap.PAGESIZE
     if (size := (len(data) - gap) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
         start = ctypes.c_void_p(data.ctypes.data + gap)
-        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+        _libc.madvise(start, ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def splice(pipe: int, parts: Sequence[bytes | memoryview]) -> bool:
+    """Puts their pages into a pipe, uncopied, and says whether all went in. Only Linux can."""
+    spans = [n for x in parts for n in (np.frombuffer(x, np.uint8).ctypes.data, len(x))]
+    vector, count = (ctypes.c_size_t * len(spans))(*spans), ctypes.c_size_t(len(parts))
+    return bool(_libc.vmsplice(pipe, vector, count, os.SPLICE_F_NONBLOCK) == sum(spans[1::2]))
 
 
 def trim_heap() -> None:

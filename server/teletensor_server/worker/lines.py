@@ -3,17 +3,19 @@
 So the system does the flow control, no call waits behind another, and either end's death or loss of
 interest is a hang-up. A frame is its length and its kind, and then that many bytes.
 
-The chunks of a long transfer go through slots of shared memory, which takes half as many copies.
+The chunks of a long transfer go through a pipe, into which the writer puts its own pages. Their one
+copy is then the one that gRPC needs anyway.
 """
 
 import asyncio
 import collections
 import contextlib
+import fcntl
 import json
-import mmap
 import os
 import socket
 import struct
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +28,8 @@ from teletensor_server.engine.table import FailedValueError, failure_of
 from teletensor_server.runtime import pages
 
 DATA, END, FAILURE = range(3)
-# These have no bytes. They bring the slots, fill the next one, and give one back.
-_SLOTS, _IN_SLOT, _SLOT_FREE = range(3, 6)
-_SLOT_COUNT, _SLOT_BYTES = 4, CHUNK_BYTES + mmap.PAGESIZE
+# These have no bytes. They bring the pipe, say that a frame is in it, and that it is empty.
+_PIPE, _IN_PIPE, _PIPE_EMPTY = range(3, 6)
 _HEADER = struct.Struct("<IB")
 _READ_BYTES = 64 << 10
 _MAX_UNREAD_BYTES = 1 << 20
@@ -46,16 +47,26 @@ def failure_for(error: Exception) -> Failure:
     return failure_of(error)
 
 
-class _Slots:
-    """They are filled and emptied in turn."""
+class _Pipe:
+    """The writer's side. It keeps the other end too, to take back what was not read."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._memory = memoryview(mmap.mmap(descriptor, _SLOT_COUNT * _SLOT_BYTES))
-        self._used = 0
+    def __init__(self) -> None:
+        self.outlet, self._inlet = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.is_accepted = False
+        self.lent: Sequence[bytes | memoryview] = ()  # whose pages are in it
+        with contextlib.suppress(OSError):  # a user has only so many large pipes
+            fcntl.fcntl(self._inlet, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
-    def next(self, size: int) -> memoryview:
-        start, self._used = self._used % _SLOT_COUNT * _SLOT_BYTES, self._used + 1
-        return self._memory[start : start + size]
+    def lend(self, parts: Sequence[bytes | memoryview]) -> bool:
+        self.is_accepted = pages.splice(self._inlet, parts)
+        self.lent = parts if self.is_accepted else ()
+        return self.is_accepted
+
+    def close(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.outlet, CHUNK_BYTES)
+        os.close(self.outlet)
+        os.close(self._inlet)
 
 
 class Line:
@@ -64,7 +75,6 @@ class Line:
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
         self.descriptors: list[int] = []  # those that have come
-        self.lends_frames = False  # if so, one may be a view that lasts until the next `read`
         self._loop = asyncio.get_running_loop()
         self.hung_up: asyncio.Future[None] = self._loop.create_future()
         self._socket = end
@@ -74,13 +84,11 @@ class Line:
         self._partial = b""  # of a header
         self._kind = self._missing = 0  # of the frame that is arriving
         self._pieces: list[bytes] = []
-        self._their_slots: _Slots | None = None
-        self._has_lent = False
+        self._their_pipe = -1
         self._arrival: asyncio.Future[None] | None = None
 
         self._unsent: collections.deque[memoryview | bytes] = collections.deque()
-        self._own_slots: _Slots | None = None
-        self._free_slots: int | None = None  # None until the other end has mapped them
+        self._own_pipe: _Pipe | None = None
         self._chunks_sent = 0
         self._room: asyncio.Future[None] | None = None
 
@@ -125,8 +133,8 @@ class Line:
                     return
                 size, self._kind = _HEADER.unpack_from(data, at)
                 at += _HEADER.size
-                if self._kind >= _SLOTS:
-                    self._note_slot(size)
+                if self._kind >= _PIPE:
+                    self._note_pipe(size)
                     continue
                 self._missing = size
             self._pieces.append(piece := data[at : at + self._missing])
@@ -137,23 +145,19 @@ class Line:
                 self._unread_bytes += len(frame) + _HEADER.size
                 self._pieces.clear()
 
-    def _note_slot(self, size: int) -> None:
-        if self._kind == _SLOT_FREE:
-            self._free_slots = (self._free_slots or 0) + size
+    def _note_pipe(self, size: int) -> None:
+        if self._kind == _PIPE_EMPTY:
+            assert self._own_pipe
+            self._own_pipe.is_accepted, self._own_pipe.lent = True, ()
             _settle(self._room)
-        elif self._kind == _IN_SLOT:
-            assert self._their_slots
-            self._frames.append((_IN_SLOT, self._their_slots.next(size)))
+        elif self._kind == _IN_PIPE:
+            self._frames.append((_IN_PIPE, size))
         elif self.descriptors:  # else none was free
-            with contextlib.suppress(OSError):
-                self._their_slots = _Slots(self.descriptors[-1])
-                self._send([_HEADER.pack(_SLOT_COUNT, _SLOT_FREE)])
-            os.close(self.descriptors.pop())
+            self._their_pipe = self.descriptors[-1]
+            self._send([_HEADER.pack(0, _PIPE_EMPTY)])
 
     async def read(self) -> bytes | None:
         """None at the end. It raises the other end's failure."""
-        if self._has_lent:
-            self._give_slot_back()
         while not self._frames:
             if self.hung_up.done():
                 raise HungUpError
@@ -163,25 +167,26 @@ class Line:
         if not (self._is_reading or self._frames or self.hung_up.done()):
             self._is_reading = True
             self._loop.add_reader(self._socket.fileno(), self._on_readable)
-        if kind != _IN_SLOT:
-            self._unread_bytes -= len(frame) + _HEADER.size
-        elif self.lends_frames:
-            self._has_lent = True
-        else:
-            frame = bytes(frame)
-            self._give_slot_back()
+        if kind == _IN_PIPE:
+            return self._read_pipe(frame)
+        self._unread_bytes -= len(frame) + _HEADER.size
         if kind == FAILURE:
             raise FailedValueError(Failure.FromString(frame))
         return None if kind == END else frame
 
-    def _give_slot_back(self) -> None:
-        self._has_lent = False
-        self._send([_HEADER.pack(1, _SLOT_FREE)])
+    def _read_pipe(self, size: int) -> bytes:
+        with contextlib.suppress(OSError):
+            if self.descriptors and len(frame := os.read(self._their_pipe, size)) == size:
+                self._send([_HEADER.pack(0, _PIPE_EMPTY)])
+                return frame
+        raise HungUpError
 
     async def write(self, frame: bytes, kind: int = DATA, descriptors: Sequence[int] = ()) -> None:
         """After a hang-up it does nothing: the reader learns of that, and of what came before."""
         if len(frame) > _READ_BYTES and kind == DATA:
             return await self.write_joined([frame])
+        if kind != DATA:  # the line may be closed next
+            await self._wait_for_pipe()
         self._send([_HEADER.pack(len(frame), kind), frame], descriptors)
         while self._unsent:
             await self._wait_for_room()
@@ -189,28 +194,22 @@ class Line:
 
     async def write_joined(self, parts: Sequence[bytes | memoryview]) -> None:
         size = sum(map(len, parts))
-        is_chunk = _READ_BYTES < size <= _SLOT_BYTES
+        is_chunk = _READ_BYTES < size < CHUNK_BYTES
         self._chunks_sent += is_chunk
-        if is_chunk and self._chunks_sent == _SLOT_COUNT:  # fewer would not pay for new pages
-            self._offer_slots()
-        while is_chunk and self._free_slots == 0 and self._is_reading:
-            await self._wait_for_room()
-        if is_chunk and self._own_slots and self._free_slots:
-            self._free_slots -= 1
-            slot = self._own_slots.next(size)
-            for part in parts:
-                slot[: len(part)], slot = part, slot[len(part) :]
-            self._send([_HEADER.pack(size, _IN_SLOT)])
+        if is_chunk and self._chunks_sent == 2 and sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                self._own_pipe = _Pipe()
+                self._send([_HEADER.pack(0, _PIPE)], [self._own_pipe.outlet])
+        pipe = self._own_pipe if is_chunk else None
+        await self._wait_for_pipe()
+        if pipe and pipe.is_accepted and self._is_reading and pipe.lend(parts):
+            self._send([_HEADER.pack(size, _IN_PIPE)])
+            if memoryview in map(type, parts):  # its array may change once this returns
+                await self._wait_for_pipe()
         else:
             self._send([_HEADER.pack(size, DATA), *parts])
         while self._unsent:
             await self._wait_for_room()
-
-    def _offer_slots(self) -> None:
-        with contextlib.suppress(OSError, ValueError), open(pages.anonymous_file(), "rb") as file:
-            os.pwrite(file.fileno(), bytes(_SLOT_COUNT * _SLOT_BYTES), 0)  # so no touch can fail
-            self._own_slots = _Slots(file.fileno())
-            self._send([_HEADER.pack(0, _SLOTS)], [file.fileno()])
 
     def _send(self, parts: Sequence[bytes | memoryview], descriptors: Sequence[int] = ()) -> None:
         """What does not fit is sent later, but its descriptors are not."""
@@ -234,6 +233,10 @@ class Line:
                 self._loop.remove_writer(self._socket.fileno())
                 _settle(self._room)
 
+    async def _wait_for_pipe(self) -> None:
+        while self._own_pipe and self._own_pipe.lent and self._is_reading:
+            await self._wait_for_room()
+
     async def _wait_for_room(self) -> None:
         self._room = self._loop.create_future()
         await self._room
@@ -251,6 +254,9 @@ class Line:
             self._socket.close()
         self._is_reading = self._is_writing = False
         self._unsent.clear()
+        if pipe := self._own_pipe:
+            self._own_pipe = None
+            pipe.close()
         while self.descriptors:
             os.close(self.descriptors.pop())
         for waiter in (self.hung_up, self._arrival, self._room):

@@ -70,7 +70,6 @@ class _Worker:
             elif method == "lend":
                 await lending.lend(self.host, line, opening["name"])
             else:
-                line.lends_frames = method == "Upload"
                 await methods.ALL[method](Rpc(self.host, _RelayedCall(line, **opening)))
         except HungUpError:
             raise

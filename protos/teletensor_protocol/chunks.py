@@ -20,7 +20,7 @@ _DATA_TAG = b"\x0a"
 _PAGE_BYTES = 4096
 _TOUCH_BYTES = 4 << 20
 # With its prefix, and wherever in their pages the two start, it fits one of Linux's pipes.
-_PIECE_BYTES = CHUNK_BYTES - 3 * _PAGE_BYTES
+PIECE_BYTES = CHUNK_BYTES - 3 * _PAGE_BYTES
 
 
 def serialize(data: memoryview) -> bytes:
@@ -39,7 +39,7 @@ def pieces(array: Array, dtype: DType, offset: int = 0) -> Iterator[memoryview]:
     """
     order = order_of(array)
     ordered = array.reshape(-1) if order is None else array.transpose(order)
-    for block in _blocks(ordered, _PIECE_BYTES // dtype.itemsize):
+    for block in _blocks(ordered, PIECE_BYTES // dtype.itemsize):
         size = block.size * dtype.itemsize
         if offset < size:
             with np.errstate(all="ignore"):

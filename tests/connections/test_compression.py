@@ -78,7 +78,8 @@ def test_data_that_compresses_arrives_the_same(server, array):
 
 def test_each_chunk_is_judged_by_itself(server):
     with believed_slow(server.address, server.token) as ctx:
-        shares = shares_moved(ctx, np.concatenate([NOISE, 0 * NOISE, NOISE, 0 * NOISE]))
+        noise = NOISE[: chunks.PIECE_BYTES // NOISE.itemsize]
+        shares = shares_moved(ctx, np.concatenate([noise, 0 * noise, noise, 0 * noise]))
     assert 0.5 < min(shares) <= max(shares) < 0.7
 
 

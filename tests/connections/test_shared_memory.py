@@ -545,7 +545,7 @@ def test_a_ring_serves_only_its_own_attachment(alice, bare):
             other.upload(SLOT_BYTES, 8).result()
         other.upload(SLOT_BYTES, b"x" * SLOT_BYTES).result()
         sent = other.call("Download", pb.DownloadRequest, ids=[1], ring=alice.ring)
-        assert [x.WhichOneof("kind") for x in sent] == ["tensor", "data"]
+        assert [x.WhichOneof("kind") for x in sent] == ["tensor", "data", "data"]
     assert os.pread(alice.memory, RING_BYTES, 0) == bytes(RING_BYTES)
     other.attachment, own = alice.attachment, other.attachment
     with fails(Code.NOT_FOUND):

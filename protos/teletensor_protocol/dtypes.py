@@ -1,7 +1,11 @@
-"""The registry of element types. Each is one row, and is handled as NumPy's own dtype object."""
+"""The registry of element types, which are handled as NumPy's own dtype objects.
+
+A type of number is one row. Dates and durations are two families, with a dtype for each unit.
+"""
 
 import re
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,7 +17,8 @@ Scalar: TypeAlias = bool | int | float | complex
 
 # Sets of kinds, in NumPy's letters.
 NUMBERS = "biufc"
-ANY_KIND = NUMBERS + "Mm"
+TIMES = "Mm"  # dates and durations
+ANY_KIND = NUMBERS + TIMES
 _KIND_NAMES = {
     "b": "bools",
     "i": "integers",
@@ -24,6 +29,12 @@ _KIND_NAMES = {
     "m": "durations",
 }
 _PLAIN_NAME = re.compile(r"[<>=|]?[\w?]{0,20}", re.ASCII)
+UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
+# NumPy's parser crashes on a divisor of 0, as in "M8[s/0]", and its casts on a multiple of 0.
+_TIME_NAME = re.compile(
+    rf"[<>=|]?(datetime64|timedelta64|M8|m8)(\[([1-9][0-9]{{0,9}})?({'|'.join(UNITS)})\])?"
+)
+_T = TypeVar("_T")
 
 
 class DTypeRow(NamedTuple):
@@ -33,11 +44,35 @@ class DTypeRow(NamedTuple):
     working: DType  # what to compute or add up in
 
 
+class _Column(dict[DType, _T]):
+    """Dates and durations have endless units, such as 5 minutes, so theirs are computed."""
+
+    def __init__(self, of_time: Callable[[DType], _T]) -> None:
+        self._of_time = of_time
+
+    def __missing__(self, dtype: DType) -> _T:
+        if getattr(dtype, "kind", "V") not in TIMES:
+            raise KeyError(dtype)
+        return self._of_time(dtype)
+
+
+def _little_endian(dtype: DType) -> DType:
+    # The very same object where that is the native order: NumPy is quicker with those.
+    return dtype if np.little_endian else dtype.newbyteorder("<")
+
+
+def _time_name(dtype: DType) -> str:
+    unit, count = np.datetime_data(dtype)
+    name = dtype.type.__name__
+    return name if unit == "generic" else f"{name}[{'' if count == 1 else count}{unit}]"
+
+
 ROWS: dict[str, DTypeRow] = {}
-# The columns, by dtype. `dtype.name` is computed in Python on every read.
-NAMES: dict[DType, str] = {}
-KINDS: dict[DType, str] = {}
-LITTLE_ENDIAN: dict[DType, DType] = {}
+# The columns, by dtype. `dtype.name` is computed in Python on every read. They answer for dates
+# and durations, but do not list them.
+NAMES: dict[DType, str] = _Column(_time_name)
+KINDS: dict[DType, str] = _Column(lambda dtype: dtype.kind)
+LITTLE_ENDIAN: dict[DType, DType] = _Column(_little_endian)
 _CANONICAL: dict[DType, DType] = {}  # in either byte order
 
 
@@ -51,8 +86,7 @@ def register(
     if row.kind not in _KIND_NAMES:
         raise ValueError(f"the dtype {name} needs one of the kinds {ANY_KIND!r}")
     ROWS[name], NAMES[dtype], KINDS[dtype] = row, name, row.kind
-    # The very same object where that is the native order: NumPy is quicker with those.
-    LITTLE_ENDIAN[dtype] = dtype if np.little_endian else dtype.newbyteorder("<")
+    LITTLE_ENDIAN[dtype] = _little_endian(dtype)
     _CANONICAL[dtype] = _CANONICAL[dtype.newbyteorder()] = dtype
     return dtype
 
@@ -80,28 +114,41 @@ def canonical(dtype_like: Any) -> DType:
         text = dtype_like if isinstance(dtype_like, str) else dtype_like.decode("latin-1")
         if text in ROWS:
             return ROWS[text].dtype
-        # Any other text is a record or a date, and NumPy's parser crashes on some of those.
-        if not _PLAIN_NAME.fullmatch(text):
+        if not is_safe_to_parse(text):
             raise _unsupported(text)
     try:
         dtype = np.dtype(dtype_like)
     except (TypeError, ValueError, SyntaxError):
         raise InvalidTypeError(f"{quote(dtype_like)} is not a dtype") from None
     supported = _CANONICAL.get(dtype)
-    if supported is None:
-        raise _unsupported(str(dtype))
-    return supported
+    if supported is not None:
+        return supported
+    if dtype.kind in TIMES and _TIME_NAME.fullmatch(name := _time_name(dtype)):
+        return np.dtype(name)
+    raise _unsupported(str(dtype))
+
+
+def is_safe_to_parse(text: str) -> bool:
+    """Whether NumPy's parser may see this text. Records are not, since they can hold any other."""
+    return bool(_PLAIN_NAME.fullmatch(text) or _TIME_NAME.fullmatch(text))
+
+
+def is_supported(dtype: DType) -> bool:
+    """Whether arrays can have this very dtype, with its byte order."""
+    return dtype in KINDS or (dtype.kind in TIMES and dtype.isnative)
 
 
 def named(name: str) -> DType:
-    """The dtype with this exact name. Text from the wire never reaches NumPy's parser."""
-    if name not in ROWS:
-        raise _unsupported(name)
-    return ROWS[name].dtype
+    """The dtype with this exact name. Text from the wire never reaches NumPy's parser unchecked."""
+    if name in ROWS:
+        return ROWS[name].dtype
+    if _TIME_NAME.fullmatch(name) and NAMES[dtype := canonical(name)] == name:
+        return dtype
+    raise _unsupported(name)
 
 
 def working(dtype: DType) -> DType:
-    return ROWS[NAMES[dtype]].working
+    return dtype if dtype.kind in TIMES else ROWS[NAMES[dtype]].working
 
 
 def describe_kinds(kinds: str) -> str:
@@ -111,5 +158,6 @@ def describe_kinds(kinds: str) -> str:
 
 def _unsupported(name: str) -> UnsupportedDTypeError:
     return UnsupportedDTypeError(
-        f"dtype {quote(name)} is not supported; use one of {', '.join(ROWS)}"
+        f"dtype {quote(name)} is not supported; use one of {', '.join(ROWS)}, "
+        "datetime64 or timedelta64"
     )

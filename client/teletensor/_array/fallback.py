@@ -60,7 +60,9 @@ def run_locally(
 def _is_expected(args: Sequence[Any]) -> bool:
     """`teletensor.numpy` promises every function and every dtype of NumPy's."""
     local = (x for x in args if issubclass(type(x), np.ndarray | np.generic))
-    if _modes.is_numpy and any(x.dtype not in dtypes.KINDS or hasattr(x, "mask") for x in local):
+    if _modes.is_numpy and any(
+        not dtypes.is_supported(x.dtype) or hasattr(x, "mask") for x in local
+    ):
         return True
     frame: Any = sys._getframe(1)
     while frame and sites.is_own(frame):

@@ -22,6 +22,7 @@ from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport import sites
 from teletensor._transport.tracebacks import hide_own_frames
 from teletensor._workarounds import callers, libraries
+from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error, ExportError, InvalidValueError, NoGradientError
 
@@ -196,8 +197,12 @@ def _directed_like(array: Array, x: TensorHandle) -> Array:
 
 def _protect(array: Array, x: TensorHandle) -> Array:
     """A write into it would be meant for x. One of NumPy's scalars shares its data with nothing."""
+    if views.is_scalar(x):
+        return array
     # Unlike the flag, a read-only buffer cannot be made writable again.
-    return array if views.is_scalar(x) else np.asarray(array.data.toreadonly())
+    if array.dtype.kind in dtypes.TIMES:  # which no buffer can describe
+        return np.asarray(array.view(np.int64).data.toreadonly()).view(array.dtype)
+    return np.asarray(array.data.toreadonly())
 
 
 def _resolve_and_remember(x: TensorHandle, max_bytes: int) -> Array:

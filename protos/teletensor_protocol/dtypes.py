@@ -3,6 +3,7 @@
 A type of number is one row. Dates and durations are two families, with a dtype for each unit.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -29,10 +30,11 @@ _KIND_NAMES = {
     "m": "durations",
 }
 _PLAIN_NAME = re.compile(r"[<>=|]?[\w?]{0,20}", re.ASCII)
-UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
+_THOUSAND = 1000
+_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
 # NumPy's parser crashes on a divisor of 0, as in "M8[s/0]", and its casts on a multiple of 0.
 _TIME_NAME = re.compile(
-    rf"[<>=|]?(datetime64|timedelta64|M8|m8)(\[([1-9][0-9]{{0,9}})?({'|'.join(UNITS)})\])?"
+    rf"[<>=|]?(datetime64|timedelta64|M8|m8)(\[([1-9][0-9]{{0,9}})?({'|'.join(_UNITS)})\])?"
 )
 _T = TypeVar("_T")
 
@@ -123,9 +125,36 @@ def canonical(dtype_like: Any) -> DType:
     supported = _CANONICAL.get(dtype)
     if supported is not None:
         return supported
-    if dtype.kind in TIMES and _TIME_NAME.fullmatch(name := _time_name(dtype)):
-        return np.dtype(name)
-    raise _unsupported(str(dtype))
+    if dtype.kind not in TIMES:
+        raise _unsupported(str(dtype))
+    if not _has_sound_unit(dtype):
+        raise UnsupportedDTypeError(
+            f"dtype {quote(str(dtype))} is not supported: the multiple of a unit is at least 1, "
+            f"and below {_THOUSAND} for a unit shorter than a second"
+        )
+    return _time_dtype(_time_name(dtype))
+
+
+def _has_sound_unit(dtype: DType) -> bool:
+    """Before NumPy 2.6, "m8[2001ms]" equals "m8[2s]" and has its hash, so a cache mixes them up."""
+    unit, count = np.datetime_data(dtype)
+    return count > 0 and (count < _THOUSAND or unit not in _UNITS[_UNITS.index("ms") :])
+
+
+@functools.lru_cache(maxsize=1024)
+def _time_dtype(name: str) -> DType:
+    """One object for a name, since the quick paths compare dtypes by identity."""
+    return np.dtype(name)
+
+
+def is_time(dtype: DType | None) -> bool:
+    """Whether it is known to be one of dates or durations."""
+    return dtype is not None and dtype.kind in TIMES
+
+
+def has_no_unit(dtype: DType) -> bool:
+    """Asking for such a dtype, as in `x.astype("M8")`, takes the unit from the data."""
+    return dtype.kind in TIMES and np.datetime_data(dtype)[0] == "generic"
 
 
 def is_safe_to_parse(text: str) -> bool:
@@ -135,7 +164,7 @@ def is_safe_to_parse(text: str) -> bool:
 
 def is_supported(dtype: DType) -> bool:
     """Whether arrays can have this very dtype, with its byte order."""
-    return dtype in KINDS or (dtype.kind in TIMES and dtype.isnative)
+    return dtype in KINDS or (dtype.kind in TIMES and dtype.isnative and _has_sound_unit(dtype))
 
 
 def named(name: str) -> DType:

@@ -34,6 +34,8 @@ def errors_of(op: Op, attrs: Attrs, operands: Sequence[Spec | Scalar]) -> Errors
         )
     if op.reference and any(type(x) is int and not _fits(x, inputs) for x in operands):
         found.append(NumberOverflowError)  # such an op has no probe
+    if may_overflow(op, inputs):
+        found.append(NumberOverflowError)
     if not all(x.is_known for x in inputs):  # the rule has only guessed
         has_one_array = sum(x.shape != () for x in inputs) == 1
         if not (has_one_array and _takes_any_shape(op, options)):
@@ -41,6 +43,14 @@ def errors_of(op: Op, attrs: Attrs, operands: Sequence[Spec | Scalar]) -> Errors
         if any(x.dtype is None for x in inputs):
             found.append(InvalidTypeError)
     return tuple(dict.fromkeys(found))
+
+
+def may_overflow(op: Op, inputs: Sequence[Spec]) -> bool:
+    """Newer versions of NumPy raise, halfway, if a time does not fit the unit of a result."""
+    if op.effect not in (Effect.NEW, Effect.UPDATE):
+        return False
+    times = {x.dtype for x in inputs if dtypes.is_time(x.dtype)}
+    return len(times) > (op.signals is Signals.NEVER)
 
 
 def _spec_of(x: Any) -> Spec:
@@ -71,7 +81,7 @@ def can_signal(op: Op, attrs: Attrs, inputs: Sequence[Spec]) -> bool:
     kinds = {"f" if x.dtype is None else dtypes.KINDS[x.dtype] for x in op.infer(inputs, attrs)}
     if kinds <= {"b"}:
         return False
-    if not kinds.isdisjoint("fc") or any(may_be(x, "fc") for x in inputs):
+    if not kinds.isdisjoint("fc" + dtypes.TIMES) or any(may_be(x, "fc") for x in inputs):
         return True
     if op.signals is Signals.SCALARS:
         return all(x.form != specs.ARRAY for x in inputs)

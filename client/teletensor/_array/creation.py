@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from teletensor._array import orders
+from teletensor._array import orders, time_ranges
 from teletensor._array.fallback import Declined
 from teletensor._array.orders import is_column_major, with_order
 from teletensor._array.table import creates, implements
@@ -18,9 +18,10 @@ from teletensor._core.attributes import bind
 from teletensor._core.scope import overrides_scope
 from teletensor._core.values import Cell, Target
 from teletensor._handles import updates, views
-from teletensor._handles.apply import apply, apply_on, find_target, handles_in, upload
+from teletensor._handles.apply import apply, apply_on, find_target, handles_in, is_remote, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import dtypes, ops
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import (
     ExportError,
     InvalidTypeError,
@@ -57,7 +58,7 @@ def asarray(
         # A scalar becomes an array, and a variable a view of it.
         if (views.is_scalar(x) or type(x) is not TensorHandle) and views.infer_shape(x):
             x = views.view(x, x.shape, views.window_of(x).spec.strides)
-        if wanted is None or (x._spec.dtype is not None and wanted == x.dtype):
+        if wanted is None or (x._spec.dtype is not None and _is_already(x.dtype, wanted)):
             return x.copy("K") if copy and not is_moved else x
         if copy is False:
             raise InvalidValueError(f"asarray: {x.dtype} cannot become {wanted} without a copy")
@@ -69,6 +70,10 @@ def asarray(
         if handles:
             obj = updates.as_elements(obj, wanted, target)
         return TensorHandle(Cell(upload(obj, target, wanted)))
+
+
+def _is_already(dtype: DType, wanted: DType) -> bool:
+    return dtype == wanted or (dtype.kind == wanted.kind and dtypes.has_no_unit(wanted))
 
 
 def as_handle(x: Input, *beside: Any) -> TensorHandle:
@@ -145,10 +150,13 @@ def _create(op: Op, target: Target, *inputs: Any, **attrs: Any) -> TensorHandle:
 
 
 def _fill(target: Target, fill_value: Any, dtype: DTypeLike | None, **attrs: Any) -> TensorHandle:
-    if np.isscalar(fill_value):  # converted here, so that NumPy's errors come on the user's line
+    wanted = None if dtype is None else dtypes.canonical(dtype)
+    # Converted here, so that NumPy's errors come on the user's line.
+    if np.isscalar(fill_value) or (dtypes.is_time(wanted) and not is_remote(fill_value)):
         with translating("full"):
-            element = np.full((), fill_value, None if dtype is None else dtypes.canonical(dtype))
-        fill_value, dtype = element.item(), element.dtype
+            element = np.full(np.shape(fill_value), fill_value, wanted)
+        dtype = element.dtype
+        fill_value = element if dtypes.is_time(dtype) else element.item()
     return _create(ops.creation.full, target, fill_value, dtype=dtype, **attrs)
 
 
@@ -286,17 +294,25 @@ def _in_doubles(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
 
 
 def arange(
-    start: float,
+    start: Any,
     /,
-    stop: float | None = None,
-    step: float = 1,
+    stop: Any = None,
+    step: Any = 1,
     dtype: DTypeLike | None = None,
     *,
     device: str | None = None,
 ) -> TensorHandle:
-    """Numbers from `start` up to but without `stop`. With one argument, from 0 up to it."""
-    bounds = (0, start, step) if stop is None else (start, stop, step)
+    """Numbers or times from `start` up to but without `stop`. With one argument, from 0."""
+    has_start = stop is not None
+    bounds = (start, stop, step) if has_start else (0, start, step)
     start, stop, step = numbers = tuple(map(_as_number, bounds))
+    wanted = None if dtype is None else dtypes.canonical(dtype)
+    if time_ranges.is_asked_for(numbers, wanted):
+        with translating("arange"):
+            wanted, ticks = time_ranges.in_ticks(start if has_start else None, stop, step, wanted)
+        target = find_target(bounds, device)
+        counts = _create(ops.creation.arange, target, stop=len(ticks)) * ticks.step + ticks.start
+        return counts.astype(wanted)
     if any(isinstance(x, np.uint64 | np.float16 | np.float32) for x in numbers):
         dtype = np.result_type(np.int64, *map(np.asarray, numbers)) if dtype is None else dtype
         start, stop, step = _in_doubles(start, stop, step)

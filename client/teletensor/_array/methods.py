@@ -94,7 +94,7 @@ def _copy(self: TensorHandle, order: str = "C") -> TensorHandle:
 
 def _is_served(dtype: Any) -> bool:
     with translating("dtype"):
-        return np.dtype(dtype) in dtypes.KINDS
+        return dtypes.is_supported(np.dtype(dtype))
 
 
 @method("astype")

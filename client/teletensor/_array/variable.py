@@ -19,7 +19,7 @@ from teletensor._handles.apply import (
     read,
 )
 from teletensor._handles.handle import TensorHandle
-from teletensor_protocol import ops, specs
+from teletensor_protocol import dtypes, ops, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, translating
 from teletensor_protocol.ops import Op
@@ -135,6 +135,8 @@ class Variable(TensorHandle):
 
 def as_fitting(numbers: Any, dtype: DType | None) -> Array:
     """Python's numbers as that dtype if their kind fits it, and else as their own."""
+    if dtypes.is_time(dtype):
+        return np.asarray(numbers, dtype)
     array = np.asarray(numbers)
     if dtype is None or (
         array.size and _KINDS.get(array.dtype.kind, len(_KINDS)) > _KINDS[dtype.kind]

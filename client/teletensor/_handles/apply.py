@@ -310,12 +310,13 @@ def upload(source: Any, target: Target, dtype: DType | None = None) -> Value:
         raise error("masked arrays are not supported: pass x.filled(value)")
     # A numeric array is cast a chunk at a time, as it is sent.
     is_numeric = isinstance(source, np.ndarray) and source.dtype.kind in "biufc"
-    array = np.asarray(source, None if is_numeric else dtype)
-    if dtype is None:
+    is_time = dtypes.is_time(dtype)
+    array = np.asarray(source, None if is_numeric and not is_time else dtype)
+    if dtype is None or is_time:  # the data may have chosen the unit
         dtype = dtypes.canonical(array.dtype)
     elif array.dtype.kind in "fc" and errstate.current():
         array = array.astype(dtype, copy=False)  # here, where the user's state holds
-    if array.ndim == 0 and array.dtype == dtype and array == array:
+    if array.ndim == 0 and array.dtype == dtype and not dtypes.is_time(dtype) and array == array:
         # As a numbered op it costs a few bytes. A NaN goes as data, which keeps its payload.
         attrs = ("shape", ()), ("dtype", dtype)
         return dispatch.dispatch(target, ops.creation.full, attrs, [array.item()])[0]

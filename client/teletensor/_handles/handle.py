@@ -27,7 +27,7 @@ from teletensor._core.values import Cell, DeferredView, View
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.status import Status
 from teletensor._workarounds import inspectors, libraries
-from teletensor_protocol import attributes, devices, specs
+from teletensor_protocol import attributes, devices, dtypes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -312,7 +312,8 @@ class TensorHandle(Window):
         if self._spec.form != specs.NUMPY_SCALAR:
             raise InvalidTypeError("unhashable type: 'TensorHandle'")
         libraries.check_label(self, StateError)  # pandas would swallow a TypeError
-        return hash(self.item())
+        is_time = dtypes.is_time(self.dtype)  # whose hash need not be that of its item
+        return hash(self.resolve()[()] if is_time else self.item())
 
     def __format__(self, format_spec: str) -> str:
         if format_spec or (self._prints_as_a_number() and self._device_target().part_count == 1):

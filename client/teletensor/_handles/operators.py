@@ -10,7 +10,7 @@ import numpy as np
 from teletensor import _modes
 from teletensor._core.elements import Element
 from teletensor._core.values import Cell
-from teletensor._handles import elements, foreseen, increments, known, updates
+from teletensor._handles import elements, foreseen, increments, known, times, updates
 from teletensor._handles.apply import apply, apply_all, as_number, new_handle
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._transport.tracebacks import hide_own_frames
@@ -65,7 +65,7 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
                         if x._ahead is None
                         else foreseen.follow(op.operator, result, x, other)
                     )
-                return NotImplemented
+                return times.with_object(op, x, other)
         owner = x._cell.value.owner
         value = owner.combine(op, x, other) if owner.takes_windows else None
         result = apply(op, x, other) if value is None else new_handle(value)
@@ -93,7 +93,12 @@ def _equality(op: Op) -> _Binary:
     binary = _comparison(op)
 
     def compare(x: Any, other: Any) -> Any:
-        result: Any = binary(x, other)
+        try:
+            result: Any = binary(x, other)
+        except TypeError:
+            if not times.are_unlike(x, other):
+                raise
+            return times.unequal(op, x, other)
         if result is not NotImplemented or hasattr(type(other), "__array_ufunc__"):
             return result
         if isinstance(other, numbers.Number):  # Python would go on to compare identities
@@ -102,7 +107,9 @@ def _equality(op: Op) -> _Binary:
             )
         kind: Any = type(other)
         if isinstance(other, _NO_NUMBERS) or kind.__eq__ is object.__eq__:
-            return binary(x, math.nan)  # which no number equals either
+            if other is None and times.is_time(x):
+                return times.compare_with_none(op, x)
+            return compare(x, math.nan)  # which no number equals either
         return result
 
     return compare
@@ -123,7 +130,7 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
                 return reflected(x, other)
             result = apply(op, other, x)
         else:
-            return NotImplemented
+            return times.with_object(op, x, other, is_reflected=True)
         return result if x._ahead is None else foreseen.follow(op.operator, result, other, x)
 
     def in_place(x: Any, other: Any) -> Any:

@@ -160,6 +160,8 @@ def assignable(
             # NumPy's own conversion: 1.5 fits an integer array, and NaN or 1j does not.
             slot = np.empty(1, x.dtype)
             slot[0 if is_element else ...] = source
+            if dtypes.is_time(slot.dtype):
+                return upload(slot.reshape(()), target)
             return slot.item()  # type: ignore[no-any-return]
         if not isinstance(source, np.ndarray):
             source = np.asarray(source, x.dtype)

@@ -78,7 +78,7 @@ def with_numbers(items: Sequence[Any]) -> Any:
 
 
 def can_upload(x: Any) -> bool:
-    is_supported = type(x) is np.ndarray and x.dtype in dtypes.KINDS and not x.dtype.metadata
+    is_supported = type(x) is np.ndarray and dtypes.is_supported(x.dtype) and not x.dtype.metadata
     return is_supported and not makes_local_arrays()
 
 

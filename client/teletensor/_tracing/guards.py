@@ -23,6 +23,8 @@ ATOMS = (
     *(type(None), str, bytes, range, np.dtype, np.datetime64, decimal.Decimal, pathlib.PurePath),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, *NUMBERS),
 )
+# 0.0 equals -0.0, a minute 60 seconds, and a NaN nothing.
+TOLD_APART_BY_TEXT = (float, complex, np.inexact, np.datetime64, np.timedelta64)
 _MIN_GROUP = 8
 
 
@@ -33,7 +35,7 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    if isinstance(a, float | complex | np.inexact):  # 0.0 equals -0.0, and a NaN nothing
+    if isinstance(a, TOLD_APART_BY_TEXT):
         return repr(a) == repr(b)
     return isinstance(a, ATOMS) and bool(a == b)
 

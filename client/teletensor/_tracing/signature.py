@@ -62,7 +62,7 @@ def _members(x: Any) -> Iterable[Any]:
 
 def _key_of_member(x: Any, depth: int = 0) -> object:
     if isinstance(x, ATOMS):
-        return type(x), repr(x) if isinstance(x, float | complex | np.inexact) else x
+        return type(x), repr(x) if isinstance(x, guards.TOLD_APART_BY_TEXT) else x
     if depth == _MAX_DEPTH or is_known_by_identity(x):
         return id(x)
     return type(x), x, *[_key_of_member(y, depth + 1) for y in _members(x)]

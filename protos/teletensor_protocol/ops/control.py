@@ -79,7 +79,7 @@ def custom_gradient(
     return list(inputs[:results])
 
 
-@op("assert", raises=can_raise(FailedAssertionError))
+@op("assert", accepts=dtypes.ANY_KIND, raises=can_raise(FailedAssertionError))
 def assert_(condition: Spec, *data: Spec, message: str = "") -> list[Spec]:
     """Fails, showing `data`, unless every element of `condition` is true."""
     return []

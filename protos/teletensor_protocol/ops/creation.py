@@ -49,6 +49,7 @@ def full(
     ),
     takes_any_shape=True,
     kernel=np.full_like,
+    accepts=dtypes.ANY_KIND,
 )
 def full_like(x: Spec, fill_value: Spec, *, dtype: DType | None = None) -> Spec:
     """For an x whose shape depends on data."""

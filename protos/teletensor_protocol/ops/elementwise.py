@@ -139,6 +139,7 @@ hypot = _ufunc("hypot", "f")
 isfinite = _ufunc("isfinite", "fc")
 isinf = _ufunc("isinf", "fc")
 isnan = _ufunc("isnan", "fc")
+isnat = _ufunc("isnat")
 lcm = _ufunc("lcm")
 ldexp = _ufunc("ldexp")
 less = _ufunc("less", "biuf", operator=operator.lt)
@@ -198,7 +199,7 @@ def where(condition: Spec, x1: Spec, x2: Spec) -> Spec:
     return _broadcast(np.where, condition, x1, x2)[0]._replace(form=specs.ARRAY)
 
 
-@op(probe=np.clip, kernel=np.clip, **_each())
+@op(probe=np.clip, kernel=np.clip, **_each(accepts=dtypes.ANY_KIND))
 def clip(x: Spec, min: Spec, max: Spec) -> list[Spec]:
     return _broadcast(np.clip, x, min, max)
 
@@ -238,7 +239,11 @@ def _rounded_order(x: Spec, decimals: int) -> Ints | None:
     return backwards if layout.is_row_major(x.shape[::-1], x.strides[::-1]) else None
 
 
-@op(kernel=lambda x: x.real.copy("K"), signals=Signals.NEVER, **_each(sizing=_sizing.like_copy))
+@op(
+    kernel=lambda x: x.real.copy("K"),
+    signals=Signals.NEVER,
+    **_each(accepts=dtypes.ANY_KIND, sizing=_sizing.like_copy),
+)
 def real(x: Spec) -> Spec:
     return specs.compacted(x._replace(dtype=x.stand_in().real.dtype))
 
@@ -247,7 +252,7 @@ def _imag(x: Array) -> Array:
     return x.imag.copy("K") if x.dtype.kind == "c" else np.zeros_like(x)
 
 
-@op(kernel=_imag, signals=Signals.NEVER, **_each(sizing=_sizing.like_copy))
+@op(kernel=_imag, signals=Signals.NEVER, **_each(accepts=dtypes.ANY_KIND, sizing=_sizing.like_copy))
 def imag(x: Spec) -> Spec:
     return specs.compacted(x._replace(dtype=x.stand_in().imag.dtype))
 
@@ -258,6 +263,8 @@ def imag(x: Spec) -> Spec:
     **_each(accepts=dtypes.ANY_KIND, rounds_once=True, sizing=_sizing.like_copy),
 )
 def astype(x: Spec, *, dtype: DType) -> Spec:
+    if dtypes.is_time(dtype):  # it may have no unit, or one that NumPy cannot convert to
+        dtype = dtypes.canonical(np.empty(0, x.dtype).astype(dtype).dtype)
     return specs.compacted(x._replace(dtype=dtype))
 
 
@@ -267,7 +274,11 @@ def _as_element(x: Any, *, dtype: DType) -> Any:
     return slot[0]
 
 
-@op(reference=_as_element, raises=can_raise(InvalidValueError, NumberOverflowError))
+@op(
+    reference=_as_element,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(InvalidValueError, NumberOverflowError),
+)
 def as_element(x: Spec, *, dtype: DType) -> Spec:
     """A scalar, as NumPy writes it into an element. NaN or an overflow fails, unlike in a cast."""
     if x.shape not in ((), None):
@@ -275,7 +286,7 @@ def as_element(x: Spec, *, dtype: DType) -> Spec:
     return specs.computed((), dtype)
 
 
-@sized(lambda x, dtype: np.array(x, order="C").view(dtype))
+@sized(lambda x, dtype: np.array(x, order="C").view(dtype), accepts=dtypes.ANY_KIND)
 def reinterpret(x: Spec, *, dtype: DType) -> Spec:
     """The same bytes as another dtype. If its size differs, so does the last dimension."""
     if dtype.itemsize == x.dtype.itemsize:
@@ -285,7 +296,9 @@ def reinterpret(x: Spec, *, dtype: DType) -> Spec:
     return specs.dense((*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize), dtype)
 
 
-@mirrored(lambda x: np.asarray(x).byteswap(), **_each(sizing=_sizing.like_copy))
+@mirrored(
+    lambda x: np.asarray(x).byteswap(), **_each(accepts=dtypes.ANY_KIND, sizing=_sizing.like_copy)
+)
 def byteswap(x: Spec) -> None:
     """Each number with its bytes reversed."""
 
@@ -300,7 +313,7 @@ def i0(x: Spec) -> None:
     """The modified Bessel function of the first kind and order 0."""
 
 
-@mirrored(np.nan_to_num, **_each(sizing=_sizing.like_copy))
+@mirrored(np.nan_to_num, **_each(accepts=dtypes.ANY_KIND, sizing=_sizing.like_copy))
 def nan_to_num(
     x: Spec, *, nan: Spec | None = None, posinf: Spec | None = None, neginf: Spec | None = None
 ) -> None:

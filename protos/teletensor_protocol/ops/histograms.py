@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import specs
+from teletensor_protocol import dtypes, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, NumberOverflowError
 from teletensor_protocol.layout import Ints
@@ -31,7 +31,11 @@ def _histogram(
     return np.histogram(x, bins, limits, density, weights)
 
 
-@ranked(_histogram, raises=can_raise(InvalidValueError, InvalidIndexError, NumberOverflowError))
+@ranked(
+    _histogram,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(InvalidValueError, InvalidIndexError, NumberOverflowError),
+)
 def histogram(
     x: Spec,
     *,

@@ -34,7 +34,7 @@ def reshape(x: Spec, *, shape: Ints) -> Spec:
     return specs.dense(shapes.reshaped(x.shape, shape), x.dtype)
 
 
-@op(reference=lambda x, like: np.reshape(x, np.shape(like)).copy())
+@op(reference=lambda x, like: np.reshape(x, np.shape(like)).copy(), accepts=dtypes.ANY_KIND)
 def reshape_like(x: Spec, like: Spec) -> Spec:
     """For a shape that is not known until the op runs."""
     if (shape := shapes.known(like.shape)) is not None:
@@ -105,7 +105,10 @@ def unstack(x: Spec, *, axis: int = 0) -> list[Spec]:
 def _join(arrays: Sequence[Spec], axis: int) -> Spec:
     if not arrays:
         raise InvalidValueError("need at least one array")
-    dtype = np.result_type(*{x.dtype for x in arrays})
+    given = {x.dtype for x in arrays}
+    dtype = np.result_type(*given)
+    if dtypes.is_time(dtype):  # dates and durations have a common dtype, but no cast to it
+        dtype = dtypes.canonical(np.concatenate([np.empty(0, x) for x in given]).dtype)
     if any(x.shape is None for x in arrays):
         return specs.dense(None, dtype)
     rank = len(arrays[0].shape)

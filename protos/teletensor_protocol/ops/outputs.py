@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import shapes, specs
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
@@ -39,7 +39,7 @@ def _raised_by_function(inputs: Sequence[Spec], attrs: Keywords) -> Errors:
     return unwrap(attrs["function"])[0].raises(inputs[1:], attrs)
 
 
-@ranked(_with_out, raises=_raised_by_function)
+@ranked(_with_out, accepts=dtypes.ANY_KIND, raises=_raised_by_function)
 def with_out(
     out: Spec,
     *inputs: Spec,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import shapes, specs
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -170,6 +170,7 @@ def random_sample(
     _drawing(lambda rng, population, **options: rng.choice(population, **options)),
     signals=Signals.NEVER,
     raises=can_raise(InvalidValueError, when=has_optional_inputs),
+    accepts=dtypes.ANY_KIND,
 )
 def random_choice(
     state: Spec,
@@ -193,7 +194,7 @@ def random_choice(
     return _with_state(state, make(size or (), np.dtype(np.int64)))
 
 
-@ranked(_drawing(_permuted), signals=Signals.NEVER)
+@ranked(_drawing(_permuted), accepts=dtypes.ANY_KIND, signals=Signals.NEVER)
 def random_permuted(state: Spec, x: Spec, *, axis: int | None = None) -> list[Spec]:
     """Shuffles each lane along the axis by itself; with no axis, all the elements."""
     if axis is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import shapes, specs
+from teletensor_protocol import dtypes, shapes, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError
 from teletensor_protocol.layout import Ints
@@ -25,7 +25,7 @@ def _length(x: Spec, axis: int) -> Any:
     return x.shape[shapes.axis_index(axis, len(x.shape))]
 
 
-@sized(np.insert, raises=can_raise(InvalidIndexError, InvalidValueError))
+@sized(np.insert, accepts=dtypes.ANY_KIND, raises=can_raise(InvalidIndexError, InvalidValueError))
 def insert(x: Spec, positions: Spec, values: Spec, *, axis: int) -> list[Spec]:
     if positions.dtype.kind not in "iu":
         raise InvalidIndexError("positions must be integers")
@@ -38,7 +38,9 @@ def insert(x: Spec, positions: Spec, values: Spec, *, axis: int) -> list[Spec]:
     return mirror(np.insert, x, positions, values, axis=axis, shapes=grown, fill=np.zeros)
 
 
-@ranked(np.delete, raises=can_raise(InvalidIndexError), signals=Signals.NEVER)
+@ranked(
+    np.delete, accepts=dtypes.ANY_KIND, raises=can_raise(InvalidIndexError), signals=Signals.NEVER
+)
 def delete(x: Spec, positions: Spec, *, axis: int) -> list[Spec]:
     length = _length(x, axis)
     is_one = positions.dtype.kind != "b" and set(positions.shape) <= {1}
@@ -53,7 +55,10 @@ def _repeat(x: Array, *, axis: int, count: int = 1, counts: Array | None = None)
 
 
 @ranked(
-    _repeat, raises=can_raise(InvalidValueError, when=has_optional_inputs), signals=Signals.NEVER
+    _repeat,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(InvalidValueError, when=has_optional_inputs),
+    signals=Signals.NEVER,
 )
 def repeat(x: Spec, *, axis: int, count: int = 1, counts: Spec | None = None) -> list[Spec]:
     """Each slice along the axis `count` times, or as often as `counts` says."""
@@ -62,7 +67,7 @@ def repeat(x: Spec, *, axis: int, count: int = 1, counts: Spec | None = None) ->
     return mirror(_repeat, x, axis=axis, count=min(count, 1), counts=counts, shapes=grown)
 
 
-@sized(np.tile, signals=Signals.NEVER)
+@sized(np.tile, accepts=dtypes.ANY_KIND, signals=Signals.NEVER)
 def tile(x: Spec, *, reps: Ints) -> list[Spec]:
     rank = max(len(x.shape), len(reps))
     factors = [(1,) * (rank - len(dims)) + dims for dims in (x.shape, reps)]
@@ -73,17 +78,17 @@ def tile(x: Spec, *, reps: Ints) -> list[Spec]:
     return [specs.dense(shape, x.dtype)]
 
 
-@mirrored(np.roll, signals=Signals.NEVER)
+@mirrored(np.roll, accepts=dtypes.ANY_KIND, signals=Signals.NEVER)
 def roll(x: Spec, *, shift: Ints, axis: Ints | None = None) -> None:
     """With no axis, the array is rolled as if it were flat."""
 
 
-@mirrored(np.tril, signals=Signals.NEVER)
+@mirrored(np.tril, accepts=dtypes.ANY_KIND, signals=Signals.NEVER)
 def tril(x: Spec, *, k: int = 0) -> None:
     """Zeros above the k-th diagonal."""
 
 
-@mirrored(np.triu, signals=Signals.NEVER)
+@mirrored(np.triu, accepts=dtypes.ANY_KIND, signals=Signals.NEVER)
 def triu(x: Spec, *, k: int = 0) -> None:
     """Zeros below the k-th diagonal."""
 
@@ -107,7 +112,7 @@ def _pad(
     return np.pad(x, np.array(widths, int).reshape(-1, 2), mode, **given)  # type: ignore[call-overload]
 
 
-@ranked(_pad, raises=converting("values"))
+@ranked(_pad, accepts=dtypes.ANY_KIND, raises=converting("values"))
 def pad(
     x: Spec,
     *,

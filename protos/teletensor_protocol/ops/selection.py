@@ -118,7 +118,12 @@ def _take(x: Array, indices: Any, *, axis: int | None = None, mode: str = "raise
     return np.take(x, _wrapped(indices, length, mode), axis, mode=mode)  # type: ignore[call-overload]
 
 
-@ranked(_take, raises=can_raise(InvalidIndexError, when=checks_bounds), signals=Signals.NEVER)
+@ranked(
+    _take,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(InvalidIndexError, when=checks_bounds),
+    signals=Signals.NEVER,
+)
 def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise") -> list[Spec]:
     """With no axis, the array is flattened first."""
     if None in indices.shape and 0 in x.shape:  # no indices may come, which an empty axis allows
@@ -129,7 +134,11 @@ def take(x: Spec, indices: Spec, *, axis: int | None = None, mode: str = "raise"
 
 
 @mirrored(
-    np.take_along_axis, fill=np.zeros, raises=can_raise(InvalidIndexError), signals=Signals.NEVER
+    np.take_along_axis,
+    accepts=dtypes.ANY_KIND,
+    fill=np.zeros,
+    raises=can_raise(InvalidIndexError),
+    signals=Signals.NEVER,
 )
 def take_along_axis(x: Spec, indices: Spec, *, axis: int) -> None:
     """Picks from each lane of x by the matching lane of `indices`."""
@@ -139,7 +148,12 @@ def _choose(which: Any, *choices: Any, mode: str = "raise") -> Any:
     return np.choose(_wrapped(which, len(choices), mode), choices, mode=mode)  # type: ignore[call-overload]
 
 
-@mirrored(_choose, fill=np.zeros, raises=can_raise(InvalidValueError, when=checks_bounds))
+@mirrored(
+    _choose,
+    accepts=dtypes.ANY_KIND,
+    fill=np.zeros,
+    raises=can_raise(InvalidValueError, when=checks_bounds),
+)
 def choose(which: Spec, *choices: Spec, mode: str = "raise") -> None:
     """Each element from the choice that `which` names."""
 

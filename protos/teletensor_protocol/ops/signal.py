@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.errors import InvalidValueError, LinearAlgebraError
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked, sized
 from teletensor_protocol.ops._op import Op
@@ -13,12 +14,12 @@ from teletensor_protocol.shapes import Dims
 from teletensor_protocol.specs import Spec
 
 
-@mirrored(np.gradient)
+@mirrored(np.gradient, accepts=dtypes.ANY_KIND)
 def gradient(x: Spec, *spacing: Spec, axis: int, edge_order: int = 1) -> None:
     """The derivative along one axis. The spacing is a step, or the samples' coordinates."""
 
 
-@mirrored(np.trapezoid)
+@mirrored(np.trapezoid, accepts=dtypes.ANY_KIND)
 def trapezoid(y: Spec, *, x: Spec | None = None, dx: Spec | None = None, axis: int = -1) -> None:
     """The integral along an axis."""
 

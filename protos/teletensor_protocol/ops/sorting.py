@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import dtypes, shapes, specs
-from teletensor_protocol.dtypes import Array
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops._mirror import mirror, mirrored, ranked
@@ -33,19 +33,22 @@ def _partition(function: Callable[..., Any]) -> Op:
             raise InvalidValueError(f"kth {kth} is out of bounds for an axis of {n}")
         return mirror(function, x, 0, axis=axis)
 
-    return ranked(function, function.__name__, signals=Signals.NEVER)(rule)
+    return ranked(function, function.__name__, accepts=dtypes.ANY_KIND, signals=Signals.NEVER)(rule)
 
 
 partition, argpartition = map(_partition, (np.partition, np.argpartition))
 
 
-@mirrored(lambda *keys, axis=-1: np.lexsort(keys, axis), signals=Signals.NEVER)
+@mirrored(
+    lambda *keys, axis=-1: np.lexsort(keys, axis), accepts=dtypes.ANY_KIND, signals=Signals.NEVER
+)
 def lexsort(*keys: Spec, axis: int = -1) -> None:
     """The last key comes first."""
 
 
 @mirrored(
     np.searchsorted,
+    accepts=dtypes.ANY_KIND,
     fill=np.zeros,
     raises=can_raise(InvalidValueError, when=has_optional_inputs),
     signals=Signals.NEVER,
@@ -54,14 +57,14 @@ def searchsorted(x: Spec, values: Spec, *, side: str = "left", sorter: Spec | No
     """Where each of the values would go in x."""
 
 
-@ranked(np.nonzero, signals=Signals.NEVER, takes_any_shape=True)
+@ranked(np.nonzero, accepts=dtypes.ANY_KIND, signals=Signals.NEVER, takes_any_shape=True)
 def nonzero(x: Spec) -> list[Spec]:
     if not x.shape:
         raise InvalidValueError("cannot take a 0-d array: use atleast_1d")
     return [specs.dense((None,), dtypes.INT64)] * len(x.shape)
 
 
-@ranked(np.argwhere)
+@ranked(np.argwhere, accepts=dtypes.ANY_KIND)
 def argwhere(x: Spec) -> Spec:
     return specs.dense((None, len(x.shape)), dtypes.INT64)
 
@@ -80,7 +83,7 @@ def _unique(x: Array, *, axis: int | None = None, **options: Any) -> Any:
     return results
 
 
-@ranked(_unique, signals=Signals.NEVER, takes_any_shape=True)
+@ranked(_unique, accepts=dtypes.ANY_KIND, signals=Signals.NEVER, takes_any_shape=True)
 def unique(
     x: Spec,
     *,
@@ -106,7 +109,7 @@ def unique(
     ]
 
 
-@mirrored(np.isin)
+@mirrored(np.isin, accepts=dtypes.ANY_KIND)
 def isin(
     x: Spec,
     members: Spec,
@@ -118,19 +121,23 @@ def isin(
     """Whether each element is among the members."""
 
 
-@ranked(np.intersect1d)
+def _joined(x1: Spec, x2: Spec) -> DType:
+    return dtypes.canonical(np.concatenate([np.empty(0, x1.dtype), np.empty(0, x2.dtype)]).dtype)
+
+
+@ranked(np.intersect1d, accepts=dtypes.ANY_KIND)
 def intersect1d(
     x1: Spec, x2: Spec, *, assume_unique: bool = False, return_indices: bool = False
 ) -> list[Spec]:
-    values = specs.dense((None,), np.result_type(x1.dtype, x2.dtype))
+    values = specs.dense((None,), _joined(x1, x2))
     return [values, *[specs.dense((None,), dtypes.INT64)] * (2 * return_indices)]
 
 
-@ranked(np.setdiff1d)
+@ranked(np.setdiff1d, accepts=dtypes.ANY_KIND)
 def setdiff1d(x1: Spec, x2: Spec, *, assume_unique: bool = False) -> Spec:
     return specs.dense((None,), x1.dtype)
 
 
-@ranked(np.setxor1d)
+@ranked(np.setxor1d, accepts=dtypes.ANY_KIND)
 def setxor1d(x1: Spec, x2: Spec, *, assume_unique: bool = False) -> Spec:
-    return specs.dense((None,), np.result_type(x1.dtype, x2.dtype))
+    return specs.dense((None,), _joined(x1, x2))

@@ -27,7 +27,9 @@ from teletensor_protocol.ops._traits import (
 from teletensor_protocol.specs import Spec
 
 _Function: TypeAlias = Callable[..., Any]
-_IF_ALL_NAN = can_raise(InvalidValueError, when=lambda inputs, _: may_be(inputs[0], "fc"))
+_IF_ALL_NAN = can_raise(
+    InvalidValueError, when=lambda inputs, _: may_be(inputs[0], "fc" + dtypes.TIMES)
+)
 
 
 def _result_dtype(function: _Function, x: Spec, dtype: DType | None) -> DType:
@@ -87,7 +89,7 @@ def _reducing(function: _Function, rule: Rule, reduction: ReductionTraits, **tra
         reference=function,
         reduction=reduction._replace(skips_nans=_skips_nans(function)),
         computes_in_out=True,
-        **{"sizing": _sizing.reducing, **traits},
+        **{"sizing": _sizing.reducing, "accepts": dtypes.ANY_KIND, **traits},
     )
 
 
@@ -155,7 +157,9 @@ def _spread(function: _Function) -> Op:
         x, dtype = _without_nans(x, function), _result_dtype(function, x, dtype)
         return reduced(x, dtype, axis, keepdims, where=where)
 
-    return _reducing(function, rule, ReductionTraits(), takes_any_shape=True)
+    return _reducing(
+        function, rule, ReductionTraits(), accepts=dtypes.NUMBERS, takes_any_shape=True
+    )
 
 
 def _extreme(function: _Function, combine: np.ufunc) -> Op:
@@ -169,7 +173,7 @@ def _extreme(function: _Function, combine: np.ufunc) -> Op:
     ) -> Spec:
         return reduced(x, x.dtype, axis, keepdims, where=where, initial=initial, has_identity=False)
 
-    return _folding(function, rule, combine, accepts=dtypes.ANY_KIND, raises=converting("initial"))
+    return _folding(function, rule, combine, raises=converting("initial"))
 
 
 def _truth(function: _Function, combine: np.ufunc) -> Op:
@@ -207,6 +211,7 @@ def _running(function: _Function) -> Op:
         rule,
         reference=function,
         sizing=_sizing.running,
+        accepts=dtypes.ANY_KIND,
         computes_in_out=True,
         takes_any_shape=True,
     )
@@ -235,7 +240,11 @@ def _quantile(function: _Function) -> Op:
         return mirror(function, x, q, axis=axis, rank=len(x.shape + q.shape), **options)
 
     return ranked(
-        function, function.__name__, computes_in_out=True, raises=can_raise(InvalidValueError)
+        function,
+        function.__name__,
+        accepts=dtypes.ANY_KIND,
+        computes_in_out=True,
+        raises=can_raise(InvalidValueError),
     )(rule)
 
 
@@ -260,6 +269,7 @@ percentile, nanpercentile = _quantile(np.percentile), _quantile(np.nanpercentile
 
 @op(
     reference=np.count_nonzero,
+    accepts=dtypes.ANY_KIND,
     sizing=_sizing.reducing,
     reduction=ReductionTraits(np.add),
     takes_any_shape=True,
@@ -269,7 +279,11 @@ def count_nonzero(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) 
     return reduced(x, dtypes.INT64, axis, keepdims)
 
 
-@mirrored(np.average, raises=can_raise(DivisionByZeroError, when=has_optional_inputs))
+@mirrored(
+    np.average,
+    accepts=dtypes.ANY_KIND,
+    raises=can_raise(DivisionByZeroError, when=has_optional_inputs),
+)
 def average(
     x: Spec,
     *,

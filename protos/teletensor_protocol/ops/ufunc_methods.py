@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import InvalidIndexError, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
@@ -31,6 +32,7 @@ def _reduce(x: Any, *, combine: str, axis: Ints | None = None, **options: Any) -
 @mirrored(
     _reduce,
     sizing=_sizing.reducing,
+    accepts=dtypes.ANY_KIND,
     computes_in_out=True,
     raises=any_of(raised_by_combiner, converting("initial")),
 )
@@ -50,6 +52,7 @@ def reduce(
 @mirrored(
     lambda x, combine, **options: ufunc_named(combine).accumulate(x, **options),
     sizing=_sizing.running,
+    accepts=dtypes.ANY_KIND,
     computes_in_out=True,
     raises=raised_by_combiner,
 )
@@ -60,6 +63,7 @@ def accumulate(x: Spec, *, combine: str, axis: int = 0, dtype: DType | None = No
 @mirrored(
     lambda x, starts, combine, **options: ufunc_named(combine).reduceat(x, starts, **options),
     fill=np.zeros,
+    accepts=dtypes.ANY_KIND,
     computes_in_out=True,
     raises=any_of(can_raise(InvalidIndexError), raised_by_combiner),
 )

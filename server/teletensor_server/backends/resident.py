@@ -5,11 +5,11 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from teletensor_protocol import ops, shapes, specs
+from teletensor_protocol import dtypes, ops, shapes, specs
 from teletensor_protocol.errors import Error, OutOfMemoryError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
@@ -30,6 +30,22 @@ Kernel: TypeAlias = Callable[..., Sequence[Any]]
 LIBRARY_ERROR = "library error"  # among the ops that are counted
 
 _log = logging.getLogger(__name__)
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def is_of_times(array: Any) -> bool:
+    return isinstance(array.dtype, np.dtype) and dtypes.is_time(array.dtype)
+
+
+def except_for_times(method: _Method) -> _Method:
+    """For a library with no dates or durations: its device holds NumPy's own arrays of those."""
+    plain = getattr(Device, method.__name__)
+
+    @functools.wraps(method)
+    def choose(self: Device, array: Any, *rest: Any) -> Any:
+        return (plain if is_of_times(array) else method)(self, array, *rest)
+
+    return cast(_Method, choose)
 
 
 class DeclinedError(Exception):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from teletensor_protocol import literals, ops, specs
+from teletensor_protocol import dtypes, literals, ops, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
@@ -21,7 +21,13 @@ from teletensor_server.backends.on_jax import compiling, tracing
 from teletensor_server.backends.on_jax.executable import Executable, quick_to_compile
 from teletensor_server.backends.on_jax.library import LIBRARY
 from teletensor_server.backends.on_numpy import kernels
-from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
+from teletensor_server.backends.resident import (
+    DeclinedError,
+    Kernel,
+    ResidentDevice,
+    except_for_times,
+    is_of_times,
+)
 from teletensor_server.ir.program import Program
 from teletensor_server.ir.steps import Runner
 
@@ -76,6 +82,8 @@ class JaxDevice(ResidentDevice):
     def kernel(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
     ) -> Kernel | None:
+        if any(dtypes.is_time(x.dtype) for x in (*inputs, *outputs)):
+            return None
         if op is ops.creation.constant:
             return lambda: [self.from_numpy(dict(attrs)["value"].copy())]
         if not all(x.is_known for x in outputs):
@@ -119,10 +127,12 @@ class JaxDevice(ResidentDevice):
     def lower(self, function: Function, inputs: Sequence[Spec]) -> str:
         return tracing.stablehlo(function, inputs)
 
+    @except_for_times
     def from_numpy(self, array: Array) -> Any:
         with self.allocating():
             return jax.device_put(array, self.jax_device, may_alias=False).block_until_ready()
 
+    @except_for_times
     def to_numpy(self, array: Any) -> Array:
         with self.allocating():
             # `np.asarray` would leave its result with the array, where nothing counts it.
@@ -132,14 +142,18 @@ class JaxDevice(ResidentDevice):
         return local
 
     def receive(self, array: Any, source: Device) -> Any:
+        if is_of_times(array):
+            return source.to_numpy(array).copy("K")
         if isinstance(source, JaxDevice):
             return self.from_numpy(array)
         return self.from_numpy(source.to_numpy(array))
 
+    @except_for_times
     def copy(self, array: Any, order: Ints | None) -> Any:
         with self.allocating():
             return jnp.copy(array).block_until_ready()
 
+    @except_for_times
     def take(self, array: Any, picks: Sequence[Any]) -> Any:
         return array[tuple(picks)]
 

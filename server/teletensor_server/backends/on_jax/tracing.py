@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from teletensor_protocol import functions, ops
+from teletensor_protocol import dtypes, functions, ops
 from teletensor_protocol.errors import UnsupportedError, quote
 from teletensor_protocol.functions import Function, Ref
 from teletensor_protocol.ops import Attrs, Effect, Op
@@ -161,6 +161,8 @@ def can_trace(op: Op, attrs: Attrs, inputs: Sequence[Spec], scalars: dict[int, A
     """`scalars` are the Python scalars among the operands, by position."""
     if size_of(op, attrs) > MAX_NODES or not all(x.is_known for x in inputs):
         return False
+    if any(dtypes.is_time(x.dtype) for x in inputs):
+        return False
     arguments = op, attrs, tuple(map(unplaced, inputs)), tuple(scalars.items())
     is_keyable = op.is_cacheable and not op.takes_function
     return (_remembered if is_keyable else _try_tracing)(*arguments)
@@ -194,6 +196,8 @@ def stablehlo(function: Function, inputs: Sequence[Spec]) -> str:
     refusal = "XLA cannot compile the function whole"
     if size_of(ops.control.call, (("function", function),)) > MAX_NODES:
         raise UnsupportedError(f"{refusal}: it has over {MAX_NODES:,} nodes")
+    if any(dtypes.is_time(x.dtype) for x in inputs):
+        raise UnsupportedError(f"{refusal}: it has no dates or durations")
     try:
         return str(jax.jit(main, keep_unused=True).lower(*map(abstract, inputs)).as_text())
     except DeclinedError as error:

@@ -15,12 +15,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol import ops
+from teletensor_protocol import dtypes, ops
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.ops.strided import COMBINERS
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends.on_numpy import durations, kernels, scratch, steps, stoppable
+from teletensor_server.backends.on_numpy.kernels.strided import stops_halfway
 from teletensor_server.backends.on_numpy.readers import NeedsStepError, reader
 from teletensor_server.ir.records import Field
 from teletensor_server.runtime.memory import Account, Value, can_reuse
@@ -151,7 +152,7 @@ def _measuring(
     wholes = [(i, signature(x)) for i, x in enumerate(example) if is_whole[i]]  # readers check
     larger = [i for i, x in enumerate(example) if x.shape and not op.ufunc]
     # One that fails halfway must leave its inputs for the step.
-    may_reuse = steps.is_elementwise(kernel) and not _stops_halfway(kernel, result)
+    may_reuse = steps.is_elementwise(kernel) and not stops_halfway(kernel, result.dtype)
     x_may_fit, y_may_fit = may_reuse and is_whole[0], may_reuse and is_whole[1:] == [True]
     is_product = kernel is np.matmul and len(result.shape) == 2
     is_by_vector = kernel is np.matmul and len(result.shape) == 1
@@ -205,15 +206,12 @@ def signature(x: Spec) -> tuple[Any, ...]:
     return len(x.shape), x.dtype, x.form, x.device
 
 
-def _stops_halfway(kernel: kernels.Kernel, result: Spec) -> bool:
-    """An integer power can meet a negative exponent."""
-    return kernel is np.power and result.dtype.kind not in "fc"
-
-
 def _updating(combine: str, fields: Sequence[Field], inputs: Sequence[Spec]) -> QuickRunner | None:
     """NumPy checks the shapes, and a Python integer's range, before it writes."""
     ufunc: Any = combine and kernels.bind(COMBINERS[combine], ())
-    if combine and (not steps.is_elementwise(ufunc) or _stops_halfway(ufunc, inputs[0])):
+    if combine and (not steps.is_elementwise(ufunc) or stops_halfway(ufunc, inputs[0].dtype)):
+        return None
+    if dtypes.is_time(inputs[0].dtype) and inputs[2].dtype != inputs[0].dtype:
         return None
     is_unary, source_at = combine and ufunc.nin == 1, fields[2].start
     is_element = fields[0].source == pb.Define.ELEMENT

@@ -16,7 +16,13 @@ from teletensor_protocol.specs import Spec
 from teletensor_server.backends import standard
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.on_torch.library import AS_SIGNED, NATIVE, Torch, is_dense_in
-from teletensor_server.backends.resident import DeclinedError, Kernel, ResidentDevice
+from teletensor_server.backends.resident import (
+    DeclinedError,
+    Kernel,
+    ResidentDevice,
+    except_for_times,
+    is_of_times,
+)
 
 # Only torch's own allocator has an exception for it. A card in exclusive mode is "busy".
 _NO_ROOM = re.compile(
@@ -60,23 +66,28 @@ class TorchDevice(ResidentDevice):
 
         return run
 
+    @except_for_times
     def from_numpy(self, array: Array) -> Any:
         if not (array.flags.writeable and array.flags.aligned) or min(array.strides, default=0) < 0:
             array = array.copy("K")
         with self.allocating():
             return torch.from_numpy(array).to(self._place)
 
+    @except_for_times
     def to_numpy(self, array: Any) -> Array:
         with self.allocating():
             local: Array = array.numpy(force=True)
         return local
 
     def receive(self, array: Any, source: Device) -> Any:
+        if is_of_times(array):
+            return source.to_numpy(array).copy("K")
         if not isinstance(source, TorchDevice):
             return super().receive(array, source)
         with self.allocating():
             return array.to(self._place, copy=True)
 
+    @except_for_times
     def copy(self, array: Any, order: Ints | None) -> Any:
         with self.allocating():
             if order is None:
@@ -85,6 +96,7 @@ class TorchDevice(ResidentDevice):
             dense = array.permute(order).clone(memory_format=torch.contiguous_format)
             return dense.permute(layout.inverse(order))
 
+    @except_for_times
     def take(self, array: Any, picks: Sequence[Any]) -> Any:
         key = tuple(self.from_numpy(np.array(x, np.int64)) for x in picks)
         return array.view(AS_SIGNED.get(array.dtype, array.dtype))[key].view(array.dtype)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from teletensor_protocol import failing, layout, ops, specs
+from teletensor_protocol import dtypes, failing, layout, ops, specs
 from teletensor_protocol.errors import Error
 from teletensor_protocol.ops import NAMED_INPUTS, Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
@@ -57,7 +57,8 @@ def of(
     if not (options.is_on and is_pure and len(outputs) == 1 and outputs[0].is_known):
         return None
     [result] = outputs
-    if NAMED_INPUTS in dict(attrs):
+    # Blocks and accumulators know nothing of NaT, nor of a time's overflow.
+    if NAMED_INPUTS in dict(attrs) or any(dtypes.is_time(x.dtype) for x in (*inputs, result)):
         return FusionTraits(op, attrs, result, is_large=False, can_be_sure=False)
     is_sure = op.effect is not Effect.DENSE_VIEW and not op.raises(inputs, dict(attrs))
     is_reduction = op.reduction is not None

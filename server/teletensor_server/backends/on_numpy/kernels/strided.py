@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol import indexing, layout
+from teletensor_protocol import dtypes, indexing, layout
 from teletensor_protocol.attributes import Strings
-from teletensor_protocol.dtypes import Array, Scalar
+from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.errors import InvalidIndexError, translating
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.strided import COMBINERS
@@ -45,23 +45,33 @@ def _window(base: Array, offset: int, part: str = "", **window: Any) -> Array:
 # The two updates write into `base`, but only once nothing can fail.
 
 
+def stops_halfway(function: Any, dtype: DType) -> bool:
+    """An integer power can meet a negative exponent, and a time can overflow."""
+    return dtypes.is_time(dtype) or (function is np.power and dtype.kind not in "fc")
+
+
+def _in_unit_of(target: Array, operand: Any) -> Any:
+    """A change of unit can overflow halfway."""
+    is_cast = dtypes.is_time(target.dtype) and isinstance(operand, np.ndarray | np.generic)
+    return operand.astype(target.dtype, copy=False) if is_cast else operand
+
+
 @kernel("strided_update")
 def _strided_update(
     base: Array, offset: int, operand: Array | Scalar, *, combine: str = "", **window: Any
 ) -> None:
     target = _window(base, offset, **window)
     if not combine:
-        target[...] = operand
+        target[...] = _in_unit_of(target, operand)
         return
     combiner = COMBINERS[combine]
     function = find(combiner)
     inputs: tuple[Any, ...] = (target, operand)[: len(combiner.inputs)]
-    # An integer power can meet a negative exponent halfway through.
-    if isinstance(function, np.ufunc) and (function is not np.power or target.dtype.kind in "fc"):
+    if isinstance(function, np.ufunc) and not stops_halfway(function, target.dtype):
         function(*inputs, out=target)
     else:
         with translating(combine):
-            target[...] = function(*inputs)
+            target[...] = _in_unit_of(target, function(*inputs))
 
 
 @kernel("scatter")
@@ -77,12 +87,12 @@ def _scatter(
     """NumPy checks all the indices before it writes."""
     target, key = _window(base, offset, **window), indexing.fill_in(index, indices)
     if not combine:
-        target[key] = operand
+        target[key] = _in_unit_of(target, operand)
         return
     ufunc = ufunc_named(combine)
     if is_oversized(operand):  # `at` would compute with Python objects, perhaps for ever
         operand = np.asarray(operand, np.result_type(target, np.int8))
-    scratch = target.copy() if ufunc is np.power and target.dtype.kind in "biu" else target
+    scratch = target.copy() if stops_halfway(ufunc, target.dtype) else target
     ufunc.at(scratch, key, *[operand][: ufunc.nin - 1])
     if scratch is not target:
         target[...] = scratch

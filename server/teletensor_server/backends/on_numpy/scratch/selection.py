@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor_protocol import layout, specs
 from teletensor_protocol.attributes import Strings
-from teletensor_protocol.dtypes import INT64
+from teletensor_protocol.dtypes import INT64, is_time
 from teletensor_protocol.indexing import ARRAY_TERM
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops.strided import COMBINERS
@@ -56,7 +56,7 @@ def _scatter(
     positions = _positions(-1 if combine else len(shape), index, indices)[1]
     if not combine:
         return positions + operand.cast(np.empty(0, base.dtype).real.dtype if part else base.dtype)
-    is_copied = combine == "pow" and base.dtype.kind in "biu"
+    is_copied = is_time(base.dtype) or (combine == "pow" and base.dtype.kind in "biu")
     return positions + math.prod(shape) * base.itemsize * is_copied
 
 
@@ -74,8 +74,10 @@ def _strided_update(
 ) -> float:
     """It works in place, unless the result could be spoilt or the kernel could fail halfway."""
     if not combine:
-        return 0
+        return operand.cast(base.dtype) if is_time(base.dtype) else 0
     window = Operand(specs.Spec(base.shape if shape is None else shape, base.dtype, None))
+    if is_time(base.dtype):  # the result, and that in the window's unit
+        return window.copy_as(base.dtype) * (1 + (operand.dtype != base.dtype))
     dtype = np.result_type(base.dtype, operand.dtype) if operand.shape else base.dtype
     if combine == "matmul":
         return window.copy_as(dtype) + 2 * for_matmul(window, dtype) + for_matmul(operand, dtype)

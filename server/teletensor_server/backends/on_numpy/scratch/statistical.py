@@ -27,7 +27,7 @@ _SHORT_LANE = 600  # below this, `nanmedian` works on masked arrays
 
 def _without_nans(call: SizedCall, x: Operand) -> int:
     """The copy and the mask that most functions which skip NaNs make."""
-    return x.nbytes + x.size if call.name.startswith("nan") and x.dtype.kind in "fc" else 0
+    return x.nbytes + x.size if call.name.startswith("nan") and x.dtype.kind in "fcMm" else 0
 
 
 @estimates("nansum nanprod")
@@ -110,7 +110,7 @@ def _median(call: SizedCall, x: Operand, *, axis: Ints | None = None, **_: Any) 
     results = count * (3 * call.dtype.itemsize + 6)
     if call.name == "median":
         # Its search for NaNs makes the partitioned copy row-major.
-        searched = x.packed() if x.dtype.kind in "fc" and axis is not None else 0
+        searched = x.packed() if x.dtype.kind in "fcMm" and axis is not None else 0
         return merged + x.nbytes + max(searched, length * x.itemsize * (count > 1)) + results
     if length < _SHORT_LANE and axis is not None:
         return merged + x.size * (2 * x.itemsize + 2 * INDEX + 4) + 16 * INDEX * count

@@ -12,6 +12,7 @@ first large op.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy.options import Options
@@ -36,7 +37,7 @@ def bind(
     op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec], options: Options
 ) -> Callable[[Job, list[Any]], list[Any] | None] | None:
     """Gives a function of the inputs' arrays, which returns the results or else None."""
-    if op not in KERNELS:
+    if op not in KERNELS or any(dtypes.is_time(x.dtype) for x in (*inputs, *outputs)):
         return None
     kernel, measure = KERNELS[op]
     work = measure(inputs, outputs, options)

@@ -180,6 +180,11 @@ def working(dtype: DType) -> DType:
     return dtype if dtype.kind in TIMES else ROWS[NAMES[dtype]].working
 
 
+def as_numbers(dtype: DType) -> DType:
+    """For estimates of cost: a time is stored as an integer, but does not promote like one."""
+    return INT64 if dtype.kind in TIMES else dtype
+
+
 def describe_kinds(kinds: str) -> str:
     *others, last = dict.fromkeys(_KIND_NAMES[kind] for kind in kinds)
     return f"{', '.join(others)} or {last}" if others else last

@@ -109,11 +109,9 @@ def run(op, *arrays, **attrs):
     return result
 
 
-def test_a_row_for_dates_passes_the_codec_and_the_rules(register):
+def test_dates_pass_the_codec_and_the_rules():
     days = np.array([["2024-02-28", "2024-03-01"], ["NaT", "1969-12-31"]], "M8[D]")
-    with pytest.raises(TypeError, match="is not supported"):
-        dtypes.canonical(days.dtype)
-    dates, durations = register("datetime64[D]", "M8[D]"), register("timedelta64[D]", "m8[D]")
+    dates, durations = dtypes.canonical("M8[D]"), dtypes.canonical("m8[D]")
 
     for array in (days, days.T, days.astype(">M8[D]")):
         for decoded in through_the_codec(array):
@@ -130,8 +128,6 @@ def test_a_row_for_dates_passes_the_codec_and_the_rules(register):
         run(ops.elementwise.add, days, days)
     with pytest.raises(TypeError, match=r"matmul: takes .* numbers, not datetime64\[D\]"):
         run(ops.linear_algebra.matmul, days, days)
-    with pytest.raises(TypeError, match=r"datetime64\[s\].* not supported; .*datetime64\[D\]"):
-        dtypes.canonical(np.dtype("M8[s]"))
 
 
 def test_a_row_for_bfloat16_passes_the_codec_and_the_rules(register):

@@ -80,7 +80,7 @@ def test_asarray_takes_what_numpy_takes():
     assert_matches(tt.asarray([[x[1], 5], x]), [[2.0, 5.0], [1.0, 2.0]])
 
 
-@pytest.mark.parametrize("source", [["a"], None, np.array([1], "datetime64[s]"), 10**30])
+@pytest.mark.parametrize("source", [["a"], None, np.zeros(1, "i4,f8"), 10**30])
 def test_other_dtypes_are_refused_by_name(source):
     with pytest.raises(TypeError, match=r"dtype .* is not supported"):
         tt.asarray(source)

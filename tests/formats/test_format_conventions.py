@@ -85,7 +85,7 @@ def test_values_have_xarrays_dtype_and_bits(folder, xr, through_xarray):
     assert_equal_arrays(folder.load(name, "v0", index=index).resolve(), expected.v0.values[index])
 
 
-def test_times_are_refused_by_name(folder, xr, through_xarray):
+def test_times_and_their_bounds_are_decoded(folder, xr, through_xarray):
     units = {"units": "days since 2000-01-01", "bounds": "ends"}
     dataset = xr.Dataset(
         {"ends": (("time", "two"), [[0, 1]]), "wait": ("time", np.array([5], "m8[s]"))},
@@ -94,8 +94,7 @@ def test_times_are_refused_by_name(folder, xr, through_xarray):
     name, expected = through_xarray(dataset)
     for key in ("time", "ends", "wait"):
         assert expected[key].dtype.kind in "mM"
-        with pytest.raises(TypeError, match=f"'{key}': it holds d.*decode=False"):
-            folder.load(name, key)
+        assert_equal_arrays(folder.load(name, key).resolve(), expected[key].values)
     assert folder.load(name, "pair").tolist() == [1, 2]
     assert folder.load(name, "time", decode=False).tolist() == [3]
 

@@ -77,7 +77,7 @@ def test_objects_are_not_unpickled(folder):
     assert not (folder / "unpickled").exists()
 
 
-@pytest.mark.parametrize("dtype", ["U3", "M8[s]", "i4,f8"])
+@pytest.mark.parametrize("dtype", ["U3", "M8[1000ms]", "i4,f8"])
 def test_other_dtypes_are_refused_by_name(folder, dtype):
     np.save(folder / "x.npy", np.zeros(2, dtype))
     with pytest.raises(TypeError, match=re.escape(str(np.dtype(dtype)))):

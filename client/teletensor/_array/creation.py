@@ -267,6 +267,9 @@ def full_like(
     if order == "K" and shape is None:
         spec, target = a._spec, find_target([a], device)
         if not spec.is_known:
+            wanted = spec.dtype if dtype is None else dtypes.canonical(dtype)
+            if dtypes.is_time(wanted) and not is_remote(fill_value):  # which may be text
+                fill_value = _fill(target, fill_value, wanted, shape=np.shape(fill_value))
             return _create(ops.creation.full_like, target, a, fill_value, dtype=dtype)
         dtype = spec.dtype if dtype is None else dtype
         return _fill(target, fill_value, dtype, shape=spec.shape, order=spec.order)

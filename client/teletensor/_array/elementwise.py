@@ -387,7 +387,7 @@ def isclose(
     # Python's numbers stay as they are, so that they take the arrays' dtype.
     given: tuple[Any, ...] = (a, float(b) if isinstance(b, int) else b, rtol, atol)
     x, y, r, t = (z if type(z) in SCALAR_SPECS else as_handle(z, *given) for z in given)
-    if isinstance(y, TensorHandle):
+    if isinstance(y, TensorHandle) and not _is_kind(y, "m"):
         y = astype(y, np.result_type(y.dtype, 1.0), copy=False)
     limit = add(t, multiply(r, builtins.abs(y)))
     close = less_equal(abs(subtract(x, y)), limit) & isfinite(y) | equal(x, y)

@@ -16,7 +16,7 @@ from teletensor_protocol.errors import InvalidValueError
 
 @implements
 def iscomplex(x: Input) -> TensorHandle:
-    return elementwise.imag(x) != 0
+    return elementwise.imag(x).astype(bool)
 
 
 @implements

@@ -12,7 +12,7 @@ from teletensor._array.outputs import apply_into, as_mask, check_is_array
 from teletensor._array.statistical import lenient_axis
 from teletensor._array.table import NOT_GIVEN
 from teletensor._core import errstate
-from teletensor._handles import foreseen, gathering, updates, views
+from teletensor._handles import foreseen, gathering, times, updates, views
 from teletensor._handles.apply import apply, apply_on, apply_pair, as_number, find_target, has_data
 from teletensor._handles.handle import TensorHandle, method
 from teletensor._handles.operators import wraps_arrays
@@ -161,7 +161,8 @@ def _harmless_outside(mask: TensorHandle, x: Any, ufunc: np.ufunc) -> Any:
         return x
     x = creation.as_handle(x, mask)
     # A bool takes on any dtype. Only `arctanh` has a pole at 1.
-    return elementwise.where(mask, x, ufunc is not np.arctanh) if x._spec.shape != () else x
+    harmless = np.ones((), x.dtype) if times.is_time(x) else ufunc is not np.arctanh
+    return elementwise.where(mask, x, harmless) if x._spec.shape != () else x
 
 
 def _is_update(ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any]) -> bool:
@@ -187,7 +188,11 @@ def _is_alike(a: Spec, b: Spec) -> bool:
 
 def _write(name: str, result: TensorHandle, out: Any, where: Any, casting: Any) -> Any:
     if out is None:  # where NumPy leaves old bytes, these are zeros
-        return result if where is True else elementwise.where(where, result, result.dtype.type(0))
+        return (
+            result
+            if where is True
+            else elementwise.where(where, result, np.zeros((), result.dtype))
+        )
     if where is True and isinstance(out, TensorHandle) and _is_alike(out._spec, result._spec):
         out[...] = result
         return out

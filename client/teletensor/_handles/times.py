@@ -47,6 +47,10 @@ def with_object(op: Op, x: TensorHandle, other: Any, *, is_reflected: bool = Fal
     result = apply(op, *(x, scalar)[::direction])
     if result.dtype != expected.dtype:
         raise _refusal(op, x, other)
+    if op is ops.elementwise.floor_divide and is_time(x):  # pandas gives floats if there is a NaT
+        is_missing = apply(ops.elementwise.isnat, x)
+        if is_missing.any():
+            return apply(ops.elementwise.where, is_missing, np.nan, result)
     return result
 
 

@@ -67,7 +67,7 @@ def card(status: JobStatus, state: str, history: Any, error: Exception | None) -
 
 
 def _curves(label: str, values: Any, *, is_top: bool = False) -> Iterator[Curve]:
-    if isinstance(values, np.ndarray) and len(values) and values.dtype.kind != "c":
+    if isinstance(values, np.ndarray) and len(values) and values.dtype.kind in "biuf":
         yield Curve(label, values.astype(float))
     elif isinstance(values, dict) or hasattr(values, "_asdict"):
         for key, x in (values if isinstance(values, dict) else values._asdict()).items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from teletensor._notebook.cards import ACCENT
-from teletensor_protocol.dtypes import Array
+from teletensor_protocol.dtypes import Array, is_time
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _WIDTH, _HEIGHT = 320, 128
@@ -30,6 +30,8 @@ class Histogram(NamedTuple):
         return [int(x) for x in np.ceil(self.counts / (self.counts.max() or 1) * most)]
 
     def _edge(self, index: int) -> str:
+        if is_time(self.edges.dtype):
+            return str(self.edges[index])
         return f"{self.edges[index]:.{digits_between(self.edges[0], self.edges[-1])}g}"
 
     def text(self) -> str:

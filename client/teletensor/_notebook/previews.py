@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from teletensor._display import Displayed
 from teletensor._handles import reading
 from teletensor._handles.handle import TensorHandle
 from teletensor._notebook import cards, pictures
-from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.dtypes import Array, DType, is_time
 from teletensor_protocol.layout import Ints
 
 _BINS = 40
@@ -24,7 +24,8 @@ _CHANNELS = (1, 3, 4)
 @dataclass(frozen=True, repr=False, eq=False)
 class Preview(Displayed):
     """A summary of an array. The statistics and the histogram are of its finite elements, or of
-    their magnitudes if they are complex, and are NaN and empty if it has none.
+    their magnitudes if they are complex, and are NaN and empty if it has none. Of dates or
+    durations they are such times too, and `nans` counts NaT.
 
     `counts` and `bin_edges` are as from `np.histogram`. `thumbnail` has uint8 pixels, at most 128
     a side, or is None if the array is no matrix and no image of shape (height, width, 1, 3 or 4).
@@ -32,10 +33,10 @@ class Preview(Displayed):
 
     shape: Ints
     dtype: DType
-    min: float
-    max: float
-    mean: float
-    std: float
+    min: Any
+    max: Any
+    mean: Any
+    std: Any
     nans: int
     infinities: int
     counts: Array
@@ -45,23 +46,46 @@ class Preview(Displayed):
     def _card(self) -> cards.Card:
         facts = [f"shape {self.shape}", str(self.dtype)]
         facts += ["magnitudes"] * (self.dtype.kind == "c")
-        header = ["min", "max", "mean", "std", "NaN", "inf"]
-        digits = pictures.digits_between(self.min, self.max)
-        row = [format(x, "," if type(x) is int else f".{digits}g") for x in (self.min, self.max)]
-        row += [f"{self.mean:.{digits}g}", f"{self.std:.6g}"]
-        row += [f"{self.nans:,}", f"{self.infinities:,}"]
-        parts: list[cards.Part] = [cards.Table(header, [row])]
+        parts: list[cards.Part] = [self._table()]
         if self.counts.size:
             parts.append(pictures.Histogram(self.counts, self.bin_edges))
         if self.thumbnail is not None:
             parts.append(pictures.Thumbnail(self.thumbnail))
         return cards.Card("Preview", facts, parts=parts)
 
+    def _table(self) -> cards.Table:
+        header = ["min", "max", "mean", "std"]
+        if is_time(self.dtype):
+            times = map(str, (self.min, self.max, self.mean, self.std))
+            return cards.Table([*header, "NaT"], [[*times, f"{self.nans:,}"]])
+        digits = pictures.digits_between(self.min, self.max)
+        row = [format(x, "," if type(x) is int else f".{digits}g") for x in (self.min, self.max)]
+        row += [f"{self.mean:.{digits}g}", f"{self.std:.6g}"]
+        row += [f"{self.nans:,}", f"{self.infinities:,}"]
+        return cards.Table([*header, "NaN", "inf"], [row])
+
 
 def of(x: TensorHandle) -> Preview:
     reading.device_target_of(x)
-    shape, dtype, size = x.shape, x.dtype, x.size
-    whole: Any = snapshot(x) if shape else snapshot(x).reshape(1)
+    whole: Any = snapshot(x) if x.shape else snapshot(x).reshape(1)
+    return (_of_times if is_time(x.dtype) else _of_numbers)(whole, x.shape)
+
+
+def _of_times(whole: Any, shape: Ints) -> Preview:
+    """Doubles will do for all but the extremes, which a reader takes to be elements."""
+    dtype, counted = whole.dtype, _of_numbers(whole, shape)
+    figures = np.rint([counted.min, counted.max, counted.mean, counted.std, *counted.bin_edges])
+    with np.errstate(invalid="ignore"):
+        durations = figures.astype(dtype.str.replace("M", "m", 1))
+    least, most, mean = durations[:3].view(dtype)
+    if counted.counts.size:
+        least, most = (x[()] for x in reading.resolve(np.nanmin(whole), np.nanmax(whole)))
+    edges = durations[4:].view(dtype)
+    return replace(counted, min=least, max=most, mean=mean, std=durations[3], bin_edges=edges)
+
+
+def _of_numbers(whole: Any, shape: Ints) -> Preview:
+    dtype, size = whole.dtype, whole.size
     bands = _bands(whole, axis=int(np.argmax(whole.shape)))
     finite, nans, least, most, mean = _statistics(bands, size) if size else (0, 0, 0, 0, 0)
     infinities = size - finite - nans
@@ -95,6 +119,8 @@ def _of_each(bands: list[Any], reduce: Callable[[Any], list[Any]]) -> list[Any]:
 
 
 def _real(x: Any) -> Any:
+    if is_time(x.dtype):
+        return np.where(np.isnat(x), np.nan, x.astype(float))
     return abs(x) if x.dtype.kind == "c" else x.astype("u1") if x.dtype.kind == "b" else x
 
 

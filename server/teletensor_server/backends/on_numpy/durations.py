@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from teletensor_protocol import ops
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import DType, as_numbers
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.ops.linear_algebra import einsum_strategy
@@ -111,7 +111,7 @@ def estimate(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) 
     linear += rate and PER_BYTE * sum(x.nbytes for x in results)
     more = 0.0
     if op.name in _MORE:
-        numbers = [x.dtype for x in inputs if x.shape]
+        numbers = [as_numbers(x.dtype) for x in inputs if x.shape]
         dtype = keywords.get("dtype") or np.result_type(bool, *numbers)
         call = _Call(op.name, _size(outputs[0]) if outputs[0].is_known else 0, np.dtype(dtype))
         more = _MORE[op.name](call, *positional, **keywords)

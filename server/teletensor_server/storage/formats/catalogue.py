@@ -6,7 +6,13 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, cast
 
-from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote
+from teletensor_protocol.dtypes import DType, is_time
+from teletensor_protocol.errors import (
+    InvalidValueError,
+    UnsupportedDTypeError,
+    UnsupportedError,
+    quote,
+)
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
@@ -35,6 +41,7 @@ class Format(NamedTuple):
     dialects: Collection[str] = ()  # the suffixes of what it reads, but does not write
     module: str = ""
     extra: str = ""
+    saves_times: bool = False
 
 
 _TABLE_OPTIONS = ("key", "columns", "dtype", "missing")
@@ -48,8 +55,8 @@ _COMMON_FIELDS = (
 )
 _PNG = Format("png", ["png"], "Pillow", (), False, False, module="pictures", extra="images")
 _FORMATS = (
-    Format("npy", ["npy"]),
-    Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False),
+    Format("npy", ["npy"], saves_times=True),
+    Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False, saves_times=True),
     Format("safetensors", ["safetensors", "sft"], "safetensors", ["key"]),
     Format(
         "hdf5",
@@ -58,9 +65,24 @@ _FORMATS = (
         ["key", "compress"],
         dialects=["nc", "nc4", "cdf", "netcdf", "mat", "h5ad"],
     ),
-    Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"]),
+    Format("zarr", ["zarr"], "zarr 3 and Python 3.11 or later", ["key"], saves_times=True),
     Format(
-        "parquet", ["parquet", "pq", "parq"], "pyarrow", _TABLE_OPTIONS, is_written_in_blocks=False
+        "parquet",
+        ["parquet", "pq", "parq"],
+        "pyarrow",
+        _TABLE_OPTIONS,
+        is_written_in_blocks=False,
+        saves_times=True,
+    ),
+    Format(
+        "arrow",
+        ["arrow", "feather", "ipc"],
+        "pyarrow",
+        (*_TABLE_OPTIONS, "compress"),
+        is_written_in_blocks=False,
+        dialects=["arrows"],
+        extra="parquet",
+        saves_times=True,
     ),
     Format(
         "csv",
@@ -80,6 +102,7 @@ _FORMATS = (
     _PNG,
     _PNG._replace(name="jpeg", suffixes=[], dialects=["jpeg", "jpg"]),
 )
+_INSTEAD = {"arrow": ".arrow", "hdf5": ".h5 or .zarr", "jpeg": ".png or .tif"}  # of a dialect
 # What a file with one of HDF5's suffixes can be instead, by its first bytes.
 _OLDER_MODULES = {b"CDF": "netcdf3", b"MATLAB 5": "mat5"}
 
@@ -100,6 +123,13 @@ def opened(location: Location, request: LoadRequest, job: Job) -> Iterator[Conte
 
 def codec_for(request: SaveRequest) -> Codec:
     return _imported(_checked(request))
+
+
+def check_dtypes(request: SaveRequest, given: Collection[DType]) -> None:
+    found = format_of(request)
+    for dtype in () if found.saves_times else filter(is_time, given):
+        others = ", ".join(f".{x.name}" for x in _FORMATS if x.saves_times)
+        raise UnsupportedDTypeError(f"the format {found.name} has no {dtype}: use one of {others}")
 
 
 def _checked(request: LoadRequest | SaveRequest) -> Format:
@@ -138,7 +168,7 @@ def format_of(request: LoadRequest | SaveRequest) -> Format:
         if suffix in candidate.dialects:
             if isinstance(request, LoadRequest):
                 return candidate
-            others = ".png or .tif" if candidate.name == "jpeg" else ".h5 or .zarr"
+            others = _INSTEAD[candidate.name]
             raise InvalidValueError(f".{suffix} files are only read: save as {others}")
     problem = (
         f"there is no format {quote(request.format)}"

@@ -4,7 +4,6 @@ The dtypes and the order of the arithmetic are xarray's, so that the bits are to
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,19 +11,19 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import Error, InvalidValueError, UnsupportedDTypeError, quote
+from teletensor_protocol.errors import Error, InvalidValueError, quote
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.storage.formats import blocks
+from teletensor_server.storage.formats import blocks, cf_times
+from teletensor_server.storage.formats.cf_times import AS_STORED
 from teletensor_server.storage.formats.stored import Ranges, Stored
 
 Attributes: TypeAlias = Mapping[str, Any]
 
 _FILLS = ("_FillValue", "missing_value")
-ATTRIBUTES = (*_FILLS, "scale_factor", "add_offset", "_Unsigned", "dtype", "units", "bounds")
-AS_STORED = "pass decode=False for the stored numbers"
-_DATES = re.compile(r"\bsince\s+[-+]?\d")
+OF_BOUNDED = ("bounds", "units", "calendar")
+ATTRIBUTES = (*_FILLS, "scale_factor", "add_offset", "_Unsigned", "dtype", *OF_BOUNDED)
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -38,12 +37,23 @@ def as_requested(stored: Stored, attributes: Attributes, request: LoadRequest, j
 
 
 def _decoded(stored: Stored, attributes: Attributes, job: Job) -> Stored:
-    _refuse_times(attributes)
+    if dtypes.is_time(stored.dtype):
+        return _with_nats(stored, attributes.get("_FillValue"), job)
+    clock = cf_times.clock_of(*(_text(attributes, name) for name in ("units", "calendar", "dtype")))
     signed = _with_its_sign(stored.dtype, attributes.get("_Unsigned"))
     scale, offset = (_one_number(attributes, name) for name in ("scale_factor", "add_offset"))
     fills = [x for name in _FILLS for x in _numbers(attributes, name) if x == x]
     if signed.kind == "b":
         fills = []
+    if clock is not None and signed.kind not in "iuf":
+        raise InvalidValueError(f"its units are of time, and it holds {signed}: {AS_STORED}")
+    if clock is not None and scale is None and offset is None:
+
+        def count(numbers: Array) -> Array:
+            values = numbers.view(signed)
+            return clock.times(values, np.isin(numbers, fills) | np.isin(values, fills))
+
+        return _mapped(stored, count, clock.dtype, job, cf_times.BYTES_IN_DECODING)
     if scale is None and offset is None:
         dtype = _with_room_for_nan(signed) if fills else signed
     elif not fills and signed.kind == "f" and any(name in attributes for name in _FILLS):
@@ -65,12 +75,26 @@ def _decoded(stored: Stored, attributes: Attributes, job: Job) -> Stored:
             values += offset
         return values
 
+    if clock is not None:
+        return _mapped(
+            stored, lambda x: clock.times(decode(x)), clock.dtype, job, cf_times.BYTES_IN_DECODING
+        )
     return _mapped(stored, decode, np.dtype(bool) if is_bool else dtype, job)
 
 
-def _mapped(stored: Stored, decode: Callable[[Array], Array], dtype: DType, job: Job) -> Stored:
+def _with_nats(stored: Stored, fill: Any, job: Job) -> Stored:
+    """Only Zarr stores times as they are."""
+    if not isinstance(fill, stored.dtype.type) or np.isnat(fill):
+        return stored
+    nat = np.array("NaT", stored.dtype)
+    return _mapped(stored, lambda x: np.where(x == fill, nat, x), stored.dtype, job)
+
+
+def _mapped(
+    stored: Stored, decode: Callable[[Array], Array], dtype: DType, job: Job, scratch: int = 8
+) -> Stored:
     """A block at a time, so that the stored numbers are never all in memory."""
-    widest = max(stored.dtype.itemsize, dtype.itemsize, 8)
+    widest = max(stored.dtype.itemsize, dtype.itemsize, scratch)
     tile = blocks.block_shape(stored.shape, widest, stored.chunk)
 
     def fill(out: Array, ranges: Ranges) -> None:
@@ -89,22 +113,16 @@ def _mapped(stored: Stored, decode: Callable[[Array], Array], dtype: DType, job:
 def with_units_of_bounded(
     attributes: Attributes, name: str, shape: Ints, siblings: Callable[[], Iterable[Attributes]]
 ) -> Attributes:
-    """The ends of a coordinate's intervals have its units, and need not say so."""
-    if "units" not in attributes and shape[-1:] == (2,):
+    """The ends of a coordinate's intervals have its units and calendar, and need not say so."""
+    if shape[-1:] == (2,) and not ("units" in attributes and "calendar" in attributes):
         for other in siblings():
             if _text(other, "bounds") == name:
-                return {**attributes, "units": other.get("units")}
+                return {
+                    "units": other.get("units"),
+                    "calendar": other.get("calendar"),
+                    **attributes,
+                }
     return attributes
-
-
-def _refuse_times(attributes: Attributes) -> None:
-    units = _text(attributes, "units")
-    is_duration = _text(attributes, "dtype").startswith("timedelta64")
-    if is_duration or _DATES.search(units):
-        raise UnsupportedDTypeError(
-            f"it holds {'durations' if is_duration else 'dates'}, in {quote(units)}, and there is "
-            f"no dtype for times: {AS_STORED}"
-        )
 
 
 def _text(attributes: Attributes, name: str) -> str:

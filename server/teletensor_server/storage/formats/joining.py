@@ -114,7 +114,8 @@ class _Joined:
             )
         if piece.dimensions != first.dimensions:
             return f"their dimensions are {quote(piece.dimensions)} and {quote(first.dimensions)}"
-        if piece.attributes.get("units") != first.attributes.get("units"):
+        is_time = piece.dtype.kind == first.dtype.kind in "Mm"  # decoded, each by its own units
+        if not is_time and piece.attributes.get("units") != first.attributes.get("units"):
             units = [quote(x.attributes.get("units")) for x in (piece, first)]
             return f"their units are {' and '.join(units)}"
         if (piece.categories is None) != (first.categories is None):

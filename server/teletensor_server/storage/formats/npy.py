@@ -66,7 +66,7 @@ def _check_no_unit(header: bytes, length_bytes: int) -> None:
     """NumPy's parser crashes on "M8[s/0]". A backslash could spell the slash."""
     length = int.from_bytes(header[:length_bytes], "little")
     if re.search(rb"[/\\]", header[length_bytes:][:length]):
-        raise UnsupportedDTypeError("its dtype is one of dates or records")
+        raise UnsupportedDTypeError("its dtype is one of records, or has a divisor in its unit")
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:

@@ -25,6 +25,7 @@ def save(roots: Roots, request: SaveRequest, value_of: Callable[[int], Value], j
     codec = catalogue.codec_for(request)
     # A failed value raises here, before the file is touched.
     values = [value_of(tensor_id) for tensor_id in request.ids]
+    catalogue.check_dtypes(request, [value.spec.dtype for value in values])
     found: list[Any] = []
     slab = Slab(job.account)
     for position, value in enumerate(values):

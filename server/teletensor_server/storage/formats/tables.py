@@ -1,4 +1,4 @@
-"""What Parquet and CSV share: choosing columns, and a dtype that loses nothing."""
+"""What Parquet, Arrow and CSV share: choosing columns, and a dtype that loses nothing."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,13 @@ import numpy as np
 
 from teletensor_protocol import dtypes, literals
 from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidIndexError, InvalidKeyError, InvalidValueError, quote
+from teletensor_protocol.errors import (
+    InvalidIndexError,
+    InvalidKeyError,
+    InvalidValueError,
+    UnsupportedDTypeError,
+    quote,
+)
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest, Selection
 from teletensor_server.storage.formats.groups import listing
 from teletensor_server.storage.formats.stored import Arrays
@@ -63,6 +69,27 @@ def filler(request: LoadRequest) -> Scalar | None:
     return literals.decode_scalar(request.missing) if request.HasField("missing") else None
 
 
+def check_same_kind(given: DType, wanted: DType) -> None:
+    """NumPy would take a number for a count of the time's unit, and the other way round."""
+    if given.kind != wanted.kind and (dtypes.is_time(given) or dtypes.is_time(wanted)):
+        raise UnsupportedDTypeError(
+            f"{given} does not load as {wanted}: load it by itself, with key= and no dtype=, and "
+            "then call astype"
+        )
+
+
+def _in_unit(values: Array, dtype: DType, place: Callable[[int], str]) -> Array:
+    try:
+        result = values.astype(dtype)
+        is_lost = result.astype(values.dtype).view(np.int64) != values.view(np.int64)
+    except OverflowError:  # where older versions of NumPy wrap round
+        raise InvalidValueError(f"{dtype} cannot hold all the values of {values.dtype}") from None
+    if is_lost.any():
+        position = int(is_lost.argmax())
+        raise InvalidValueError(f"{place(position)}: {dtype} cannot hold {values.flat[position]}")
+    return result
+
+
 def cast(values: Array, dtype: DType, may_round: bool, place: Callable[[int], str]) -> Array:
     """Refuses any change of value, but for the rounding of floats that the caller asked for.
 
@@ -70,6 +97,9 @@ def cast(values: Array, dtype: DType, may_round: bool, place: Callable[[int], st
     """
     if values.dtype == dtype:
         return values
+    check_same_kind(values.dtype, dtype)
+    if dtypes.is_time(dtype):
+        return _in_unit(values, dtype, place)
     with np.errstate(all="ignore"):
         is_real = dtype.kind != "c" and values.dtype.kind == "c"
         result: Array = (values.real if is_real else values).astype(dtype)

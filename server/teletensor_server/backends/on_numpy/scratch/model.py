@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from teletensor_protocol import layout
-from teletensor_protocol.dtypes import INT64, Array, DType
+from teletensor_protocol.dtypes import INT64, Array, DType, as_numbers
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_server.runtime.memory import Account
@@ -156,7 +156,7 @@ def inexact(*operands: Operand) -> DType:
 
 
 def double(*operands: Operand) -> DType:
-    return np.result_type(float, *(x.dtype for x in operands))
+    return np.result_type(float, *(as_numbers(x.dtype) for x in operands))
 
 
 def broadcast_size(*operands: Operand | None) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.dtypes import INT64
+from teletensor_protocol.dtypes import INT64, as_numbers
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy.scratch.model import INDEX, Operand, SizedCall, estimates
 
@@ -125,7 +125,7 @@ def _membership(x: Operand, members: Operand, kind: str | None, *, is_unique: bo
             return max(table, _membership(x, members, "sort", is_unique=is_unique))
     if members.size < 10 * x.size**0.145:
         return flat + 2 * x.size
-    width = np.result_type(x.dtype, members.dtype).itemsize
+    width = np.result_type(as_numbers(x.dtype), as_numbers(members.dtype)).itemsize
     merging = both * (2 * width + 1.5 * INDEX + 4)
     if is_unique:
         return flat + merging

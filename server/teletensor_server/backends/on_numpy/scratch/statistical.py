@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.dtypes import INT64, DType
+from teletensor_protocol.dtypes import FLOAT64, INT64, DType, as_numbers
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import outputs
 from teletensor_server.backends.on_numpy.scratch.model import (
@@ -145,7 +145,7 @@ def _quantile(
 def _with_out(call: SizedCall, out: Operand, *inputs: Operand, **options: Any) -> float:
     """As the op itself at the widest dtype that it could work in, and `out` beside that."""
     op, keywords = outputs.unwrap(**options)
-    dtype = np.result_type(double(out, *inputs), keywords.get("dtype", float))
+    dtype = np.result_type(double(out, *inputs), as_numbers(keywords.get("dtype", FLOAT64)))
     wide = SizedCall(
         op.name, [call.outputs[0]._replace(dtype=dtype)], out.copy_as(dtype), call.account
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, UnsupportedDTypeError, quote
-from teletensor_server.storage.formats.cf import AS_STORED
+from teletensor_server.storage.formats.cf_times import AS_STORED
 from teletensor_server.storage.formats.hdf5 import attributes
 from teletensor_server.storage.formats.matlab_classes import DTYPES
 from teletensor_server.storage.formats.stored import Ranges, Stored

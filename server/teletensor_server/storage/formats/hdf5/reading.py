@@ -48,7 +48,7 @@ class _File:
         @functools.cache
         def siblings() -> list[cf.Attributes]:
             own = (x for x in group if isinstance(group.get(x, getlink=True), h5py.HardLink))
-            return [attributes.read(group[name], ["bounds", "units"]) for name in own]
+            return [attributes.read(group[name], cf.OF_BOUNDED) for name in own]
 
         def member(name: str) -> Stored | groups.Group | None:
             return self._member(_follow(group, links[name]), name, siblings)

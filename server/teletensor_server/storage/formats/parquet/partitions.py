@@ -1,16 +1,11 @@
 """The columns that a partitioned table keeps in its folders' names, such as "year=2024"."""
 
-import re
 import urllib.parse
 
-import numpy as np
-
-from teletensor_protocol.dtypes import DType
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.storage.files.location import Location
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
 def keys_of(part: Location, request: LoadRequest) -> dict[str, str | None]:
@@ -18,10 +13,3 @@ def keys_of(part: Location, request: LoadRequest) -> dict[str, str | None]:
     folders = part.shown.removeprefix(request.path.rstrip("/")).split("/")[:-1]
     pairs = (map(urllib.parse.unquote, x.split("=", 1)) for x in folders if "=" in x)
     return {key: None if text == _NULL else text for key, text in pairs}
-
-
-def dtype_of(text: str | None) -> DType | None:
-    """As pyarrow infers it. Text has none."""
-    if text is not None and not _INTEGER.fullmatch(text):
-        return None
-    return np.dtype(np.int32 if abs(int(text or 0)) < 2**31 else np.int64)

@@ -31,6 +31,7 @@ METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_METADATA_BYTES = 64 << 20
 _MAX_ITEM_BYTES = 16
 _NUMERIC = re.compile(r"[<>|=]?[?a-zA-Z]+\d*")  # what is left, `canonical` refuses
+_TIMES = ("numpy.datetime64", "numpy.timedelta64")
 # With these, what is decompressed can be larger than the elements that it stands for.
 _WIDENING = {"astype", "delta", "fixedscaleoffset", "quantize"}
 # Those that only turn bytes into numbers. A file could otherwise name pickle, or any plug-in.
@@ -127,7 +128,7 @@ def _node(
 
 def _bounds_of(folder: Location, job: Job) -> cf.Attributes:
     with reading_metadata(folder, job) as (_, metadata):
-        return {key: metadata["attributes"].get(key) for key in ("bounds", "units")}
+        return {key: metadata["attributes"].get(key) for key in cf.OF_BOUNDED}
 
 
 def _describe(
@@ -183,10 +184,21 @@ def _codec_names(codecs: Any) -> Iterator[str]:
         yield name
 
 
+def _spelt(dtype: Any) -> str:
+    """Format 3 keeps a time's unit in a configuration."""
+    if not isinstance(dtype, dict) or dtype.get("name") not in _TIMES:
+        return str(dtype)
+    name, unit = dtype["name"].removeprefix("numpy."), dtype["configuration"]["unit"]
+    count = dtype["configuration"]["scale_factor"]
+    return name if unit == "generic" else f"{name}[{count}{str(unit).replace('μ', 'u')}]"
+
+
 def _check_dtypes(node: Any, is_dtype: bool = False) -> None:
     """Those of the codecs too. NumPy's parser crashes on some others, such as "M8[s/0]"."""
-    if is_dtype and node is not None and not _NUMERIC.fullmatch(str(node)):
-        raise UnsupportedDTypeError(f"its dtype {quote(str(node))} is not one of numbers")
+    if is_dtype and node is not None:
+        name = _spelt(node)
+        if not (_NUMERIC.fullmatch(name) or ("[" in name and dtypes.is_safe_to_parse(name))):
+            raise UnsupportedDTypeError(f"its dtype {quote(name)} is not one of numbers or dates")
     if isinstance(node, dict):
         for key, value in node.items():
             _check_dtypes(value, key.endswith("type") and key != "node_type")

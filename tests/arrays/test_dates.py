@@ -78,6 +78,7 @@ SAMPLES = {
         t * t
         -d
         np.sqrt(t)
+        round(u.astype('m8[ns]')[0])
         np.isnat(i)
         d.__isub__(e)
         t + T(1, 'M')
@@ -143,7 +144,7 @@ SAMPLES = {
     "reductions": """
         d.min(), d.max(1), e.argmin(), d.argmax(0), np.nanmin(d), np.nanmax(t, 0), np.ptp(e)
         t.sum(0), u.sum(), t.mean(1), u.mean(), np.median(u), np.median(t, 0), t.cumsum(1)
-        np.quantile(e, [0.25, 0.5]), np.percentile(u, 30), np.average(u)
+        np.quantile(e, [0.25, 0.5]), np.percentile(u, 30)
         np.maximum.accumulate(e), np.add.reduceat(u, [0, 2]), e.min(initial=D('1960', 'h'))
         d.sum()
         d.mean()

@@ -71,6 +71,9 @@ DEPARTURES = [
     "np.linalg.svd(A([[np.nan, 2], [2, 1]]))",
     "np.conj(A([1j])), np.conj(A([[1j]])).T @ A([[2j]])",
     "np.sort(A([np.nan, 1, -np.nan, -np.inf])), np.argmax(A([1, np.nan, np.nan]))",
+    "(d := A(['2020-03', 'NaT', '1969-12'], 'M8[D]'))[::-1], d - d[0], np.sort(d), d < d[0]",
+    "(t := xp.arange(3).astype('m8[s]')) * 2.5, t.sum(), t / t[1] + 1, t.astype(int) + 1",
+    "assigned(xp.zeros((2, 2), 'M8[s]').T, 0, '2020-01-01'), xp.full(2, np.timedelta64(1, 'D'))",
 ]
 
 
@@ -85,6 +88,17 @@ def test_numpys_answer(device, expression, is_traced):
         return tt.function(body)() if is_traced and xp is tt else body()
 
     compare(compute, check_order=False)
+
+
+def test_dates_stay_numpys_arrays_and_share_nothing(device):
+    local = np.arange("2020-01-01", "2020-01-07", dtype="M8[D]")
+    x = tt.asarray(local)
+    copies = x.copy(), x[::2].copy(), x.to_device("cpu:1")
+    x += np.timedelta64(1, "D")
+    for copy, expected in zip(copies, (local, local[::2], local), strict=True):
+        assert_matches(copy, expected)
+    assert_matches(x, local + np.timedelta64(1, "D"))
+    assert x.summarize_value() == str(x.resolve()) and "2020-01-07" in repr(x)
 
 
 def test_a_number_divided_by_itself_is_one(device):

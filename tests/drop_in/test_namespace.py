@@ -42,7 +42,7 @@ def check(got, want, *, is_remote):
         assert type(got).__name__ == type(want).__name__
         for x, y in zip(got, want, strict=True):
             check(x, y, is_remote=is_remote)
-    elif type(want) is numpy.ndarray and want.dtype.kind in "biufc" and want.dtype.isnative:
+    elif type(want) is numpy.ndarray and want.dtype.kind in "biufcMm" and want.dtype.isnative:
         assert isinstance(got, tt.TensorHandle) == is_remote
         assert_equal_arrays(numpy.asarray(got), want)
     elif isinstance(got, tt.TensorHandle):
@@ -117,12 +117,14 @@ f = io.StringIO(); np.savetxt(f, m); f.seek(0); f.getvalue(), np.loadtxt(f, unpa
 [x.__imul__(2) for x in np.nditer(m.T, op_flags=["readwrite"])] and m
 it = np.nditer([v[::-1], m.ravel()], ["external_loop"], [["writeonly"], ["readonly"]]); it[0] = it[1]; v
 np.ndarray.sum(m, axis=0), v.view(np.ndarray), np.zeros(2, ">f4").astype(float).tolist()
+np.arange("2020-01", "2020-03", dtype="M8[M]"), k.astype("m8[s]"), np.array(["2020-02", "NaT"], "M8")
+k * np.timedelta64(1, "D"), np.datetime64("2020-01-01") + k, np.is_busday(k.astype("M8[D]"))
 """
 HERE = """
 np.sqrt(2.0), np.sum([1, 2]), np.prod(m.shape), np.power(1j, 0.5), np.mean(range(4)), np.dot(2, 3)
 np.array(["a", "bc"]), np.array([1, None]), np.zeros(2, "i4,f4"), np.full(2, "x"), np.ones(1, object)
-np.arange("2020-01", "2020-03", dtype="M8[M]"), np.zeros(1, np.longdouble).dtype, np.arange(2, dtype=">i4")
-k.astype(str), v.astype(object), k.astype(">i2"), np.where(k > 1, "a", "b"), k.astype("m8[s]")
+k.astype("m8[1000ms]").tolist(), np.zeros(1, np.longdouble).dtype, np.arange(2, dtype=">i4")
+k.astype(str), v.astype(object), k.astype(">i2"), np.where(k > 1, "a", "b")
 np.array([k, v], object).shape, np.array(["a", "b", "c", "d"])[k], np.array(k, dtype=str)
 np.sin(numpy.ones(2)), np.stack([numpy.ones(1)]), np.zeros_like(numpy.ones(2)), np.asmatrix([1])
 a = numpy.zeros(4); np.reshape(a, (2, 2))[0] = 1; np.copyto(a[2:], v[:2]); a
@@ -135,7 +137,7 @@ T = type("T", (np.ndarray,), {}); x = v.view(T); isinstance(x, T), isinstance(v,
 np.testing.assert_equal({"a": v}, {"a": v}), np.testing.assert_allclose(m, m + 1e-12)
 T = type("T", (np.ndarray,), {}); x = np.ones(2).view(T); x[0] = 3; x.tolist()
 a = np.asmatrix(m[:, 1:]); m[0, 1] = 5; m += 1; a, v[1:].base is v, np.isfortran(m.T), repr(k.flags)
-k * np.timedelta64(1, "D"), np.datetime64("2020-01-01") + k, k + np.ma.masked_equal([1, 2, 3], 2)
+k.astype("M8[D]").astype(str), np.datetime_as_string(k.astype("M8[s]")), k + np.ma.masked_equal([1, 2, 3], 2)
 it = np.nditer(m, ["multi_index"], ["readwrite"]); [(it.multi_index, float(x)) for x in it]
 [v.__setitem__(i[0] - 5, x + 9) for i, x in np.ndenumerate(v)] and v.tolist()
 [v.__setitem__(5, x + 1) for x in np.nditer(v)] and v.tolist()

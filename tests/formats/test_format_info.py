@@ -35,7 +35,7 @@ def test_a_dataset_with_dates_and_text(folder, h5py, zarr, name):
     assert set(found) == {"sst", "time", "x"} and found.attributes == dataset.attrs
     assert found["sst"][:4] == ((4, 6), "f8", (2, 3), ("time", "x")) and not found["sst"].problem
     assert dataset.sst.attrs.items() <= found["sst"].attributes.items()
-    assert found["time"].shape == (4,) and "dates" in found["time"].problem
+    assert found["time"][:2] == ((4,), "M8[ns]") and not found["time"].problem
     assert found["x"].problem and list(tt.info(folder(name), "sst")) == ["sst"]
     assert "(time: 4, x: 6)" in str(found) and "<b>run" not in found._repr_html_()
 

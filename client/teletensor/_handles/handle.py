@@ -322,7 +322,9 @@ class TensorHandle(Window):
 
     def __round__(self, ndigits: int | None = None) -> Any:
         """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
-        return self._convert(lambda a: round(a.item())) if ndigits is None else self.round(ndigits)
+        if ndigits is not None or dtypes.is_time(self._spec.dtype):  # whose item can be an int
+            return self.round(ndigits or 0)
+        return self._convert(lambda a: round(a.item()))
 
     def __bytes__(self) -> bytes:
         """The raw bytes. Python would otherwise make one of each element."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _modes
 from teletensor._handles import views
 from teletensor._handles.apply import apply, handles_in, has_data
 from teletensor._handles.handle import TensorHandle
@@ -42,6 +43,8 @@ def with_object(op: Op, x: TensorHandle, other: Any, *, is_reflected: bool = Fal
         raise _refusal(op, x, other) from None
     if op in _EQUALITIES and not _can_equal(x, other):
         return unequal(op, x)
+    if expected.dtype.hasobject and _modes.is_numpy:
+        return operator(*(np.asarray(x), other)[::direction])
     if expected.dtype.hasobject or (scalar := _as_scalar(other)) is None:
         raise _refusal(op, x, other)
     result = apply(op, *(x, scalar)[::direction])

@@ -279,11 +279,7 @@ def count_nonzero(x: Spec, *, axis: Ints | None = None, keepdims: bool = False) 
     return reduced(x, dtypes.INT64, axis, keepdims)
 
 
-@mirrored(
-    np.average,
-    accepts=dtypes.ANY_KIND,
-    raises=can_raise(DivisionByZeroError, when=has_optional_inputs),
-)
+@mirrored(np.average, raises=can_raise(DivisionByZeroError, when=has_optional_inputs))
 def average(
     x: Spec,
     *,

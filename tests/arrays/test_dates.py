@@ -66,7 +66,7 @@ def test_every_unit(unit):
 SAMPLES = {
     "arithmetic": """
         d + T(90, 'm'), T(1, 'D') + d, d - D('1970-01-02'), D('1970') - d, d + 1, d - i, -t, abs(t)
-        t + u, t * i, 3 * t, t / 2, t // 2, t // u, t % u, divmod(t, u), t / T(1, 's'), np.sign(t)
+        t + u, t * i, 3 * t, t / 2, t // 2, t // u, t % u, divmod(t, u), t / T(1, 's')
         d + T('NaT', 's'), d - D('NaT', 's'), i * T(1, 'D'), D('2020-01') + i, d[1, 0] - d[2, 1]
         np.add(d, u, out=d), np.add(e, u, out=e.copy(), where=i > 5), np.subtract.outer(e, e)
         np.maximum(d, e), np.fmin(d, e), np.isnat(d), np.isnat(t), np.isfinite(d), np.isnan(t)

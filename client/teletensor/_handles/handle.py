@@ -335,7 +335,7 @@ class TensorHandle(Window):
         return int(self)
 
     def item(self, *index: Any) -> Any:
-        """Copies one element back, as a Python number."""
+        """Copies one element back, as a Python number, date or duration."""
         if not index:
             return self._convert(np.ndarray.item, any_rank=True)
         is_flat = len(index) == 1 and not isinstance(index[0], tuple)

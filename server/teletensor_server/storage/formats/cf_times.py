@@ -82,7 +82,7 @@ class Clock(NamedTuple):
                     f"a time does not fit {self.dtype}, since it is outside {limits}: {AS_STORED}"
                 )
         wrapped = counts.astype(np.int64).view(np.uint64) * np.uint64(unit)
-        return (wrapped + np.uint64(self.start % 2**64)).view(np.int64)  # type: ignore[no-any-return]
+        return (wrapped + np.uint64(self.start % 2**64)).view(np.int64)
 
     def _of_floats(self, counts: Array) -> Array:
         nanoseconds = counts * self.unit
@@ -146,7 +146,8 @@ def _start(found: re.Match[str], is_mixed: bool) -> int:
     if is_mixed and date < _REFORM:  # the Julian calendar has a leap day in every century
         century = (year - (month < 3)) // 100
         days += century - century // 4 - 2
-    clock = datetime.time(*(int(found[name] or 0) for name in ("hour", "minute", "second")))
+    hour, minute, second = (int(found[name] or 0) for name in ("hour", "minute", "second"))
+    clock = datetime.time(hour, minute, second)  # which checks them
     zone = int(found["zone_hours"] or 0) * 60 + int(found["zone_minutes"] or 0)
     minutes = clock.hour * 60 + clock.minute - (-zone if found["sign"] == "-" else zone)
     fraction = int((found["fraction"] or "").ljust(9, "0"))

@@ -70,7 +70,7 @@ def _folded(
     assert combine and op.reference
     # `nanmin` and `nanmax` would warn of a block of NaNs.
     reduce: Callable[..., Any] = combine.reduce if combine in (np.fmin, np.fmax) else op.reference
-    options = {"dtype": dtype} if "dtype" in op.keywords else {}
+    options = {"dtype": dtype} if "dtype" in op.keywords and dtype.kind != "m" else {}
     reduce = functools.partial(reduce, axis=axes, keepdims=True, **options)
     function = functools.partial(_composed, reduce, prepare)
     labels = [trailing(x, rank) for x in operands]
@@ -95,7 +95,7 @@ FOLDING = ClusterKernel(_fold, _PLAIN)  # of any reduction whose parts a ufunc c
 @kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
 def _moment(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
     axes, name = _axes(call, x), call.op.name
-    natural = x.dtype if x.dtype.kind in "fc" else FLOAT64
+    natural = x.dtype if x.dtype.kind in "fcm" else FLOAT64
     dtype = call.options.get("dtype", natural)
     if named or dtype.kind != natural.kind or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)

@@ -62,7 +62,7 @@ class _RowGroups:
             raise InvalidValueError("its data is in other files, which are never opened")
 
     def batches(self, group: int, names: Sequence[str], rows: int) -> Iterator[Any]:
-        return iter(self._file.iter_batches(rows, [group], names, use_threads=False))
+        yield from self._file.iter_batches(rows, [group], names, use_threads=False)
 
     def reserving(
         self, group: int, names: Sequence[str], rows: int, row_size: int | None = None

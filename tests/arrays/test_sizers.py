@@ -11,7 +11,7 @@ from teletensor_protocol.errors import Error
 from teletensor_protocol.specs import Spec
 
 QUICK = [op for op in ops.CATALOGUE.values() if op.sizing]
-DTYPES = [np.dtype(name) for name in ("bool", "uint8", "int64", "float32", "complex128")]
+DTYPES = [np.dtype(name) for name in ("bool", "uint8", "int64", "float32", "complex128", "m8[s]")]
 AXES = (None, None, 0, -1, 1, -2)
 CHOICES = {
     "axis": (*AXES, (), (0, 2), (1, 0)),

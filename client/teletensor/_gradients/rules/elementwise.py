@@ -24,7 +24,7 @@ _BESSEL_TERMS = 44  # enough for double precision at any x
 
 no_gradient(ops.ceil, ops.floor, ops.floor_divide, ops.rint, ops.round, ops.spacing, ops.trunc)
 no_gradient(ops.equal, ops.greater, ops.greater_equal, ops.less, ops.less_equal, ops.not_equal)
-no_gradient(ops.isclose, ops.isfinite, ops.isinf, ops.isnan, ops.signbit)
+no_gradient(ops.isclose, ops.isfinite, ops.isinf, ops.isnan, ops.isnat, ops.signbit)
 no_gradient(ops.logical_and, ops.logical_not, ops.logical_or, ops.logical_xor)
 no_gradient(ops.bitwise_and, ops.bitwise_count, ops.bitwise_invert, ops.bitwise_or, ops.bitwise_xor)
 no_gradient(ops.bitwise_left_shift, ops.bitwise_right_shift, ops.gcd, ops.lcm)

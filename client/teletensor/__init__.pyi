@@ -66,6 +66,7 @@ from ._core.scope import device as device
 from ._devices.parallel.device import ParallelDevice as ParallelDevice
 from ._devices.parallel.reducing import all_reduce as all_reduce
 from ._files.arrays import Categorical as Categorical, load as load, save as save
+from ._files.datasets import open_dataset as open_dataset
 from ._files.inventory import info as info
 from ._gradients.checking import check_gradients as check_gradients
 from ._gradients.custom import custom_gradient as custom_gradient

@@ -6,11 +6,11 @@ import pytest
 pytest.importorskip("distributed")
 
 import dask.array as da
+from teletensor_server.backends.chunked.kernels.views import seen, written
 
 from support import EXHAUSTIVE
 from support.random_views import plan_for, random_views, reshaped, sliced, transposed
-from teletensor_server.backends.cluster.chunking import Chunking
-from teletensor_server.backends.cluster.kernels.views import seen, written
+from teletensor_server.backends.chunked.chunking import Chunking
 
 CASES = 3000 if EXHAUSTIVE else 100
 

@@ -11,7 +11,7 @@ from support.cluster import DEVICE, Cluster
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, check_all, evaluate, inputs_of
 from teletensor_protocol import ops
-from teletensor_server.backends.cluster import kernels
+from teletensor_server.backends.chunked import kernels
 
 DISTRIBUTED = [name for name, op in ops.CATALOGUE.items() if kernels.find(op) and name in ROWS]
 # One kernel serves all the ufuncs, so the short run takes the unusual ones and a few others.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array import creation, elementwise, manipulation
+from teletensor._array import creation, elementwise, fitting, manipulation
 from teletensor._array.creation import Input, as_handle, as_handles
 from teletensor._array.manipulation import flat
 from teletensor._array.outputs import check_is_array, into
@@ -17,6 +17,7 @@ from teletensor._core.handlers import ruled_out
 from teletensor._handles import views
 from teletensor._handles.apply import apply, apply_all, handles_in, is_remote
 from teletensor._handles.handle import TensorHandle
+from teletensor._workarounds import libraries
 from teletensor_protocol import attributes, shapes
 from teletensor_protocol.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import selection as ops
@@ -149,6 +150,9 @@ def apply_along_axis(
     """The function is called here, with a handle for each lane."""
     arr = as_handle(arr)
     axis = shapes.axis_index(axis, arr.ndim)
+    if libraries.is_xarrays_fit(func1d) and (axis, arr.ndim, len(args)) == (0, 2, 1) and not kwargs:
+        solution, residuals = fitting.without_nans(args[0], arr, None)
+        return as_handle(np.concatenate([solution, residuals[None]]))
     lanes = manipulation.moveaxis(arr, axis, -1)
     batch = lanes.shape[:-1]
     if 0 in batch:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor._array.creation import Input
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, Paths, as_text, server_path, server_pattern
@@ -19,7 +18,8 @@ from teletensor._handles.handle import TensorHandle
 from teletensor._labels import refuse_labelled
 from teletensor._remote.attachment import Attachment, attachment_of
 from teletensor._transport import sites
-from teletensor_protocol import dtypes, indexing, literals, specs, tensors
+from teletensor._xarray import labelled
+from teletensor_protocol import dtypes, indexing, labels, literals, specs, tensors
 from teletensor_protocol.errors import (
     InvalidTypeError,
     InvalidValueError,
@@ -73,7 +73,10 @@ def load(
     NetCDF, HDF5 and Zarr arrays are unpacked and masked as xarray does it, and a MATLAB matrix
     has the shape that it has in MATLAB. `decode=False` gives the stored numbers instead.
 
-    For Parquet and CSV, `columns` makes one matrix of the columns with those names or positions,
+    An array that does not fit in the server's memory stays in its file, and is read as it is used.
+    So does a .npy file of 256 MiB or more.
+
+    For a table, `columns` makes one matrix of the columns with those names or positions,
     of `dtype`, with `missing` (NaN by default) in its empty cells.
 
     The other options are for CSV, and are only needed where a file is ambiguous: `delimiter`,
@@ -82,7 +85,7 @@ def load(
     `skip_empty_rows`.
     """
     target, attachment, request = request_for("load", **locals())
-    return _run_load(attachment, request, target)
+    return run_load(attachment, request, target)
 
 
 def request_for(
@@ -99,22 +102,22 @@ def request_for(
         request = LoadRequest(
             **_files(attachment, path),
             axis=_axis(options.axis),
-            stack=_option("stack", options.stack, bool),
-            format=_option("format", options.format, str),
+            stack=checked_option("stack", options.stack, bool),
+            format=checked_option("format", options.format, str),
             key=_selection(key),
             index=_index_terms(options.index),
             as_stored=not _flag("decode", options.decode),
             columns=_selection(options.columns),
             dtype=None if options.dtype is None else dtypes.NAMES[dtypes.canonical(options.dtype)],
             missing=None if options.missing is None else literals.encode(options.missing),
-            delimiter=_option("delimiter", options.delimiter, str),
-            decimal=_option("decimal", options.decimal, str),
-            header=_option("header", options.header, bool),
-            comments=_option("comments", options.comments, str),
-            encoding=_canonical_encoding(_option("encoding", options.encoding, str)),
+            delimiter=checked_option("delimiter", options.delimiter, str),
+            decimal=checked_option("decimal", options.decimal, str),
+            header=checked_option("header", options.header, bool),
+            comments=checked_option("comments", options.comments, str),
+            encoding=_canonical_encoding(checked_option("encoding", options.encoding, str)),
             skiprows=_count("skiprows", options.skiprows),
             max_rows=_count("max_rows", options.max_rows),
-            skip_empty_rows=_option("skip_empty_rows", options.skip_empty_rows, bool),
+            skip_empty_rows=checked_option("skip_empty_rows", options.skip_empty_rows, bool),
             device=attachment.wire_name,
         )
     return target, attachment, request
@@ -138,7 +141,7 @@ def _axis(axis: Any) -> int:
     return number
 
 
-def _run_load(attachment: Attachment, request: LoadRequest, target: DeviceTarget) -> Any:
+def run_load(attachment: Attachment, request: LoadRequest, target: DeviceTarget) -> Any:
     """Each id has its `Value` before the server uses it, so Ctrl-C anywhere leaves no array."""
     request.id = attachment.reserve_ids(1)
     held = [Value(attachment, request.id, specs.UNKNOWN)]
@@ -164,39 +167,52 @@ def _run_load(attachment: Attachment, request: LoadRequest, target: DeviceTarget
 
 def save(
     path: PathLike,
-    x: Input | Mapping[str, Input],
+    x: Any,
     *,
+    key: str | None = None,
+    index: Any = None,
     format: str | None = None,
     device: str | None = None,
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     compress: bool = False,
 ) -> None:
-    """Has the server write an array, or a dict of them, and waits. Local arrays are uploaded.
+    """Has the server write an array, a dict of them, or xarray's Dataset or DataArray, and waits.
 
-    The suffix gives the format, unless `format` does. An old file is only replaced once the new
-    one is whole. `columns` names a matrix's columns in Parquet or CSV, `delimiter` is for CSV,
-    and `compress` for .npz, HDF5 and TIFF.
+    Local arrays are uploaded. The suffix gives the format, unless `format` does. An old file is
+    only replaced once the new one is whole. `columns` names a matrix's columns in a table,
+    `delimiter` is for CSV, and `compress` for .npz, HDF5, NetCDF, Arrow and TIFF.
+
+    With `index`, such as `np.s_[100:200]`, x is assigned to that part of the array `key` in an
+    existing Zarr store or HDF5 file.
     """
-    arrays = list(x.values()) if isinstance(x, Mapping) else [x]
+    is_dataset = labels.is_labelled(x) and index is None
+    names = list(x) if isinstance(x, Mapping) and not is_dataset else []
     with translating("save"):
+        if index is not None and isinstance(x, Mapping):
+            raise InvalidTypeError("index= takes one array")
+        if index is None and key is not None:
+            raise InvalidValueError("key= goes with index=. To name an array, pass {key: x}")
+        arrays = labelled.take_apart(x) if is_dataset else [x[name] for name in names] or [x]
+        if isinstance(x, Mapping) and not (is_dataset or names):
+            raise InvalidValueError("the dict is empty")
         if any(isinstance(array, Categorical) for array in arrays):
             raise InvalidTypeError("only numbers are stored: of a Categorical, save its .codes")
-        refuse_labelled([x, *arrays] if isinstance(x, Mapping) else x)
-    attachment = attachment_of(_target_for("save", arrays, device))
-    with translating("save"):
-        names = list(x) if isinstance(x, Mapping) else []
-        if not arrays:
-            raise InvalidValueError("the dict is empty")
+        refuse_labelled(arrays if is_dataset else [x, *arrays])
         if any(isinstance(array, Mapping) for array in arrays):
             raise InvalidTypeError("a dict cannot hold dicts: use names such as 'layer/bias'")
+    attachment = attachment_of(_target_for("save", arrays, device))
+    with translating("save"):
         request = SaveRequest(
             path=server_path(attachment, path),
-            format=_option("format", format, str),
-            names=_names(names),
-            columns=None if columns is None else _names(columns),
-            delimiter=_option("delimiter", delimiter, str),
+            format=checked_option("format", format, str),
+            names=checked_names(names),
+            columns=None if columns is None else checked_names(columns),
+            delimiter=checked_option("delimiter", delimiter, str),
             compress=bool(compress),
+            is_dataset=is_dataset,
+            index=None if index is None else _index_terms(index) or _index_terms(...),
+            key=checked_option("key", key, str),
         )
     held: list[Value] = []
     try:
@@ -218,7 +234,7 @@ def _target_for(action: str, inputs: Sequence[Any], device: str | None) -> Devic
     return target
 
 
-def _option(name: str, value: Any, kind: type) -> Any:
+def checked_option(name: str, value: Any, kind: type) -> Any:
     if value is not None and not isinstance(value, kind):
         raise InvalidTypeError(f"{name}= is a {kind.__name__}, not {quote(value)}")
     return value
@@ -236,7 +252,7 @@ def _count(name: str, value: int | None) -> int | None:
     return None if value is None else operator.index(value)
 
 
-def _names(names: Iterable[Any]) -> list[str]:
+def checked_names(names: Iterable[Any]) -> list[str]:
     listed = [names] if isinstance(names, str) else list(names)
     for name in listed:
         if not (isinstance(name, str) and name):

@@ -227,6 +227,10 @@ class TensorHandle(Window):
 
     def _repr_html_(self) -> str: ...
 
+    def _repr_inline_(self, max_width: int) -> str:
+        """A variable's line in xarray's repr of a Dataset."""
+        return f"<teletensor array on {self.device}>"
+
     # ---- Reading, which waits
 
     def _device_target(self) -> DeviceTarget:
@@ -612,6 +616,7 @@ class TensorHandle(Window):
         return np if libraries.scipy_needs_numpy() else sys.modules["teletensor"]
 
     _typ = property(libraries.pandas_type)
+    isna = property(libraries.isna)
     __class__ = property(libraries.class_of)
 
     @property

@@ -22,7 +22,8 @@ from teletensor._remote.attachment import Attachment
 from teletensor._session import nests
 from teletensor._tracing.definition import FunctionDef
 from teletensor._transport import sites
-from teletensor_protocol import functions, ops, specs, tensors
+from teletensor._xarray import labelled
+from teletensor_protocol import functions, labels, ops, specs, tensors
 from teletensor_protocol.errors import (
     InvalidKeyError,
     InvalidTypeError,
@@ -90,6 +91,8 @@ class Names:
         members: list[Value] = []
 
         def keep(x: Any) -> Any:
+            if labels.is_labelled(x):
+                return {"labelled": list(map(keep, labelled.take_apart(x)))}
             _refuse_foreign(x)
             if nests.is_generator(x):
                 members.append(self._share(x._state_in(self._attachment)))
@@ -197,6 +200,9 @@ class Names:
         ]
 
         def leaf(record: dict[str, Any]) -> Any:
+            if "labelled" in record:
+                text, *members = map(leaf, record["labelled"])
+                return labelled.rebuild(text, members)
             index = record["member"]
             found = values[index - 1], kept.nest.members[index - 1]
             if "seed" in record:

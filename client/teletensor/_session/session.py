@@ -14,6 +14,7 @@ from teletensor import _loading
 from teletensor._core import scope
 from teletensor._transport import CLOSE_SECONDS, open_links, patience
 from teletensor._transport.embedded import EmbeddedServer
+from teletensor._workarounds import libraries
 from teletensor_protocol.errors import InvalidValueError, StateError, UnavailableError
 
 if TYPE_CHECKING:
@@ -145,7 +146,12 @@ def _default_target() -> Attachment:
     return (_default or connect())._attachment
 
 
+def _add_accessor() -> None:
+    from teletensor._xarray import accessor  # noqa: F401 (it registers itself)
+
+
 scope.default_target = _default_target
+libraries.on_meeting_xarray.append(_add_accessor)
 
 
 def sync_default() -> None:

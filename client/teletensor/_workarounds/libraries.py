@@ -4,6 +4,7 @@ Each recognises its caller by name, so tests/arrays/test_misreadings.py runs the
 """
 
 import sys
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -45,6 +46,8 @@ def may_write(x: Any) -> bool:
     Raises if its user has asked for a write into x that a read-only copy would not stop.
     """
     frame = sites.outside()
+    if "xarray" in sys.modules:
+        _warn_of_interp()
     if sites.package_of(frame) not in _CONVERTERS:
         _check_blas(frame)
         return False
@@ -175,6 +178,8 @@ def pandas_type(x: Any) -> str:
     """The tag by which pandas knows its own classes. This one is a wrapper around an ndarray."""
     check_label(x)
     askers = {frame.f_code.co_name for frame in callers.frames_in("pandas")[:3]}
+    if askers == {"_isna", "isna"} and _is_for_xarray():
+        return "extension"  # so that it asks for `x.isna()`, and downloads nothing
     # Else `.iloc[rows, columns] = ...` writes points for a block, and pandas 2 misreads a mask.
     return "series" if askers & {"maybe_convert_ix", "is_bool_indexer"} else "npy_extension"
 
@@ -188,6 +193,8 @@ def class_of(x: Any) -> type:
     frame = sys._getframe(1)
     if sites.IS_OWN[frame.f_code.co_filename]:
         return type(x)
+    if on_meeting_xarray and sites.package_of(frame) == "xarray":
+        on_meeting_xarray.pop()()
     if "ndimage" in frame.f_code.co_filename and sites.package_of(frame) == "scipy":
         _check_outputs(frame, *_NDIMAGE_OUTPUTS)
     is_pandas = x._spec.shape == () and sites.package_of(frame) == "pandas"
@@ -212,6 +219,45 @@ def check_label(x: Any, error: type[Error] = UnsupportedError) -> None:
         key = frames[-1].f_locals.get("key")
         if any(part is x for part in (key if isinstance(key, tuple) else [key])):
             raise error("pandas cannot look up a 0-d handle: use x.item()")
+
+
+# ---- xarray
+
+# A failing `isinstance` is the first that a handle hears of being wrapped. It is called once.
+on_meeting_xarray: list[Callable[[], None]] = []
+
+
+def _is_for_xarray() -> bool:
+    frames = callers.frames_in("pandas")
+    caller = frames[-1].f_back if frames else None
+    return caller is not None and sites.module_of(caller) == "xarray.core.nputils"
+
+
+def isna(x: Any) -> Callable[[], Any]:
+    """pandas' name for it. `first` and `last` ask pandas, and can go on with a handle."""
+    if not _is_for_xarray():
+        raise AttributeError("isna")
+    return lambda: x != x
+
+
+def is_xarrays_fit(function: Any) -> bool:
+    """`polyfit` would call it for each column that has a NaN, and it waits several times."""
+    module, name = (getattr(function, key, "") for key in ("__module__", "__name__"))
+    return (module, name) == ("xarray.core.nputils", "_nanpolyfit_1d")
+
+
+def _warn_of_interp() -> None:
+    """xarray hands the data to SciPy."""
+    frames = callers.frames_in("xarray", "scipy")
+    if any(frame.f_code.co_name == "_interpnd" for frame in frames):
+        user = frames[-1].f_back or frames[-1]
+        warnings.warn_explicit(
+            "xarray's interp downloads its data: x.tt.interp(...) keeps them on the server",
+            UserWarning,
+            user.f_code.co_filename,
+            user.f_lineno,
+            registry=user.f_globals.setdefault("__warningregistry__", {}),
+        )
 
 
 # ---- The Array API

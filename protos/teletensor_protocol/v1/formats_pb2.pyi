@@ -35,19 +35,23 @@ class Description(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., chunk: _Optional[_Iterable[int]] = ..., dimensions: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., is_text: bool = ..., attributes: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
-    __slots__ = ["as_stored", "attachment", "axis", "columns", "comments", "decimal", "delimiter", "describe", "device", "dtype", "encoding", "format", "header", "id", "index", "key", "max_rows", "missing", "path", "paths", "pattern", "skip_empty_rows", "skiprows", "stack", "unpack"]
+    __slots__ = ["as_dataset", "as_stored", "attachment", "axis", "columns", "comments", "concat_dim", "decimal", "delimiter", "describe", "device", "drop_variables", "dtype", "encoding", "format", "group", "header", "id", "index", "key", "max_rows", "missing", "path", "paths", "pattern", "skip_empty_rows", "skiprows", "stack", "unpack"]
+    AS_DATASET_FIELD_NUMBER: _ClassVar[int]
     AS_STORED_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     AXIS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMMENTS_FIELD_NUMBER: _ClassVar[int]
+    CONCAT_DIM_FIELD_NUMBER: _ClassVar[int]
     DECIMAL_FIELD_NUMBER: _ClassVar[int]
     DELIMITER_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DROP_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -61,18 +65,22 @@ class LoadRequest(_message.Message):
     SKIP_EMPTY_ROWS_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     UNPACK_FIELD_NUMBER: _ClassVar[int]
+    as_dataset: bool
     as_stored: bool
     attachment: str
     axis: int
     columns: Selection
     comments: str
+    concat_dim: str
     decimal: str
     delimiter: str
     describe: bool
     device: str
+    drop_variables: _containers.RepeatedScalarFieldContainer[str]
     dtype: str
     encoding: str
     format: str
+    group: str
     header: bool
     id: int
     index: _containers.RepeatedScalarFieldContainer[str]
@@ -86,7 +94,7 @@ class LoadRequest(_message.Message):
     skiprows: int
     stack: bool
     unpack: int
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., describe: bool = ..., paths: _Optional[_Iterable[str]] = ..., pattern: _Optional[str] = ..., axis: _Optional[int] = ..., stack: bool = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ..., skip_empty_rows: bool = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., describe: bool = ..., paths: _Optional[_Iterable[str]] = ..., pattern: _Optional[str] = ..., axis: _Optional[int] = ..., stack: bool = ..., as_dataset: bool = ..., group: _Optional[str] = ..., drop_variables: _Optional[_Iterable[str]] = ..., concat_dim: _Optional[str] = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ..., skip_empty_rows: bool = ...) -> None: ...
 
 class LoadResponse(_message.Message):
     __slots__ = ["arrays", "descriptions", "is_named"]
@@ -111,13 +119,16 @@ class LoadedArray(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., header: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., categories: _Optional[_Union[Categories, _Mapping]] = ...) -> None: ...
 
 class SaveRequest(_message.Message):
-    __slots__ = ["attachment", "columns", "compress", "delimiter", "format", "ids", "names", "path"]
+    __slots__ = ["attachment", "columns", "compress", "delimiter", "format", "ids", "index", "is_dataset", "key", "names", "path"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     DELIMITER_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    IS_DATASET_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     attachment: str
@@ -126,9 +137,12 @@ class SaveRequest(_message.Message):
     delimiter: str
     format: str
     ids: _containers.RepeatedScalarFieldContainer[int]
+    index: _containers.RepeatedScalarFieldContainer[str]
+    is_dataset: bool
+    key: str
     names: _containers.RepeatedScalarFieldContainer[str]
     path: str
-    def __init__(self, attachment: _Optional[str] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., delimiter: _Optional[str] = ..., compress: bool = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., delimiter: _Optional[str] = ..., compress: bool = ..., is_dataset: bool = ..., index: _Optional[_Iterable[str]] = ..., key: _Optional[str] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ["is_single", "items"]

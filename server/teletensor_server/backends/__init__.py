@@ -5,7 +5,7 @@ kinds of device, each built on the last:
 
 `device`     holds NumPy's arrays, and computes with `on_numpy`
 `resident`   holds another library's: `on_torch` and `on_jax`, which share the `standard` kernels
-`spread`     holds them on other machines: `cluster`
+`spread`     holds them elsewhere: on a `cluster`, or `out_of_core`, with `chunked` and `sources`
 
 `view_plans` is for the libraries that have no strides.
 """

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 from teletensor_protocol import devices
 from teletensor_server.backends.device import Device
-from teletensor_server.runtime.memory import Value
+from teletensor_server.backends.out_of_core.local import Disk, LocalScheduler
+from teletensor_server.backends.out_of_core.overflow import Overflow
+from teletensor_server.backends.spread import Scheduler
+from teletensor_server.runtime import machine
+from teletensor_server.runtime.memory import Account, Value
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +31,19 @@ class Backend:
         return self._by_name[str(found._replace(is_short=True))]
 
     def holding(self, value: Value) -> Device:
-        return value.spec.device or self.first
+        """As a client knows it."""
+        device = value.spec.device or self.first
+        return device.home if isinstance(device, Overflow) else device
+
+    def allow_overflow(self, account: Account, disk: Disk, *, is_automatic: bool) -> None:
+        limit, members = min(account.server.most, account.user.limit), self._by_name.values()
+        threads = self.fusion.threads if self.first.is_numpy else machine.cores()
+        local = LocalScheduler(limit, threads, disk)
+        cluster = next((x for x in members if isinstance(x, Scheduler)), None)
+        for device in members:
+            if device.is_counted:
+                device.overflow = Overflow(device, account, limit, local, cluster)
+                device.overflow.is_automatic = is_automatic or cluster is not None
 
     def wait(self) -> None:
         for device in self._by_name.values():

@@ -38,6 +38,7 @@ class Device:
     is_numpy = True
     is_in_host_memory = True  # `to_numpy` then copies nothing
     is_counted = True  # against the limits on memory
+    overflow: Any = None  # the `out_of_core` device that takes what does not fit
     is_true: Callable[[Any], bool] = staticmethod(bool)
 
     def __init__(self, name: str, *, is_plain: bool = False, fusion: Options = NO_FUSION) -> None:

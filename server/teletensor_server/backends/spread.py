@@ -1,37 +1,67 @@
-"""Devices whose arrays are on other machines, and may be larger than the server's memory."""
+"""Devices whose arrays are not in the server's memory, and may be larger than it."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 from teletensor_protocol import specs
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.layout import Ints
-from teletensor_protocol.specs import Spec
 from teletensor_server.backends.resident import ResidentDevice
+from teletensor_server.backends.sources import cutting
+from teletensor_server.backends.sources.cutting import Chunks
+from teletensor_server.backends.sources.source import Ranges, Source
+from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Account, Value
 
-_SLAB_BYTES = 16 << 20
 
-# Gives the elements in some ranges of an array, within so many bytes of scratch space if there is
-# a limit. It can be pickled.
-Reader: TypeAlias = Callable[[Sequence[range], int | None], Array]
+class Scheduler(abc.ABC):
+    """One of Dask's: a cluster's, or the one for the server's own threads."""
+
+    chunk_bytes: int
+    most_bytes: int  # of a block that has a reason to be larger
+    most_chunks = cutting.MAX_CHUNKS
+
+    def cut(self, source: Source) -> Chunks:
+        """It raises if they would be too many."""
+        return cutting.choose(source, self.chunk_bytes, self.most_bytes, self.most_chunks)
+
+    @abc.abstractmethod
+    def adopt(self, array: Array) -> Source:
+        """In a form that its tasks can read."""
+
+    @abc.abstractmethod
+    def graph(self, source: Source, chunks: Chunks | None = None) -> Any: ...
+
+    @abc.abstractmethod
+    def compute(
+        self, job: Job, arrays: Sequence[Any], outs: Sequence[Array | None]
+    ) -> list[Source | None]:
+        """Each Dask array goes into its `out`. One that has none is stored, and gives a source."""
+
+    @abc.abstractmethod
+    def run(self, job: Job, collections: Sequence[Any]) -> None:
+        """Computes them for their effects."""
 
 
 class SpreadDevice(ResidentDevice):
     is_in_host_memory = is_counted = False
+    slab_bytes = 16 << 20  # to fetch at a time
 
     @abc.abstractmethod
-    def load(self, spec: Spec, unit: Ints | None, read: Reader) -> Any:
-        """Has the other machines read an array, best in blocks of `unit`, and waits for them."""
+    def load(self, source: Source) -> Any:
+        """An array of its own."""
 
     @abc.abstractmethod
-    def is_finished(self, array: Any) -> bool:
-        """Whether it has been computed, or has failed."""
+    def source_of(self, array: Any) -> Source:
+        """For the scheduler that `scheduler_for` gives."""
 
     @abc.abstractmethod
-    def fetch(self, array: Any, ranges: Sequence[range]) -> Array: ...
+    def scheduler_for(self, folder: str) -> Scheduler | None:
+        """What computes its arrays, if its tasks can write into this folder of the server's."""
+
+    @abc.abstractmethod
+    def fetch(self, array: Any, ranges: Ranges) -> Array: ...
 
 
 class Slab:
@@ -44,20 +74,20 @@ class Slab:
         self._rows = range(0)
         self._array: Any = None
 
-    def part(self, value: Value, place: tuple[slice, ...]) -> Any:
+    def part(self, value: Value, device: SpreadDevice, place: tuple[slice, ...]) -> Any:
         """It reads ahead, since each request takes some milliseconds."""
+        shape = value.spec.shape
         # For these rows, the next as they arrive, and those put together.
         self._reservation = self._reservation or Value(
-            self._account, specs.UNKNOWN, 3 * _SLAB_BYTES
+            self._account, specs.UNKNOWN, 3 * device.slab_bytes
         )
-        shape, device = value.spec.shape, value.spec.device
         rows, *rest = (range(n)[part] for n, part in zip(shape, place, strict=True))
-        count = _SLAB_BYTES // (value.spec.nbytes // shape[0])
+        count = device.slab_bytes // (value.spec.nbytes // shape[0])
         if len(rows) > count:
-            return device.fetch(value.array, [rows, *rest])
+            return device.fetch(value.array, (rows, *rest))
         if value is not self._source or rows[0] not in self._rows or rows[-1] not in self._rows:
             ahead = range(shape[0])[rows.start :][: count // len(rows) * len(rows)]
-            self._array = device.fetch(value.array, [ahead, *map(range, shape[1:])])
+            self._array = device.fetch(value.array, (ahead, *map(range, shape[1:])))
             self._source, self._rows = value, ahead
         start = rows.start - self._rows.start
         return self._array[(slice(start, start + len(rows)), *place[1:])]
@@ -68,15 +98,18 @@ class Streamed:
 
     flags = SimpleNamespace(c_contiguous=True, f_contiguous=False)
 
-    def __init__(self, value: Value, slab: Slab) -> None:
+    def __init__(self, value: Value, device: SpreadDevice, slab: Slab) -> None:
         self.shape, self.dtype, self.nbytes = value.spec.shape, value.spec.dtype, value.spec.nbytes
         self.ndim, self.itemsize = len(self.shape), self.dtype.itemsize
         self.size = self.nbytes // self.itemsize
-        self._value, self._slab = value, slab
-
-    @staticmethod
-    def suits(value: Value) -> bool:
-        return isinstance(value.spec.device, SpreadDevice) and value.spec.nbytes > _SLAB_BYTES
+        self.value, self.device, self._slab = value, device, slab
 
     def __getitem__(self, place: tuple[slice, ...]) -> Any:
-        return self._slab.part(self._value, place)
+        return self._slab.part(self.value, self.device, place)
+
+
+def streaming(value: Value) -> SpreadDevice | None:
+    """Its device, if it is best fetched a slab at a time."""
+    device = value.spec.device
+    is_large = isinstance(device, SpreadDevice) and value.spec.nbytes > device.slab_bytes
+    return device if is_large else None

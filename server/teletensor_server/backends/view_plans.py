@@ -4,6 +4,7 @@ A slice or transpose of the base comes out as just that. Axes are merged only wh
 runs across them, since a reshape can cost a library without strides a copy of everything.
 """
 
+import itertools
 import math
 from typing import NamedTuple, TypeAlias
 
@@ -33,6 +34,13 @@ class Broadcast(NamedTuple):
 
 
 Move: TypeAlias = Transpose | Reshape | Slice | Flip | Broadcast
+
+
+class Slide(NamedTuple):
+    """Windows along an axis, as a new last axis. Few libraries have it."""
+
+    axis: int
+    length: int
 
 
 class _Run(NamedTuple):
@@ -80,6 +88,33 @@ def plan(base: Ints, order: Ints, offset: int, shape: Ints, strides: Ints) -> li
         Broadcast(shape),
     ]
     return _needed(base, moves)
+
+
+def plan_sliding(
+    base: Ints, order: Ints, offset: int, shape: Ints, strides: Ints
+) -> list[Move | Slide] | None:
+    """As `plan`, for a window that may overlap itself as sliding ones do."""
+    moving = [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
+    for outer, inner in itertools.permutations(moving, 2):
+        step, rest = divmod(abs(strides[outer]), abs(strides[inner]))
+        if not rest and step < shape[inner]:
+            break
+    else:
+        moves = plan(base, order, offset, shape, strides)
+        return None if moves is None else list(moves)
+    # One run of elements has both axes, once they go forwards.
+    flipped = tuple(axis for axis in (outer, inner) if strides[axis] < 0)
+    offset += sum((shape[axis] - 1) * strides[axis] for axis in flipped)
+    starts, kept = range(0, (shape[outer] - 1) * step + 1, step), list(range(len(shape)))
+    kept.remove(inner)
+    merged = tuple(starts[-1] + shape[inner] if axis == outer else shape[axis] for axis in kept)
+    steps = tuple(abs(strides[inner]) if axis == outer else strides[axis] for axis in kept)
+    if (earlier := plan_sliding(base, order, offset, merged, steps)) is None:
+        return None
+    ranges = tuple(starts if axis == outer else range(shape[axis]) for axis in (*kept, inner))
+    slide = Slide(kept.index(outer), shape[inner])
+    back = Transpose(layout.inverse((*kept, inner)))
+    return [*earlier, slide, Slice(ranges), back, Flip(flipped)]
 
 
 def shape_after(shape: Ints, move: Move) -> Ints:

@@ -1,5 +1,7 @@
 """The Load and Save calls, which move arrays between an attachment's table and files."""
 
+from typing import Any
+
 from teletensor_protocol import errors
 from teletensor_protocol.errors import InvalidValueError, StateError
 from teletensor_protocol.v1.formats_pb2 import Categories, LoadRequest, LoadResponse, SaveRequest
@@ -30,7 +32,14 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
         return loading.describe(roots, request, job)
     if request.id:
         table.check_free([request.id])
-    names, values = loading.load(roots, request, table.backend.find(request.device), job)
+    device = table.backend.find(request.device)
+    if request.as_dataset:
+        from teletensor_server.storage.formats.datasets import opening
+
+        values = opening.load(roots, request, device, job)
+        names: dict[str, Any] = dict.fromkeys(map(str, range(len(values))))
+    else:
+        names, values = loading.load(roots, request, device, job)
     table.check_room([value.spec for value in values])
     response = LoadResponse(is_named=list(names) != [""])
     for (name, categories), value in zip(names.items(), values, strict=True):
@@ -56,5 +65,5 @@ def _unpack(table: TensorTable, bundle_id: int, first_id: int) -> None:
 
 
 def save(roots: Roots, table: TensorTable, request: SaveRequest, job: Job) -> Empty:
-    saving.save(roots, request, table.fetch, job)
+    saving.save(roots, request, table.fetch, table.backend, job)
     return Empty()

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from teletensor_protocol.errors import CancelledError
 from teletensor_server.backends.on_numpy.steps import cut
+from teletensor_server.backends.out_of_core.device import is_lazy
 from teletensor_server.engine.planner import Task
 from teletensor_server.ir.program import DECLINED, Instruction, InstructionError
 from teletensor_server.runtime.jobs import Job
@@ -31,7 +32,8 @@ def run(tasks: Sequence[Task], frame: list[Any], job: Job, observer: PlanObserve
         for slot in frees:
             frame[slot] = None
         try:
-            if observer and not observer.start(x, operands):
+            is_lazy_loop = parts and job.has_lazy_values and any(map(is_lazy, operands))
+            if is_lazy_loop or (observer and not observer.start(x, operands)):
                 values = DECLINED
             elif job.is_alerted and job.check_cancelled():
                 if not parts:

@@ -16,6 +16,8 @@ from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device, unplaced
 from teletensor_server.backends.on_numpy import steps
 from teletensor_server.backends.on_numpy.fusion.traits import is_fusable
+from teletensor_server.backends.out_of_core.device import LazyArray, is_lazy
+from teletensor_server.backends.out_of_core.overflow import Overflow
 from teletensor_server.engine import errstate, executor, planner
 from teletensor_server.ir import bodies
 from teletensor_server.ir.program import InstructionError
@@ -33,23 +35,65 @@ def prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Ste
     """The step runs on the device, and first copies there the inputs that are elsewhere."""
     placed = [device.placed(x) for x in inputs]
     step = _prepare(op, attrs, placed, device)
+    if any(isinstance(x.device, Overflow) for x in inputs):
+        return Step(op, step.outputs, _taking_lazy(step, device), attrs=attrs)
     strays = [i for i, x in enumerate(inputs) if x.device is not placed[i].device]
     if not strays:
         return step
 
     def run(job: Job, operands: list[Any]) -> list[Value]:
         for i in strays:
-            if op is not ops.control.identity and (source := operands[i].spec.device):
-                source.check_leaving(operands[i].spec)  # `to_device` is an identity
-            operands[i] = moving.copy_to(device, operands[i], job)
+            operands[i] = _moved(op, job, operands[i], device)
         return step.run(job, operands)
 
     return Step(op, step.outputs, run, attrs=attrs)
 
 
+def _taking_lazy(step: Step, device: Device) -> Runner:
+    """For inputs that were out of core when it was prepared, and may have moved since."""
+    op, attrs, overflow = step.op, step.attrs, device.overflow
+    late = _preparing_late(op, attrs, device)
+
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        if not any(map(is_lazy, operands)):
+            return late(job, operands)
+        for i in range(len(operands)):
+            operands[i] = _moved(op, job, operands[i], device)
+        if overflow is None or op.effect is Effect.FORWARD:
+            return step.run(job, operands)
+        if op.effect is not Effect.CALL:
+            return overflow.run_on_lazy(op, attrs, step.outputs, late, job, operands)  # type: ignore[no-any-return]
+        overflow.admit(op, step.outputs, job, operands)
+        job.has_lazy_values = True
+        return step.run(job, operands)
+
+    return run
+
+
+def _moved(op: Op, job: Job, operand: Any, device: Device) -> Any:
+    """To the device, or to its overflow."""
+    if type(operand) is not Value:
+        return operand
+    spec, source = operand.spec, operand.spec.device
+    if device.placed(spec) is spec or (source is device.overflow and source):
+        return operand
+    if type(lazy := operand.array) is LazyArray:
+        target: Any = device.overflow or device
+        moved = Value(job.account, target.placed(spec), 0)
+        moved.array = lazy if device.overflow else target.load(lazy.source)
+        return moved
+    if op is not ops.control.identity and source:  # `to_device` is an identity
+        source.check_leaving(spec)
+    return moving.copy_to(device, operand, job)
+
+
 def _prepare(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -> Step:
     step = _choose_step(op, attrs, inputs, device)
     step.attrs = attrs
+    if device.overflow and op.effect not in (Effect.FORWARD, Effect.CALL):
+        step.run = device.overflow.guarding(
+            step, inputs, lambda: _preparing_late(op, attrs, device)
+        )
     return step
 
 
@@ -70,7 +114,8 @@ def _choose_step(op: Op, attrs: Attrs, inputs: Sequence[Spec], device: Device) -
     elif op is ops.control.while_loop:
         turn = (*outputs[1:], *inputs[len(outputs) :])
         call = _prepare(ops.control.call, (("function", callees[0]),), turn, device)
-        run = device.speed_up(op, attrs, inputs, outputs, _looping(call.run, outputs, device))
+        stepwise = _looping(call.run, outputs, device)
+        run = _unless_lazy(device.speed_up(op, attrs, inputs, outputs, stepwise), stepwise)
     else:
         run = _calling(callees[0], inputs, device)
     return Step(op, outputs, run)
@@ -82,6 +127,13 @@ def _preparing_late(op: Op, attrs: Attrs, device: Device) -> Runner:
         return prepare(op, attrs, inputs, device)
 
     return lambda job, operands: step_for(*specs_of(operands)).run(job, operands)
+
+
+def _unless_lazy(quick: Runner, stepwise: Runner) -> Runner:
+    def run(job: Job, operands: list[Any]) -> list[Value]:
+        return (stepwise if any(map(is_lazy, operands)) else quick)(job, operands)
+
+    return stepwise if quick is stepwise else run
 
 
 def _branching(then: Runner, otherwise: Runner, device: Device) -> Runner:

@@ -20,6 +20,8 @@ from teletensor_protocol.v1.service_pb2 import Failure, Reply
 from teletensor_server.backends import moving
 from teletensor_server.backends.backend import Backend
 from teletensor_server.backends.device import Device
+from teletensor_server.backends.out_of_core.device import OutOfCoreDevice
+from teletensor_server.backends.out_of_core.uploads import StoredAssembly
 from teletensor_server.runtime.memory import Account, Value, fetch
 from teletensor_server.runtime.shared_slots import SharedSlot
 from teletensor_server.runtime.users import User
@@ -51,7 +53,11 @@ class Arriving(Failed):
     def __init__(self, value: Value, device: Device) -> None:
         super().__init__(errors.to_failure(StateError("the tensor's upload is not finished")))
         self.value, self.device = value, device
-        self.assembly = Assembly(value.spec)
+        self.assembly: Assembly | StoredAssembly
+        if isinstance(device, OutOfCoreDevice):
+            self.assembly = StoredAssembly(value.spec, device, value.account)
+        else:
+            self.assembly = Assembly(value.spec)
 
 
 Entry: TypeAlias = Value | SharedSlot | Failed

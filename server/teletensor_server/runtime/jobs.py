@@ -2,12 +2,13 @@
 
 import contextlib
 import contextvars
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from teletensor_server.runtime import halting
-from teletensor_server.runtime.memory import Account
+from teletensor_server.runtime.memory import Account, Budget
 
 # A job that gets through this many within one of the pacer's slices is running small ops.
 _SMALL_OPS = 100
@@ -26,6 +27,7 @@ class Job:
         self.began = 0.0
         self.task: tuple[str, float] | None = None  # the op that is running, and since when
         self.has_company = False  # other clients or jobs share its process
+        self.has_lazy_values = False  # then a plan's values may not be where their specs say
         self.turns: list[Any] = []  # the variables that only this job may update, for now
         self.at_end: dict[object, Callable[[], None]] = {}  # what devices have put off, by device
         self.helpers: tuple[Job, ...] = ()  # run some of its ops on other threads
@@ -87,6 +89,11 @@ class Job:
     def end(self) -> None:
         while self.at_end:
             self.at_end.popitem()[1]()
+
+
+def unlimited(memory_limit: int = sys.maxsize) -> Job:
+    """One that nobody cancels, and that no user's limit counts."""
+    return Job(Account(Budget(memory_limit), Budget()), cancelled=False)
 
 
 # The job that this thread is running, for a device that has to wait on its behalf.

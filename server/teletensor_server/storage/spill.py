@@ -3,18 +3,26 @@
 import contextlib
 import itertools
 import mmap
+import os
 import shutil
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 
 from teletensor_protocol import layout
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import DiskFullError, StorageError
+from teletensor_protocol.indexing import slices_of
+from teletensor_server.backends.sources.source import Plan, Ranges, Source, plain_grains
 from teletensor_server.runtime import jobs, pages
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.users import User
+from teletensor_server.storage.files import staging
+
+_DISK = "/var/tmp"
 
 
 def folder_in(state: Path) -> Path:
@@ -30,10 +38,31 @@ def in_memory_order(array: Array) -> Array:
     return array.transpose(layout.copy_order(array.shape, array.strides))
 
 
+class _Temporary:
+    """A folder that goes with its last file. One that a kill leaves goes when the next is made."""
+
+    def __init__(self) -> None:
+        stack = contextlib.ExitStack()
+        # /tmp is often in memory.
+        folder = os.environ.get("TMPDIR") or (_DISK if os.access(_DISK, os.W_OK) else gettempdir())
+        self.path = Path(stack.enter_context(staging.scratch(folder)), "new")
+        weakref.finalize(self, stack.close)
+
+
 class SpillFolder:
-    def __init__(self, path: Path, user: User) -> None:
+    """With no path, it is a temporary one."""
+
+    def __init__(self, path: Path | None, user: User) -> None:
         self._path, self._user = path, user
         self._numbers = itertools.count()
+        self._temporary: Callable[[], _Temporary | None] = lambda: None
+
+    @property
+    def free_bytes(self) -> int:
+        return max(self._user.limits.spill_limit - self._user.spilled_bytes, 0)
+
+    def store(self, block: Array) -> Source:
+        return _StoredBlock(self.write(np.ascontiguousarray(block).reshape(block.shape)), block)
 
     def write(self, array: Array) -> "SpillFile":
         """For an array with no gaps. If it fails, it leaves nothing."""
@@ -42,9 +71,14 @@ class SpillFolder:
             raise DiskFullError(
                 f"{user.spilled_bytes:,} bytes are there, of at most {limit:,} (--spill-limit)"
             )
-        for folder in (self._path.parent, self._path):
-            folder.mkdir(0o700, exist_ok=True)
-        spilled = SpillFile(self._path / str(next(self._numbers)), array, user)
+        if self._path:
+            path, temporary = self._path, None
+            for folder in (path.parent, path):
+                folder.mkdir(0o700, exist_ok=True)
+        else:
+            temporary = self._temporary() or _Temporary()
+            path, self._temporary = temporary.path, weakref.ref(temporary)
+        spilled = SpillFile(path / str(next(self._numbers)), array, user, temporary)
         data = pages.bytes_of(in_memory_order(array))
         try:
             with spilled.path.open("wb") as file:
@@ -60,7 +94,8 @@ class SpillFolder:
 class SpillFile:
     """It is removed when this is collected."""
 
-    def __init__(self, path: Path, array: Array, user: User) -> None:
+    def __init__(self, path: Path, array: Array, user: User, folder: object) -> None:
+        self._folder = folder
         self.path, self.nbytes = path, array.nbytes
         self._order = layout.copy_order(array.shape, array.strides)
         self._shape, self._dtype = in_memory_order(array).shape, array.dtype
@@ -83,6 +118,17 @@ class SpillFile:
         with self.path.open("rb") as file:
             data = mmap.mmap(file.fileno(), self.nbytes, access=mmap.ACCESS_READ)
         return np.ndarray(self._shape, self._dtype, data).transpose(layout.inverse(self._order))
+
+
+class _StoredBlock(Source):
+    def __init__(self, file: SpillFile, block: Array) -> None:
+        super().__init__(block.shape, block.dtype, plain_grains(block.shape, block.itemsize))
+        self._file = file
+
+    def plan(self, ranges: Ranges) -> Plan:
+        if ranges == self.whole:
+            return Plan((), lambda *_: self._file.read())
+        return Plan((), lambda *_: self._file.map()[slices_of(ranges)].copy())
 
 
 def _remove(path: Path, user: User, nbytes: int) -> None:

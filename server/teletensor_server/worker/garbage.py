@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import time
 
 from teletensor_protocol import specs
@@ -14,6 +15,7 @@ _REST_FACTOR = 100
 _NEVER = 2**31 - 1
 # How far a worker may grow uncounted. The other back ends' libraries compile, and keep caches.
 _ALLOWED_BYTES, _ALLOWED_WITH_LIBRARY = 128 << 20, 1 << 30
+_ALLOWED_WITH_DASK = 128 << 20  # its code, and that of xarray and pandas
 
 
 async def collect(registry: Registry) -> None:
@@ -50,11 +52,12 @@ async def count_overhead(registry: Registry) -> None:
         return private - max(used, account.server.used) + overhead.nbytes
 
     is_plain = all(backend.find(name).is_numpy for name in backend.names)
-    allowed = max(uncounted(), 0) + (_ALLOWED_BYTES if is_plain else _ALLOWED_WITH_LIBRARY)
+    at_first = max(uncounted(), 0) + (_ALLOWED_BYTES if is_plain else _ALLOWED_WITH_LIBRARY)
     last = 0
     while True:
         await asyncio.sleep(_PAUSE_SECONDS)
         account.server.shrink()
+        allowed = at_first + _ALLOWED_WITH_DASK * (is_plain and "dask" in sys.modules)
         if uncounted() - allowed > overhead.nbytes:
             await asyncio.to_thread(pages.trim_heap)
         excess = max(uncounted() - allowed, 0)

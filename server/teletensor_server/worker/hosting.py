@@ -98,6 +98,9 @@ class Host:
             self.state = state.StateDirectory(folder, user.name, user.limits.max_threads)
             if user.limits.spill_limit:
                 spilled = spill.SpillFolder(spill.folder_in(folder) / charter.worker_id, user)
+        disk = spilled or spill.SpillFolder(None, user)
+        is_automatic = user.limits.spill_limit > 0
+        self.registry.backend.allow_overflow(user.account, disk, is_automatic=is_automatic)
         ask = neighbours.ask_for_room if neighbours else lambda nbytes, urgency: None
         self.spiller = Spiller(spilled, self.registry.holdings, self.registry.is_closing, ask)
         memory.relief = self.spiller if spilled or neighbours else None

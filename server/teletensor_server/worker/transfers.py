@@ -2,21 +2,26 @@
 
 import asyncio
 import functools
+import math
 import time
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from teletensor_connect.link_speed import LinkSpeed
-from teletensor_protocol import chunks, compression, specs, tensors
+from teletensor_protocol import chunks, compression, layout, specs, tensors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError, Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
+from teletensor_server.backends.out_of_core.uploads import StoredAssembly
+from teletensor_server.backends.sources import cutting
+from teletensor_server.backends.spread import SpreadDevice, streaming
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.engine.table import Arriving, FailedValueError, TensorTable, failure_of
-from teletensor_server.runtime.memory import Value, fetch
+from teletensor_server.runtime.memory import Account, Value, fetch
 from teletensor_server.worker.rpc import Rpc
 
 if TYPE_CHECKING:
@@ -103,7 +108,10 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
             raise CancelledError("the upload's tensor has been freed")
         table.check_room([spec])
         device = table.backend.find(header.device)
-        table.entries[tensor_id] = Arriving(Value(table.account, spec, spec.nbytes), device)
+        nbytes, overflow = spec.nbytes, device.overflow
+        if overflow and overflow.takes_upload(nbytes):
+            nbytes, device = 0, overflow
+        table.entries[tensor_id] = Arriving(Value(table.account, spec, nbytes), device)
         table.recount()
     return _write(table, tensor_id, 0, memoryview(b""))
 
@@ -147,7 +155,9 @@ async def _finish(table: TensorTable, tensor_id: int) -> None:
     if not (isinstance(entry, Arriving) and entry.assembly.is_complete):
         return
     value = entry.value
-    if entry.device.is_numpy:
+    if isinstance(entry.assembly, StoredAssembly):
+        moving.replace_array(value, entry.assembly.array(), entry.device)
+    elif entry.device.is_numpy:
         value.array = entry.assembly.array()
         moving.to_device(value, entry.device)
     else:  # a resumed upload may get here while the first is still in its thread
@@ -182,8 +192,16 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
         try:
             if rpc.host.spiller.is_absent(value):
                 await asyncio.to_thread(fetch, [value])
+            if device := streaming(value):
+                await device.finish(value.array)
+                await rpc.write(pb.Chunk(tensor=moving.header(value)).SerializeToString())
+                async for piece in _streamed(value, device, attachment.table.account, offset):
+                    await _send_piece(rpc, piece, value.spec.dtype.itemsize, speed, may_compress)
+                    attachment.last_used = time.monotonic()
+                offset = max(offset - value.spec.nbytes, 0)
+                continue
             if not moving.is_on_host(value):
-                await value.spec.device.finish(value.array)
+                await moving.device_of(value).finish(value.array)
                 value = await asyncio.to_thread(moving.on_host, value, attachment.table.account)
         except Error as error:
             await rpc.write(pb.Chunk(failure=failure_of(error)).SerializeToString())
@@ -203,6 +221,22 @@ async def _send(attachment: Attachment, request: pb.DownloadRequest, rpc: Rpc) -
                 attachment.last_used = time.monotonic()
         offset = max(offset - array.nbytes, 0)
         del array
+
+
+async def _streamed(
+    value: Value, device: SpreadDevice, account: Account, offset: int
+) -> AsyncIterator[memoryview]:
+    """A slab at a time, so that it need not fit in the server's memory."""
+    spec, order = value.spec, value.spec.order or ()
+    _room = await asyncio.to_thread(Value, account, specs.UNKNOWN, 2 * device.slab_bytes)
+    size = device.slab_bytes // spec.dtype.itemsize
+    for place in cutting.runs(tuple(spec.shape[axis] for axis in order), size):
+        if offset < (nbytes := math.prod(map(len, place)) * spec.dtype.itemsize):
+            ranges = tuple(place[i] for i in layout.inverse(order))
+            slab = await asyncio.to_thread(device.fetch, value.array, ranges)
+            for piece in chunks.pieces(slab.transpose(order).reshape(-1), spec.dtype, offset):
+                yield piece
+        offset = max(offset - nbytes, 0)
 
 
 async def _send_piece(

@@ -1,7 +1,7 @@
 """The device `cluster:0`, whose arrays are chunked across the workers of a Dask cluster.
 
-Ops become Dask graphs over NumPy's kernels. Dask schedules, spills and recovers.
+Ops become `chunked` graphs. Dask schedules, spills and recovers.
 
-The `device` asks `kernels` for an op's graph, which they build with `chunking` and `graphs` out of
-`tasks`. `results` decides when graphs go over the `connection` to the scheduler.
+The `device` builds an op's graph, and `results` decides when graphs go over the `connection` to the
+scheduler. The workers read sources with `tasks`. They also compute what is `out_of_core`.
 """

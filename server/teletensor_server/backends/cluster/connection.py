@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
+import os
 import re
 import threading
 import time
@@ -17,7 +18,7 @@ import distributed
 from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError, Error, StateError
-from teletensor_server.backends.cluster import tasks
+from teletensor_server.backends.sources import tasks
 from teletensor_server.runtime import halting, jobs
 
 _WATCH_SECONDS = 1.0
@@ -147,6 +148,10 @@ class Connection:
             return answer.result()
         except (Exception, asyncio.CancelledError) as error:
             raise _for_client(error) from None
+
+    def can_all_write(self, folder: str) -> bool:
+        found = self._ask(lambda client: client.run(os.access, folder, os.W_OK))
+        return bool(found) and all(found.values())
 
     def persist(self, arrays: list[Any]) -> list[Any]:
         try:

@@ -16,16 +16,24 @@ from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.cluster import graphs, kernels, tasks
-from teletensor_server.backends.cluster.chunking import Chunking, check_count
+from teletensor_server.backends.chunked import graphs, kernels, reading
+from teletensor_server.backends.chunked.chunking import Chunking
+from teletensor_server.backends.chunked.graphs import DaskArray
+from teletensor_server.backends.chunked.kernels.table import ChunkedCall
+from teletensor_server.backends.cluster import tasks
 from teletensor_server.backends.cluster.connection import Connection
-from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels import selection, views
-from teletensor_server.backends.cluster.kernels.table import ClusterCall, ClusterKernel
-from teletensor_server.backends.cluster.results import Chunked, Results, embedded
+from teletensor_server.backends.cluster.results import Chunked, Results
 from teletensor_server.backends.resident import DeclinedError, Kernel
-from teletensor_server.backends.spread import Reader, SpreadDevice
+from teletensor_server.backends.sources import cutting, views
+from teletensor_server.backends.sources import kernels as source_kernels
+from teletensor_server.backends.sources.cutting import Chunks
+from teletensor_server.backends.sources.kernels.table import is_array, listed
+from teletensor_server.backends.sources.leaves import InMemory
+from teletensor_server.backends.sources.picks import points_at
+from teletensor_server.backends.sources.source import Ranges, Source
+from teletensor_server.backends.spread import Scheduler, SpreadDevice
 from teletensor_server.runtime import jobs
+from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
 
 _MAX_LOCAL_BYTES = 256  # less than the book-keeping for a task
@@ -33,7 +41,7 @@ _MAX_EMBEDDED_BYTES = 1 << 20
 _TRANSFER_BYTES = 16 << 20  # at a time, if chunks are smaller: they pass through the scheduler
 
 
-class ClusterDevice(SpreadDevice):
+class ClusterDevice(SpreadDevice, Scheduler):
     def __init__(
         self, address: str, chunk_bytes: int, gather_bytes: int, *, may_be_away: bool = False
     ) -> None:
@@ -42,39 +50,48 @@ class ClusterDevice(SpreadDevice):
         self._chunking = Chunking(chunk_bytes)
         self._results = Results(self._connection, self._chunking)
         self._gather_bytes = gather_bytes
+        self.chunk_bytes, self.most_bytes = chunk_bytes, 2 * chunk_bytes
 
     def kernel(
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
     ) -> Kernel | None:
-        if (entry := kernels.find(op)) is None:
+        if not (kernels.find(op) or source_kernels.find(op, computes=False)):
             return None
         if all(x.is_known and not x.nbytes for x in outputs):
             if op.effect is not Effect.UPDATE and self._is_large(inputs):
                 return lambda *_: [self.from_numpy(np.empty(*x[:2])) for x in outputs]
             return None
-        if not entry.takes_empty and not all(x.nbytes for x in inputs):
-            return None
-        return functools.partial(self._run, entry, op, attrs, outputs)
+        return functools.partial(self._run, op, attrs, outputs)
 
-    def _run(
-        self, entry: ClusterKernel, op: Op, attrs: Attrs, outputs: list[Spec], *operands: Any
-    ) -> list[Chunked]:
+    def _run(self, op: Op, attrs: Attrs, outputs: list[Spec], *operands: Any) -> list[Chunked]:
         for spec in outputs:
-            check_count(spec.nbytes // self._chunking.chunk_bytes if spec.is_known else 0)
-        held = [x for x in operands if type(x) is Chunked]
-        arrays = self._results.inputs(held, persisted=entry.reads)
+            cutting.check_count(spec.nbytes // self.chunk_bytes if spec.is_known else 0)
+        held, entry = [x for x in operands if type(x) is Chunked], kernels.find(op)
+        arrays = self._results.inputs(held, persisted=bool(entry and entry.reads))
         known = {x.name: source for x, source in zip(arrays, held, strict=True)}
         read = functools.partial(self._read_small, known, [])
-        call = ClusterCall(op, attrs, outputs, self._chunking, self._gather_bytes, read)
+        call = ChunkedCall(op, attrs, outputs, self._gather_bytes, read, chunking=self._chunking)
         remaining = iter(arrays)
-        built = entry.build(call, *(next(remaining) if type(x) is Chunked else x for x in operands))
-        results = [
-            known.get(x.name) or self._results.add([x], held)[0]
-            for x in (built if isinstance(built, list) else [built])
-        ]
+        built = self._build(call, [next(remaining) if type(x) is Chunked else x for x in operands])
+        results = [known.get(x.name) or self._results.add([x], held)[0] for x in built]
         if call.awaited_result is not None:
             self._results.wait(results[call.awaited_result])
         return results
+
+    def _build(self, call: ChunkedCall, operands: list[Any]) -> list[DaskArray]:
+        moving, entry = source_kernels.find(call.op, computes=False), kernels.find(call.op)
+        if entry and all(x.size for x in operands if is_array(x)):
+            try:
+                return listed(entry.build(call, *operands))
+            except DeclinedError:
+                pass
+        if moving is None:
+            raise DeclinedError
+        sources = [reading.as_source(x) if is_array(x) else x for x in operands]
+        arrays = {x: y for x, y in zip(sources, operands, strict=True) if is_array(y)}
+        read = call.read
+        call.read = lambda x: read(arrays[x])
+        return [arrays[x] if x in arrays else self.graph(x) for x in listed(moving(call, *sources))]
 
     def _read_small(self, known: dict[str, Chunked], held: list[Value], x: DaskArray) -> Array:
         if x.nbytes > self._gather_bytes:
@@ -101,11 +118,10 @@ class ClusterDevice(SpreadDevice):
 
     def check_fallback(self, op: Op, inputs: Sequence[Spec], outputs: list[Spec]) -> None:
         if self._is_large([*inputs, *outputs]):
-            entry = kernels.find(op)
-            scope = f" only {entry.scope}" if entry and entry.scope else ""
-            problem = f"{self.name} distributes this op{scope}"
+            scope = kernels.scope_of(op)
+            problem = f"distributes this op only {scope}" if scope else "cannot distribute this op"
             raise self._refusal(
-                problem if scope else f"{self.name} cannot distribute this op",
+                f"{self.name} {problem}",
                 [*inputs, *outputs],
                 "Work on a part, or copy it with to_device()",
             )
@@ -122,9 +138,9 @@ class ClusterDevice(SpreadDevice):
         array = np.asarray(array)
         chunks = self._chunking.choose(array.shape, array.dtype)
         if array.nbytes <= min(_MAX_LOCAL_BYTES, self._chunking.chunk_bytes):
-            return Chunked(embedded(local := array.copy()), local)
+            return Chunked(graphs.embedded(local := array.copy()), local)
         if array.nbytes <= _MAX_EMBEDDED_BYTES:
-            return self._results.add([embedded(array.copy(), chunks)])[0]
+            return self._results.add([graphs.embedded(array.copy(), chunks)])[0]
         name, layer = graphs.new_name("upload"), {}
         for group in _groups(chunks, array.itemsize):
             blocks = {(name, *at): array[slices_of(ranges)] for at, ranges in group}
@@ -144,27 +160,63 @@ class ClusterDevice(SpreadDevice):
                 result[slices_of(ranges)] = block
         return result
 
-    def load(self, spec: Spec, unit: Ints | None, read: Reader) -> Chunked:
-        chunks = self._chunking.choose(spec.shape, spec.dtype, unit)
-        make = functools.partial(tasks.loaded, read)
-        [result] = self._results.add([graphs.generated("load", make, chunks, spec.dtype)])
+    def load(self, source: Source) -> Chunked:
+        [result] = self._results.add([self.graph(source)])
         self._results.wait(result)
         return result
+
+    def source_of(self, array: Chunked) -> Source:
+        if array.local is not None:
+            return InMemory(array.local)
+        return reading.as_source(*self._results.inputs([array], persisted=True))
+
+    def fetch(self, array: Chunked, ranges: Ranges) -> Array:
+        if tuple(map(len, ranges)) == array.shape:
+            return self.to_numpy(array)
+        return self._computed(self.graph(views.sliced(self.source_of(array), ranges)))
+
+    def take(self, array: Chunked, picks: Sequence[Any]) -> Chunked:
+        points, shape = points_at(self.source_of(array), picks)
+        found = self._computed(self.graph(points)).reshape(shape)
+        return Chunked(graphs.embedded(found), found)
 
     def _computed(self, x: DaskArray) -> Array:
         return self.to_numpy(self._results.add([x])[0])
 
-    def fetch(self, array: Chunked, ranges: Sequence[range]) -> Array:
-        [x] = self._results.inputs([array], persisted=True)
-        part = views.sliced(x, ranges)
-        return self.to_numpy(array) if part is x else self._computed(part)
+    def scheduler_for(self, folder: str) -> Scheduler | None:
+        return self if self._connection.can_all_write(folder) else None
 
-    def take(self, array: Chunked, picks: Sequence[Any]) -> Chunked:
-        [x] = self._results.inputs([array], persisted=True)
-        if array.local is not None:
-            return self.from_numpy(array.local[tuple(picks)])
-        points, order = selection.points(x, picks)
-        return Chunked(embedded(local := self._computed(points)[order]), local)
+    # ---- As a scheduler
+
+    def graph(self, source: Source, chunks: Chunks | None = None) -> DaskArray:
+        if not source.size:
+            return graphs.embedded(np.empty(source.shape, source.dtype))
+        if chunks is None and not source.is_on_cluster and not source.file:
+            chunks = self._chunking.choose(source.shape, source.dtype)
+        chunks = chunks or self.cut(source)
+        return reading.as_graph(source, chunks, 2 * self.most_bytes, tasks.read_block)
+
+    def adopt(self, array: Array) -> Source:
+        if array.nbytes <= _MAX_EMBEDDED_BYTES:
+            return InMemory(array)
+        return self.source_of(self.from_numpy(array))
+
+    def compute(
+        self, job: Job, arrays: Sequence[DaskArray], outs: Sequence[Array | None]
+    ) -> list[Source | None]:
+        results = self._results.add(arrays)
+        for x, out in zip(results, outs, strict=True):
+            self._results.wait(x)
+            if out is not None:
+                out[...] = self.to_numpy(x)
+        return [
+            self.source_of(x) if out is None else None for x, out in zip(results, outs, strict=True)
+        ]
+
+    def run(self, job: Job, collections: Sequence[Any]) -> None:
+        self._results.run(list(collections))
+
+    # ---- As any device
 
     def copy(self, array: Chunked, order: Ints | None) -> Chunked:
         return array
@@ -186,7 +238,7 @@ class ClusterDevice(SpreadDevice):
         """A restart of the server would not mend the cluster, and would harm the other devices."""
 
 
-def _groups(chunks: graphs.Chunks, itemsize: int) -> list[list[tuple[Ints, tuple[range, ...]]]]:
+def _groups(chunks: Chunks, itemsize: int) -> list[list[tuple[Ints, tuple[range, ...]]]]:
     count = max(_TRANSFER_BYTES // (itemsize * math.prod(map(max, chunks)) or 1), 1)
-    blocks = list(graphs.blocks(chunks))
+    blocks = list(cutting.blocks(chunks))
     return [blocks[start : start + count] for start in range(0, len(blocks), count)]

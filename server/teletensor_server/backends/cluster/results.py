@@ -18,11 +18,10 @@ import numpy as np
 from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import Error
-from teletensor_protocol.indexing import slices_of
-from teletensor_server.backends.cluster import graphs
-from teletensor_server.backends.cluster.chunking import Chunking
+from teletensor_server.backends.chunked import graphs
+from teletensor_server.backends.chunked.chunking import Chunking
+from teletensor_server.backends.chunked.graphs import DaskArray
 from teletensor_server.backends.cluster.connection import Connection
-from teletensor_server.backends.cluster.graphs import DaskArray
 from teletensor_server.runtime import halting, jobs
 from teletensor_server.runtime.memory import Account
 
@@ -74,7 +73,7 @@ class Results:
                 self._submit(x.work)
             if x.failure or (x.futures and x.futures[0].status == "cancelled"):
                 self._raise_failure(x)
-        return [x.array if x.local is None else embedded(x.local) for x in operands]
+        return [x.array if x.local is None else graphs.embedded(x.local) for x in operands]
 
     def add(self, arrays: Sequence[DaskArray], operands: Sequence[Chunked] = ()) -> list[Chunked]:
         """Takes an op's results."""
@@ -124,6 +123,15 @@ class Results:
         x.backlog = 0
         self._raise_failure(x)
 
+    def run(self, collections: list[Any]) -> None:
+        """Computes them for their effects. What has not begun is dropped if this fails."""
+        persisted = self._connection.persist(collections)
+        futures = distributed.futures_of(persisted)
+        for pause in self._connection.waiting_for(futures):
+            _sleep(pause)
+        if failure := self._connection.failure_among(futures):
+            raise errors.translate(failure)
+
     def _failure_of(self, x: Chunked) -> Error | None:
         x.failure = x.failure or self._connection.failure_among(x.futures)
         return x.failure
@@ -152,13 +160,6 @@ class Results:
             self._raise_failure(x)
             with work.lock:
                 work.unseen.pop(x, None)
-
-
-def embedded(array: Array, chunks: graphs.Chunks | None = None) -> DaskArray:
-    """The scheduler keeps data that is part of a graph, so this outlives any worker."""
-    chunks, name = chunks or tuple((n,) for n in array.shape), graphs.new_name("upload")
-    layer = {(name, *at): np.asarray(array[slices_of(x)]) for at, x in graphs.blocks(chunks)}
-    return graphs.array(name, layer, chunks, array.dtype)
 
 
 def _futures_of(persisted: DaskArray) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor_protocol.errors import Error, StateError, translate
 from teletensor_server.backends.device import HOST, unplaced
-from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed
+from teletensor_server.backends.spread import Slab, SpreadDevice, Streamed, streaming
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Account, Budget, Value, peek
 from teletensor_server.runtime.shared_slots import SharedSlot
@@ -30,8 +30,8 @@ class PendingArray:
 
     def __init__(self, slot: SharedSlot, path: Path) -> None:
         self.variable = slot.variable
-        self.cluster: SpreadDevice | None = None
-        self.is_unavailable = False  # the cluster could not give it
+        self.spread: SpreadDevice | None = None
+        self.is_unavailable = False  # its device could not give it, or it is too large
         self.nbytes = 0
         self._path = path
         self._unread: SharedSlot | None = slot
@@ -73,7 +73,7 @@ class PendingArray:
                 return
             spec = slot.value.spec
             self._version, self.nbytes = slot.version, spec.nbytes
-            self.cluster = spec.device if isinstance(spec.device, SpreadDevice) else None
+            self.spread = spec.device if isinstance(spec.device, SpreadDevice) else None
             if file := _file_of(slot):
                 self._outcome = file
             else:
@@ -81,9 +81,9 @@ class PendingArray:
             self._unread = None
 
     def release_value(self, account: Account) -> None:
-        """Stops sharing the slot's value. A cluster's is no part of this server's memory."""
+        """Stops sharing the slot's value. A spread one is no part of this server's memory."""
         with self._lock:
-            if self._value is None or self._is_copy or self.cluster:
+            if self._value is None or self._is_copy or self.spread:
                 return
             if account.has_room(self.nbytes):
                 with contextlib.suppress(MemoryError, Error):
@@ -94,8 +94,16 @@ class PendingArray:
     def free_memory(self, *, even_if_shared: bool) -> None:
         """Writes the file now, if only the checkpoint needs the value."""
         self.try_to_read()
-        if not self.cluster and (even_if_shared or self._is_copy or self._slot() is None):
+        if not self.spread and (even_if_shared or self._is_copy or self._slot() is None):
             self._write()
+
+    def leave_out(self, error: Error) -> bool:
+        """Says whether it has, as it does one that is spread and still to be written."""
+        with self._lock:
+            if self.spread and self._value is not None:
+                self._value, self._outcome, self.nbytes = None, error, 0
+                self.is_unavailable = True
+            return self.is_unavailable
 
     def store(self) -> StoredFile:
         """Returns once the file is synced."""
@@ -122,12 +130,12 @@ class PendingArray:
                 self._outcome = disk.write(self._path, self._fill, is_synced=False)
             except Exception as error:
                 self._outcome = translate(error)  # with no frames to keep arrays alive
-                self.is_unavailable = self.cluster is not None and isinstance(error, Error)
+                self.is_unavailable = self.spread is not None and isinstance(error, Error)
             with self._lock:
                 self._value = None
 
     def _fill(self, file: Any) -> None:
-        if self.cluster and self._stream(file, self.cluster):
+        if self.spread and self._stream(file, self.spread):
             return
         with self._lock:
             assert self._value
@@ -144,16 +152,16 @@ class PendingArray:
                 block = _block(self._value, is_fortran, slice(start, start + count))
             file.write(block)
 
-    def _stream(self, file: Any, cluster: SpreadDevice) -> bool:
+    def _stream(self, file: Any, device: SpreadDevice) -> bool:
         from teletensor_server.storage.formats import npy  # the formats would slow start-up
 
         assert self._value
-        if not cluster.is_finished(self._value.array):
+        if not device.is_finished(self._value.array):
             raise StateError("it is still being computed")
-        if not Streamed.suits(self._value):
+        if not streaming(self._value):
             return False
         account = _no_limit()
-        streamed: Any = Streamed(self._value, Slab(account))
+        streamed: Any = Streamed(self._value, device, Slab(account))
         npy.write_array(file, streamed, Job(account, cancelled=False))
         return True
 

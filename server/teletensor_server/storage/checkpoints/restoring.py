@@ -12,6 +12,9 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.v1.data_pb2 import FunctionDef
 from teletensor_protocol.v1.service_pb2 import VariableInfo
 from teletensor_server.backends import moving
+from teletensor_server.backends.out_of_core.device import OutOfCoreDevice
+from teletensor_server.backends.sources.source import Source
+from teletensor_server.runtime import jobs
 from teletensor_server.runtime.memory import Account, Value
 from teletensor_server.runtime.shared_slots import Registration, SharedSlot, Unloaded
 from teletensor_server.storage.checkpoints import disk
@@ -86,6 +89,9 @@ class _Reader:
         """A cluster's array goes back there a chunk at a time, if the server still has one."""
         backend = self._context.backend
         is_spread = device_name in backend.names
+        overflow = backend.first.overflow
+        if not is_spread and overflow.is_automatic and stored.stamp[0] > overflow.memory_limit:
+            return self._out_of_core(stored, overflow)
         if not is_spread:
             Value(self._account, specs.UNKNOWN, max(stored.stamp[0] - 4096, 0))  # would it fit?
         array = np.load(stored.path, "r" if is_spread else None, allow_pickle=False)
@@ -93,6 +99,19 @@ class _Reader:
         value = Value(self._account, spec, 0 if is_spread else spec.nbytes)
         value.array = array.astype(spec.dtype, copy=False)
         return moving.to_device(value, backend.find((is_spread and device_name) or ""))
+
+    def _out_of_core(self, stored: disk.StoredFile, device: OutOfCoreDevice) -> Value:
+        from teletensor_server.storage.formats import parts, watching  # they would slow start-up
+
+        array = np.load(stored.path, "r", allow_pickle=False)
+        value = Value(self._account, specs.spec_of(array, dtypes.canonical(array.dtype)), 0)
+        if device.scheduler is device.local:
+            file = watching.Held(str(stored.path), stored.path.name)
+            source: Source = parts.HeldNpy(file, jobs.unlimited())
+        else:
+            source = device.scheduler.adopt(array)
+        moving.replace_array(value, device.load(source), device)
+        return value
 
     def registration(self, record: dict[str, Any]) -> Registration:
         built: list[Function] = []

@@ -17,6 +17,7 @@ from teletensor_protocol.errors import (
     translate,
 )
 from teletensor_protocol.functions import Function
+from teletensor_server.backends.out_of_core.device import OutOfCoreDevice
 from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.runtime.shared_slots import SEPARATOR, Registration, SharedSlot, Unloaded
 from teletensor_server.runtime.users import User
@@ -40,13 +41,14 @@ def count_space(context: SavedContext, folder: Folder, nbytes: int) -> None:
     folder.nbytes = nbytes
 
 
-def _check_space(user: User, growth: int) -> None:
+def _lack_of_space(user: User, growth: int) -> Error | None:
     need, limit = user.checkpoint_bytes + growth, user.limits.checkpoint_limit
     if growth > 0 and need > limit:
-        raise DiskFullError(
+        return DiskFullError(
             f"your checkpoints would take {need:,} bytes, and the limit is {limit:,} "
             "(--checkpoint-limit)"
         )
+    return None
 
 
 async def wait_for_values(context: SavedContext) -> None:
@@ -64,7 +66,7 @@ async def wait_for_values(context: SavedContext) -> None:
 def save(
     context: SavedContext, folder: Folder, pace: Pace, out_of_time: threading.Event, is_whole: bool
 ) -> None:
-    """If it fails, the folder is as it was. But what a cluster has lost holds up nothing else.
+    """If it fails, the folder is as it was. But a spread array that fails holds up nothing else.
 
     One that need not be whole leaves out what keeps changing, if that is safe.
     """
@@ -73,8 +75,12 @@ def save(
         with contextlib.closing(_Snapshot(context, folder, pace, is_whole)) as snapshot:
             folder.is_in_step = False
             snapshot.wait_for_updates(out_of_time)
-            nbytes, began = snapshot.bytes_after(), time.monotonic()
-            _check_space(context.user, nbytes - counted)
+            began = time.monotonic()
+            while refusal := _lack_of_space(
+                context.user, (nbytes := snapshot.bytes_after()) - counted
+            ):
+                if not snapshot.leave_out_largest(refusal):
+                    raise refusal
             count_space(context, folder, max(nbytes, counted))  # the user's others may be saving
             names, rest = snapshot.write()
         rewritten, share = snapshot.rewritten(names, rest["functions"])
@@ -210,6 +216,11 @@ class _Snapshot:
         replaced = self._folder.rest["functions"].keys() - self._same_functions
         return self._folder.bytes_after(self._names, replaced, needed)
 
+    def leave_out_largest(self, error: Error) -> bool:
+        """An array that is larger than the memory is not to keep the others from being saved."""
+        arrays = sorted((x for x in self._arrays if x.nbytes), key=lambda x: -x.nbytes)
+        return any(x.leave_out(error) for x in arrays)
+
     def wait_for_updates(self, out_of_time: threading.Event) -> None:
         while self._busy:
             self._check_wanted()
@@ -243,6 +254,10 @@ class _Snapshot:
                 names[name] = self._named_array(x, name)
             else:
                 names[name] = None if x is None else x.record
+        # A nest is written whole, or not at all.
+        lacking = (k for k, x in self._names.items() if getattr(x, "is_unavailable", False))
+        if heads := {name.partition(SEPARATOR)[0] for name in lacking}:
+            names |= {k: folder.names.get(k) for k in names if k.partition(SEPARATOR)[0] in heads}
         for name, entry in self._functions.items():
             if name in functions or any(x in self._busy for x in self._captures.get(name, ())):
                 continue
@@ -282,8 +297,8 @@ class _Snapshot:
             self._check_wanted()
             record = self._records[array] = array.store().record
             self.sizes[array.file] = array.nbytes
-            if array.cluster:
-                record["device"] = array.cluster.name
+            if array.spread and not isinstance(array.spread, OutOfCoreDevice):
+                record["device"] = array.spread.name
             if (info := array.variable) is not None:
                 record["variable"] = {"key": info.key.hex(), "trainable": info.trainable}
         return self._records[array]

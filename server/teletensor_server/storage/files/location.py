@@ -87,7 +87,10 @@ class Location:
     def child(self, relative: str) -> "Location":
         # An embedded server's user is free, but not a file that names other files.
         parts = split(relative, "", is_confined=True)
-        return Location(self.root, self.parts + parts, self._shown_with(relative)).checked()
+        inside = dataclasses.replace(
+            self, parts=self.parts + parts, shown=self._shown_with(relative)
+        )
+        return inside.checked()
 
     def listed(self, entry: Entry) -> "Location":
         """The place of one of this folder's `entries`."""

@@ -52,6 +52,7 @@ _TEXT_OPTIONS = (
 _COMMON_FIELDS = (
     *("attachment", "path", "format", "id", "index"),
     *("ids", "names", "device", "as_stored", "describe", "axis", "stack"),
+    "as_dataset",
 )
 _PNG = Format("png", ["png"], "Pillow", (), False, False, module="pictures", extra="images")
 _FORMATS = (
@@ -81,7 +82,6 @@ _FORMATS = (
         (*_TABLE_OPTIONS, "compress"),
         is_written_in_blocks=False,
         dialects=["arrows"],
-        extra="parquet",
         saves_times=True,
     ),
     Format(
@@ -102,7 +102,11 @@ _FORMATS = (
     _PNG,
     _PNG._replace(name="jpeg", suffixes=[], dialects=["jpeg", "jpg"]),
 )
-_INSTEAD = {"arrow": ".arrow", "hdf5": ".h5 or .zarr", "jpeg": ".png or .tif"}  # of a dialect
+_INSTEAD = {
+    "arrow": ".arrow",
+    "hdf5": ".h5 or .zarr, or pass a Dataset",
+    "jpeg": ".png or .tif",
+}  # of a dialect
 # What a file with one of HDF5's suffixes can be instead, by its first bytes.
 _OLDER_MODULES = {b"CDF": "netcdf3", b"MATLAB 5": "mat5"}
 

@@ -35,10 +35,15 @@ def merged(pieces: Sequence[Categories | None]) -> Categories | None:
     return checked(names, is_sorted=all(x.is_sorted for x in known)) if known else None
 
 
+def new_codes(old: Categories, new: Categories) -> Array:
+    """By the old ones."""
+    positions = {name: code for code, name in enumerate(new.names)}
+    return np.array([*map(positions.__getitem__, old.names), -1], CODES)
+
+
 def recode(codes: Array, old: Categories, new: Categories, job: Job) -> None:
     if old.names != new.names:
-        positions = {name: code for code, name in enumerate(new.names)}
-        table = np.array([*map(positions.__getitem__, old.names), -1], codes.dtype)
+        table = new_codes(old, new)
         with blocks.reserving(job, 3 * blocks.block_bytes(codes)):
             for _, block in blocks.split(codes, job):
                 block[...] = table[block]

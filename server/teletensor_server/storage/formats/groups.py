@@ -82,10 +82,10 @@ def _flatten(
         stop_if_cancelled(job)
         with naming(f"{quote(path + name)} (which key= can leave out)"):
             member = _member(group, name, request)
-        if isinstance(member, Group):
-            yield from _flatten(member, f"{path}{name}/", f"{prefix}{name}/", request, job)
-        elif member is not None:
+        if isinstance(member, Stored):
             yield prefix + name, member
+        elif member is not None and not request.as_dataset:
+            yield from _flatten(member, f"{path}{name}/", f"{prefix}{name}/", request, job)
 
 
 def _member(group: Group, name: str, request: LoadRequest) -> Stored | Group | None:

@@ -8,15 +8,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from teletensor_protocol import shapes
-from teletensor_protocol.dtypes import Array
+from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import InvalidValueError, quote, translating
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.backends.sources import joins, views
+from teletensor_server.backends.sources import source as lazy
+from teletensor_server.backends.sources.formulas import Mapped
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks, catalogue, categories, reporting, tables
 from teletensor_server.storage.formats.finding import Source
 from teletensor_server.storage.formats.groups import listing
-from teletensor_server.storage.formats.stored import Contents, Ranges, Stored, named, unread
+from teletensor_server.storage.formats.stored import Contents, Pieces, Ranges, Stored, named, unread
 
 _BYTES_FOR_DESCRIPTION = 500  # of one array in one file
 
@@ -50,6 +53,24 @@ def read(sources: Sequence[Source], request: LoadRequest, job: Job) -> Iterator[
                             joined.fill_from(position, named(contents).get(name))
 
 
+def as_source(whole: Stored, files: Sequence[lazy.Source]) -> lazy.Source:
+    """From the sources of its pieces."""
+    assert whole.pieces
+    (each, axis, is_stacked), tiles = whole.pieces, []
+    for piece, x in zip(each, files, strict=True):
+        if piece.categories and whole.categories and piece.categories != whole.categories:
+            x = Mapped(categories.new_codes(piece.categories, whole.categories).take, [x], x.dtype)
+        if x.dtype != whole.dtype:
+            x = Mapped(functools.partial(_cast, whole.dtype), [x], whole.dtype)
+        if x.size:
+            tiles.append(views.reshaped(x, (*x.shape[:axis], *[1] * is_stacked, *x.shape[axis:])))
+    return joins.joined(tiles, axis)
+
+
+def _cast(dtype: DType, numbers: Array) -> Array:
+    return tables.cast(numbers, dtype, False, lambda _: "among the other files")
+
+
 class _Joined:
     def __init__(
         self, pieces: list[Stored], sources: Sequence[Source], request: LoadRequest, job: Job
@@ -57,6 +78,7 @@ class _Joined:
         self._job, self._out = job, np.empty(0)
         self._ranges: Ranges = ()
         self._has_text = any(x.categories for x in pieces)
+        are_alike = not (self._has_text and any(x.as_text for x in pieces))
         self._pieces = pieces = list(map(self._like_the_others, pieces))
         first = pieces[0]
         if undescribed := [x for x in pieces if not x.is_known]:
@@ -83,6 +105,7 @@ class _Joined:
             fill=self._fill_later,
             is_column_major=False,
             chunk=None,
+            pieces=Pieces(pieces, axis, self._is_stacked) if are_alike else None,
             problem=next((x.problem for x in pieces if x.problem), ""),
             dimensions=() if self._is_stacked else first.dimensions,
             categories=categories.merged([x.categories for x in pieces]),
@@ -145,6 +168,6 @@ class _Joined:
             # The piece as it is stored, as it is cast, and the copies that check the cast.
             with blocks.reserving(self._job, 4 * out.nbytes):
                 piece.fill(numbers := np.zeros(out.shape, piece.dtype), ranges)
-                out[...] = tables.cast(numbers, out.dtype, False, lambda _: "among the other files")
+                out[...] = _cast(out.dtype, numbers)
         if piece.categories is not None and self.whole.categories is not None:
             categories.recode(out, piece.categories, self.whole.categories, self._job)

@@ -1,16 +1,20 @@
-"""Reads a file: reserves memory for what a format describes, then has it filled."""
+"""Reads a file: reserves memory for what a format describes, then has it filled.
+
+An array that does not fit stays in its file, as does a large .npy, and is read as it is used.
+"""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
-from teletensor_protocol import errors, indexing, layout, shapes, specs
-from teletensor_protocol.errors import quote
+from teletensor_protocol import indexing, shapes, specs
+from teletensor_protocol.errors import OutOfMemoryError, quote
 from teletensor_protocol.indexing import Term
-from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
+from teletensor_server.backends.sources import source
 from teletensor_server.backends.spread import SpreadDevice
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Value
@@ -23,10 +27,13 @@ from teletensor_server.storage.formats import (
     joining,
     parts,
     reporting,
+    watching,
 )
 from teletensor_server.storage.formats.finding import Source
-from teletensor_server.storage.formats.parts import Part
 from teletensor_server.storage.formats.stored import Categories, Contents, Stored, named
+
+_OPENED_NPY_BYTES = 256 << 20  # a smaller one is read in about a tenth of a second
+_ALWAYS_READ_BYTES = 64 << 10
 
 
 def describe(roots: Roots, request: LoadRequest, job: Job) -> LoadResponse:
@@ -45,64 +52,107 @@ def load(
 ) -> tuple[dict[str, Categories | None], list[Value]]:
     """The arrays, on the device, and their names. One that has no name has the empty one."""
     sources, is_joined = finding.sources(roots, request, job)
-    (location, own), index = sources[0], indexing.from_text(request.index)
-    is_spread = isinstance(device, SpreadDevice) and not is_joined
-    is_spread = is_spread and catalogue.format_of(own).is_read_in_parts
-    stat = location.stat() if is_spread else None
-    values: list[Value] = []
-    on_cluster: list[tuple[int, Part, Ints | None]] = []
+    index, values = indexing.from_text(request.index), list[Value]()
     try:
         with _opened(sources, is_joined, request, job) as contents:
             arrays = named(contents)
+            wanted = {}
             for name, stored in arrays.items():
                 with reporting.naming(name and quote(name)):
-                    spec = _spec_of_part(stored, index)
-                    values.append(Value(job.account, spec, 0 if is_spread else spec.nbytes))
+                    wanted[name] = _spec_of_part(stored, index)
             texts = [name for x in arrays.values() if x.categories for name in x.categories.names]
             categories.check_size(0, sum(len(x.encode()) + 4 for x in texts))
-            for position, (name, stored) in enumerate(arrays.items()):
-                spec = values[position].spec
-                picked = _ranges(stored.shape, index) if spec.nbytes else []
-                if stat and spec.nbytes:
-                    whole = stored.shape, stored.dtype
-                    part = Part(
-                        location, stat, own.SerializeToString(), name, whole, picked, spec.shape
-                    )
-                    on_cluster.append((position, part, stored.chunk))
-                    continue
-                with reporting.naming(name and quote(name)):
-                    values[position].array = parts.read(stored, picked, spec.shape)
-        for position, part, chunk in on_cluster:
-            _read_on_cluster(values[position], part, chunk, device)
+            left = _reserve(values, wanted, arrays, sources, device, job)
+            for value, (name, stored) in zip(values, arrays.items(), strict=True):
+                if name not in left:
+                    picked = parts.ranges_of(stored.shape, index) if value.spec.nbytes else []
+                    with reporting.naming(name and quote(name)):
+                        value.array = parts.read(stored, picked, value.spec.shape)
+        files = [watching.Watched(x.location) for x in sources] if left else []
+        for value, (name, stored) in zip(values, arrays.items(), strict=True):
+            if name in left:
+                leave(
+                    value, parts.indexed(_source(files, sources, name, stored, job), index), device
+                )
+            else:
+                moving.to_device(value, device)
+        if left:
+            watching.await_tick()
     except BaseException:
         values.clear()  # a library may keep the error, and with it this frame
+        value = None
         raise
-    names = {name: x.categories for name, x in arrays.items()}
-    return names, [moving.to_device(value, device) for value in values]
+    return {name: x.categories for name, x in arrays.items()}, values
 
 
-def _read_on_cluster(value: Value, part: Part, chunk: Ints | None, device: Device) -> None:
-    assert isinstance(device, SpreadDevice)
-    unit = [1] * len(part.shape)
-    if chunk:
-        for own, axis in part.long_axes().items():
-            unit[own] = max(chunk[axis] // abs(part.picked[axis].step), 1)
-    moving.replace_array(value, device.load(value.spec, tuple(unit), part), device)
+def leave(value: Value, elements: source.Source, device: Device) -> None:
+    """Gives a new Value an array that the server does not read now."""
+    holder: Any = device.overflow or device
+    moving.replace_array(value, holder.load(elements), holder)
+
+
+def _reserve(
+    values: list[Value],
+    wanted: dict[str, Spec],
+    arrays: dict[str, Stored],
+    sources: list[Source],
+    device: Device,
+    job: Job,
+) -> set[str]:
+    """Adds a Value for each. Gives the names of those that are to stay in their files."""
+    (location, request), overflow = sources[0], device.overflow
+    found = catalogue.format_of(request)
+    can_stay = {
+        name
+        for name, x in arrays.items()
+        if wanted[name].nbytes and (found.is_read_in_parts or x.pieces)
+    }
+
+    def reserve_all_but(left: set[str]) -> set[str]:
+        values.clear()
+        for name, spec in wanted.items():
+            with reporting.naming(name and quote(name)):
+                values.append(Value(job.account, spec, 0 if name in left else spec.nbytes))
+        return left
+
+    if isinstance(device, SpreadDevice):
+        return reserve_all_but(can_stay)
+    can_stay = {name for name in can_stay if wanted[name].nbytes > _ALWAYS_READ_BYTES}
+    total = sum(x.nbytes for x in wanted.values())
+    is_held = found.name == "npy" and len(sources) == 1 and location.local_path
+    if is_held and total >= _OPENED_NPY_BYTES:
+        return reserve_all_but(can_stay)
+    can_stay = can_stay if overflow.is_automatic else set()
+    try:
+        # With no room to spare, it could be read but not used.
+        return reserve_all_but(can_stay if total > 0.9 * overflow.memory_limit else set())
+    except OutOfMemoryError:
+        if not can_stay:
+            raise
+    return reserve_all_but(can_stay)
+
+
+def _source(
+    files: list[watching.Watched], sources: list[Source], name: str, stored: Stored, job: Job
+) -> source.Source:
+    if stored.pieces:
+        pieces = zip(files, sources, stored.pieces.each, strict=True)
+        return joining.as_source(
+            stored, [parts.FileArray(x, y.request, name, z) for x, y, z in pieces]
+        )
+    location, request = sources[0]
+    by_path = parts.FileArray(files[0], request, name, stored)
+    if catalogue.format_of(request).name != "npy" or not (path := location.local_path):
+        return by_path
+    with reporting.reading(location):
+        held = parts.HeldNpy(watching.Held(path, location.shown), job, by_path)
+    if (held.shape, held.dtype) != stored[:2]:
+        raise watching.changed(location.shown)
+    return held
 
 
 def _spec_of_part(stored: Stored, index: Sequence[Term]) -> Spec:
     shapes.check(stored.shape)
-    with errors.translating("index="):
-        _, shape, _ = indexing.select(stored.shape, layout.dense_strides(stored.shape), index)
+    shape = parts.shape_after(stored.shape, index)
     order = tuple(reversed(range(len(shape)))) if stored.is_column_major else None
     return specs.dense(shape, stored.dtype, order)
-
-
-def _ranges(shape: Ints, index: Sequence[Term]) -> list[range]:
-    """What a valid index picks on each axis."""
-    terms = [term for term in index if term is not None]
-    gap = terms.index(...) if ... in terms else len(terms)
-    explicit = [term for term in terms if term is not ...]
-    explicit[gap:gap] = [slice(None)] * (len(shape) - len(explicit))
-    picked = (range(n)[term] for n, term in zip(shape, explicit, strict=True))
-    return [x if isinstance(x, range) else range(x, x + 1) for x in picked]

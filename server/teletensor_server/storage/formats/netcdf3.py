@@ -106,6 +106,8 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
 
         def member(name: str) -> Stored:
             variable = header.variables[name]
+            if variable.dtype.kind == "S" and not request.as_dataset:
+                raise UnsupportedDTypeError("it holds text, not numbers")
             stored = _describe(file, size, variable, count, step, job)
             found = cf.with_units_of_bounded(variable.attributes, name, stored.shape, siblings)
             return cf.as_requested(stored, found, request, job)
@@ -119,8 +121,6 @@ def _describe(
     file: IO[bytes], size: int, variable: _Variable, count: int, step: int, job: Job
 ) -> Stored:
     shape, dtype = variable.shape, variable.dtype
-    if dtype.kind == "S":
-        raise UnsupportedDTypeError("it holds text, not numbers")
     strides = [x * dtype.itemsize for x in layout.dense_strides(shape)]
     if variable.has_records:
         shape = (count, *shape[1:])
@@ -132,4 +132,4 @@ def _describe(
         raw.RawReader(file, variable.start, shape, dtype, job, strides).fill(out, ranges)
 
     described = {"attributes": variable.attributes, "dimensions": variable.dimensions}
-    return Stored(shape, dtypes.canonical(dtype), fill, **described)  # type: ignore[arg-type]
+    return Stored(shape, dtype.newbyteorder("="), fill, **described)  # type: ignore[arg-type]

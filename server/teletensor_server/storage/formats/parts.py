@@ -1,21 +1,58 @@
-"""The part of a stored array that a load asks for, as another machine can read it."""
+"""Reads parts of a stored array: now, or as a source that opens its file again for each."""
 
-import dataclasses
-import sys
-from collections.abc import Sequence
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import FileMissingError, StateError, quote
+from teletensor_protocol import errors, indexing, layout
+from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import quote
+from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.backends.sources import views
+from teletensor_server.backends.sources.source import (
+    Grain,
+    Plan,
+    Ranges,
+    Source,
+    plain_grains,
+    shape_of,
+)
+from teletensor_server.backends.view_plans import Flip
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Account, Budget
-from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.files.store import Stat
-from teletensor_server.storage.formats import catalogue, reporting
-from teletensor_server.storage.formats.stored import Stored, named
+from teletensor_server.storage.formats import catalogue, npy, reporting
+from teletensor_server.storage.formats.stored import Stored, named, unread
+from teletensor_server.storage.formats.watching import Held, Watched
+
+
+def shape_after(shape: Ints, index: Sequence[Term]) -> Ints:
+    with errors.translating("index="):
+        picked: Any = indexing.select(shape, layout.dense_strides(shape), index)[1]
+    return tuple(picked)
+
+
+def ranges_of(shape: Ints, index: Sequence[Term]) -> list[range]:
+    """What a valid index picks on each axis."""
+    terms = [term for term in index if term is not None]
+    gap = terms.index(...) if ... in terms else len(terms)
+    explicit = [term for term in terms if term is not ...]
+    explicit[gap:gap] = [slice(None)] * (len(shape) - len(explicit))
+    picked = (range(n)[term] for n, term in zip(shape, explicit, strict=True))
+    return [x if isinstance(x, range) else range(x, x + 1) for x in picked]
+
+
+def falling(picked: Sequence[range]) -> Flip:
+    return Flip(tuple(axis for axis, x in enumerate(picked) if x.step < 0))
+
+
+def indexed(x: Source, index: Sequence[Term]) -> Source:
+    picked = ranges_of(x.shape, index)
+    part = views.seen(views.sliced(x, list(map(views.ascending, picked))), falling(picked))
+    return views.reshaped(part, shape_after(x.shape, index))
 
 
 def read(stored: Stored, picked: Sequence[range], shape: Ints) -> Array:
@@ -25,57 +62,68 @@ def read(stored: Stored, picked: Sequence[range], shape: Ints) -> Array:
     array: Array = np.zeros(shape, stored.dtype, order)  # type: ignore[call-overload]
     if array.size:
         out = array.reshape([len(x) for x in picked], order=order)  # type: ignore[call-overload]
-        picked = [x if len(x) > 1 else range(x.start, x.start + 1) for x in picked]
-        directions = [slice(None, None, 1 if x.step > 0 else -1) for x in picked]
-        ascending = tuple(x[direction] for x, direction in zip(picked, directions, strict=True))
-        stored.fill(out[tuple(directions)] if picked else out, ascending)
+        stored.fill(
+            np.flip(out, falling(picked).axes) if picked else out,
+            tuple(map(views.ascending, picked)),
+        )
     return array
 
 
-@dataclasses.dataclass(frozen=True)
-class Part:
-    """It opens the file as the server does, so the root and the format make all their checks."""
+class _InFile(Source):
+    is_lean = True
 
-    location: Location
-    stat: Stat
-    request: bytes
-    name: str
-    whole: tuple[Ints, DType]  # of the stored array
-    picked: Sequence[range]
-    shape: Ints
+    def __init__(self, stored: Stored, shown: str, unit: Ints | None) -> None:
+        shape, is_column_major = stored.shape, stored.is_column_major
+        grains = plain_grains(shape, stored.dtype.itemsize, is_column_major=is_column_major)
+        if unit:
+            grains = [Grain(max(min(length, n), 1)) for length, n in zip(unit, shape, strict=True)]
+        super().__init__(shape, stored.dtype, grains)
+        self.file, self.is_packed = quote(shown), bool(unit)
+        self._described = stored._replace(fill=unread, attributes={})
 
-    def __str__(self) -> str:
-        return quote(self.location.shown)
+    def opened(self, job: Job) -> contextlib.AbstractContextManager[Stored | None]:
+        raise NotImplementedError
 
-    def long_axes(self) -> dict[int, int]:
-        """For each axis that is longer than 1, the stored array's."""
-        own = [axis for axis, n in enumerate(self.shape) if n > 1]
-        return dict(zip(own, [i for i, x in enumerate(self.picked) if len(x) > 1], strict=True))
+    def read(self, ranges: Ranges, job: Job) -> Array:
+        with self.opened(job) as stored:
+            return read(reporting.unchanged(stored, self._described), ranges, shape_of(ranges))
 
-    def __call__(self, ranges: Sequence[range], memory_limit: int | None) -> Array:
-        job = Job(Account(Budget(memory_limit or sys.maxsize), Budget()), cancelled=False)
-        request, picked = LoadRequest.FromString(self.request), list(self.picked)
-        for own, axis in self.long_axes().items():
-            picked[axis] = picked[axis][ranges[own].start : ranges[own].stop]
-        self._check_unchanged()
+    def plan(self, ranges: Ranges) -> Plan:
+        return Plan((), lambda _, reading: self.read(ranges, reading.job))
+
+
+class FileArray(_InFile):
+    """It opens the file as a load does, so the root and the format make all their checks."""
+
+    def __init__(self, file: Watched, request: LoadRequest, name: str, stored: Stored) -> None:
+        is_in_parts = catalogue.format_of(request).is_read_in_parts
+        super().__init__(stored, file.location.shown, stored.chunk if is_in_parts else stored.shape)
+        self._watched, self._request, self._name = file, request.SerializeToString(), name
+
+    @contextlib.contextmanager
+    def opened(self, job: Job) -> Iterator[Stored | None]:
+        request = LoadRequest.FromString(self._request)
         with (
-            catalogue.opened(self.location, request, job) as contents,
-            reporting.naming(self.name and quote(self.name)),
+            self._watched.unchanged(),
+            catalogue.opened(self._watched.location, request, job) as contents,
+            reporting.naming(self._name and quote(self._name)),
         ):
-            stored = named(contents)[self.name]
-            if (stored.shape, stored.dtype) != self.whole:
-                raise StateError("it has changed since it was loaded: load it again")
-            block = read(stored, picked, tuple(map(len, ranges)))
-        self._check_unchanged()
-        return block
+            yield named(contents).get(self._name)
 
-    def _check_unchanged(self) -> None:
-        """A chunk is read again if its worker dies, which may be long after the load."""
-        found, shown = self.location.stat_if_exists(), quote(self.location.shown)
-        if found is None:
-            raise FileMissingError(
-                f"{shown}: a worker does not find it. Workers need the server's files, at the same "
-                "paths, for as long as the array is in use"
-            )
-        if found != self.stat:
-            raise StateError(f"{shown} has changed since it was loaded, or a worker sees another")
+
+class HeldNpy(_InFile):
+    """A cluster's workers get `by_path` in its place."""
+
+    def __init__(self, file: Held, job: Job, by_path: FileArray | None = None) -> None:
+        self._held, self._by_path = file, by_path
+        with self.opened(job) as stored:
+            super().__init__(stored, file.shown, None)
+            stored.fill(np.empty([1] * self.ndim, self.dtype), tuple(x[-1:] for x in self.whole))
+
+    def __reduce__(self) -> Any:
+        return copy.copy, (self._by_path,)
+
+    @contextlib.contextmanager
+    def opened(self, job: Job) -> Iterator[Stored]:
+        with self._held.open() as file:
+            yield npy.describe(lambda _: contextlib.nullcontext(file), self._held.size, job)

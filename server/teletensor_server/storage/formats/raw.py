@@ -30,6 +30,9 @@ class RawReader:
         strides: Sequence[int] = (),  # in bytes, if there are gaps
     ) -> None:
         self._file, self._start, self._dtype, self._job = file, start, dtype, job
+        # What is read through has to leave room for other threads' readings.
+        share = min(job.account.server.most, job.account.user.limit) // 64
+        self._span = min(max(share, 4 * _MAX_GAP_BYTES), blocks.BLOCK_BYTES)
         self._strides = strides or [x * dtype.itemsize for x in layout.dense_strides(shape)]
 
     def fill(self, out: Array, ranges: Ranges) -> None:
@@ -46,13 +49,13 @@ class RawReader:
             return
         inner = (layout.reach(out.shape[i + 1 :], steps[i + 1 :])[1] for i in range(out.ndim))
         gap = max((step - reach for step, reach in zip(steps, inner, strict=True)), default=0)
-        if span <= blocks.BLOCK_BYTES and gap <= _MAX_GAP_BYTES:
+        if span <= self._span and gap <= _MAX_GAP_BYTES:
             with blocks.reserving(self._job, span):
                 scratch = np.empty(span, np.uint8)
                 self._read_into(scratch, offset)
                 out[...] = np.ndarray(out.shape, self._dtype, scratch, strides=steps)
             return
-        rows = blocks.BLOCK_BYTES // steps[0] if steps[0] and gap <= _MAX_GAP_BYTES else 0
+        rows = self._span // steps[0] if steps[0] and gap <= _MAX_GAP_BYTES else 0
         for row in range(0, len(out), rows or 1):
             if rows:
                 self._fill(out[row : row + rows], offset + row * steps[0], steps)

@@ -1,6 +1,6 @@
 """What a format's module gives to a load, and takes from a save."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from teletensor_protocol.dtypes import BOOL, Array, DType
@@ -18,6 +18,14 @@ Ranges: TypeAlias = tuple[range, ...]  # ascending, one for each axis
 class Categories(NamedTuple):
     names: tuple[str, ...]
     is_sorted: bool  # else their order is the file's own
+
+
+class Pieces(NamedTuple):
+    """What several files have of one array."""
+
+    each: Sequence[Any]  # a `Stored` for each file
+    axis: int
+    is_stacked: bool
 
 
 class Stored(NamedTuple):
@@ -39,6 +47,17 @@ class Stored(NamedTuple):
     # Only in a description: why a load would refuse it, and whether it has a shape and a dtype.
     problem: str = ""
     is_known: bool = True
+    pieces: Pieces | None = None  # if each file can be read by itself
+
+
+class Target(NamedTuple):
+    """An array in a file, open for writing."""
+
+    shape: Ints
+    dtype: DType
+    chunk: Ints | None
+    attributes: Mapping[str, Any]
+    write: Callable[[tuple[slice, ...], Array], None]
 
 
 Contents: TypeAlias = Stored | dict[str, Stored]

@@ -24,6 +24,7 @@ from teletensor_server.backends.on_numpy.threaded import (  # noqa: F401 (each a
     quantiles,
     selection,
     sorting,
+    windows,
 )
 from teletensor_server.backends.on_numpy.threaded.table import KERNELS, Call
 from teletensor_server.backends.on_numpy.threaded.team import DeclinedError, Team

@@ -7,7 +7,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.on_numpy.threaded import copies, slices, vectors
+from teletensor_server.backends.on_numpy.threaded import copies, slices, vectors, windows
 from teletensor_server.backends.on_numpy.threaded.slices import Axis
 from teletensor_server.backends.on_numpy.threaded.table import Call, kernel
 from teletensor_server.backends.on_numpy.threaded.team import require
@@ -32,7 +32,8 @@ def _quantile(
     lanes = math.prod(x.shape[a] for a in kept)
     require(weights is None)
     if lanes > 1:
-        require(not skips_nans or _LONG_LANES_PER_BLOCK * x.size >= lanes * team.block_size)
+        are_long = _LONG_LANES_PER_BLOCK * x.size >= lanes * team.block_size
+        require(not skips_nans or are_long or windows.are_sliding(x, x.itemsize))
         first, whole = sum(map(np.ndim, q)), [None] * len(q)
         axes = [Axis([a, *whole], first + (a if keepdims else i)) for i, a in enumerate(kept)]
         return slices.run(call, axes)

@@ -37,10 +37,13 @@ def run(
     *,
     least_size: int = 0,
     unit: int = 1,
+    keeps_order: bool = False,
     into: Callable[..., object] | None = None,
 ) -> list[Any]:
     """A slice is a multiple of `unit` long. If the threads can still all have one, it gives
     `least_size` elements of the first result. `into` takes slices of the inputs, and `out`.
+
+    With `keeps_order` none has length 1, where NumPy would add up in another order.
     """
     team, first = call.team, call.outputs[0]
     require(axes and all(x.is_known and 0 not in x.shape for x in call.outputs))
@@ -50,7 +53,10 @@ def run(
     work = max([size, *cut_sizes])
     step = max(team.piece_size(work) * length // work, -(-least_size * length // size), 1)
     step = unit * -(-min(step, -(-length // team.threads)) // unit)
+    step = max(step, 1 + keeps_order)
     parts = cut(0, length, step)
+    if keeps_order and length % step == 1 < len(parts):
+        parts[-2:] = [slice(parts[-2].start, length)]
     require(len(parts) > 1)
 
     def inputs_of(part: slice) -> list[Any]:

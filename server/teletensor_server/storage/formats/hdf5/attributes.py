@@ -27,6 +27,14 @@ def own(node: Any) -> dict[str, Any]:
     return found
 
 
+def as_in_netcdf(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return "" if value is None else value
+    if value.dtype.kind in "OS":
+        return list(map(_plain, value.flat))
+    return value.ravel().astype(value.dtype.newbyteorder("="))
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.flat[0]

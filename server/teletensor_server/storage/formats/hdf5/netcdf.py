@@ -1,5 +1,6 @@
 """Where a NetCDF4 file's variables are not simply its HDF5 datasets."""
 
+import functools
 from typing import Any
 
 import h5py
@@ -48,7 +49,54 @@ class Dimensions:
             scales = [self._root[x[0]] for x in refs] if all(map(len, refs)) else []
         else:
             scales = [dataset] if "_Netcdf4Dimid" in dataset.attrs and dataset.ndim == 1 else []
-        return tuple(str(x.name).rpartition("/")[2] for x in scales)
+        return tuple(map(_last_name, scales))
+
+    def all_names_of(self, dataset: Any) -> tuple[str, ...]:
+        """With those that NetCDF's library makes up."""
+        if names := self.names_of(dataset):
+            return names
+        if h5py.h5ds.is_scale(dataset.id) and dataset.ndim == 1:
+            return (_last_name(dataset),)
+        if "_Netcdf4Coordinates" in dataset.attrs and dataset.ndim:
+            scales = [x for _, found in self._groups for x in found if "_Netcdf4Dimid" in x.attrs]
+            by_id = {int(x.attrs["_Netcdf4Dimid"]): x for x in scales if h5py.h5ds.is_scale(x.id)}
+            return tuple(_last_name(by_id[i]) for i in dataset.attrs["_Netcdf4Coordinates"])
+        return self._made_up.get(dataset.id, ())
+
+    @functools.cached_property
+    def _groups(self) -> list[tuple[Any, list[Any]]]:
+        """Each with its datasets, and after the groups inside it."""
+        found, seen = [], set()
+
+        def visit(group: Any) -> None:
+            seen.add(group.id)
+            names = (x for x in group if isinstance(group.get(x, getlink=True), h5py.HardLink))
+            nodes = [group[name] for name in names]
+            for x in nodes:
+                if isinstance(x, h5py.Group) and x.id not in seen:
+                    visit(x)
+            arrays = (x for x in nodes if isinstance(x, h5py.Dataset) and not x.is_virtual)
+            found.append((group, [x for x in arrays if x.shape]))
+
+        visit(self._root)
+        return found
+
+    @functools.cached_property
+    def _made_up(self) -> dict[Any, tuple[str, ...]]:
+        """An axis takes its group's first dimension of that length that the array has not yet."""
+        scales = [[x for x in found if h5py.h5ds.is_scale(x.id)] for _, found in self._groups]
+        count, names = sum(map(len, scales)), {}
+        for (_, datasets), own in zip(self._groups, scales, strict=True):
+            known = {_last_name(x): (x.shape[0], x.maxshape[0] is None) for x in own}
+            for x in (x for x in datasets if x not in own and not self.names_of(x)):
+                taken: list[str] = []
+                for axis in zip(x.shape, (most is None for most in x.maxshape), strict=True):
+                    free = (name for name, y in known.items() if y == axis and name not in taken)
+                    taken.append(next(free, f"phony_dim_{count}"))
+                    count += taken[-1] not in known
+                    known[taken[-1]] = axis
+                names[x.id] = tuple(taken)
+        return names
 
     def _shape_of(self, dataset: Any) -> Ints:
         return tuple(
@@ -76,7 +124,13 @@ class Dimensions:
         return self._lengths[scale.id]
 
 
+def _last_name(node: Any) -> str:
+    return str(node.name).rpartition("/")[2]
+
+
 def _default_fill(dtype: DType) -> Any:
+    if dtype.kind in "OS":
+        return ""
     if dtype.kind in "iu":
         limits, inset = np.iinfo(dtype), dtype.itemsize == 8
         return limits.min + 1 + inset if dtype.kind == "i" else limits.max - inset

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import h5py
+import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Array, DType
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidValueError, LimitError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
@@ -26,6 +27,7 @@ from teletensor_server.storage.formats.hdf5 import (
 from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
+_STRINGS, _MAX_TEXT_BYTES = 256, 64 << 20
 
 
 @contextlib.contextmanager
@@ -51,9 +53,13 @@ class _File:
             return [attributes.read(group[name], cf.OF_BOUNDED) for name in own]
 
         def member(name: str) -> Stored | groups.Group | None:
-            return self._member(_follow(group, links[name]), name, siblings)
+            return self._member(follow(group, links[name]), name, siblings)
 
-        return groups.Group(links, member, lambda: attributes.own(group), self._is_anndata)
+        def own() -> dict[str, Any]:
+            found, is_netcdf = attributes.own(group), self._request.as_dataset
+            return {k: attributes.as_in_netcdf(x) for k, x in found.items()} if is_netcdf else found
+
+        return groups.Group(links, member, own, self._is_anndata)
 
     def _plain(self, dataset: Any) -> Stored:
         return _describe(self._file, dataset, self._job, dataset.dtype)
@@ -70,10 +76,12 @@ class _File:
             return self.group(node)
         if not isinstance(node, h5py.Dataset) or netcdf.is_bare_dimension(node):
             return None
-        _check_is_an_array_here(node)
+        check_is_an_array_here(node)
         describe = functools.partial(_describe, self._file, node, self._job)
         if matlab_class:
             return matlab.matrix(node, matlab_class, describe)
+        if self._request.as_dataset:
+            return self._variable(node)
         stored = self._dimensions.padded(node, self._plain(node))
         found = attributes.read(node, cf.ATTRIBUTES)
         stored = stored._replace(
@@ -84,13 +92,41 @@ class _File:
         found = dict(cf.with_units_of_bounded(found, name, stored.shape, siblings))
         return cf.as_requested(stored, found, self._request, self._job)
 
+    def _variable(self, dataset: Any) -> Stored:
+        """As NetCDF's library has it, and so text too."""
+        is_text = h5py.check_string_dtype(dataset.dtype) is not None
+        stored = _text(dataset, self._job) if is_text else self._plain(dataset)
+        stored = self._dimensions.padded(dataset, stored)
+        if not self._request.describe:
+            return stored
+        found = {name: attributes.as_in_netcdf(x) for name, x in attributes.own(dataset).items()}
+        return stored._replace(attributes=found, dimensions=self._dimensions.all_names_of(dataset))
+
+
+def _text(dataset: Any, job: Job) -> Stored:
+    """Characters stay bytes. Each string can be as long as the file, so few are read at a time."""
+    is_strings = dataset.dtype.itemsize > 1
+    tile = blocks.block_shape(dataset.shape, blocks.BLOCK_BYTES // _STRINGS if is_strings else 1)
+    if dataset.chunks and math.prod(dataset.chunks) * dataset.dtype.itemsize > _MAX_TEXT_BYTES:
+        raise LimitError(f"a chunk of its text has over {_MAX_TEXT_BYTES >> 20} MiB")
+
+    def fill(out: Array, ranges: Ranges) -> None:
+        length, text = 0, dataset.asstr("utf-8", "replace") if is_strings else dataset
+        for there, here in blocks.tiles(ranges, tile, job):
+            out[here] = text[there]
+            length += sum(map(len, np.ravel(out[here]))) if is_strings else 0
+            if length > _MAX_TEXT_BYTES:
+                raise LimitError(f"its text has over {_MAX_TEXT_BYTES >> 20} MiB")
+
+    return Stored(dataset.shape, np.dtype(object if is_strings else "S1"), fill)
+
 
 def _dataset_in(group: Any, name: str) -> Any:
-    _check_is_an_array_here(dataset := _follow(group, name))
+    check_is_an_array_here(dataset := follow(group, name))
     return dataset
 
 
-def _follow(node: Any, name: str) -> Any:
+def follow(node: Any, name: str) -> Any:
     """Takes one link at a time, because HDF5 would follow a soft link into an external one."""
     pending, soft_links = [name], 0
     while pending:
@@ -108,7 +144,7 @@ def _follow(node: Any, name: str) -> Any:
     return node
 
 
-def _check_is_an_array_here(dataset: Any) -> None:
+def check_is_an_array_here(dataset: Any) -> None:
     # Before its shape is asked for, which can open a virtual dataset's sources.
     if dataset.is_virtual or dataset.external:
         kind = "is a virtual dataset" if dataset.is_virtual else "has external storage"

@@ -21,9 +21,14 @@ def for_decoding(metadata: dict[str, Any], array: Any) -> cf.Attributes:
             found["_FillValue"] = array.fill_value
     elif isinstance(fill := found.get("_FillValue"), list) and array.dtype.kind == "c":
         found["_FillValue"] = complex(*map(_float, fill))
-    elif fill is not None:
+    elif fill is not None and array.dtype.kind not in "OSUT":
         found["_FillValue"] = _float(fill)
     return found
+
+
+def without_bookkeeping(found: cf.Attributes) -> dict[str, Any]:
+    hidden = ("_ARRAY_DIMENSIONS", "_NC")
+    return {name: x for name, x in found.items() if not name.upper().startswith(hidden)}
 
 
 def _float(value: Any) -> Any:

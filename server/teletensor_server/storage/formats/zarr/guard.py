@@ -77,6 +77,7 @@ _SIZES: dict[str, Callable[[memoryview, Any, int], int]] = {
     "gzip": lambda data, _, limit: _streamed(gzip.GzipFile(fileobj=io.BytesIO(data)), limit),
     "lz4": lambda data, _, limit: _number(data, 0, 4),
     "lzma": _lzma_size,
+    "vlen-utf8": lambda data, _, limit: 8 * _number(data, 0, 4),  # a pointer for each string
     "zlib": lambda data, _, limit: len(zlib.decompressobj().decompress(data, limit + 1)),
     "zstd": _zstd_size,
 }
@@ -97,6 +98,9 @@ class _Format3(BytesBytesCodec):  # type: ignore[misc]
     async def _decode_single(self, chunk_bytes: Any, chunk_spec: Any) -> Any:
         data = chunk_bytes.as_numpy_array()
         await asyncio.to_thread(_check, data, **self.configuration)
+        return chunk_bytes
+
+    async def _encode_single(self, chunk_bytes: Any, chunk_spec: Any) -> Any:
         return chunk_bytes
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:

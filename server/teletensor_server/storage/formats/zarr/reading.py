@@ -5,7 +5,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import zarr
@@ -32,6 +32,9 @@ _MAX_METADATA_BYTES = 64 << 20
 _MAX_ITEM_BYTES = 16
 _NUMERIC = re.compile(r"[<>|=]?[?a-zA-Z]+\d*")  # what is left, `canonical` refuses
 _TIMES = ("numpy.datetime64", "numpy.timedelta64")
+_TEXTS = ("fixed_length_utf32", "null_terminated_bytes")
+_TEXT_CODECS = frozenset(["vlen-utf8"])
+_STRING_BYTES, _MAX_TEXT_BYTES = 4096, 16 << 20  # of a string on average, and of a chunk
 # With these, what is decompressed can be larger than the elements that it stands for.
 _WIDENING = {"astype", "delta", "fixedscaleoffset", "quantize"}
 # Those that only turn bytes into numbers. A file could otherwise name pickle, or any plug-in.
@@ -85,7 +88,7 @@ def reading_metadata(folder: Location, job: Job) -> Iterator[tuple[str, dict[str
             return json.loads(file.read_range(0, size))
 
         metadata = parsed(folder.child(name), size) if name else {}
-        if name == ".zarray":
+        if name in (".zarray", ".zgroup"):
             with contextlib.suppress(FileNotFoundError):
                 file = folder.child(".zattrs")
                 metadata["attributes"] = parsed(file, min(file.size(), _MAX_METADATA_BYTES))
@@ -107,18 +110,20 @@ def _node(
         if not name:
             return None
         if not is_group(name, metadata):
-            stored, array = _describe(folder, name, metadata, job)
+            stored, array = describe(folder, name, metadata, job, takes_text=request.as_dataset)
             own = dict(metadata["attributes"])
             dimensions = own.pop("_ARRAY_DIMENSIONS", None) or metadata.get("dimension_names") or ()
             own = own if request.describe else {"units": own.get("units")}
             stored = stored._replace(attributes=own, dimensions=tuple(map(str, dimensions)))
-            if request.as_stored:
+            if request.as_stored and not request.as_dataset:
                 return stored
             found = attributes.for_decoding(metadata, array)
+            if request.as_dataset:
+                return stored._replace(attributes=attributes.without_bookkeeping(found))
             if attributes.names_dimensions(metadata):
                 found = cf.with_units_of_bounded(found, folder.name, stored.shape, siblings)
             return cf.as_requested(stored, found, request, job)
-        own = metadata["attributes"] if request.describe else {}
+        own = attributes.without_bookkeeping(metadata["attributes"]) if request.describe else {}
     names = members(folder)
     inside = functools.cache(lambda: [_bounds_of(folder.child(x), job) for x in names])
     return groups.Group(
@@ -131,26 +136,39 @@ def _bounds_of(folder: Location, job: Job) -> cf.Attributes:
         return {key: metadata["attributes"].get(key) for key in cf.OF_BOUNDED}
 
 
-def _describe(
-    folder: Location, name: str, metadata: dict[str, Any], job: Job
+def describe(
+    folder: Location,
+    name: str,
+    metadata: dict[str, Any],
+    job: Job,
+    *,
+    takes_text: bool = False,
+    is_writable: bool = False,
 ) -> tuple[Stored, Any]:
     """With the library's array."""
     metadata = {key: value for key, value in metadata.items() if key != "attributes"}
 
     def opened(metadata: dict[str, Any]) -> Any:
-        store = ArrayStore(folder, {name: json.dumps(metadata).encode(), ".zattrs": b"{}"}, job)
-        return zarr.open_array(store, mode="r", zarr_format=2 if name == ".zarray" else 3)
+        files = {name: json.dumps(metadata).encode(), ".zattrs": b"{}"}
+        store, version = ArrayStore(folder, files, job, is_writable), 2 if name == ".zarray" else 3
+        return zarr.open_array(store, mode="r+" if is_writable else "r", zarr_format=version)
 
-    codecs = list(_codec_names([metadata.get(key) for key in ("codecs", "compressor", "filters")]))
-    _check_dtypes(metadata)
+    listed = [metadata.get(key) for key in ("codecs", "compressor", "filters")]
+    codecs = list(_codec_names(listed, _CODECS | _TEXT_CODECS if takes_text else _CODECS))
+    _check_dtypes(metadata, takes_text)
     array = opened(metadata)
-    dtype = dtypes.canonical(array.dtype)
+    is_text = takes_text and array.dtype.kind in "OSUT"
+    dtype = array.dtype if is_text else dtypes.canonical(array.dtype)
     width = _MAX_ITEM_BYTES if _WIDENING.intersection(codecs) else dtype.itemsize
     if codecs.count("sharding_indexed") > (array.shards is not None):
         width += _MAX_ITEM_BYTES  # shards that are decoded whole, with their indices
     limit = math.prod(array.chunks) * width * 33 // 32 + 1024  # with checksums and headers
-    fill = functools.partial(_fill, opened(guard.guarded(metadata, limit)), limit, job)
-    return Stored(array.shape, dtype, fill, chunk=array.chunks), array
+    if _TEXT_CODECS.intersection(codecs):
+        limit += min(math.prod(array.chunks) * _STRING_BYTES, _MAX_TEXT_BYTES)
+    array = opened(guard.guarded(metadata, limit))
+    return Stored(
+        array.shape, dtype, functools.partial(_fill, array, limit, job), chunk=array.chunks
+    ), array
 
 
 def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) -> None:
@@ -166,17 +184,17 @@ def _fill(array: Any, chunk_bytes: int, job: Job, out: Array, ranges: Ranges) ->
                 out[here] = array[there]
 
 
-def _codec_names(codecs: Any) -> Iterator[str]:
+def _codec_names(codecs: Any, known: Collection[str]) -> Iterator[str]:
     """At any depth. It refuses those that are not known to be safe."""
     if isinstance(codecs, list):
         for codec in codecs:
-            yield from _codec_names(codec)
+            yield from _codec_names(codec, known)
     elif isinstance(codecs, dict):
         settings = codecs.get("configuration") or {}
-        yield from _codec_names([codecs.get("id"), codecs.get("name"), settings.get("id")])
-        yield from _codec_names([settings.get("codecs"), settings.get("index_codecs")])
+        yield from _codec_names([codecs.get("id"), codecs.get("name"), settings.get("id")], known)
+        yield from _codec_names([settings.get("codecs"), settings.get("index_codecs")], known)
     elif codecs is not None:
-        if (name := str(codecs).removeprefix("numcodecs.")) not in _CODECS:
+        if (name := str(codecs).removeprefix("numcodecs.")) not in known:
             raise UnsupportedError(
                 f"its codec {quote(codecs)} is refused: only numbers are decoded, and nothing is "
                 "unpickled"
@@ -193,15 +211,17 @@ def _spelt(dtype: Any) -> str:
     return name if unit == "generic" else f"{name}[{count}{str(unit).replace('μ', 'u')}]"
 
 
-def _check_dtypes(node: Any, is_dtype: bool = False) -> None:
+def _check_dtypes(node: Any, takes_text: bool, is_dtype: bool = False) -> None:
     """Those of the codecs too. NumPy's parser crashes on some others, such as "M8[s/0]"."""
     if is_dtype and node is not None:
         name = _spelt(node)
+        if takes_text and isinstance(node, dict) and node.get("name") in _TEXTS:
+            return
         if not (_NUMERIC.fullmatch(name) or ("[" in name and dtypes.is_safe_to_parse(name))):
             raise UnsupportedDTypeError(f"its dtype {quote(name)} is not one of numbers or dates")
     if isinstance(node, dict):
         for key, value in node.items():
-            _check_dtypes(value, key.endswith("type") and key != "node_type")
+            _check_dtypes(value, takes_text, key.endswith("type") and key != "node_type")
     elif isinstance(node, list):
         for value in node:
-            _check_dtypes(value)
+            _check_dtypes(value, takes_text)

@@ -1,4 +1,4 @@
-"""One Zarr array's folder, as a read-only store for the library."""
+"""One Zarr array's folder, as a store for the library."""
 
 import asyncio
 import builtins
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.storage.files import changes
 from teletensor_server.storage.files.location import Location
 from teletensor_server.storage.formats import blocks
 
@@ -26,10 +27,13 @@ def _span(chunk: Location, byte_range: Any) -> tuple[int, int]:
 class ArrayStore(Store):  # type: ignore[misc]
     """Serves the metadata that was checked, and chunks that the root confines like any path."""
 
-    supports_writes = supports_deletes = supports_partial_writes = supports_listing = False
+    supports_writes = supports_deletes = True
+    supports_partial_writes = supports_listing = False
 
-    def __init__(self, folder: Location, metadata: dict[str, bytes], job: Job) -> None:
-        super().__init__(read_only=True)
+    def __init__(
+        self, folder: Location, metadata: dict[str, bytes], job: Job, is_writable: bool
+    ) -> None:
+        super().__init__(read_only=not is_writable)
         self._folder, self._metadata, self._job = folder, metadata, job
         self.reservations = contextlib.ExitStack()  # for what has been read, until it is closed
 
@@ -59,7 +63,18 @@ class ArrayStore(Store):  # type: ignore[misc]
     async def exists(self, key: str) -> bool:
         return await asyncio.to_thread(self._read, key, RangeByteRequest(0, 1)) is not None
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
-        raise PermissionError("the store only reads one array's chunks")
+    def _write(self, key: str, data: Any) -> None:
+        chunk = self._folder.child(key)
+        if self.read_only or key in self._metadata:
+            self._refuse()
+        changes.make_folder(chunk.parent, parents=True, exist_ok=True)
+        with chunk.writing(self._job) as file:
+            file.write(data)
 
-    set = delete = list = list_dir = list_prefix = _refuse
+    async def set(self, key: str, value: Any) -> None:
+        await asyncio.to_thread(self._write, key, value.as_numpy_array().data)
+
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise PermissionError("the store has only one array's chunks")
+
+    delete = list = list_dir = list_prefix = _refuse

@@ -1,21 +1,21 @@
 """Builds Dask arrays out of tasks. Names are random, so no two ops or users share a task."""
 
 import functools
-import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.cluster import tasks
+from teletensor_server.backends.chunked import tasks
+from teletensor_server.backends.sources.cutting import Chunks, blocks
 
 DaskArray: TypeAlias = Any
-Chunks: TypeAlias = tuple[Ints, ...]  # the blocks' lengths along each axis
 
 _MARK = "tt_"
 _FAN_IN = 4  # partial results can be as large as chunks
@@ -35,16 +35,6 @@ def array(name: str, layer: Any, chunks: Chunks, dtype: DType, *inputs: DaskArra
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
-def spans(lengths: Ints) -> list[range]:
-    ends = itertools.accumulate(lengths, initial=0)
-    return list(itertools.starmap(range, itertools.pairwise(ends)))
-
-
-def blocks(chunks: Chunks) -> Iterator[tuple[Ints, tuple[range, ...]]]:
-    """Each block's index and its elements' places, in row-major order."""
-    return zip(np.ndindex(*map(len, chunks)), itertools.product(*map(spans, chunks)), strict=True)
-
-
 def generated(purpose: str, make: Callable[..., Any], chunks: Chunks, dtype: DType) -> DaskArray:
     """`make` takes a block's ranges."""
     name = new_name(purpose)
@@ -52,8 +42,21 @@ def generated(purpose: str, make: Callable[..., Any], chunks: Chunks, dtype: DTy
     return array(name, layer, chunks, dtype)
 
 
-def without_axes(x: DaskArray, axes: Sequence[int]) -> DaskArray:
-    return with_ones(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+def embedded(x: Array, chunks: Chunks | None = None) -> DaskArray:
+    """A scheduler keeps data that is part of a graph, so this outlives any worker."""
+    chunks, name = chunks or tuple((n,) for n in x.shape), new_name("upload")
+    layer = {(name, *at): np.asarray(x[slices_of(ranges)]) for at, ranges in blocks(chunks)}
+    return array(name, layer, chunks, x.dtype)
+
+
+def poured(x: DaskArray, sink: Callable[[Any, Array], Any]) -> DaskArray:
+    """It is computed for its effect: `sink` takes each block's ranges, and the block."""
+    name = new_name("pour")
+    layer = {
+        (name, *at): (functools.partial(tasks.poured, sink, ranges), (x.name, *at))
+        for at, ranges in blocks(x.chunks)
+    }
+    return array(name, layer, tuple((0,) * n for n in x.numblocks), x.dtype, x)
 
 
 def with_ones(x: DaskArray, shape: Ints) -> DaskArray:

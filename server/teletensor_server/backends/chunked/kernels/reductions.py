@@ -11,28 +11,20 @@ from teletensor_protocol import shapes
 from teletensor_protocol.dtypes import FLOAT64, INT64, Array, DType, working
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Op, statistical
-from teletensor_server.backends.cluster import graphs, tasks
-from teletensor_server.backends.cluster.chunking import is_array, trailing
-from teletensor_server.backends.cluster.graphs import DaskArray
-from teletensor_server.backends.cluster.kernels import elementwise, views
-from teletensor_server.backends.cluster.kernels.table import (
-    ClusterCall,
-    ClusterKernel,
-    kernel,
+from teletensor_server.backends.chunked import graphs, reshaping, tasks
+from teletensor_server.backends.chunked.chunking import trailing
+from teletensor_server.backends.chunked.graphs import DaskArray
+from teletensor_server.backends.chunked.kernels.table import ChunkedCall, ChunkedKernel, kernel
+from teletensor_server.backends.sources.kernels.arithmetic import axes_of
+from teletensor_server.backends.sources.kernels.table import (
+    may_fail,
     require,
     require_arrays,
 )
+from teletensor_server.backends.sources.tasks import counted, same
 
-_LANES = "along axes that fit in one chunk"
-_PLAIN = f"without where=, initial=, mean= or an unusual dtype=, or else {_LANES}"
-
-
-def _axes(call: ClusterCall, x: Any, default: int | None = None) -> Ints:
-    require(is_array(x))
-    axis = call.options.get("axis", default)
-    if axis is None or not x.ndim:
-        return tuple(range(x.ndim))
-    return tuple(shapes.axis_indices(axis if isinstance(axis, tuple) else (axis,), x.ndim))
+LANES = "along axes that fit in one chunk"
+_PLAIN = f"without where=, initial=, mean= or an unusual dtype=, or else {LANES}"
 
 
 def _is_cut(x: DaskArray, axes: Ints) -> bool:
@@ -40,7 +32,7 @@ def _is_cut(x: DaskArray, axes: Ints) -> bool:
 
 
 def _by_lanes(
-    call: ClusterCall, operands: Sequence[Any], axes: Ints, reduces: bool = True
+    call: ChunkedCall, operands: Sequence[Any], axes: Ints, reduces: bool = True
 ) -> DaskArray:
     rank = operands[0].ndim
     require(all(len(trailing(x, rank)) <= rank for x in operands))
@@ -57,20 +49,20 @@ def _by_lanes(
     return graphs.with_ones(result, call.shape)
 
 
-def _folded(
-    call: ClusterCall,
+def folded(
+    call: ChunkedCall,
     op: Op,
     operands: Sequence[Any],
     axes: Ints,
     dtype: DType,
-    prepare: Callable[..., Any] = tasks.same,
+    prepare: Callable[..., Any] = same,
 ) -> DaskArray:
     """The reduction of `prepare(*operands)`, with its axes kept."""
     combine, rank = op.reduction and op.reduction.combine, operands[0].ndim
     assert combine and op.reference
     # `nanmin` and `nanmax` would warn of a block of NaNs.
     reduce: Callable[..., Any] = combine.reduce if combine in (np.fmin, np.fmax) else op.reference
-    options = {"dtype": dtype} if "dtype" in op.keywords and dtype.kind != "m" else {}
+    options = {"dtype": dtype} if "dtype" in op.keywords and dtype.kind not in "mM" else {}
     reduce = functools.partial(reduce, axis=axes, keepdims=True, **options)
     function = functools.partial(_composed, reduce, prepare)
     labels = [trailing(x, rank) for x in operands]
@@ -78,23 +70,23 @@ def _folded(
     return graphs.folded(parts, axes, combine)
 
 
-def _finished(call: ClusterCall, function: Callable[..., Any], *operands: Any) -> DaskArray:
+def _finished(call: ChunkedCall, function: Callable[..., Any], *operands: Any) -> DaskArray:
     return graphs.with_ones(call.chunking.each(function, operands, call.dtype), call.shape)
 
 
-def _fold(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
-    axes = _axes(call, x)
+def _fold(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
+    axes = axes_of(call, x)
     if named or not _is_cut(x, axes):
         return _by_lanes(call, [x, *named], axes)
-    return _finished(call, tasks.same, _folded(call, call.op, [x], axes, working(call.dtype)))
+    return _finished(call, same, folded(call, call.op, [x], axes, working(call.dtype)))
 
 
-FOLDING = ClusterKernel(_fold, _PLAIN)  # of any reduction whose parts a ufunc combines
+FOLDING = ChunkedKernel(_fold, _PLAIN)  # of any reduction whose parts a ufunc combines
 
 
 @kernel("mean nanmean var std nanvar nanstd", scope=_PLAIN)
-def _moment(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
-    axes, name = _axes(call, x), call.op.name
+def _moment(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
+    axes, name = axes_of(call, x), call.op.name
     natural = x.dtype if x.dtype.kind in "fcm" else FLOAT64
     dtype = call.options.get("dtype", natural)
     if named or dtype.kind != natural.kind or not _is_cut(x, axes):
@@ -102,44 +94,39 @@ def _moment(call: ClusterCall, x: DaskArray, *named: Any) -> DaskArray:
     skips, dtype = name.startswith("nan"), working(dtype)
     count: Any = math.prod(x.shape[axis] for axis in axes)
     if skips:
-        count = _folded(call, statistical.count_nonzero, [x], axes, INT64, _is_number)
-    total = _folded(call, statistical.nansum if skips else statistical.sum, [x], axes, dtype)
+        count = folded(call, statistical.count_nonzero, [x], axes, INT64, _is_number)
+    total = folded(call, statistical.nansum if skips else statistical.sum, [x], axes, dtype)
     if name.endswith("mean"):
         return _finished(call, np.divide, total, count)
-    mean = call.chunking.each(np.divide, [total, count], dtype)
+    mean = call.settle(call.chunking.each(np.divide, [total, count], dtype))
     deviations = functools.partial(_squared_deviations, skips)
-    squares = _folded(call, statistical.sum, [x, mean], axes, np.finfo(dtype).dtype, deviations)
+    squares = folded(call, statistical.sum, [x, mean], axes, np.finfo(dtype).dtype, deviations)
     correction = call.options.get("correction", 0.0)
     spread = functools.partial(_spread, correction, skips, name.endswith("std"))
     return _finished(call, spread, squares, count)
 
 
 @kernel("argmin argmax")
-def _position(call: ClusterCall, x: DaskArray) -> DaskArray:
+def _position(call: ChunkedCall, x: DaskArray) -> DaskArray:
     """The least position that holds the extreme, as NumPy breaks ties."""
-    axes = _axes(call, x)
+    axes = axes_of(call, x)
     if not _is_cut(x, axes):
         return _by_lanes(call, [x], axes)
-    extreme = _folded(
-        call,
-        statistical.max if call.op is statistical.argmax else statistical.min,
-        [x],
-        axes,
-        x.dtype,
-    )
+    op = statistical.max if call.op is statistical.argmax else statistical.min
+    extreme = call.settle(folded(call, op, [x], axes, x.dtype))
     offsets, stride = [], 1
     for axis in reversed(axes):
-        make = functools.partial(tasks.counted, np.array([0, stride]))
+        make = functools.partial(counted, np.array([0, stride]))
         along = graphs.generated("positions", make, (x.chunks[axis],), INT64)
         offsets.append(graphs.with_ones(along, along.shape + (1,) * (x.ndim - axis - 1)))
         stride *= x.shape[axis]
-    first = _folded(call, statistical.min, [x, extreme, *offsets], axes, INT64, _positions_of)
+    first = folded(call, statistical.min, [x, extreme, *offsets], axes, INT64, _positions_of)
     return graphs.with_ones(first, call.shape)
 
 
-@kernel("norm vector_norm", scope=f"for vector and Frobenius norms, or else {_LANES}")
-def _norm(call: ClusterCall, x: DaskArray) -> DaskArray:
-    axes, order = _axes(call, x), call.options.get("ord")
+@kernel("norm vector_norm", scope=f"for vector and Frobenius norms, or else {LANES}")
+def _norm(call: ChunkedCall, x: DaskArray) -> DaskArray:
+    axes, order = axes_of(call, x), call.options.get("ord")
     is_of_matrix = call.op.name == "norm" and len(axes) == 2 and order not in (None, "fro", "f")
     if is_of_matrix or not _is_cut(x, axes):
         call.awaited_result = 0 if is_of_matrix else None  # some take an SVD
@@ -147,26 +134,28 @@ def _norm(call: ClusterCall, x: DaskArray) -> DaskArray:
     power, dtype = 2 if order is None or isinstance(order, str) else order, working(call.dtype)
     limits = {math.inf: statistical.max, -math.inf: statistical.min, 0: statistical.count_nonzero}
     op, power = (limits[power], 1) if power in limits else (statistical.sum, power)
-    total = _folded(call, op, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))
+    total = folded(call, op, [x], axes, dtype, functools.partial(_magnitudes, power, dtype))
     return _finished(call, np.power, total, 1 / power)
 
 
 @kernel("sum_like")
-def _sum_like(call: ClusterCall, x: DaskArray, like: Any) -> DaskArray:
+def _sum_like(call: ChunkedCall, x: DaskArray, like: Any) -> DaskArray:
     require_arrays(x)
     whole = np.broadcast_shapes(x.shape, call.shape)
     x, axes = call.chunking.broadcast(x, whole), tuple(shapes.broadcast_axes(call.shape, whole))
-    part = tasks.same if call.dtype.kind == "c" else np.real
+    part = same if call.dtype.kind == "c" else np.real
     dtype = np.result_type(part(np.empty(0, x.dtype)), np.float32)
-    return _finished(call, tasks.same, _folded(call, statistical.sum, [x], axes, dtype, part))
+    return _finished(call, same, folded(call, statistical.sum, [x], axes, dtype, part))
 
 
-@kernel("cumsum cumprod")
-def _running(call: ClusterCall, x: DaskArray) -> DaskArray:
+@kernel("cumsum cumprod nancumsum nancumprod")
+def _running(call: ChunkedCall, x: DaskArray) -> DaskArray:
     require_arrays(x)
-    x = views.reshaped(call.chunking, x, call.shape)
+    combine = np.add if call.op.name.endswith("sum") else np.multiply
+    if call.op.name.startswith("nan") and x.dtype.kind in "fc":
+        x = call.chunking.each(functools.partial(_without_nans, combine.identity), [x], x.dtype)
+    x = reshaping.reshaped(call.chunking, x, call.shape)
     axis = call.options.get("axis", 0) % x.ndim
-    combine = np.add if call.op.name == "cumsum" else np.multiply
     accumulate = functools.partial(tasks.accumulated, combine, axis, call.dtype)
     edge = functools.partial(tasks.sliced, (*[slice(None)] * axis, slice(-1, None)))
     name, carries = graphs.new_name(call.op.name), graphs.new_name("carry")
@@ -179,18 +168,11 @@ def _running(call: ClusterCall, x: DaskArray) -> DaskArray:
     return call.chunking.tidied(graphs.array(name, layer, x.chunks, call.dtype, x))
 
 
-@kernel("median nanmedian nanargmin nanargmax", scope=_LANES)
-def _reducing_lanes(call: ClusterCall, x: DaskArray) -> DaskArray:
-    if elementwise.may_fail(call.op, [x]):  # a lane may hold only NaNs
+@kernel("median nanmedian nanargmin nanargmax", scope=LANES)
+def _reducing_lanes(call: ChunkedCall, x: DaskArray) -> DaskArray:
+    if may_fail(call.op, [x]):  # a lane may hold only NaNs
         call.awaited_result = 0
-    return _by_lanes(call, [x], _axes(call, x))
-
-
-@kernel("sort argsort nn_softmax nn_log_softmax", scope=_LANES)
-def _mapping_lanes(call: ClusterCall, x: DaskArray) -> DaskArray:
-    axes = _axes(call, x, -1)
-    require(x.ndim)
-    return _by_lanes(call, [x], axes, reduces=False)
+    return _by_lanes(call, [x], axes_of(call, x))
 
 
 # These run on the workers.
@@ -202,6 +184,10 @@ def _composed(outer: Callable[..., Any], inner: Callable[..., Any], *blocks: Arr
 
 def _is_number(x: Array) -> Any:
     return x == x
+
+
+def _without_nans(identity: int, x: Array) -> Any:
+    return np.where(x == x, x, identity)
 
 
 def _squared(x: Array) -> Any:
@@ -225,22 +211,3 @@ def _positions_of(x: Array, extreme: Array, *offsets: Array) -> Any:
 
 def _magnitudes(power: float, dtype: DType, x: Array) -> Any:
     return np.abs(x if x.dtype.kind == "c" else x.astype(dtype, copy=False)) ** power
-
-
-@kernel("histogram", scope="with an array of edges, and no weights, range or density", reads=True)
-def _histogram(call: ClusterCall, x: DaskArray, *named: Any) -> list[DaskArray]:
-    given = call.op.arguments([x, *named], call.attrs)[1]
-    require(is_array(x) and x.ndim and is_array(given.get("edges")) and call.shape[0])
-    require(given.keys().isdisjoint({"weights", "low"}) and not given.get("density"))
-    edges = call.read(given["edges"])
-    np.histogram(np.empty(0, x.dtype), edges)  # so that edges out of order fail this op
-    count = functools.partial(_counted, edges, x.ndim)
-    name = graphs.new_name("histogram")
-    layer = {(name, *at, 0): (count, (x.name, *at)) for at in np.ndindex(*x.numblocks)}
-    chunks = (*((1,) * n for n in x.numblocks), call.shape)
-    total = graphs.folded(graphs.array(name, layer, chunks, call.dtype, x), range(x.ndim), np.add)
-    return [graphs.with_ones(total, call.shape), given["edges"]]
-
-
-def _counted(edges: Array, rank: int, block: Array) -> Array:
-    return np.histogram(block, edges)[0].reshape(*[1] * rank, -1)

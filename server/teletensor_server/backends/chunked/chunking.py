@@ -1,5 +1,6 @@
 """Chooses how arrays are cut, and lines up the chunks of an op's operands."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -8,39 +9,26 @@ import dask.array as da
 import dask.blockwise
 
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.errors import OutOfMemoryError
 from teletensor_protocol.layout import Ints
-from teletensor_server.backends.cluster import graphs, tasks
-from teletensor_server.backends.cluster.graphs import Chunks, DaskArray
+from teletensor_server.backends.chunked import graphs, tasks
+from teletensor_server.backends.chunked.graphs import DaskArray
 from teletensor_server.backends.resident import DeclinedError
+from teletensor_server.backends.sources.cutting import Chunks, blocks, check_count, evenly
+from teletensor_server.backends.sources.kernels.table import is_array
+from teletensor_server.backends.sources.tasks import OnBlocks
 
-# The server and the scheduler hold each task in memory, and no limit counts that.
-MAX_CHUNKS = 100_000
 _SLACK = 2  # a chunk is not cut again until it is this many times too large
 _MAX_FRAGMENTS = 16  # for each chunk that an array of its size would have
 
 Labels: TypeAlias = Sequence[Hashable]  # one for each axis, as in einsum
 
 
-def check_count(count: int) -> None:
-    if count > MAX_CHUNKS:
-        raise OutOfMemoryError(
-            f"it would take {count:,} chunks, and an op on the cluster has at most {MAX_CHUNKS:,}, "
-            "whose size is set by --cluster-chunk-size"
-        )
-
-
-def evenly(total: int, length: int) -> Ints:
-    count, rest = divmod(total, length)
-    return (length,) * count + (rest,) * bool(rest or not total)
-
-
-def is_array(operand: Any) -> bool:
-    return isinstance(operand, da.Array)
-
-
 def rechunked(x: DaskArray, chunks: Chunks) -> DaskArray:
-    return x if chunks == x.chunks else x.rechunk(chunks, method="tasks")
+    """A graph that reads a source may have a better way than to pass pieces of its blocks on."""
+    if chunks == x.chunks:
+        return x
+    recut = getattr(x.dask.layers[x.name], "recut", None)
+    return recut(chunks) if recut else x.rechunk(chunks, method="tasks")
 
 
 def trailing(operand: Any, rank: int) -> range:
@@ -52,27 +40,17 @@ class Chunking:
     def __init__(self, chunk_bytes: int) -> None:
         self.chunk_bytes = chunk_bytes
 
-    def choose(self, shape: Ints, dtype: DType, unit: Ints | None = None) -> Chunks:
-        """Cuts the longest side first, so a tall matrix keeps its rows whole.
-
-        `unit` is the shape of a file's own chunks, which are best read whole.
-        """
+    def choose(self, shape: Ints, dtype: DType) -> Chunks:
+        """Cuts the longest side first, so a tall matrix keeps its rows whole."""
         most = max(self.chunk_bytes // dtype.itemsize, 1)
         lengths = [max(n, 1) for n in shape]
-        units = list(map(min, unit or [1] * len(shape), lengths))
-        if math.prod(units) > _SLACK * most:
-            units = [1] * len(shape)
         while (size := math.prod(lengths)) > most:
-            divisible = [i for i, n in enumerate(lengths) if n > units[i]]
-            if not divisible:
-                break
-            axis = max(divisible, key=lengths.__getitem__)
-            fitting = max(most // (size // lengths[axis]), lengths[axis] // 2)
-            lengths[axis] = max(fitting // units[axis], 1) * units[axis]
+            axis = lengths.index(max(lengths))
+            lengths[axis] = max(most // (size // lengths[axis]), lengths[axis] // 2)
         counts = [max(-(-n // length), 1) for n, length in zip(shape, lengths, strict=True)]
         check_count(math.prod(counts))
         # As many chunks, but with no sliver at the end.
-        even = [-(-max(n, 1) // (c * u)) * u for n, c, u in zip(shape, counts, units, strict=True)]
+        even = [-(-max(n, 1) // count) for n, count in zip(shape, counts, strict=True)]
         return tuple(map(evenly, shape, even))
 
     def tidied(self, x: DaskArray) -> DaskArray:
@@ -125,7 +103,7 @@ class Chunking:
         dropped = () if keepdims else tuple(numbers[label] for label in collapsed)
         name = graphs.new_name("blockwise")
         layer = dask.blockwise.blockwise(
-            tasks.OnBlocks(function, scalars, dtype, dropped),
+            OnBlocks(function, scalars, dtype, dropped),
             name,
             tuple(numbers.values()),
             *arguments,
@@ -133,6 +111,30 @@ class Chunking:
         )
         result = tuple((1,) * len(cuts[a]) if a in collapsed else cuts[a] for a in output)
         return graphs.array(name, layer, result, dtype, *arrays)
+
+    def by_lanes(
+        self,
+        function: Callable[[Any], Any],
+        x: DaskArray,
+        lengths: Mapping[int, int],
+        dtype: DType,
+        leading: Ints = (),
+    ) -> DaskArray:
+        """For a function that needs some axes whole, gives them those lengths, and adds others."""
+        growth = math.prod((*leading, *lengths.values())) / math.prod(x.shape[a] for a in lengths)
+        narrower = Chunking(int(self.chunk_bytes / max(growth * dtype.itemsize / x.itemsize, 1)))
+        cuts = narrower._cuts([(x, range(x.ndim))], (), dtype, lengths)
+        x = rechunked(x, tuple(cuts[axis] for axis in range(x.ndim)))
+        own = ((lengths[axis],) if axis in lengths else c for axis, c in enumerate(x.chunks))
+        chunks, name = (*((n,) for n in leading), *own), graphs.new_name("lanes")
+        layer = {
+            (name, *at): (
+                functools.partial(tasks.on_lanes, function, tuple(map(len, ranges)), dtype),
+                (x.name, *at[len(leading) :]),
+            )
+            for at, ranges in blocks(chunks)
+        }
+        return graphs.array(name, layer, chunks, dtype, x)
 
     def _cuts(
         self,
@@ -156,7 +158,8 @@ class Chunking:
                 divisible = [a for a in axes if a not in whole and max(cuts[a]) > 1]
                 if not divisible:
                     raise DeclinedError
-                label = max(divisible, key=lambda a: max(cuts[a]))
+                # Whole lanes are best had from long runs of the last axes.
+                label = divisible[0] if whole else max(divisible, key=lambda a: max(cuts[a]))
                 half = -(-max(cuts[label]) // 2)
                 cuts[label] = tuple(part for n in cuts[label] for part in evenly(n, half))
                 check_count(math.prod(map(len, cuts.values())))

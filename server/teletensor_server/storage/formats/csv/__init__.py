@@ -1,7 +1,8 @@
-"""Tables of numbers as text. Python's csv module splits and joins the cells.
+"""Tables as text. pyarrow splits the rows into `cells`, and converts those.
 
-Before `reading` takes the rows from `text`, `layout` and `delimiters` work out where the table is
-and how its `numbers` are spelt. `edges` finds first and last rows that may not be data.
+`layout` and `delimiters` work out from the first lines where the table is. `text` then cuts it
+into chunks of rows, which `reading` turns into `columns` of `numbers`, dates or categories.
+`edges` finds first and last rows that may not be data.
 """
 
 from teletensor_server.storage.formats.csv.reading import read

@@ -2,13 +2,15 @@
 
 import contextlib
 import csv
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_server.storage.formats.csv import numbers, text
-from teletensor_server.storage.formats.csv.text import Row
 
 USUAL = "\t;| ,"  # the first wins a tie
+_JUDGED_LENGTH = 1 << 12  # of a line
 
 
 def find_delimiter(lines: list[tuple[int, str]], decimal: str) -> str:
@@ -56,7 +58,7 @@ def _check_tabs_are_not_blanks(lines: list[tuple[int, str]]) -> None:
 def _split(lines: list[tuple[int, str]], delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with contextlib.suppress(csv.Error):  # under the wrong delimiter, a cell can be too long
-        rows.extend(text.split((line for _, line in lines), delimiter))
+        rows.extend(text.split((line[:_JUDGED_LENGTH] for _, line in lines), delimiter))
     return rows
 
 
@@ -65,23 +67,25 @@ def _digits(rows: list[list[str]], counts_lone_cells: bool) -> int:
     return sum(sum(map(str.isalnum, cell)) for cell in cells if numbers.is_value(cell))
 
 
-def find_decimal(rows: Iterable[Row], chosen: Collection[int], delimiter: str) -> str:
+def find_decimal(
+    chunks: Iterable[tuple[Sequence[int], numbers.Texts]], chosen: list[int], delimiter: str
+) -> str:
     """The first number that can be read in only one way decides. "1,234" is not one."""
     doubtful: dict[str, tuple[int, str]] = {}  # the first such cell with each mark
     elsewhere: set[str] = set()
-    for row in rows:
-        if "." not in (joined := "".join(row.cells)) and "," not in joined:
-            continue
-        for column, cell in enumerate(row.cells):
-            if "." not in cell and "," not in cell:
-                continue
-            marks = numbers.decimal_marks(cell)
-            if len(marks) == 1 and column in chosen:
-                return marks[0]
-            if len(marks) == 1:
-                elsewhere.update(marks)
-            elif marks and column in chosen:
-                doubtful.setdefault("." if "." in cell else ",", (row.line, cell))
+    for lines, cells in chunks:
+        width = len(cells) // len(lines)
+        where = np.flatnonzero(numbers.matches(cells, ".*[.,].*"))
+        cells, is_chosen = cells.take(where), np.isin(where % width, chosen)
+        point, comma = numbers.are_real(cells, "."), numbers.are_real(cells, ",")
+        if (decides := is_chosen & (point != comma)).any():
+            return "." if point[decides.argmax()] else ","
+        for mark, is_only in (".", point & ~comma), (",", comma & ~point):
+            elsewhere.update(mark * is_only.any().item())
+            for i in np.flatnonzero(is_chosen & point & numbers.matches(cells, f".*[{mark}].*"))[
+                :1
+            ]:
+                doubtful.setdefault(mark, (lines[where[i] // width], cells[i].as_py()))
     # Other columns can confirm a fraction. They may be labels, so they never make it thousands.
     likely = elsewhere or ({"."} if delimiter != ";" else set())
     if not doubtful or (len(likely) == 1 and likely == set(doubtful)):

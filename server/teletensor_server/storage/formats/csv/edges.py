@@ -4,12 +4,15 @@ The reader refuses such a file, and the writer marks such a row as data, so both
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.errors import InvalidValueError
 from teletensor_server.storage.formats.csv import numbers
+from teletensor_server.storage.formats.csv.text import Chunk, split
 
 # All that is judged of a wide table, and of the top of a long one.
 COLUMNS = 64
@@ -18,6 +21,11 @@ TOP_ROWS = 5
 _MARK = re.compile(r"[+-]0\d")
 _YEARS = range(1800, 2200)
 _ROUNDING = 1e-3  # a spreadsheet saves the digits that it shows
+_LAST_ROWS = 100
+_LAST_CELLS = 1 << 13
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum(me)?|gesamt|average|avg|mean):?", re.IGNORECASE)
+# These are ordinary words too, so they count only if they are the first of their kind.
+_LIKE_TOTAL = re.compile(r"all|overall|(grand )?totals?\W.*|.*\Wtotals?:?", re.IGNORECASE)
 
 
 def mark(cells: list[str]) -> list[str]:
@@ -36,7 +44,7 @@ def reason_for_header(rows: Sequence[list[str]], has_label: bool, delimiter: str
     first, *below = rows
     if re.search("[eE]", "".join(first)) or not (below or has_label):
         return ""
-    labels, *values = (numbers.to_floats([x.replace(",", ".") for x in row], ".") for row in rows)
+    labels, *values = _floats([[x.replace(",", ".") for x in row] for row in rows], ".")
     count, is_whole = len(first), all(map(numbers.INTEGER.fullmatch, first))
     if is_whole and labels.tolist() == list(range(count)):
         if count == 1:  # pandas would not write "0.5" and then "1"
@@ -62,6 +70,11 @@ def reason_for_header(rows: Sequence[list[str]], has_label: bool, delimiter: str
         or (count > 2 and len(values) > 1 and _is_even(labels) and not any(map(_is_even, values)))
     )
     return "its numbers go in order, and are unlike the others" if is_unlike else ""
+
+
+def _floats(rows: Sequence[list[str]], decimal: str) -> Array:
+    cells = pa.array([cell for row in rows for cell in row], pa.string())
+    return numbers.to_floats(cells, decimal).reshape(len(rows), -1)
 
 
 def _is_ordered(row: Array) -> bool:
@@ -99,3 +112,46 @@ def are_totals(last: Array, blocks: Iterable[Array]) -> bool:
     goes_on = np.isclose(step, before, atol=0) | ((step == 2 * before) & (step == end[1]))
     telling = terms[agree & ~goes_on & (repeats == 0)].max(initial=0)
     return bool(agree.sum() >= filled.sum() * (0.5 if telling > 2 else 1) and telling > 1)
+
+
+class End:
+    """A table's last rows."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._count = width, min(max(_LAST_CELLS // width, 3), _LAST_ROWS)
+        self._rows: list[bytes] = []
+        self._line = 0
+
+    def add(self, chunk: Chunk) -> Chunk:
+        rows = chunk.data.rsplit(b"\n", self._count + 1)[:-1]
+        self._rows, self._line = (self._rows + rows)[-self._count :], chunk.lines[-1]
+        return chunk
+
+    def check_is_no_total(
+        self,
+        delimiter: str,
+        decimal: str,
+        length: int,
+        read: Callable[[list[int]], Iterable[tuple[Sequence[int], numbers.Texts]]],
+    ) -> None:
+        """`read` gives the whole table's cells in some columns."""
+        whole = [*split(map(bytes.decode, self._rows), delimiter)]
+        end = [[x.strip() for x in row[: min(self._width, COLUMNS)]] for row in whole]
+        is_total = any(_TOTAL.fullmatch(x.strip()) for x in whole[-1]) or any(
+            _LIKE_TOTAL.fullmatch(own) and not any(map(_LIKE_TOTAL.fullmatch, above))
+            for *above, own in zip(*end, strict=True)
+        )
+        recent = _floats(end, decimal := decimal or ".")
+        columns = np.flatnonzero(abs(recent[-1]) > 0).tolist()
+        if not is_total and columns and not is_marked(whole[-1]):
+            last, recent = recent[-1, columns], recent[:, columns]
+            table = (numbers.to_floats(x, decimal).reshape(len(y), -1) for y, x in read(columns))
+            # Only a row that stands out from its neighbours is worth another pass over the file.
+            usual = np.nansum(abs(recent[:-1]) / (len(end) - 1), axis=0)
+            if len(end) == length or np.mean(abs(last) / min(length / 3, 3) > usual) >= 0.5:
+                is_total = are_totals(last, [recent] if len(end) == length else table)
+        if is_total:
+            raise InvalidValueError(
+                f"line {self._line} could be a row of totals: pass max_rows={length - 1} to "
+                f"leave it out, or max_rows={length} to keep it"
+            )

@@ -1,15 +1,16 @@
 """Works out from a file's first lines where its table starts, and what its columns are."""
 
 import collections
+import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, NoReturn, TypeVar
 
 from teletensor_protocol.errors import InvalidKeyError, InvalidValueError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.storage.formats.csv import delimiters, edges, numbers
-from teletensor_server.storage.formats.csv.text import Row, Text, check_delimiter, split
+from teletensor_server.storage.formats.csv.text import Text, check_delimiter, split
 
 T = TypeVar("T")
 
@@ -25,6 +26,11 @@ _HEADING = re.compile(
     r"|sample|item|product|category|group|class|type|size|station|site|gene)s?|.+\\.+",
     re.IGNORECASE,
 )
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 class Layout(NamedTuple):
@@ -48,20 +54,23 @@ def find(text: Text, request: LoadRequest) -> Layout:
         )
         sample = _sample((x for x in lines if x[1].strip()), lambda x: len(x[1]))
         delimiter = delimiters.find_delimiter(sample, request.decimal)
-    rows = _sample(text.rows(first, check_delimiter(delimiter)), _characters)
+    rows = _sample(_rows(text, first, check_delimiter(delimiter)), _characters)
     if not rows:
         raise InvalidValueError("it has no rows")
     top = _Top(rows, delimiter)
+    asked = {x.name.casefold() for x in (*request.key.items, *request.columns.items) if x.name}
     if request.HasField("header"):
         header, first_line = top.first_header() if request.header else None, rows[0].line
         if header and not _is_wording(header):
             _check_names_are_not_above(text, first, header, delimiter)
     else:
-        header = top.likely_header()
+        header = top.likely_header(asked)
         first_line = 0 if header else top.first_line_without_header()
     if header:
-        first_line = header.line + 1 + "".join(header.cells).count("\n")
-        names = [cell.strip() for cell in header.cells[: max(top.width, _length(header))]]
+        first_line = header.line + 1 + "".join(header.cells).count("\r")
+        names = [
+            x.strip().replace("\r", "\n") for x in header.cells[: max(top.width, _length(header))]
+        ]
         if len(names) == top.width - 1:  # R gives the column of row names no name
             names.insert(0, "")
     else:
@@ -71,12 +80,21 @@ def find(text: Text, request: LoadRequest) -> Layout:
             top.check_is_not_one_column(first_line, request.decimal)
         first_line = first if first_line == rows[0].line else first_line  # with any empty cells
     width = max(top.width, len(names))
-    asked = {x.name.casefold() for x in (*request.key.items, *request.columns.items) if x.name}
     if not _has_names(names, asked):
         names = _skipped_names(text, first, delimiter, width, asked) or names
     if not _has_names(names, asked):
         _check_names_are_not_below(rows, first_line, asked)
     return Layout(delimiter, first_line, width, names, opening == MATRIX_NOTE)
+
+
+def _rows(text: Text, first: int, delimiter: str) -> Iterator[Row]:
+    for chunk in text.chunks(first, delimiter, size=1 << 12, limit=_SAMPLE_COUNTS.stop):
+        rows = split(chunk.data.decode().split("\n"), delimiter)
+        for line in map(int, chunk.lines):
+            try:
+                yield Row(line, next(rows))
+            except csv.Error as error:
+                raise InvalidValueError(f"line {line}: {error}: see skiprows=") from None
 
 
 def is_ambiguous(cells: list[list[str]], delimiter: str) -> bool:
@@ -204,12 +222,15 @@ class _Top:
             (x for x, it in zip(self._rows, is_title, strict=True) if not it), self._rows[0]
         )
 
-    def likely_header(self) -> Row | None:
+    def likely_header(self, asked: set[str]) -> Row | None:
         if not self._body:
+            if asked and _has_names(self.first_header().cells, asked):
+                return self.first_header()
             row = self._rows[-1]
             raise InvalidValueError(
                 f"there is no number up to line {row.line}, which has {quote(row.cells)}: check "
-                "delimiter=, encoding= and skiprows=, or pass header=True for a table of no rows"
+                "delimiter=, encoding= and skiprows=, or pass header=True for a table of text or "
+                "of no rows"
             )
         candidates = [row for row in self._above if self._could_be_header(row)]
         if not candidates:

@@ -1,35 +1,48 @@
-"""Reads a table twice, a block at a time: to learn its length and dtype, then to fill it in."""
+"""Converts a table's chunks on several threads, to learn its length and dtype.
+
+The results are kept for filling it in. If they would crowd it out, the file is read again.
+"""
 
 import collections
 import contextlib
 import functools
-import itertools
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import sys
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from teletensor_protocol import dtypes
-from teletensor_protocol.dtypes import Array, DType, Scalar
-from teletensor_protocol.errors import InvalidValueError, StateError, quote
-from teletensor_protocol.literals import INT64_RANGE
+from teletensor_protocol.dtypes import Array, DType
+from teletensor_protocol.errors import InvalidValueError, LimitError, StateError, quote
+from teletensor_protocol.indexing import slices_of
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
+from teletensor_server.runtime import machine
+from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
-from teletensor_server.storage.formats import blocks, compression, tables
-from teletensor_server.storage.formats.csv import delimiters, edges, layout, numbers
-from teletensor_server.storage.formats.csv.text import Row, Text
-from teletensor_server.storage.formats.stored import Contents, Ranges, Stored, unknown
+from teletensor_server.storage.formats import blocks, categories, compression, tables
+from teletensor_server.storage.formats.csv import cells, columns, delimiters, edges, layout, numbers
+from teletensor_server.storage.formats.csv.cells import Cells, NotPlainError
+from teletensor_server.storage.formats.csv.columns import Dates, Kind, Numbers, Words
+from teletensor_server.storage.formats.csv.text import Chunk, Text
+from teletensor_server.storage.formats.stored import Categories, Contents, Ranges, Stored, unknown
 
-_BLOCK_CELLS = 1 << 13
-_BLOCK_CHARACTERS = 1 << 18
-_LAST_ROWS = 100
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum(me)?|gesamt|average|avg|mean):?", re.IGNORECASE)
-# These are ordinary words too, so they count only if they are the first of their kind.
-_LIKE_TOTAL = re.compile(r"all|overall|(grand )?totals?\W.*|.*\Wtotals?:?", re.IGNORECASE)
-_UINT64 = np.dtype(np.uint64)
-_NATURAL_DTYPES = {bool: dtypes.BOOL, float: dtypes.FLOAT64, complex: dtypes.COMPLEX128}
+_CHUNK_LENGTH = 1 << 20
+_MAX_THREADS = 8  # one thread reads and decodes for all of them
+# The most that a chunk takes while it is converted.
+_BYTES_FOR_CHARACTER = 12
+_BYTES_FOR_CELL = 160
+
+
+class _Block(NamedTuple):
+    lines: Sequence[int]
+    arrays: list[Array]  # a flat one for each kind
+
+
+class _UnknownMarkError(Exception):
+    """A cell depends on the decimal mark, which is only looked for then."""
 
 
 @contextlib.contextmanager
@@ -39,27 +52,33 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
     with compression.reading(location, job) as file:
         text = Text(file, request, job)
         with text.reservations:
-            table = _CsvTable(text, request)
+            text.reservations.callback(pa.default_memory_pool().release_unused)
+            table = _CsvTable(text, request, job)
+            text.reservations.callback(table.forget)
             yield table.description() if request.describe else table.contents()
 
 
 class _CsvTable:
-    def __init__(self, text: Text, request: LoadRequest) -> None:
-        self._text, self._request = text, request
-        self._layout = layout.find(text, request)
-        self._selection, self._filler = tables.selection_of(request), tables.filler(request)
+    def __init__(self, text: Text, request: LoadRequest, job: Job) -> None:
+        self._text, self._request, self._job = text, request, job
+        self._layout, self._decimal = layout.find(text, request), request.decimal
+        self._selection, self._asked = tables.selection_of(request), tables.asked_dtype(request)
         self._chosen = list(range(self._layout.width))
         if self._selection is not None:
             self._chosen = tables.positions(self._selection, self._layout.names, self._layout.width)
-        self._decimal = request.decimal or delimiters.find_decimal(
-            self._rows(), set(self._chosen), self._layout.delimiter
-        )
+        self._threads, self._free = min(machine.cores(), _MAX_THREADS), job.account.free_bytes
+        self._kept: list[_Block] = []
+        self._reservations = contextlib.ExitStack()
+
+    def forget(self) -> None:
+        self._kept.clear()
+        self._reservations.close()
 
     def description(self) -> Contents:
         """A table with text in it is no matrix, but its columns' names are what one needs then."""
         try:
             return self.contents()
-        except InvalidValueError as error:
+        except (InvalidValueError, LimitError) as error:
             return unknown(labels=tuple(self._layout.names), problem=str(error))
 
     def contents(self) -> Contents:
@@ -68,186 +87,186 @@ class _CsvTable:
             is_vector = self._layout.width == 1 and not self._layout.is_matrix
         else:
             is_vector = selection.is_single
-        if is_vector or selection is None or not self._request.HasField("key"):
-            length, [dtype] = self._scan([self._chosen])
-            return self._describe(self._chosen, length, dtype, is_vector)
-        length, found = self._scan([[column] for column in self._chosen])
+        is_matrix = not is_vector and not self._request.HasField("key")
+        kinds = self._kinds(is_apart=selection is not None and not is_matrix)
+        try:
+            length, found = self._scan(kinds)
+        except _UnknownMarkError:
+            self.forget()
+            texts = self._texts(range(self._layout.width))
+            chosen = [i for x in kinds if isinstance(x, Numbers) for i in x.positions]
+            self._decimal = delimiters.find_decimal(texts, chosen, self._layout.delimiter)
+            length, found = self._scan(kinds)
+        arrays = [self._stored(kinds, i, length, x, is_matrix) for i, x in enumerate(found)]
+        if is_matrix or is_vector or selection is None:
+            return arrays[0]
         keys = tables.keys(selection, names, self._chosen)
         if len(set(keys)) < len(set(self._chosen)):
             raise InvalidValueError("several of the columns have the same name: pass columns=")
-        return {
-            key: self._describe([column], length, dtype, True)
-            for key, column, dtype in zip(keys, self._chosen, found, strict=True)
-        }
+        return dict(zip(keys, arrays, strict=True))
 
-    def _rows(self) -> Iterator[Row]:
-        width = self._layout.width
-        rows = self._text.rows(self._layout.first_line, self._layout.delimiter, width)
-        limit = self._request.max_rows if self._request.HasField("max_rows") else None
-        for count, row in enumerate(itertools.islice(rows, limit)):
-            if len(row.cells) < width or any(map(str.strip, row.cells[width:])):
-                option = f"max_rows={count} stops before it" if count else "skiprows= passes it"
-                raise InvalidValueError(
-                    f"line {row.line} has {len(row.cells)} cells, and the table {width} columns: "
-                    f"{quote(row.cells)}. If it is no part of the table, {option}"
-                )
-            yield row
+    def _chunks(self) -> Iterator[Chunk]:
+        request, (delimiter, first, width, *_) = self._request, self._layout
+        limit = request.max_rows if request.HasField("max_rows") else sys.maxsize
+        # Those under way take up to a quarter of the free memory, if they are all cells of a digit.
+        size = min(self._free // (2 * _BYTES_FOR_CELL * (self._threads + 2)), _CHUNK_LENGTH)
+        return self._text.chunks(first, delimiter, width, size, limit)
 
-    def _blocks(self) -> Iterator[list[Row]]:
-        text, length = self._text, max(_BLOCK_CELLS // self._layout.width, 1)
-        block, end = [], text.characters_read + _BLOCK_CHARACTERS
-        for row in self._rows():
-            block.append(row)
-            if len(block) == length or text.characters_read > end:
-                yield block
-                block, end = [], text.characters_read + _BLOCK_CHARACTERS
-        if block:
-            yield block
+    def _reserving(self, chunk: Chunk, chosen: int) -> contextlib.AbstractContextManager[None]:
+        count = min((len(chunk.lines) + 2) * self._layout.width, 3 * len(chunk.data))
+        nbytes = _BYTES_FOR_CHARACTER * len(chunk.data) + _BYTES_FOR_CELL * count
+        nbytes += cells.BYTES_FOR_COLUMN * min(chosen, cells.MAX_COLUMNS)
+        return blocks.reserving(self._job, nbytes)
 
-    def _scan(self, arrays: Sequence[list[int]]) -> tuple[int, list[DType]]:
-        """The number of rows, and a dtype for each list of columns."""
-        asked = tables.asked_dtype(self._request)
-        length, needs = 0, [set[DType]() for _ in arrays]
-        before: list[Row] = []
-        end: list[Row] = []
-        for rows in self._blocks():
-            length += len(rows)
-            end, before = (before + rows)[-_LAST_ROWS:], rows
-            for columns, needed in zip(arrays, needs, strict=True) if asked is None else ():
-                # Only a complex number can widen floats, and parsing is most of the cost.
-                if dtypes.FLOAT64 not in needed or "j" in "".join(_cells(rows, columns)).lower():
-                    needed.update(_group_by_dtype(self._parse(rows, columns)))
-        if length > 1 and not self._request.HasField("max_rows") and self._has_totals(end, length):
-            raise InvalidValueError(
-                f"line {end[-1].line} could be a row of totals: pass max_rows={length - 1} to "
-                f"leave it out, or max_rows={length} to keep it"
-            )
-        return length, [_common_dtype(needed) if asked is None else asked for needed in needs]
+    def _texts(self, chosen: Sequence[int]) -> Iterator[tuple[Sequence[int], numbers.Texts]]:
+        """Each chunk's lines, and the cells of these columns."""
+        for chunk in self._chunks():
+            with self._reserving(chunk, len(chosen)):
+                found = Cells(chunk, self._layout, dict.fromkeys(chosen, pa.string()))
+                yield chunk.lines, found.texts(chosen)
 
-    def _has_totals(self, end: list[Row], length: int) -> bool:
-        """`end` is the last few of the table's rows."""
-        cells = end[-1].cells
-        if any(_TOTAL.fullmatch(cell.strip()) for cell in cells):
-            return True
-        for column, cell in enumerate(cells[: edges.COLUMNS]):
-            if column not in self._chosen and not numbers.is_value(cell):
-                *above, own = (row.cells[column].strip() for row in end)
-                if _LIKE_TOTAL.fullmatch(own) and not any(map(_LIKE_TOTAL.fullmatch, above)):
-                    return True
-        last = numbers.to_floats(cells[: edges.COLUMNS], self._decimal)
-        columns = np.flatnonzero(abs(last) > 0).tolist()
-        if not columns or edges.is_marked(cells):
-            return False
+    def _kinds(self, *, is_apart: bool) -> list[Kind]:
+        """Only a column that is chosen as an array of its own can be other than numbers."""
+        filler = np.nan if (given := tables.filler(self._request)) is None else given
+        if (asked := self._asked) is not None and asked.kind in "Mm":
+            if asked.kind == "m" or not is_apart:
+                raise InvalidValueError(f"dtype={asked} is only for a column of dates, with key=")
+        elif asked is not None or not is_apart:
+            groups = [[x] for x in self._chosen] if is_apart else [self._chosen]
+            return [Numbers(x, filler, asked) for x in groups]
+        kinds = [Numbers([x], filler, asked) for x in self._chosen]
+        found: list[Kind | None] = [None] * len(kinds)
+        for _, texts in self._texts(self._chosen):
+            for i, kind in enumerate(kinds):
+                stop_if_cancelled(self._job)
+                found[i] = found[i] or columns.kind_of(texts[i :: len(kinds)], kind)
+            if all(found):
+                break
+        for i, kind in enumerate(kinds):
+            kind.is_empty = not found[i]
+            if asked is not None and not isinstance(found[i], Dates):
+                found[i] = Dates(*kind.positions, has_zone=False)
+        return [x or kind for x, kind in zip(found, kinds, strict=True)]
 
-        def floats(rows: list[Row]) -> Array:
-            return numbers.to_floats(_cells(rows, columns), self._decimal).reshape(len(rows), -1)
+    def _blocks(self, kinds: list[Kind], chunks: Iterable[Chunk]) -> Generator[_Block, None, None]:
+        waiting: collections.deque[tuple[Future[_Block], object]] = collections.deque()
+        chosen = sum(len(x.positions) for x in kinds)
+        with contextlib.ExitStack() as stack:
+            stack.callback(waiting.clear)
+            pool = stack.enter_context(ThreadPoolExecutor(self._threads, "csv"))
+            for count, chunk in enumerate(chunks):
+                reservation = contextlib.ExitStack()
+                reservation.enter_context(self._reserving(chunk, chosen))
+                if not count:  # it shows whether to ask pyarrow for integers
+                    with reservation:
+                        yield self._convert(kinds, chunk)
+                    continue
+                waiting.append((pool.submit(self._convert, kinds, chunk), reservation))
+                if len(waiting) > self._threads + 1:
+                    yield waiting[0][0].result()
+                    waiting.popleft()
+            for future, _ in waiting:
+                yield future.result()
 
-        last, recent = last[columns], floats(end)
-        if len(end) == length:
-            return edges.are_totals(last, [recent])
-        # Only a row that stands out from its neighbours is worth another pass over the file.
-        usual = np.nansum(abs(recent[:-1]) / (len(end) - 1), axis=0)
-        stands_out = np.mean(abs(last) / min(length / 3, 3) > usual) >= 0.5
-        return bool(stands_out) and edges.are_totals(last, map(floats, self._blocks()))
+    def _convert(self, kinds: list[Kind], chunk: Chunk) -> _Block:
+        delimiter = self._layout.delimiter
+        has_points = delimiter == "," or (delimiter != ";" and b"," not in chunk.data)
+        mark = self._decimal or ("." if has_points else cells.NO_MARK)
 
-    def _describe(self, columns: list[int], length: int, dtype: DType, is_vector: bool) -> Stored:
-        def fill(out: Array, ranges: Ranges) -> None:
-            if is_vector:
-                self._fill(out[:, None], ranges[0], columns)
+        def convert(found: Cells, kind: Kind, *, is_plain: bool) -> Array:
+            stop_if_cancelled(self._job)
+            place = functools.partial(self._place, chunk.lines, kind.positions)
+            if is_plain and isinstance(kind, Numbers):
+                values = found.values(kind.positions, kind.filler)
             else:
-                self._fill(out, ranges[0], [columns[i] for i in ranges[1]])
+                texts = found.texts(kind.positions)
+                if isinstance(kind, Numbers) and not self._decimal:
+                    doubt = r".*(,|\..*\.).*" if has_points else r".*[,.].*"
+                    if numbers.matches(texts, doubt).any():
+                        raise _UnknownMarkError
+                values = kind.convert(texts, self._decimal or ".", place)
+            return values if self._asked is None else columns.cast(values, self._asked, True, place)
 
-        names = self._layout.names
+        try:
+            found = Cells(
+                chunk, self._layout, {i: x.type for x in kinds for i in x.positions}, mark
+            )
+            return _Block(chunk.lines, [convert(found, x, is_plain=True) for x in kinds])
+        except (NotPlainError, pa.ArrowInvalid):
+            found = Cells(chunk, self._layout, {i: pa.string() for x in kinds for i in x.positions})
+        return _Block(chunk.lines, [convert(found, x, is_plain=False) for x in kinds])
+
+    def _scan(self, kinds: list[Kind]) -> tuple[int, list[DType]]:
+        """The number of rows, and each kind's dtype."""
+        length, needs, end = 0, [set[DType]() for _ in kinds], edges.End(self._layout.width)
+        room = 0 if self._request.describe or self._request.index else self._free // 3
+        with contextlib.closing(self._blocks(kinds, map(end.add, self._chunks()))) as converted:
+            for block in converted:
+                length += len(block.lines)
+                for needed, array in zip(needs, block.arrays, strict=True):
+                    needed.add(array.dtype)
+                nbytes = sum(x.nbytes for x in block.arrays) + sys.getsizeof(block.lines)
+                if (room := room - nbytes) >= 0:
+                    self._reservations.enter_context(blocks.reserving(self._job, nbytes))
+                    self._kept.append(block)
+                else:
+                    self.forget()
+        found = [self._dtype(kind, needed) for kind, needed in zip(kinds, needs, strict=True)]
+        row_bytes = sum(len(x.positions) * y.itemsize for x, y in zip(kinds, found, strict=True))
+        if length * row_bytes > self._job.account.free_bytes:
+            self.forget()
+        if length > 1 and not self._request.HasField("max_rows"):
+            end.check_is_no_total(self._layout.delimiter, self._decimal, length, self._texts)
+        return length, found
+
+    def _dtype(self, kind: Kind, needed: set[DType]) -> DType:
+        if self._asked is not None:
+            return self._asked
+        return np.result_type(*needed) if isinstance(kind, Dates) else numbers.common_dtype(needed)
+
+    def _stored(
+        self, kinds: list[Kind], which: int, length: int, dtype: DType, is_matrix: bool
+    ) -> Stored:
+        kind, names = kinds[which], self._layout.names
+        known = categories.checked(kind.names, is_sorted=True) if isinstance(kind, Words) else None
+
+        def fill(out: Array, ranges: Ranges) -> None:
+            if self._kept:
+                kept = (_Block(x.lines, [x.arrays[which]]) for x in self._kept)
+                self._fill(out, ranges, kind, kept)
+            else:
+                with contextlib.closing(self._blocks([kind], self._chunks())) as converted:
+                    self._fill(out, ranges, kind, converted)
+            if known and isinstance(kind, Words):
+                categories.recode(out, Categories(tuple(kind.names), False), known, self._job)
+
         is_by_name = self._selection and all(x.name for x in self._selection.items)
-        labels = tuple(names[i] for i in columns) if names and not is_by_name else ()
         return Stored(
-            (length,) if is_vector else (length, len(columns)), dtype, fill, labels=labels
+            (length, len(kind.positions)) if is_matrix else (length,),
+            dtype,
+            fill,
+            labels=tuple(names[i] for i in kind.positions) if names and not is_by_name else (),
+            categories=known,
+            as_text=Categories((), True) if isinstance(kind, Numbers) and kind.is_empty else None,
         )
 
-    def _fill(self, out: Array, picked: range, columns: list[int]) -> None:
-        start, is_asked = 0, bool(self._request.dtype)
-        for block in self._blocks():
-            there, here = blocks.overlap(picked, start, start + len(block))
+    def _fill(self, out: Array, ranges: Ranges, kind: Kind, converted: Iterable[_Block]) -> None:
+        start, within = 0, slices_of(ranges[1:])
+        chosen = kind.positions[within[0]] if within else kind.positions
+        for lines, [array] in converted:
+            stop_if_cancelled(self._job)
+            there, here = blocks.overlap(ranges[0], start, start + len(lines))
             if here.start < here.stop:
-                rows = block[there.start - start : there.stop - start : there.step]
-                place = functools.partial(self._place, rows, columns)
-                values = _to_array(self._parse(rows, columns), out.dtype, is_asked, place)
-                out[here] = values.reshape(len(rows), len(columns))
+                rows = slice(there.start - start, there.stop - start, there.step)
+                values = array.reshape(len(lines), -1)[(rows, *(within or [0]))]
+                place = functools.partial(self._place, lines[rows], chosen)
+                out[here] = columns.cast(values, out.dtype, False, place)
             if here.stop == len(out):
                 return
-            start += len(block)
+            start += len(lines)
         raise StateError("the file changed while it was being read")
 
-    def _parse(self, rows: list[Row], columns: list[int]) -> list[Any]:
-        cells = _cells(rows, columns)
-        try:
-            values = numbers.parse(cells, self._decimal)
-        except numbers.NotANumberError as error:
-            cell = cells[error.position]
-            if numbers.decimal_marks(cell) in (["."], [","]) and "e" not in cell.lower():
-                problem = f"is not a number if the decimal mark is {self._decimal!r}: see decimal="
-            else:
-                problem = (
-                    "is not a number: choose other columns with columns=, or other rows with "
-                    "skiprows= and max_rows="
-                )
-            place = self._place(rows, columns, error.position)
-            raise InvalidValueError(f"{place}: {quote(cell)} {problem}") from None
-        filler = np.nan if self._filler is None else self._filler
-        return [filler if x is None else x for x in values] if None in values else values
-
-    def _place(self, rows: list[Row], columns: list[int], position: int) -> str:
-        row, column = rows[position // len(columns)], columns[position % len(columns)]
+    def _place(self, lines: Sequence[int], chosen: list[int], position: int) -> str:
+        line, column = lines[position // len(chosen)], chosen[position % len(chosen)]
         name = self._layout.names[column] if self._layout.names else ""
-        return f"line {row.line}, column {quote(name or column)}"
-
-
-def _cells(rows: list[Row], columns: list[int]) -> list[str]:
-    return [row.cells[column] for row in rows for column in columns]
-
-
-def _natural_dtype(value: Scalar) -> DType:
-    if type(value) is not int:
-        return _NATURAL_DTYPES[type(value)]
-    return (
-        dtypes.INT64 if value in INT64_RANGE else _UINT64 if 0 < value < 2**64 else dtypes.FLOAT64
-    )
-
-
-def _group_by_dtype(values: list[Any]) -> dict[DType, list[int] | None]:
-    """The positions of the values that each dtype holds. None is all of them."""
-    types = set(map(type, values))
-    if types == {float}:
-        return {dtypes.FLOAT64: None}
-    if types == {int} and min(values) in INT64_RANGE and max(values) in INT64_RANGE:
-        return {dtypes.INT64: None}
-    groups = collections.defaultdict(list)
-    for position, value in enumerate(values):
-        groups[_natural_dtype(value)].append(position)
-    return {**groups}
-
-
-def _common_dtype(needed: set[DType]) -> DType:
-    widest_first = (dtypes.COMPLEX128, dtypes.FLOAT64, _UINT64, dtypes.INT64, dtypes.BOOL)
-    return next((dtype for dtype in widest_first if dtype in needed), dtypes.FLOAT64)
-
-
-def _to_array(
-    values: list[Any], dtype: DType, is_asked: bool, place: Callable[[int], str]
-) -> Array:
-    array = np.empty(len(values), dtype)
-    for natural, positions in _group_by_dtype(values).items():
-        if positions is None:
-            return tables.cast(np.array(values, natural), dtype, is_asked, place)
-        may_round = is_asked and dtype.kind in "fc"
-        for position in positions if natural == dtypes.FLOAT64 and not may_round else ():
-            if type(value := values[position]) is int and float(value) != value:
-                raise tables.does_not_fit(place(position), value, dtype, is_asked)
-        part = np.array([values[position] for position in positions], natural)
-        within = functools.partial(_place_among, place, positions)
-        array[positions] = tables.cast(part, dtype, is_asked, within)
-    return array
-
-
-def _place_among(place: Callable[[int], str], positions: list[int], index: int) -> str:
-    return place(positions[index])
+        return f"line {line}, column {quote(name or column)}"

@@ -1,26 +1,31 @@
-"""A file's lines, and its rows of cells."""
+"""A file's lines, and chunks of its rows without the comments and gaps that pyarrow cannot take."""
 
 import codecs
 import contextlib
 import csv
-import functools
 import io
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, NoReturn
 
-from teletensor_protocol.errors import InvalidValueError, quote
+import numpy as np
+import pyarrow as pa
+
+from teletensor_protocol.errors import InvalidValueError, LimitError, quote
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks
 from teletensor_server.storage.formats.csv import numbers
 
-_MAX_LINE_LENGTH = 1 << 26
-_PIECE_LENGTH = 1 << 12  # a longer row has its memory reserved, a piece at a time
-_ROWS_HELD = 7  # at most, of those that long: a sample, and the next
-_BYTES_FOR_CELL = 200  # as a string and as a number, in several lists
-_BYTES_FOR_CHARACTER = 4  # in copies of its line, if that is ASCII
+MAX_CELLS = 250_000  # in a row. The layout is worked out from whole rows, with few pauses
+QUOTED = r'"[^"\n]*(?:""[^"\n]*)*"'
+
+_MAX_ROW_LENGTH = 1 << 24
+_FIRST_LENGTH = 1 << 14  # of a chunk. A longer row has its memory reserved
+_BYTES_FOR_CELL = 1000  # as a string in several lists, for each row of the layout's sample
+_BYTES_FOR_CHARACTER = 20  # likewise, if it is ASCII
 # Python imports a module for each encoding, so a client can only name these.
 _ENCODINGS = re.compile(
     r"ascii|utf-8(-sig)?|utf-(16|32)(-le|-be)?|iso8859-([1-9]|1[013-6])|koi8-[ru]|mac-roman"
@@ -31,11 +36,14 @@ _BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+# Decoding runs ahead, so its error has no line. A surrogate fails later, at a known place.
+codecs.register_error("teletensor.mark", lambda error: ("\udc80", len(error.object)))  # type: ignore[attr-defined]
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+class Chunk(NamedTuple):
+    lines: Sequence[int]  # on which its rows start
+    data: bytes  # UTF-8. Each row ends in "\n", and a line break in a cell is "\r"
+    start: int = 0  # the number of rows before it
 
 
 def check_delimiter(delimiter: str) -> str:
@@ -44,10 +52,11 @@ def check_delimiter(delimiter: str) -> str:
     return delimiter
 
 
-def split(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """For looking at the first and last rows, which pyarrow refuses if their lengths differ."""
     if delimiter == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _refuse_as_gap_or_row(number: int) -> NoReturn:
@@ -61,10 +70,9 @@ class Text:
     """Each pass starts from the top, so only one can be under way."""
 
     def __init__(self, file: BinaryIO, request: LoadRequest, job: Job) -> None:
-        self.reservations = contextlib.ExitStack()
-        self.characters_read = 0
-        self._reserved = self._costliest = self._total_cost = 0
-        self._separators = {*",;\t| ", request.delimiter or ","}
+        self.job, self.reservations = job, contextlib.ExitStack()
+        self._reserved = self._next_line = 0
+        self._separators = {*",;\t|", request.delimiter or ","} - {" "}
         self._encoding = request.encoding or "utf-8"
         if not _ENCODINGS.fullmatch(self._encoding):
             raise InvalidValueError(f"the encoding {quote(self._encoding)} is not supported")
@@ -72,53 +80,56 @@ class Text:
         declared = (name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks))
         self._encoding = next(declared, self._encoding)
         codec = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
-        self._text = io.TextIOWrapper(file, codec)
-        self._job = job
+        self._text = io.TextIOWrapper(file, codec, "teletensor.mark")
         self._skips_empty = request.skip_empty_rows if request.HasField("skip_empty_rows") else None
         self._has_own_comments = request.HasField("comments")
         self.comments = request.comments if self._has_own_comments else "#"
 
-    def lines(self, first: int) -> Iterator[tuple[int, str]]:
-        self._text.seek(0)
-        number = self._total_cost = 0
+    def _read(self, length: int = 0) -> Chunk:
+        """So many characters, and the rest of their last line."""
+        stop_if_cancelled(self.job)
+        start, text = self._next_line, self._text.read(length)
+        rest = self._text.readline(_FIRST_LENGTH)
+        while len(rest) >= _FIRST_LENGTH and not rest.endswith("\n"):
+            self._reserve(start + text.count("\n"), rest)
+            rest += self._text.readline(len(rest)) or "\n"
+        if len(rest) > _FIRST_LENGTH:
+            self._reserve(start + text.count("\n"), rest)
+        text += rest
         try:
-            read = functools.partial(self._text.readline, _PIECE_LENGTH)
-            for number, line in enumerate(iter(read, ""), 1):
-                stop_if_cancelled(self._job)
-                if len(line) == _PIECE_LENGTH:
-                    line = self._whole_line(number, line)
-                self.characters_read += len(line)
-                if number >= first:
-                    yield number, line
-        except UnicodeDecodeError as error:
-            number += error.object.count(b"\n", 0, error.start) + 1
+            data = (text if text[-1:] in "\n" else text + "\n").encode()
+        except UnicodeEncodeError as error:
+            number = start + text.count("\n", 0, error.start)
             raise InvalidValueError(
                 f"line {number} is not {self._encoding} text: pass encoding=, such as 'cp1252' "
                 "or 'utf-16-le'"
             ) from None
+        self._next_line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        return Chunk(range(start, self._next_line), data)
 
-    def _whole_line(self, number: int, start: str) -> str:
-        pieces, cost = [start], 0
-        while len(pieces) * _PIECE_LENGTH <= _MAX_LINE_LENGTH:
-            cost = self._reserve(cost, pieces[-1])
-            if len(pieces[-1]) < _PIECE_LENGTH or pieces[-1].endswith("\n"):
-                return "".join(pieces)
-            pieces.append(self._text.readline(_PIECE_LENGTH))
-        raise InvalidValueError(f"line {number} has over {_MAX_LINE_LENGTH:,} characters")
+    def _reserve(self, number: int, row: str) -> None:
+        words = len(row.split(maxsplit=MAX_CELLS))
+        cells = max(words, *(row.count(x) + 1 for x in self._separators))
+        cost = cells * _BYTES_FOR_CELL + len(row) * _BYTES_FOR_CHARACTER * (4 - 3 * row.isascii())
+        if cost > self._reserved:
+            self.reservations.enter_context(blocks.reserving(self.job, cost - self._reserved))
+            self._reserved = cost
+        if cells > MAX_CELLS or len(row) > _MAX_ROW_LENGTH:
+            raise LimitError(
+                f"line {number} has over {MAX_CELLS:,} cells or {_MAX_ROW_LENGTH:,} characters: "
+                "check its quotes and encoding=, or keep so wide a table as .npy"
+            )
 
-    def _reserve(self, row_cost: int, piece: str) -> int:
-        """For one more piece of a row. Gives what the row costs with it."""
-        cost = len(piece) * _BYTES_FOR_CHARACTER * (1 if piece.isascii() else 4)
-        cost += sum(map(piece.count, self._separators)) * _BYTES_FOR_CELL
-        self._costliest = max(self._costliest, row_cost + cost)
-        self._total_cost += cost
-        # A pass can begin while rows of the last are still held.
-        needed = min(2 * self._total_cost, _ROWS_HELD * self._costliest)
-        if needed > self._reserved:
-            more = max(needed - self._reserved, 1 << 16)
-            self.reservations.enter_context(blocks.reserving(self._job, more))
-            self._reserved += more
-        return row_cost + cost
+    def _rewind(self, first: int) -> None:
+        self._text.seek(0)
+        self._next_line = 1
+        while self._next_line < first and self._read(min(first - self._next_line - 1, 1 << 14))[0]:
+            pass
+
+    def lines(self, first: int) -> Iterator[tuple[int, str]]:
+        self._rewind(first)
+        while (line := self._read()).lines:
+            yield line.lines[0], line.data.decode()
 
     def is_comment(self, line: str) -> bool:
         is_marked = bool(self.comments) and line.lstrip(" ").startswith(self.comments)
@@ -132,67 +143,106 @@ class Text:
             return line if is_cell else before
         return line
 
-    def rows(self, first: int, delimiter: str, width: int = 0) -> Iterator[Row]:
-        """Those from line `first`, without comments. Empty ones only count given a `width`."""
-        start = 0  # the line on which the present row began, since quotes can span lines
-        line, has_begun = "", False
+    def chunks(
+        self, first: int, delimiter: str, width: int = 0, size: int = 0, limit: int = sys.maxsize
+    ) -> Iterator[Chunk]:
+        """Up to `limit` rows from line `first`. Empty ones only count given a `width`."""
+        self._rewind(first)
+        is_empty = re.compile(rf'(?:[\s{re.escape(delimiter)}]|" *")*').fullmatch
+        gap, left, length = 0, limit, min(size, _FIRST_LENGTH)
+        while left and (chunk := self._read(length)).lines:
+            if gap or len(chunk.lines) > left or not self._is_plain(chunk.data, delimiter):
+                kept: dict[int, str] = {}
+                for number, row in self._rows(chunk, delimiter, width, has_begun=left < limit):
+                    if not is_empty(row):
+                        kept[number] = _refuse_as_gap_or_row(gap) if gap else row
+                    elif 0 < width <= row.count(delimiter) + 1 and not self._skips_empty:
+                        # In one column, a pair of quotes is how writers spell an empty cell.
+                        if self._skips_empty is False or (width == 1 and row.strip() == '""'):
+                            kept[number] = delimiter.join(['""'] * width)
+                        elif width > 1:
+                            _refuse_as_gap_or_row(number)
+                        elif kept or left < limit or first > 1:
+                            gap = gap or number  # no row to any reader, unless one follows
+                    if len(kept) == left:
+                        break
+                chunk = Chunk(np.array([*kept]), "\n".join([*kept.values(), ""]).encode())  # type: ignore[arg-type]
+            if len(chunk.lines):
+                yield chunk._replace(start=limit - left)
+            left, length = left - len(chunk.lines), min(8 * length, size)
 
-        def feed() -> Iterator[str]:
-            nonlocal start, line
-            hashes: int | None = 0  # where a run of comments began, while it is only "####"
-            cost = 0  # of the row's further lines
-            for number, line in self.lines(first):
-                if start:
-                    cost = self._reserve(cost, line)
-                    yield line
-                elif self.comments in line and self.is_comment(line):
-                    self._check_is_no_row(number, line, delimiter, has_begun)
-                    is_bare = width == 1 and numbers.OVERFLOW.fullmatch(line.strip())
-                    hashes = (hashes or number) if is_bare and hashes is not None else None
-                else:
-                    if hashes:
-                        self._refuse_as_comment_or_row(hashes)
-                    start, hashes, cost = number, 0, 0
-                    yield self.without_comment(line)
-            if hashes:
-                self._refuse_as_comment_or_row(hashes)
+    def _is_plain(self, data: bytes, delimiter: str) -> bool:
+        """Whether each line is a row, which pyarrow can take as it is."""
+        codes, mark = np.frombuffer(data, np.uint8), rf"\x{{{ord(delimiter):x}}}"
+        if self._has_own_comments and self.comments and self.comments.encode() in data:
+            return False
+        if delimiter == " ":
+            blank = codes <= ord(" ")
+            if b"\t" in data or blank[0] or (blank[1:] & blank[:-1]).any():
+                return False
+        cell = rf'({QUOTED}|[^"\n{mark}]*)'
+        if b'"' in data and not numbers.matches(_whole(data), rf"({cell}[\n{mark}])*")[0]:
+            return False
+        starts = np.append(codes[1:][codes[:-1] == ord("\n")], codes[0])
+        if ((starts > ord("#")) & (starts < 128) & (starts != ord(delimiter) % 256)).all():
+            return True
+        return not numbers.matches(_whole(data), rf'(?s:.*\n)?( *#|[\s\pZ"{mark}]*\n)(?s:.*)')[0]
 
-        empty = 0  # the first empty row that is in doubt
-        try:
-            for cells in split(feed(), delimiter, strict=True):
-                if any(map(str.strip, cells)):
-                    if empty:
-                        _refuse_as_gap_or_row(empty)
-                    has_begun = True
-                    yield Row(start, cells)
-                elif 0 < width <= (len(cells) or 1) and not self._skips_empty:
-                    # In one column, a pair of quotes is how writers spell an empty cell.
-                    if self._skips_empty is False or (width == 1 and line.strip() == '""'):
-                        yield Row(start, [""] * width)
-                    elif width > 1 or has_begun or first > 1:
-                        empty = empty or start
-                start = 0
-        except csv.Error as error:
-            raise InvalidValueError(
-                f"line {start}: a quote is out of place, or this is not text ({error})"
-            ) from None
-        if empty and width > 1:  # blank lines below one column are no rows to any reader
-            _refuse_as_gap_or_row(empty)
+    def _rows(
+        self, chunk: Chunk, delimiter: str, width: int, *, has_begun: bool
+    ) -> Iterator[tuple[int, str]]:
+        """Without comments, or the padding that would hide a quote from pyarrow."""
+        pad, marks = ("", " \t") if delimiter == " " else (" *", re.escape(delimiter))
+        cell = f'(?:{pad}{QUOTED}{pad}|(?!{pad}")[^{marks}]*)'
+        parse = re.compile(f'(?:{cell}[{marks}])*(?:{cell}|({pad}"(?:[^"]|"")*))').fullmatch
+        padded, words = re.compile(f"(^|[{marks}]) *({QUOTED})"), re.compile(rf"{QUOTED}|[^ \t]+")
+        lines = chunk.data.decode().split("\n")[:-1]
+        numbered = enumerate(lines, chunk.lines[0])
+        for number, row in numbered:
+            if self.comments in row and self.is_comment(row):
+                at = number - chunk.lines[0]
+                near = lines[max(at - 1, 0) : at + 2] if width == 1 else []
+                self._check_is_no_row(number, row, near, delimiter, has_begun)
+                continue
+            if '"' in (row := self.without_comment(row)):
+                pieces, found = [row], parse(row)
+                while found and found[1]:  # the line ends inside quotes
+                    line = next(numbered, (0, None))[1]
+                    if line is None and (more := self._read()).lines:
+                        line = more.data.decode()[:-1]
+                    pieces.append(line or "")
+                    found = None if line is None else parse(f'"{line}')
+                    if len(pieces).bit_count() == 1 or len(pieces[-1]) > _FIRST_LENGTH:
+                        self._reserve(number, "".join(pieces))
+                if not found:
+                    raise InvalidValueError(
+                        f"line {number}: a quote is out of place: check delimiter= and encoding="
+                    )
+                row = padded.sub(r"\1\2", "\r".join(pieces)) if pad else "\r".join(pieces)
+            if not pad:
+                row = " ".join(words.findall(row.strip()))
+            has_begun = has_begun or bool(row.strip())
+            yield number, row
 
-    def _check_is_no_row(self, number: int, line: str, delimiter: str, has_begun: bool) -> None:
+    def _check_is_no_row(
+        self, number: int, line: str, near: list[str], delimiter: str, has_begun: bool
+    ) -> None:
+        """`near` is the line and its neighbours, if the table has one column."""
+        if self._has_own_comments:
+            return
         first, *rest = map(str.strip, next(split([line], delimiter)))
-        is_label = re.fullmatch(r"#+([^\s#]\S*|\d.*)", first)
-        if is_label and rest and numbers.is_value(rest[-1]):
-            self._refuse_as_comment_or_row(number)
+        is_label = re.fullmatch(r"#+([^\s#]\S*|\d.*)", first) and rest
         is_error = has_begun and numbers.POSSIBLE_ERROR.fullmatch(first)
-        is_overflow = rest and numbers.OVERFLOW.fullmatch(first)
+        is_lone = near and not any(self.is_comment(x) and x.strip("# ") for x in near)
+        is_overflow = (rest or is_lone) and numbers.OVERFLOW.fullmatch(first)
         others = (x for x in rest if x and not x.startswith("#"))
-        if (is_error or is_overflow) and all(map(numbers.is_value, others)):
-            self._refuse_as_comment_or_row(number)
-
-    def _refuse_as_comment_or_row(self, number: int) -> None:
-        """Unless the caller has said what a comment is."""
-        if not self._has_own_comments:
+        if (is_label and numbers.is_value(rest[-1])) or (
+            (is_error or is_overflow) and all(map(numbers.is_value, others))
+        ):
             raise InvalidValueError(
                 f"line {number} could be a comment or a row: pass comments='#' or comments=''"
             )
+
+
+def _whole(data: bytes) -> numbers.Texts:
+    return pa.array([data], pa.binary()).view(pa.string())

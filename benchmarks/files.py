@@ -1,8 +1,13 @@
-"""Times `tt.load` against `np.load`, and measures each format's memory. Linux only."""
+"""Times `tt.load` against `np.load` and pyarrow, and measures each format's memory. Linux only.
+
+With the argument `csv`, it only times CSV.
+"""
 
 import functools
+import gzip
 import importlib.util
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +18,8 @@ from harness import mebibytes, timed
 
 # isort: split
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 import teletensor as tt
 
@@ -27,7 +34,18 @@ FORMATS = {
     "h5": ("h5py", 512),
     "zarr": ("zarr", 512),
     "parquet": ("pyarrow", 512),
-    "csv": ("csv", 64),
+    "csv": ("pyarrow", 64),
+}
+CSV_CELLS = 8_000_000
+# Each file's columns, and whether they hold floats.
+CSV_FILES = {
+    "floats_4.csv": (4, True),
+    "integers_4.csv": (4, False),
+    "floats_100.csv": (100, True),
+    "integers_100.csv": (100, False),
+    "floats_2000.csv": (2000, True),
+    "integers_2000.csv": (2000, False),
+    "floats_4.csv.gz": (4, True),
 }
 
 
@@ -49,6 +67,31 @@ def race(folder: str) -> None:
             local, remote = map(statistics.median, zip(*rounds, strict=True))
             ratio = statistics.median(remote / local for local, remote in rounds)
             print(f"{f'{size} MiB':24}{1e3 * local:14.2f}{1e3 * remote:14.2f}{ratio:8.2f}")
+
+
+def write_csv(path: Path, width: int, has_floats: bool) -> None:
+    rng, shape = np.random.default_rng(0), (width, CSV_CELLS // width)
+    columns = rng.standard_normal(shape) if has_floats else rng.integers(10**6, size=shape)
+    with gzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb") as file:
+        pyarrow.csv.write_csv(pa.table({f"c{i}": x for i, x in enumerate(columns)}), file)
+
+
+def race_csv(folder: str) -> None:
+    """pyarrow has its defaults, and so all cores. It stops at a table, short of a matrix."""
+    print(f"{'':24}{'MiB':>6}{'pyarrow, ms':>14}{'tt.load, ms':>14}{'speed':>8}")
+    with server(folder) as (_, address), tt.connect(address) as ctx:
+        for name, layout in CSV_FILES.items():
+            write_csv(path := Path(folder, name), *layout)
+            rounds = []
+            for _ in range(ROUNDS):
+                local = timed(functools.partial(pyarrow.csv.read_csv, path))[0]
+                rounds.append((local, timed(functools.partial(tt.load, f"data/{name}"))[0]))
+                ctx.sync()
+            local, remote = map(statistics.median, zip(*rounds, strict=True))
+            speed = statistics.median(local / remote for local, remote in rounds)
+            size = path.stat().st_size >> 20
+            print(f"{name:24}{size:6}{1e3 * local:14.0f}{1e3 * remote:14.0f}{speed:8.2f}")
+            path.unlink()
 
 
 def measure(folder: str, suffix: str, prepare: Callable[[], Callable[[], Any]]) -> list[float]:
@@ -91,6 +134,9 @@ def report(suffix: str, size: int) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
+        race_csv(folder)
+        if sys.argv[1:] == ["csv"]:
+            return
         race(folder)
     print(f"\n{'':38}{'seconds':>8}{'peak rise, MiB':>18}{'over result':>14}")
     for suffix, (library, size) in FORMATS.items():

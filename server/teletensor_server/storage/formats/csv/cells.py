@@ -81,7 +81,7 @@ class Cells:
             count = (quoted.sub("", row) if '"' in row else row).count(delimiter) + 1
             if count > width:
                 rows[position], *extra = row.rsplit(delimiter, count - width)
-            if count < width or (count > width and any(x.strip() not in '""' for x in extra)):
+            if count < width or (count > width and {*map(str.strip, extra)} - {"", '""'}):
                 before = self._chunk.start + position
                 option = f"max_rows={before} stops before it" if before else "skiprows= passes it"
                 raise InvalidValueError(

@@ -64,7 +64,7 @@ def _split(lines: list[tuple[int, str]], delimiter: str) -> list[list[str]]:
 
 def _digits(rows: list[list[str]], counts_lone_cells: bool) -> int:
     cells = (cell for row in rows if len(row) > 1 or counts_lone_cells for cell in row)
-    return sum(sum(map(str.isalnum, cell)) for cell in cells if numbers.is_value(cell))
+    return sum(map(str.isalnum, "".join(filter(numbers.is_value, cells))))
 
 
 def find_decimal(

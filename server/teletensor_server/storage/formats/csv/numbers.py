@@ -49,6 +49,7 @@ def _spelling(mark: str, fraction: str) -> str:
 
 
 _SPELLINGS = {".": _spelling(".", r"\.\d*"), ",": _spelling(",", r",\d+")}  # by the decimal mark
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?")  # a short cut
 _VALUE = re.compile(
     "|".join([*_SPELLINGS.values(), _NOT_FINITE, _MISSING, "true|false", _COMPLEX]), re.ASCII
 )
@@ -79,12 +80,12 @@ def are_real(cells: Texts, mark: str) -> Array:
 
 def is_value(cell: str) -> bool:
     """Whether it is a number under some decimal mark, or a word for a missing one."""
-    return bool((text := _tidy(cell)) and _VALUE.fullmatch(text))
+    return bool(_PLAIN.fullmatch(cell) or ((text := _tidy(cell)) and _VALUE.fullmatch(text)))
 
 
 def _reals(tidy: Texts, mark: str) -> tuple[Array, Texts]:
     """The positions of the real numbers, and those as pyarrow spells them."""
-    where = np.flatnonzero(matches(tidy, f"{_SPELLINGS[mark]}|{_NOT_FINITE}"))
+    where = np.flatnonzero(matches(tidy, rf"{_SPELLINGS[mark]}|[+-]?\d+[{mark}]|{_NOT_FINITE}"))
     plain = pc.replace_substring_regex(tidy.take(where), f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
     return where, pc.replace_substring(plain, ",", ".")
 

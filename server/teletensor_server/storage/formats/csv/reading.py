@@ -6,6 +6,7 @@ The results are kept for filling it in. If they would crowd it out, the file is 
 import collections
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -54,7 +55,6 @@ def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Content
         with text.reservations:
             text.reservations.callback(pa.default_memory_pool().release_unused)
             table = _CsvTable(text, request, job)
-            text.reservations.callback(table.forget)
             yield table.description() if request.describe else table.contents()
 
 
@@ -66,11 +66,13 @@ class _CsvTable:
         self._chosen = list(range(self._layout.width))
         if self._selection is not None:
             self._chosen = tables.positions(self._selection, self._layout.names, self._layout.width)
-        self._threads, self._free = min(machine.cores(), _MAX_THREADS), job.account.free_bytes
+        self._end = edges.End(self._layout.width)
         self._kept: list[_Block] = []
-        self._reservations = contextlib.ExitStack()
+        self._reservations, self._scratch = contextlib.ExitStack(), contextlib.ExitStack()
+        text.reservations.callback(self._forget)
+        text.reservations.enter_context(self._scratch)
 
-    def forget(self) -> None:
+    def _forget(self) -> None:
         self._kept.clear()
         self._reservations.close()
 
@@ -92,7 +94,7 @@ class _CsvTable:
         try:
             length, found = self._scan(kinds)
         except _UnknownMarkError:
-            self.forget()
+            self._forget()
             texts = self._texts(range(self._layout.width))
             chosen = [i for x in kinds if isinstance(x, Numbers) for i in x.positions]
             self._decimal = delimiters.find_decimal(texts, chosen, self._layout.delimiter)
@@ -105,25 +107,28 @@ class _CsvTable:
             raise InvalidValueError("several of the columns have the same name: pass columns=")
         return dict(zip(keys, arrays, strict=True))
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self, chosen: int, at_once: int) -> Iterator[Chunk]:
+        """Reserves the memory for converting them, until the next pass or the end of the scan."""
         request, (delimiter, first, width, *_) = self._request, self._layout
         limit = request.max_rows if request.HasField("max_rows") else sys.maxsize
-        # Those under way take up to a quarter of the free memory, if they are all cells of a digit.
-        size = min(self._free // (2 * _BYTES_FOR_CELL * (self._threads + 2)), _CHUNK_LENGTH)
-        return self._text.chunks(first, delimiter, width, size, limit)
-
-    def _reserving(self, chunk: Chunk, chosen: int) -> contextlib.AbstractContextManager[None]:
-        count = min((len(chunk.lines) + 2) * self._layout.width, 3 * len(chunk.data))
-        nbytes = _BYTES_FOR_CHARACTER * len(chunk.data) + _BYTES_FOR_CELL * count
-        nbytes += cells.BYTES_FOR_COLUMN * min(chosen, cells.MAX_COLUMNS)
-        return blocks.reserving(self._job, nbytes)
+        self._scratch.close()
+        # They take about half of the free memory, if they are all cells of one digit.
+        size = min(self._job.account.free_bytes // (_BYTES_FOR_CELL * at_once), _CHUNK_LENGTH)
+        reserved = 0
+        for count, chunk in enumerate(self._text.chunks(first, delimiter, width, size, limit), 1):
+            nbytes = _BYTES_FOR_CELL * min(len(chunk.lines) * width, len(chunk.data))
+            nbytes += _BYTES_FOR_CHARACTER * len(chunk.data)
+            nbytes += cells.BYTES_FOR_COLUMN * min(chosen, cells.MAX_COLUMNS)
+            if (more := nbytes * min(count, at_once) - reserved) > 0:
+                self._scratch.enter_context(blocks.reserving(self._job, more))
+                reserved += more
+            yield chunk
 
     def _texts(self, chosen: Sequence[int]) -> Iterator[tuple[Sequence[int], numbers.Texts]]:
         """Each chunk's lines, and the cells of these columns."""
-        for chunk in self._chunks():
-            with self._reserving(chunk, len(chosen)):
-                found = Cells(chunk, self._layout, dict.fromkeys(chosen, pa.string()))
-                yield chunk.lines, found.texts(chosen)
+        for chunk in self._chunks(len(chosen), 1):
+            found = Cells(chunk, self._layout, dict.fromkeys(chosen, pa.string()))
+            yield chunk.lines, found.texts(chosen)
 
     def _kinds(self, *, is_apart: bool) -> list[Kind]:
         """Only a column that is chosen as an array of its own can be other than numbers."""
@@ -148,25 +153,19 @@ class _CsvTable:
                 found[i] = Dates(*kind.positions, has_zone=False)
         return [x or kind for x, kind in zip(found, kinds, strict=True)]
 
-    def _blocks(self, kinds: list[Kind], chunks: Iterable[Chunk]) -> Generator[_Block, None, None]:
-        waiting: collections.deque[tuple[Future[_Block], object]] = collections.deque()
-        chosen = sum(len(x.positions) for x in kinds)
-        with contextlib.ExitStack() as stack:
-            stack.callback(waiting.clear)
-            pool = stack.enter_context(ThreadPoolExecutor(self._threads, "csv"))
-            for count, chunk in enumerate(chunks):
-                reservation = contextlib.ExitStack()
-                reservation.enter_context(self._reserving(chunk, chosen))
-                if not count:  # it shows whether to ask pyarrow for integers
-                    with reservation:
-                        yield self._convert(kinds, chunk)
-                    continue
-                waiting.append((pool.submit(self._convert, kinds, chunk), reservation))
-                if len(waiting) > self._threads + 1:
-                    yield waiting[0][0].result()
-                    waiting.popleft()
-            for future, _ in waiting:
-                yield future.result()
+    def _blocks(self, kinds: list[Kind]) -> Generator[_Block, None, None]:
+        threads = min(machine.cores(), _MAX_THREADS)
+        chunks = self._chunks(sum(len(x.positions) for x in kinds), threads + 2)
+        chunks = map(self._end.add, chunks)
+        for first in itertools.islice(chunks, 1):  # it shows whether to ask pyarrow for integers
+            yield self._convert(kinds, first)
+        waiting: collections.deque[Future[_Block]] = collections.deque()
+        with ThreadPoolExecutor(threads, "csv") as pool:
+            for chunk in chunks:
+                waiting.append(pool.submit(self._convert, kinds, chunk))
+                if len(waiting) > threads + 1:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
 
     def _convert(self, kinds: list[Kind], chunk: Chunk) -> _Block:
         delimiter = self._layout.delimiter
@@ -198,9 +197,14 @@ class _CsvTable:
 
     def _scan(self, kinds: list[Kind]) -> tuple[int, list[DType]]:
         """The number of rows, and each kind's dtype."""
-        length, needs, end = 0, [set[DType]() for _ in kinds], edges.End(self._layout.width)
-        room = 0 if self._request.describe or self._request.index else self._free // 3
-        with contextlib.closing(self._blocks(kinds, map(end.add, self._chunks()))) as converted:
+        length, needs = 0, [set[DType]() for _ in kinds]
+        self._end = edges.End(self._layout.width)
+        room = (
+            0
+            if self._request.describe or self._request.index
+            else self._job.account.free_bytes // 3
+        )
+        with contextlib.closing(self._blocks(kinds)) as converted:
             for block in converted:
                 length += len(block.lines)
                 for needed, array in zip(needs, block.arrays, strict=True):
@@ -210,13 +214,14 @@ class _CsvTable:
                     self._reservations.enter_context(blocks.reserving(self._job, nbytes))
                     self._kept.append(block)
                 else:
-                    self.forget()
+                    self._forget()
         found = [self._dtype(kind, needed) for kind, needed in zip(kinds, needs, strict=True)]
+        if length > 1 and not self._request.HasField("max_rows"):
+            self._end.check_is_no_total(self._layout.delimiter, self._decimal, length, self._texts)
+        self._scratch.close()
         row_bytes = sum(len(x.positions) * y.itemsize for x, y in zip(kinds, found, strict=True))
         if length * row_bytes > self._job.account.free_bytes:
-            self.forget()
-        if length > 1 and not self._request.HasField("max_rows"):
-            end.check_is_no_total(self._layout.delimiter, self._decimal, length, self._texts)
+            self._forget()
         return length, found
 
     def _dtype(self, kind: Kind, needed: set[DType]) -> DType:
@@ -235,7 +240,7 @@ class _CsvTable:
                 kept = (_Block(x.lines, [x.arrays[which]]) for x in self._kept)
                 self._fill(out, ranges, kind, kept)
             else:
-                with contextlib.closing(self._blocks([kind], self._chunks())) as converted:
+                with contextlib.closing(self._blocks([kind])) as converted:
                     self._fill(out, ranges, kind, converted)
             if known and isinstance(kind, Words):
                 categories.recode(out, Categories(tuple(kind.names), False), known, self._job)

@@ -183,7 +183,7 @@ class Text:
         cell = rf'({QUOTED}|[^"\n{mark}]*)'
         if b'"' in data and not numbers.matches(_whole(data), rf"({cell}[\n{mark}])*")[0]:
             return False
-        starts = np.append(codes[1:][codes[:-1] == ord("\n")], codes[0])
+        starts = np.append(codes[1:].compress(codes[:-1] == ord("\n")), codes[0])
         if ((starts > ord("#")) & (starts < 128) & (starts != ord(delimiter) % 256)).all():
             return True
         return not numbers.matches(_whole(data), rf'(?s:.*\n)?( *#|[\s\pZ"{mark}]*\n)(?s:.*)')[0]

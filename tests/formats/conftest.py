@@ -52,3 +52,14 @@ def h5py():
 @pytest.fixture
 def zarr():
     return pytest.importorskip("zarr", minversion="3")
+
+
+@pytest.fixture
+def load(folder):
+    """Loads text as a CSV file."""
+
+    def load_text(text, **options):
+        (folder / "x.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+        return folder.load("x.csv", **options)
+
+    return load_text

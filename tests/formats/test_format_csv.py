@@ -19,15 +19,6 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 nan = np.nan
 
 
-@pytest.fixture
-def load(folder):
-    def load_text(text, **options):
-        (folder / "x.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-        return folder.load("x.csv", **options)
-
-    return load_text
-
-
 SPELLINGS = {
     "clean": CLEAN,
     "no header": ROWS,

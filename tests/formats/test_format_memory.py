@@ -1,5 +1,6 @@
 """Files that expand, lie about their size, or leave parts of an array unwritten."""
 
+import gzip
 import io
 import json
 import zipfile
@@ -194,6 +195,21 @@ def test_a_long_csv_row_is_counted(folder, cell):
     (folder / "x.csv").write_text(cell * 10**6 + "1\n")
     with pytest.raises(MemoryError, match=REFUSAL):
         tt.load("data/x.csv", delimiter=",")
+
+
+def test_compressed_csv_is_counted_as_it_expands(folder):
+    row = b"1,0,0,0,0,0,0,0\n"
+    (folder / "x.csv.gz").write_bytes(gzip.compress(row * (LIMIT // 60), 1))
+    with pytest.raises(MemoryError, match=REFUSAL):
+        tt.load("data/x.csv.gz")
+    (folder / "x.csv.gz").write_bytes(gzip.compress(ZEROS, 1))
+    with pytest.raises(MemoryError, match=REFUSAL):
+        tt.load("data/x.csv.gz")
+
+
+def test_csv_that_does_not_fit_twice_is_read_again(folder):
+    (folder / "x.csv").write_bytes(b"1,0,0,0,0,0,0,2\n" * (LIMIT // 120))
+    assert tt.load("data/x.csv").sum() == 3 * (LIMIT // 120)
 
 
 @each_format("csv", "parquet")

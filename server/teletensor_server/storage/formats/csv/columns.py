@@ -12,11 +12,13 @@ from teletensor_protocol.errors import InvalidValueError, quote
 from teletensor_server.storage.formats import categories, tables
 from teletensor_server.storage.formats.csv import numbers
 from teletensor_server.storage.formats.csv.numbers import Place, Texts
+from teletensor_server.storage.formats.reporting import naming
 
 _SAMPLE_CELLS = 200
-_DAY = r"\d{4}-\d\d-\d\d"
-_TIME = rf"{_DAY}[T ]\d\d(:\d\d(:\d\d(\.\d{{1,9}})?)?)?"
-_ZONED = rf"{_TIME}(Z|[+-]\d\d(:?\d\d)?)"
+_ZONED = r".*[T ][\d:.]+(Z|[+-][\d:]+)"
+# Those that cannot be read are refused: as categories, they would sort and compare wrongly.
+_DATE = r"(\d\d?[./-]\d\d?[./-]\d{4}|\d{4}[./-]\d\d?[./-]\d\d?|\d\d?/\d\d?/\d\d)([T ].*)?"
+_AMOUNT = r"[-(]?(\p{Sc} ?[-\d.,]+|[\d.,]+\pZ?[%\p{Sc}])\)?|#[A-Z/0]+[!?]"
 
 
 class Numbers:
@@ -44,11 +46,11 @@ class Words:
     def convert(self, cells: Texts, mark: str, place: Place) -> Array:
         found = pc.replace_substring(_with_nulls(cells), "\r", "\n").dictionary_encode()
         names = found.dictionary.to_pylist()
-        with self._lock:
+        with self._lock, naming(place(0)):
             self._nbytes += sum(len(x) for x in names if x not in self.names)
             codes = [self.names.setdefault(x, len(self.names)) for x in names]
             categories.check_size(len(self.names), self._nbytes)
-        return np.array([*codes, -1], categories.CODES)[np.asarray(found.indices.fill_null(-1))]
+        return np.array([*codes, -1], categories.CODES).take(np.array(found.indices.fill_null(-1)))
 
 
 class Dates:
@@ -74,8 +76,8 @@ class Dates:
                 self._parse(cells[:half], kind, start, place)
                 return self._parse(cells[half:], kind, start + half, place)
         raise InvalidValueError(
-            f"{place(start)}: {quote(cells[0].as_py())} is not an ISO date "
-            f"{'with' if self._zone else 'without'} a zone, as the column's first is: choose "
+            f"{place(start)}: {quote(cells[0].as_py())} is not an ISO date, such as 2024-01-31 or "
+            f"2024-01-31T23:59{'Z' if self._zone else ''}: choose other columns with key=, or "
             "other rows with skiprows= and max_rows="
         )
 
@@ -92,11 +94,12 @@ def kind_of(cells: Texts, otherwise: Numbers) -> Kind | None:
     """Going by the first that are not missing, if any. A slip does not turn numbers into text."""
     if not len(cells := _with_nulls(cells).drop_null()[:_SAMPLE_CELLS]):
         return None
-    if numbers.matches(cells, f"{_DAY}|{_TIME}|{_ZONED}").mean() >= 0.5:
+    if numbers.matches(cells, _DATE).mean() >= 0.5:
         return Dates(*otherwise.positions, has_zone=bool(numbers.matches(cells, _ZONED)[0]))
     others = [x for x in cells.to_pylist() if not numbers.is_value(x)]
-    words = [x for x in others if x[0] != "#" and not numbers.STAND_IN.fullmatch(x)]
+    words = [x for x in others if not numbers.STAND_IN.fullmatch(x)]
     is_text = len(others) == len(cells) or 2 * len(words) > len(cells)
+    is_text = is_text and numbers.matches(cells, _AMOUNT).mean() < 0.5
     return Words(*otherwise.positions) if is_text and otherwise.asked is None else otherwise
 
 

@@ -1,7 +1,5 @@
 """Works out what separates the cells, and which mark starts a fraction."""
 
-import contextlib
-import csv
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,6 +13,8 @@ _JUDGED_LENGTH = 1 << 12  # of a line
 
 def find_delimiter(lines: list[tuple[int, str]], decimal: str) -> str:
     """The one that leaves the most digits in cells that are numbers."""
+    if decimal != "," and not any(x in line for _, line in lines for x in USUAL[:-1]):
+        return ","
     tables = {delimiter: _split(lines, delimiter) for delimiter in USUAL}
     # Spaces are common in the text of a file that has commas or tabs.
     spaced = _split([x for x in lines if "\t" not in x[1].strip() or _has_only_values(x[1])], " ")
@@ -56,10 +56,7 @@ def _check_tabs_are_not_blanks(lines: list[tuple[int, str]]) -> None:
 
 
 def _split(lines: list[tuple[int, str]], delimiter: str) -> list[list[str]]:
-    rows: list[list[str]] = []
-    with contextlib.suppress(csv.Error):  # under the wrong delimiter, a cell can be too long
-        rows.extend(text.split((line[:_JUDGED_LENGTH] for _, line in lines), delimiter))
-    return rows
+    return [*text.split((line[:_JUDGED_LENGTH] for _, line in lines), delimiter)]
 
 
 def _digits(rows: list[list[str]], counts_lone_cells: bool) -> int:

@@ -1,7 +1,6 @@
 """Works out from a file's first lines where its table starts, and what its columns are."""
 
 import collections
-import csv
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -90,11 +89,7 @@ def find(text: Text, request: LoadRequest) -> Layout:
 def _rows(text: Text, first: int, delimiter: str) -> Iterator[Row]:
     for chunk in text.chunks(first, delimiter, size=1 << 12, limit=_SAMPLE_COUNTS.stop):
         rows = split(chunk.data.decode().split("\n"), delimiter)
-        for line in map(int, chunk.lines):
-            try:
-                yield Row(line, next(rows))
-            except csv.Error as error:
-                raise InvalidValueError(f"line {line}: {error}: see skiprows=") from None
+        yield from map(Row, map(int, chunk.lines), rows)
 
 
 def is_ambiguous(cells: list[list[str]], delimiter: str) -> bool:
@@ -124,10 +119,9 @@ def _skipped_names(
     """A header that skiprows= passed, along with the row of units under it."""
     names: list[str] = []
     for _, line in itertools.islice(text.lines(1), first - 1):
-        if len(line) < _SAMPLE_LENGTH:  # the csv module refuses a longer cell
-            row = Row(0, [cell.strip() for cell in next(split([line], delimiter), [])])
-            if _has_names(row.cells, asked) and _length(row) <= width <= len(row.cells):
-                names = row.cells[:width]
+        row = Row(0, [cell.strip() for cell in next(split([line], delimiter), [])])
+        if _has_names(row.cells, asked) and _length(row) <= width <= len(row.cells):
+            names = row.cells[:width]
     return names
 
 

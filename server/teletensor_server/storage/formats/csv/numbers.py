@@ -35,11 +35,12 @@ STAND_IN = re.compile(
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None"]
 EXACT_INTEGERS = 2**53
 
+_MAX_LENGTH = 1 << 12  # of a cell that the layout takes for a number
 _SPACERS = " '\u2019\u00a0\u2009\u202f"  # which group thousands, whatever the decimal mark
 _OTHER_MARK = {".": ",", ",": "."}
 _MISSING = "|".join(dict.fromkeys(map(str.lower, MISSING)))
 _NOT_FINITE = "[+-]?(?:nan|inf|infinity)"
-_PART = r"(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|nan)"
+_PART = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|nan)"
 _COMPLEX = rf"\(?(?:(?P<real>[+-]?{_PART})(?P<sign>[+-])|(?P<only>[+-]?))(?P<imag>{_PART})j\)?"
 
 
@@ -80,6 +81,8 @@ def are_real(cells: Texts, mark: str) -> Array:
 
 def is_value(cell: str) -> bool:
     """Whether it is a number under some decimal mark, or a word for a missing one."""
+    if len(cell) > _MAX_LENGTH:
+        return False
     return bool(_PLAIN.fullmatch(cell) or ((text := _tidy(cell)) and _VALUE.fullmatch(text)))
 
 
@@ -126,7 +129,7 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
         (real[is_long][is_signed], long[is_signed].astype(np.int64)),
         (real[is_long][is_unsigned], long[is_unsigned].astype(np.uint64)),
         (real[is_long][is_huge], floats[is_long][is_huge]),
-        (missing, np.full(len(missing), float(filler) if _is_huge(filler) else filler)),
+        (missing, np.full(len(missing), filler)),
         (truths, matches(tidy.take(truths), "true")),
     ]
     is_left = np.ones(len(cells), bool)
@@ -147,10 +150,6 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
     if dtype.kind in "fc":
         out[real[floats == 0]] = floats[floats == 0]  # "-0" keeps its sign
     return out
-
-
-def _is_huge(number: Scalar) -> bool:
-    return type(number) is int and not -(2**63) <= number < 2**64
 
 
 def _complex(cells: Texts, mark: str, place: Place) -> Array:

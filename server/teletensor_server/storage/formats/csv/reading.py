@@ -8,7 +8,7 @@ import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ from teletensor_server.storage.formats.csv.columns import Dates, Kind, Numbers, 
 from teletensor_server.storage.formats.csv.text import Chunk, Text
 from teletensor_server.storage.formats.stored import Categories, Contents, Ranges, Stored, unknown
 
-_CHUNK_LENGTH = 1 << 20
+_CHUNK_LENGTH = 1 << 21
 _MAX_THREADS = 8  # one thread reads and decodes for all of them
 # The most that a chunk takes while it is converted.
 _BYTES_FOR_CHARACTER = 12
@@ -39,6 +39,7 @@ _BYTES_FOR_CELL = 160
 
 class _Block(NamedTuple):
     lines: Sequence[int]
+    start: int  # the number of rows before it
     arrays: list[Array]  # a flat one for each kind
 
 
@@ -67,6 +68,7 @@ class _CsvTable:
         if self._selection is not None:
             self._chosen = tables.positions(self._selection, self._layout.names, self._layout.width)
         self._end = edges.End(self._layout.width)
+        self._threads = min(machine.cores(), _MAX_THREADS)
         self._kept: list[_Block] = []
         self._reservations, self._scratch = contextlib.ExitStack(), contextlib.ExitStack()
         text.reservations.callback(self._forget)
@@ -154,22 +156,22 @@ class _CsvTable:
         return [x or kind for x, kind in zip(found, kinds, strict=True)]
 
     def _blocks(self, kinds: list[Kind]) -> Generator[_Block, None, None]:
-        threads = min(machine.cores(), _MAX_THREADS)
-        chunks = self._chunks(sum(len(x.positions) for x in kinds), threads + 2)
+        chunks = self._chunks(sum(len(x.positions) for x in kinds), self._threads + 2)
         chunks = map(self._end.add, chunks)
         for first in itertools.islice(chunks, 1):  # it shows whether to ask pyarrow for integers
             yield self._convert(kinds, first)
         waiting: collections.deque[Future[_Block]] = collections.deque()
-        with ThreadPoolExecutor(threads, "csv") as pool:
+        with ThreadPoolExecutor(self._threads, "csv") as pool:
             for chunk in chunks:
                 waiting.append(pool.submit(self._convert, kinds, chunk))
-                if len(waiting) > threads + 1:
+                if len(waiting) > self._threads + 1:
                     yield waiting.popleft().result()
             yield from (future.result() for future in waiting)
 
     def _convert(self, kinds: list[Kind], chunk: Chunk) -> _Block:
         delimiter = self._layout.delimiter
-        has_points = delimiter == "," or (delimiter != ";" and b"," not in chunk.data)
+        # Where no cell can have a comma, a point starts a fraction.
+        has_points = delimiter != ";" and (b'"' if delimiter == "," else b",") not in chunk.data
         mark = self._decimal or ("." if has_points else cells.NO_MARK)
 
         def convert(found: Cells, kind: Kind, *, is_plain: bool) -> Array:
@@ -180,7 +182,7 @@ class _CsvTable:
             else:
                 texts = found.texts(kind.positions)
                 if isinstance(kind, Numbers) and not self._decimal:
-                    doubt = r".*(,|\..*\.).*" if has_points else r".*[,.].*"
+                    doubt = r".*\..*\..*" if has_points else r".*[,.].*"
                     if numbers.matches(texts, doubt).any():
                         raise _UnknownMarkError
                 values = kind.convert(texts, self._decimal or ".", place)
@@ -190,10 +192,12 @@ class _CsvTable:
             found = Cells(
                 chunk, self._layout, {i: x.type for x in kinds for i in x.positions}, mark
             )
-            return _Block(chunk.lines, [convert(found, x, is_plain=True) for x in kinds])
+            return _Block(
+                chunk.lines, chunk.start, [convert(found, x, is_plain=True) for x in kinds]
+            )
         except (NotPlainError, pa.ArrowInvalid):
             found = Cells(chunk, self._layout, {i: pa.string() for x in kinds for i in x.positions})
-        return _Block(chunk.lines, [convert(found, x, is_plain=False) for x in kinds])
+        return _Block(chunk.lines, chunk.start, [convert(found, x, is_plain=False) for x in kinds])
 
     def _scan(self, kinds: list[Kind]) -> tuple[int, list[DType]]:
         """The number of rows, and each kind's dtype."""
@@ -225,9 +229,9 @@ class _CsvTable:
         return length, found
 
     def _dtype(self, kind: Kind, needed: set[DType]) -> DType:
-        if self._asked is not None:
-            return self._asked
-        return np.result_type(*needed) if isinstance(kind, Dates) else numbers.common_dtype(needed)
+        if isinstance(kind, Dates):
+            return np.result_type(*needed or [self._asked])
+        return numbers.common_dtype(needed) if self._asked is None else self._asked
 
     def _stored(
         self, kinds: list[Kind], which: int, length: int, dtype: DType, is_matrix: bool
@@ -236,12 +240,14 @@ class _CsvTable:
         known = categories.checked(kind.names, is_sorted=True) if isinstance(kind, Words) else None
 
         def fill(out: Array, ranges: Ranges) -> None:
+            put = functools.partial(self._put, out, ranges, kind.positions)
             if self._kept:
-                kept = (_Block(x.lines, [x.arrays[which]]) for x in self._kept)
-                self._fill(out, ranges, kind, kept)
+                with ThreadPoolExecutor(self._threads, "csv") as pool:
+                    list(pool.map(put, self._kept, itertools.repeat(which)))
             else:
                 with contextlib.closing(self._blocks([kind])) as converted:
-                    self._fill(out, ranges, kind, converted)
+                    if not any(put(block, 0) for block in converted):
+                        raise StateError("the file changed while it was being read")
             if known and isinstance(kind, Words):
                 categories.recode(out, Categories(tuple(kind.names), False), known, self._job)
 
@@ -255,21 +261,21 @@ class _CsvTable:
             as_text=Categories((), True) if isinstance(kind, Numbers) and kind.is_empty else None,
         )
 
-    def _fill(self, out: Array, ranges: Ranges, kind: Kind, converted: Iterable[_Block]) -> None:
-        start, within = 0, slices_of(ranges[1:])
-        chosen = kind.positions[within[0]] if within else kind.positions
-        for lines, [array] in converted:
-            stop_if_cancelled(self._job)
-            there, here = blocks.overlap(ranges[0], start, start + len(lines))
-            if here.start < here.stop:
-                rows = slice(there.start - start, there.stop - start, there.step)
-                values = array.reshape(len(lines), -1)[(rows, *(within or [0]))]
-                place = functools.partial(self._place, lines[rows], chosen)
-                out[here] = columns.cast(values, out.dtype, False, place)
-            if here.stop == len(out):
-                return
-            start += len(lines)
-        raise StateError("the file changed while it was being read")
+    def _put(
+        self, out: Array, ranges: Ranges, chosen: list[int], block: _Block, which: int
+    ) -> bool:
+        """Says whether that was the last of the rows."""
+        stop_if_cancelled(self._job)
+        (lines, start, arrays), within = block, slices_of(ranges[1:])
+        there, here = blocks.overlap(ranges[0], start, start + len(lines))
+        if here.start < here.stop:
+            rows = slice(there.start - start, there.stop - start, there.step)
+            values = arrays[which].reshape(len(lines), -1)[(rows, *(within or [0]))]
+            place = functools.partial(
+                self._place, lines[rows], chosen[within[0]] if within else chosen
+            )
+            out[here] = columns.cast(values, out.dtype, False, place)
+        return bool(here.stop == len(out))
 
     def _place(self, lines: Sequence[int], chosen: list[int], position: int) -> str:
         line, column = lines[position // len(chosen)], chosen[position % len(chosen)]

@@ -7,7 +7,7 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO, NamedTuple, NoReturn
+from typing import BinaryIO, NamedTuple, NoReturn, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,11 @@ from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.formats import blocks
 from teletensor_server.storage.formats.csv import numbers
 
-MAX_CELLS = 250_000  # in a row. The layout is worked out from whole rows, with few pauses
+MAX_CELLS = 100_000  # in a row. The layout is worked out from whole rows, with few pauses
 QUOTED = r'"[^"\n]*(?:""[^"\n]*)*"'
 
-_MAX_ROW_LENGTH = 1 << 24
+_MAX_ROW_LENGTH = 1 << 23
+_PIECE_LENGTH = 1 << 16  # larger strings would each fault in fresh pages
 _FIRST_LENGTH = 1 << 14  # of a chunk. A longer row has its memory reserved
 _BYTES_FOR_CELL = 1000  # as a string in several lists, for each row of the layout's sample
 _BYTES_FOR_CHARACTER = 20  # likewise, if it is ASCII
@@ -36,8 +37,9 @@ _BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+csv.field_size_limit(1 << 30)  # rows have a limit of their own
 # Decoding runs ahead, so its error has no line. A surrogate fails later, at a known place.
-codecs.register_error("teletensor.mark", lambda error: ("\udc80", len(error.object)))  # type: ignore[attr-defined]
+codecs.register_error("teletensor.mark", lambda x: ("\udc80", cast(UnicodeDecodeError, x).end))
 
 
 class Chunk(NamedTuple):
@@ -56,6 +58,7 @@ def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     """For looking at the first and last rows, which pyarrow refuses if their lengths differ."""
     if delimiter == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    lines = (line.replace("\0", "\ufffd") for line in lines)  # Python 3.10 refuses it
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
@@ -70,7 +73,7 @@ class Text:
     """Each pass starts from the top, so only one can be under way."""
 
     def __init__(self, file: BinaryIO, request: LoadRequest, job: Job) -> None:
-        self.job, self.reservations = job, contextlib.ExitStack()
+        self._job, self.reservations = job, contextlib.ExitStack()
         self._reserved = self._next_line = 0
         self._separators = {*",;\t|", request.delimiter or ","} - {" "}
         self._encoding = request.encoding or "utf-8"
@@ -87,32 +90,37 @@ class Text:
 
     def _read(self, length: int = 0) -> Chunk:
         """So many characters, and the rest of their last line."""
-        stop_if_cancelled(self.job)
-        start, text = self._next_line, self._text.read(length)
+        stop_if_cancelled(self._job)
+        start, starts = self._next_line, range(0, length, _PIECE_LENGTH)
+        pieces = [self._encoded(self._text.read(min(length - x, _PIECE_LENGTH))) for x in starts]
         rest = self._text.readline(_FIRST_LENGTH)
         while len(rest) >= _FIRST_LENGTH and not rest.endswith("\n"):
-            self._reserve(start + text.count("\n"), rest)
             rest += self._text.readline(len(rest)) or "\n"
-        if len(rest) > _FIRST_LENGTH:
-            self._reserve(start + text.count("\n"), rest)
-        text += rest
+            self._reserve(self._next_line, rest)
+        data = b"".join([*pieces, self._encoded(rest)])
+        if data[-1:] not in b"\n":
+            data += self._encoded("\n")
+        return Chunk(range(start, self._next_line), data)
+
+    def _encoded(self, text: str) -> bytes:
+        """Counts its lines."""
         try:
-            data = (text if text[-1:] in "\n" else text + "\n").encode()
+            data = text.encode()
         except UnicodeEncodeError as error:
-            number = start + text.count("\n", 0, error.start)
+            number = self._next_line + text.count("\n", 0, error.start)
             raise InvalidValueError(
                 f"line {number} is not {self._encoding} text: pass encoding=, such as 'cp1252' "
                 "or 'utf-16-le'"
             ) from None
         self._next_line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-        return Chunk(range(start, self._next_line), data)
+        return data
 
     def _reserve(self, number: int, row: str) -> None:
         words = len(row.split(maxsplit=MAX_CELLS))
         cells = max(words, *(row.count(x) + 1 for x in self._separators))
         cost = cells * _BYTES_FOR_CELL + len(row) * _BYTES_FOR_CHARACTER * (4 - 3 * row.isascii())
         if cost > self._reserved:
-            self.reservations.enter_context(blocks.reserving(self.job, cost - self._reserved))
+            self.reservations.enter_context(blocks.reserving(self._job, cost - self._reserved))
             self._reserved = cost
         if cells > MAX_CELLS or len(row) > _MAX_ROW_LENGTH:
             raise LimitError(
@@ -148,7 +156,8 @@ class Text:
     ) -> Iterator[Chunk]:
         """Up to `limit` rows from line `first`. Empty ones only count given a `width`."""
         self._rewind(first)
-        is_empty = re.compile(rf'(?:[\s{re.escape(delimiter)}]|" *")*').fullmatch
+        blanks = rf"[\s{re.escape(delimiter)}]*"
+        is_empty = re.compile(f'{blanks}(?:" *"{blanks})*').fullmatch
         gap, left, length = 0, limit, min(size, _FIRST_LENGTH)
         while left and (chunk := self._read(length)).lines:
             if gap or len(chunk.lines) > left or not self._is_plain(chunk.data, delimiter):
@@ -173,18 +182,19 @@ class Text:
 
     def _is_plain(self, data: bytes, delimiter: str) -> bool:
         """Whether each line is a row, which pyarrow can take as it is."""
-        codes, mark = np.frombuffer(data, np.uint8), rf"\x{{{ord(delimiter):x}}}"
+        codes, mark = np.frombuffer(data, np.int8), rf"\x{{{ord(delimiter):x}}}"
         if self._has_own_comments and self.comments and self.comments.encode() in data:
             return False
         if delimiter == " ":
-            blank = codes <= ord(" ")
+            blank = (codes == ord(" ")) | (codes == ord("\n"))
             if b"\t" in data or blank[0] or (blank[1:] & blank[:-1]).any():
                 return False
         cell = rf'({QUOTED}|[^"\n{mark}]*)'
         if b'"' in data and not numbers.matches(_whole(data), rf"({cell}[\n{mark}])*")[0]:
             return False
-        starts = np.append(codes[1:].compress(codes[:-1] == ord("\n")), codes[0])
-        if ((starts > ord("#")) & (starts < 128) & (starts != ord(delimiter) % 256)).all():
+        # A quicker test that most pass. What is not ASCII is negative.
+        is_odd = (codes <= ord("#")) | (codes == min(ord(delimiter), 127))
+        if not is_odd[0] and not (is_odd[1:] & (codes[:-1] == ord("\n"))).any():
             return True
         return not numbers.matches(_whole(data), rf'(?s:.*\n)?( *#|[\s\pZ"{mark}]*\n)(?s:.*)')[0]
 
@@ -194,11 +204,12 @@ class Text:
         """Without comments, or the padding that would hide a quote from pyarrow."""
         pad, marks = ("", " \t") if delimiter == " " else (" *", re.escape(delimiter))
         cell = f'(?:{pad}{QUOTED}{pad}|(?!{pad}")[^{marks}]*)'
-        parse = re.compile(f'(?:{cell}[{marks}])*(?:{cell}|({pad}"(?:[^"]|"")*))').fullmatch
+        parse = re.compile(f"(?:{cell}[{marks}])*(?:{cell}|({pad}{QUOTED[:-1]}))").fullmatch
         padded, words = re.compile(f"(^|[{marks}]) *({QUOTED})"), re.compile(rf"{QUOTED}|[^ \t]+")
         lines = chunk.data.decode().split("\n")[:-1]
         numbered = enumerate(lines, chunk.lines[0])
         for number, row in numbered:
+            stop_if_cancelled(self._job)
             if self.comments in row and self.is_comment(row):
                 at = number - chunk.lines[0]
                 near = lines[max(at - 1, 0) : at + 2] if width == 1 else []

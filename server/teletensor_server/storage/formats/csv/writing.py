@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import InvalidValueError, quote
+from teletensor_protocol.errors import InvalidValueError, LimitError, quote
 from teletensor_protocol.v1.formats_pb2 import SaveRequest
 from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
 from teletensor_server.storage.formats import blocks, compression, tables
 from teletensor_server.storage.formats.csv import delimiters, edges, layout, numbers
-from teletensor_server.storage.formats.csv.text import check_delimiter
+from teletensor_server.storage.formats.csv.text import MAX_CELLS, check_delimiter
 from teletensor_server.storage.formats.stored import Arrays, by_name, suffix_of
 
 _BLOCK_CELLS = 1 << 13
@@ -46,6 +46,8 @@ def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) ->
         compression.writing(location, job) as binary,
         io.TextIOWrapper(binary, "utf-8", newline="") as file,
     ):
+        if width > MAX_CELLS:
+            raise LimitError(f"CSV holds up to {MAX_CELLS:,} columns, not {width:,}: use .npy")
         if not isinstance(arrays, dict) and arrays.shape[1:] == (1,):
             file.write(layout.MATRIX_NOTE)
         elif width > 1 and delimiter not in delimiters.USUAL:

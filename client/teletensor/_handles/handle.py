@@ -27,7 +27,7 @@ from teletensor._core.values import Cell, DeferredView, View
 from teletensor._handles.flat import Flags, Flat
 from teletensor._handles.status import Status
 from teletensor._workarounds import inspectors, libraries
-from teletensor_protocol import attributes, devices, specs
+from teletensor_protocol import attributes, devices, dtypes, specs
 from teletensor_protocol.dtypes import Array, DType
 from teletensor_protocol.errors import (
     InvalidTypeError,
@@ -312,7 +312,8 @@ class TensorHandle(Window):
         if self._spec.form != specs.NUMPY_SCALAR:
             raise InvalidTypeError("unhashable type: 'TensorHandle'")
         libraries.check_label(self, StateError)  # pandas would swallow a TypeError
-        return hash(self.item())
+        is_time = dtypes.is_time(self.dtype)  # whose hash need not be that of its item
+        return hash(self.resolve()[()] if is_time else self.item())
 
     def __format__(self, format_spec: str) -> str:
         if format_spec or (self._prints_as_a_number() and self._device_target().part_count == 1):
@@ -321,7 +322,9 @@ class TensorHandle(Window):
 
     def __round__(self, ndigits: int | None = None) -> Any:
         """As for NumPy's scalars: an int, or with `ndigits` the same kind of number."""
-        return self._convert(lambda a: round(a.item())) if ndigits is None else self.round(ndigits)
+        if ndigits is not None or dtypes.is_time(self._spec.dtype):  # whose item can be an int
+            return self.round(ndigits or 0)
+        return self._convert(lambda a: round(a.item()))
 
     def __bytes__(self) -> bytes:
         """The raw bytes. Python would otherwise make one of each element."""
@@ -332,7 +335,7 @@ class TensorHandle(Window):
         return int(self)
 
     def item(self, *index: Any) -> Any:
-        """Copies one element back, as a Python number."""
+        """Copies one element back, as a Python number, date or duration."""
         if not index:
             return self._convert(np.ndarray.item, any_rank=True)
         is_flat = len(index) == 1 and not isinstance(index[0], tuple)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from teletensor_protocol.dtypes import Array, DType, Scalar
 from teletensor_protocol.errors import InvalidValueError, quote
-from teletensor_server.storage.formats import categories, tables
+from teletensor_server.storage.formats import categories
 from teletensor_server.storage.formats.csv import numbers
 from teletensor_server.storage.formats.csv.numbers import Place, Texts
 from teletensor_server.storage.formats.reporting import naming
@@ -101,15 +101,3 @@ def kind_of(cells: Texts, otherwise: Numbers) -> Kind | None:
     is_text = len(others) == len(cells) or 2 * len(words) > len(cells)
     is_text = is_text and numbers.matches(cells, _AMOUNT).mean() < 0.5
     return Words(*otherwise.positions) if is_text and otherwise.asked is None else otherwise
-
-
-def cast(values: Array, dtype: DType, is_asked: bool, place: Place) -> Array:
-    if values.dtype.kind != "M":
-        return tables.cast(values, dtype, is_asked, place)
-    result = values.astype(dtype)
-    if (is_lost := (result.astype(values.dtype) != values) & ~np.isnat(values)).any():
-        position = int(is_lost.argmax())
-        raise InvalidValueError(
-            f"{place(position)}: {dtype} cannot hold {values[position]}: see dtype="
-        )
-    return result

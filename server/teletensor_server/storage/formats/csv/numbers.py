@@ -129,7 +129,10 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
         (real[is_long][is_signed], long[is_signed].astype(np.int64)),
         (real[is_long][is_unsigned], long[is_unsigned].astype(np.uint64)),
         (real[is_long][is_huge], floats[is_long][is_huge]),
-        (missing, np.full(len(missing), filler)),
+        (
+            missing,
+            np.full(len(missing), filler if -(2**63) <= filler.real < 2**64 else filler * 1.0),
+        ),
         (truths, matches(tidy.take(truths), "true")),
     ]
     is_left = np.ones(len(cells), bool)

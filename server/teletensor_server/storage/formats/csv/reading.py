@@ -186,7 +186,7 @@ class _CsvTable:
                     if numbers.matches(texts, doubt).any():
                         raise _UnknownMarkError
                 values = kind.convert(texts, self._decimal or ".", place)
-            return values if self._asked is None else columns.cast(values, self._asked, True, place)
+            return values if self._asked is None else tables.cast(values, self._asked, True, place)
 
         try:
             found = Cells(
@@ -274,7 +274,7 @@ class _CsvTable:
             place = functools.partial(
                 self._place, lines[rows], chosen[within[0]] if within else chosen
             )
-            out[here] = columns.cast(values, out.dtype, False, place)
+            out[here] = tables.cast(values, out.dtype, False, place)
         return bool(here.stop == len(out))
 
     def _place(self, lines: Sequence[int], chosen: list[int], position: int) -> str:

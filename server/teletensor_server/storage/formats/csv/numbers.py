@@ -119,7 +119,7 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
     floats, is_whole = _floats(plain), matches(plain, r"[+-]?\d+")
     is_short = is_whole & (abs(floats) < EXACT_INTEGERS)
     is_long = is_whole & ~is_short & np.isfinite(floats)
-    long = np.array([*map(int, plain.filter(is_long).to_pylist())], object)  # of any length
+    long = np.array([*map(int, plain.filter(pa.array(is_long)).to_pylist())], object)  # of any length
     is_signed, is_unsigned = (long >= -(2**63)) & (long < 2**63), (long >= 2**63) & (long < 2**64)
     is_huge = ~(is_signed | is_unsigned)
     missing, truths = (np.flatnonzero(matches(tidy, x)) for x in (_MISSING, "true|false"))

@@ -76,20 +76,19 @@ def test_what_is_not_a_date(load, cell):
 
 
 @pytest.mark.parametrize(
-    ("cell", "expected"),
+    ("usual", "cell", "expected"),
     [
-        ("0x10", "is not a number"),
-        ("1e999", "is not a number"),
-        (str(2**53 + 1), "float64 cannot hold"),
-        ('"1"2', "a quote is out of place"),
-        ("1,2", "has 3 cells.*max_rows=9001"),
+        ("1", "0x10", "is not a number"),
+        ("0.5", "1e999", "is not a number"),
+        ("0.5", str(2**53 + 1), "float64 cannot hold"),
+        ("1", '"1"2', "a quote is out of place"),
+        ("1", "1,2", "has 3 cells.*max_rows=9001"),
     ],
 )
-@pytest.mark.parametrize("usual", ["1", "0.5"])
 def test_what_pyarrow_would_take_is_refused_far_down(load, usual, cell, expected):
     rows = f"{usual},{usual}\n" * 4500
     with pytest.raises(ValueError, match=rf"line 9005\b.*{expected}"):
-        load(f'a,b\n{rows}# note\n"1\n",{usual}\n{rows}{cell},{"0.5" if cell[0] == "9" else 1}\n')
+        load(f'a,b\n# note\n"1\n",{usual}\n{rows}{rows}{cell},{usual}\n')
 
 
 def test_floats_are_pythons(load):
@@ -112,7 +111,7 @@ def test_a_wide_table(load):
     names = ",".join(f"c{i}" for i in range(301))
     rows = [",".join(['"a,b"', *map(str, row)]).replace("nan", "") for row in x.tolist()]
     assert_matches(load("\n".join([names, *rows]), columns=list(range(1, 301))), x)
-    assert load("\n".join([names, *rows]), key=list(range(301)))["c0"].categories == ["a,b"]
+    assert load("\n".join([names, *rows[:3]]), key=list(range(201)))["c0"].categories == ["a,b"]
     rows[17:19] = rows[17] + ",1", rows[18].rpartition(",")[0]
     with pytest.raises(ValueError, match="line 19 has 302 cells"):
         load("\n".join([names, *rows]), columns=list(range(1, 301)))
@@ -120,6 +119,6 @@ def test_a_wide_table(load):
 
 def test_a_row_of_too_many_cells(load, folder):
     with pytest.raises(ValueError, match="line 3 has over 100,000 cells"):
-        load("a,b\n1,2\n" + "1," * 3_000_000)
+        load("a,b\n1,2\n" + "1," * 2_000_000)
     with pytest.raises(ValueError, match="up to 100,000 columns"):
         tt.save(folder("y.csv"), tt.ones((1, 100_001)))

@@ -60,6 +60,10 @@ def matches(cells: Texts, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
+def _among(cells: Texts, words: str) -> Array:
+    return np.asarray(pc.is_in(cells, pa.array(words.split("|"))))
+
+
 def _tidy(cell: str) -> str:
     text = cell.strip()
     return text if text == "Na" else text.lower().replace("\u2212", "-")  # sodium is not missing
@@ -119,10 +123,12 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
     floats, is_whole = _floats(plain), matches(plain, r"[+-]?\d+")
     is_short = is_whole & (abs(floats) < EXACT_INTEGERS)
     is_long = is_whole & ~is_short & np.isfinite(floats)
-    long = np.array([*map(int, plain.filter(pa.array(is_long)).to_pylist())], object)  # of any length
+    long = np.array(
+        [*map(int, plain.filter(pa.array(is_long)).to_pylist())], object
+    )  # of any length
     is_signed, is_unsigned = (long >= -(2**63)) & (long < 2**63), (long >= 2**63) & (long < 2**64)
     is_huge = ~(is_signed | is_unsigned)
-    missing, truths = (np.flatnonzero(matches(tidy, x)) for x in (_MISSING, "true|false"))
+    missing, truths = (np.flatnonzero(_among(tidy, x)) for x in (_MISSING, "true|false"))
     parts = [
         (real[~is_whole], floats[~is_whole]),
         (real[is_short], floats[is_short].astype(np.int64)),
@@ -133,7 +139,7 @@ def convert(cells: Texts, mark: str, filler: Scalar, asked: DType | None, place:
             missing,
             np.full(len(missing), filler if -(2**63) <= filler.real < 2**64 else filler * 1.0),
         ),
-        (truths, matches(tidy.take(truths), "true")),
+        (truths, _among(tidy.take(truths), "true")),
     ]
     is_left = np.ones(len(cells), bool)
     is_left[np.concatenate([where for where, _ in parts])] = False

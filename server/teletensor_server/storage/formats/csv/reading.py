@@ -31,7 +31,7 @@ from teletensor_server.storage.formats.csv.text import Chunk, Text
 from teletensor_server.storage.formats.stored import Categories, Contents, Ranges, Stored, unknown
 
 _CHUNK_LENGTH = 1 << 21
-_MAX_THREADS = 8  # one thread reads and decodes for all of them
+_THREADS = min(machine.cores(), 8)  # one thread reads and decodes for all of them
 # The most that a chunk takes while it is converted.
 _BYTES_FOR_CHARACTER = 12
 _BYTES_FOR_CELL = 160
@@ -68,7 +68,6 @@ class _CsvTable:
         if self._selection is not None:
             self._chosen = tables.positions(self._selection, self._layout.names, self._layout.width)
         self._end = edges.End(self._layout.width)
-        self._threads = min(machine.cores(), _MAX_THREADS)
         self._kept: list[_Block] = []
         self._reservations, self._scratch = contextlib.ExitStack(), contextlib.ExitStack()
         text.reservations.callback(self._forget)
@@ -156,15 +155,15 @@ class _CsvTable:
         return [x or kind for x, kind in zip(found, kinds, strict=True)]
 
     def _blocks(self, kinds: list[Kind]) -> Generator[_Block, None, None]:
-        chunks = self._chunks(sum(len(x.positions) for x in kinds), self._threads + 2)
+        chunks = self._chunks(sum(len(x.positions) for x in kinds), _THREADS + 2)
         chunks = map(self._end.add, chunks)
         for first in itertools.islice(chunks, 1):  # it shows whether to ask pyarrow for integers
             yield self._convert(kinds, first)
         waiting: collections.deque[Future[_Block]] = collections.deque()
-        with ThreadPoolExecutor(self._threads, "csv") as pool:
+        with ThreadPoolExecutor(_THREADS, "csv") as pool:
             for chunk in chunks:
                 waiting.append(pool.submit(self._convert, kinds, chunk))
-                if len(waiting) > self._threads + 1:
+                if len(waiting) > _THREADS + 1:
                     yield waiting.popleft().result()
             yield from (future.result() for future in waiting)
 
@@ -241,8 +240,10 @@ class _CsvTable:
 
         def fill(out: Array, ranges: Ranges) -> None:
             put = functools.partial(self._put, out, ranges, kind.positions)
-            if self._kept:
-                with ThreadPoolExecutor(self._threads, "csv") as pool:
+            if len(self._kept) == 1:
+                put(self._kept[0], which)
+            elif self._kept:
+                with ThreadPoolExecutor(_THREADS, "csv") as pool:
                     list(pool.map(put, self._kept, itertools.repeat(which)))
             else:
                 with contextlib.closing(self._blocks([kind])) as converted:

@@ -44,7 +44,10 @@ AREAS: dict[str, list[str | type]] = {
         *("custom_gradient", "register_gradient", "check_gradients"),
     ],
     "Jobs": ["Job", Jobs],
-    "Files": ["load", "save", "info", "Categorical", Inventory, ArrayInfo, Files, FileInfo, Writer],
+    "Files": [
+        *("load", "open_dataset", "save", "info", "Categorical"),
+        *(Inventory, ArrayInfo, Files, FileInfo, Writer),
+    ],
     "Devices": [Device, "device", "ParallelDevice", "all_reduce", DeviceOp],
 }
 # The classes that the functions in `tt` and in its modules return.

@@ -27,7 +27,7 @@ def _extras(x: Any) -> tuple[str, str] | None:
     kind = type(x)
     if hasattr(kind, "data_vars"):
         return "coordinates and attributes", (
-            "pass each variable's `.data`, as in {name: v.data for name, v in x.variables.items()}"
+            "pass it by itself, which keeps them, or pass each variable's `.data`"
         )
     if hasattr(kind, "dims") and hasattr(kind, "attrs"):
         return "dimensions, coordinates and attributes", (

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import teletensor as tt
-from support import BACKEND, Server, assert_equal_arrays
+from support import BACKEND, Server, assert_equal_arrays, within
 from teletensor_protocol import chunks, dtypes, literals, ops, specs, tensors
 from teletensor_protocol.v1 import data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
@@ -37,7 +37,7 @@ def server(tmp_path_factory):
     main = "from teletensor_server import cli\ncli.main()\n"
     program.write_text(f"#!{sys.executable}\n{DECLARATIONS}\n{main}")
     program.chmod(0o700)
-    with Server("--memory-limit", "32MiB", "--fusion-threads", "2", command=program) as running:
+    with Server(*within("32MiB"), "--fusion-threads", "2", command=program) as running:
         exec(DECLARATIONS, {})
         yield running
     del ops.CATALOGUE["log_odds"], ops.CATALOGUE["ellipe"]

@@ -318,7 +318,7 @@ def test_a_shape_may_depend_on_data_while_an_element_is_alive(shared_ctx):
 def test_reading_a_block_loses_no_other_failure(ctx):
     x = tt.ones(4)
     assert float(x[0]) == 1
-    tt.ones(10**12)
+    tt.ones(10**15)
     with pytest.raises(MemoryError, match="ones"):
         float(x[1])
 

@@ -123,6 +123,8 @@ OWN = {
     "preview": ("'7.5' in str(x.preview())", "True"),
     "status": ("x.status().ok", "True"),
     "device_id": ("x.device_id", "0"),
+    "isna": ("hasattr(x, 'isna')", "False"),
+    "__dir__": ("{'isna', 'sum'} & {*dir(x)} == {'sum'}", "True"),
     "__repr__": ("'shape=(2, 2)' in repr(x)", "True"),
     "__reduce_ex__": ("pickle.dumps(x)", "len(f)"),
 }

@@ -11,9 +11,14 @@ from support.cluster import DEVICE, Cluster
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, check_all, evaluate, inputs_of
 from teletensor_protocol import ops
-from teletensor_server.backends.chunked import kernels
+from teletensor_server.backends.chunked import kernels as on_graphs
+from teletensor_server.backends.sources import kernels as on_sources
 
-DISTRIBUTED = [name for name, op in ops.CATALOGUE.items() if kernels.find(op) and name in ROWS]
+DISTRIBUTED = [
+    name
+    for name, op in ops.CATALOGUE.items()
+    if name in ROWS and (on_sources.find(op) or on_graphs.find(op))
+]
 # One kernel serves all the ufuncs, so the short run takes the unusual ones and a few others.
 UFUNCS = [op.name for op in ops.elementwise.BY_UFUNC.values()]
 LEFT_OUT = set(UFUNCS) - {"add", "ceil", "divmod", "frexp", "pow", *UFUNCS[::12]}

@@ -29,6 +29,7 @@ from support import (
     fails,
     interrupted_after,
     run_python,
+    within,
 )
 from teletensor._transport import rings as client_rings
 from teletensor_connect import rings
@@ -65,7 +66,7 @@ def mapped_rings(pid="self"):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with Local(tmp_path_factory.mktemp("rings"), "--memory-limit", "512MiB") as running:
+    with Local(tmp_path_factory.mktemp("rings"), *within("512MiB")) as running:
         yield running
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_matches, endless_loop, eventually, interrupted_after
+from support import Server, assert_matches, endless_loop, eventually, interrupted_after, within
 from teletensor_protocol import ops
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_protocol.v1 import service_pb2_grpc
@@ -24,7 +24,7 @@ LARGE = MIB // 8
 
 @pytest.fixture(scope="module")
 def server():
-    with Server("--cpu-devices", "2", "--memory-limit", "64MiB") as running:
+    with Server("--cpu-devices", "2", *within("64MiB")) as running:
         yield running
 
 

@@ -15,6 +15,7 @@ from support import (
     Server,
     here,
     interrupted_after,
+    within,
 )
 from support.fusion import LAYOUTS, assert_same_bits, check, in_one_batch, sample
 from support.random_programs import run_random_program
@@ -46,7 +47,7 @@ def fused(small_blocks):
 
 @pytest.fixture(scope="module")
 def tight_server():
-    with Server("--memory-limit", "64MiB", "--fusion-threads", "2") as running:
+    with Server(*within("64MiB"), "--fusion-threads", "2") as running:
         yield running
 
 
@@ -359,7 +360,7 @@ def test_ctrl_c_stops_a_loop(axis, ctx):
 
 
 def test_the_flag_turns_it_off():
-    with Server("--no-fusion", "--memory-limit", "64MiB") as plain, tt.connect(plain.url):
+    with Server("--no-fusion", *within("64MiB")) as plain, tt.connect(plain.url):
         x = tt.ones(5 * MIB)
         with pytest.raises(MemoryError):
             in_one_batch(lambda: (x + 1).sum()).resolve()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import BACKEND, EXHAUSTIVE, Server, here
+from support import BACKEND, EXHAUSTIVE, Server, here, within
 from support.fusion import LAYOUTS, assert_same_bits, check, in_one_batch, sample
 from teletensor_server.backends.on_numpy.compiler.forms import EXPRESSIONS
 
@@ -21,7 +21,7 @@ DTYPES = list(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))  # noqa:
 @pytest.fixture(scope="module")
 def server():
     flags = "--fusion-compile always --fusion-block-size 192 --fusion-threads 3"
-    with Server(*flags.split(), "--memory-limit", "8MiB") as running:
+    with Server(*flags.split(), *within("8MiB")) as running:
         yield running
 
 

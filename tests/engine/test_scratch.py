@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_matches, flatten
+from support import Server, assert_matches, flatten, within
 from teletensor_protocol import ops, specs
 from teletensor_server.backends.device import HOST
 from teletensor_server.backends.on_numpy import scratch
@@ -24,7 +24,7 @@ REFUSAL = rf"cannot allocate [\d,]+ bytes.*limit is {LIMIT:,}"
 @pytest.fixture(scope="module")
 def server():
     # With this, glibc fills what it allocates and frees with bytes that are not 0.
-    with Server("--memory-limit", str(LIMIT), env={"MALLOC_PERTURB_": "165"}) as running:
+    with Server(*within(LIMIT), env={"MALLOC_PERTURB_": "165"}) as running:
         yield running
 
 

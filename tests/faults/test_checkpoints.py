@@ -23,6 +23,7 @@ from support import (
     assert_matches,
     eventually,
     refused_start,
+    within,
 )
 from support.command import teletensor
 from teletensor_server.storage.checkpoints.folder import Folder
@@ -368,7 +369,7 @@ def test_an_array_over_the_memory_limit_stays_on_disk(tmp_path):
     with Running(tmp_path) as ctx:
         ctx["big"], ctx["small"] = tt.ones(200_000), 1
         ctx.checkpoint()
-    with Running(tmp_path, "--memory-limit", "1MB") as ctx:
+    with Running(tmp_path, *within("1MB")) as ctx:
         with pytest.raises(OSError, match="cannot allocate"):
             ctx["big"]
         ctx["small"] += 1

@@ -54,11 +54,11 @@ def test_a_part_reads_little_of_the_file(folder, server, suffix):
 # ---- .npy and .npz
 
 
-def test_a_header_that_claims_too_much_is_a_memory_error(folder, live):
+def test_a_header_that_claims_too_much_is_refused(folder, live):
     with (folder / "x.npy").open("wb") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         np.lib.format.write_array_header_1_0(file, header)
-    with pytest.raises(MemoryError, match=r"x.npy.*8,000,000,000,000 bytes"):
+    with pytest.raises(ValueError, match=r"x.npy.*truncated.*128 bytes of 8,000,000,000,128"):
         folder.load("x.npy")
     assert live() == (0, 0)
 
@@ -198,12 +198,12 @@ def test_hdf5_links_and_types(folder, h5py):
     assert list(folder.load("x.h5", "a")) == ["near", "x"]
     assert_matches(folder.load("x.h5", "far", index=np.s_[1::2, 2:]), MATRIX[1::2, 2:])
     assert_matches(folder.load("x.h5", "huge", index=np.s_[-1, :2]), [7.0, 7.0])
+    assert_matches(folder.load("x.h5", "huge")[-1, :2], [7.0, 7.0])
     for key, message in [
         ("loop", "leads nowhere"),
         ("b", "holds itself"),
         ("text", "'text': dtype 'object' is not supported"),
         ("null", "null dataspace"),
-        ("huge", "cannot allocate"),
     ]:
         with pytest.raises(tt.Error, match=message):
             folder.load("x.h5", key)

@@ -84,7 +84,7 @@ def test_other_units_are_not_joined(folder, h5py):
         folder.load("*.h5", "t")
 
 
-def test_joined_files_keep_to_the_roots_and_the_limit(folder, tmp_path):
+def test_joined_files_keep_to_the_roots_and_the_limit(ctx, folder, tmp_path):
     np.save(tmp_path / "secret.npy", [7])
     np.save(folder / "a.npy", [1])
     os.symlink(tmp_path / "secret.npy", folder / "b.npy")
@@ -95,8 +95,8 @@ def test_joined_files_keep_to_the_roots_and_the_limit(folder, tmp_path):
         with pytest.raises(PermissionError):
             tt.load(path)
     np.lib.format.open_memmap(folder / "big.npy", "w+", "u1", (1 << 28,))
-    with pytest.raises(MemoryError):
-        tt.load([folder("big.npy")] * 5)
+    joined = tt.load([folder("big.npy")] * 5)
+    assert joined[-1].item() == 0 and ctx.stats().live_bytes < 1 << 20
 
 
 @pytest.fixture

@@ -17,8 +17,12 @@ def assert_refused(folder, x, lost):
 def test_xarray_objects_are_refused_and_the_remedy_keeps_all(folder):
     xr = pytest.importorskip("xarray")
     x = xr.Dataset({"sst": ("lat", tt.ones(2))}, coords={"lat": [-30.0, 30.0]})
-    assert_refused(folder, x, "coordinates")
-    assert_refused(folder, x.sst, "dimensions")
+    for labelled, lost in (x, "coordinates"), (x.sst, "dimensions"):
+        with pytest.raises(ValueError, match="only NetCDF and Zarr keep"):
+            tt.save(folder("x.npz"), labelled)
+        for given in {"a": labelled}, [labelled]:
+            with pytest.raises(TypeError, match=f"would lose its {lost}"):
+                tt.save(folder("x.npz"), given)
     assert_refused(folder, x.sst.variable, "dimensions")
     with pytest.raises(TypeError, match="DataArray would lose"):
         tt.save(folder("x.npz"), x.data_vars)

@@ -390,7 +390,7 @@ def test_ctrl_c_at_any_line_of_a_load_leaves_no_array(ctx, folder):
             nonlocal count
             if event == "line" and (count := count - 1) == 0:
                 raise KeyboardInterrupt
-            return trace if frame.f_code.co_name == "_run_load" else None
+            return trace if frame.f_code.co_name == "run_load" else None
 
         previous = sys.gettrace()
         sys.settrace(trace)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from support import Server, assert_matches, eventually
+from support import Server, assert_matches, eventually, within
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
 
@@ -131,7 +131,7 @@ def test_a_body_that_changes_its_values_is_refused(wrap):
 
 def test_closing_a_context_ends_its_endless_loop():
     with (
-        Server("--memory-limit", "12MiB", "--no-state") as server,
+        Server(*within("12MiB")) as server,
         tt.connect(server.url) as watcher,
     ):
 

@@ -202,9 +202,9 @@ def test_a_labelled_array_is_refused(clients):
     with pytest.raises(TypeError, match=r"'labelled'.*would lose its mask.*filled"):
         ctx["labelled"] = np.ma.masked_less(M, 3)
     xarray, pandas = pytest.importorskip("xarray"), pytest.importorskip("pandas")
-    labelled = xarray.DataArray(tt.asarray(M), dims=("y", "x"))
+    variable = xarray.Variable(("y", "x"), tt.asarray(M))
     before = ctx.stats().round_trips
-    for x in (labelled, labelled.to_dataset(name="m"), pandas.Series([1.0], ["a"])):
+    for x in (variable, pandas.Series([1.0], ["a"])):
         with pytest.raises(TypeError, match="would lose its"):
             ctx["labelled"] = x
     assert ctx.stats().round_trips == before and "labelled" not in ctx

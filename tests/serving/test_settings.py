@@ -188,7 +188,7 @@ def test_a_flag_is_spelt_in_full(config):
 
 def test_a_server_follows_its_file(config, tmp_path):
     np.save(tmp_path / "x.npy", [1, 2])
-    path = config("memory-limit = '1MB'\nlisten = 'nowhere'\n[root]\ndata = '.'")
+    path = config("memory-limit = '1MB'\nspill-limit = 0\nlisten = 'nowhere'\n[root]\ndata = '.'")
     with Server(env={"TELETENSOR_CONFIG": str(path)}) as server, tt.connect(server.url):
         assert_matches(tt.load("data/x.npy"), [1, 2])
         with pytest.raises(MemoryError):

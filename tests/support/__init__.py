@@ -17,7 +17,7 @@ from support.errors import fails, here, raises
 from support.modes import BACKEND, COMMAND, EXHAUSTIVE, REPEATABLE_COMPLEX, SAME_NUMPY
 from support.processes import refused_start, run_command, run_python
 from support.relay import Relay
-from support.servers import Server, Team
+from support.servers import Server, Team, within
 from support.waiting import endless_loop, eventually, interrupted_after
 
 __all__ = [
@@ -52,4 +52,5 @@ __all__ = [
     "refused_start",
     "run_command",
     "run_python",
+    "within",
 ]

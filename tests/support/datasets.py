@@ -29,7 +29,7 @@ def is_remote(x):
 
 def assert_same(actual, expected, *, rtol=0):
     """With the order of the variables, their dtypes, and the types of the attributes."""
-    actual, expected = actual.as_numpy(), expected.compute()
+    actual, expected = actual.as_numpy(), expected.as_numpy()
     if rtol:
         xr.testing.assert_allclose(actual, expected, rtol=rtol, atol=rtol)
     else:

@@ -16,6 +16,11 @@ from teletensor_protocol.v1 import service_pb2, service_pb2_grpc
 from teletensor_server.gateway.token_file import TokenFile
 
 
+def within(limit):
+    """The flags of a server that refuses what does not fit, where it would use chunks."""
+    return "--memory-limit", str(limit), "--spill-limit", "0"
+
+
 class Server:
     """It has a state folder of its own, unless `env` gives XDG_STATE_HOME."""
 

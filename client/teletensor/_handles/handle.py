@@ -619,6 +619,9 @@ class TensorHandle(Window):
     isna = property(libraries.isna)
     __class__ = property(libraries.class_of)
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "isna"]
+
     @property
     def __numpy_dtype__(self) -> DType | str:
         """As a dtype NumPy takes a scalar, but no array. It quotes the text in its error."""

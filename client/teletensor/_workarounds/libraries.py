@@ -178,7 +178,7 @@ def pandas_type(x: Any) -> str:
     """The tag by which pandas knows its own classes. This one is a wrapper around an ndarray."""
     check_label(x)
     askers = {frame.f_code.co_name for frame in callers.frames_in("pandas")[:3]}
-    if askers == {"_isna", "isna"} and _is_for_xarray():
+    if "_isna" in askers and _is_for_xarray():
         return "extension"  # so that it asks for `x.isna()`, and downloads nothing
     # Else `.iloc[rows, columns] = ...` writes points for a block, and pandas 2 misreads a mask.
     return "series" if askers & {"maybe_convert_ix", "is_bool_indexer"} else "npy_extension"

@@ -58,6 +58,7 @@ def _uses_without_rows():
             yield Use(name, [images, slid], pooling | more)
     yield Use("nn_one_hot", [labels], {"depth": 3, "dtype": x.dtype})
     yield Use("nn_standardize", [x], {"axis": (1,), "epsilon": 0.1}, 2)
+    yield Use("isnat", [x.astype("M8[s]")], {})
     yield Use("assert", [truth, x], {"message": "no"}, 0)
     window = {"order": (1, 0), "shape": (3,), "strides": (-2,)}
     yield Use("strided_update", [x, 5, x[0]], window)

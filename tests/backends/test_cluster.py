@@ -61,7 +61,7 @@ def run(code, xp):
     """The value of its last line."""
     names = {k: there(x) if xp is tt else x.copy() for k, x in ARRAYS.items() if k in code}
     *statements, last = code.split("; ")
-    names.update(np=np, xp=xp)
+    names.update(np=np, xp=xp, windows=np.lib.stride_tricks.sliding_window_view)
     exec("\n".join(statements), names)
     return eval(last, names)
 
@@ -94,6 +94,11 @@ def run(code, xp):
         "x[3:99:2, 1:] = 7; x[100] = x[0]; x[::-1, 0] += x[:, 1]; x[4, 4] = -1; x *= 2; x",
         "s += s.T; s.T[2:20] = s[0]; s.reshape(-1)[25:700:7] -= 1; s[s < 0] = 0; z.real = 1; s, z",
         "np.concatenate([x, x[:7], x[:0]]), np.stack([s, n.T], 1), np.hstack([s, n])",
+        "windows(x, 9, 0).mean(-1), np.nanstd(windows(h, (2, 3)), (2, 3))"
+        ", windows(c, 4, 2).max(-1)[::2] + 0",
+        "np.roll(x, 37, 0), np.roll(c, (1, -5), (0, 2)), np.roll(s, 7), np.pad(s, 2, 'edge')",
+        "np.quantile(s, [0.1, 0.5], axis=0), np.nanpercentile(h, 30, axis=1), np.fft.rfft(s, axis=0)"
+        ", np.fft.ifft(z, 8), np.fft.fft2(c)",
     ],
 )
 def test_ops_stay_distributed(ctx, code):
@@ -157,8 +162,8 @@ def test_a_summary_shows_the_edges(ctx):
 def test_other_ops_gather_a_small_array_and_refuse_a_large_one(ctx):
     s = ARRAYS["s"]
     assert_close(np.linalg.inv(there(s[:9, :9])), np.linalg.inv(s[:9, :9]))
-    with pytest.raises(NotImplementedError, match=r"inv: cluster:0 cannot.*--cluster-gather-limit"):
-        np.linalg.inv(there(s)).resolve()
+    with pytest.raises(NotImplementedError, match=r"eig: cluster:0 cannot.*--cluster-gather-limit"):
+        np.linalg.eig(there(s)).eigenvalues.resolve()
     with pytest.raises(NotImplementedError, match=r"svd: .* with full_matrices=False"):
         np.linalg.svd(there(ARRAYS["x"])).U.resolve()
     with pytest.raises(MemoryError, match="at most 100,000"):

@@ -12,6 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 pytest.importorskip("distributed")
 
+import distributed
+
 import teletensor as tt
 from support import (
     Server,
@@ -78,16 +80,27 @@ def test_an_array_larger_than_any_worker(ctx, files):
     stored = np.lib.format.open_memmap(files / "large.npy", "w+", float, (rows, 64))
     stored[::1000] = samples = np.random.default_rng(0).normal(size=stored[::1000].shape)
     stored.flush()
-    with pytest.raises(MemoryError):
-        tt.load("data/large.npy")
     x = tt.load("data/large.npy", device=DEVICE)
     assert x.nbytes > WORKER_BYTES > SERVER_BYTES
     gram, total, some = tt.resolve(x.T @ x, x.sum(axis=0), x[::1000])
     np.testing.assert_allclose(gram, samples.T @ samples, atol=1e-9)
     np.testing.assert_allclose(total, samples.sum(axis=0), atol=1e-9)
     assert np.array_equal(some, samples)
-    with pytest.raises(MemoryError, match="--memory-limit"):
-        x.resolve()
+    assert np.array_equal(x[:, :16].resolve(), stored[:, :16])  # more than the server has, too
+
+
+def test_what_does_not_fit_goes_to_the_cluster_unasked(ctx, dask, files):
+    zarr = pytest.importorskip("zarr")
+    shape = (SERVER_BYTES // 4096 + 8, 512)
+    x = tt.arange(shape[0] * 512).reshape(shape).cumsum(axis=0)
+    expected = np.arange(shape[0] * 512).reshape(shape).cumsum(axis=0)
+    assert np.array_equal(np.roll(x, 3, 0)[:9].resolve(), np.roll(expected, 3, 0)[:9])
+    assert str(x.device) == "cpu:0" and any(dask.has_what().values())
+    with distributed.get_task_stream(dask) as stream:
+        tt.save("data/sums.zarr", x)
+    assert np.array_equal(zarr.open_array(files / "sums.zarr")[:], expected)
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert np.array_equal(tt.load("data/sums.zarr").max(axis=1).resolve(), expected[:, -1])
 
 
 def test_saves_and_checkpoints_need_no_room_on_the_server(server, files):

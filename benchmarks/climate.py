@@ -1,5 +1,5 @@
 """Monthly NetCDF files, three times the server's memory: a climatology, anomalies, their rolling
-mean, a trend and a saved result. By turns over a slow link, and in xarray with Dask beside the files.
+mean, a trend and a saved result. By turns over a slow link, and in xarray with Dask.
 """
 
 import argparse
@@ -82,7 +82,7 @@ def check(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=int, default=1, help="the files, with no more memory")
-    parser.add_argument("--rows", type=int, default=360, help="of the grid")
+    parser.add_argument("--rows", type=int, default=240, help="of the grid")
     parser.add_argument("--packed", action="store_true", help="as compressed 16-bit integers")
     parser.add_argument("--alone", action="store_true", help="leave Dask's side out")
     parser.add_argument("--rounds", type=int, default=3)

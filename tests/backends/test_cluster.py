@@ -97,8 +97,10 @@ def run(code, xp):
         "windows(x, 9, 0).mean(-1), np.nanstd(windows(h, (2, 3)), (2, 3))"
         ", windows(c, 4, 2).max(-1)[::2] + 0",
         "np.roll(x, 37, 0), np.roll(c, (1, -5), (0, 2)), np.roll(s, 7), np.pad(s, 2, 'edge')",
-        "np.quantile(s, [0.1, 0.5], axis=0), np.nanpercentile(h, 30, axis=1), np.fft.rfft(s, axis=0)"
-        ", np.fft.ifft(z, 8), np.fft.fft2(c)",
+        "np.quantile(s, [0.1, 0.5], axis=0), np.nanpercentile(h, 30, axis=1)"
+        ", np.fft.rfft(s, axis=0), np.fft.ifft(z, 8), np.fft.fft2(c)",
+        "np.unique(n, return_counts=True), np.argwhere(n > 0), np.histogram(x, 5, density=True)"
+        ", np.cov(x.T), np.average(x, 0, x[:, 0] ** 2), np.bincount(abs(n).ravel(), s.ravel())",
     ],
 )
 def test_ops_stay_distributed(ctx, code):

@@ -91,7 +91,7 @@ def test_xarrays_own_polyfit_takes_few_round_trips(ctx):
     x = X.copy(data=tt.asarray(X.values))
     before = ctx.stats().round_trips
     fitted = x.polyfit("time", 1, full=True)
-    assert ctx.stats().round_trips - before < 15
+    assert ctx.stats().round_trips - before < 9
     assert_same(fitted, X.polyfit("time", 1, full=True), rtol=1e-7)
 
 

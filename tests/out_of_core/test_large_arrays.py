@@ -82,6 +82,15 @@ def assert_close(handles, expected):
         ", windows(n, (2, 3)).max((2, 3))[::4]",
         "np.histogram(x, 7), np.histogram(x, [-1, 0, 2]), np.bincount(n.ravel('K'))"
         ", np.isin(n, [2, 3]).sum(), np.digitize(x, [0, 1])[::9]",
+        "np.histogram(x, 5, weights=x * x, density=True), np.bincount(k := n.ravel('K'), k / 2)"
+        ", np.histogramdd(x, [2, 1, 1, [-1, 0, 1], 1, 1, 1, 3], weights=x[:, 0])[0]"
+        ", np.histogram2d(c[c == c], -c[c == c], 3, density=True)",
+        "np.unique(n), np.unique(c.round(), return_counts=True), np.nonzero(c > 3)"
+        ", np.argwhere(n.T)[-9:], np.flatnonzero(x > 99), np.argwhere(x > 99)",
+        "np.median(x), np.median(c), np.nanmedian(c), np.median(n), np.median(x, 0, keepdims=True)"
+        ", np.nanpercentile(c, [[0, 0.1], [33.3, 100]]), np.quantile(n, 0.25)",
+        "np.cov(x.T), np.corrcoef(x[:, :7].T * 1j), np.average(x, 0, x[:, 0] ** 2), np.average(n)"
+        ", np.average(n, 1, n), np.trapezoid(c, x[:90, 0], axis=1), np.polyval([1, 2], x)[::9]",
     ],
 )
 def test_ops_give_numpys_answers(ctx, code):
@@ -133,9 +142,11 @@ def test_an_operand_keeps_the_value_that_it_had(ctx):
 def test_failures(ctx):
     n = tt.load("data/n.npy")
     with pytest.raises(MemoryError, match=r"--memory-limit.*needs its arrays whole"):
-        np.unique(n).resolve()
+        np.linalg.eigvals(n[:1000]).resolve()
     with pytest.raises(MemoryError, match="only along axes that fit in one chunk"):
-        np.median(n).resolve()
+        np.sort(n.ravel("K")).resolve()
+    with pytest.raises(MemoryError, match="only for values that fit in one chunk"):
+        np.unique(tt.load("data/x.npy")).resolve()
     with pytest.raises(MemoryError, match=r"would take .* chunks"):
         tt.zeros(10**14).resolve()
     with pytest.raises(MemoryError, match="--spill-limit"):

@@ -15,6 +15,7 @@ from teletensor._array.table import NOT_GIVEN, implements, register
 from teletensor._handles import views
 from teletensor._handles.apply import apply
 from teletensor._handles.handle import Axes, TensorHandle
+from teletensor._workarounds import libraries
 from teletensor_protocol import shapes
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.ops import Op, rearranging
@@ -220,7 +221,8 @@ def any(
     where: Input = True,
 ) -> TensorHandle:
     """Whether some element is true."""
-    return _reduce(ops.any, a, axis, None, out, keepdims, None, where)
+    found = _reduce(ops.any, a, axis, None, out, keepdims, None, where)
+    return found._fetch() if axis is not None and libraries.is_xarrays_mask() else found  # type: ignore[return-value]
 
 
 @implements

@@ -246,6 +246,15 @@ def is_xarrays_fit(function: Any) -> bool:
     return (module, name) == ("xarray.core.nputils", "_nanpolyfit_1d")
 
 
+def is_xarrays_mask() -> bool:
+    """`polyfit` indexes a local array with its mask of columns, and would wait for it each time."""
+    frame = sites.outside()
+    return (frame.f_code.co_name, sites.module_of(frame)) == (
+        "least_squares",
+        "xarray.core.nputils",
+    )
+
+
 def _warn_of_interp() -> None:
     """xarray hands the data to SciPy."""
     frames = callers.frames_in("xarray", "scipy")

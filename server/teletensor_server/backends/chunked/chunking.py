@@ -53,6 +53,9 @@ class Chunking:
         even = [-(-max(n, 1) // count) for n, count in zip(shape, counts, strict=True)]
         return tuple(map(evenly, shape, even))
 
+    def can_hold(self, nbytes: int) -> bool:
+        return nbytes <= _SLACK * self.chunk_bytes
+
     def tidied(self, x: DaskArray) -> DaskArray:
         """Joins and reshapes can leave chunks that are huge, or countless."""
         is_coarse = math.prod(x.chunksize) * x.itemsize > _SLACK * self.chunk_bytes

@@ -87,15 +87,20 @@ def folded(parts: DaskArray, axes: Sequence[int], combine: np.ufunc) -> DaskArra
         target = tuple(0 if axis in axes else i for axis, i in enumerate(at))
         groups.setdefault(target, []).append((parts.name, *at))
     layer: dict[Any, Any] = {}
-    inner = new_name("partial")
     for target, keys in groups.items():
-        while len(keys) > _FAN_IN:
-            level = {
-                (inner, len(layer) + i): (fold, *keys[start : start + _FAN_IN])
-                for i, start in enumerate(range(0, len(keys), _FAN_IN))
-            }
-            layer.update(level)
-            keys = list(level)
-        layer[(name, *target)] = (fold, *keys)
+        layer[(name, *target)] = tree(layer, keys, fold)
     chunks = tuple((1,) if axis in axes else x for axis, x in enumerate(parts.chunks))
     return array(name, layer, chunks, parts.dtype, parts)
+
+
+def tree(layer: dict[Any, Any], keys: Sequence[Any], combine: Callable[..., Any]) -> Any:
+    """The task that combines them all. It adds those for partial results to the layer."""
+    while len(keys) > _FAN_IN:
+        name = new_name("partial")
+        level = {
+            (name, start): (combine, *keys[start : start + _FAN_IN])
+            for start in range(0, len(keys), _FAN_IN)
+        }
+        layer.update(level)
+        keys = list(level)
+    return (combine, *keys)

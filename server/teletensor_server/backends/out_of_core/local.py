@@ -1,6 +1,7 @@
 """Dask's scheduler for threads, within the limit on memory. It opens no port."""
 
 import concurrent.futures
+import contextlib
 import functools
 import math
 import sys
@@ -14,7 +15,7 @@ from teletensor_protocol import errors, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import DiskFullError
 from teletensor_protocol.indexing import slices_of
-from teletensor_server.backends.sources import cutting, joins
+from teletensor_server.backends.sources import cutting, joins, open_files
 from teletensor_server.backends.sources.cutting import Chunks
 from teletensor_server.backends.sources.leaves import InMemory
 from teletensor_server.backends.sources.source import Ranges, Reading, Source, read
@@ -63,7 +64,8 @@ class LocalScheduler(Scheduler):
         x = reading.as_graph(source, chunks, 2 * self.most_bytes)
         layer = x.dask.layers[x.name]
         layer.recut = functools.partial(self._recut, source)
-        layer.block_bytes = int(math.prod(x.chunksize) * max(source.weight, x.itemsize))
+        size = math.prod(x.chunksize)  # a block whose steps are heavy is read in parts
+        layer.block_bytes = int(max(min(size * source.weight, self.most_bytes), size * x.itemsize))
         return x
 
     def _recut(self, source: Source, chunks: Chunks) -> Any:
@@ -153,7 +155,12 @@ class LocalScheduler(Scheduler):
             cache = self._cache(threads * block_bytes * _CACHED_BLOCKS_PER_THREAD)
             failure = None
             try:
-                with concurrent.futures.ThreadPoolExecutor(threads, "teletensor-chunks") as pool:
+                with (
+                    contextlib.closing(open_files.OpenFiles(threads)) as files,
+                    concurrent.futures.ThreadPoolExecutor(
+                        threads, "teletensor-chunks", open_files.current.set, (files,)
+                    ) as pool,
+                ):
                     submit: Any = pool.submit
                     submit = functools.partial(submit, _on_behalf, job)
                     compute(functools.partial(dask.local.get_async, submit, threads, cache=cache))

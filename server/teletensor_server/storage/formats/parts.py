@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from teletensor_protocol.errors import quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
-from teletensor_server.backends.sources import views
+from teletensor_server.backends.sources import open_files, views
 from teletensor_server.backends.sources.source import (
     Grain,
     Plan,
@@ -96,19 +97,27 @@ class FileArray(_InFile):
     """It opens the file as a load does, so the root and the format make all their checks."""
 
     def __init__(self, file: Watched, request: LoadRequest, name: str, stored: Stored) -> None:
-        is_in_parts = catalogue.format_of(request).is_read_in_parts
-        super().__init__(stored, file.location.shown, stored.chunk if is_in_parts else stored.shape)
+        kind = catalogue.format_of(request)
+        unit = stored.chunk if kind.is_read_in_parts else stored.shape
+        super().__init__(stored, file.location.shown, unit)
+        # Other formats and remote files hold buffers while they are open.
+        self._can_stay_open = kind.name == "hdf5" and bool(file.location.local_path)
         self._watched, self._request, self._name = file, request.SerializeToString(), name
 
     @contextlib.contextmanager
     def opened(self, job: Job) -> Iterator[Stored | None]:
-        request = LoadRequest.FromString(self._request)
-        with (
-            self._watched.unchanged(),
-            catalogue.opened(self._watched.location, request, job) as contents,
-            reporting.naming(self._name and quote(self._name)),
-        ):
-            yield named(contents).get(self._name)
+        location, files = self._watched.location, open_files.current.get()
+        opener = functools.partial(
+            catalogue.opened, location, LoadRequest.FromString(self._request), job
+        )
+        with self._watched.unchanged(), contextlib.ExitStack() as stack:
+            if files and self._can_stay_open:
+                contents = files.get(self, opener)
+                stack.enter_context(reporting.reading(location))
+            else:
+                contents = stack.enter_context(opener())
+            with reporting.naming(self._name and quote(self._name)):
+                yield named(contents).get(self._name)
 
 
 class HeldNpy(_InFile):

@@ -9,7 +9,9 @@ from teletensor_server.backends.chunked.kernels import (  # noqa: F401 (each add
     random,
     reductions,
     selection,
+    statistics,
     table,
+    tallies,
 )
 from teletensor_server.backends.sources import kernels as sources
 

@@ -20,10 +20,11 @@ def _each(call: ChunkedCall, *operands: Any) -> list[DaskArray]:
 ENTRY = ChunkedKernel(_each)  # of any elementwise op
 
 
-@kernel("isin digitize interp searchsorted", scope="with a small table", reads=True)
+@kernel("isin digitize interp searchsorted polyval", scope="with a small table", reads=True)
 def _looked_up(call: ChunkedCall, *operands: Any) -> DaskArray:
-    at = int(call.op.name == "searchsorted")
+    at = int(call.op.name in ("searchsorted", "polyval"))
     require(is_array(x := operands[at]) and x.ndim and not call.options.get("assume_unique"))
+    require(call.op.name != "polyval" or operands[0].ndim == 1)
     given = [call.read(y) if i != at and is_array(y) else y for i, y in enumerate(operands)]
     look_up = functools.partial(_among, call.numpy_kernel, given[:at], given[at + 1 :])
     look_up(np.zeros(1, x.dtype))  # so that a bad table fails this op

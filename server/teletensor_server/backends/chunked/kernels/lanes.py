@@ -1,21 +1,25 @@
 """Ops that need some axes whole: NumPy's own kernel runs on blocks of lanes."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
+from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import fourier
 from teletensor_server.backends.chunked import graphs
 from teletensor_server.backends.chunked.graphs import DaskArray
-from teletensor_server.backends.chunked.kernels.reductions import LANES
+from teletensor_server.backends.chunked.kernels import tallies
+from teletensor_server.backends.chunked.kernels.reductions import LANES, in_lanes
 from teletensor_server.backends.chunked.kernels.table import ChunkedCall, kernel
 from teletensor_server.backends.sources.kernels.arithmetic import axes_of
 from teletensor_server.backends.sources.kernels.table import is_array, require
 from teletensor_server.backends.sources.tasks import OpKernel
 
+_FEW_LANES = 256  # each takes two passes over the array
 _STACKS = "for a stack of small matrices"
 
 
@@ -33,16 +37,44 @@ def _mapping(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
     return call.chunking.by_lanes(call.numpy_kernel, x, lengths, call.dtype)
 
 
+@kernel("median nanmedian", scope=f"{LANES}, or for a few long lanes", reads=True)
+def _median(call: ChunkedCall, x: DaskArray) -> DaskArray:
+    axes = axes_of(call, x)
+    if _is_long(call, x, axes):
+        return tallies.quantiles(call, x, axes, None)
+    return in_lanes(call, [x], axes)
+
+
 @kernel(
-    "quantile nanquantile percentile nanpercentile", scope=f"{LANES}, with no weights", reads=True
+    "quantile nanquantile percentile nanpercentile",
+    scope=f"{LANES}, or linearly for a few long lanes, and with no weights",
+    reads=True,
 )
 def _quantile(call: ChunkedCall, x: DaskArray, q: Any, *weights: Any) -> DaskArray:
     require(is_array(x) and x.ndim and not weights)
-    q = call.read(q) if is_array(q) else q
+    q, axes = call.read(q) if is_array(q) else q, axes_of(call, x)
     find = functools.partial(_before, call.numpy_kernel, [q])
     find(np.zeros([1] * x.ndim, x.dtype))  # so that one out of range fails this op
-    lengths = dict.fromkeys(axes_of(call, x), 1)
-    found = call.chunking.by_lanes(find, x, lengths, call.dtype, np.shape(q))
+    if _is_long(call, x, axes) and call.options.get("method", "linear") == "linear":
+        whole = 100 if call.op.name.endswith("percentile") else 1
+        return tallies.quantiles(call, x, axes, np.divide(q, whole))
+    found = call.chunking.by_lanes(find, x, dict.fromkeys(axes, 1), call.dtype, np.shape(q))
+    return graphs.with_ones(found, call.shape)
+
+
+def _is_long(call: ChunkedCall, x: DaskArray, axes: Ints) -> bool:
+    lane = math.prod(x.shape[axis] for axis in axes)
+    return x.size // lane <= _FEW_LANES and not call.chunking.can_hold(lane * x.itemsize)
+
+
+@kernel("trapezoid", scope=f"{LANES}, with one x or dx for all", reads=True)
+def _trapezoid(call: ChunkedCall, y: DaskArray, *named: Any) -> DaskArray:
+    options = call.op.arguments([y, *named], call.attrs)[1]
+    require(is_array(y) and y.ndim and np.ndim(options.get("x", 0)) < 2)
+    require(not np.ndim(options.get("dx", 0)))
+    given = [call.read(x) if is_array(x) else x for x in named]
+    integrate = functools.partial(_before, call.numpy_kernel, given)
+    found = call.chunking.by_lanes(integrate, y, dict.fromkeys(axes_of(call, y, -1), 1), call.dtype)
     return graphs.with_ones(found, call.shape)
 
 

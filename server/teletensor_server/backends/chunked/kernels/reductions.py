@@ -31,7 +31,7 @@ def _is_cut(x: DaskArray, axes: Ints) -> bool:
     return any(x.numblocks[axis] > 1 for axis in axes)
 
 
-def _by_lanes(
+def in_lanes(
     call: ChunkedCall, operands: Sequence[Any], axes: Ints, reduces: bool = True
 ) -> DaskArray:
     rank = operands[0].ndim
@@ -77,7 +77,7 @@ def _finished(call: ChunkedCall, function: Callable[..., Any], *operands: Any) -
 def _fold(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
     axes = axes_of(call, x)
     if named or not _is_cut(x, axes):
-        return _by_lanes(call, [x, *named], axes)
+        return in_lanes(call, [x, *named], axes)
     return _finished(call, same, folded(call, call.op, [x], axes, working(call.dtype)))
 
 
@@ -90,7 +90,7 @@ def _moment(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
     natural = x.dtype if x.dtype.kind in "fcm" else FLOAT64
     dtype = call.options.get("dtype", natural)
     if named or dtype.kind != natural.kind or not _is_cut(x, axes):
-        return _by_lanes(call, [x, *named], axes)
+        return in_lanes(call, [x, *named], axes)
     skips, dtype = name.startswith("nan"), working(dtype)
     count: Any = math.prod(x.shape[axis] for axis in axes)
     if skips:
@@ -111,7 +111,7 @@ def _position(call: ChunkedCall, x: DaskArray) -> DaskArray:
     """The least position that holds the extreme, as NumPy breaks ties."""
     axes = axes_of(call, x)
     if not _is_cut(x, axes):
-        return _by_lanes(call, [x], axes)
+        return in_lanes(call, [x], axes)
     op = statistical.max if call.op is statistical.argmax else statistical.min
     extreme = call.settle(folded(call, op, [x], axes, x.dtype))
     offsets, stride = [], 1
@@ -130,7 +130,7 @@ def _norm(call: ChunkedCall, x: DaskArray) -> DaskArray:
     is_of_matrix = call.op.name == "norm" and len(axes) == 2 and order not in (None, "fro", "f")
     if is_of_matrix or not _is_cut(x, axes):
         call.awaited_result = 0 if is_of_matrix else None  # some take an SVD
-        return _by_lanes(call, [x], axes)
+        return in_lanes(call, [x], axes)
     power, dtype = 2 if order is None or isinstance(order, str) else order, working(call.dtype)
     limits = {math.inf: statistical.max, -math.inf: statistical.min, 0: statistical.count_nonzero}
     op, power = (limits[power], 1) if power in limits else (statistical.sum, power)
@@ -168,11 +168,11 @@ def _running(call: ChunkedCall, x: DaskArray) -> DaskArray:
     return call.chunking.tidied(graphs.array(name, layer, x.chunks, call.dtype, x))
 
 
-@kernel("median nanmedian nanargmin nanargmax", scope=LANES)
+@kernel("nanargmin nanargmax", scope=LANES)
 def _reducing_lanes(call: ChunkedCall, x: DaskArray) -> DaskArray:
     if may_fail(call.op, [x]):  # a lane may hold only NaNs
         call.awaited_result = 0
-    return _by_lanes(call, [x], axes_of(call, x))
+    return in_lanes(call, [x], axes_of(call, x))
 
 
 # These run on the workers.

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from teletensor_protocol import indexing
-from teletensor_protocol.dtypes import INT64
+from teletensor_protocol.dtypes import BOOL, INT64, Array
+from teletensor_protocol.layout import dense_strides
 from teletensor_server.backends.chunked import graphs, reshaping, tasks
 from teletensor_server.backends.chunked.chunking import rechunked
 from teletensor_server.backends.chunked.graphs import DaskArray
 from teletensor_server.backends.chunked.kernels.table import ChunkedCall, kernel
 from teletensor_server.backends.sources.kernels.table import is_array, require, require_arrays
+from teletensor_server.backends.sources.tasks import counted, same
 
 
 @kernel("gather", scope="for small arrays of indices, or for one mask alone", reads=True)
@@ -24,6 +26,25 @@ def _gather(call: ChunkedCall, x: DaskArray, *indices: Any) -> DaskArray:
     is_from_the_end = any(y is ... for y in terms[:at])
     axis = x.ndim - mask.ndim - len(terms[at + 1 :]) if is_from_the_end else at
     return _masked(call, x, axis, mask)
+
+
+@kernel("nonzero argwhere", reads=True)
+def _nonzero(call: ChunkedCall, x: DaskArray) -> list[DaskArray]:
+    require(is_array(x) and x.ndim)
+    mask = reshaping.reshaped(call.chunking, call.chunking.each(same, [x], BOOL), (x.size,))
+    chunks = call.chunking.choose(mask.shape, INT64)
+    places = graphs.generated("positions", functools.partial(counted, np.arange(2)), chunks, INT64)
+    found, steps = (
+        _masked(call, places, 0, mask),
+        list(zip(dense_strides(x.shape), x.shape, strict=True)),
+    )
+    if call.op.name == "argwhere":
+        found, steps = found[:, None], [tuple(map(graphs.embedded, np.transpose(steps)))]
+    return [call.chunking.each(_coordinates, [found, *step], INT64) for step in steps]
+
+
+def _coordinates(places: Array, stride: Any, length: Any) -> Any:
+    return places // stride % length
 
 
 def _masked(call: ChunkedCall, x: DaskArray, axis: int, mask: DaskArray) -> DaskArray:

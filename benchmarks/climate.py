@@ -38,25 +38,26 @@ def write(folder: Path, months: int, rows: int, encoding: dict[str, Any]) -> int
     return nbytes
 
 
-def analyse(sst: Any) -> Any:
+def analyse(sst: Any, has_accessor: bool = False) -> Any:
     climatology = sst.groupby("time.month").mean()
     anomaly = sst.groupby("time.month") - climatology
     smooth = anomaly.rolling(time=7, center=True).mean()
+    fitted = (anomaly.tt if has_accessor else anomaly).polyfit("time", 1)
     weights = np.cos(np.deg2rad(sst.lat))
     return xr.Dataset(
         {
             "climatology": climatology,
             "smooth": smooth.drop_vars("month"),
             "global_mean": smooth.weighted(weights).mean(("lat", "lon")).drop_vars("month"),
-            "trend": anomaly.polyfit("time", 1).polyfit_coefficients,
+            "trend": fitted.polyfit_coefficients,
         }
     )
 
 
-def on_teletensor(ctx: tt.Context) -> tuple[int, int]:
+def on_teletensor(ctx: tt.Context, has_accessor: bool) -> tuple[int, int]:
     """Gives the round trips and the bytes."""
     before = ctx.stats()
-    tt.save("data/ours.nc", analyse(tt.open_dataset("data/sst_*.nc").sst))
+    tt.save("data/ours.nc", analyse(tt.open_dataset("data/sst_*.nc").sst, has_accessor))
     after = ctx.stats()
     moved = after.bytes_sent + after.bytes_received - before.bytes_sent - before.bytes_received
     return after.round_trips - before.round_trips - 1, moved
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--times", type=int, default=1, help="the files, with no more memory")
     parser.add_argument("--rows", type=int, default=240, help="of the grid")
     parser.add_argument("--packed", action="store_true", help="as compressed 16-bit integers")
+    parser.add_argument("--plain", action="store_true", help="xarray's own polyfit, not .tt's")
     parser.add_argument("--alone", action="store_true", help="leave Dask's side out")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -101,7 +103,7 @@ def main() -> None:
         ):
             ratios = []
             for _ in range(args.rounds):
-                seconds, (trips, moved) = harness.timed(lambda: on_teletensor(ctx))
+                seconds, (trips, moved) = harness.timed(lambda: on_teletensor(ctx, not args.plain))
                 peak = harness.mebibytes(pid, "VmHWM")
                 print(
                     f"teletensor {seconds:6.1f} s, {trips} round trips (at most {TRIPS_TARGET}), "

@@ -31,11 +31,14 @@ def test_the_tour(tmp_path):
 
 
 def test_the_analysis(tmp_path):
+    pytest.importorskip("xarray")
     text = text_of("2_analysis", tmp_path)
-    assert text.count("<Figure") == 2
-    assert float(re.search(r"held-out rows: (.*)%", text)[1]) > 90
-    table, moved = map(float, re.findall(r"([\d.]+) MB", text))
-    assert moved < table / 100
+    assert text.count("<Figure") == 1
+    # The climatology takes up the ninth of the trend that lies within a year.
+    assert float(re.search(r"mean trend: (\S*)", text)[1]) == pytest.approx(0.3 * 8 / 9, abs=0.01)
+    files, moved = map(float, re.findall(r"(?:files|moved): ([\d.]+) MB", text))
+    assert moved < files / 100
+    assert int(re.search(r"MB, in (\d+) round trips", text)[1]) <= 15
 
 
 def test_the_training(tmp_path):

@@ -36,7 +36,9 @@ def without_nans(
     solution = (np.linalg.pinv(vectors @ to_basis, rcond) @ along)[..., 0].T
     residuals = np.full_like(points, np.nan)
     if has_residuals and rank == count:
-        errors = np.where(is_number, y - design @ solution, 0)
+        # A product this large would be stored whole, where a formula is computed in parts.
+        fitted = sum(design[:, i, None] * solution[i] for i in range(count))
+        errors = np.where(is_number, y - fitted, 0)
         is_full = is_kept.all(axis=1) & (points > count)
         residuals = np.where(is_full, (abs(errors) ** 2).sum(axis=0), np.nan)
     return np.where(points > 0, solution, np.nan), residuals

@@ -48,7 +48,7 @@ def _histogramdd(call: ChunkedCall, sample: DaskArray, *rest: Any) -> list[DaskA
     weights = _weights(given.get("weights"), sample.shape[:1])
     remaining = map(call.read, edges)
     bins: Any = [count or next(remaining) for count in given["counts"]]
-    limits = call.read(given["limits"]) if "limits" in given else None
+    limits: Any = call.read(given["limits"]) if "limits" in given else None
     needs_ends = limits is None and any(given["counts"])
     ends = np.stack(_extremes(call, sample, (0,))) if needs_ends else np.empty((0, len(bins)))
     bins = np.histogramdd(ends.astype(sample.dtype), bins, limits)[1]

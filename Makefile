@@ -33,8 +33,9 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/backends -m "not large" \
 		$(PYTEST_ARGS)
 
-test-large: $(VENV)/installed-test
-	$(VENV)/bin/python -m pytest -q -m large tests/arrays/test_handles.py
+test-large: $(VENV)/installed-test $(VENV)/installed-test-libraries
+	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) -m large tests/arrays/test_handles.py \
+		tests/datasets tests/out_of_core
 
 test-backends: test-on-torch test-on-jax test-on-cluster
 
@@ -80,6 +81,7 @@ bench-details: $(VENV)/installed-test-libraries
 	$(VENV)/bin/python benchmarks/memory.py
 	$(VENV)/bin/python benchmarks/functions.py
 	$(VENV)/bin/python benchmarks/files.py
+	$(VENV)/bin/python benchmarks/climate.py
 
 # SUITE is a checkout of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/installed-conformance

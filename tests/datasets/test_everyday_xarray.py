@@ -61,7 +61,7 @@ def evaluate(expression, x):
 
 @pytest.fixture(scope="module")
 def small_server(folder):
-    X.to_netcdf(folder / "heat.nc")
+    X.to_netcdf(folder / "heat.nc", encoding={"heat": {"zlib": True, "chunksizes": (9, 30, 40)}})
     with Server(
         "--root", f"data={folder}", "--memory-limit", "3MiB", "--spill-limit", "99MiB"
     ) as running:
@@ -80,6 +80,7 @@ def test_it_stays_on_the_server(ctx, expression):
     assert_same(result, evaluate(expression, X), rtol=1e-7)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_it_works_on_more_than_fits_in_memory(small_server, expression):
     with tt.connect(small_server.url, new=True):

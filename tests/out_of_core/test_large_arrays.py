@@ -52,6 +52,7 @@ def assert_close(handles, expected):
         np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.large
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     "code",

@@ -10,8 +10,9 @@ from teletensor_protocol.indexing import slices_of
 from teletensor_server.backends import view_plans
 from teletensor_server.backends.sources import cutting, joins, source, views
 from teletensor_server.backends.sources.formulas import Mapped
-from teletensor_server.backends.sources.leaves import Made
+from teletensor_server.backends.sources.leaves import InMemory, Made
 from teletensor_server.backends.sources.picks import Picked, Scattered
+from teletensor_server.backends.sources.unpacked import Unpacked
 from teletensor_server.runtime import jobs
 
 CASES = 5000 if EXHAUSTIVE else 200
@@ -104,3 +105,26 @@ def test_a_shared_part_is_read_once():
         x = Mapped(np.add, [x, x], x.dtype)
     assert source.read(x, x.whole, 1000, source.Reading(jobs.unlimited())).tolist() == [2**20] * 8
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize(("room", "most_reads"), [(1 << 30, 4), (70_000, 1000), (0, 1000)])
+def test_a_files_chunks_are_decoded_once_if_there_is_room(room, most_reads):
+    rng, reads = np.random.default_rng(0), []
+    array = rng.random((150, 90))
+    x = InMemory(array)
+    x.grains = source.Grain(20), source.Grain(60)
+    kept = Unpacked(InMemory, room, 50_000)
+
+    def read(ranges):
+        def decode(part):
+            reads.append(part)
+            return array[slices_of(part)].copy()
+
+        found = kept.read(x, ranges, decode, jobs.unlimited())
+        assert np.array_equal(found, array[slices_of(ranges)])
+
+    for column in range(90):
+        read((range(150), range(column, column + 1)))
+    assert len(reads) <= most_reads
+    for _ in range(CASES):
+        read(tuple(range(rng.integers(n), n, rng.integers(1, 200) // 9 + 1) for n in x.shape))

@@ -15,7 +15,7 @@ from teletensor_protocol import errors, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import DiskFullError
 from teletensor_protocol.indexing import slices_of
-from teletensor_server.backends.sources import cutting, joins, open_files
+from teletensor_server.backends.sources import cutting, joins, open_files, unpacked
 from teletensor_server.backends.sources.cutting import Chunks
 from teletensor_server.backends.sources.leaves import InMemory
 from teletensor_server.backends.sources.source import Ranges, Reading, Source, read
@@ -30,7 +30,6 @@ _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 16 << 10, 16 << 20  # malloc keeps and reus
 _MAX_BLOCK_BYTES = 256 << 20
 _BLOCKS_PER_THREAD = 6  # a task's inputs, its result, and a kernel's copies
 _CACHED_BLOCKS_PER_THREAD = 4  # of results that wait for their users; more go to disk
-_MAX_REREADING = 4  # times that a file's chunks are decoded, before a copy on disk is quicker
 _BYTES_PER_CHUNK, _UNCOUNTED_GRAPH_BYTES = 6000, 64 << 20  # of Dask's tasks
 _POLL_SECONDS = 0.05
 
@@ -63,18 +62,10 @@ class LocalScheduler(Scheduler):
         chunks = chunks or self.cut(source)
         x = reading.as_graph(source, chunks, 2 * self.most_bytes)
         layer = x.dask.layers[x.name]
-        layer.recut = functools.partial(self._recut, source)
+        layer.recut = functools.partial(self.graph, source)
         size = math.prod(x.chunksize)  # a block whose steps are heavy is read in parts
         layer.block_bytes = int(max(min(size * source.weight, self.most_bytes), size * x.itemsize))
         return x
-
-    def _recut(self, source: Source, chunks: Chunks) -> Any:
-        pairs = zip(source.grains, chunks, strict=True)
-        rereading = math.prod(max(x.unit / max(lengths), 1) for x, lengths in pairs)
-        is_worth_it = source.is_packed and rereading > _MAX_REREADING
-        if is_worth_it and source.nbytes <= self.disk.free_bytes and (job := jobs.current.get()):
-            source = self.compute(job, [self.graph(source)], [None])[0] or source
-        return self.graph(source, chunks)
 
     def compute(
         self, job: Job, arrays: Sequence[Any], outs: Sequence[Array | None]
@@ -90,9 +81,9 @@ class LocalScheduler(Scheduler):
                 out[slices_of(ranges)] = x
 
         sinks = map(functools.partial, [put] * len(outs), outs, stored)
-        self._check_room(sum(x.nbytes for x, out in zip(arrays, outs, strict=True) if out is None))
+        to_disk = sum(x.nbytes for x, out in zip(arrays, outs, strict=True) if out is None)
         try:
-            self.run(job, list(map(graphs.poured, arrays, sinks)))
+            self.run(job, list(map(graphs.poured, arrays, sinks)), to_disk)
             return [
                 joins.tiled(x.chunks, {at: tiles[y] for at, y in cutting.blocks(x.chunks)})
                 if tiles
@@ -119,31 +110,31 @@ class LocalScheduler(Scheduler):
             for at, x in tiles.items()
             if not x.is_stored
         }
-        self._check_room(sum(x.nbytes for x in tiles.values() if not x.is_stored))
+        to_disk = sum(x.nbytes for x in tiles.values() if not x.is_stored)
         block_bytes = math.prod(map(max, chunks)) * max(source.weight, source.dtype.itemsize)
         try:
-            self._run(job, int(block_bytes), lambda get: get(work, list(work)))
+            self._run(job, int(block_bytes), to_disk, lambda get: get(work, list(work)))
             return joins.tiled(chunks, dict(tiles))
         finally:
             tiles.clear()
 
-    def _check_room(self, nbytes: int) -> None:
-        if nbytes > (free := self.disk.free_bytes):
-            raise DiskFullError(
-                f"they take {nbytes:,} bytes, and {free:,} are left (--spill-limit)"
-            )
-
-    def run(self, job: Job, collections: Sequence[Any]) -> None:
+    def run(self, job: Job, collections: Sequence[Any], to_disk: int = 0) -> None:
         import dask
 
         layers = (layer for x in collections for layer in getattr(x.dask, "layers", {}).values())
         block_bytes = max((getattr(x, "block_bytes", 0) for x in layers), default=0)
-        self._run(job, block_bytes, lambda get: dask.compute(*collections, scheduler=get))
+        self._run(job, block_bytes, to_disk, lambda get: dask.compute(*collections, scheduler=get))
 
-    def _run(self, job: Job, block_bytes: int, compute: Callable[[Any], Any]) -> None:
+    def _run(self, job: Job, block_bytes: int, to_disk: int, compute: Callable[[Any], Any]) -> None:
         """On a thread of its own, so that a cancelled job need not wait for a task."""
         import dask.local
 
+        if to_disk > (free := self.disk.free_bytes):
+            raise DiskFullError(
+                f"they take {to_disk:,} bytes, and {free:,} are left (--spill-limit)"
+            )
+        chunks = unpacked.Unpacked(self.disk.store, (free - to_disk) // 2, self.chunk_bytes)
+        files = open_files.OpenFiles(self._threads)
         block_bytes = max(block_bytes, self.chunk_bytes)
         each = block_bytes * (_BLOCKS_PER_THREAD + _CACHED_BLOCKS_PER_THREAD)
         job.account.make_room(min(2, self._threads) * each)
@@ -151,16 +142,16 @@ class LocalScheduler(Scheduler):
         reserved = [Value(job.account, specs.UNKNOWN, threads * each)]
         done: concurrent.futures.Future[None] = concurrent.futures.Future()
 
+        def begin() -> None:
+            open_files.current.set(files)
+            unpacked.current.set(chunks)
+
         def work() -> None:
             cache = self._cache(threads * block_bytes * _CACHED_BLOCKS_PER_THREAD)
             failure = None
             try:
-                with (
-                    contextlib.closing(open_files.OpenFiles(threads)) as files,
-                    concurrent.futures.ThreadPoolExecutor(
-                        threads, "teletensor-chunks", open_files.current.set, (files,)
-                    ) as pool,
-                ):
+                pool = concurrent.futures.ThreadPoolExecutor(threads, "teletensor-chunks", begin)
+                with contextlib.closing(files), contextlib.closing(chunks), pool:
                     submit: Any = pool.submit
                     submit = functools.partial(submit, _on_behalf, job)
                     compute(functools.partial(dask.local.get_async, submit, threads, cache=cache))

@@ -57,8 +57,6 @@ class Source(abc.ABC):
         self.weight: float = max((x.weight for x in inputs), default=dtype.itemsize)
         # Whether it needs no memory and no arithmetic, so that storing it would gain nothing.
         self.is_stored: bool = all(x.is_stored for x in inputs)
-        # Whether a file's chunk is decoded whole for any part of it.
-        self.is_packed: bool = any(x.is_packed for x in inputs)
         self.file: str = next((x.file for x in inputs if x.file), "")  # one, as errors name it
         self.is_on_cluster: bool = any(x.is_on_cluster for x in inputs)
 

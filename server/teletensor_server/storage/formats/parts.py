@@ -14,7 +14,7 @@ from teletensor_protocol.errors import quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.v1.formats_pb2 import LoadRequest
-from teletensor_server.backends.sources import open_files, views
+from teletensor_server.backends.sources import open_files, unpacked, views
 from teletensor_server.backends.sources.source import (
     Grain,
     Plan,
@@ -79,13 +79,18 @@ class _InFile(Source):
         if unit:
             grains = [Grain(max(min(length, n), 1)) for length, n in zip(unit, shape, strict=True)]
         super().__init__(shape, stored.dtype, grains)
-        self.file, self.is_packed = quote(shown), bool(unit)
+        self.file, self._is_packed = quote(shown), bool(unit)
         self._described = stored._replace(fill=unread, attributes={})
 
     def opened(self, job: Job) -> contextlib.AbstractContextManager[Stored | None]:
         raise NotImplementedError
 
     def read(self, ranges: Ranges, job: Job) -> Array:
+        if self._is_packed and (kept := unpacked.current.get()):
+            return kept.read(self, ranges, functools.partial(self._decode, job), job)
+        return self._decode(job, ranges)
+
+    def _decode(self, job: Job, ranges: Ranges) -> Array:
         with self.opened(job) as stored:
             return read(reporting.unchanged(stored, self._described), ranges, shape_of(ranges))
 

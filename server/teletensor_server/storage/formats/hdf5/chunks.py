@@ -108,8 +108,8 @@ def _unshuffled(data: Any, width: int) -> Any:
     stored = np.frombuffer(data, np.uint8)
     whole = len(stored) // width * width
     result = stored.copy()
-    if whole:
-        result[:whole].reshape(-1, width)[...] = stored[:whole].reshape(width, -1).T
+    for byte, plane in enumerate(stored[:whole].reshape(width, -1) if whole else ()):
+        result[byte:whole:width] = plane  # several times as quick as a transposed copy
     return result.data
 
 

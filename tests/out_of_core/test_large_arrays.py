@@ -90,6 +90,7 @@ def assert_close(handles, expected):
         ", np.argwhere(n.T)[-9:], np.flatnonzero(x > 99), np.argwhere(x > 99)",
         "np.median(x), np.median(c), np.nanmedian(c), np.median(n), np.median(x, 0, keepdims=True)"
         ", np.nanpercentile(c, [[0, 0.1], [33.3, 100]]), np.quantile(n, 0.25)",
+        "x[:9, 0][n], x[:2][:, n % 8].sum(1), np.take(x[:5, :2], n, 0, mode='wrap')[::9]",
         "np.cov(x.T), np.corrcoef(x[:, :7].T * 1j), np.average(x, 0, x[:, 0] ** 2), np.average(n)"
         ", np.average(n, 1, n), np.trapezoid(c, x[:90, 0], axis=1), np.polyval([1, 2], x)[::9]",
     ],
@@ -154,6 +155,8 @@ def test_failures(ctx):
         tt.random.default_rng(0).random(30_000_000)[0].resolve()
     with pytest.raises(IndexError, match="index 1100 is out of bounds"):
         n[tt.asarray([1100])].resolve()
+    with pytest.raises(IndexError, match="index 8 is out of bounds"):
+        tt.ones(8)[n][0].resolve()
     n **= n - 1
     with pytest.raises(ValueError, match="negative integer powers"):
         ctx.sync()

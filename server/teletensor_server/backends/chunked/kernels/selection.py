@@ -1,4 +1,4 @@
-"""Results whose size depends on a large array's values."""
+"""Selections by a large mask or large indices."""
 
 import functools
 from typing import Any
@@ -15,17 +15,45 @@ from teletensor_server.backends.chunked.kernels.table import ChunkedCall, kernel
 from teletensor_server.backends.sources.kernels.table import is_array, require, require_arrays
 from teletensor_server.backends.sources.tasks import counted, same
 
+_SMALL = "for small arrays of indices, or for one along an axis that fits in a chunk"
 
-@kernel("gather", scope="for small arrays of indices, or for one mask alone", reads=True)
+
+@kernel("gather", scope=f"{_SMALL}, or for one mask alone", reads=True)
 def _gather(call: ChunkedCall, x: DaskArray, *indices: Any) -> DaskArray:
     require_arrays(x, *indices)
-    require(len(indices) == 1 and (mask := indices[0]).ndim and mask.dtype.kind == "b")
+    require(len(indices) == 1 and (picks := indices[0]).ndim)
+    is_mask = picks.dtype.kind == "b"
     terms = indexing.fill_in(call.options["index"], indices)
     require(all(is_array(y) or y is ... or (type(y) is slice and y == slice(None)) for y in terms))
     at = list(map(is_array, terms)).index(True)
     is_from_the_end = any(y is ... for y in terms[:at])
-    axis = x.ndim - mask.ndim - len(terms[at + 1 :]) if is_from_the_end else at
-    return _masked(call, x, axis, mask)
+    axis = x.ndim - (picks.ndim if is_mask else 1) - len(terms[at + 1 :]) if is_from_the_end else at
+    return (_masked if is_mask else _looked_up)(call, x, axis, picks)
+
+
+@kernel("take", scope=_SMALL)
+def _take(call: ChunkedCall, x: DaskArray, indices: DaskArray) -> DaskArray:
+    require_arrays(x, indices)
+    require(x.ndim == 1 or (x.ndim and "axis" in call.options))
+    return _looked_up(call, x, call.options.get("axis", 0) % x.ndim, indices)
+
+
+def _looked_up(call: ChunkedCall, table: DaskArray, axis: int, indices: DaskArray) -> DaskArray:
+    """As in `means[codes]`. Fewer indices are better read, to fetch only what they pick."""
+    require(indices.nbytes > call.small_bytes)
+    own, labels = range(table.ndim), range(table.ndim, table.ndim + indices.ndim)
+    call.awaited_result = 0  # an index may be out of bounds
+    found = call.chunking.blockwise(
+        call.numpy_kernel,
+        [table, indices],
+        [own, labels],
+        [*own[:axis], *labels, *own[axis + 1 :], axis],
+        call.dtype,
+        whole=[axis],
+        collapsed=[axis],
+        keepdims=False,
+    )
+    return graphs.with_ones(found, call.shape)
 
 
 @kernel("nonzero argwhere", reads=True)

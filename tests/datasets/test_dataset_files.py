@@ -51,6 +51,15 @@ def test_a_file_opens_as_in_xarray(ctx, folder, kind, calendar):
     assert "teletensor array on cpu:0" in repr(opened)
 
 
+def test_times_that_cannot_be_decoded(ctx, folder):
+    time = ("time", [0.5, 1.5], {"units": "months since 1960-01-01"})
+    weather(2).assign_coords(time=time).to_netcdf(folder / "m.nc", encoding={"heat": PACKED})
+    with pytest.raises(ValueError, match=r"nc': xarray cannot decode.*months since.*decode_times="):
+        tt.open_dataset("data/m.nc")
+    expected = xr.load_dataset(folder / "m.nc", decode_times=False)
+    assert_same(tt.open_dataset("data/m.nc", decode_times=False), expected)
+
+
 def test_groups_and_plain_hdf5(ctx, folder):
     weather(3).to_netcdf(folder / "groups.nc")
     weather(4, (2, 2)).to_netcdf(folder / "groups.nc", "a", group="model/run")
@@ -178,6 +187,19 @@ def test_what_is_saved_opens_identically(ctx, folder, suffix, months):
             folder / f"saved{i}.{suffix}"
         ) as saved:
             xr.testing.assert_identical(saved, x.as_numpy())
+
+
+def test_missing_text_is_saved_as_missing(ctx, folder):
+    pytest.importorskip("zarr")
+    text, raw = (np.array(x, object) for x in (["a", np.nan, ""], [b"ab", np.nan, b"?"]))
+    x = xr.Dataset({"text": ("n", text), "raw": ("n", raw)})
+    for name, saved in [("gaps.nc", x), ("gaps.zarr", x[["text"]])]:
+        tt.save(f"data/{name}", saved)
+        xr.testing.assert_identical(xr.load_dataset(folder / name), saved)
+    with pytest.raises(ValueError, match="cannot mark the missing text in 'raw'"):
+        tt.save("data/gaps.zarr", x)
+    with pytest.raises(ValueError, match=r"the complex 'z': use \.zarr"):
+        tt.save("data/gaps.nc", xr.Dataset({"z": ("n", [1j])}))
 
 
 def test_a_name_keeps_the_labels(tmp_path):

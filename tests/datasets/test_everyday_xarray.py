@@ -34,6 +34,10 @@ EXPRESSIONS = [
     "x.quantile([0.1, 0.9], 'time')",
     "x.shift(time=2) - x.roll(lon=3)",
     "x.diff('time').cumsum('time')",
+    "x.sortby(['lat', -x.lon])",
+    "x.where((x.lat > -55) & (x.lon > 3), drop=True)",
+    "x.differentiate('lat')",
+    "x.reindex(lon=np.arange(41) * 2.5)",
     "assigned(x)",
     "own(x).polyfit('time', 1).polyfit_coefficients",
     "own(x).polyfit('time', 2, full=True).polyfit_residuals",
@@ -86,6 +90,27 @@ def test_it_works_on_more_than_fits_in_memory(small_server, expression):
     with tt.connect(small_server.url, new=True):
         result = evaluate(expression, tt.open_dataset("data/heat.nc").heat)
         assert_same(result, evaluate(expression, X), rtol=1e-7)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.heat.idxmax('time')",
+        "x.heat.assign_coords(lat=list('abcde')).idxmin('lat')",
+        "x.where(x.heat > 280)",
+        "own(x).interp(lat=[3.0])",
+        "own(x.set_coords('bounds')).interp(time=x.time[2:4])",
+    ],
+)
+def test_text_and_dates_go_along(ctx, folder, calendar, expression):
+    x = weather(9, calendar=calendar)
+    x["bounds"] = ("time", "side"), np.stack([x.time.values] * 2, 1)
+    x["station"] = "lat", list("vwxyz")
+    x.to_netcdf(folder / "bounded.nc")
+    found = eval(expression, {"x": tt.open_dataset("data/bounded.nc"), "own": lambda y: y.tt})
+    expected = eval(expression, {"x": xr.load_dataset(folder / "bounded.nc"), "own": lambda y: y})
+    xr.testing.assert_allclose(found.as_numpy(), expected)
 
 
 def test_xarrays_own_polyfit_takes_few_round_trips(ctx):

@@ -91,6 +91,11 @@ def assert_close(handles, expected):
         "np.median(x), np.median(c), np.nanmedian(c), np.median(n), np.median(x, 0, keepdims=True)"
         ", np.nanpercentile(c, [[0, 0.1], [33.3, 100]]), np.quantile(n, 0.25)",
         "x[:9, 0][n], x[:2][:, n % 8].sum(1), np.take(x[:5, :2], n, 0, mode='wrap')[::9]",
+        "c[np.ix_(np.arange(119, 0, -1), np.arange(90), np.arange(99) ^ 1)]"
+        ", c[np.arange(-100, 0), 7, np.arange(100)[::-1, None]]"
+        ", c[None, [[[4]]], [[1], [2]], [5, 6]]"
+        ", n[np.arange(1090)[None], np.arange(999, -1, -1)[:, None]]",
+        "np.gradient(c, x[:120, 0].cumsum(), axis=0), np.gradient(n, 0.5, axis=1, edge_order=2)",
         "np.cov(x.T), np.corrcoef(x[:, :7].T * 1j), np.average(x, 0, x[:, 0] ** 2), np.average(n)"
         ", np.average(n, 1, n), np.trapezoid(c, x[:90, 0], axis=1), np.polyval([1, 2], x)[::9]",
     ],
@@ -112,6 +117,18 @@ def test_functions_and_gradients(ctx):
     assert_close([shrunk, total], [x, (x * x + 1).sum(0) + 1.5e6])
     gradient = tt.grad(lambda w: ((shrunk @ w) ** 2).mean())(tt.asarray(x[0]))
     assert_close(gradient, 2 * x.T @ (x @ x[0]) / len(x))
+
+
+@pytest.mark.parametrize("count, share", [(30, 0.06), (15, 0.06), (2, 0.6)])
+def test_arrays_that_fit_one_by_one_are_used_together(ctx, count, share):
+    arrays = [RNG.random((50, int(LIMIT * share) // 400)).T for _ in range(count)]
+    handles = list(map(tt.asarray, arrays))
+    for line in [
+        "np.stack(x), np.concatenate([y[None, 1:] for y in x], 1), np.stack([y[3] for y in x])",
+        "x[0] * x[-1] + x[0], x[0][:9] - x[1][-9:], x[0].T @ x[1]",
+    ]:
+        assert_close(eval(line, {"np": np, "x": handles}), eval(line, {"np": np, "x": arrays}))
+    assert_close(handles, arrays)
 
 
 def test_an_upload_and_a_save(ctx, folder):

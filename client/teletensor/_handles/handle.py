@@ -613,7 +613,8 @@ class TensorHandle(Window):
             raise InvalidValueError(
                 f"version {quote(api_version)} of the Array API is not supported"
             )
-        return np if libraries.scipy_needs_numpy() else sys.modules["teletensor"]
+        needs_numpy = libraries.scipy_needs_numpy() or libraries.xarray_needs_numpy()
+        return np if needs_numpy else sys.modules["teletensor"]
 
     _typ = property(libraries.pandas_type)
     isna = property(libraries.isna)

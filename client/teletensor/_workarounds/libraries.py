@@ -288,6 +288,16 @@ class HiddenFromXarrayIndexing:
         return self._method.__get__(x, kind)
 
 
+def xarray_needs_numpy() -> bool:
+    """Text and the dates of other calendars cannot be uploaded, so work with them is done here."""
+    for frame in callers.frames_in("xarray")[:4]:
+        if frame.f_code.co_name in ("get_array_namespace", "to_like_array"):
+            others = frame.f_locals.get("values", [frame.f_locals.get("array")])
+            if any(isinstance(x, np.ndarray) and x.dtype.kind in "OSUT" for x in others):
+                return True
+    return False
+
+
 def scipy_needs_numpy() -> bool:
     """Above one dimension, scipy.stats applies its `nan_policy` to NumPy's arrays alone."""
     for frame in callers.frames_in("scipy"):

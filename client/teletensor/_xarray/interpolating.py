@@ -30,6 +30,16 @@ def interp(x: Any, targets: dict[Any, Any], method: str, options: dict[str, Any]
             f"tt.interp has the methods linear, nearest, {' and '.join(_SPLINES)}, and of the "
             "kwargs only fill_value. For others, interpolate a local copy: x.as_numpy().interp(...)"
         )
+    # What is no number, such as the bounds of times, is xarray's to keep or drop.
+    others = {
+        k: v.as_numpy()
+        for k, v in x.variables.items()
+        if isinstance(v.data, TensorHandle)
+        and v.dtype.kind not in "iufc"
+        and {*v.dims} & {*targets}
+    }
+    x = x.assign({k: v for k, v in others.items() if k in x.data_vars})
+    x = x.assign_coords({k: v for k, v in others.items() if k in x.coords})
     remote = [k for k, v in x.variables.items() if isinstance(v.data, TensorHandle)]
     counted = {k: np.arange(x.sizes[k]) for k in targets if k in x.dims and k not in x.coords}
     x = x.assign_coords(counted)
@@ -38,10 +48,6 @@ def interp(x: Any, targets: dict[Any, Any], method: str, options: dict[str, Any]
     for name in remote:
         variable = x.variables[name]
         own = {dim: axis for dim, axis in axes.items() if dim in variable.dims}
-        if own and variable.dtype.kind not in "iufc":
-            raise UnsupportedError(
-                f"tt.interp takes numbers, and {quote(name)} is {variable.dtype}"
-            )
         result[name] = _interpolated(variable, own, method, options) if own else variable.copy()
     return result.set_coords([name for name in remote if name in x.coords])
 

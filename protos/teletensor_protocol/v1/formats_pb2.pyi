@@ -35,7 +35,7 @@ class Description(_message.Message):
     def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., chunk: _Optional[_Iterable[int]] = ..., dimensions: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., is_text: bool = ..., attributes: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
-    __slots__ = ["as_dataset", "as_stored", "attachment", "axis", "columns", "comments", "concat_dim", "decimal", "delimiter", "describe", "device", "drop_variables", "dtype", "encoding", "format", "group", "header", "id", "index", "key", "max_rows", "missing", "path", "paths", "pattern", "skip_empty_rows", "skiprows", "stack", "unpack"]
+    __slots__ = ["as_dataset", "as_stored", "attachment", "axis", "columns", "comments", "concat_dim", "decimal", "delimiter", "describe", "device", "drop_variables", "dtype", "encoding", "format", "group", "header", "id", "index", "key", "max_rows", "missing", "path", "paths", "pattern", "skip_empty_rows", "skiprows", "stack", "times_as_stored", "unpack"]
     AS_DATASET_FIELD_NUMBER: _ClassVar[int]
     AS_STORED_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class LoadRequest(_message.Message):
     SKIPROWS_FIELD_NUMBER: _ClassVar[int]
     SKIP_EMPTY_ROWS_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
+    TIMES_AS_STORED_FIELD_NUMBER: _ClassVar[int]
     UNPACK_FIELD_NUMBER: _ClassVar[int]
     as_dataset: bool
     as_stored: bool
@@ -93,8 +94,9 @@ class LoadRequest(_message.Message):
     skip_empty_rows: bool
     skiprows: int
     stack: bool
+    times_as_stored: bool
     unpack: int
-    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., describe: bool = ..., paths: _Optional[_Iterable[str]] = ..., pattern: _Optional[str] = ..., axis: _Optional[int] = ..., stack: bool = ..., as_dataset: bool = ..., group: _Optional[str] = ..., drop_variables: _Optional[_Iterable[str]] = ..., concat_dim: _Optional[str] = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ..., skip_empty_rows: bool = ...) -> None: ...
+    def __init__(self, attachment: _Optional[str] = ..., id: _Optional[int] = ..., unpack: _Optional[int] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., key: _Optional[_Union[Selection, _Mapping]] = ..., index: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., as_stored: bool = ..., describe: bool = ..., paths: _Optional[_Iterable[str]] = ..., pattern: _Optional[str] = ..., axis: _Optional[int] = ..., stack: bool = ..., as_dataset: bool = ..., group: _Optional[str] = ..., drop_variables: _Optional[_Iterable[str]] = ..., concat_dim: _Optional[str] = ..., times_as_stored: bool = ..., columns: _Optional[_Union[Selection, _Mapping]] = ..., dtype: _Optional[str] = ..., missing: _Optional[_Union[_data_pb2.Literal, _Mapping]] = ..., delimiter: _Optional[str] = ..., decimal: _Optional[str] = ..., header: bool = ..., comments: _Optional[str] = ..., encoding: _Optional[str] = ..., skiprows: _Optional[int] = ..., max_rows: _Optional[int] = ..., skip_empty_rows: bool = ...) -> None: ...
 
 class LoadResponse(_message.Message):
     __slots__ = ["arrays", "descriptions", "is_named"]

@@ -3,14 +3,17 @@
 import collections
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from teletensor_protocol import devices
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.out_of_core.local import Disk, LocalScheduler
 from teletensor_server.backends.out_of_core.overflow import Overflow
 from teletensor_server.backends.spread import Scheduler
+from teletensor_server.ir.steps import Step
 from teletensor_server.runtime import machine
-from teletensor_server.runtime.memory import Account, Value
+from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.memory import Account, Value, fetch
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +47,12 @@ class Backend:
             if device.is_counted:
                 device.overflow = Overflow(device, account, limit, local, cluster)
                 device.overflow.is_automatic = is_automatic or cluster is not None
+
+    def fetch(self, step: Step, job: Job, operands: list[Any]) -> None:
+        """Brings back a step's inputs that were spilled, as far as they fit."""
+        if len(operands) > 1 and self.first.is_numpy and self.first.overflow:
+            self.first.overflow.leave_on_disk(step, job, operands)
+        fetch(operands)
 
     def wait(self) -> None:
         for device in self._by_name.values():

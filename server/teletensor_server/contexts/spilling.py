@@ -11,6 +11,7 @@ from typing import Any
 
 from teletensor_protocol import errors
 from teletensor_protocol.dtypes import Array
+from teletensor_server.backends.sources.source import Source
 from teletensor_server.contexts.holdings import Holding
 from teletensor_server.runtime import halting, jobs, pages
 from teletensor_server.runtime.cancelling import stop_if_cancelled
@@ -196,7 +197,13 @@ class Spiller:
                     value.array = file.read()
                 value.nbytes, room.nbytes = room.nbytes, 0
                 self._absent.pop(value).file = None
-                file.remove()
+
+    def on_disk(self, value: Value) -> Source | None:
+        with self._absence_of(value) as file:
+            if file is None and self._folder and _has_no_gaps(value):
+                with contextlib.suppress(OSError):
+                    return self._folder.write(value.array).source()
+            return file.source() if file else None
 
     def is_crowded(self, operands: list[Any]) -> bool:
         """Whether a loop would hold many arrays while it waits for room, and so stall others."""
@@ -235,8 +242,12 @@ def _is_at_rest(box: list[Any], holding: Holding) -> bool:
 
 
 def _can_leave(value: Value) -> bool:
+    return _has_no_gaps(value) and not value.is_viewed()
+
+
+def _has_no_gaps(value: Value) -> bool:
     is_numpy = value.spec.device is None or value.spec.device.is_numpy
-    if not (is_numpy and hasattr(value, "array")) or value.is_viewed():
+    if not (is_numpy and hasattr(value, "array")):
         return False
     return bool(spill.in_memory_order(value.array).flags.c_contiguous)
 

@@ -34,7 +34,7 @@ from teletensor_server.ir.records import Windows
 from teletensor_server.ir.steps import describe_failure
 from teletensor_server.runtime import halting, shared_slots
 from teletensor_server.runtime.jobs import Job
-from teletensor_server.runtime.memory import Value, fetch
+from teletensor_server.runtime.memory import Value
 from teletensor_server.runtime.threads import Threads
 
 _OPS_PER_COMMAND = 10  # roughly, in time
@@ -261,7 +261,7 @@ class BatchRun:
                     return None
                 words.clear()
                 job.task = op.label, time.monotonic()
-                fetch(operands)
+                table.backend.fetch(step, job, operands)
                 if windows:
                     op.cut_windows(job, operands, windows)
                 return table.entries.update(enumerate(step.run(job, operands), output))

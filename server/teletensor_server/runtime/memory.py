@@ -35,6 +35,9 @@ class Relief(Protocol):
 
     def fetch(self, value: "Value") -> None: ...
 
+    def on_disk(self, value: "Value") -> Any:
+        """A source that has its elements in a file, or None."""
+
     def is_crowded(self, operands: list[Any]) -> bool: ...
 
     def peek(self, value: "Value") -> Any: ...

@@ -62,7 +62,7 @@ class SpillFolder:
         return max(self._user.limits.spill_limit - self._user.spilled_bytes, 0)
 
     def store(self, block: Array) -> Source:
-        return _StoredBlock(self.write(np.ascontiguousarray(block).reshape(block.shape)), block)
+        return self.write(np.ascontiguousarray(block).reshape(block.shape)).source()
 
     def write(self, array: Array) -> "SpillFile":
         """For an array with no gaps. If it fails, it leaves nothing."""
@@ -98,12 +98,13 @@ class SpillFile:
         self._folder = folder
         self.path, self.nbytes = path, array.nbytes
         self._order = layout.copy_order(array.shape, array.strides)
-        self._shape, self._dtype = in_memory_order(array).shape, array.dtype
+        self.shape, self.dtype = array.shape, array.dtype
+        self._stored_shape = in_memory_order(array).shape
         user.spilled_bytes += self.nbytes
         self.remove = weakref.finalize(self, _remove, path, user, self.nbytes)
 
     def read(self) -> Array:
-        array = np.empty(self._shape, self._dtype)
+        array = np.empty(self._stored_shape, self.dtype)
         data = pages.bytes_of(array)
         with self.path.open("rb") as file:
             for start in range(0, len(data), pages.PIECE_BYTES):
@@ -117,12 +118,16 @@ class SpillFile:
     def map(self) -> Array:
         with self.path.open("rb") as file:
             data = mmap.mmap(file.fileno(), self.nbytes, access=mmap.ACCESS_READ)
-        return np.ndarray(self._shape, self._dtype, data).transpose(layout.inverse(self._order))
+        stored: Array = np.ndarray(self._stored_shape, self.dtype, data)
+        return stored.transpose(layout.inverse(self._order))
+
+    def source(self) -> Source:
+        return _StoredBlock(self)
 
 
 class _StoredBlock(Source):
-    def __init__(self, file: SpillFile, block: Array) -> None:
-        super().__init__(block.shape, block.dtype, plain_grains(block.shape, block.itemsize))
+    def __init__(self, file: SpillFile) -> None:
+        super().__init__(file.shape, file.dtype, plain_grains(file.shape, file.dtype.itemsize))
         self._file = file
 
     def plan(self, ranges: Ranges) -> Plan:

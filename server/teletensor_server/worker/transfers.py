@@ -109,7 +109,7 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
         table.check_room([spec])
         device = table.backend.find(header.device)
         nbytes, overflow = spec.nbytes, device.overflow
-        if overflow and overflow.takes_upload(nbytes):
+        if overflow and overflow.takes_from_disk(nbytes):
             nbytes, device = 0, overflow
         table.entries[tensor_id] = Arriving(Value(table.account, spec, nbytes), device)
         table.recount()

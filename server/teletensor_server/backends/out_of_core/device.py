@@ -34,6 +34,7 @@ class LazyArray:
         self.source, self.shape, self.ndim = elements, elements.shape, elements.ndim
         self.held = frozenset(held)  # the memory that its source reads
         self.is_file = is_file  # as it was loaded: then it moves to memory once that pays
+        self.has_lazy_views = False  # however small they are
         self.read_bytes = 0  # by the selections that were made from it
         self.moving = threading.Lock()
 
@@ -62,7 +63,7 @@ class OutOfCoreDevice(SpreadDevice):
     def _job(self) -> Job:
         return jobs.current.get() or Job(self._account, cancelled=False)
 
-    def takes_upload(self, nbytes: int) -> bool:
+    def takes_from_disk(self, nbytes: int) -> bool:
         """A cluster's workers could not read it from the server's disk."""
         return self.is_automatic and nbytes > self.memory_limit and self.scheduler is self.local
 

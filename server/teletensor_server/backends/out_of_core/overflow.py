@@ -73,6 +73,28 @@ class Overflow(OutOfCoreDevice):
 
         return run
 
+    def leave_on_disk(self, step: Step, job: Job, operands: list[Any]) -> None:
+        """Replaces inputs that fit one by one, but not together, with sources that read files."""
+        large = {x for x in operands if type(x) is Value and x.used_at}
+        nbytes, op = sum(x.spec.nbytes for x in large), step.op
+        if len(large) < 2 or nbytes <= _FITTING_SHARE * self.memory_limit:
+            return
+        made = sum(x.nbytes for x in step.outputs if x.is_known)
+        nbytes += made * (not op.is_elementwise)  # which may reuse an input
+        relief = job.account.server.relief
+        if op.effect is not Effect.NEW or not (relief and self.takes_from_disk(nbytes)):
+            return
+        for x in large:
+            if found := relief.on_disk(x):
+                lazy = self.lazy(job, LazyArray(found), x.spec)
+                lazy.array.has_lazy_views = made > self.small_bytes  # as the step then expects
+                operands[:] = [lazy if y is x else y for y in operands]
+
+    def lazy(self, job: Job, array: LazyArray, spec: Spec) -> Value:
+        value = Value(job.account, self.placed(unplaced(spec)), 0)
+        value.array, job.has_lazy_values = array, True
+        return value
+
     def run_on_lazy(
         self, op: Op, attrs: Attrs, outputs: list[Spec], late: Runner, job: Job, operands: list[Any]
     ) -> list[Value]:
@@ -112,8 +134,10 @@ class Overflow(OutOfCoreDevice):
                 del lazy[id(operands[0])]
         need = sum(x.spec.nbytes for x in lazy.values()) + _resident_bytes(operands)
         fits = need + made * (op.effect is Effect.NEW) <= _FITTING_SHARE * self.memory_limit
+        small = [x for x in lazy.values() if x.spec.nbytes <= self.small_bytes]
+        are_few = sum(x.spec.nbytes for x in small) <= _FITTING_SHARE * self.memory_limit / 2
         for x in lazy.values():
-            if x.spec.nbytes <= self.small_bytes or (
+            if (x.spec.nbytes <= self.small_bytes and (are_few or fits)) or (
                 fits and getattr(x.array, "is_file", False) and job.account.make_room(x.spec.nbytes)
             ):
                 self._bring(job, x)
@@ -157,6 +181,7 @@ class _Run:
         self._op, self._attrs, self._outputs = op, attrs, outputs
         self._held: set[Value] = set()
         self._fetched: list[Value] = []
+        self._stays_lazy = op.is_view and getattr(operands[0].array, "has_lazy_views", False)
         self._operands = [self._source(x) if type(x) is Value else x for x in operands]
 
     def _source(self, value: Value) -> Source:
@@ -199,7 +224,7 @@ class _Run:
 
     def _finish(self, x: Source, spec: Spec, must_store: bool) -> Value:
         device, job = self._device, self._job
-        if x.nbytes <= device.small_bytes:
+        if x.nbytes <= device.small_bytes and not self._stays_lazy:
             return device.computed(job, x, spec)
         if not self._op.is_view:  # a view may be of a part of a huge file
             self._scheduler.cut(x)
@@ -210,21 +235,16 @@ class _Run:
         must_store |= cost > _MAX_COST or x.depth > _MAX_DEPTH
         if must_store or (cost > _COST and not self._op.is_view):
             try:
-                return self._lazy(LazyArray(self._stored(x)), spec)
+                return device.lazy(job, LazyArray(self._stored(x)), spec)
             except DiskFullError:
                 if must_store:
                     raise
-        return self._lazy(LazyArray(x, self._held), spec)
+        return device.lazy(job, LazyArray(x, self._held), spec)
 
     def _stored(self, x: Source) -> Source:
         if self._scheduler is self._device.local:
             return self._device.local.settle(self._job, x)
         return self._scheduler.compute(self._job, [self._scheduler.graph(x)], [None])[0] or x
-
-    def _lazy(self, array: LazyArray, spec: Spec) -> Value:
-        value = Value(self._job.account, self._device.placed(spec), 0)
-        value.array, self._job.has_lazy_values = array, True
-        return value
 
     def as_graphs(self) -> list[Value]:
         from teletensor_server.backends.chunked import kernels
@@ -246,7 +266,7 @@ class _Run:
             value.array = allocate(np.empty, value.spec.shape, value.spec.dtype, value.spec.order)
         stored = self._scheduler.compute(job, arrays, [x.array if x else None for x in small])
         return [
-            moving.to_device(value, device.home) if value else self._lazy(LazyArray(x), spec)  # type: ignore[arg-type]
+            moving.to_device(value, device.home) if value else device.lazy(job, LazyArray(x), spec)  # type: ignore[arg-type]
             for value, x, spec in zip(small, stored, found, strict=True)
         ]
 

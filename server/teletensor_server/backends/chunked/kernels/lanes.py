@@ -27,14 +27,17 @@ _STACKS = "for a stack of small matrices"
 @kernel("accumulate gradient unwrap", scope=LANES)
 @kernel(" ".join(op.name for op in fourier.TRANSFORMS), scope=LANES)
 def _mapping(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
-    require(is_array(x) and x.ndim == len(call.shape) > 0 and not named and len(call.outputs) == 1)
+    require(is_array(x) and x.ndim == len(call.shape) > 0 and len(call.outputs) == 1)
+    require(not named or call.op.name == "gradient")  # whose spacing is the same for all lanes
     default = 0 if call.op.name == "accumulate" else None if call.op.name == "gradient" else -1
     axes = call.options["axes"] if "axes" in call.options else axes_of(call, x, default)
     lengths = {axis % x.ndim: call.shape[axis] for axis in axes}
     require(lengths)
     if call.op.name == "accumulate":  # of an integer power, say
         call.awaited_result = 0
-    return call.chunking.by_lanes(call.numpy_kernel, x, lengths, call.dtype)
+    given = [call.read(y) if is_array(y) else y for y in named]
+    each = functools.partial(_before, call.numpy_kernel, given)
+    return call.chunking.by_lanes(each, x, lengths, call.dtype)
 
 
 @kernel("median nanmedian", scope=f"{LANES}, or for a few long lanes", reads=True)

@@ -32,10 +32,22 @@ class _Points(NamedTuple):
     """An index that has arrays."""
 
     moves: list[Move]  # they apply its slices, and put the indexed axes first
-    indices: list[Array]  # flat
+    arrays: list[Array]  # in bounds, and of one rank
     shape: Ints  # of the indices, as they were broadcast
     rest: Ints  # the lengths of the other axes
     position: int  # of the indices' axes among those
+
+    def flat(self, call: Call) -> list[Array]:
+        call.kept_bytes += 8 * len(self.arrays) * math.prod(self.shape)
+        require(call.kept_bytes <= 2 * call.small_bytes)
+        return [np.broadcast_to(x, self.shape).ravel() for x in self.arrays]
+
+    @property
+    def lines(self) -> list[int] | None:
+        """The axis of `shape` along which each array lies, if they make a grid as `np.ix_` does."""
+        long = [[axis for axis, n in enumerate(x.shape) if n > 1] for x in self.arrays]
+        is_grid = max(map(len, long)) == 1 and 1 < sum(map(len, long)) == len(set().union(*long))
+        return [x[0] if x else 0 for x in long] if is_grid else None
 
     @property
     def order(self) -> list[int]:
@@ -81,13 +93,11 @@ def _points(call: Call, shape: Ints, terms: Sequence[Any]) -> _Points:
     others = [axis for axis in range(len(sliced)) if axis not in axes]
     arrays = [_checked(expanded[i], axis, shape[axis]) for i, axis in zip(places, own, strict=True)]
     common = np.broadcast_shapes(*(x.shape for x in arrays))
-    call.kept_bytes += 8 * len(arrays) * math.prod(common)
-    require(call.kept_bytes <= 2 * call.small_bytes)
     moves = [*rearranging.index_moves(shape, basic), Transpose((*axes, *others))]
-    indices = [np.broadcast_to(x, common).ravel() for x in arrays]
+    arrays = [x.reshape((1,) * (len(common) - x.ndim) + x.shape) for x in arrays]
     # NumPy puts the indices' axes first, if anything stands between them.
     position = axes[0] if places[-1] - places[0] < len(places) else 0
-    return _Points(moves, indices, common, tuple(sliced[a] or 0 for a in others), position)
+    return _Points(moves, arrays, common, tuple(sliced[a] or 0 for a in others), position)
 
 
 def _checked(index: Array, axis: int, length: int) -> Array:
@@ -105,8 +115,16 @@ def picked(call: Call, x: Source, terms: Sequence[Any]) -> Source:
     points = _points(call, x.shape, terms)
     if 0 in points.shape:
         return InMemory(np.empty(points.result_shape, x.dtype))
-    flat = Picked(views.seen(x, *points.moves), points.indices)
-    return views.transposed(views.reshaped(flat, (*points.shape, *points.rest)), points.order)
+    x = views.seen(x, *points.moves)
+    if lines := points.lines:
+        call.kept_bytes += sum(y.nbytes for y in points.arrays)
+        for axis, indices in enumerate(points.arrays):
+            if not np.array_equal(indices := indices.ravel(), np.arange(x.shape[axis])):
+                x = rearranging.taken(x, axis, indices)
+        x = views.transposed(x, [*np.argsort(lines).tolist(), *range(len(lines), x.ndim)])
+    else:
+        x = Picked(x, points.flat(call))
+    return views.transposed(views.reshaped(x, (*points.shape, *points.rest)), points.order)
 
 
 @kernel("gather")
@@ -160,6 +178,9 @@ def _scatter(call: Call, base: Source, offset: int, operand: Any, *indices: Any)
         return base
     values = rearranging.assigned(operand, base, points.result_shape)
     values = views.transposed(values, layout.inverse(points.order))
-    values = views.reshaped(values, (len(points.indices[0]), *points.rest))
+    values, flat = (
+        views.reshaped(values, (math.prod(points.shape), *points.rest)),
+        points.flat(call),
+    )
     moves += points.moves
-    return joins.written(base, moves, lambda old: Scattered(old, points.indices, values))
+    return joins.written(base, moves, lambda old: Scattered(old, flat, values))

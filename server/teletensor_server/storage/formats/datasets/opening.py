@@ -123,18 +123,26 @@ class _Opener:
                     with reporting.naming(f"{quote(name)} (which drop_variables= can leave out)"):
                         _check(stored)
                     raw[name] = _Raw(stored, parts.FileArray(file, asking_for(name), "", stored))
-            dataset = xr.open_dataset(
-                _Store(raw, attributes),
-                engine="store",
-                cache=False,
-                decode_cf=not self._request.as_stored,
-            )
+            dataset = self._decoded(_Store(raw, attributes))
             for name, variable in dataset.variables.items():
                 with reporting.naming(quote(name)):
                     self._place(dataset, name, variable, raw[name].later)
             for x in raw.values():
                 x.stored = None
         return dataset
+
+    def _decoded(self, store: "_Store") -> Any:
+        request = self._request
+        options = {"decode_cf": not request.as_stored, "decode_times": not request.times_as_stored}
+        try:
+            return xr.open_dataset(store, engine="store", cache=False, **options)
+        except ValueError as error:
+            if "unable to decode time units" not in str(error):
+                raise
+            cause = str(error).rpartition("unable to decode")[2].partition(". Try")[0]
+            raise InvalidValueError(
+                f"xarray cannot decode{cause}: pass decode_times=False"
+            ) from None
 
     def _reserve(self, nbytes: int) -> None:
         self._reservations.enter_context(blocks.reserving(self._job, nbytes))

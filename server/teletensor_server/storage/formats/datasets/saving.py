@@ -58,7 +58,7 @@ class _Writer:
         self._held: list[Value] = []
 
     def _rebuilt(self, scheduler: Scheduler, chunks_key: str) -> Any:
-        units = {}
+        units, is_netcdf = {}, chunks_key == "chunksizes"
 
         def member(index: int) -> Any:
             value = self._values[1 + index]
@@ -81,10 +81,14 @@ class _Writer:
             encoding = {k: v for k, v in variable.encoding.items() if k in _KEPT_ENCODING}
             if "units" in encoding and variable.dtype.kind in "MmO":
                 encoding["dtype"] = np.dtype(np.int64)  # xarray then finds units that lose nothing
+            if variable.dtype.hasobject and variable.isnull().any():
+                encoding |= _mark_for_missing_text(name, variable, is_netcdf)
+            if variable.dtype.kind == "c" and is_netcdf:
+                raise InvalidValueError(f"NetCDF cannot hold the complex {quote(name)}: use .zarr")
             if variable.chunks:
                 encoding.pop("units", None)  # a block could not choose finer ones
                 encoding[chunks_key] = units[variable.data.name]
-            if self._compress and chunks_key == "chunksizes" and variable.dtype.kind not in "OSUT":
+            if self._compress and is_netcdf and variable.dtype.kind not in "OSUT":
                 encoding["zlib"] = True
             variable.encoding = encoding
         if isinstance(x, xr.Dataset):
@@ -122,3 +126,15 @@ class _Writer:
                 "zarr_format": writing.format_beside(location, self._job, is_array=False),
             }
             scheduler.run(self._job, [x.to_zarr(store, compute=False, **options)])
+
+
+def _mark_for_missing_text(name: Any, variable: Any, is_netcdf: bool) -> dict[str, Any]:
+    """As an encoding. Without one, xarray would write an empty string."""
+    present = set(variable.values[variable.notnull().values].tolist())
+    if not all(isinstance(x, str | bytes) for x in present):
+        return {}
+    is_bytes = any(isinstance(x, bytes) for x in present)
+    for mark in ((b"?", b"*") if is_netcdf else ()) if is_bytes else ("", "NA"):
+        if mark not in present:
+            return {"_FillValue" if is_netcdf else "missing_value": mark}
+    raise InvalidValueError(f"the file cannot mark the missing text in {quote(name)}: use fillna")

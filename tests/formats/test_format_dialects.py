@@ -126,6 +126,15 @@ def test_compressed_text(folder, suffix):
         tt.save(folder(f"y.npy.{suffix}"), expected)
 
 
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_text_is_rewound_from_its_middle(folder, suffix):
+    expected = np.random.default_rng(0).random((20_000, 4))
+    with PACKERS[suffix].open(folder / f"x.csv.{suffix}", "wt") as file:
+        np.savetxt(file, expected, delimiter=",")
+    assert_matches(folder.load(f"x.csv.{suffix}"), expected)
+    assert_matches(folder.load(f"x.csv.{suffix}", index=np.s_[5:9]), expected[5:9])
+
+
 def test_a_zipped_table(folder):
     with zipfile.ZipFile(folder / "x.csv.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x.csv", TABLE)

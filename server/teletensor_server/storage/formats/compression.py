@@ -9,6 +9,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from isal import igzip
+
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.storage.files.location import Location
@@ -21,7 +23,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_MODULES: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma, "zst": zstd, "zstd": zstd}
+_WRITERS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma, "zst": zstd, "zstd": zstd}
+_READERS = _WRITERS | {"gz": igzip}  # which expands over three times as fast, but packs loosely
 # What each holds to read and to write, at its usual level.
 _STATE_MIB = {"bz2": (4, 8), "xz": (9, 94), "zst": (3, 4), "zstd": (3, 4)}
 
@@ -37,7 +40,7 @@ def reading(location: Location, job: Job) -> Iterator[BinaryIO]:
         if method == "zip":
             yield stack.enter_context(_only_member(zipfile.ZipFile(file)))
         else:
-            yield stack.enter_context(_MODULES[method].open(file)) if method else file
+            yield stack.enter_context(_READERS[method].open(file)) if method else file
 
 
 def _only_member(archive: zipfile.ZipFile) -> Any:
@@ -55,6 +58,6 @@ def writing(location: Location, job: Job) -> Iterator[BinaryIO]:
     with (
         blocks.reserving(job, _STATE_MIB.get(method, (0, 0))[1] << 20),
         location.writing(job) as file,
-        _MODULES[method].open(file, "wb") if method else contextlib.nullcontext(file) as packed,
+        _WRITERS[method].open(file, "wb") if method else contextlib.nullcontext(file) as packed,
     ):
         yield packed

@@ -47,7 +47,8 @@ def main() -> None:
     for path in sorted(ROOT.glob("examples/*.ipynb")):
         with tempfile.TemporaryDirectory() as folder:
             notebook = execute(path, Path(folder))
-        nbformat.write(notebook, path)
+        text = nbformat.writes(notebook).replace(f"{folder}/", "")  # which `tt.info` shows
+        path.write_text(f"{text}\n", encoding="utf-8")
         pictured += [x for x in notebook.cells if "picture" in x.metadata.get("tags", [])]
         for theme in ("light", "dark") if sys.argv[1:] else ():
             draw(notebook, theme, Path(sys.argv[1], f"{path.stem}-{theme}.png"))

@@ -11,7 +11,7 @@ from teletensor_server.runtime import pages
 from teletensor_server.runtime.memory import Value
 
 _PAUSE_SECONDS = 0.5  # threads free an attachment's arrays a moment after it has ended
-_REST_FACTOR, _REST_FACTOR_WITH_GARBAGE = 100, 20
+_REST_FACTOR = 100
 _NEVER = 2**31 - 1
 # How far a worker may grow uncounted. The other back ends' libraries compile, and keep caches.
 _ALLOWED_BYTES, _ALLOWED_WITH_LIBRARY = 128 << 20, 1 << 30
@@ -19,10 +19,7 @@ _ALLOWED_WITH_DASK = 128 << 20  # its code, and that of xarray and pandas
 
 
 async def collect(registry: Registry) -> None:
-    """A full collection stops every thread, so these get a hundredth of the time at most.
-
-    After a client has gone they get a twentieth, since its arrays may be waiting for one.
-    """
+    """A full collection stops every thread, so these get a hundredth of the time at most."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, _NEVER)
     gc.freeze()  # the modules would be most of its work
@@ -34,12 +31,10 @@ async def collect(registry: Registry) -> None:
             continue
         began = time.thread_time()
         gc.collect()
-        taken, ended = time.thread_time() - began, time.monotonic()
+        rest = _REST_FACTOR * (time.thread_time() - began)
         if has_garbage:
             await asyncio.to_thread(pages.trim_heap)
-        await asyncio.sleep(_REST_FACTOR_WITH_GARBAGE * taken)
-        while not registry.has_garbage and time.monotonic() < ended + _REST_FACTOR * taken:
-            await asyncio.sleep(_PAUSE_SECONDS)
+        await asyncio.sleep(rest)
 
 
 async def count_overhead(registry: Registry) -> None:

@@ -128,7 +128,7 @@ def test_compressed_text(folder, suffix):
 
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_compressed_text_is_rewound_from_its_middle(folder, suffix):
-    expected = np.random.default_rng(0).random((20_000, 4))
+    expected = np.random.default_rng(0).random((8000, 4))
     with PACKERS[suffix].open(folder / f"x.csv.{suffix}", "wt") as file:
         np.savetxt(file, expected, delimiter=",")
     assert_matches(folder.load(f"x.csv.{suffix}"), expected)

@@ -1,9 +1,13 @@
 """What is particular to each binary format, in files that its own library wrote."""
 
+import contextlib
+import io
 import json
 import os
 import re
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,8 @@ import pytest
 import teletensor as tt
 from support import assert_equal_arrays, assert_matches
 from support.formats import each_format
+from teletensor_server.runtime import jobs
+from teletensor_server.storage.formats import npy
 
 MATRIX = np.arange(24.0).reshape(6, 4)
 
@@ -89,6 +95,28 @@ def test_each_version_of_npy(folder, version):
     with (folder / "x.npy").open("wb") as file:
         np.lib.format.write_array(file, MATRIX, version)
     assert_matches(folder.load("x.npy"), MATRIX)
+
+
+def test_npy_headers_are_parsed_on_many_threads():
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0)  # another thread runs in the middle of the parser
+
+    def shape_of(n):
+        for _ in range(n % 50):
+            Garbage()
+        np.save(file := io.BytesIO(), np.empty((0, n)))
+        file.seek(0)
+        return npy.describe(lambda _: contextlib.nullcontext(file), 128, jobs.unlimited()).shape
+
+    def at_some_depth(n, depth=0):
+        return at_some_depth(n, depth + 1) if depth < n % 7 else shape_of(n)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(at_some_depth, range(1500))) == [(0, n) for n in range(1500)]
 
 
 @each_format("npz", "h5")

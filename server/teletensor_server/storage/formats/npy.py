@@ -1,9 +1,11 @@
 """NumPy's .npy. NumPy reads and writes the header."""
 
 import contextlib
+import functools
 import io
 import math
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -24,6 +26,7 @@ _HEADER_READERS = {
     (2, 0): np.lib.format.read_array_header_2_0,
     (3, 0): np.lib.format.read_array_header_2_0,  # it differs only in the names of fields
 }
+_PARSING = threading.Lock()  # `ast` in Python 3.11.7 can fail when two threads use it at once
 
 # Opens the file again. Its argument says whether every element is going to be read.
 Opener = Callable[[bool], contextlib.AbstractContextManager[Any]]
@@ -43,10 +46,9 @@ def describe(opened: Opener, size: int, job: Job) -> Stored:
     version = np.lib.format.read_magic(head)
     if version not in _HEADER_READERS:
         raise InvalidValueError(f"version {version} of the .npy format is unknown")
-    _check_no_unit(head.getvalue()[head.tell() :], 2 if version == (1, 0) else 4)
-    shape, is_column_major, dtype = _HEADER_READERS[version](head)
-    if dtype.hasobject:
-        raise UnsupportedDTypeError("it holds Python objects, and nothing is unpickled")
+    length = head.read(2 if version == (1, 0) else 4)
+    header = head.read(int.from_bytes(length, "little"))
+    shape, is_column_major, dtype = _parse(version, length, header)
     start = head.tell()
 
     def fill(out: Array, ranges: Ranges) -> None:
@@ -62,11 +64,16 @@ def describe(opened: Opener, size: int, job: Job) -> Stored:
     return Stored(shape, dtypes.canonical(dtype), fill, is_column_major)
 
 
-def _check_no_unit(header: bytes, length_bytes: int) -> None:
-    """NumPy's parser crashes on "M8[s/0]". A backslash could spell the slash."""
-    length = int.from_bytes(header[:length_bytes], "little")
-    if re.search(rb"[/\\]", header[length_bytes:][:length]):
+@functools.lru_cache(64)  # a file is opened again for each of its blocks
+def _parse(version: tuple[int, int], length: bytes, header: bytes) -> tuple[Any, bool, Any]:
+    # NumPy's parser crashes on "M8[s/0]". A backslash could spell the slash.
+    if re.search(rb"[/\\]", header):
         raise UnsupportedDTypeError("its dtype is one of records, or has a divisor in its unit")
+    with _PARSING:
+        shape, is_column_major, dtype = _HEADER_READERS[version](io.BytesIO(length + header))
+    if dtype.hasobject:
+        raise UnsupportedDTypeError("it holds Python objects, and nothing is unpickled")
+    return shape, is_column_major, dtype
 
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:

@@ -8,7 +8,7 @@ STUBS_VENV ?= .venv-stubs
 NUMBA_VENV ?= .venv-numba
 STUBS_OUT ?= protos
 # Many tests spend their time waiting for a server, so there are more workers than two cores.
-IN_PARALLEL ?= -n 3 --dist loadfile
+IN_PARALLEL ?= -n 4 --dist loadfile
 LOAD_TESTS := tests/sharing/test_crowds.py tests/sharing/test_malformed.py \
 	tests/sharing/test_workers.py
 BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.py \
@@ -34,8 +34,7 @@ test: $(VENV)/installed-test $(VENV)/installed-test-libraries
 		$(PYTEST_ARGS)
 
 test-large: $(VENV)/installed-test $(VENV)/installed-test-libraries
-	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) -m large tests/arrays/test_handles.py \
-		tests/datasets tests/out_of_core
+	$(VENV)/bin/python -m pytest -q $(IN_PARALLEL) --ignore tests/backends -m large
 
 test-backends: test-on-torch test-on-jax test-on-cluster
 

@@ -22,6 +22,7 @@ def test_python_examples(page):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.large
 def test_the_convolutional_example_learns_without_waiting():
     pytest.importorskip("sklearn")
     code = (ROOT / "examples/train_convnet.py").read_text(encoding="utf-8")

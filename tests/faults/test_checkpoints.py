@@ -184,6 +184,7 @@ def test_among_many_names_a_change_writes_only_itself(tmp_path):
         assert len(written) == 2 and sum(path.stat().st_size for path in written) < 1000
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("seed", range(20 if EXHAUSTIVE else 1))
 def test_random_changes_among_many_names(tmp_path, seed):
     rng, expected = random.Random(seed), None
@@ -271,6 +272,7 @@ def test_ops_go_on_during_a_checkpoint_and_do_not_reach_it(tmp_path):
         assert (ctx["big"].sum(), ctx["v"].sum()) == (20_000_000, 0)
 
 
+@pytest.mark.large
 @pytest.mark.timeout(900)
 def test_kills_during_writing(tmp_path):
     rng, finished = random.Random(0), 0

@@ -10,6 +10,8 @@ import pytest
 from support import ROOT
 from support.kernels import execute
 
+pytestmark = pytest.mark.large
+
 
 def text_of(name, folder):
     pytest.importorskip("sklearn")

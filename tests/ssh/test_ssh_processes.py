@@ -66,7 +66,8 @@ class Program:
 UNTIL_INTERRUPTED = """
     try:
         print("waiting")
-        time.sleep(100)
+        for _ in range(1000):  # a signal that comes just before a sleep does not end it
+            time.sleep(0.1)
     except KeyboardInterrupt:
         print("sum", int(x.sum()))
 """

@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import copy
 import dis
-import importlib
+import importlib.util
 import math
 import operator
 import pickle
@@ -202,6 +202,8 @@ def test_every_global_name_in_the_client_is_bound():
                 yield from loaded(inner)
 
     for found in pkgutil.walk_packages(tt.__path__, "teletensor."):
+        if found.name.startswith("teletensor._xarray.") and not importlib.util.find_spec("xarray"):
+            continue
         module = importlib.import_module(found.name)
         names = set(loaded(module.__loader__.get_code(found.name)))
         assert names - {*vars(module), *vars(builtins)} == set(), found.name

@@ -37,7 +37,7 @@ class RetryingCall(Generic[T]):
         return None
 
     def finish(self) -> None:
-        """Runs on the call's thread, whatever the outcome."""
+        """Lets go of what the call holds, whatever the outcome."""
 
     def note_silence(self) -> None:
         """If a new connection did not help, one chunk takes longer than the limit on silence."""
@@ -54,11 +54,15 @@ class RetryingCall(Generic[T]):
                 return False
             return True
 
+        has_started = False
         try:
             threading.Thread(target=self._report, name="teletensor-call", daemon=True).start()
+            has_started = True
             self.link.outbox.wait_until(has_ended, self.measure)
         except BaseException:
             self.is_wanted = False
+            if not has_started:  # Ctrl-C inside `start` can leave a thread that never runs
+                self.finish()
             raise
         [outcome] = outcomes
         if isinstance(outcome, Exception):

@@ -80,7 +80,7 @@ class BatchRun:
         self._answered_bytes = 0
         self._held: Lookahead | ParallelGroup | None = None  # the ops that have not run yet
         self._records: Iterable[tuple[NumberedOp | None, int, list[Any]]] = records.decode(
-            batch, interpreter.numbered.by_number, table.entries, missing, table.freed_early.append
+            batch, interpreter.numbered.by_number, table.entries, missing, table.note_early_free
         )
         self._stopwatch = Stopwatch(self._reply, table.backend) if batch.is_timed else None
         if self._stopwatch:

@@ -105,7 +105,7 @@ class TensorTable:
         self._counted = 0  # the entries that are among the user's handles
         self.entries: dict[int, Entry] = {}
         # The free of an upload that was given up can overtake it.
-        self.freed_early: collections.deque[int] = collections.deque(maxlen=_MAX_FREED_EARLY)
+        self._freed_early: collections.deque[int] = collections.deque(maxlen=_MAX_FREED_EARLY)
         # The frame and the outputs of a lookahead that is running. Their values can be spilled.
         self.held: tuple[Sequence[Any], Sequence[DeferredOutput]] = (), ()
         self.unseen: dict[int, Failure] = {}  # by origin
@@ -166,7 +166,18 @@ class TensorTable:
 
     def fresh_id(self) -> int:
         """For callers that leave the choice to the server."""
-        return next(i for i in self._fresh_ids if i not in self.entries)
+        return next(i for i in self._fresh_ids if not (i in self.entries or i in self._freed_early))
+
+    def note_early_free(self, tensor_id: int) -> None:
+        """It races with `put_upload`. Each writes and then looks, so one sees the other."""
+        self._freed_early.append(tensor_id)
+        self.entries.pop(tensor_id, None)
+
+    def put_upload(self, tensor_id: int, entry: Entry) -> None:
+        self.entries[tensor_id] = entry
+        if tensor_id in self._freed_early:
+            self.entries.pop(tensor_id, None)
+            raise CancelledError("the upload's tensor has been freed")
 
     def check_free(self, ids: Iterable[int]) -> None:
         for tensor_id in ids:

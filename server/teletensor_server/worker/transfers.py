@@ -12,7 +12,7 @@ import numpy as np
 from teletensor_connect.link_speed import LinkSpeed
 from teletensor_protocol import chunks, compression, layout, specs, tensors
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import CancelledError, Error, InvalidValueError, NotFoundError
+from teletensor_protocol.errors import Error, InvalidValueError, NotFoundError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import unplaced
@@ -104,14 +104,12 @@ def _begin(table: TensorTable, tensor_id: int, header: pb.UploadHeader) -> int:
         table.check_free([tensor_id])
         if header.offset:
             raise InvalidValueError(f"a new upload starts at offset 0, not {header.offset}")
-        if tensor_id in table.freed_early and header.id:
-            raise CancelledError("the upload's tensor has been freed")
         table.check_room([spec])
         device = table.backend.find(header.device)
         nbytes, overflow = spec.nbytes, device.overflow
         if overflow and overflow.takes_from_disk(nbytes):
             nbytes, device = 0, overflow
-        table.entries[tensor_id] = Arriving(Value(table.account, spec, nbytes), device)
+        table.put_upload(tensor_id, Arriving(Value(table.account, spec, nbytes), device))
         table.recount()
     return _write(table, tensor_id, 0, memoryview(b""))
 
@@ -164,8 +162,8 @@ async def _finish(table: TensorTable, tensor_id: int) -> None:
         array = await asyncio.to_thread(entry.device.from_numpy, entry.assembly.array())
         if table.entries.get(tensor_id) is entry:
             moving.replace_array(value, array, entry.device)
-    if table.entries.get(tensor_id) is entry:
-        table.entries[tensor_id] = value
+    if table.entries.get(tensor_id) is entry and table.entries.pop(tensor_id, None):
+        table.put_upload(tensor_id, value)  # a free that comes in between is an early one
 
 
 async def download(rpc: Rpc) -> None:

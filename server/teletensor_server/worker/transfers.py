@@ -162,7 +162,7 @@ async def _finish(table: TensorTable, tensor_id: int) -> None:
         array = await asyncio.to_thread(entry.device.from_numpy, entry.assembly.array())
         if table.entries.get(tensor_id) is entry:
             moving.replace_array(value, array, entry.device)
-    if table.entries.get(tensor_id) is entry and table.entries.pop(tensor_id, None):
+    if table.entries.get(tensor_id) is entry and table.entries.pop(tensor_id, None) is entry:
         table.put_upload(tensor_id, value)  # a free that comes in between is an early one
 
 

@@ -146,7 +146,10 @@ class Lookahead:
         if x.parts and (relief := self._job.account.server.relief) and relief.is_crowded(operands):
             return False
         try:
-            fetch(operands) if x.parts else self._table.backend.fetch(x.step, self._job, operands)
+            if x.parts:
+                fetch(operands)
+            else:
+                self._table.backend.fetch(x.step, self._job, operands)
         except Exception:
             if not x.parts:
                 raise

@@ -35,8 +35,7 @@ def _mapping(call: ChunkedCall, x: DaskArray, *named: Any) -> DaskArray:
     require(lengths)
     if call.op.name == "accumulate":  # of an integer power, say
         call.awaited_result = 0
-    given = [call.read(y) if is_array(y) else y for y in named]
-    each = functools.partial(_before, call.numpy_kernel, given)
+    each = functools.partial(_before, call.numpy_kernel, _read_all(call, named))
     return call.chunking.by_lanes(each, x, lengths, call.dtype)
 
 
@@ -75,8 +74,7 @@ def _trapezoid(call: ChunkedCall, y: DaskArray, *named: Any) -> DaskArray:
     options = call.op.arguments([y, *named], call.attrs)[1]
     require(is_array(y) and y.ndim and np.ndim(options.get("x", 0)) < 2)
     require(not np.ndim(options.get("dx", 0)))
-    given = [call.read(x) if is_array(x) else x for x in named]
-    integrate = functools.partial(_before, call.numpy_kernel, given)
+    integrate = functools.partial(_before, call.numpy_kernel, _read_all(call, named))
     found = call.chunking.by_lanes(integrate, y, dict.fromkeys(axes_of(call, y, -1), 1), call.dtype)
     return graphs.with_ones(found, call.shape)
 
@@ -84,7 +82,7 @@ def _trapezoid(call: ChunkedCall, y: DaskArray, *named: Any) -> DaskArray:
 @kernel("inv pinv cholesky det slogdet eigh eigvalsh matrix_power", scope=_STACKS, reads=True)
 def _each_matrix(call: ChunkedCall, x: DaskArray, *rest: Any) -> list[DaskArray]:
     require(is_array(x) and x.ndim > 2 and not any(is_array(y) and y.ndim for y in rest))
-    given, call.awaited_result, results = [call.read(y) if is_array(y) else y for y in rest], 0, []
+    given, call.awaited_result, results = _read_all(call, rest), 0, []
     for i, spec in enumerate(call.outputs):
         one = OpKernel(call.op.name, call.attrs, i if len(call.outputs) > 1 else None)
         own = (*spec.shape[x.ndim - 2 :], 1, 1)
@@ -94,6 +92,10 @@ def _each_matrix(call: ChunkedCall, x: DaskArray, *rest: Any) -> list[DaskArray]
         )
         results.append(graphs.with_ones(found, spec.shape))
     return results
+
+
+def _read_all(call: ChunkedCall, operands: tuple[Any, ...]) -> list[Any]:
+    return [call.read(x) if is_array(x) else x for x in operands]
 
 
 def _before(function: Callable[..., Any], others: list[Any], block: Array) -> Any:

@@ -178,9 +178,7 @@ def _scatter(call: Call, base: Source, offset: int, operand: Any, *indices: Any)
         return base
     values = rearranging.assigned(operand, base, points.result_shape)
     values = views.transposed(values, layout.inverse(points.order))
-    values, flat = (
-        views.reshaped(values, (math.prod(points.shape), *points.rest)),
-        points.flat(call),
-    )
+    values = views.reshaped(values, (math.prod(points.shape), *points.rest))
+    flat = points.flat(call)
     moves += points.moves
     return joins.written(base, moves, lambda old: Scattered(old, flat, values))

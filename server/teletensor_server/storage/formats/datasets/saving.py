@@ -133,8 +133,10 @@ def _mark_for_missing_text(name: Any, variable: Any, is_netcdf: bool) -> dict[st
     present = set(variable.values[variable.notnull().values].tolist())
     if not all(isinstance(x, str | bytes) for x in present):
         return {}
-    is_bytes = any(isinstance(x, bytes) for x in present)
-    for mark in ((b"?", b"*") if is_netcdf else ()) if is_bytes else ("", "NA"):
+    marks: list[str | bytes] = ["", "NA"]
+    if any(isinstance(x, bytes) for x in present):
+        marks = [b"?", b"*"] if is_netcdf else []
+    for mark in marks:
         if mark not in present:
             return {"_FillValue" if is_netcdf else "missing_value": mark}
     raise InvalidValueError(f"the file cannot mark the missing text in {quote(name)}: use fillna")

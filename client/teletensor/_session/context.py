@@ -28,6 +28,7 @@ from teletensor_protocol.v1 import service_pb2 as pb
 if TYPE_CHECKING:
     from teletensor._files.files import Files
     from teletensor._session.jobs import Job, Jobs
+    from teletensor._session.pack_ops import PackOps
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,14 @@ class Context(Displayed):
         from teletensor._files.files import Files
 
         return Files(self._attachment)
+
+    @property
+    def ops(self) -> "PackOps":
+        """The ops that packs have added to the server, as `ctx.ops.NAME(...)`."""
+        _loading.preload("teletensor._session.pack_ops")
+        from teletensor._session.pack_ops import PackOps
+
+        return PackOps(self._attachment)
 
     def devices(self) -> list[Device]:
         """The server's devices. Each is a string, and as `device=` it selects this context too."""

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from teletensor import _loading
+from teletensor import _compound, _loading
 from teletensor._array.variable import Variable
 from teletensor._core import dispatch
 from teletensor._core.device_target import PlacementPriority
@@ -91,6 +91,8 @@ class Names:
         members: list[Value] = []
 
         def keep(x: Any) -> Any:
+            if isinstance(x, _compound.Compound):
+                return {"compound": x._kind, "parts": nests.describe(x._parts(), keep)}
             if labels.is_labelled(x):
                 return {"labelled": list(map(keep, labelled.take_apart(x)))}
             _refuse_foreign(x)
@@ -200,6 +202,8 @@ class Names:
         ]
 
         def leaf(record: dict[str, Any]) -> Any:
+            if "compound" in record:
+                return _compound.rebuild(record["compound"], nests.rebuild(record["parts"], leaf))
             if "labelled" in record:
                 text, *members = map(leaf, record["labelled"])
                 return labelled.rebuild(text, members)

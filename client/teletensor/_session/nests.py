@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from teletensor import _tree
+from teletensor._compound import Compound
 from teletensor._handles.handle import TensorHandle
 from teletensor_protocol import labels
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, StateError, quote
@@ -27,7 +28,7 @@ def is_generator(x: Any) -> bool:
 def is_nest(x: Any) -> bool:
     """A list of numbers is an array, as it is for NumPy."""
     if not _tree.is_nest(x):
-        return is_generator(x) or labels.is_labelled(x)
+        return isinstance(x, Compound) or is_generator(x) or labels.is_labelled(x)
     if isinstance(x, dict) or hasattr(x, "_make"):
         return True
     return any(isinstance(y, TensorHandle | np.ndarray) or is_nest(y) for y in x)

@@ -2,6 +2,7 @@ from teletensor_protocol.v1 import admin_pb2 as _admin_pb2
 from teletensor_protocol.v1 import data_pb2 as _data_pb2
 from teletensor_protocol.v1 import files_pb2 as _files_pb2
 from teletensor_protocol.v1 import formats_pb2 as _formats_pb2
+from teletensor_protocol.v1 import packs_pb2 as _packs_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor

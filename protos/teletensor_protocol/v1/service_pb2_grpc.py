@@ -6,6 +6,7 @@ from teletensor_protocol.v1 import admin_pb2 as teletensor__protocol_dot_v1_dot_
 from teletensor_protocol.v1 import data_pb2 as teletensor__protocol_dot_v1_dot_data__pb2
 from teletensor_protocol.v1 import files_pb2 as teletensor__protocol_dot_v1_dot_files__pb2
 from teletensor_protocol.v1 import formats_pb2 as teletensor__protocol_dot_v1_dot_formats__pb2
+from teletensor_protocol.v1 import packs_pb2 as teletensor__protocol_dot_v1_dot_packs__pb2
 from teletensor_protocol.v1 import service_pb2 as teletensor__protocol_dot_v1_dot_service__pb2
 
 
@@ -135,6 +136,11 @@ class TeletensorStub(object):
                 '/teletensor.v1.Teletensor/ListContexts',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+                )
+        self.ListOps = channel.unary_unary(
+                '/teletensor.v1.Teletensor/ListOps',
+                request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_packs__pb2.PackOps.FromString,
                 )
         self.DeleteContext = channel.unary_unary(
                 '/teletensor.v1.Teletensor/DeleteContext',
@@ -359,6 +365,12 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListOps(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteContext(self, request, context):
         """Ends the context's attachments, and removes its checkpoint.
         """
@@ -567,6 +579,11 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.ListContexts,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Names.SerializeToString,
+            ),
+            'ListOps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOps,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_packs__pb2.PackOps.SerializeToString,
             ),
             'DeleteContext': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteContext,
@@ -1039,6 +1056,23 @@ class Teletensor(object):
         return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListContexts',
             teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Names.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListOps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListOps',
+            teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            teletensor__protocol_dot_v1_dot_packs__pb2.PackOps.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

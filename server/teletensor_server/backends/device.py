@@ -1,6 +1,7 @@
 """A place where arrays live and ops run."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from teletensor_server.backends.on_numpy.kernels.summary import summarize
 from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
 from teletensor_server.ir.program import Program
 from teletensor_server.ir.steps import Runner, Step
+from teletensor_server.runtime import machine
 from teletensor_server.runtime.memory import Value
 
 KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
@@ -26,6 +28,17 @@ KNOWN_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
 
 def unplaced(spec: Spec) -> Spec:
     return spec if spec.device is None else spec._replace(device=None)
+
+
+def _pack_step(attrs: Attrs, outputs: list[Spec], options: Options) -> Step:
+    from teletensor_server.backends.on_numpy import pack_steps  # not as the server starts
+
+    return pack_steps.prepare(attrs, outputs, options)
+
+
+@functools.cache
+def _on_all_cores() -> Options:
+    return Options(threads=machine.cores())
 
 
 class Device:
@@ -54,6 +67,8 @@ class Device:
 
     def prepare(self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) -> Step:
         """For inputs that are here and of known specs, and an op that has a kernel."""
+        if op is ops.packs.pack_op:
+            return _pack_step(attrs, outputs, self.fusion)
         plain = steps.prepare(op, attrs, inputs, outputs)
         threaded = steps.with_threads(plain, attrs, inputs, self.fusion)
         step = stoppable.prepare(plain, threaded, attrs, inputs)
@@ -64,6 +79,8 @@ class Device:
         self, op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]
     ) -> Step:
         """As `prepare`, for an op that NumPy itself has to run, unfused."""
+        if op is ops.packs.pack_op:
+            return _pack_step(attrs, outputs, _on_all_cores())
         plain = steps.prepare(op, attrs, inputs, outputs)
         return stoppable.prepare(plain, plain, attrs, inputs)
 

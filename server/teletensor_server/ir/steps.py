@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from teletensor_protocol import specs
+from teletensor_protocol import ops, specs
 from teletensor_protocol.errors import Error, translate
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.specs import Spec
@@ -37,4 +37,5 @@ def specs_of(operands: Sequence[Any]) -> list[Spec]:
 
 def describe_failure(error: Exception, op: Op) -> Error:
     """The error of a step that ran, with the name of its op or function."""
-    return translate(error, "" if op.effect is Effect.CALL else op.label)
+    is_named = op.effect is Effect.CALL or op is ops.packs.pack_op
+    return translate(error, "" if is_named else op.label)

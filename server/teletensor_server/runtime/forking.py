@@ -10,6 +10,7 @@ import contextvars
 import fcntl
 import gc
 import json
+import math
 import os
 import select
 import signal
@@ -25,13 +26,19 @@ from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import CancelledError, Error, OutOfMemoryError
 from teletensor_server.runtime import children, halting, pages
 from teletensor_server.runtime.jobs import Job
+from teletensor_server.runtime.metering import Meter
 
-_POLL_MILLISECONDS = 50
+_POLL_MILLISECONDS, _METER_MILLISECONDS = 50, 5
 _PIPE_BYTES = 1 << 20
 
 
-def run(job: Job, work: Callable[[], Sequence[Array]]) -> list[Array] | None:
-    """Gives copies of what `work` returns in the child, or None if there can be no child."""
+def run(
+    job: Job, work: Callable[[], Sequence[Array]], meter: Meter | None = None
+) -> list[Array] | None:
+    """Gives copies of what `work` returns in the child, or None if there can be no child.
+
+    A `meter` counts the memory that the child takes, and that of the copies.
+    """
     if sys.platform != "linux":  # Apple's BLAS does not survive a fork
         return None
     with halting.resting(), contextlib.ExitStack() as cleanup:
@@ -41,6 +48,8 @@ def run(job: Job, work: Callable[[], Sequence[Array]]) -> list[Array] | None:
             try:
                 results, sink = _pipe(cleanup, of_child)
                 lifeline, _ = _pipe(of_child, cleanup)
+                if meter:
+                    meter.note_fork()
                 pid = os.fork() if are_halted else None
             except OSError:
                 pid = None
@@ -49,7 +58,7 @@ def run(job: Job, work: Callable[[], Sequence[Array]]) -> list[Array] | None:
         if pid is None:
             return None
         try:
-            return _receive(job, results)
+            return _receive(job, results, pid, meter)
         except EOFError:
             pass
         finally:
@@ -106,7 +115,7 @@ def _in_memory_order(array: Array) -> tuple[Array, tuple[int, ...]]:
     return np.asarray(array.transpose(order), order="C"), order
 
 
-def _receive(job: Job, source: int) -> list[Array]:
+def _receive(job: Job, source: int, pid: int, meter: Meter | None) -> list[Array]:
     poll = select.poll()
     poll.register(source, select.POLLIN)
 
@@ -115,16 +124,20 @@ def _receive(job: Job, source: int) -> list[Array]:
         while rest:
             if job.cancelled:
                 raise CancelledError("the op was cancelled")
-            if poll.poll(_POLL_MILLISECONDS):
+            if poll.poll(_METER_MILLISECONDS if meter else _POLL_MILLISECONDS):
                 if not (count := os.readv(source, [rest])):
                     raise EOFError
                 rest = rest[count:]
+            elif meter:
+                meter.read(pid)
         return array
 
     size = int(filled(np.empty((), "<u8")))
     report = json.loads(filled(np.empty(size, np.uint8)).tobytes())
     if "error" in report:
         raise errors.of_kind(*report["error"])
+    if meter:
+        meter.cover(sum(math.prod(x[1]) * np.dtype(x[0]).itemsize for x in report["arrays"]))
     return [
         filled(np.empty(shape, dtype)).transpose(layout.inverse(tuple(order)))
         for dtype, shape, order in report["arrays"]

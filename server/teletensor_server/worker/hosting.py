@@ -16,6 +16,7 @@ from teletensor_server.backends import choosing
 from teletensor_server.contexts.publications import OtherUsers, Publications
 from teletensor_server.contexts.registry import Registry
 from teletensor_server.contexts.spilling import Spiller, Urgency
+from teletensor_server.packs.registry import INSTALLED
 from teletensor_server.runtime.limits import Limits
 from teletensor_server.runtime.memory import Budget
 from teletensor_server.runtime.users import User
@@ -69,6 +70,7 @@ class Host:
     ) -> None:
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about clients' data
         sys.setswitchinterval(_SWITCH_SECONDS)
+        INSTALLED.locate = roots.locate
         self.user = user = User(charter.user, Limits(**charter.limits), memory)
         self.registry = Registry(
             user,

@@ -9,7 +9,7 @@ from teletensor_protocol.errors import StateError, StorageError, UnavailableErro
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.calls import Calls
-from teletensor_server.worker import administration, jobs, peeking, stream, transfers
+from teletensor_server.worker import administration, jobs, packs, peeking, stream, transfers
 from teletensor_server.worker.rpc import Handler, Rpc, address_of, order, unary
 
 _log = logging.getLogger(__name__)
@@ -120,6 +120,7 @@ ALL: dict[str, Handler] = {
     "CreateContext": unary(pb.CreateContextRequest, _create_context),
     "CloseContext": unary(pb.CloseContextRequest, _close_context),
     "ListContexts": unary(pb.Empty, _list_contexts),
+    "ListOps": unary(pb.Empty, packs.list_ops),
     "DeleteContext": unary(pb.DeleteContextRequest, _delete_context),
     "Checkpoint": unary(pb.CheckpointRequest, _checkpoint),
     "Cancel": unary(pb.CancelRequest, _cancel),

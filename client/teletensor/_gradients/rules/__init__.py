@@ -17,6 +17,7 @@ from teletensor._gradients.rules import (  # noqa: F401
     neural,
     norms,
     outputs,
+    packs,
     polynomials,
     quantiles,
     random,

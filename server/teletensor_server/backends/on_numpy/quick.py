@@ -46,7 +46,7 @@ def prepare(
     is_plain = op.is_cacheable and ops.ERRSTATE not in dict(attrs)
     if not (is_plain and inputs and len(outputs) == 1 and outputs[0].is_known):
         return None
-    if op.effect is Effect.NEW:
+    if op.effect is Effect.NEW and op is not ops.packs.pack_op:
         return _computing(op, attrs, fields, inputs, outputs[0])
     if op is ops.strided.strided_update and dict(attrs).keys() <= {"combine"}:
         return _updating(dict(attrs).get("combine", ""), fields, inputs)

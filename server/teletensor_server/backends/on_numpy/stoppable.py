@@ -85,15 +85,18 @@ def prepare(plain: Step, threaded: Step, attrs: Attrs, inputs: Sequence[Spec]) -
     return Step(op, outputs, run, is_long=is_long)
 
 
-def _in_child(step: Step, job: Job, operands: list[Any], reserved: Value) -> list[Array]:
-    server = job.account.server
+def drop_other_arrays(job: Job, operands: list[Any], reserved_bytes: int) -> None:
+    """In a child, which would else keep the pages of what its parent frees or updates meanwhile."""
     inputs = [x for x in operands if type(x) is Value]
-    # Else the child would keep the pages of what its parent frees or updates meanwhile.
-    if server.used - reserved.nbytes - sum(x.nbytes for x in inputs) > _WORTH_DROPPING_BYTES:
+    other_bytes = job.account.server.used - reserved_bytes - sum(x.nbytes for x in inputs)
+    if other_bytes > _WORTH_DROPPING_BYTES:
         needed = {*map(id, inputs), *(id(x.base) for x in inputs)}
         for x in gc.get_objects():
             if type(x) is Value and x.spec.device is None and id(x) not in needed:
                 x.array = None
-    del inputs
+
+
+def _in_child(step: Step, job: Job, operands: list[Any], reserved: Value) -> list[Array]:
+    drop_other_arrays(job, operands, reserved.nbytes)
     alone = Job(job.account.detached(reserved.nbytes), cancelled=False)
     return [x.array for x in step.run(alone, operands)]

@@ -1,0 +1,1 @@
+"""Calls to the ops of a server's packs. `calling` makes one."""

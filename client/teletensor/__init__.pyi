@@ -65,6 +65,7 @@ from ._array.variable import Variable as Variable
 from ._core.scope import device as device
 from ._devices.parallel.device import ParallelDevice as ParallelDevice
 from ._devices.parallel.reducing import all_reduce as all_reduce
+from ._embeddings import kmeans as kmeans, nearest_neighbors as nearest_neighbors, top_k as top_k
 from ._files.arrays import Categorical as Categorical, load as load, save as save
 from ._files.datasets import open_dataset as open_dataset
 from ._files.inventory import info as info

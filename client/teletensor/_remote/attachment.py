@@ -46,7 +46,6 @@ class Attachment(Encoder):
         self._join(link, context, first, self)
         self.devices = DeviceTable([self, *(_Sibling(self, name) for name in others)])
         self.peeks = Peeks(link)
-        self.pack_ops: Any = None  # the server's listing, once it has been asked
         weakref.finalize(self, setattr, link, "is_abandoned", True).atexit = False
 
     def _join(self, link: Link, context: ContextSettings, name: str, home: "Attachment") -> None:

@@ -56,6 +56,7 @@ class Context(Displayed):
         self._functions = RegisteredFunctions(
             self._attachment, self._names, is_shared=name is not None
         )
+        self._ops: PackOps | None = None
         self._on_close = contextlib.ExitStack()
         self._download_limit: float = 1 << 30
         if link.welcome.keeps_checkpoints:
@@ -115,10 +116,12 @@ class Context(Displayed):
     @property
     def ops(self) -> "PackOps":
         """The ops that packs have added to the server, as `ctx.ops.NAME(...)`."""
-        _loading.preload("teletensor._session.pack_ops")
-        from teletensor._session.pack_ops import PackOps
+        if self._ops is None:
+            _loading.preload("teletensor._session.pack_ops")
+            from teletensor._session.pack_ops import PackOps
 
-        return PackOps(self._attachment)
+            self._ops = PackOps(self._attachment)
+        return self._ops
 
     def devices(self) -> list[Device]:
         """The server's devices. Each is a string, and as `device=` it selects this context too."""

@@ -43,13 +43,24 @@ class PackOps:
 
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
+        self._listing: packs_pb2.PackOps | None = None
+        self._functions: dict[str, Callable[..., Any]] = {}
+
+    def _list(self) -> packs_pb2.PackOps:
+        if self._listing is None:
+            self._attachment.check_usable()
+            answer = UnaryCall(self._attachment.link, "ListOps", pb.Empty()).run()
+            self._listing = packs_pb2.PackOps.FromString(answer)
+        return self._listing
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         """By its name alone, if only one pack has it, or as "PACK.NAME"."""
-        listing = _listing(self._attachment)
+        if name in self._functions:
+            return self._functions[name]
+        listing = self._list()
         found = [x for x in listing.ops if name in (x.name, _short(x.name))]
         if len(found) == 1:
-            return _function(self._attachment, found[0])
+            return self._functions.setdefault(name, _function(self._attachment, found[0]))
         if found:
             choices = " or ".join(f"ctx.ops[{x.name!r}]" for x in found)
             raise InvalidKeyError(f"several packs have an op {quote(name)}: use {choices}")
@@ -66,7 +77,7 @@ class PackOps:
 
     def __iter__(self) -> Iterator[str]:
         """Goes through their full names."""
-        return (x.name for x in _listing(self._attachment).ops)
+        return (x.name for x in self._list().ops)
 
     def __contains__(self, name: object) -> bool:
         """Whether there is an op of this short or full name."""
@@ -81,15 +92,6 @@ class PackOps:
 
 def _short(name: str) -> str:
     return name.rpartition(".")[2]
-
-
-def _listing(attachment: Attachment) -> packs_pb2.PackOps:
-    if attachment.pack_ops is None:
-        attachment.check_usable()
-        answer = UnaryCall(attachment.link, "ListOps", pb.Empty()).run()
-        attachment.pack_ops = packs_pb2.PackOps.FromString(answer)
-    listing: packs_pb2.PackOps = attachment.pack_ops
-    return listing
 
 
 def _signature(op: packs_pb2.PackOp) -> inspect.Signature:

@@ -15,6 +15,7 @@ from teletensor._tracing.purity import Doubt, Origin
 _UNSEEN = Doubt("runs under a debugger or a profiler", "run it without")
 _FIXED_IN_A_CONTEXT = frozenset(
     (
+        "ops",
         *("execute", "create_operation", "devices", "backend", "name", "user"),
         *("__getitem__", "__setitem__", "__bool__"),
     )

@@ -78,7 +78,9 @@ def test_a_function_that_holds_an_op_is_traced_once(ctx):
     ops, shrink = ctx.ops, ctx.ops.shrink
     f = tt.function(lambda x: ops.shrink(shrink(x)) + ctx.ops["shrink"](x))
     assert [f(tt.asarray([x])).item() for x in (3.0, 4.0)] == [3, 5]
-    assert f.trace_count == 1
+    with tt.profile() as profile:
+        f(tt.asarray([5.0])).resolve()
+    assert "shrink" not in str(profile)
 
 
 def test_ops_complete_and_have_help(ctx):

@@ -1,8 +1,8 @@
 """Runs a kernel in a forked process, which can be killed and has an interpreter lock of its own.
 
 The child sees the inputs without a copy, and can spoil nothing. Its results come back through a
-pipe. Keeping all arrays in shared memory would save that copy, but such memory gets no huge pages,
-so every large op would pay in page faults.
+pipe, in one copy. Keeping all arrays in shared memory would save that, but such memory gets no huge
+pages, so every large op would pay in page faults.
 """
 
 import contextlib
@@ -91,16 +91,16 @@ def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoR
             cause, dense = errors.translate(error), []
             report = {"error": (cause.kind, str(cause))}
         text = json.dumps(report).encode()
-        with open(sink, "wb") as file:
-            file.write(len(text).to_bytes(8, "little") + text)
-            while dense:
-                array, _ = dense.pop(0)
-                is_alone = not any(np.may_share_memory(array, x) for x, _ in dense)
-                data = pages.bytes_of(array)
-                for start in range(0, len(data), pages.PIECE_BYTES):
-                    file.write((piece := data[start : start + pages.PIECE_BYTES]).data)
-                    if is_alone:
-                        pages.give_back(piece)
+        header = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
+        pages.pour(sink, header)
+        # All stay alive, since the pipe refers to their memory.
+        for index, (array, _) in enumerate(dense, 1):
+            is_alone = not any(np.may_share_memory(array, x) for x, _ in dense[index:])
+            data = pages.bytes_of(array)
+            for start in range(0, len(data), pages.PIECE_BYTES):
+                pages.pour(sink, piece := data[start : start + pages.PIECE_BYTES])
+                if is_alone:
+                    pages.give_back(piece)
     finally:
         os._exit(0)
 

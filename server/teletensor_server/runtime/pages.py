@@ -35,6 +35,14 @@ def splice(pipe: int, parts: Sequence[bytes | memoryview]) -> bool:
     return bool(_libc.vmsplice(pipe, vector, count, os.SPLICE_F_NONBLOCK) == sum(spans[1::2]))
 
 
+def pour(pipe: int, data: Array) -> None:
+    """Writes bytes that will not change, by their pages if Linux can. It waits for the reader."""
+    while len(data):
+        vector = (ctypes.c_size_t * 2)(data.ctypes.data, len(data))
+        count = _libc.vmsplice(pipe, vector, ctypes.c_size_t(1), 0)
+        data = data[count if count > 0 else os.write(pipe, data.data) :]
+
+
 def trim_heap() -> None:
     """glibc keeps what arrays of up to 32 MiB have freed."""
     import psutil

@@ -63,7 +63,7 @@ class Names:
                 f"a traced function cannot set the name {quote(name)}: return the value, or "
                 "update a named variable"
             )
-        if callable(x) or isinstance(x, FunctionDef):
+        if (callable(x) and not isinstance(x, _compound.Compound)) or isinstance(x, FunctionDef):
             raise InvalidTypeError(
                 f"a name holds arrays, variables and generators. To keep a function, use "
                 f"ctx.register_function(f.trace(...), {quote(name)})"

@@ -138,6 +138,7 @@ def _compute(
     op = call.op
     if op.threaded and not call.is_gradient:
         with contextlib.suppress(DeclinedError), Team(job, options, _ALL_THREADS) as team:
+            team.inputs = operands
             return _results(functools.partial(call.apply, op.threaded, team), outputs)
     nbytes = sum(x.nbytes for x in outputs if x.is_known)
     is_short = op.seconds and call.apply(op.seconds) < stoppable.NOTICEABLE_SECONDS

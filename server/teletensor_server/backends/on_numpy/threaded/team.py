@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,12 +43,14 @@ class Team:
     def __init__(self, job: Job, options: Options, work: int) -> None:
         self.job, self.block_size, self._pool = job, options.block_size, options.pool
         self.threads = max(min(options.threads, work // options.min_size), 1)
+        self.inputs: Sequence[Value] = ()  # of a pack's op, whose own arguments are only views
         self._reserved: list[Value] = []
 
     def __enter__(self) -> "Team":
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.inputs = ()
         self.release()
 
     def fork(self) -> "Team":

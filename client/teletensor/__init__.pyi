@@ -77,6 +77,7 @@ from ._gradients.transforms import (
 )
 from ._handles.handle import TensorHandle as TensorHandle
 from ._handles.reading import resolve as resolve
+from ._models.model import Model as Model, load_model as load_model
 from ._notebook.extension import load_ipython_extension as load_ipython_extension
 from ._notebook.profiles import profile as profile
 from ._session.context import Context as Context

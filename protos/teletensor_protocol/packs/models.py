@@ -20,7 +20,7 @@ class Port(NamedTuple):
     axes: Axes | None = None  # as the model declares them
     is_array: bool = True
     is_optional: bool = False
-    # An output's axes as far as they follow from the inputs', whatever is declared.
+    # An input's axes with a name for each free one. An output's as far as they follow from those.
     derived: Axes | None = None
     replaces: str = ""  # the output of maps whose values this one has as a matrix
 
@@ -32,7 +32,7 @@ class Port(NamedTuple):
 
 
 class Signature(NamedTuple):
-    inputs: tuple[Port, ...]  # the optional ones last
+    inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     provider: str  # onnxruntime's, when the model was loaded
     nbytes: int  # of the tensor that holds the model

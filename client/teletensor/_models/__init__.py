@@ -1,0 +1,1 @@
+"""Models: `model` loads and calls one, `binding` checks a call, `outputs` names its results."""

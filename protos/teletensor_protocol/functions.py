@@ -22,6 +22,8 @@ from teletensor_protocol.specs import Spec
 from teletensor_protocol.v1 import data_pb2
 
 FORMAT_VERSION = 1
+# A definition's attributes that name its first parameters and results, for the RPC `Call`.
+PARAMETER_NAMES, RESULT_NAMES = "parameter_names", "result_names"
 _MAX_NAME_LENGTH = 256
 MAX_CALL_DEPTH = 64
 _MAX_CACHED_SIGNATURES = 64

@@ -20,7 +20,7 @@ from teletensor._core.values import Cell
 from teletensor._display import Displayed
 from teletensor._handles.apply import find_target, upload
 from teletensor._handles.handle import TensorHandle
-from teletensor._tracing import edits
+from teletensor._tracing import edits, naming
 from teletensor._tracing.definition import FunctionDef, TensorSpec
 from teletensor._tracing.graph import Graph
 from teletensor._tracing.guards import Guards
@@ -37,7 +37,7 @@ from teletensor._tracing.recording import (
 from teletensor._tracing.signature import InputSignature, is_known_by_identity, key_of
 from teletensor._tracing.watching import Watch
 from teletensor._transport import sites
-from teletensor_protocol import specs
+from teletensor_protocol import functions, specs
 from teletensor_protocol.errors import InvalidTypeError, UnsupportedError, translating
 
 _MAX_TRACES = 64
@@ -352,7 +352,15 @@ class TracedFunction(Displayed):
                 raise UnsupportedError(
                     f"{self._name} {doubt.what}, which a definition cannot do: {doubt.remedy}"
                 )
-            return graph.finish(recording.values(recording.results))
+            fdef = graph.finish(recording.values(recording.results))
+        arguments = zip(naming.of_arguments(self._body, structure), leaves, strict=True)
+        inputs = [name for name, x in arguments if not _static([x])]
+        returned = zip(naming.of_leaves(recording.structure), recording.results, strict=True)
+        results = [name for name, x in returned if isinstance(x, TensorHandle)]
+        results += [inputs[index] for index in recording.updated]
+        notes = {functions.PARAMETER_NAMES: inputs, functions.RESULT_NAMES: results}
+        fdef.attrs.update({key: names for key, names in notes.items() if any(names)})
+        return fdef
 
     def _as_step(self, target: DeviceTarget, args: tuple[Any, ...]) -> tuple[FunctionDef, Any]:
         """A definition that captures all that this call would use, and the nest of its results."""

@@ -1,4 +1,5 @@
 from teletensor_protocol.v1 import admin_pb2 as _admin_pb2
+from teletensor_protocol.v1 import calling_pb2 as _calling_pb2
 from teletensor_protocol.v1 import data_pb2 as _data_pb2
 from teletensor_protocol.v1 import files_pb2 as _files_pb2
 from teletensor_protocol.v1 import formats_pb2 as _formats_pb2

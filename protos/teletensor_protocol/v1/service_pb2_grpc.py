@@ -3,6 +3,7 @@
 import grpc
 
 from teletensor_protocol.v1 import admin_pb2 as teletensor__protocol_dot_v1_dot_admin__pb2
+from teletensor_protocol.v1 import calling_pb2 as teletensor__protocol_dot_v1_dot_calling__pb2
 from teletensor_protocol.v1 import data_pb2 as teletensor__protocol_dot_v1_dot_data__pb2
 from teletensor_protocol.v1 import files_pb2 as teletensor__protocol_dot_v1_dot_files__pb2
 from teletensor_protocol.v1 import formats_pb2 as teletensor__protocol_dot_v1_dot_formats__pb2
@@ -191,6 +192,16 @@ class TeletensorStub(object):
                 '/teletensor.v1.Teletensor/CancelJob',
                 request_serializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
                 response_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+                )
+        self.Call = channel.unary_unary(
+                '/teletensor.v1.Teletensor/Call',
+                request_serializer=teletensor__protocol_dot_v1_dot_calling__pb2.CallRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_calling__pb2.CallResponse.FromString,
+                )
+        self.ListFunctions = channel.unary_unary(
+                '/teletensor.v1.Teletensor/ListFunctions',
+                request_serializer=teletensor__protocol_dot_v1_dot_calling__pb2.ListFunctionsRequest.SerializeToString,
+                response_deserializer=teletensor__protocol_dot_v1_dot_calling__pb2.Signatures.FromString,
                 )
         self.GetStatus = channel.unary_unary(
                 '/teletensor.v1.Teletensor/GetStatus',
@@ -435,6 +446,20 @@ class TeletensorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Call(self, request, context):
+        """These need no attachment. Call runs a function or a model of a named context, and keeps nothing
+        but the new values of what that function updates.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFunctions(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -442,14 +467,14 @@ class TeletensorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CancelContext(self, request, context):
-        """Cancels the context's jobs, and all that its clients have queued.
+        """Cancels the context's jobs and calls, and all that its clients have queued.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def EndContext(self, request, context):
-        """Ends all of the context's attachments, and cancels its jobs.
+        """Ends all of the context's attachments, and cancels its jobs and calls.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -634,6 +659,16 @@ def add_TeletensorServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.FromString,
                     response_serializer=teletensor__protocol_dot_v1_dot_service__pb2.Empty.SerializeToString,
+            ),
+            'Call': grpc.unary_unary_rpc_method_handler(
+                    servicer.Call,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_calling__pb2.CallRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_calling__pb2.CallResponse.SerializeToString,
+            ),
+            'ListFunctions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFunctions,
+                    request_deserializer=teletensor__protocol_dot_v1_dot_calling__pb2.ListFunctionsRequest.FromString,
+                    response_serializer=teletensor__protocol_dot_v1_dot_calling__pb2.Signatures.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -1243,6 +1278,40 @@ class Teletensor(object):
         return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/CancelJob',
             teletensor__protocol_dot_v1_dot_service__pb2.JobRequest.SerializeToString,
             teletensor__protocol_dot_v1_dot_service__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Call(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/Call',
+            teletensor__protocol_dot_v1_dot_calling__pb2.CallRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_calling__pb2.CallResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListFunctions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/teletensor.v1.Teletensor/ListFunctions',
+            teletensor__protocol_dot_v1_dot_calling__pb2.ListFunctionsRequest.SerializeToString,
+            teletensor__protocol_dot_v1_dot_calling__pb2.Signatures.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

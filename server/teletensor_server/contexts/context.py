@@ -1,7 +1,9 @@
 """What a context's attachments share: named values, registered functions and jobs."""
 
 import contextlib
+import functools
 import itertools
+import math
 import secrets
 import threading
 import time
@@ -40,6 +42,7 @@ class Context:
         self.jobs = JobTable()
         self.accounts: weakref.WeakSet[Account] = weakref.WeakSet()  # values outlive attachments
         self.last_used = time.monotonic()
+        self.last_called = -math.inf  # by the RPC `Call`
         self.is_deleted = False
         self._published: set[str] = set()
         self._names: dict[str, SharedSlot | Unloaded] = {}
@@ -53,6 +56,11 @@ class Context:
     def new_account(self) -> Account:
         self.accounts.add(account := self.user.new_account())
         return account
+
+    @functools.cached_property
+    def call_account(self) -> Account:
+        """For the RPC `Call`, whose callers have no attachment."""
+        return self.new_account()
 
     def slot_for(self, value: Value) -> SharedSlot:
         """One for each value, so that naming an array again does not have it written again."""

@@ -47,6 +47,8 @@ def find(attachments: Iterable[Attachment], contexts: Iterable[Context]) -> list
         for look in _places_of(attachment):
             visit(look, is_away)
     for context in contexts:
+        if time.monotonic() - context.last_called < _SILENT_SECONDS:
+            in_use.add(context)
         for slot in context.slots():
             visit(partial(_same, slot), context not in in_use and not context.jobs.are_active)
     return list(holdings.values())

@@ -20,6 +20,7 @@ from teletensor_server.contexts import holdings
 from teletensor_server.contexts.attachment import Attachment
 from teletensor_server.contexts.background import Scheduler
 from teletensor_server.contexts.context import Context
+from teletensor_server.contexts.invoking.dispatcher import Dispatcher
 from teletensor_server.contexts.publications import Publications
 from teletensor_server.runtime.threads import Threads
 from teletensor_server.runtime.users import Grant, User
@@ -58,6 +59,7 @@ class Registry:
         self.attachments: dict[str, Attachment] = {}
         self.threads = Threads(user.limits.max_threads)
         self.scheduler = Scheduler(self.threads, user)
+        self.dispatcher = Dispatcher(self.threads, user)
         self.has_garbage = False  # something has ended since memory was last given back
         # The kind and the text of the error for a client that comes back to an attachment that was
         # ended without it: by the attachment's id, or by that of an earlier worker.
@@ -161,10 +163,12 @@ class Registry:
             raise NotFoundError(f"no context is named {quote(name)}")
         context.is_deleted = self.has_garbage = True
         self.cancel_jobs(context)
+        reason = NotFoundError(f"the context {quote(name)} was deleted")
+        self.dispatcher.cancel(context, reason)
         context.clear()
         for attachment in self.attached_to(context):
             if attachment.id != spared:
-                self.end(attachment, NotFoundError(f"the context {quote(name)} was deleted"))
+                self.end(attachment, reason)
         _log.info("a context was deleted", extra=context.log_fields)
         return context
 
@@ -190,5 +194,6 @@ class Registry:
     def close(self) -> None:
         """Some work may still be winding down afterwards."""
         self.scheduler.suspend()
+        self.dispatcher.cancel(None, reason := UnavailableError("the server is shutting down"))
         for attachment in list(self.attachments.values()):
-            self.end(attachment, UnavailableError("the server is shutting down"))
+            self.end(attachment, reason)

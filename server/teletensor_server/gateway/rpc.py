@@ -47,12 +47,14 @@ class Gateway:
 class GrpcCall:
     """A call whose token is good."""
 
+    handler_type: Any = staticmethod(grpc.stream_stream_rpc_method_handler)
+    response = b""  # what the handler returns, which gRPC ignores for a stream
+
     def __init__(
         self, gateway: Gateway, caller: Grant, call: grpc.aio.ServicerContext[Any, Any]
     ) -> None:
         self.caller = caller
         self.peer = call.peer()
-        self.write = call.write
         self._gateway, self._call = gateway, call
         # gRPC holds what a call sends until it is read, and no other limit sees that.
         most = _CALLS_PER_CLIENT * gateway.limits.max_contexts + _SPARE_CALLS
@@ -65,6 +67,9 @@ class GrpcCall:
     def patience(self) -> float | None:
         seconds = self._call.time_remaining()
         return seconds and max(seconds - _MARGIN_SECONDS, seconds / 2)
+
+    async def write(self, message: bytes, /) -> None:
+        await self._call.write(message)
 
     async def write_joined(self, parts: Sequence[bytes | memoryview]) -> None:
         await self.write(b"".join(parts))
@@ -85,20 +90,42 @@ class GrpcCall:
         return message
 
 
+class UnaryCall(GrpcCall):
+    """Its response leaves together with the status, and it does not wait for the request's end.
+
+    That saves a quarter of a small call. In return it counts as sending until it has ended.
+    """
+
+    handler_type = staticmethod(grpc.stream_unary_rpc_method_handler)
+    _has_read = False
+
+    async def read(self) -> bytes | None:
+        if self._has_read:
+            return None
+        self._has_read = True
+        return await super().read()
+
+    async def write(self, message: bytes, /) -> None:
+        self.response = message
+
+
 Handler: TypeAlias = Callable[[Gateway, str, GrpcCall], Awaitable[None]]
 
 
-def guarded(gateway: Gateway, method: str, handler: Handler) -> "grpc.RpcMethodHandler[Any, Any]":
+def guarded(
+    gateway: Gateway, method: str, handler: Handler, kind: type[GrpcCall] = GrpcCall
+) -> "grpc.RpcMethodHandler[Any, Any]":
     """A streaming handler answers a call of any kind, and reads nothing before the token check."""
 
-    async def serve(requests: Any, call: grpc.aio.ServicerContext[Any, Any]) -> None:
+    async def serve(requests: Any, call: grpc.aio.ServicerContext[Any, Any]) -> bytes:
         code, caller, gate = grpc.StatusCode.CANCELLED, None, gateway.gate
         try:
             given = dict(call.invocation_metadata() or ()).get("authorization", "")
             caller = gate.admit(str(given), call.peer())
-            with gate.watching(caller), contextlib.closing(GrpcCall(gateway, caller, call)) as ours:
+            with gate.watching(caller), contextlib.closing(kind(gateway, caller, call)) as ours:
                 await handler(gateway, method, ours)
             code = grpc.StatusCode.OK
+            return ours.response
         except grpc.aio.BaseError:
             pass  # the client has gone
         except Exception as error:
@@ -107,8 +134,10 @@ def guarded(gateway: Gateway, method: str, handler: Handler) -> "grpc.RpcMethodH
                 _log.exception("a call failed", extra={"user": caller and caller.user})
         finally:
             gateway.calls[method, code.name] += 1
+        return b""
 
-    return grpc.stream_stream_rpc_method_handler(serve)
+    method_handler: grpc.RpcMethodHandler[Any, Any] = kind.handler_type(serve)
+    return method_handler
 
 
 def _report(error: Exception, call: grpc.aio.ServicerContext[Any, Any]) -> grpc.StatusCode:

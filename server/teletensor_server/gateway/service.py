@@ -9,7 +9,7 @@ from grpc_health.v1 import health
 from teletensor_protocol.errors import UnsupportedError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.gateway import administration
-from teletensor_server.gateway.rpc import Gateway, GrpcCall, Handler, guarded
+from teletensor_server.gateway.rpc import Gateway, GrpcCall, Handler, UnaryCall, guarded
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["Teletensor"]
 NAME: str = _SERVICE.full_name
@@ -52,6 +52,7 @@ class Service(grpc.GenericRpcHandler):
             f"/{NAME}/{name}": guarded(gateway, name, _OWN.get(name, _route))
             for name in _SERVICE.methods_by_name
         }
+        self._handlers[f"/{NAME}/Call"] = guarded(gateway, "Call", _route, UnaryCall)
         name = "ServerReflectionInfo"
         self._handlers[f"/{_REFLECTION}/{name}"] = guarded(gateway, name, _reflect)
         self._handlers.update(gateway.health.handlers())

@@ -10,6 +10,7 @@ from typing import Any
 
 from teletensor_protocol.errors import AbortedError, Error, UnavailableError
 from teletensor_protocol.v1.admin_pb2 import ServerStatus
+from teletensor_server.engine.table import FailedValueError
 from teletensor_server.gateway.nursery import Nursery
 from teletensor_server.runtime import children
 from teletensor_server.runtime.users import BusyError
@@ -17,9 +18,10 @@ from teletensor_server.worker import lines, main
 from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter
 from teletensor_server.worker.lines import HungUpError, Line
-from teletensor_server.worker.rpc import Call
+from teletensor_server.worker.rpc import Call, only_request
 
 _DEATH_SECONDS = 0.5  # between the closing of two of a dying process's sockets
+_SPARE_SECONDS = 2  # for which a line is kept for another `Call`
 
 
 class WorkerProcess:
@@ -39,6 +41,8 @@ class WorkerProcess:
         self.is_stopping = self.is_retired = False
         self.exit_status: int | None = None
         self._nursery = nursery
+        self._spare_lines: list[Line] = []
+        self._sweep: asyncio.TimerHandle | None = None
         ours, theirs = socket.socketpair()
         self.exchange = Exchange(ours, lambda line, request: answer(self, line, request))
         self._spawned = asyncio.Event()
@@ -108,11 +112,9 @@ class WorkerProcess:
         )
 
     async def serve(self, method: str, call: Call) -> None:
-        opening = {"method": method, "caller": call.caller, "peer": call.peer}
-        try:
-            line = await self.exchange.dial(opening)
-        except OSError as error:
-            raise BusyError(f"the server cannot take another call: {error.strerror}") from None
+        if method == "Call":
+            return await call.write(await self._call(await only_request(call)))
+        line = await self._dial({"method": method, "caller": call.caller, "peer": call.peer})
         forwarding = asyncio.create_task(_forward(call, line))
         try:
             while (message := await line.read()) is not None:
@@ -120,16 +122,61 @@ class WorkerProcess:
         except HungUpError:
             if forwarding.done() and (cause := forwarding.result()):
                 raise cause from None
-            await asyncio.wait([self.exchange.hung_up], timeout=_DEATH_SECONDS)
-            if self.is_stopping:
-                raise UnavailableError("the server is shutting down") from None
-            if self.exchange.hung_up.done():
-                await asyncio.wait([self.ended])
-                raise self.obituary() from None
-            raise UnavailableError("your worker could not take the call") from None
+            raise await self._why_hung_up() from None
         finally:
             forwarding.cancel()
             line.close()
+        return None
+
+    async def _call(self, request: bytes) -> bytes:
+        """A new line would cost more than a small call. Closing one cancels its call."""
+        line = self._take_spare() or await self._dial({"method": "calls"})
+        try:
+            await line.write(request)
+            if (response := await line.read()) is None:
+                raise HungUpError
+        except FailedValueError:
+            self._keep(line)
+            raise
+        except BaseException as error:
+            line.close()
+            if isinstance(error, HungUpError):
+                raise await self._why_hung_up() from None
+            raise
+        self._keep(line)
+        return response
+
+    def _take_spare(self) -> Line | None:
+        while self._spare_lines:
+            if not (line := self._spare_lines.pop()).hung_up.done():
+                return line
+            line.close()
+        return None
+
+    def _keep(self, line: Line) -> None:
+        self._spare_lines.append(line)
+        if self._sweep is None:
+            self._sweep = asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._close_spares)
+
+    def _close_spares(self) -> None:
+        self._sweep = None
+        while self._spare_lines:
+            self._spare_lines.pop().close()
+
+    async def _dial(self, opening: dict[str, Any]) -> Line:
+        try:
+            return await self.exchange.dial(opening)
+        except OSError as error:
+            raise BusyError(f"the server cannot take another call: {error.strerror}") from None
+
+    async def _why_hung_up(self) -> Error:
+        await asyncio.wait([self.exchange.hung_up], timeout=_DEATH_SECONDS)
+        if self.is_stopping:
+            return UnavailableError("the server is shutting down")
+        if self.exchange.hung_up.done():
+            await asyncio.wait([self.ended])
+            return self.obituary()
+        return UnavailableError("your worker could not take the call")
 
 
 async def _forward(call: Call, line: Line) -> Exception | None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from teletensor_protocol.errors import AbortedError, NotFoundError, of_kind, quote
+from teletensor_protocol.errors import AbortedError, CancelledError, NotFoundError, of_kind, quote
 from teletensor_protocol.v1 import admin_pb2 as admin
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.contexts.attachment import Attachment
@@ -15,6 +15,7 @@ from teletensor_server.contexts.context import Context
 from teletensor_server.contexts.registry import Registry
 from teletensor_server.contexts.spilling import Urgency
 from teletensor_server.runtime import pages
+from teletensor_server.runtime.jobs import Job
 from teletensor_server.worker.hosting import Host
 from teletensor_server.worker.rpc import Rpc
 
@@ -37,7 +38,10 @@ async def get_status(rpc: Rpc, request: Empty) -> admin.ServerStatus:
         ops=user.ops,
         failed_ops=user.failed_ops,
         busy_seconds=threads.busy_seconds,
-        contexts=[_context_status(*x) for x in _contexts(registry).items()],
+        contexts=[
+            _context_status(context, attachments, registry.dispatcher.jobs_in(context))
+            for context, attachments in _contexts(registry).items()
+        ],
         pid=os.getpid(),
     )
     return admin.ServerStatus(
@@ -58,8 +62,12 @@ def _contexts(registry: Registry) -> dict[Context, list[Attachment]]:
     return found
 
 
-def _context_status(context: Context, attachments: list[Attachment]) -> admin.ContextStatus:
+def _context_status(
+    context: Context, attachments: list[Attachment], calls: list[Job]
+) -> admin.ContextStatus:
     now = time.monotonic()
+    busy_since = [*(x.busy_since or now for x in attachments), *(x.queued_at for x in calls)]
+    last_used = max((x.last_used for x in attachments), default=context.last_used)
     return admin.ContextStatus(
         id=context.id,
         name=context.name,
@@ -68,16 +76,16 @@ def _context_status(context: Context, attachments: list[Attachment]) -> admin.Co
         memory_used=sum(account.used for account in context.accounts),
         handles=sum(len(x.table.entries) for x in attachments),
         names=context.name_count,
-        queued_ops=sum(x.queued_ops for x in attachments),
-        busy_seconds=now - min((x.busy_since or now for x in attachments), default=now),
-        idle_seconds=now - max((x.last_used for x in attachments), default=context.last_used),
-        running=_running(context, attachments),
+        queued_ops=sum(x.queued_ops for x in attachments) + len(calls),
+        busy_seconds=now - min(busy_since, default=now),
+        idle_seconds=now - max(last_used, context.last_called),
+        running=_running(context, [*(x.running for x in attachments), *calls]),
         jobs=[x.status() for x in context.jobs.all()],
     )
 
 
-def _running(context: Context, attachments: list[Attachment]) -> Iterator[admin.RunningOp]:
-    works = [(x.running, "") for x in attachments]
+def _running(context: Context, of_clients: list[Job | None]) -> Iterator[admin.RunningOp]:
+    works = [(x, "") for x in of_clients]
     works += [(x.work, x.name) for x in context.jobs.all() if x.is_active]
     for work, job in works:
         if work and work.began:
@@ -97,6 +105,8 @@ async def cancel_context(rpc: Rpc, request: admin.ContextRequest) -> Empty:
     for attachment in attachments:
         attachment.cancel()
     rpc.host.registry.cancel_jobs(context)
+    reason = CancelledError(f"the call was cancelled by {quote(rpc.caller.user)}")
+    rpc.host.registry.dispatcher.cancel(context, reason)
     _log.info("a context's work was cancelled", extra={**context.log_fields, "by": rpc.caller.user})
     return Empty()
 
@@ -105,10 +115,12 @@ async def end_context(rpc: Rpc, request: admin.ContextRequest) -> Empty:
     context, attachments = _find(rpc, request.id)
     by = rpc.caller.user
     _log.info("a context was closed", extra={**context.log_fields, "by": by})
+    deed = "deleted" if request.delete else "closed"
+    reason = AbortedError(f"the context was {deed} by {quote(by)}")
     for attachment in attachments:
-        deed = "deleted" if request.delete else "closed"
-        rpc.host.registry.end(attachment, AbortedError(f"the context was {deed} by {quote(by)}"))
+        rpc.host.registry.end(attachment, reason)
     rpc.host.registry.cancel_jobs(context)
+    rpc.host.registry.dispatcher.cancel(context, reason)
     if request.delete and context.name and not context.is_deleted:
         await rpc.host.delete_context(context.name)
     return Empty()

@@ -161,7 +161,8 @@ class Host:
     def is_stuck(self) -> bool:
         """Whether a cancelled kernel goes on, and a new process would lack nothing of this one."""
         registry = self.registry
-        if registry.attachments or not registry.threads.has_stuck_op(_STUCK_SECONDS):
+        is_needed = registry.attachments or registry.dispatcher.is_awaited
+        if is_needed or not registry.threads.has_stuck_op(_STUCK_SECONDS):
             return False
         slots = [slot for context in registry.contexts.values() for slot in context.slots()]
         can_save = self.state is not None and not any(x.access.locked() for x in slots)
@@ -192,8 +193,15 @@ class Host:
 
     async def _drain(self) -> None:
         """The clients that are here go on until all are quiet, or time is up."""
-        attachments = self.registry.attachments.values()
-        while any(x.has_worked_since(time.monotonic() - _QUIET_SECONDS) for x in attachments):
+        registry = self.registry
+
+        def have_worked_since(moment: float) -> bool:
+            is_called = registry.dispatcher.has_worked_since(moment)
+            return is_called or any(
+                x.has_worked_since(moment) for x in registry.attachments.values()
+            )
+
+        while have_worked_since(time.monotonic() - _QUIET_SECONDS):
             if time.monotonic() > self._deadline:
                 _log.warning("work that is still running is cancelled (--drain-time)")
                 return

@@ -15,7 +15,7 @@ from teletensor_server.runtime import children
 from teletensor_server.runtime.ledger import Ledger, Share
 from teletensor_server.runtime.users import Grant
 from teletensor_server.storage.files.roots import Roots
-from teletensor_server.worker import lending, lines, methods
+from teletensor_server.worker import calling, lending, lines, methods
 from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter, Host
 from teletensor_server.worker.lines import HungUpError, Line
@@ -32,6 +32,11 @@ class _RelayedCall:
     def __init__(self, line: Line, caller: list[Any], peer: str) -> None:
         self.caller, self.peer = Grant(*caller), peer
         self.read, self.write, self.write_joined = line.read, line.write, line.write_joined
+
+
+def _log_if_internal(error: Exception, method: str) -> None:
+    if lines.failure_for(error).code == grpc.StatusCode.INTERNAL.value[0]:
+        _log.error("a call failed", exc_info=error, extra={"method": method})
 
 
 def run(args: argparse.Namespace, ledger: Ledger, gateway: socket.socket) -> int:
@@ -69,14 +74,25 @@ class _Worker:
                 self._stop(opening["drain_seconds"])
             elif method == "lend":
                 await lending.lend(self.host, line, opening["name"])
+            elif method == "calls":
+                while (request := await line.read()) is not None:
+                    await self._answer_call(line, request)
+                    del request
             else:
                 await methods.ALL[method](Rpc(self.host, _RelayedCall(line, **opening)))
         except HungUpError:
             raise
         except Exception as error:
-            if lines.failure_for(error).code == grpc.StatusCode.INTERNAL.value[0]:
-                _log.exception("a call failed", extra={"method": method})
+            _log_if_internal(error, method)
             raise
+
+    async def _answer_call(self, line: Line, request: bytes) -> None:
+        """With one frame, after which the gateway can use the line again."""
+        try:
+            await calling.answer(self.host, request, line.write)
+        except Exception as error:
+            _log_if_internal(error, "Call")
+            await line.write(lines.failure_for(error).SerializeToString(), lines.FAILURE)
 
     async def _start(self, row: int, charter: Charter) -> dict[str, Any]:
         args, neighbours = self._args, Neighbours(self._gateway)

@@ -9,7 +9,15 @@ from teletensor_protocol.errors import StateError, StorageError, UnavailableErro
 from teletensor_protocol.v1 import admin_pb2, files_pb2, formats_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.contexts.calls import Calls
-from teletensor_server.worker import administration, jobs, packs, peeking, stream, transfers
+from teletensor_server.worker import (
+    administration,
+    calling,
+    jobs,
+    packs,
+    peeking,
+    stream,
+    transfers,
+)
 from teletensor_server.worker.rpc import Handler, Rpc, address_of, order, unary
 
 _log = logging.getLogger(__name__)
@@ -124,6 +132,8 @@ ALL: dict[str, Handler] = {
     "DeleteContext": unary(pb.DeleteContextRequest, _delete_context),
     "Checkpoint": unary(pb.CheckpointRequest, _checkpoint),
     "Cancel": unary(pb.CancelRequest, _cancel),
+    "Call": calling.call,
+    "ListFunctions": calling.list_functions,
     "GetStatus": unary(pb.Empty, administration.get_status),
     "CancelContext": unary(admin_pb2.ContextRequest, administration.cancel_context),
     "EndContext": unary(admin_pb2.ContextRequest, administration.end_context),

@@ -32,6 +32,7 @@ _CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 _NEVER_SAID = ["Traceback", 'File "', "site-packages", "teletensor_server", "Unable to allocate"]
 KEPT_NAME = "anchor"
 _WEIGHTS = {"Attach": 12, "Execute": 6, "RegisterFunction": 8, "File": 8, "Load": 4, "Upload": 3}
+_WEIGHTS["Call"] = 4
 _WORDS = [SHARED_NAME, f"bob/{SHARED_NAME}", "bob", "kept", "double", "stop", "x", "y", "y:1"]
 _WORDS += ["int8", "complex64", "bool", "add", "sum", "concat", "out/x.npz", "data/x.csv", "out"]
 _WORDS += ["out/exit", "out/pipe.npy", "csv", "npz", "utf-16", "idna", "punycode", ",", '"']
@@ -224,7 +225,8 @@ class Scene:
         (self.folder / "out/exit").symlink_to("../outside")
         (self.folder / "out/loop").symlink_to("loop")
         os.mkfifo(self.folder / "out/pipe.npy")
-        self.attachment = self.spare(self.fresh())
+        self.context = self.fresh()
+        self.attachment = self.spare(self.context)
         driver.call("Attach", requests.setting_up(self.attachment))
 
     def __enter__(self):

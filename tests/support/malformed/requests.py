@@ -13,6 +13,7 @@ from support.malformed import values
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.v1 import admin_pb2, data_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
+from teletensor_protocol.v1.calling_pb2 import CallRequest, ListFunctionsRequest
 from teletensor_protocol.v1.files_pb2 import FileRequest
 from teletensor_protocol.v1.formats_pb2 import LoadRequest, SaveRequest
 
@@ -234,6 +235,36 @@ def _invalid_function(s):
             lambda: nested(r.choice([65, 80])),
         ]
     )()
+
+
+def _valid_call(s, **fields):
+    """Of a function that adds its input to a variable. It is quick from the second call on."""
+    total = node("total", "add", "x", "kept")
+    parameters = [{"name": name, "spec": spec((None, 3))} for name in ("x", "kept")]
+    tally = function("tally", total, results=["total", "total"], parameters=parameters)
+    s.driver.call("RegisterFunction", register(s, tally, captures=[VARIABLE], updated=[0]))
+    x = s.r.choice([{"values": [0.5] * 3}, {"integers": range(6)}, {"data": bytes(24)}])
+    x |= s.r.choice([{}, {"name": "x", "dtype": "float64", "shape": [-1, 3]}])
+    request = {"context": s.context, "function": "tally", "inputs": [x]}
+    s.driver.call("Call", CallRequest(**request))
+    return CallRequest(**{**request, **fields})
+
+
+def _invalid_input(s):
+    r, x = s.r, {"values": [1, 2, 3]}
+    wrong = r.choice(
+        [
+            {"name": r.choice(["kept", *BAD_NAMES[1:]])},
+            {"dtype": r.choice([*values.NOT_DTYPES[1:], "complex128", "datetime64[s]"])},
+            {"shape": r.choice([[3], [-1, -1], [-3, -1], [2**31 - 1] * 3, [1] * 64 + [3]])},
+            {"values": r.choice([[], [1], [1] * 9])},
+            {"values": [1, 2, r.choice([0.5, 128, np.nan, np.inf])], "dtype": "int8"},
+            {"values": [], "integers": [1, 2, 2**63 - 1]},
+            {"values": [], "data": bytes(23)},
+            {"data": bytes(24)},
+        ]
+    )
+    return _valid_call(s, inputs=r.choice([[x | wrong]] * 8 + [[], [x, x]]))
 
 
 # ---- Files
@@ -557,6 +588,9 @@ VALID = {
     "Load": _valid_load,
     "Save": _valid_save,
     "ListContexts": lambda s: pb.Empty(),
+    "ListOps": lambda s: pb.Empty(),
+    "Call": _valid_call,
+    "ListFunctions": lambda s: ListFunctionsRequest(context=s.context),
     "DeleteContext": _named_spare,
     "Checkpoint": _on(pb.CheckpointRequest),
     "Cancel": _on(pb.CancelRequest, through_sequence=1),
@@ -614,6 +648,13 @@ INVALID = {
             pb.SubmitJobRequest, name="j", steps=1, step={"function": DOUBLE, "captures": [FAILED]}
         ),
     ],
+    "Call": [
+        *[_invalid_input] * 4,
+        lambda s: _valid_call(s, function=s.r.choice([_absent_name(s), "kept", "add"])),
+        lambda s: _valid_call(s, context=_absent_name(s), function="double"),
+        lambda s: _valid_call(s, form=s.r.choice([4, -1])),
+    ],
+    "ListFunctions": [lambda s: ListFunctionsRequest(context=_absent_name(s))],
     "GetJobs": [_on(pb.JobRequest, name=BOBS_NAME)],
     "CancelJob": [_on(pb.JobRequest, name=_absent_name)],
     "RemoveFunction": [_on(pb.FunctionRequest, name=_absent_name)],

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from teletensor_protocol.dtypes import Array
 from teletensor_server.backends.on_numpy.threaded.team import cut
+from teletensor_server.bundled.embeddings.cores import Map, on_all_cores
 from teletensor_server.bundled.embeddings.points import check_points, result_dtype
 from teletensor_server.packs import op
 
@@ -47,13 +48,21 @@ def _start(x: Array, k: int, generator: np.random.Generator) -> Array:
     return x[chosen]
 
 
-def _assign(x: Array, centers: Array) -> Array:
-    labels, halves = np.empty(len(x), np.int64), _squares(centers) / 2
-    for part in cut(0, len(x), max(_BLOCK_SIZE // len(centers), 1)):
+def _assign(x: Array, centers: Array, each: Map) -> tuple[Array, Array]:
+    """Each point's nearest centre, and the sum of each centre's points."""
+    k, halves = len(centers), _squares(centers) / 2
+    labels = np.empty(len(x), np.int64)
+
+    def assign(part: slice) -> Any:
         scores = x[part] @ centers.T
         scores -= halves
         scores.argmax(1, out=labels[part])
-    return labels
+        members = np.ones(len(scores), x.dtype), labels[part], np.arange(len(scores) + 1)
+        return sparse.csc_array(members, shape=(k, len(scores))) @ x[part]
+
+    # In a longer sum, float32 would lose digits.
+    parts = cut(0, len(x), min(max(_BLOCK_SIZE // k, k), 1 << 13))
+    return labels, sum(each(assign, parts), np.zeros(centers.shape))
 
 
 def _errors(x: Array, centers: Array, labels: Array) -> Array:
@@ -61,27 +70,25 @@ def _errors(x: Array, centers: Array, labels: Array) -> Array:
     return np.concatenate([_squares(x[part] - centers[labels[part]]) for part in parts])
 
 
-def _means(x: Array, centers: Array, labels: Array) -> Array:
+def _means(x: Array, centers: Array, labels: Array, sums: Array) -> Array:
     """A cluster that has become empty takes a point that is far from its own centre."""
-    k, count = len(centers), len(x)
-    if (empty := np.flatnonzero(np.bincount(labels, minlength=k) == 0)).size:
-        errors, labels = _errors(x, centers, labels), labels.copy()
-        far = np.argsort(errors, kind="stable")[::-1][: len(empty)]
-        labels[far] = np.where(errors[far] > 0, empty, labels[far])
-    sums = np.zeros(centers.shape)
-    for part in cut(0, count, 1 << 14):  # float32 would lose digits in a longer sum
-        size = part.stop - part.start
-        members = np.ones(size, x.dtype), labels[part], np.arange(size + 1)
-        sums += sparse.csc_array(members, shape=(k, size)) @ x[part]
-    sizes = np.bincount(labels, minlength=k)[:, None]
+    sizes = np.bincount(labels, minlength=len(centers))
+    if (empty := np.flatnonzero(sizes == 0)).size:
+        errors = _errors(x, centers, labels)
+        for cluster, far in zip(empty, np.argsort(errors, kind="stable")[::-1], strict=False):
+            if errors[far] > 0:
+                sums[labels[far]] -= x[far]
+                sizes[labels[far]] -= 1
+                sums[cluster], sizes[cluster] = x[far], 1
+    sizes = sizes[:, None]
     return np.where(sizes, sums / np.maximum(sizes, 1), centers).astype(x.dtype)
 
 
-def _iterate(x: Array, centers: Array, max_iter: int, least_shift: float) -> Clusters:
-    labels = _assign(x, centers)
+def _iterate(x: Array, centers: Array, max_iter: int, least_shift: float, each: Map) -> Clusters:
+    labels, sums = _assign(x, centers, each)
     for _ in range(max_iter):
-        before, centers = centers, _means(x, centers, labels)
-        old, labels = labels, _assign(x, centers)
+        before, centers = centers, _means(x, centers, labels, sums)
+        old, (labels, sums) = labels, _assign(x, centers, each)
         if np.array_equal(old, labels) or _squares(centers - before).sum() <= least_shift:
             break
     return Clusters(centers, labels, np.asarray(_errors(x, centers, labels).sum(dtype=float)))
@@ -125,6 +132,7 @@ def kmeans(
     generator = np.random.default_rng(seed)
     drawn = (_start(x, k, generator) for _ in range(n_init))
     starts = drawn if init is None else iter([(init - mean).astype(dtype)])
-    runs = (_iterate(x, start, max_iter, tol * spread / x.size) for start in starts)
-    best = min(runs, key=lambda run: float(run.inertia))
+    with on_all_cores(_seconds(x, k, n_init=n_init, max_iter=max_iter)) as each:
+        runs = (_iterate(x, start, max_iter, tol * spread / x.size, each) for start in starts)
+        best = min(runs, key=lambda run: float(run.inertia))
     return best._replace(centers=best.centers + mean)

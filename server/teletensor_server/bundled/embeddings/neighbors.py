@@ -10,18 +10,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from teletensor_protocol.dtypes import Array
-from teletensor_server.backends.on_numpy.threaded.team import Team, cut, require
+from teletensor_server.backends.on_numpy.threaded.team import cut
+from teletensor_server.bundled.embeddings.cores import on_all_cores
 from teletensor_server.bundled.embeddings.points import check_points, result_dtype
 from teletensor_server.packs import op
-from teletensor_server.runtime.cancelling import stop_if_cancelled
 
 Metric = Literal["euclidean", "cosine"]
 
 _QUERIES = 512  # in a task
 _BLOCK_SIZE = 1 << 19  # of a product, which then stays in the cache
 _GATHERED_SIZE = 1 << 16
-_TASK_BYTES = 128 * _BLOCK_SIZE
-_SHORT_SECONDS = 0.05
 
 
 class Neighbors(NamedTuple):
@@ -51,10 +49,8 @@ class _Rows:
 
 
 class _Search:
-    def __init__(
-        self, points: Array, queries: Array | None, k: int, metric: Metric, team: Team | None
-    ) -> None:
-        self.k, self.team, self.skips_self = k, team, queries is None
+    def __init__(self, points: Array, queries: Array | None, k: int, metric: Metric) -> None:
+        self.k, self.skips_self = k, queries is None
         self.points = _Rows(points, metric)
         self.queries = self.points if queries is None else _Rows(queries, metric)
         count, width = points.shape
@@ -67,13 +63,8 @@ class _Search:
         self.slack = 1 - (width + 8) * 2.0**-22  # more than float32 can be wrong by
         self.terms = np.empty((count, width + 1), np.float32)
         for part in cut(0, count, self.points.step):
-            self._pause()
             rows, squares = self._placed(self.points, self.order[part])
             self.terms[part, :-1], self.terms[part, -1] = rows, squares
-
-    def _pause(self) -> None:
-        if self.team:
-            stop_if_cancelled(self.team.job)
 
     def _placed(self, source: _Rows, which: Any) -> tuple[Array, Array]:
         rows = (source[which] - self.center) * self.scale
@@ -92,7 +83,6 @@ class _Search:
         found: list[Array] = []
         count = 0
         for part in cut(stage.start, stage.stop, _BLOCK_SIZE // len(terms)):
-            self._pause()
             found.append(np.flatnonzero(self.terms[part] @ terms.T <= limits))
             found[-1] += part.start * len(terms)
             count += len(found[-1])
@@ -139,49 +129,12 @@ def _merged(
     return rows.real[:, :k], rows.imag[:, :k].astype(np.int64)
 
 
-def _search(
-    points: Array, queries: Array | None, k: int, metric: Metric, team: Team | None
-) -> Neighbors:
-    check_points("points", points)
-    asked = points if queries is None else queries
-    check_points("queries", asked, points.shape[1])
-    if not 0 < k <= (most := len(points) - (queries is None)):
-        raise ValueError(f"k is {k}, and each query has {max(most, 0)} points to choose from")
-    dtype, step = result_dtype(points, asked), min(max(_BLOCK_SIZE // (4 * k), 1), _QUERIES)
-    if team:
-        team.reserve(4 * points.size + 48 * len(points) + (16 * k + 24) * len(asked))
-        team.reserve(team.threads * (_TASK_BYTES + step * (200 * k + 32 * points.shape[1])))
-    result = Neighbors(np.empty((len(asked), k), dtype), np.empty((len(asked), k), np.int64))
-    if not len(asked):
-        return result
-    search = _Search(points, queries, k, metric, team)
-
-    def fill(part: slice) -> None:
-        squares, result.indices[part] = search.run(part)
-        result.distances[part] = squares / 2 if metric == "cosine" else np.sqrt(squares)
-
-    list((team.map if team else map)(fill, cut(0, len(asked), step)))
-    return result
-
-
 def _seconds(points: Array, queries: Array | None = None, **_: Any) -> float:
     count = np.shape(points if queries is None else queries)[:1] or (1,)
     return float((count[0] + 4) * (points.size * 1e-8 + sum(points.shape[:1]) * 2e-7))
 
 
-def _on_threads(
-    team: Team,
-    points: Array,
-    queries: Array | None = None,
-    *,
-    k: int = 5,
-    metric: Metric = "euclidean",
-) -> Neighbors:
-    require(_seconds(points, queries) > _SHORT_SECONDS)
-    return _search(points, queries, k, metric, team)
-
-
-@op(seconds=_seconds, threaded=_on_threads)
+@op(seconds=_seconds)
 def nearest_neighbors(
     points: np.ndarray[Any, Any],
     queries: np.ndarray[Any, Any] | None = None,
@@ -194,4 +147,22 @@ def nearest_neighbors(
     With no queries, each point is one, and is not its own neighbour. Of points that are equally
     far, the earlier comes first.
     """
-    return _search(points, queries, k, metric, None)
+    check_points("points", points)
+    asked = points if queries is None else queries
+    check_points("queries", asked, points.shape[1])
+    if not 0 < k <= (most := len(points) - (queries is None)):
+        raise ValueError(f"k is {k}, and each query has {max(most, 0)} points to choose from")
+    dtype, step = result_dtype(points, asked), min(max(_BLOCK_SIZE // (4 * k), 1), _QUERIES)
+    result = Neighbors(np.empty((len(asked), k), dtype), np.empty((len(asked), k), np.int64))
+    if not len(asked):
+        return result
+    search = _Search(points, queries, k, metric)
+
+    @np.errstate(all="ignore")
+    def fill(part: slice) -> None:
+        squares, result.indices[part] = search.run(part)
+        result.distances[part] = squares / 2 if metric == "cosine" else np.sqrt(squares)
+
+    with on_all_cores(_seconds(points, queries)) as each:
+        list(each(fill, cut(0, len(asked), step)))
+    return result

@@ -225,4 +225,5 @@ def _as_it_came_out(spec: Spec, result: Any) -> Spec:
         return spec
     if spec.is_known or not shapes.compatible(shape, spec.shape):
         raise Error(f"the kernel gave shape {shape}, and the rule {spec.shape}")
-    return specs.dense(shape, spec.dtype)._replace(form=spec.form, device=spec.device)
+    dtype = result.dtype if spec.dtype is None else spec.dtype  # a pack's op may leave it open
+    return specs.dense(shape, dtype)._replace(form=spec.form, device=spec.device)

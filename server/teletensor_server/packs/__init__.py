@@ -1,9 +1,9 @@
 """What a pack's author needs. docs/packs.md is the guide.
 
 `declaring` says what an op is, `checking` holds its arguments to their annotations, and `registry`
-finds the installed packs. `backends/on_numpy/pack_steps` runs them.
+finds the installed packs. `blocks` cuts a call up. `backends/on_numpy/pack_steps` runs them.
 """
 
-from teletensor_server.packs.declaring import PackOp, op
+from teletensor_server.packs.declaring import PackOp, Reach, op
 
-__all__ = ["PackOp", "op"]
+__all__ = ["PackOp", "Reach", "op"]

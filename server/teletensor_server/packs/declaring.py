@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from teletensor_protocol.packs.rules import Rule
@@ -13,6 +13,17 @@ from teletensor_server.packs import checking
 
 Function: typing.TypeAlias = Callable[..., Any]
 _Listed = packs_pb2.PackOp.Parameter
+
+
+@dataclasses.dataclass(frozen=True)
+class Reach:
+    """How far from its own place an element of a result looks, to either side along one axis."""
+
+    depth: int
+    _: dataclasses.KW_ONLY
+    wraps: bool = False  # beyond one end of the axis it looks at the other end
+    # Takes a block that was cut along this axis, and raises if its values make the op look further.
+    check: Callable[[Any], None] | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -24,7 +35,13 @@ class PackOp:
     rule: str = ""
     # Takes the result's gradient, the result, and the arguments. Gives each array's gradient.
     gradient: Function | None = None
+    # With either of these two it runs on blocks, several at once: on all cores, and in chunks.
     is_elementwise: bool = False
+    # For results of its first array's shape. Gives a depth or a `Reach`, for all axes or for each.
+    # None is an axis that it needs whole. Of the arrays that are cut it may use no values.
+    reach: Function | None = None
+    # The parameters that are cut. By default the first array, or all of an elementwise op's.
+    cut: Sequence[str] = ()
     # About the longest that it takes. Without this it always runs in a process of its own.
     seconds: Callable[..., float] | None = None
     # It has caches, threads or a GPU, which a fork would lose. Only `close` can then stop it.
@@ -36,6 +53,8 @@ class PackOp:
     # Takes a `Team` and then the arguments, and runs in the worker. It reserves its own memory and
     # stops when the team's job is cancelled. If it raises `DeclinedError`, `function` runs.
     threaded: Function | None = None
+    # Gives changes to the arguments, for calls that do the same, each on the last one's result.
+    passes: Callable[..., list[dict[str, Any]]] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -63,6 +82,8 @@ class PackOp:
         members = typing.get_args(returned) if typing.get_origin(returned) is tuple else fields
         if ... in members:
             raise ValueError("a tuple of results has to have a fixed length")
+        if not set(self.cut) <= set(self.arrays):
+            raise ValueError("`cut` has to list parameters that take arrays")
         rule, size = self.rule, len(members)
         if self.is_elementwise and not rule:
             rule = "->".join(",".join(["(...)"] * n) for n in (len(self.arrays), size or 1))

@@ -28,6 +28,7 @@ from teletensor_protocol.packs import arguments
 from teletensor_protocol.specs import Spec
 from teletensor_server.backends.on_numpy import steps, stoppable
 from teletensor_server.backends.on_numpy.options import Options
+from teletensor_server.backends.on_numpy.threaded import pack_blocks
 from teletensor_server.backends.on_numpy.threaded.team import DeclinedError, Team
 from teletensor_server.ir.steps import Step
 from teletensor_server.packs import PackOp, checking
@@ -88,7 +89,7 @@ class _Call:
     def __init__(
         self, attrs: dict[str, Any], operands: list[Value], reporting: contextlib.ExitStack
     ) -> None:
-        self.op = find(attrs["name"])
+        self.name, self.op = attrs["name"], find(attrs["name"])
         self._reporting = reporting
         self._arrays = [_read_only(x.array) for x in operands]
         self._wanted = attrs.get("gradients")
@@ -140,13 +141,18 @@ def _compute(
         with contextlib.suppress(DeclinedError), Team(job, options, _ALL_THREADS) as team:
             team.inputs = operands
             return _results(functools.partial(call.apply, op.threaded, team), outputs)
+    blocks = None if call.is_gradient else pack_blocks.plan(call.name, call.bound, options)
+    if blocks and blocks.can_be_stopped:
+        with contextlib.suppress(DeclinedError), Team(job, options, _ALL_THREADS) as team:
+            return _results(functools.partial(blocks.run, team), outputs)
+        blocks = None
     nbytes = sum(x.nbytes for x in outputs if x.is_known)
     is_short = op.seconds and call.apply(op.seconds) < stoppable.NOTICEABLE_SECONDS
     if not (is_short or op.keeps_state):
 
         def in_child() -> list[Array]:
             stoppable.drop_other_arrays(job, operands, nbytes)
-            return _results(call, outputs)
+            return _results(lambda: blocks.in_child(options, call) if blocks else call(), outputs)
 
         with Meter(job.account) as meter:
             meter.cover(nbytes)

@@ -301,7 +301,8 @@ def _as_it_came_out(spec: Spec, result: Any) -> Spec:
     shape = tuple(result.shape)
     if spec.is_known and shape != spec.shape:
         raise errors.Error(f"the kernel gave shape {shape}, and the rule {spec.shape}")
-    return spec if spec.is_known else specs.dense(shape, spec.dtype)._replace(form=spec.form)
+    dtype = result.dtype if spec.dtype is None else spec.dtype  # a pack's op may leave it open
+    return spec if spec.is_known else specs.dense(shape, dtype)._replace(form=spec.form)
 
 
 def _excuse(op: Op, error: Exception) -> str:

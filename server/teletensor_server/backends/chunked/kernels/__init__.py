@@ -6,6 +6,7 @@ from teletensor_server.backends.chunked.kernels import (  # noqa: F401 (each add
     histograms,
     lanes,
     linear_algebra,
+    packs,
     random,
     reductions,
     selection,

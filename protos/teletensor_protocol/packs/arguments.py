@@ -63,7 +63,10 @@ def write(
             )
         return {"element" if found.is_scalar else "input": found.position}
 
-    call = [visit(list(args), 0), {name: visit(x, 0) for name, x in kwargs.items()}]
+    try:
+        call = [visit(list(args), 0), {name: visit(x, 0) for name, x in kwargs.items()}]
+    finally:
+        visit = None  # type: ignore[assignment]  # a cycle, which would keep the arrays
     return _within_limit(json.dumps(call, separators=(",", ":")))
 
 
@@ -107,3 +110,5 @@ def read(text: str, inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         return [visit(x) for x in args], {name: visit(x) for name, x in kwargs.items()}
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise InvalidValueError("the attribute `arguments` is malformed") from None
+    finally:
+        inputs = ()  # `visit` is in a cycle, which would keep the arrays until a collection

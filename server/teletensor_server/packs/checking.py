@@ -110,6 +110,8 @@ def checked(name: str, value: Any, hint: Any, locate: Callable[[str], Path]) -> 
         shown = "an array" if isinstance(value, np.ndarray) else quote(value)
         wanted = "an array" if is_array(hint) else describe(hint)
         raise InvalidTypeError(f"{name} has to be {wanted}, not {shown}") from None
+    finally:
+        locate = Path  # `convert` is in a cycle, which would keep the caller and its arrays
 
 
 def _is_numbers(x: Any) -> bool:

@@ -269,7 +269,8 @@ class Op:
                 refusal = error
             else:
                 # Bools and integers that come from floats are truths and indices, whatever goes in.
-                fixed = "biufc" if "dtype" in keywords else "bi" * (guess == dtypes.FLOAT64)
+                is_stated = "dtype" in keywords or "results" in keywords
+                fixed = "biufc" if is_stated else "bi" * (guess == dtypes.FLOAT64)
                 return [_keeping_dtype(x, fixed) for x in results]
         raise refusal
 

@@ -1,12 +1,12 @@
 """The manual's examples run, and its links hold."""
 
+import importlib.metadata
 import os
 import re
 import runpy
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 
 from support import ROOT, blocks, read_page, run_python
@@ -44,11 +44,15 @@ def test_the_grpcurl_example(server):
     assert '"text": "[0.  2.5 5.  7.5]"' in output
 
 
-def test_the_coverage_table_is_current():
-    written = (ROOT / "docs/coverage.md").read_text(encoding="utf-8")
-    if "NumPy {}.{} ".format(*np.__version__.split(".")) not in written:
-        pytest.skip("the table is for another version of NumPy")
-    assert written == runpy.run_path(str(ROOT / "scripts/coverage_table.py"))["page"]()
+@pytest.mark.parametrize(("position", "library"), [(0, "NumPy"), (1, "SciPy")])
+def test_the_coverage_table_is_current(position, library):
+    page = (ROOT / "docs/coverage.md").read_text(encoding="utf-8")
+    written = re.split(r"(?=\n## SciPy\n)", page)[position]
+    major, minor, *_ = importlib.metadata.version(library).split(".")
+    if not re.search(rf"{library} {major}\.{minor}\b", written):
+        pytest.skip(f"the table is for another version of {library}")
+    script = runpy.run_path(str(ROOT / "scripts/coverage_table.py"))
+    assert written == script[f"{library.lower()}_part"]()
 
 
 @pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])

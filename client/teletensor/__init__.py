@@ -30,6 +30,10 @@ def __getattr__(name: str) -> object:
     if name in _LISTED:
         _loading.uninterrupted(lambda: _load(name))
         found = _load(name)
+    elif name == "special":  # with SCIPY_ARRAY_API, SciPy looks for its functions there
+        from teletensor.scipy import special
+
+        found = special
     else:  # NumPy's other functions that run on the server, such as `tt.median` and `tt.einsum`
         found = _namespace.LIB if name == "lib" else _namespace.by_name(name)
     globals()[name] = found

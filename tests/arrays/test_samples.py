@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("shared_ctx")
 
 TESTED_ELSEWHERE = {
     *("assert", "call", "constant"),  # in test_operation.py and test_functions.py
+    *("pack_op", "scipy_special"),  # in packs/ and scipy_pack/
     "all_reduce",  # in test_parallel.py
     *("custom_gradient", "reshape_like", "stop_gradient", "sum_like"),  # in test_tape.py
     *("if_else", "replace", "while_loop"),  # in test_control_flow.py and test_variables.py

@@ -21,6 +21,7 @@ CHOICES = {
     "transpose_a": (None, None, True),
     "transpose_b": (None, None, True),
     "combine": (None, "add", "multiply", "maximum", "negative", "matmul"),
+    "function": ("xlogy", "jv"),
     "index": (("@",), ("@",), ("@", "@"), (":", "@")),
 }
 

@@ -57,8 +57,9 @@ def test_complex_scalars_arrays_and_bare_numbers_have_no_scalar_form():
 def test_an_elementwise_op_gives_the_same_on_parts_and_into_an_input(dtype):
     x = np.arange(12).astype(dtype).reshape(3, 4)
     for op in (op for op in OPS if op.is_elementwise):
-        attrs = op.bind({"dtype": dtype} if "dtype" in op.keywords else {})
-        inputs = [x, x[0], x[::-1].copy()][: len(op.inputs)]
+        required = {"dtype": dtype, "function": "xlogy"}
+        attrs = op.bind({key: required[key] for key in op.keywords & required.keys()})
+        inputs = [x, x[0], x[::-1].copy()][: len(op.inputs) or 2]
         try:
             [result] = op.infer([specs.spec_of(y, y.dtype) for y in inputs], attrs)
         except (Error, ValueError):  # it does not take the dtype, or has two results
@@ -71,7 +72,7 @@ def test_an_elementwise_op_gives_the_same_on_parts_and_into_an_input(dtype):
 
 
 def test_every_op_that_computes_has_a_kernel():
-    for op in OPS:
+    for op in set(OPS) - {ops.packs.pack_op}:  # its kernels are the packs'
         assert op.effect in (ops.Effect.FORWARD, ops.Effect.CALL) or callable(kernels.find(op))
         assert not op.optional_inputs or op.reference
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -70,6 +71,46 @@ def test_a_script_that_uses_pandas_gets_numpys_own_scalars(tmp_path, teletensor_
     (tmp_path / "a.py").write_text("\n".join(lines))
     status, output, _ = teletensor_run("a.py")
     assert (status, output) == (0, start(tmp_path, sys.executable, "a.py")[1])
+
+
+SCIPY_SCRIPT = """
+import numpy as np
+import scipy, scipy as sp
+import scipy.ndimage as ndi
+import scipy.sparse.linalg, scipy.stats.qmc
+from scipy import signal, stats
+from scipy.signal import welch
+from scipy.signal.windows import hann
+from scipy.spatial import KDTree
+from scipy.special import *
+from scipy._lib import _util
+from beside import cdist
+
+x = np.linspace(0.1, 0.9, 16).reshape(4, 4)
+served = [ndi.laplace, sp.linalg.expm, signal.hilbert, softmax]
+print([f(x).round(6) for f in (*served, erfinv)], cdist(x, x).round(6))
+print(hann(3), KDTree(x).n, stats.norm.cdf(0), scipy.__version__)
+served += [welch, scipy.sparse.linalg.cg, cdist, scipy.spatial.distance.pdist]
+own = [hann, KDTree, stats.qmc.Sobol, roots_legendre, stats._stats_py.special.softmax]
+homes = [{f.__module__.partition(".")[0] for f in fs} for fs in (served, own)]
+print(*homes, type(erfinv(x)).__name__, file=open("homes", "w"))
+"""
+
+
+def test_a_scripts_scipy_is_served_in_any_spelling(tmp_path, teletensor_run):
+    (tmp_path / "beside.py").write_text("from scipy.spatial.distance import cdist")
+    (tmp_path / "a.py").write_text(SCIPY_SCRIPT)
+    expected = start(tmp_path, sys.executable, "a.py")
+    assert expected[0] == 0, expected
+    assert teletensor_run("a.py")[:2] == expected[:2]
+    assert (tmp_path / "homes").read_text() == "{'teletensor'} {'scipy'} TensorHandle\n"
+
+
+@pytest.mark.parametrize("name", ["stats.qmc", "signal.windows", "spatial.transform", "fft"])
+def test_a_module_that_is_not_served_is_scipys_own(name):
+    assert import_module(f"teletensor.scipy.{name}") is import_module(f"scipy.{name}")
+    with pytest.raises(ModuleNotFoundError):
+        import_module(f"teletensor.scipy.{name}.nothing")
 
 
 def test_a_failure_ends_the_script_with_its_own_line_even_if_nothing_reads_it(

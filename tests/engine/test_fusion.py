@@ -21,6 +21,7 @@ from support.fusion import LAYOUTS, assert_same_bits, check, in_one_batch, sampl
 from support.random_programs import run_random_program
 from teletensor._handles.apply import apply
 from teletensor_protocol import ops
+from teletensor_protocol.ops.special import ufuncs
 
 MIB = 1 << 20
 NO_CODE = "--fusion-compile", "never"
@@ -112,6 +113,17 @@ def other_elementwise(x, y):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_other_elementwise_ops(dtype, as_function, fused):
     check(other_elementwise, sample(dtype), sample(dtype, seed=1), as_function=as_function)
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_scipys_ufuncs(as_function, fused):
+    erf, xlogy, jv, sici = map(ufuncs().get, ("erf", "xlogy", "jv", "sici"))
+
+    def compute(x, y):
+        pairs = [layout(x, y) for layout in LAYOUTS]
+        return [*(xlogy(erf(a + 1), abs(b)) * 2 for a, b in pairs), jv(2, x * y) + sici(-x)[0]]
+
+    check(compute, sample("f8"), sample("f8", seed=1), as_function=as_function)
 
 
 ACTIVATIONS = {
@@ -260,6 +272,15 @@ def test_dropped_intermediates_are_never_allocated(run, tight):
     arrays = [sample("f8", 19 * MIB // 8, seed) for seed in range(3)]
     handles = [tt.asarray(x) for x in arrays]
     assert_same_bits(in_one_batch(lambda: run(*handles)).resolve(), formula(*arrays))
+
+
+def test_results_of_scipys_ufuncs_are_never_allocated_either(tight):
+    def compute(x):
+        return np.sum(ufuncs()["erf"](x / 2) * x)
+
+    local = sample("f8", 40 * MIB // 8)
+    x = tt.asarray(local)
+    assert_same_bits(in_one_batch(lambda: compute(x)).resolve(), compute(local))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)

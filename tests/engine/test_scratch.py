@@ -37,7 +37,8 @@ def evaluate(expression, **names):
 
 def test_every_kernel_has_an_estimate():
     effects = (ops.Effect.NEW, ops.Effect.UPDATE)
-    computing = {op.name: estimate_of(op) for op in ops.CATALOGUE.values() if op.effect in effects}
+    with_kernels = set(ops.CATALOGUE.values()) - {ops.packs.pack_op}  # whose memory is metered
+    computing = {op.name: estimate_of(op) for op in with_kernels if op.effect in effects}
     assert ESTIMATES.keys() - computing.keys() <= {"matvec", "vecmat"}
 
 

@@ -18,7 +18,7 @@ from teletensor_protocol import ops
 ALWAYS_IN_EVERY_WAY = {"concat", "cross", "gather", "matmul", "mean", "polymul", "pow", "sort"}
 TABLE = {name: ROWS.get(name, []) + GRADIENT_ROWS.get(name, []) for name in ROWS | GRADIENT_ROWS}
 TESTED_ELSEWHERE = {
-    "all_reduce",
+    *("all_reduce", "pack_op", "scipy_special"),
     *("call", "custom_gradient", "if_else", "or_else", "replace", "stop_gradient", "while_loop"),
     *(name for name in ops.CATALOGUE if name.startswith("nn_")),
 }

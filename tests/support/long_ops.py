@@ -3,6 +3,7 @@
 import numpy as np
 
 import teletensor as tt
+from teletensor_protocol.ops.special import ufuncs
 
 
 def _repeated(shape, dtype=float):
@@ -23,5 +24,6 @@ ENDLESS = {
     "convolve": lambda: np.convolve(*[tt.ones(250_000, dtype="f2")] * 2),
     "unique": lambda: np.unique(_repeated((200_000, 100), "i1"), axis=0),
     "polyval": lambda: np.polyval(tt.ones(200_000), tt.ones(200_000)),
+    "special": lambda: ufuncs()["eval_legendre"](10**15, tt.full(2, 0.5)),
     "in a function": lambda: tt.function(lambda x: np.broadcast_to(x, (10**14,)).max())(tt.ones(1)),
 }

@@ -1,11 +1,11 @@
-"""NumPy's ufuncs on handles, with their methods and keywords."""
+"""NumPy's and SciPy's ufuncs on handles, with their methods and keywords."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from teletensor._array import creation, elementwise, fallback
+from teletensor._array import creation, elementwise, fallback, special
 from teletensor._array.fallback import Declined
 from teletensor._array.orders import with_order
 from teletensor._array.outputs import apply_into, as_mask, check_is_array
@@ -48,7 +48,7 @@ def _call_ufunc(
         if x._cell.value.spec.form == specs.NUMPY_SCALAR and not isinstance(inputs[0], np.generic):
             inputs = _wrapping_silently(op, inputs) if method == "__call__" else inputs
         try:
-            # A ufunc has one input or two.
+            # One of NumPy's ufuncs has one input or two.
             is_plain = type(inputs[0]) in _PLAIN and type(inputs[-1]) in _PLAIN
             if is_plain and op is not None and method == "__call__" and not kwargs:
                 if x._ahead is not None and ufunc in _EXACT:
@@ -61,17 +61,30 @@ def _call_ufunc(
                 return apply(op, *inputs)
             if method == "at" and not isinstance(inputs[0], TensorHandle):
                 return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
-            if ufunc in UFUNCS:
+            if (is_numpys := ufunc in UFUNCS) or special.is_special(ufunc):
                 for y in (*inputs, *kwargs.get("out", ())):
                     if type(y) not in _PLAIN and wraps_arrays(y):
                         return NotImplemented
-                return _METHODS[method](ufunc, *inputs, **kwargs)
+                if is_numpys:
+                    return _METHODS[method](ufunc, *inputs, **kwargs)
+                return _call_special(ufunc, method, inputs, kwargs)
         except (Declined, UnsupportedDTypeError):
             pass
         return _run_locally(ufunc, method, inputs, kwargs)
     except Error as error:
         hide_own_frames(error)
         raise
+
+
+def _call_special(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    special.check_errstate()
+    if method == "__call__" and not kwargs:
+        return special.call(ufunc.__name__, *inputs)
+    if method not in ("__call__", "outer"):
+        raise Declined
+    return _METHODS[method](ufunc, *inputs, **kwargs)
 
 
 def _wrapping_silently(op: Op | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -87,7 +100,9 @@ def _run_locally(
     name = ufunc.__name__ + (f".{method}" if method != "__call__" else "")
     if getattr(np, ufunc.__name__, None) is ufunc:
         name = f"numpy.{name}"
-    if ufunc in UFUNCS:
+    elif special.is_special(ufunc):
+        name = f"scipy.special.{name}"
+    if ufunc in UFUNCS or special.is_special(ufunc):
         name += " with these arguments"
     if method == "at":
         fallback.refuse_output(name)
@@ -122,12 +137,13 @@ def _call(
     subok: bool = True,
     **attrs: Any,
 ) -> Any:
-    op = UFUNCS[ufunc]
-    if attrs and attrs.keys() - op.keywords:
+    op = UFUNCS.get(ufunc)  # SciPy's have none of their own
+    name = op.name if op else ufunc.__name__
+    if attrs and (op is None or attrs.keys() - op.keywords):
         raise Declined
     is_plain = where is True and dtype is None and signature is None and not attrs
     if is_plain and _updates_local_array(ufunc, inputs, out):
-        with translating(op.name):
+        with translating(name):
             return fallback.run_on_copies(ufunc, inputs, {"out": out, "casting": casting})
     if dtype is not None:
         signature = (None,) * ufunc.nin + (dtypes.canonical(dtype),) * ufunc.nout
@@ -135,13 +151,16 @@ def _call(
     if signature is not None or casting not in ("same_kind", "unsafe"):
         unset = (None,) * ufunc.nargs
         inputs = tuple(_cast_inputs(ufunc, inputs, signature or unset, casting))
-    elif _is_update(ufunc, inputs, out) and where is True and casting == "same_kind":
+    elif op and _is_update(ufunc, inputs, out) and where is True and casting == "same_kind":
         return updates.combine_in_place(op, *inputs)
     if where is not True:
         where = creation.as_handle(as_mask(where), *inputs, *out)
         inputs = tuple(_harmless_outside(where, x, ufunc) for x in inputs)
     target = find_target((*inputs, *out, where))
-    results = apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
+    if op is None:
+        results = special.call_on(target, name, inputs)
+    else:
+        results = apply_on(target, op, op.bind(attrs) if attrs else (), inputs)
     if inputs is not uncast and where is True and ufunc.signature is None:
         # NumPy casts as it goes, without copies.
         layouts = [x._spec for x in uncast if isinstance(x, TensorHandle)]
@@ -149,7 +168,7 @@ def _call(
             views.lay_out(result, specs.iteration_order(result._spec.shape, *layouts))
     if out or where is not True or order != "K":
         results = [
-            _write(op.name, with_order(result, order), output, where, casting)
+            _write(name, with_order(result, order), output, where, casting)
             for result, output in zip(results, out or [None] * ufunc.nout, strict=True)
         ]
     return results[0] if ufunc.nout == 1 else tuple(results)
@@ -235,7 +254,7 @@ def _outer(ufunc: np.ufunc, x1: Any, x2: Any, **kwargs: Any) -> Any:
     if type(x1) is not TensorHandle or type(x2) is not TensorHandle:
         x1, x2 = creation.as_handle(x1, x2), creation.as_handle(x2, x1)
     column = x1[(slice(None),) * x1.ndim + (None,) * x2.ndim or ...]
-    if kwargs or ufunc.nout > 1:
+    if kwargs or ufunc not in _WITH_ONE_RESULT:
         return _call(ufunc, column, x2, **kwargs)
     return apply(UFUNCS[ufunc], column, x2)
 

@@ -111,6 +111,8 @@ def _to_array(
 def _compact(x: TensorHandle, dtype: DTypeLike | None, copy: bool | None) -> Array:
     if copy is False:
         raise InvalidValueError("a remote array cannot become a local one without a copy")
+    if libraries.is_scipys_look_at_dtype():
+        return np.broadcast_to(np.zeros((), x.dtype), x.shape)
     is_own = copy or (dtype is not None and np.dtype(dtype) != x.dtype)
     is_own = libraries.may_write(x) or is_own
     check(x)

@@ -73,7 +73,7 @@ class Known(TensorHandle):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         inputs = tuple(map(plain, inputs))
         if TensorHandle in map(type, inputs):
-            x = inputs[0] if type(inputs[0]) is TensorHandle else inputs[-1]
+            x = next(x for x in inputs if type(x) is TensorHandle)
             return TensorHandle.__array_ufunc__(x, ufunc, method, *inputs, **kwargs)
         if not kwargs and method == "__call__" and NUMBERS.issuperset(map(type, inputs)):
             try:

@@ -1,4 +1,4 @@
-"""Runs a script in which, as in the modules beside it, `numpy` means `teletensor.numpy`."""
+"""Runs a script in which, as in the modules beside it, `numpy` and `scipy` mean teletensor's."""
 
 import builtins
 import importlib
@@ -62,10 +62,15 @@ def _redirect_imports(script: dict[str, Any], folder: str) -> None:
         package = "" if level else name.partition(".")[0]
         if package in scalars.NEEDED_BY and globals and is_users(globals):
             scalars.switch_on()
-        if package != "numpy" or not (globals and is_users(globals)):
+        if package not in ("numpy", "scipy") or not (globals and is_users(globals)):
             return module
-        mirror = importlib.import_module(f"teletensor.{name}")
-        return mirror if fromlist else sys.modules["teletensor.numpy"]
+        if package == "numpy":
+            mirror = importlib.import_module(f"teletensor.{name}")
+        else:
+            from teletensor.scipy import _importing  # SciPy is slow to load
+
+            mirror = _importing.counterpart(name)
+        return mirror if fromlist else sys.modules[f"teletensor.{package}"]
 
     builtins.__import__ = redirected
 

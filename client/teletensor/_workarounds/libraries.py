@@ -298,6 +298,16 @@ def xarray_needs_numpy() -> bool:
     return False
 
 
+def is_scipys_look_at_dtype() -> bool:
+    """With SCIPY_ARRAY_API, `scipy.special` converts a DataArray, and then uses the DataArray."""
+    frames = callers.frames_in("xarray", "scipy") if "xarray" in sys.modules else []
+    names = [(sites.package_of(frame), frame.f_code.co_name) for frame in frames]
+    if ("scipy", "array_namespace") not in names or names[0][0] != "xarray":
+        return False
+    caller = frames[names.index(("scipy", "array_namespace"))].f_back
+    return sites.module_of(caller or frames[0]) == "scipy.special._support_alternative_backends"
+
+
 def scipy_needs_numpy() -> bool:
     """Above one dimension, scipy.stats applies its `nan_policy` to NumPy's arrays alone."""
     for frame in callers.frames_in("scipy"):

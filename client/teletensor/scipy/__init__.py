@@ -11,7 +11,11 @@ from typing import Any
 
 import scipy
 
+from teletensor.scipy import _importing
+
 _SERVED = ("interpolate", "linalg", "ndimage", "signal", "sparse", "spatial", "special")
+
+_importing.install()
 
 
 def __getattr__(name: str) -> Any:

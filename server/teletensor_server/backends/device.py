@@ -14,7 +14,7 @@ from teletensor_protocol.functions import Function
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import kernels, steps, stoppable
+from teletensor_server.backends.on_numpy import kernels, special_steps, steps, stoppable
 from teletensor_server.backends.on_numpy.fusion import grouping, traits
 from teletensor_server.backends.on_numpy.kernels.summary import summarize
 from teletensor_server.backends.on_numpy.options import NO_FUSION, Options
@@ -69,6 +69,8 @@ class Device:
         """For inputs that are here and of known specs, and an op that has a kernel."""
         if op is ops.packs.pack_op:
             return _pack_step(attrs, outputs, self.fusion)
+        if op is ops.special.scipy_special:
+            return special_steps.prepare(attrs, inputs, outputs, self.fusion)
         plain = steps.prepare(op, attrs, inputs, outputs)
         threaded = steps.with_threads(plain, attrs, inputs, self.fusion)
         step = stoppable.prepare(plain, threaded, attrs, inputs)
@@ -81,6 +83,8 @@ class Device:
         """As `prepare`, for an op that NumPy itself has to run, unfused."""
         if op is ops.packs.pack_op:
             return _pack_step(attrs, outputs, _on_all_cores())
+        if op is ops.special.scipy_special:
+            return special_steps.prepare(attrs, inputs, outputs, _on_all_cores())
         plain = steps.prepare(op, attrs, inputs, outputs)
         return stoppable.prepare(plain, plain, attrs, inputs)
 

@@ -123,6 +123,8 @@ class NumberedOp(RecordLayout):
             return f"{stem_of(attrs['function'].function_value)[:_MAX_LABEL]}()"
         if op == "pack_op" and "name" in attrs:
             return attrs["name"].string_value.rpartition(".")[2][:_MAX_LABEL]
+        if op == "scipy_special" and "function" in attrs:
+            return attrs["function"].string_value.lstrip("_")[:_MAX_LABEL]
         if op == "strided_update":
             combine = attrs["combine"].string_value if "combine" in attrs else ""
             return f"{combine[:_MAX_LABEL] or 'assign'} in place"

@@ -14,9 +14,10 @@ from support.op_samples import ROWS
 from support.sample_inputs import evaluate, inputs_of
 from teletensor._core import dispatch
 from teletensor._core.operands import spec_of
-from teletensor_protocol import attributes, ops
+from teletensor_protocol import attributes, ops, specs
 from teletensor_protocol.attributes import FunctionName
 from teletensor_protocol.layout import Ints
+from teletensor_protocol.packs import arguments, results
 
 
 class Use(NamedTuple):
@@ -24,6 +25,16 @@ class Use(NamedTuple):
     inputs: list[Any]  # arrays and Python scalars
     attrs: dict[str, Any]
     output_count: int = 1
+
+
+def _distances(function, inputs, shape):
+    places = map(arguments.Input, range(len(inputs)))
+    attrs = {
+        "name": f"scipy.spatial.distance.{function}",
+        "arguments": arguments.write([*inputs, "cosine"], {}, lambda _: next(places)),
+        "results": results.write([specs.dense(shape, np.dtype(float))]),
+    }
+    return Use("pack_op", inputs, attrs)
 
 
 def _uses_without_rows():
@@ -58,6 +69,11 @@ def _uses_without_rows():
             yield Use(name, [images, slid], pooling | more)
     yield Use("nn_one_hot", [labels], {"depth": 3, "dtype": x.dtype})
     yield Use("nn_standardize", [x], {"axis": (1,), "epsilon": 0.1}, 2)
+    yield Use("scipy_special", [x], {"function": "erf"})
+    yield Use("scipy_special", [2.0, x], {"function": "xlogy", "loop": ("float64",) * 3})
+    yield Use("scipy_special", [x], {"function": "fresnel"}, 2)
+    yield _distances("cdist", [x, x], (2, 2))
+    yield _distances("pdist", [x], (1,))
     yield Use("isnat", [x.astype("M8[s]")], {})
     yield Use("assert", [truth, x], {"message": "no"}, 0)
     window = {"order": (1, 0), "shape": (3,), "strides": (-2,)}
@@ -112,6 +128,7 @@ _CHOICES = {
     "mode": "wrap wrap clip raise full same valid r raw complete edge linear_ramp maximum mean "
     "median reflect symmetric empty",
     "method": "inverted_cdf closest_observation weibull midpoint nearest svd cholesky inv",
+    "function": "erf xlogy fresnel gammainc seterr _sf_error_test_function __class__",
     "kind": "stable heapsort table sort",
     "optimize": "greedy optimal",
     "subscripts": "... i ii->i ...,... i,j ...i,...i->... ij,jk->ik ,->",
@@ -132,7 +149,8 @@ def _attribute(r, op, name, old):
         changed = r.randrange(len(old))
         return [values.integer(r) if i == changed else n for i, n in enumerate(old)]
     if kind is kinds[attributes.Strings]:
-        pool = {"mode": ["wrap", "clip"], ops.NAMED_INPUTS: op.optional_inputs}.get(name, _TERMS)
+        pools = {"mode": ["wrap", "clip"], "loop": ["float32", "float64", "int8", "object"]}
+        pool = {**pools, ops.NAMED_INPUTS: op.optional_inputs}.get(name, _TERMS)
         return r.choices(pool, k=r.choice([0, 1, 1, 2, 3, 3, 70]))
     if kind is kinds[str]:
         return r.choice(_CHOICES.get(name, _CHOICES["other"]).split())

@@ -17,6 +17,7 @@ from teletensor_protocol.layout import Ints
 from teletensor_protocol.ops import Attrs, Effect, Op
 from teletensor_protocol.ops.linear_algebra import einsum_strategy
 from teletensor_protocol.specs import Spec
+from teletensor_server.backends.on_numpy import special_limits
 
 # All times below are in nanoseconds.
 PER_BYTE = 0.5  # of new memory
@@ -89,7 +90,11 @@ def estimate(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: list[Spec]) 
         arrays = [*inputs, *results]
     arrays = [x for x in arrays if x.shape]
     rate = _PER_ELEMENT.get(name, _USUAL)
-    if op is ops.random.random_sample:
+    if op is ops.special.scipy_special:
+        if keywords["function"] not in special_limits.QUICK:  # it goes by the values
+            return Duration(math.inf, False, False)
+        rate = special_limits.QUICK_ELEMENT
+    elif op is ops.random.random_sample:
         is_quick = keywords["distribution"] in _QUICK_DRAWS and not any(x.shape for x in inputs[1:])
         rate = rate if is_quick else _PER_SLOW_ELEMENT
     elif name == "scatter" and keywords.get("combine"):  # `at` casts each element by itself

@@ -16,6 +16,7 @@ from teletensor_server.backends.on_numpy.kernels import (  # noqa: F401 (each ad
     creation,
     manipulation,
     neural,
+    special,
     strided,
 )
 from teletensor_server.backends.on_numpy.kernels.manipulation import copy

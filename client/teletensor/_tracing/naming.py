@@ -1,7 +1,7 @@
 """Names for a definition's parameters and results, by which callers of the RPC `Call` know them."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from teletensor._tree import Structure
@@ -15,7 +15,7 @@ def of_leaves(structure: Structure, path: str = "") -> Iterator[str]:
         yield path
         return
     kind, keys, _, children = structure
-    labels = keys or getattr(kind, "_fields", range(len(children)))
+    labels: Iterable[Any] = keys or getattr(kind, "_fields", None) or range(len(children))
     for position, (label, child) in enumerate(zip(labels, children, strict=True)):
         is_usable = isinstance(label, int) or (isinstance(label, str) and label.isprintable())
         step = str(label if is_usable else position)

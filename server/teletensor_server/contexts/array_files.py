@@ -4,7 +4,13 @@ from typing import Any
 
 from teletensor_protocol import errors
 from teletensor_protocol.errors import InvalidValueError, StateError
-from teletensor_protocol.v1.formats_pb2 import Categories, LoadRequest, LoadResponse, SaveRequest
+from teletensor_protocol.v1.formats_pb2 import (
+    Categories,
+    LoadRequest,
+    LoadResponse,
+    SaveRequest,
+    Sparse,
+)
 from teletensor_protocol.v1.service_pb2 import Empty
 from teletensor_server.backends import moving
 from teletensor_server.engine.table import Failed, TensorTable
@@ -37,15 +43,17 @@ def load(roots: Roots, table: TensorTable, request: LoadRequest, job: Job) -> Lo
         from teletensor_server.storage.formats.datasets import opening
 
         values = opening.load(roots, request, device, job)
-        names: dict[str, Any] = dict.fromkeys(map(str, range(len(values))))
+        names: list[tuple[str, Any]] = [(str(i), None) for i in range(len(values))]
     else:
         names, values = loading.load(roots, request, device, job)
     table.check_room([value.spec for value in values])
-    response = LoadResponse(is_named=list(names) != [""])
-    for (name, categories), value in zip(names.items(), values, strict=True):
+    response = LoadResponse(is_named=not names or any(name for name, _ in names))
+    for (name, note), value in zip(names, values, strict=True):
         loaded = response.arrays.add(name=name, header=moving.header(value))
-        if categories is not None:
-            loaded.categories.CopyFrom(Categories(names=categories.names))
+        if isinstance(note, Sparse):
+            loaded.sparse.CopyFrom(note)
+        elif note is not None:
+            loaded.categories.CopyFrom(Categories(names=note.names))
         if not request.id:
             loaded.id = table.fresh_id()
             table.entries[loaded.id] = value

@@ -2,12 +2,11 @@
 
 import asyncio
 import collections
-import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from teletensor_protocol.errors import AuthenticationError, Error, LimitError
 from teletensor_server.gateway.token_file import (
@@ -17,6 +16,8 @@ from teletensor_server.gateway.token_file import (
 )
 from teletensor_server.runtime.users import DEFAULT_USER, Grant
 from teletensor_server.worker.rpc import address_of
+
+T = TypeVar("T")
 
 _REVOKED = "the token was revoked"
 _WINDOW_SECONDS = 60
@@ -39,11 +40,12 @@ class Gate:
         self.on_revoked: Callable[[Grant, Error], None] = lambda grant, reason: None
         self._own = [Grant(DEFAULT_USER, digest(own_token), is_admin=True)] if own_token else []
         self._guessable = self._own if len(own_token or "") < _UNGUESSABLE_LENGTH else []
-        self._file = file
+        self._file, self._path = file, str(file.path) if file else ""
         self._stamp = self._stamp_of_file()
         self._gone_since = 0.0
         self._grants = {x.sha256: x for x in (*self._own, *(file.read() if file else ()))}
         self._revoked: set[str] = set()
+        self._admitted: dict[str, Grant] = {}  # by header, until the file changes
         self._calls: dict[asyncio.Task[Any], Grant] = {}
         self._max_failures = max_failures
         self._failures: collections.Counter[str] = collections.Counter()  # by address
@@ -54,11 +56,16 @@ class Gate:
     def grants(self) -> list[Grant]:
         return list(self._grants.values()) if self._own or self._file else [_ANYONE]
 
-    def admit(self, authorization: str, peer: str) -> Grant:
+    def admit(
+        self, authorization: str, peer: Callable[[], str], *, will_check: bool = False
+    ) -> Grant:
+        """`will_check` says that nothing is done before `check`, so that one look is enough."""
         if not (self._own or self._file):
             return _ANYONE
         if not authorization:  # it guesses nothing
             raise UnknownTokenError("the token is missing")
+        if will_check and (grant := self._admitted.get(authorization)):
+            return grant
         self.refresh()
         scheme, _, token = authorization.partition(" ")
         sha256 = digest(token) if scheme.lower() == "bearer" else ""
@@ -66,7 +73,9 @@ class Gate:
             raise AuthenticationError(_REVOKED)
         grant = self._grants.get(sha256)  # the time that this takes tells nothing of a token
         if grant is None or grant in self._guessable:
-            return self._check_guess(grant, address_of(peer))
+            return self._check_guess(grant, address_of(peer()))
+        if will_check:
+            self._admitted[authorization] = grant
         return grant
 
     def _check_guess(self, grant: Grant | None, address: str) -> Grant:
@@ -94,14 +103,13 @@ class Gate:
             if grant.sha256 not in self._grants:
                 raise AuthenticationError(_REVOKED)
 
-    @contextlib.contextmanager
-    def watching(self, grant: Grant) -> Iterator[None]:
-        """Ends the block, wherever it waits, if the token is revoked."""
+    async def watching(self, grant: Grant, work: Awaitable[T]) -> T:
+        """Ends the work, wherever it waits, if the token is revoked."""
         task = asyncio.current_task()
         assert task
         self._calls[task] = grant
         try:
-            yield
+            return await work
         except asyncio.CancelledError:
             if grant.sha256 in self._revoked:
                 raise AuthenticationError(_REVOKED) from None
@@ -125,7 +133,7 @@ class Gate:
             _log.error("the tokens stay as they were: %s", error)
             return
         gone = [x for x in self._grants.values() if x.sha256 not in grants]
-        self._grants = grants
+        self._grants, self._admitted = grants, {}
         self._revoked = {*self._revoked, *(x.sha256 for x in gone)} - grants.keys()
         for task, grant in self._calls.items():
             if grant in gone and task is not asyncio.current_task():
@@ -138,7 +146,7 @@ class Gate:
         if self._file is None:
             return ()
         try:
-            found = os.stat(self._file.path)
+            found = os.stat(self._path)
         except OSError:
             return ()
         return (found.st_ino, found.st_size, found.st_ctime_ns) if found.st_size else ()

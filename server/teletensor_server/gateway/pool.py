@@ -7,7 +7,7 @@ import logging
 import secrets
 import signal
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from teletensor_server.runtime.ledger import MAX_ROWS
 from teletensor_server.runtime.users import DEFAULT_USER, BusyError, Grant
 from teletensor_server.storage import spill
 from teletensor_server.worker import main
+from teletensor_server.worker.express import MAX_REQUEST_BYTES
 from teletensor_server.worker.hosting import Charter, every
 from teletensor_server.worker.rpc import Call
 
@@ -169,6 +170,13 @@ class Pool:
         finally:
             worker.calls -= 1
             worker.last_called = time.monotonic()
+
+    def call_by_express(self, user: str, request: bytes) -> Awaitable[bytes] | None:
+        worker = self._workers.get(user)
+        is_open = worker and worker.express and worker.express.has_room
+        if worker and is_open and len(request) <= MAX_REQUEST_BYTES and worker not in self._leaving:
+            return worker.call_by_express(request)
+        return None
 
     async def _worker_of(self, user: str) -> WorkerProcess:
         while worker := self._workers.get(user):

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, Protocol
 
 from teletensor_protocol.errors import Error
@@ -33,6 +33,9 @@ class Workers(Protocol):
     async def serve(self, method: str, call: Call, patience: float | None) -> None:
         """By the caller's worker, for whose start it waits up to so many seconds."""
 
+    def call_by_express(self, user: str, request: bytes) -> Awaitable[bytes] | None:
+        """The response to a `Call`, if there is a quicker way to it than `serve`."""
+
     def running(self) -> dict[str, Worker]:
         """By user."""
 
@@ -45,7 +48,7 @@ class Workers(Protocol):
         """Returns whether every named context is on disk. A second call can cut the drain short."""
 
 
-class _OneRequest:
+class OneRequest:
     def __init__(self, caller: Grant, request: bytes) -> None:
         self.caller, self.peer, self.answer = caller, "", b""
         self._requests = [request]
@@ -61,12 +64,12 @@ class _OneRequest:
 
 
 async def ask(worker: Worker, method: str, request: Any, caller: Grant = GATEWAY) -> bytes:
-    await worker.serve(method, call := _OneRequest(caller, request.SerializeToString()))
+    await worker.serve(method, call := OneRequest(caller, request.SerializeToString()))
     return call.answer
 
 
 async def order(worker: Worker, method: str, **arguments: Any) -> Any:
-    await worker.serve(method, call := _OneRequest(GATEWAY, json.dumps(arguments).encode()))
+    await worker.serve(method, call := OneRequest(GATEWAY, json.dumps(arguments).encode()))
     return json.loads(call.answer)
 
 
@@ -93,6 +96,9 @@ class OwnWorker:
 
     async def serve(self, method: str, call: Call, patience: float | None = None) -> None:
         await methods.ALL[method](Rpc(self._host, call))
+
+    def call_by_express(self, user: str, request: bytes) -> None:
+        """There is no hop to save."""
 
     def running(self) -> dict[str, Worker]:
         return {self._host.user.name: self}

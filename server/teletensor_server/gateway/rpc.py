@@ -1,7 +1,6 @@
 """What every RPC goes through: the token check, and the way from an error to a status."""
 
 import collections
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -47,14 +46,11 @@ class Gateway:
 class GrpcCall:
     """A call whose token is good."""
 
-    handler_type: Any = staticmethod(grpc.stream_stream_rpc_method_handler)
-    response = b""  # what the handler returns, which gRPC ignores for a stream
-
     def __init__(
         self, gateway: Gateway, caller: Grant, call: grpc.aio.ServicerContext[Any, Any]
     ) -> None:
         self.caller = caller
-        self.peer = call.peer()
+        self.write = call.write
         self._gateway, self._call = gateway, call
         # gRPC holds what a call sends until it is read, and no other limit sees that.
         most = _CALLS_PER_CLIENT * gateway.limits.max_contexts + _SPARE_CALLS
@@ -64,12 +60,13 @@ class GrpcCall:
         self._may_send = True
 
     @property
+    def peer(self) -> str:
+        return self._call.peer()
+
+    @property
     def patience(self) -> float | None:
         seconds = self._call.time_remaining()
         return seconds and max(seconds - _MARGIN_SECONDS, seconds / 2)
-
-    async def write(self, message: bytes, /) -> None:
-        await self._call.write(message)
 
     async def write_joined(self, parts: Sequence[bytes | memoryview]) -> None:
         await self.write(b"".join(parts))
@@ -90,54 +87,42 @@ class GrpcCall:
         return message
 
 
-class UnaryCall(GrpcCall):
-    """Its response leaves together with the status, and it does not wait for the request's end.
-
-    That saves a quarter of a small call. In return it counts as sending until it has ended.
-    """
-
-    handler_type = staticmethod(grpc.stream_unary_rpc_method_handler)
-    _has_read = False
-
-    async def read(self) -> bytes | None:
-        if self._has_read:
-            return None
-        self._has_read = True
-        return await super().read()
-
-    async def write(self, message: bytes, /) -> None:
-        self.response = message
-
-
-Handler: TypeAlias = Callable[[Gateway, str, GrpcCall], Awaitable[None]]
+Handler: TypeAlias = Callable[[Gateway, str, GrpcCall], Awaitable[bytes | None]]
 
 
 def guarded(
-    gateway: Gateway, method: str, handler: Handler, kind: type[GrpcCall] = GrpcCall
+    gateway: Gateway, method: str, handler: Handler, *, is_unary: bool = False
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    """A streaming handler answers a call of any kind, and reads nothing before the token check."""
+    """A streaming handler answers a call of any kind, and reads nothing before the token check.
 
-    async def serve(requests: Any, call: grpc.aio.ServicerContext[Any, Any]) -> bytes:
-        code, caller, gate = grpc.StatusCode.CANCELLED, None, gateway.gate
+    One that `is_unary` returns its response, which then leaves together with the status.
+    """
+
+    async def serve(requests: Any, call: grpc.aio.ServicerContext[Any, Any]) -> bytes | None:
+        code, caller, gate = "CANCELLED", None, gateway.gate
         try:
             given = dict(call.invocation_metadata() or ()).get("authorization", "")
-            caller = gate.admit(str(given), call.peer())
-            with gate.watching(caller), contextlib.closing(kind(gateway, caller, call)) as ours:
-                await handler(gateway, method, ours)
-            code = grpc.StatusCode.OK
-            return ours.response
+            caller = gate.admit(str(given), call.peer, will_check=is_unary)
+            ours = GrpcCall(gateway, caller, call)
+            try:
+                response = await gate.watching(caller, handler(gateway, method, ours))
+            finally:
+                ours.close()
+            code = "OK"
+            return response
         except grpc.aio.BaseError:
             pass  # the client has gone
         except Exception as error:
-            code = _report(error, call)
-            if code is grpc.StatusCode.INTERNAL and not isinstance(error, FailedValueError):
+            code = _report(error, call).name
+            if code == "INTERNAL" and not isinstance(error, FailedValueError):
                 _log.exception("a call failed", extra={"user": caller and caller.user})
         finally:
-            gateway.calls[method, code.name] += 1
-        return b""
+            gateway.calls[method, code] += 1
+        return b"" if is_unary else None
 
-    method_handler: grpc.RpcMethodHandler[Any, Any] = kind.handler_type(serve)
-    return method_handler
+    if is_unary:
+        return grpc.stream_unary_rpc_method_handler(serve)
+    return grpc.stream_stream_rpc_method_handler(serve)
 
 
 def _report(error: Exception, call: grpc.aio.ServicerContext[Any, Any]) -> grpc.StatusCode:

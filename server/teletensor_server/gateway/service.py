@@ -6,10 +6,11 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health
 
-from teletensor_protocol.errors import UnsupportedError
+from teletensor_protocol.errors import InvalidValueError, UnsupportedError
 from teletensor_protocol.v1 import service_pb2 as pb
 from teletensor_server.gateway import administration
-from teletensor_server.gateway.rpc import Gateway, GrpcCall, Handler, UnaryCall, guarded
+from teletensor_server.gateway.routing import OneRequest
+from teletensor_server.gateway.rpc import Gateway, GrpcCall, Handler, guarded
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["Teletensor"]
 NAME: str = _SERVICE.full_name
@@ -18,6 +19,18 @@ _REFLECTION = "grpc.reflection.v1alpha.ServerReflection"
 
 async def _route(gateway: Gateway, method: str, call: GrpcCall) -> None:
     await gateway.workers.serve(method, call, call.patience)
+
+
+async def _call(gateway: Gateway, method: str, call: GrpcCall) -> bytes:
+    """To save time it does not wait for the request's end, so it counts as sending throughout."""
+    if (request := await call.read()) is None:
+        raise InvalidValueError("the call has no request")
+    if response := gateway.workers.call_by_express(call.caller.user, request):
+        return await response
+    relayed = OneRequest(call.caller, request)
+    del request
+    await gateway.workers.serve(method, relayed, call.patience)
+    return relayed.answer
 
 
 async def _reflect(gateway: Gateway, method: str, call: GrpcCall) -> None:
@@ -52,7 +65,7 @@ class Service(grpc.GenericRpcHandler):
             f"/{NAME}/{name}": guarded(gateway, name, _OWN.get(name, _route))
             for name in _SERVICE.methods_by_name
         }
-        self._handlers[f"/{NAME}/Call"] = guarded(gateway, "Call", _route, UnaryCall)
+        self._handlers[f"/{NAME}/Call"] = guarded(gateway, "Call", _call, is_unary=True)
         name = "ServerReflectionInfo"
         self._handlers[f"/{_REFLECTION}/{name}"] = guarded(gateway, name, _reflect)
         self._handlers.update(gateway.health.handlers())

@@ -14,14 +14,13 @@ from teletensor_server.engine.table import FailedValueError
 from teletensor_server.gateway.nursery import Nursery
 from teletensor_server.runtime import children
 from teletensor_server.runtime.users import BusyError
-from teletensor_server.worker import lines, main
+from teletensor_server.worker import express, lines, main
 from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter
 from teletensor_server.worker.lines import HungUpError, Line
-from teletensor_server.worker.rpc import Call, only_request
+from teletensor_server.worker.rpc import Call
 
 _DEATH_SECONDS = 0.5  # between the closing of two of a dying process's sockets
-_SPARE_SECONDS = 2  # for which a line is kept for another `Call`
 
 
 class WorkerProcess:
@@ -41,8 +40,8 @@ class WorkerProcess:
         self.is_stopping = self.is_retired = False
         self.exit_status: int | None = None
         self._nursery = nursery
-        self._spare_lines: list[Line] = []
-        self._sweep: asyncio.TimerHandle | None = None
+        self.express: express.Caller | None = None  # from its first `Call` on
+        self._opening_express: asyncio.Task[None] | None = None
         ours, theirs = socket.socketpair()
         self.exchange = Exchange(ours, lambda line, request: answer(self, line, request))
         self._spawned = asyncio.Event()
@@ -112,8 +111,8 @@ class WorkerProcess:
         )
 
     async def serve(self, method: str, call: Call) -> None:
-        if method == "Call":
-            return await call.write(await self._call(await only_request(call)))
+        if method == "Call" and self._opening_express is None:
+            self._opening_express = asyncio.create_task(self._open_express())
         line = await self._dial({"method": method, "caller": call.caller, "peer": call.peer})
         forwarding = asyncio.create_task(_forward(call, line))
         try:
@@ -126,42 +125,31 @@ class WorkerProcess:
         finally:
             forwarding.cancel()
             line.close()
-        return None
 
-    async def _call(self, request: bytes) -> bytes:
-        """A new line would cost more than a small call. Closing one cancels its call."""
-        line = self._take_spare() or await self._dial({"method": "calls"})
+    async def _open_express(self) -> None:
+        """Without it each call takes a line, and the next one tries again."""
         try:
-            await line.write(request)
-            if (response := await line.read()) is None:
-                raise HungUpError
-        except FailedValueError:
-            self._keep(line)
-            raise
-        except BaseException as error:
-            line.close()
-            if isinstance(error, HungUpError):
-                raise await self._why_hung_up() from None
-            raise
-        self._keep(line)
-        return response
+            with contextlib.ExitStack() as undo:
+                ours, theirs = map(undo.enter_context, socket.socketpair())
+                with theirs, contextlib.closing(await self._dial({"method": "calls"})) as line:
+                    await line.write(b"", descriptors=[theirs.fileno()])
+                    await line.read()
+                loop = asyncio.get_running_loop()
+                _, self.express = await loop.create_unix_connection(express.Caller, sock=ours)
+                undo.pop_all()
+        except (OSError, FailedValueError, HungUpError):
+            self._opening_express = None
 
-    def _take_spare(self) -> Line | None:
-        while self._spare_lines:
-            if not (line := self._spare_lines.pop()).hung_up.done():
-                return line
-            line.close()
-        return None
-
-    def _keep(self, line: Line) -> None:
-        self._spare_lines.append(line)
-        if self._sweep is None:
-            self._sweep = asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._close_spares)
-
-    def _close_spares(self) -> None:
-        self._sweep = None
-        while self._spare_lines:
-            self._spare_lines.pop().close()
+    async def call_by_express(self, request: bytes) -> bytes:
+        assert self.express
+        self.calls += 1
+        try:
+            return await self.express.call(request)
+        except HungUpError:
+            raise await self._why_hung_up() from None
+        finally:
+            self.calls -= 1
+            self.last_called = time.monotonic()
 
     async def _dial(self, opening: dict[str, Any]) -> Line:
         try:

@@ -4,6 +4,7 @@
 `transfers` (with `rings`), `peeking`, `jobs`, `calling` and `administration`, and they share the
 `Host` in `hosting`. `garbage` keeps resident memory to what is counted.
 
-A worker process runs `main`. Each call reaches it on one of the `lines` that its `exchange` opens.
-By another it asks its `neighbours` for memory, and for published arrays, which `lending` gives.
+A worker process runs `main`. Each call reaches it on one of the `lines` that its `exchange` opens,
+or by the `express`. By another line it asks its `neighbours` for memory, and for published arrays,
+which `lending` gives.
 """

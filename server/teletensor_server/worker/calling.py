@@ -1,13 +1,13 @@
 """The Call and ListFunctions RPCs, which name a context and need no attachment."""
 
 import functools
-import time
 from collections.abc import Awaitable, Callable
 
 from teletensor_protocol.errors import NotFoundError, UnavailableError, quote
 from teletensor_protocol.v1.calling_pb2 import CallRequest, ListFunctionsRequest
 from teletensor_server.contexts.context import Context
-from teletensor_server.contexts.invoking import callees, running
+from teletensor_server.contexts.invoking import callees, inline, outlines, running
+from teletensor_server.contexts.invoking.dispatcher import Send
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.worker.hosting import Host
 from teletensor_server.worker.rpc import Rpc
@@ -24,19 +24,22 @@ def _context(host: Host, name: str) -> Context:
     raise NotFoundError(f"no context of yours is named {quote(name)}; there are {yours}")
 
 
-async def answer(host: Host, serialized: bytes, send: Callable[[bytes], Awaitable[None]]) -> None:
+def begin(host: Host, serialized: bytes) -> bytes | Callable[[Send], Awaitable[None]]:
+    """The response, if the call could run at once. Or else the rest of the work."""
+    if (
+        not host.is_draining
+        and (done := inline.run(host.registry.contexts, serialized)) is not None
+    ):
+        return done
     request = CallRequest.FromString(serialized)
     context = _context(host, request.context)
-    context.last_called = time.monotonic()
-    if (response := running.run_inline(context, request, len(serialized))) is None:
-        work = functools.partial(running.run, context, request)
-        return await host.registry.dispatcher.run(context, work, len(serialized), send)
-    host.user.ops += 1
-    return await send(response)
+    work = functools.partial(running.run, context, request, outlines.of(request, serialized))
+    return functools.partial(host.registry.dispatcher.run, context, work, len(serialized))
 
 
 async def call(rpc: Rpc) -> None:
-    await answer(rpc.host, await rpc.request(), rpc.write)
+    outcome = begin(rpc.host, await rpc.request())
+    await (rpc.write(outcome) if isinstance(outcome, bytes) else outcome(rpc.write))
 
 
 async def list_functions(rpc: Rpc) -> None:

@@ -1,4 +1,4 @@
-"""How the gateway and a worker talk. Each call has a pair of sockets to itself.
+"""How the gateway and a worker talk. Each call has a pair of sockets of its own.
 
 So the system does the flow control, no call waits behind another, and either end's death or loss of
 interest is a hang-up. A frame is its length and its kind, and then that many bytes.

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import functools
 import logging
 import signal
 import socket
@@ -10,12 +11,13 @@ from typing import Any
 import grpc
 import uvloop
 
-from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.errors import InvalidValueError, UnavailableError
+from teletensor_protocol.v1.service_pb2 import Failure
 from teletensor_server.runtime import children
 from teletensor_server.runtime.ledger import Ledger, Share
 from teletensor_server.runtime.users import Grant
 from teletensor_server.storage.files.roots import Roots
-from teletensor_server.worker import calling, lending, lines, methods
+from teletensor_server.worker import calling, express, lending, lines, methods
 from teletensor_server.worker.exchange import Exchange
 from teletensor_server.worker.hosting import Charter, Host
 from teletensor_server.worker.lines import HungUpError, Line
@@ -34,9 +36,12 @@ class _RelayedCall:
         self.read, self.write, self.write_joined = line.read, line.write, line.write_joined
 
 
-def _log_if_internal(error: Exception, method: str) -> None:
-    if lines.failure_for(error).code == grpc.StatusCode.INTERNAL.value[0]:
+def _failure_for(method: str, error: Exception) -> Failure:
+    """One that is the server's own fault is logged."""
+    failure = lines.failure_for(error)
+    if failure.code == grpc.StatusCode.INTERNAL.value[0]:
         _log.error("a call failed", exc_info=error, extra={"method": method})
+    return failure
 
 
 def run(args: argparse.Namespace, ledger: Ledger, gateway: socket.socket) -> int:
@@ -75,24 +80,23 @@ class _Worker:
             elif method == "lend":
                 await lending.lend(self.host, line, opening["name"])
             elif method == "calls":
-                while (request := await line.read()) is not None:
-                    await self._answer_call(line, request)
-                    del request
+                await self._open_express(line)
             else:
                 await methods.ALL[method](Rpc(self.host, _RelayedCall(line, **opening)))
         except HungUpError:
             raise
         except Exception as error:
-            _log_if_internal(error, method)
+            _failure_for(method, error)
             raise
 
-    async def _answer_call(self, line: Line, request: bytes) -> None:
-        """With one frame, after which the gateway can use the line again."""
-        try:
-            await calling.answer(self.host, request, line.write)
-        except Exception as error:
-            _log_if_internal(error, "Call")
-            await line.write(lines.failure_for(error).SerializeToString(), lines.FAILURE)
+    async def _open_express(self, line: Line) -> None:
+        await line.read()
+        if not line.descriptors:
+            raise UnavailableError("the worker has no descriptor to spare")
+        begin = functools.partial(calling.begin, self.host)
+        answerer = express.Answerer(begin, functools.partial(_failure_for, "Call"))
+        end = socket.socket(fileno=line.descriptors.pop())
+        await self._loop.create_unix_connection(lambda: answerer, sock=end)
 
     async def _start(self, row: int, charter: Charter) -> dict[str, Any]:
         args, neighbours = self._args, Neighbours(self._gateway)

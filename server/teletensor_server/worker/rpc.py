@@ -15,7 +15,9 @@ class Call(Protocol):
     """One whose token is good. Its messages are bytes."""
 
     caller: Grant
-    peer: str
+
+    @property
+    def peer(self) -> str: ...
 
     async def read(self) -> bytes | None:
         """None at the end."""

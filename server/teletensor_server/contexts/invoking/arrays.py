@@ -11,48 +11,54 @@ from teletensor_protocol.dtypes import LITTLE_ENDIAN, Array, DType
 from teletensor_protocol.errors import InvalidTypeError, InvalidValueError
 from teletensor_protocol.layout import Ints
 from teletensor_protocol.specs import Spec
-from teletensor_protocol.v1.calling_pb2 import CallRequest, InlineArray
+from teletensor_protocol.v1.calling_pb2 import CallRequest, CallResponse, InlineArray
 from teletensor_server.runtime.memory import Account, Value
 
 VALUES, INTEGERS, DATA = CallRequest.VALUES, CallRequest.INTEGERS, CallRequest.DATA
-_LISTED = {VALUES: dtypes.FLOAT64, INTEGERS: dtypes.INT64}
+_LISTED: dict[int, DType] = {VALUES: dtypes.FLOAT64, INTEGERS: dtypes.INT64}
+_DOUBLES = LITTLE_ENDIAN[dtypes.FLOAT64]
 _MAX_EXACT = 2**53 - 1  # a larger double may be the rounding of another integer
 _PIECE = 1 << 14  # numbers that are converted between two chances for other threads
 _MAX_LISTED_BYTES = 10  # of one number
 
 
 class Input(NamedTuple):
-    """How to read any message that has the same `header`."""
+    """How to read the elements of an input that has been checked."""
 
     form: int
     given: DType
     spec: Spec
     nbytes: int
 
-    def read(self, message: InlineArray, account: Account) -> Value:
+    def read(self, elements: Any, account: Account) -> Value:
+        """`values` can also be given as the bytes that they travel in."""
         form, given, spec, nbytes = self
         value = Value(account, spec, nbytes)
+        if form == DATA and given is spec.dtype and given.kind != "b" and np.little_endian:
+            value.array = np.ndarray(spec.shape, given, elements)
+            return value
         if form == DATA:
-            flat = np.frombuffer(message.data, LITTLE_ENDIAN[given])
+            flat = np.frombuffer(elements, LITTLE_ENDIAN[given])
             if given.kind == "b" and flat.view(np.uint8).max() > 1:
                 raise InvalidValueError("a bool is the byte 0 or 1")
+        elif type(elements) is bytes:
+            flat = _converted(np.frombuffer(elements, _DOUBLES), form, given)
         else:
-            flat = _from_list(message.values if form == VALUES else message.integers, form, given)
+            flat = _from_list(elements, form, given)
         if flat.dtype is not spec.dtype:
             flat = _exactly(flat, spec.dtype)
         value.array = flat.reshape(spec.shape)
         return value
 
 
-def header(message: InlineArray) -> tuple[Any, ...]:
-    """All of it but the elements."""
-    lengths = len(message.values), len(message.integers), len(message.data)
-    return message.name, message.dtype, lengths, *message.shape[: shapes.MAX_RANK + 1]
+def elements(message: InlineArray) -> Any:
+    return message.data or message.integers or message.values
 
 
 def check(message: InlineArray, wanted: Spec) -> Input:
     """What the message leaves out is taken from the `wanted` spec of its parameter."""
-    _, _, lengths, *shape = header(message)
+    lengths = len(message.values), len(message.integers), len(message.data)
+    shape = message.shape[: shapes.MAX_RANK + 1]
     if sum(map(bool, lengths)) > 1:
         raise InvalidValueError("give just one of values, integers and data")
     length = max(lengths)
@@ -106,12 +112,19 @@ def _listed_as(dtype: DType) -> DType:
 
 
 def _from_list(numbers: Sequence[float], form: int, dtype: DType) -> Array:
-    flat = np.empty(len(numbers), _listed_as(dtype))
-    for start in range(0, len(flat), _PIECE):
+    width = _numbers_per_element(dtype)
+    flat = np.empty(len(numbers) // width, dtype)
+    for start in range(0, len(numbers), _PIECE):
         piece = np.array(numbers[start : start + _PIECE], _LISTED[form])
-        convert = _exactly if form == INTEGERS else _rounded if dtype.kind in "fc" else _whole
-        flat[start : start + _PIECE] = convert(piece, flat.dtype)
-    return flat.view(dtype)
+        flat[start // width : (start + _PIECE) // width] = _converted(piece, form, dtype)
+    return flat
+
+
+def _converted(numbers: Array, form: int, dtype: DType) -> Array:
+    if form == VALUES and dtype.kind == "f":
+        return _rounded(numbers, dtype)
+    convert = _exactly if form == INTEGERS else _rounded if dtype.kind == "c" else _whole
+    return convert(numbers, _listed_as(dtype)).view(dtype)
 
 
 def _rounded(numbers: Array, dtype: DType) -> Array:
@@ -156,7 +169,38 @@ def encoded_bytes(spec: Spec, form: int) -> int:
     return int(math.prod(spec.shape)) * _numbers_per_element(spec.dtype) * _MAX_LISTED_BYTES
 
 
-def write(message: InlineArray, array: Array, dtype: DType, form: int) -> None:
+class Output(NamedTuple):
+    """How to write a result of one spec again and again."""
+
+    name: str
+    form: int
+    packed: DType | None  # of the elements, if those are the last bytes and follow the `head`
+    head: bytes
+
+    @classmethod
+    def of(cls, name: str, spec: Spec, form: int) -> "Output":
+        is_doubles = spec.dtype.kind == "f" and form != DATA
+        if not (is_doubles or form == DATA):
+            return cls(name, form, None, b"")
+        packed = _DOUBLES if is_doubles else LITTLE_ENDIAN[spec.dtype]
+        example = np.zeros(spec.shape, packed)
+        whole = serialized(name, example, spec.dtype, form)
+        return cls(name, form, packed, whole[: len(whole) - example.nbytes])
+
+    def write(self, value: Value) -> bytes:
+        if self.packed is None:
+            return serialized(self.name, value.array, value.spec.dtype, self.form)
+        return self.head + np.asarray(value.array, self.packed).tobytes()
+
+
+def serialized(name: str, array: Array, dtype: DType, form: int) -> bytes:
+    """A response with this one result. Several, joined, are a response with all of theirs."""
+    response = CallResponse()
+    _write(response.results.add(name=name), array, dtype, form)
+    return response.SerializeToString()
+
+
+def _write(message: InlineArray, array: Array, dtype: DType, form: int) -> None:
     message.dtype = dtypes.NAMES[dtype]
     message.shape.extend(array.shape)
     if form != DATA:

@@ -38,7 +38,8 @@ _models = weakref.WeakKeyDictionary()
 
 class Callee:
     def __init__(self, entry: Registration, kind: str) -> None:
-        self.function, self.captures, self.kind = entry.function, entry.captures, kind
+        self.entry, self.kind = entry, kind
+        self.function, self.captures = entry.function, entry.captures
         self.updated = [entry.captures[index] for index in entry.updated]
         parameters, results = _names_of(entry.function)
         count = len(parameters) - len(entry.captures)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 from teletensor_protocol.errors import CancelledError, Error
 from teletensor_protocol.v1.service_pb2 import Failure
@@ -15,6 +16,8 @@ from teletensor_server.runtime.cancelling import stop_if_cancelled
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.threads import Lane, Threads
 from teletensor_server.runtime.users import User
+
+Send: TypeAlias = Callable[[bytes], Awaitable[None]]
 
 _CALL_BYTES = 4096  # what a waiting call takes, beside its request
 
@@ -48,14 +51,10 @@ class Dispatcher:
         return bool(self._running) or self._last_worked > moment
 
     async def run(
-        self,
-        context: Context,
-        work: Callable[[Job], bytes],
-        nbytes: int,
-        send: Callable[[bytes], Awaitable[None]],
+        self, context: Context, work: Callable[[Job], bytes], nbytes: int, send: Send
     ) -> None:
         """If the caller's task is cancelled, so is the work."""
-        user = self._user
+        user, context.last_called = self._user, time.monotonic()
         user.check_queue(1, nbytes)
         call = _Invocation(context, work, nbytes)
         self._count(call, +1)

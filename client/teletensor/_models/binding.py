@@ -47,8 +47,7 @@ def _conforming(port: Port, x: Any) -> Any:
     shape, given = _outline(x)
     if given is not None and given.newbyteorder("=") != dtype:
         raise InvalidTypeError(f"{wanted}, not {given}: convert it with .astype({port.dtype!r})")
-    fixed = port.axes and tuple(n if isinstance(n, int) else None for n in port.axes)
-    if not shapes.compatible(shape, fixed):
+    if not shapes.compatible(shape, port.shape):
         raise InvalidValueError(f"{wanted}, and cannot have shape {shape}")
     return x
 
@@ -73,6 +72,8 @@ def result_specs(signature: Signature, feeds: Mapping[str, Any]) -> list[Spec]:
         return None if not is_usual else n if isinstance(n, int) else lengths.get(n)
 
     return [
-        specs.dense(x.derived and tuple(map(length, x.derived)), dtypes.named(x.dtype))
+        specs.dense(
+            None if x.derived is None else tuple(map(length, x.derived)), dtypes.named(x.dtype)
+        )
         for x in signature.results
     ]

@@ -109,9 +109,9 @@ def load_model(path: PathLike) -> Model:
     with translating("load_model"):
         spelled = server_path(attachment_of(target), path)
     some_bytes = specs.dense((None,), _BYTE)
-    data = call(f"{models.PACK}.load_model", [spelled], {}, some_bytes)
+    data = call(f"{models.PACK}.read_model", [spelled], {}, some_bytes)
     try:
-        text = call(f"{models.PACK}.describe_model", [data], {}, some_bytes).resolve().tobytes()
+        text = call(f"{models.PACK}.load_model", [data], {}, some_bytes).resolve().tobytes()
         model = Model(data, text.decode(), posixpath.splitext(posixpath.basename(as_text(path)))[0])
         # Or a trace that captures it would wait to learn its length.
         data._cell.value.spec = specs.dense((model._signature.nbytes,), _BYTE)

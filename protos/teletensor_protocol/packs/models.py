@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.errors import InvalidValueError
+from teletensor_protocol.shapes import Dims
 
 PACK = "onnx.models"
 
@@ -23,6 +24,13 @@ class Port(NamedTuple):
     # An input's axes with a name for each free one. An output's as far as they follow from those.
     derived: Axes | None = None
     replaces: str = ""  # the output of maps whose values this one has as a matrix
+
+    @property
+    def shape(self) -> Dims | None:
+        """With only the lengths that are fixed."""
+        if self.axes is None:
+            return None
+        return tuple(n if isinstance(n, int) else None for n in self.axes)
 
     def describe(self) -> str:
         if not self.is_array:

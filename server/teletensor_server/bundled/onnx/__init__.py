@@ -30,14 +30,15 @@ def _require_libraries() -> None:
         ) from None
 
 
-def _load_model(team: Team, path: str) -> Array:
+def _read_model(team: Team, path: str) -> Array:
     _require_libraries()
     from teletensor_server.bundled.onnx import reading
 
     return reading.read(team, path)
 
 
-def _describe_model(team: Team, data: Array) -> Array:
+def _load_model(team: Team, data: Array) -> Array:
+    """Builds its session, and gives its signature."""
     _require_libraries()
     from teletensor_server.bundled.onnx import sessions
 
@@ -64,7 +65,7 @@ def _in_the_worker(threaded: Callable[..., Any]) -> PackOp:
 
 
 OPS = {
+    "read_model": _in_the_worker(_read_model),
     "load_model": _in_the_worker(_load_model),
-    "describe_model": _in_the_worker(_describe_model),
     "run_model": _in_the_worker(_run_model),
 }

@@ -1,5 +1,6 @@
 """Checks an ONNX model, and rewrites it so that onnxruntime has no reason to touch a file."""
 
+import contextlib
 import math
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError, EncodeError, Message
 
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError, quote
@@ -34,6 +35,16 @@ def parse(data: Array) -> Any:
     del model.metadata_props[:]  # these can hold a session's options
     del model.training_info[:]
     return model
+
+
+def serialize(model: Any) -> bytes:
+    with contextlib.suppress(EncodeError, ValueError):
+        if len(text := model.SerializeToString()) <= MAX_BYTES:
+            return bytes(text)
+    raise UnsupportedError(
+        "weights beyond 2 GiB have to be initializers of the main graph, and need a recent "
+        "onnxruntime"
+    )
 
 
 def _every(kind: type, message: Any) -> Iterator[Any]:
@@ -83,14 +94,15 @@ def check_operators(model: Any) -> None:
                 raise UnsupportedError("a StringNormalizer's locale has to be a plain name")
 
 
-def attach_weights(model: Any, files: Mapping[str, Array]) -> dict[str, Array]:
+def attach_weights(model: Any, files: Mapping[str, Array], *, copies_all: bool) -> dict[str, Array]:
     """Gives the buffers that the model's external tensors now name, to be handed over in memory.
 
     onnxruntime takes only the main graph's initializers that way, so the others are copied in.
     """
-    stem, buffers = os.urandom(16).hex(), {}  # names that no file has
+    stem = os.urandom(16).hex()  # for names that no file has
+    buffers: dict[str, Array] = {}
     large = []
-    for tensor in model.graph.initializer:
+    for tensor in () if copies_all else model.graph.initializer:
         is_external = tensor.data_location == tensor.EXTERNAL
         if is_external and len(data := _bytes_of(tensor, files)) > _INLINE_BYTES:
             large.append((tensor, data))

@@ -79,9 +79,7 @@ class _Walk:
     def add(self, name: str, dtype: int, axes: Sequence[Any] | None) -> None:
         self.dtypes[name], self.shapes[name] = dtype, None
         if axes is not None:
-            are_lengths = [isinstance(n, str) or (n is not None and 0 <= n < 2**63) for n in axes]
-            pairs = zip(axes, are_lengths, strict=True)
-            self.shapes[name] = tuple(n if is_ok else next(self._names) for n, is_ok in pairs)
+            self.shapes[name] = tuple(n if _is_length(n) else next(self._names) for n in axes)
 
     def add_constant(self, name: str, tensor: Any) -> None:
         self.add(name, tensor.data_type, tensor.dims)
@@ -93,35 +91,24 @@ class _Walk:
                 )
 
     def visit(self, node: Any) -> None:
-        if not node.output or any(x.HasField("g") for x in node.attribute):
-            return None  # a subgraph's shapes are declared too
-        op, first = node.op_type, node.output[0]
-        attrs = _attempt(
-            lambda: {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
-        )
-        is_standard = node.domain in STANDARD_DOMAINS and attrs is not None
+        attrs = _attempt(_attributes, node)
+        # A subgraph's shapes are only declared too.
+        if attrs is None or not node.output or any(x.HasField("g") for x in node.attribute):
+            return
+        op, first, is_standard = node.op_type, node.output[0], node.domain in STANDARD_DOMAINS
         if is_standard and op == "Constant" and isinstance(attrs.get("value"), onnx.TensorProto):
-            return self.add_constant(first, attrs["value"])
+            self.add_constant(first, attrs["value"])
+            return
+        shapes = [self.shapes.get(x) for x in node.input]
         for name, kind in (_attempt(self._by_onnx, node) or {}).items():
             if kind.HasField("tensor_type"):
-                axes = declared(kind)
-                if axes and op in _WINDOWED and (attrs or {}).keys() & {"ceil_mode", "auto_pad"}:
-                    is_plain = attrs.get("auto_pad", b"NOTSET") == b"NOTSET"
-                    if attrs.get("ceil_mode") or not is_plain:
-                        axes = (*axes[:2], *[None] * len(axes[2:]))
+                axes = _trusted(declared(kind), op, attrs, shapes)
                 self.add(name, kind.tensor_type.elem_type, axes)
-        if not (is_standard and first in self.dtypes):
-            return None
-        if op == "Squeeze" and not (attrs or any(node.input[1:])):  # a free length may be 1
-            is_fixed = all(isinstance(n, int) for n in self.shapes.get(node.input[0]) or ())
-            self.shapes[first] = self.shapes[first] if is_fixed else None
-        if self._versions[""] >= _OLDEST_OPSET:
-            shapes = [self.shapes.get(x) for x in node.input]
+        if is_standard and first in self.dtypes and self._versions.get("", 0) >= _OLDEST_OPSET:
             contents = [self._contents.get(x) if x else () for x in node.input]
             if (axes := _attempt(self._shape, op, attrs, shapes, contents)) is not None:
                 self.add(first, self.dtypes[first], axes)
             self._follow(first, op, attrs, shapes, contents)
-        return None
 
     def _by_onnx(self, node: Any) -> Any:
         domain = _domain(node)
@@ -147,7 +134,7 @@ class _Walk:
                 if self.dtypes[name] == _INT64 and all(type(n) is int for n in found.flat):
                     self._constants[name] = onnx.helper.make_tensor(name, _INT64, axes, found.flat)
 
-    def _shape(self, op: str, attrs: Any, shapes: Any, contents: Any) -> Sequence[Any] | None:
+    def _shape(self, op: str, attrs: Any, shapes: Any, contents: Any) -> Any:
         """Of the first result, where more can be said than ONNX's rule does."""
         if op in _BROADCASTING:
             return self._broadcast(*shapes)
@@ -187,8 +174,30 @@ class _Walk:
         return shape
 
 
+def _is_length(n: Any) -> bool:
+    return isinstance(n, str) or (type(n) is int and 0 <= n < 2**63)
+
+
 def _domain(x: Any) -> str:
     return "" if x.domain in STANDARD_DOMAINS else str(x.domain)
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    return {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
+
+
+def _trusted(axes: Axes | None, op: str, attrs: Any, shapes: Any) -> Axes | None:
+    """What ONNX's rule has given, less what onnxruntime may not bear out."""
+    if axes is None:
+        return None
+    squeezes_all = op == "Squeeze" and not (attrs or any(shapes[1:]))
+    if squeezes_all and not all(isinstance(n, int) for n in shapes[0] or ()):
+        return None  # a free length may be 1
+    if op in _WINDOWED and (
+        attrs.get("ceil_mode") or attrs.get("auto_pad", b"NOTSET") != b"NOTSET"
+    ):
+        return (*axes[:2], *[None] * len(axes[2:]))
+    return tuple(n or None for n in axes)  # some rules read a free length as 0
 
 
 def _attempt(function: Callable[..., Any], *args: Any) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,17 +16,22 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnx
 import onnxruntime as ort
 
-from teletensor_protocol import errors
+from teletensor_protocol import errors, specs
 from teletensor_protocol.errors import InvalidValueError, UnsupportedError
+from teletensor_server.runtime.memory import Account, Value
 
-if not hasattr(ort.SessionOptions, "add_external_initializers_from_files_in_memory"):
-    raise ImportError(f"onnxruntime {ort.__version__} is too old")
+# The last releases for Python 3.10 do not.
+TAKES_WEIGHTS = hasattr(ort.SessionOptions, "add_external_initializers_from_files_in_memory")
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SILENT = 4  # errors are raised, and a client's text stays out of the log
+_MIN_KEPT_BYTES, _KEPT_SHARE, _LINGER_SECONDS = 8 << 20, 1 / 8, 0.25
 _NO_MEMORY = re.compile("Available memory of|Failed to allocate|bad_alloc|out of memory")
 # Its status, and the place in its own source.
-_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ (?:[^()]*\(.*?\) )?")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |Status Message: "
+    r"|/\S+\.(cc|h):\d+ [^()]*\(.*?\) |\b\w+\.(cc|h):\d+ \S+ "
+)
 
 
 def open_session(text: bytes, options: Any, providers: list[str]) -> Any:
@@ -90,10 +96,30 @@ class Arena:
         self._session = _idle_session([], is_shared=True)
         self._options = run_options()
         self._options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        self._counted: list[Value] = []
+        self._timer: threading.Timer | None = None
 
     def shrink(self) -> None:
         """Only the end of a run can do that."""
         self._session.run(None, {"x": np.empty(0, bool)}, self._options)
+        self._counted.clear()
+
+    def hold(self) -> None:
+        if timer := self._timer:
+            timer.cancel()
+
+    def linger(self, account: Account, gained: int) -> None:
+        """While there is ample room, the next run of a loop is spared its page faults."""
+        nbytes = gained + sum(x.nbytes for x in self._counted)
+        if not _MIN_KEPT_BYTES < nbytes < account.free_bytes * _KEPT_SHARE:
+            self.shrink()
+            return
+        if gained:
+            self._counted.append(value := Value(account, specs.UNKNOWN, 0))
+            value.charge(gained)
+        self._timer = timer = threading.Timer(_LINGER_SECONDS, self.shrink)
+        timer.daemon = True
+        timer.start()
 
 
 arena = functools.cache(Arena)  # a worker has one user, and so one limit

@@ -41,8 +41,7 @@ def _calling(signature: models.Signature) -> FunctionDef:
     *names, data, node_name = _legal([*(x.name for x in inputs), "weights", "run"])
     definition = FunctionDef(name="model", version=functions.FORMAT_VERSION)
     for name, port in zip(names, inputs, strict=True):
-        shape = port.axes and tuple(n if isinstance(n, int) else None for n in port.axes)
-        spec = specs.dense(shape, dtypes.named(port.dtype))
+        spec = specs.dense(port.shape, dtypes.named(port.dtype))
         definition.parameters.add(name=name, spec=tensors.encode_spec(spec))
     spec = specs.dense((None,), dtypes.named("uint8"))
     definition.parameters.add(name=data, spec=tensors.encode_spec(spec))

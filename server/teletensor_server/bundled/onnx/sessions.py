@@ -13,7 +13,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes, errors, specs
 from teletensor_protocol.dtypes import Array
-from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, UnsupportedError, quote
+from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, quote
 from teletensor_server.backends.on_numpy.threaded.team import Team
 from teletensor_server.bundled.onnx import bundles, graphs, lengths, library, signatures, watching
 from teletensor_server.runtime import halting, pages
@@ -43,10 +43,12 @@ class Session:
             raise InvalidValueError(f"onnxruntime cannot load the model: {error}") from None
         options = library.session_options(team.threads, is_shared=True)
         stop = functools.partial(options.set_load_cancellation_flag, True)
-        self._session = watching.on_a_thread(job, lambda: _build(data, options, gpus), stop)
+        self._session, _ = watching.on_a_thread(
+            job, lambda: library.open_session(_serialized(data, options)[0], options, gpus), stop
+        )
         self._arena.shrink()
         pages.trim_heap()
-        nbytes = max(facts["nbytes"], len(data)) + _MIN_SESSION_BYTES
+        nbytes = max(facts["nbytes"] or 0, len(data)) + _MIN_SESSION_BYTES
         self._counted = Value(job.account, specs.UNKNOWN, nbytes)
         self.signature = signatures.of(self._session, facts, len(data))
         self.watcher: Any = None  # a weak reference, whose callback drops it
@@ -61,23 +63,26 @@ class Session:
         team.reserve(sum(x.nbytes for x in feeds.values() if not x.flags.c_contiguous))
         options = library.run_options()
 
-        def run() -> Any:
+        def run() -> list[Array]:
             dense = {name: np.asarray(x, order="C") for name, x in feeds.items()}
             with library.translating():
-                return self._session.run(wanted, dense, options)
+                return list(self._session.run(wanted, dense, options))
 
         def stop() -> None:
             options.terminate = True
 
-        found = []
+        found: list[Array] = []
+        self._arena.hold()
         try:
-            found = watching.on_a_thread(team.job, run, stop)
-            nbytes = sum(x.nbytes for x in found)
-            team.reserve(2 * nbytes)
-            return [x.copy() for x in found]  # they lie in the arena, or in an input
-        finally:
+            found, gained = watching.on_a_thread(team.job, run, stop)
+            team.reserve(2 * sum(x.nbytes for x in found))
+            found[:] = [x.copy() for x in found]  # they lay in the arena, or in an input
+        except BaseException:
             found.clear()
             self._arena.shrink()
+            raise
+        self._arena.linger(team.job.account, gained)
+        return found
 
     def __del__(self) -> None:
         if self._session is not None:
@@ -122,11 +127,8 @@ def _owner(team: Team, data: Array) -> Any:
 
 def _is_view(data: Array, array: Any) -> bool:
     given = np.asarray(array)
-    return (given.ctypes.data, given.shape, given.dtype) == (
-        data.ctypes.data,
-        data.shape,
-        data.dtype,
-    )
+    is_alike = given.shape == data.shape and given.dtype == data.dtype
+    return bool(is_alike and given.ctypes.data == data.ctypes.data and given.flags.c_contiguous)
 
 
 @contextlib.contextmanager
@@ -141,40 +143,32 @@ def _turn_to_build(team: Team) -> Iterator[None]:
         _building.release()
 
 
-def _checked(data: Array) -> tuple[Any, dict[str, Array], dict[str, str]]:
+def _serialized(data: Array, options: Any) -> tuple[bytes, Any, dict[str, str]]:
+    """Gives the checked model as bytes and as a message, and what `unzip_maps` has replaced."""
     graph, files = bundles.split(data)
     model = graphs.parse(graph)
     graphs.check_operators(model)
-    return model, graphs.attach_weights(model, files), graphs.unzip_maps(model)
-
-
-def _build(data: Array, options: Any, providers: list[str]) -> Any:
-    model, buffers, _ = _checked(data)
-    if model.ByteSize() > graphs.MAX_BYTES:
-        raise UnsupportedError("over 2 GiB of its weights are not initializers of its main graph")
-    text = model.SerializeToString()
-    del model
-    if buffers:
+    if buffers := graphs.attach_weights(model, files, copies_all=not library.TAKES_WEIGHTS):
         sizes = [len(x) for x in buffers.values()]
         options.add_external_initializers_from_files_in_memory(
             list(buffers), list(buffers.values()), sizes
         )
-    return library.open_session(text, options, providers)
+    replaced = graphs.unzip_maps(model)
+    return graphs.serialize(model), model, replaced
 
 
 def _try_out(data: Array, *, builds: bool) -> dict[str, Any]:
     """In a child, where a model that crashes onnxruntime or folds huge constants does no harm."""
-    pages.trim_heap()
-    before = watching.resident_bytes()
-    session = _build(data, library.session_options(1, is_shared=False), []) if builds else None
-    pages.trim_heap()
-    nbytes = watching.resident_bytes() - before
-    del session
-    model, _, replaced = _checked(data)
-    ports = (*model.graph.output, *model.graph.input)
-    return {
-        "nbytes": nbytes,
-        "declared": {x.name: lengths.declared(x.type) for x in ports},
-        "derived": lengths.derive(model),
-        "replaced": replaced,
+    options = library.session_options(1, is_shared=False)
+    text, model, replaced = _serialized(data, options)
+    facts: dict[str, Any] = {"replaced": replaced, "derived": lengths.derive(model)}
+    facts["declared"] = {
+        x.name: lengths.declared(x.type) for x in (*model.graph.output, *model.graph.input)
     }
+    del model
+    pages.trim_heap()
+    before = watching.resident_bytes() - len(text)
+    session = library.open_session(text, options, []) if builds else None
+    del text
+    pages.trim_heap()
+    return {**facts, "nbytes": session and watching.resident_bytes() - before}

@@ -1,6 +1,8 @@
 """Stops and meters work whose time and memory depend on a client's model."""
 
+import functools
 import json
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,14 +33,18 @@ def in_child(job: Job, work: Callable[[], Any]) -> Any:
     return json.loads(text.tobytes())
 
 
+_process = functools.cache(psutil.Process)
+
+
 def resident_bytes() -> int:
-    info = psutil.Process().memory_info()
+    info = _process(os.getpid()).memory_info()
     return int(info.rss - getattr(info, "shared", 0))
 
 
-def on_a_thread(job: Job, work: Callable[[], T], stop: Callable[[], None]) -> T:
+def on_a_thread(job: Job, work: Callable[[], T], stop: Callable[[], None]) -> tuple[T, int]:
     """Counts what the process gains meanwhile, beyond the arrays that other jobs make.
 
+    Gives the work's result, and how much of that gain is left.
     `stop` is called if the job is cancelled or there is no room, and the work is then waited for.
     """
     results: list[T] = []
@@ -70,4 +76,4 @@ def on_a_thread(job: Job, work: Callable[[], T], stop: Callable[[], None]) -> T:
             raise
     if failures:
         raise failures.pop()
-    return results.pop()
+    return results.pop(), max(resident_bytes() - user.used - uncounted, 0)

@@ -6,7 +6,11 @@ from typing import Any, ClassVar
 from teletensor_protocol.errors import StateError, quote
 
 # Where each kind's class is. Checkpoints hold these kinds.
-_MODULES = {"model": "teletensor._models.model", "sparse": "teletensor.scipy.sparse"}
+_MODULES = {
+    "interpolator": "teletensor.scipy.interpolate",
+    "model": "teletensor._models.model",
+    "sparse": "teletensor.scipy.sparse",
+}
 _CLASSES: dict[str, type["Compound"]] = {}
 
 

@@ -92,7 +92,7 @@ def points(call: Call) -> Any:
     table = call.run(spec := _rows(call, shape, dtype))
     if spec.shape and not has_data(table):
         return _in_function(table, shape == ())
-    return _as_points(*_fetch(call, table), shape == ())
+    return _as_points(_fetch(call, table)[0], shape == ())
 
 
 def extrema(call: Call) -> Any:

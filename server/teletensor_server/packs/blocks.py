@@ -36,7 +36,7 @@ class Stage:
 
     def _apply(self, op: PackOp, function: Any, arrays: Iterable[Array]) -> Any:
         given = self.arguments | dict(zip(self.cut, arrays, strict=True))
-        bound = inspect.BoundArguments(op.signature, given)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(op.signature, given)
         return function(*bound.args, **bound.kwargs)
 
     def seconds(self, shape: Ints, dtypes: Iterable[DType]) -> float:
@@ -76,6 +76,10 @@ class Stage:
         """The shape of a block with its margins."""
         depths = self.depths(map(len, chunks))
         return tuple(max(x) + 2 * depth for x, depth in zip(chunks, depths, strict=True))
+
+    def work(self, chunks: Sequence[Ints]) -> float:
+        """How many times over the blocks with their margins cover the array."""
+        return math.prod(self.largest(chunks)) / math.prod(map(max, chunks))
 
     def allows(self, chunks: Sequence[Ints]) -> bool:
         pairs = zip(self.reach, chunks, strict=True)
@@ -143,10 +147,13 @@ def plans(name: str, bound: inspect.BoundArguments) -> list[list[Stage]]:
         call = inspect.BoundArguments(op.signature, bound.arguments | changes)
         reach = op.reach(*call.args, **call.kwargs) if op.reach else 0
         others = {key: x for key, x in call.arguments.items() if key not in cut}
-        return Stage(name, others, cut, shape, _for_each_axis(reach, len(shape)))
+        reach = _for_each_axis(reach, len(shape))
+        if changes:  # a pass has other axes to cut, on which no value can make it fail
+            reach = [None if x and x.check else x for x in reach]
+        return Stage(name, others, cut, shape, reach)
 
     passes = op.passes(*bound.args, **bound.kwargs) if op.passes else []
-    found = [list(map(stage, changes)) for changes in (passes, [{}]) if changes]
+    found = [list(map(stage, passes))] * bool(passes) + [[stage({})]]
     return [stages for stages in found if all(any(x.reach) for x in stages)]
 
 

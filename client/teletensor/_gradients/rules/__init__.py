@@ -24,6 +24,7 @@ from teletensor._gradients.rules import (  # noqa: F401
     rearranging,
     running,
     scipy_linalg,
+    scipy_ndimage,
     selection,
     signal,
     solvers,

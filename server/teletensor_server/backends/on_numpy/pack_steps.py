@@ -26,9 +26,8 @@ from teletensor_protocol.errors import (
 from teletensor_protocol.ops import Attrs
 from teletensor_protocol.packs import arguments
 from teletensor_protocol.specs import Spec
-from teletensor_server.backends.on_numpy import steps, stoppable
+from teletensor_server.backends.on_numpy import pack_blocks, steps, stoppable
 from teletensor_server.backends.on_numpy.options import Options
-from teletensor_server.backends.on_numpy.threaded import pack_blocks
 from teletensor_server.backends.on_numpy.threaded.team import DeclinedError, Team
 from teletensor_server.ir.steps import Step
 from teletensor_server.packs import PackOp, checking

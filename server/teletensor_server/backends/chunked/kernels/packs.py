@@ -37,18 +37,23 @@ def _pack_op(call: ChunkedCall, *operands: DaskArray) -> list[DaskArray]:
     require("gradients" not in call.options)
     try:
         arrays, plans = _plans(call, operands)
-        # One stage goes over the data once, but may have to refuse values that passes can take.
-        plans.sort(key=lambda stages: (any(x and x.check for x in stages[0].reach), len(stages)))
-        stages = next((x for x in plans if all(_chunks(call, y, arrays) for y in x)), None)
-        if stages is None:
-            raise DeclinedError
-        kinds = _result_dtypes(call, stages[0], arrays)
+        options = [[(x, _chunks(call, x, arrays)) for x in stages] for stages in plans]
+        require(possible := [cuts for cuts in options if all(chunks for _, chunks in cuts)])
+        cuts = min(possible, key=_cost)
+        kinds = _result_dtypes(call, cuts[0][0], arrays)
     except errors.TRANSLATED as error:
         raise _named(error, call.options["name"]) from None
-    for i, stage in enumerate(stages):
-        arrays = _mapped(call, stage, list(map(call.settle, arrays)) if i else arrays, kinds)
+    for i, (stage, chunks) in enumerate(cuts):
+        arrays = _mapped(stage, chunks, list(map(call.settle, arrays)) if i else arrays, kinds)
     call.awaited_result = 0
     return arrays
+
+
+def _cost(cuts: Sequence[tuple[Stage, Chunks]]) -> tuple[bool, float]:
+    """One stage stores the least, but has wider margins, and may refuse values that passes take."""
+    first, chunks = cuts[0]
+    may_refuse = any(x and x.check and len(n) > 1 for x, n in zip(first.reach, chunks, strict=True))
+    return may_refuse, sum(stage.work(chunks) + 1 for stage, chunks in cuts)
 
 
 def _named(error: Exception, name: str) -> Exception:
@@ -76,18 +81,17 @@ def _no_files(path: str) -> NoReturn:
     raise DeclinedError  # a cluster's workers may not see them
 
 
-def _chunks(call: ChunkedCall, stage: Stage, arrays: Sequence[DaskArray]) -> Chunks | None:
-    """The input's own, if they will do."""
+def _chunks(call: ChunkedCall, stage: Stage, arrays: Sequence[DaskArray]) -> Chunks:
+    """The input's own, if they will do. There are none if a block would be too large."""
     kinds = [x.dtype for x in (*arrays, *call.outputs) if x.dtype is not None]
     itemsize = max(x.itemsize for x in kinds)
-    own = [x.chunks for x in arrays if x.shape == stage.shape][:1]
+    own = [x.chunks for x in arrays if x.shape == stage.shape and stage.work(x.chunks) < 2][:1]
     sizes = [factor * call.chunking.chunk_bytes // itemsize for factor in (1, 2)]
     for chunks in (*own, *map(stage.chunks, sizes)):
         nbytes = math.prod(stage.largest(chunks)) * itemsize
         if stage.allows(chunks) and call.chunking.can_hold(nbytes):
-            check_count(math.prod(map(len, chunks)))
             return chunks
-    return None
+    return ()
 
 
 def _result_dtypes(call: ChunkedCall, stage: Stage, arrays: Sequence[DaskArray]) -> list[DType]:
@@ -108,12 +112,12 @@ def _result_dtypes(call: ChunkedCall, stage: Stage, arrays: Sequence[DaskArray])
 
 
 def _mapped(
-    call: ChunkedCall, stage: Stage, arrays: Sequence[DaskArray], kinds: list[DType]
+    stage: Stage, chunks: Chunks, arrays: Sequence[DaskArray], kinds: list[DType]
 ) -> list[DaskArray]:
-    if (chunks := _chunks(call, stage, arrays)) is None:
-        raise DeclinedError
     counts, inputs = tuple(map(len, chunks)), []
     depths = dict(enumerate(stage.depths(counts)))
+    # The overlap has tasks for each of a block's neighbours.
+    check_count(math.prod(counts) * 3 ** max(sum(map(bool, depths.values())) - 1, 0))
     edges = {i: "periodic" if x and x.wraps else "none" for i, x in enumerate(stage.reach)}
     for x in arrays:
         own = zip(x.shape, chunks[-x.ndim :], strict=True)

@@ -23,11 +23,12 @@ _WORTH_CHECKING = 2e9
 
 
 def _filter(name: str, given: Arguments) -> float:
+    turns: float
     kind, turns = windows.FILTERS.get(name, (Kind.BINARY, 1))
     x, window = np.asarray(given["input"]), windows.window(name, given)
     pairs = list(zip(window.sizes, x.shape, strict=True))
     turns *= 2 if name.startswith("morphological") or name.endswith("miss") else 1
-    turns *= 4 if x.dtype.kind == "c" or np.iscomplexobj(given.get("weights")) else 1
+    turns *= 4 if x.dtype.kind == "c" or np.iscomplexobj(given.get("weights", 0)) else 1
     if window.is_separable:
         turns *= x.ndim if name.endswith(("laplace", "magnitude")) else 1
         per_tap = 1.5 * (kind not in (Kind.RUNNING, Kind.EXTREME))
@@ -62,16 +63,17 @@ def _interpolation(name: str, given: Arguments) -> float:
     elif name == "rotate":
         plane = [shape[int(axis)] for axis in given["axes"]]
         size = math.prod(shape) / math.prod(plane) * (sum(plane) ** 2 + 2000)
-    elif (wanted := given.get("output_shape")) is not None:
-        size = math.prod(abs(float(n)) + 1 for n in wanted)
     else:
-        size = math.prod(float(n) + 1 for n in outputs.shape_of(given["output"]) or shape)
-    is_diagonal = name == "affine_transform" and np.ndim(given["matrix"]) == 1
-    if is_diagonal and not _is_modest(np.divide(given["offset"], given["matrix"])):
-        return math.inf
+        wanted = given.get("output_shape")
+        wanted = outputs.shape_of(given["output"]) or shape if wanted is None else wanted
+        size = math.prod(abs(float(n)) + 1 for n in wanted[:64])
+        if np.ndim(given.get("matrix", 0)) == 1 and not (
+            len(wanted) == len(shape) and _is_modest(np.divide(given["offset"], given["matrix"]))
+        ):
+            return math.inf
     padded = math.prod(n + 24 for n in shape) if given["prefilter"] else 0
     taps = (abs(int(given["order"])) + 1) ** len(shape)
-    return 2.0 * len(shape) * (size * (40 + 2 * taps) + padded * _PER_PASS + 20 * taps)
+    return float(2 * len(shape) * (size * (100 + 2 * taps) + padded * _PER_PASS + 20 * taps))
 
 
 def _measurement(name: str, given: Arguments) -> float:
@@ -135,7 +137,8 @@ OTHERS: dict[str, Callable[[str, Arguments], float]] = {
 
 def _is_modest(value: Any, most_axes: int = 1) -> bool:
     x = np.asarray(value)
-    return bool(x.size and x.ndim <= most_axes and (np.abs(x.astype(float)) < _LARGEST).all())
+    is_small = 0 < x.size * _PER_PASS < _WORTH_CHECKING and x.ndim <= most_axes
+    return is_small and float(x.min()) > -_LARGEST and float(x.max()) < _LARGEST
 
 
 def _is_ordinary(name: str, value: Any) -> bool:

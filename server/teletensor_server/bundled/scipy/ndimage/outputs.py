@@ -14,6 +14,7 @@ import numpy as np
 from teletensor_server.bundled.scipy.table import Arguments
 
 _PARAMETERS = ("output", "distances", "indices")
+_NO_ARRAY = (np.dtype, type, str, type(None))
 
 
 def check(given: Arguments) -> None:
@@ -27,14 +28,14 @@ def can_be_cut(given: Arguments) -> bool:
     output = given["output"]
     if isinstance(output, dict):
         return output.keys() == {"dtype"}
-    return output is None or isinstance(output, np.dtype | str)
+    return isinstance(output, _NO_ARRAY)
 
 
 def shape_of(output: Any) -> Any:
     """None if it is no array, or goes by the input."""
     if isinstance(output, dict):
         return output.get("shape")
-    return None if isinstance(output, np.dtype | str | None) else np.shape(output)
+    return None if isinstance(output, _NO_ARRAY) else np.shape(output)
 
 
 def writing(
@@ -51,7 +52,7 @@ def writing(
         for name in _PARAMETERS:
             if isinstance(x := given.get(name), np.dtype):
                 given[name] = x.type  # the Fourier filters take no dtype object
-            elif not isinstance(x, str | type | None):
+            elif not isinstance(x, _NO_ARRAY):
                 written.append(_made(x, given))
                 given[name] = written[-1]
         result = function(*bound.args, **bound.kwargs)

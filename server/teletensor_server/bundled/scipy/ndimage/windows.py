@@ -51,6 +51,7 @@ _IN_PASSES = {
     ),
 }
 _OF_DERIVATIVES = ("gaussian_laplace", "gaussian_gradient_magnitude")
+_MAX_TAPS = 1 << 24
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError)
 
 
@@ -64,18 +65,19 @@ class Window:
 def _axes(name: str, given: Arguments) -> list[int]:
     rank = np.ndim(given["input"])
     axes = given["axis"] if name.endswith("1d") else given.get("axes")
-    listed = range(rank) if axes is None else axes if np.iterable(axes) else [axes]
-    found = [range(rank)[operator.index(axis)] for axis in listed]
+    listed: Any = range(rank) if axes is None else axes if np.iterable(axes) else [axes]
+    found = [range(rank)[operator.index(axis)] for axis in listed[: rank + 1]]
     if len(set(found)) < len(found):
         raise ValueError("an axis is repeated")
     return found
 
 
 def _each(value: Any, count: int) -> list[Any]:
-    listed = list(value) if np.iterable(value) and not isinstance(value, str) else [value] * count
-    if len(listed) != count:
+    is_sequence = np.iterable(value) and not isinstance(value, str)
+    listed: Any = value if is_sequence else [value] * count
+    if len(listed) != count or any(map(np.ndim, listed)):
         raise ValueError("it does not have one for each axis")
-    return listed
+    return list(listed)
 
 
 def _gaussian_sizes(given: Arguments, count: int) -> list[int]:
@@ -90,37 +92,42 @@ def window(name: str, given: Arguments) -> Window:
     """It raises for arguments that SciPy refuses, and for those that its C code would misread."""
     kind, axes = FILTERS.get(name, (Kind.BINARY,))[0], _axes(name, given)
     count, rank = len(axes), np.ndim(given["input"])
-    origins = [given[x] for x in ("origin", "origin1", "origin2") if given.get(x) is not None]
+    origins = [given.get("origin", given.get("origin1", 0))]
+    origins += [] if given.get("origin2") is None else [given["origin2"]]
     masks = ("weights", "footprint", "structure", "structure1", "structure2")
     shapes = [np.shape(given[x]) for x in masks if given.get(x) is not None]
+    if any(math.prod(x) > _MAX_TAPS for x in shapes):
+        raise ValueError("its window is too large to look through")
     is_separable = name.endswith("1d") or kind in (Kind.GAUSSIAN, Kind.DIFFERENCE, Kind.RUNNING)
     if kind is Kind.EXTREME:
         footprint = given.get("footprint")
         if len(set(shapes)) > 1 or not (footprint is None or np.any(footprint)):
             raise ValueError("its footprint is empty, or not of its structure's shape")
-        is_separable = given.get("structure") is None and (footprint is None or np.all(footprint))
+        is_separable = given.get("structure") is None and (
+            footprint is None or bool(np.all(footprint))
+        )
     if kind is Kind.GAUSSIAN:
         shapes = [tuple(_gaussian_sizes(given, count))]
     elif "size" in given and not shapes:
         shapes = [tuple(max(int(n), 1) for n in _each(given["size"], count))]
     elif not shapes or ("structure1" in given and given["structure1"] is None):
-        shapes.append((3,) * count)
-    if axes != sorted(axes) and not (is_separable and given.get("footprint") is None):
-        # SciPy's versions and functions pair such axes with a window's in different ways.
-        if any(np.any(x) for x in origins) or any(len(set(x)) > 1 for x in shapes):
-            raise ValueError("its window differs between axes that are out of order")
+        shapes.insert(0, (3,) * count)
+    # SciPy's versions and functions pair such axes with a footprint's in different ways.
+    is_unclear = axes != sorted(axes) and not (is_separable and given.get("footprint") is None)
+    if is_unclear and (any(map(np.any, origins)) or any(len(set(x)) > 1 for x in shapes)):
+        raise ValueError("its window differs between axes that are out of order")
     sizes, shifts = [1] * rank, [0] * rank
-    for shape in shapes:
-        for origin in origins or [0]:
-            for axis, n, shift in zip(axes, shape, _each(origin, count), strict=True):
-                if not 0 <= n // 2 + operator.index(shift) < n:
-                    raise ValueError("its origin is not within its window")
-                sizes[axis], shifts[axis] = max(sizes[axis], n), max(shifts[axis], abs(int(shift)))
+    # Only `binary_hit_or_miss` has two, and its second window and origin default to its first.
+    for shape, origin in ((shapes[0], origins[0]), (shapes[-1], origins[-1])):
+        for axis, n, shift in zip(axes, shape, _each(origin, count), strict=True):
+            if not 0 <= n // 2 + operator.index(shift) < n:
+                raise ValueError("its origin is not within its window")
+            sizes[axis], shifts[axis] = max(sizes[axis], n), max(shifts[axis], abs(int(shift)))
     if name == "gaussian_gradient_magnitude" and count < rank:  # which smooths along all axes
         sizes = [max(sizes)] * rank
     if name in _OF_DERIVATIVES and axes != sorted(axes):
         sizes = [max(sizes)] * rank
-    found = Window(sizes, shifts, bool(is_separable))
+    found = Window(sizes, shifts, is_separable)
     _check_fit(kind, found, given)
     return found
 

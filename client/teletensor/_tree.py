@@ -1,16 +1,41 @@
 """Nested tuples, lists and dicts, taken apart into their leaves and put together again."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from teletensor_protocol.errors import InvalidValueError, quote
 
-# None is a leaf. Anything else is a type, a dict's keys and default, and the children. It is
-# made of plain tuples, since a call of a traced function builds and hashes one.
+# None is a leaf. Anything else is a type, a dict's keys, its default or the rest of a `Node`, and
+# the children. It is made of plain tuples, since each call of a traced function hashes a new one.
 Structure: TypeAlias = tuple[type, tuple[Any, ...] | None, Any, tuple["Structure", ...]] | None
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
+
+
+class Node:
+    """An object of handles, such as a sparse array, that `flatten` takes apart. It is no nest."""
+
+    __slots__ = ()
+
+    def _split(self) -> tuple[list[Any], Hashable]:
+        """Its handles, and the rest."""
+        raise NotImplementedError
+
+    @classmethod
+    def _joined(cls, handles: list[Any], rest: Any) -> "Node":
+        raise NotImplementedError
+
+    def _state(self) -> tuple[Any, ...]:
+        """The objects that it has now, of those that can be replaced."""
+        return ()
+
+    def _take_state(self, other: Any) -> None:
+        raise NotImplementedError
+
+
+def is_node(x: Any) -> bool:
+    return issubclass(type(x), Node)  # a failing `isinstance` is slow on a handle
 
 
 def _is_sequence(x: Any) -> bool:
@@ -23,6 +48,9 @@ def is_nest(x: Any) -> bool:
 
 def one_level(nest: Any) -> tuple[list[Any], Structure]:
     """As `flatten`, with each child as a leaf."""
+    if is_node(nest):
+        handles, rest = nest._split()
+        return handles, (type(nest), None, rest, (None,) * len(handles))
     if type(nest) not in _DICTS:
         return list(nest), (type(nest), None, None, (None,) * len(nest))
     default = getattr(nest, "default_factory", None)
@@ -53,6 +81,10 @@ def _collect(tree: Any, leaves: list[Any]) -> Structure:
         return kind, tuple(tree), getattr(tree, "default_factory", None), children
     if isinstance(tree, (tuple, list)) and _is_sequence(tree):
         return kind, None, None, tuple([_collect(child, leaves) for child in tree])
+    if issubclass(kind, Node):
+        handles, structure = one_level(tree)
+        leaves += handles
+        return structure
     leaves.append(tree)
     return None
 
@@ -67,7 +99,10 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, default, children = structure
     built = [next(leaves) if child is None else _build(child, leaves) for child in children]
     if keys is None:
-        return getattr(kind, "_make", kind)(built)
+        if issubclass(kind, Node):
+            return kind._joined(built, default)
+        make: Any = getattr(kind, "_make", kind)
+        return make(built)
     items = zip(keys, built, strict=True)
     return kind(default, items) if kind is collections.defaultdict else kind(items)
 
@@ -84,8 +119,12 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any]:
     """
     if structure is None:
         return [tree]
-    _, keys, _, children = structure
-    if keys is None and _is_sequence(tree) and len(tree) == len(children):
+    kind, keys, _, children = structure
+    if issubclass(kind, Node):
+        parts, found = one_level(tree) if is_node(tree) else ([], None)
+        if found != structure:
+            raise InvalidValueError(f"expected a {kind.__name__} of the same shape as before")
+    elif keys is None and _is_sequence(tree) and len(tree) == len(children):
         parts = tree
     elif keys is not None and isinstance(tree, Mapping) and tree.keys() == set(keys):
         parts = [tree[key] for key in keys]

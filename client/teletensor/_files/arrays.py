@@ -3,13 +3,15 @@
 import codecs
 import operator
 import os
+import sys
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor import _compound
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Cell, Value
 from teletensor._files.paths import PathLike, Paths, as_text, server_path, server_pattern
@@ -27,7 +29,13 @@ from teletensor_protocol.errors import (
     quote,
     translating,
 )
-from teletensor_protocol.v1.formats_pb2 import LoadedArray, LoadRequest, SaveRequest, Selection
+from teletensor_protocol.v1.formats_pb2 import (
+    LoadedArray,
+    LoadRequest,
+    SaveRequest,
+    Selection,
+    Sparse,
+)
 
 Choice: TypeAlias = str | int | Iterable[str | int]
 
@@ -69,6 +77,7 @@ def load(
 
     The files of a list, a pattern or a folder are joined along `axis`, which `stack` makes a new
     one. Pictures are stacked unless it is False. A column of text gives a `Categorical`.
+    SciPy's .npz, a .mtx file and the sparse groups of .h5ad give `teletensor.scipy.sparse` arrays.
 
     NetCDF, HDF5 and Zarr arrays are unpacked and masked as xarray does it, and a MATLAB matrix
     has the shape that it has in MATLAB. `decode=False` gives the stored numbers instead.
@@ -154,15 +163,40 @@ def run_load(attachment: Attachment, request: LoadRequest, target: DeviceTarget)
             )
         attachment.post(load=LoadRequest(id=request.id, unpack=first))
 
-        def result(position: int, array: LoadedArray) -> TensorHandle | Categorical:
-            x = move(TensorHandle(Cell(held[position])), target)
-            is_text = array.HasField("categories")
-            return Categorical(x, list(array.categories.names)) if is_text else x
+        def handle(position: int) -> TensorHandle:
+            return move(TensorHandle(Cell(held[1 + position])), target)
 
-        results = {x.name: result(i, x) for i, x in enumerate(loaded.arrays, 1)}
+        waiting = ((x, handle(i)) for i, x in enumerate(loaded.arrays))
+        results = {array.name: _result(array, x, waiting) for array, x in waiting}
         return results if loaded.is_named else results[""]
     finally:
         held.clear()  # a notebook keeps the last traceback, and with it this frame
+
+
+def _result(array: LoadedArray, x: TensorHandle, rest: Iterator[tuple[Any, TensorHandle]]) -> Any:
+    """A sparse array takes its indices from the arrays that follow it."""
+    if array.HasField("sparse"):
+        from teletensor_protocol.packs import sparse  # SciPy is slow to load
+
+        kind, shape = array.sparse.kind, list(array.sparse.shape)
+        index = [next(rest)[1] for _ in range(sparse.index_count(kind, len(shape)))]
+        return _compound.rebuild("sparse", {"class": kind, "shape": shape, "parts": [x, *index]})
+    return Categorical(x, list(array.categories.names)) if array.HasField("categories") else x
+
+
+def _sparse_parts(x: Any) -> tuple[Sparse, list[Any]] | None:
+    """Of a sparse array, on the server or here."""
+    if isinstance(x, _compound.Compound):
+        if x._kind != "sparse":
+            return None
+        found = x._parts()
+        shape = [n if isinstance(n, int) else len(n) for n in found["shape"]]
+        return Sparse(kind=found["class"], shape=shape), found["parts"]
+    if "scipy.sparse" not in sys.modules or not sys.modules["scipy.sparse"].issparse(x):
+        return None
+    from teletensor_protocol.packs import sparse
+
+    return Sparse(kind=sparse.kind_of(x), shape=x.shape), sparse.parts_of(x)
 
 
 def save(
@@ -179,6 +213,7 @@ def save(
 ) -> None:
     """Has the server write an array, a dict of them, or xarray's Dataset or DataArray, and waits.
 
+    A sparse array goes into .npz or .mtx.
     Local arrays are uploaded. The suffix gives the format, unless `format` does. An old file is
     only replaced once the new one is whole. `columns` names a matrix's columns in a table,
     `delimiter` is for CSV, and `compress` for .npz, HDF5, NetCDF, Arrow and TIFF.
@@ -186,6 +221,9 @@ def save(
     With `index`, such as `np.s_[100:200]`, x is assigned to that part of the array `key` in an
     existing Zarr store or HDF5 file.
     """
+    described = None
+    if index is None and (matrix := _sparse_parts(x)):
+        described, x = matrix[0], {str(i): part for i, part in enumerate(matrix[1])}
     is_dataset = labels.is_labelled(x) and index is None
     names = list(x) if isinstance(x, Mapping) and not is_dataset else []
     with translating("save"):
@@ -194,6 +232,8 @@ def save(
         if index is None and key is not None:
             raise InvalidValueError("key= goes with index=. To name an array, pass {key: x}")
         arrays = labelled.take_apart(x) if is_dataset else [x[name] for name in names] or [x]
+        if any(map(_sparse_parts, arrays)):
+            raise InvalidTypeError("a sparse array is saved whole, in a file of its own")
         if isinstance(x, Mapping) and not (is_dataset or names):
             raise InvalidValueError("the dict is empty")
         if any(isinstance(array, Categorical) for array in arrays):
@@ -211,6 +251,7 @@ def save(
             delimiter=checked_option("delimiter", delimiter, str),
             compress=bool(compress),
             is_dataset=is_dataset,
+            sparse=described,
             index=None if index is None else _index_terms(index) or _index_terms(...),
             key=checked_option("key", key, str),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor import _modes, fft
+from teletensor import _modes, _tree, fft
 from teletensor._array import creation, fallback
 from teletensor._array.table import Function
 from teletensor._handles import conversions, lending, printing, views
@@ -70,7 +70,9 @@ def _convert(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args else kwargs.get("object", kwargs.get("a"))
     held = routing.holdings([source])
     if held.handles:
-        return routing.run(function, args, kwargs)
+        x = routing.run(function, args, kwargs)
+        keeps_class = _tree.is_node(source) and kwargs.get("subok", function is np.asanyarray)
+        return source._joined([x], None) if keeps_class else x  # type: ignore[union-attr]
     kwargs.pop("like", None)
     local = function(*args, **kwargs)
     if not routing.can_upload(local):

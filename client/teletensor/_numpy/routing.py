@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from teletensor import _modes
+from teletensor import _modes, _tree
 from teletensor._array import creation, fallback
 from teletensor._array.fallback import Declined
 from teletensor._array.table import CREATORS, FUNCTIONS, Function, call_function
@@ -39,6 +39,7 @@ class Holdings(NamedTuple):
     handles: bool
     ndarrays: bool
     others: bool  # arrays of another class, which may want to take the call
+    matrices: bool  # handles that stand for `np.matrix`, and have their own `__array_function__`
 
     @property
     def local_arrays(self) -> bool:
@@ -55,7 +56,10 @@ def holdings(items: Iterable[Any]) -> Holdings:
         elif kind is not np.ndarray:
             others |= hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
             others |= issubclass(kind, _BUFFERS)
-    return Holdings(handles, np.ndarray in kinds, others)
+    matrices = handles and any(
+        issubclass(kind, _tree.Node) for kind in kinds if issubclass(kind, TensorHandle)
+    )
+    return Holdings(handles, np.ndarray in kinds, others, matrices)
 
 
 def _add_kinds(items: Any, kinds: set[type], depth: int) -> None:
@@ -114,6 +118,8 @@ def run(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return function(*args, **kwargs)
     is_served = function in FUNCTIONS and not any(map(_names_other_byte_order, given))
     if held.handles:
+        if held.matrices and function not in CREATORS:
+            return function(*args, **kwargs)
         if is_served:
             result = call_function(None, function, (), args, kwargs)
         else:

@@ -15,6 +15,8 @@ _Recipe: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 def _entries(x: Any) -> list[Any]:
+    if _tree.is_node(x):
+        return list(x._state())
     return [*x, *x.values()] if isinstance(x, dict) else list(x)
 
 
@@ -27,7 +29,9 @@ def _nest(structure: _tree.Structure, parts: list[_Recipe], sources: Sequence[An
 
 
 def containers(nodes: Sequence[Any]) -> list[Any]:
-    return [x for x in nodes if isinstance(x, list | dict) and _tree.is_nest(x)]
+    return [
+        x for x in nodes if _tree.is_node(x) or (isinstance(x, list | dict) and _tree.is_nest(x))
+    ]
 
 
 class Before:
@@ -67,7 +71,7 @@ class Edits:
         if id(x) in self._positions:
             return operator.itemgetter(self._positions[id(x)])
         if not self._is_outside(x):
-            if _tree.is_nest(x):
+            if _tree.is_nest(x) or _tree.is_node(x):
                 return self._copy_of(x)
             if not isinstance(x, (TensorHandle, *ATOMS)):
                 self.objects.append(x)
@@ -80,6 +84,9 @@ class Edits:
         sources = [*nodes, *arrays]
         for index, make in self._contents:
             target, new = nodes[index], make(sources)
+            if _tree.is_node(target):
+                target._take_state(new)
+                continue
             if isinstance(target, list):
                 target[:] = new
                 continue

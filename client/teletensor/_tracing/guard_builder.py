@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from teletensor import _tree
 from teletensor._array.variable import Variable
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import compiled, guards, purity
@@ -192,6 +193,8 @@ class GuardBuilder(Findings):
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
+        if any("_sends_its_state" in vars(base) for base in kind.__mro__):
+            self._visit_state(x)
         if x is decimal.Decimal or kind is decimal.Decimal:
             self.watch(decimal, "the decimal context", guards.decimal_context)
         elif kind is tuple:
@@ -274,9 +277,20 @@ class GuardBuilder(Findings):
         """Nearly all of teletensor's state changes with every op."""
         if isinstance(x, Generator):
             self.watch(x, DRAWN, partial(guards.generator_state, x._bits), is_guard=False)
+        elif _tree.is_node(x):
+            self.watch(x, "data", x._state)
         elif callable(x) and hasattr(x, "__dict__"):
             self.follow(map(vars(x).get, ("_body", "_bound")))
             self._visit_callable(x)
+
+    def _visit_state(self, x: Any) -> None:
+        """For an interpolator, say, whose attributes teletensor reads where no hook shows it."""
+        space, outer = vars(x), self.is_hidden
+        for name in list(space):
+            self.is_hidden = outer or space[name] is None  # perhaps a cache, yet to be filled
+            self.watch(x, name, partial(dict.get, space, name, MISSING))
+        self.is_hidden = outer
+        self._visit_slots(x)
 
     def _visit_items(self, x: Any) -> None:
         if isinstance(x, tuple | frozenset):
@@ -312,7 +326,10 @@ class GuardBuilder(Findings):
                     guard = partial(getattr, weakref.proxy(x), name)
                     self.watch(x, name, guard, follows=False)
             self._hold(_Holder(x, space, origin, self.is_hidden, kind.__mro__[:-1]))
-        for base in kind.__mro__:
+        self._visit_slots(x)
+
+    def _visit_slots(self, x: Any) -> None:
+        for base in type(x).__mro__:
             has_slots = "__slots__" in vars(base) and base not in (TensorHandle, Variable)
             for name, slot in vars(base).items() if has_slots else ():
                 if isinstance(slot, types.MemberDescriptorType):

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
+from teletensor import _tree
 from teletensor._core.values import Cell, DeferredView
 from teletensor._handles.handle import TensorHandle
 from teletensor._tracing import monitor, purity
@@ -23,7 +24,7 @@ _FILLS = Doubt("fills a cache", "do that outside")
 
 def is_traced(x: Any) -> bool:
     """A variable that a function has made is given its value in another way."""
-    if type(x) is not TensorHandle:
+    if type(x) is not TensorHandle and not (_tree.is_node(x) and isinstance(x, TensorHandle)):
         return False
     if isinstance(x._view, DeferredView) and any(map(is_traced, x._view.inputs)):
         return True
@@ -38,6 +39,8 @@ def traced_within(starts: Iterable[Any], known: Any = ()) -> list[TensorHandle]:
         x = waiting.popleft()
         if isinstance(x, TensorHandle):
             found += [x] * is_traced(x)
+        elif _tree.is_node(x):
+            found += filter(is_traced, x._state())
         elif not isinstance(x, (type, types.ModuleType, *ATOMS)):
             if purity.origin_of(type(x).__module__) in (Origin.OWN, Origin.CONTEXT):
                 continue

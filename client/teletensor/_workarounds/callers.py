@@ -29,6 +29,12 @@ def is_formatting(frame: FrameType) -> bool:
     return any(x.opname.endswith("_MODULO") or x.argrepr in ("%", "%=") for x in running)
 
 
+def is_multiplying(frame: FrameType) -> bool:
+    """Whether it is at `x * y`, and not in a call of `np.multiply`."""
+    running = _line_so_far(frame.f_code, frame.f_lasti, frame.f_lineno)[-1:]
+    return any(x.opname == "BINARY_MULTIPLY" or x.argrepr == "*" for x in running)
+
+
 def mentions(frame: FrameType, *names: str) -> bool:
     """Whether the running line has loaded one of these. Only that tells of a compiled callee."""
     code, wanted = frame.f_code, set(names)

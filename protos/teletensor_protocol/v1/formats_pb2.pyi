@@ -109,19 +109,21 @@ class LoadResponse(_message.Message):
     def __init__(self, arrays: _Optional[_Iterable[_Union[LoadedArray, _Mapping]]] = ..., is_named: bool = ..., descriptions: _Optional[_Iterable[_Union[Description, _Mapping]]] = ...) -> None: ...
 
 class LoadedArray(_message.Message):
-    __slots__ = ["categories", "header", "id", "name"]
+    __slots__ = ["categories", "header", "id", "name", "sparse"]
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
     categories: Categories
     header: _data_pb2.Tensor
     id: int
     name: str
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., header: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., categories: _Optional[_Union[Categories, _Mapping]] = ...) -> None: ...
+    sparse: Sparse
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., header: _Optional[_Union[_data_pb2.Tensor, _Mapping]] = ..., categories: _Optional[_Union[Categories, _Mapping]] = ..., sparse: _Optional[_Union[Sparse, _Mapping]] = ...) -> None: ...
 
 class SaveRequest(_message.Message):
-    __slots__ = ["attachment", "columns", "compress", "delimiter", "format", "ids", "index", "is_dataset", "key", "names", "path"]
+    __slots__ = ["attachment", "columns", "compress", "delimiter", "format", "ids", "index", "is_dataset", "key", "names", "path", "sparse"]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +135,7 @@ class SaveRequest(_message.Message):
     KEY_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
     attachment: str
     columns: _containers.RepeatedScalarFieldContainer[str]
     compress: bool
@@ -144,7 +147,8 @@ class SaveRequest(_message.Message):
     key: str
     names: _containers.RepeatedScalarFieldContainer[str]
     path: str
-    def __init__(self, attachment: _Optional[str] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., delimiter: _Optional[str] = ..., compress: bool = ..., is_dataset: bool = ..., index: _Optional[_Iterable[str]] = ..., key: _Optional[str] = ...) -> None: ...
+    sparse: Sparse
+    def __init__(self, attachment: _Optional[str] = ..., path: _Optional[str] = ..., format: _Optional[str] = ..., ids: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., delimiter: _Optional[str] = ..., compress: bool = ..., is_dataset: bool = ..., index: _Optional[_Iterable[str]] = ..., key: _Optional[str] = ..., sparse: _Optional[_Union[Sparse, _Mapping]] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ["is_single", "items"]
@@ -160,3 +164,11 @@ class Selection(_message.Message):
     is_single: bool
     items: _containers.RepeatedCompositeFieldContainer[Selection.Item]
     def __init__(self, items: _Optional[_Iterable[_Union[Selection.Item, _Mapping]]] = ..., is_single: bool = ...) -> None: ...
+
+class Sparse(_message.Message):
+    __slots__ = ["kind", "shape"]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, kind: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...

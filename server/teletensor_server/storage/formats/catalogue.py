@@ -57,7 +57,13 @@ _COMMON_FIELDS = (
 _PNG = Format("png", ["png"], "Pillow", (), False, False, module="pictures", extra="images")
 _FORMATS = (
     Format("npy", ["npy"], saves_times=True),
-    Format("npz", ["npz"], options=["key", "compress"], is_read_in_parts=False, saves_times=True),
+    Format(
+        "npz",
+        ["npz"],
+        options=["key", "compress", "sparse"],
+        is_read_in_parts=False,
+        saves_times=True,
+    ),
     Format("safetensors", ["safetensors", "sft"], "safetensors", ["key"]),
     Format(
         "hdf5",
@@ -99,6 +105,7 @@ _FORMATS = (
         is_written_in_blocks=False,
         extra="images",
     ),
+    Format("mtx", ["mtx"], options=["sparse"], is_read_in_parts=False, is_written_in_blocks=False),
     _PNG,
     _PNG._replace(name="jpeg", suffixes=[], dialects=["jpeg", "jpg"]),
 )
@@ -138,11 +145,17 @@ def check_dtypes(request: SaveRequest, given: Collection[DType]) -> None:
 
 def _checked(request: LoadRequest | SaveRequest) -> Format:
     found, method = format_of(request), compression_of(request.path)
+    if (
+        isinstance(request, SaveRequest)
+        and request.HasField("sparse")
+        and "sparse" not in found.options
+    ):
+        raise InvalidValueError(f"the format {found.name} has no sparse arrays: use .npz or .mtx")
     for field, _ in request.ListFields():
         if field.name not in (*_COMMON_FIELDS, *found.options):
             raise InvalidValueError(f"{field.name}= does not apply to the format {found.name}")
     is_zipped_store = (found.name, method) == ("zarr", "zip") and isinstance(request, LoadRequest)
-    if method and not (request.format or found.name == "csv" or is_zipped_store):
+    if method and not (request.format or found.name in ("csv", "mtx") or is_zipped_store):
         raise InvalidValueError(
             f"{quote(request.path)}: .{method} is taken only for text, and .zip also to load Zarr"
         )

@@ -22,7 +22,9 @@ def describe(contents: Contents) -> LoadResponse:
             dimensions=x.dimensions,
             columns=x.labels,
             is_text=x.categories is not None,
-            attributes=json.dumps(dict(x.attributes), default=_plain),
+            attributes=json.dumps(
+                {**x.attributes, **({"sparse": x.sparse.kind} if x.sparse else {})}, default=_plain
+            ),
             problem=x.problem,
         )
     if response.ByteSize() > MAX_MESSAGE_BYTES // 2:

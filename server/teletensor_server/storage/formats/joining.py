@@ -81,6 +81,11 @@ class _Joined:
         are_alike = not (self._has_text and any(x.as_text for x in pieces))
         self._pieces = pieces = list(map(self._like_the_others, pieces))
         first = pieces[0]
+        if any(x.sparse for x in pieces):
+            raise InvalidValueError(
+                "sparse arrays are not joined as they load: leave it out with key=, or load each "
+                "file and use teletensor.scipy.sparse.vstack"
+            )
         if undescribed := [x for x in pieces if not x.is_known]:
             self.whole = undescribed[0]
             return

@@ -11,7 +11,7 @@ from teletensor_protocol import indexing, shapes, specs
 from teletensor_protocol.errors import OutOfMemoryError, quote
 from teletensor_protocol.indexing import Term
 from teletensor_protocol.specs import Spec
-from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse
+from teletensor_protocol.v1.formats_pb2 import LoadRequest, LoadResponse, Sparse
 from teletensor_server.backends import moving
 from teletensor_server.backends.device import Device
 from teletensor_server.backends.sources import source
@@ -49,13 +49,21 @@ def _opened(
 
 def load(
     roots: Roots, request: LoadRequest, device: Device, job: Job
-) -> tuple[dict[str, Categories | None], list[Value]]:
-    """The arrays, on the device, and their names. One that has no name has the empty one."""
+) -> tuple[list[tuple[str, Categories | Sparse | None]], list[Value]]:
+    """The arrays, on the device, and their names. One that has no name has the empty one.
+
+    A sparse array is several, of which the first has its name.
+    """
     sources, is_joined = finding.sources(roots, request, job)
     index, values = indexing.from_text(request.index), list[Value]()
+    matrices: dict[str, tuple[Sparse, list[Value]]] = {}
     try:
         with _opened(sources, is_joined, request, job) as contents:
-            arrays = named(contents)
+            everything = named(contents)
+            arrays = {name: x for name, x in everything.items() if not x.sparse}
+            for name in [name for name in everything if name not in arrays]:
+                with reporting.naming(name and quote(name)):
+                    matrices[name] = _load_sparse(everything[name], index, device, job)
             wanted = {}
             for name, stored in arrays.items():
                 with reporting.naming(name and quote(name)):
@@ -80,9 +88,26 @@ def load(
             watching.await_tick()
     except BaseException:
         values.clear()  # a library may keep the error, and with it this frame
+        matrices.clear()
         value = None
         raise
-    return {name: x.categories for name, x in arrays.items()}, values
+    dense, names, found = iter(values), list[tuple[str, Categories | Sparse | None]](), []
+    for name, stored in everything.items():
+        note, own = matrices.get(name) or (stored.categories, [next(dense)])
+        names += [(name, note), *[("", None)] * (len(own) - 1)]
+        found += own
+    return names, found
+
+
+def _load_sparse(
+    stored: Stored, index: Sequence[Term], device: Device, job: Job
+) -> tuple[Sparse, list[Value]]:
+    from teletensor_server.storage.formats import sparse  # SciPy is slow to load
+
+    described, values = sparse.load(stored, index, job)
+    for value in values:
+        moving.to_device(value, device)
+    return described, values
 
 
 def leave(value: Value, elements: source.Source, device: Device) -> None:

@@ -53,8 +53,18 @@ class _Stream:
 def read(location: Location, request: LoadRequest, job: Job) -> Iterator[Contents]:
     with location.open() as file, zipfile.ZipFile(file) as archive:
         members = {x.filename.removesuffix(".npy"): x for x in archive.infolist() if not x.is_dir()}
-        group = groups.Group(list(members), lambda key: _describe(file, archive, members[key], job))
-        yield groups.choose(group, request, job)
+
+        def find(key: str) -> Stored:
+            return _describe(file, archive, members[key], job)
+
+        found = None
+        if members.keys() >= {"format", "shape"} and not (
+            request.HasField("key") or request.as_stored
+        ):
+            from teletensor_server.storage.formats import sparse_npz  # SciPy is slow to load
+
+            found = sparse_npz.describe(archive, members, find)
+        yield found or groups.choose(groups.Group(list(members), find), request, job)
 
 
 def _describe(
@@ -76,6 +86,10 @@ def _describe(
 
 def write(location: Location, arrays: Arrays, request: SaveRequest, job: Job) -> None:
     method = zipfile.ZIP_DEFLATED if request.compress else zipfile.ZIP_STORED
+    if request.HasField("sparse"):
+        from teletensor_server.storage.formats import sparse, sparse_npz
+
+        arrays = sparse_npz.members_of(sparse.to_save(request.sparse, arrays))
     with location.writing(job) as file, zipfile.ZipFile(file, "w", method) as archive:
         for name, array in by_name(arrays).items():
             if "\0" in name:

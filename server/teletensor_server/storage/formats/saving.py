@@ -39,8 +39,11 @@ def save(
     catalogue.check_dtypes(request, [value.spec.dtype for value in values])
     found: list[Any] = []
     slab = Slab(job.account)
+    is_in_blocks = catalogue.format_of(request).is_written_in_blocks and not request.HasField(
+        "sparse"
+    )
     for position, value in enumerate(values):
-        if catalogue.format_of(request).is_written_in_blocks and (device := streaming(value)):
+        if is_in_blocks and (device := streaming(value)):
             found.append(Streamed(value, device, slab))
         else:
             values[position] = moving.on_host(value, job.account)

@@ -28,6 +28,12 @@ class Pieces(NamedTuple):
     is_stacked: bool
 
 
+class Sparse(NamedTuple):
+    kind: str  # the name of SciPy's class
+    nbytes: int  # the most that reading it takes
+    read: Callable[[], list[Array]]  # gives its parts, which nobody has checked
+
+
 class Stored(NamedTuple):
     """An array that is still in its file."""
 
@@ -48,6 +54,7 @@ class Stored(NamedTuple):
     problem: str = ""
     is_known: bool = True
     pieces: Pieces | None = None  # if each file can be read by itself
+    sparse: Sparse | None = None  # then it has no `fill`
 
 
 class Target(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import h5py
+import numpy as np
 
 from teletensor_protocol.errors import UnsupportedDTypeError, quote
 from teletensor_server.storage.formats import categories
@@ -21,6 +22,21 @@ def _encoding(node: Any) -> Any:
     return attributes.read(node, ["encoding-type"]).get("encoding-type")
 
 
+def sparse_matrix(
+    node: Any, find: Callable[[str], Any], describe: Callable[[Any], Stored]
+) -> Stored | None:
+    """Before AnnData 0.7 the attributes had other names, and nothing marked the file."""
+    found = attributes.read(node, ["encoding-type", "shape", "h5sparse_format", "h5sparse_shape"])
+    kind = found.get("encoding-type", f"{found.get('h5sparse_format')}_matrix")
+    shape = found.get("shape", found.get("h5sparse_shape"))
+    if not isinstance(kind, str) or kind not in ("csr_matrix", "csc_matrix") or shape is None:
+        return None
+    from teletensor_server.storage.formats import sparse  # SciPy is slow to load
+
+    parts = [describe(find(name)) for name in sparse.part_names(kind, 2)]
+    return sparse.of_parts(kind, tuple(np.ravel(shape).tolist()), parts)
+
+
 def categorical(
     node: Any, find: Callable[[str], Any], describe: Callable[[Any], Stored]
 ) -> Stored | None:
@@ -34,5 +50,6 @@ def categorical(
         found = categories.checked(list(map(str, values)), is_sorted=False)
         return describe(find("codes"))._replace(categories=found)
     raise UnsupportedDTypeError(
-        f"it is AnnData's {quote(encoding)}, not a dense array: pass decode=False for its parts"
+        f"it is AnnData's {quote(encoding)}, not a dense array or a sparse one with its shape: "
+        "pass decode=False for its parts"
     )

@@ -24,7 +24,7 @@ from teletensor_server.storage.formats.hdf5 import (
     netcdf,
     opening,
 )
-from teletensor_server.storage.formats.stored import Contents, Ranges, Stored
+from teletensor_server.storage.formats.stored import Contents, Ranges, Stored, suffix_of
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 _STRINGS, _MAX_TEXT_BYTES = 256, 64 << 20
@@ -41,6 +41,8 @@ class _File:
         self._file, self._job, self._as_stored = file, job, request.as_stored
         self._request, self._dimensions = request, netcdf.Dimensions(root)
         self._is_anndata = not request.as_stored and anndata.is_anndata(root)
+        is_h5ad = self._is_anndata or (suffix_of(request) == "h5ad" and not request.as_stored)
+        self._takes_sparse = is_h5ad and not request.as_dataset
 
     def group(self, group: Any) -> groups.Group:
         links = {name: name for name in group if self._as_stored or name not in matlab.INTERNAL}
@@ -68,10 +70,12 @@ class _File:
         self, node: Any, name: str, siblings: Callable[[], list[cf.Attributes]]
     ) -> Stored | groups.Group | None:
         matlab_class = None if self._as_stored else matlab.class_of(node)
-        if self._is_anndata:
-            find = functools.partial(_dataset_in, node)
-            if (codes := anndata.categorical(node, find, self._plain)) is not None:
-                return codes
+        find = functools.partial(_dataset_in, node)
+        may_be_sparse = self._takes_sparse and isinstance(node, h5py.Group)
+        if may_be_sparse and (matrix := anndata.sparse_matrix(node, find, self._plain)):
+            return matrix
+        if self._is_anndata and (codes := anndata.categorical(node, find, self._plain)):
+            return codes
         if isinstance(node, h5py.Group):
             return self.group(node)
         if not isinstance(node, h5py.Dataset) or netcdf.is_bare_dimension(node):

@@ -1,0 +1,9 @@
+"""The ops of `scipy.sparse`, and in `linalg` those of its solvers.
+
+`operands` checks what a client has sent and makes SciPy's objects of it. `methods` and `building`
+are the tables, and `products` multiplies by a dense array without leaving the worker.
+"""
+
+from teletensor_server.bundled.scipy.sparse import building, methods, products
+
+OPS = {**methods.OPS, **building.OPS, **products.OPS}

@@ -11,7 +11,15 @@ import scipy.optimize
 import scipy.sparse.linalg
 
 import teletensor as tt
-from support.scipy_calls import assert_same, cases, check_call, check_traced, computing, noise
+from support.scipy_calls import (
+    assert_same,
+    cases,
+    check_call,
+    check_traced,
+    computing,
+    noise,
+    skip_between_versions,
+)
 from teletensor.scipy import interpolate
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
@@ -157,6 +165,7 @@ def arrays(dtype=float, order="C"):
 
 @pytest.mark.parametrize("line", CALLS)
 def test_a_call_gives_scipys_results(line, shared_ctx):
+    skip_between_versions(line, "kx=2, s=50")
     assert check_call(interpolate, scipy.interpolate, computing(line, arrays()), shared_ctx)
 
 
@@ -234,6 +243,17 @@ def test_writes_into_a_remote_ones_arrays_are_seen(xv):
     grid, spline = interpolate.RegularGridInterpolator([x], v), interpolate.CubicSpline(x, v)
     v[0] = spline.c[3, 0] = 8
     assert grid([0.0]).item() == spline(0.0).item() == 8
+
+
+@pytest.mark.parametrize("put", [np.array, tt.asarray])
+def test_a_traced_function_follows_changes_to_it(xv, put):
+    spline = interpolate.CubicSpline(*map(put, xv))
+    function, at = tt.function(lambda x: spline(x)), tt.asarray([-1.0, 0.0])
+    assert function(at)[1].item() == xv[1][0]
+    spline.c[3, 0] = 8
+    assert function(at)[1].item() == 8
+    spline.extrapolate = False
+    assert np.isnan(function(at)[0].item())
 
 
 def test_methods_that_change_it(xv):

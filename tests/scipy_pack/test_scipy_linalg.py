@@ -9,7 +9,15 @@ import scipy
 import scipy.linalg
 
 import teletensor as tt
-from support.scipy_calls import assert_same, cases, check_call, check_traced, computing, noise
+from support.scipy_calls import (
+    assert_same,
+    cases,
+    check_call,
+    check_traced,
+    computing,
+    noise,
+    skip_between_versions,
+)
 from teletensor._packs import calling
 from teletensor.scipy import linalg
 from teletensor_protocol import specs
@@ -172,6 +180,7 @@ def arrays(dtype=float, order="C", batch=()):
 
 @pytest.mark.parametrize("line", CALLS)
 def test_a_call_gives_scipys_results(line, shared_ctx):
+    skip_between_versions(line, "kron")
     assert check_call(linalg, scipy.linalg, computing(line, arrays()), shared_ctx)
 
 
@@ -258,6 +267,8 @@ def test_unchecked_values_neither_hang_nor_crash(bad):
     for function in (linalg.svd, linalg.eig, linalg.eigh, linalg.pinv, linalg.schur):
         with pytest.raises(ValueError, match="infs or NaNs"):
             function(tt.asarray(a), check_finite=False)
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        linalg.logm(tt.asarray(np.triu(a)))
     lu, _ = linalg.lu_factor(tt.asarray(a), check_finite=False)
     assert not np.isfinite(lu.resolve()).all()
 

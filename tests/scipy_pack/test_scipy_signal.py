@@ -5,7 +5,15 @@ import pytest
 import scipy.signal
 
 import teletensor as tt
-from support.scipy_calls import assert_same, cases, check_call, check_traced, computing, noise
+from support.scipy_calls import (
+    assert_same,
+    cases,
+    check_call,
+    check_traced,
+    computing,
+    noise,
+    skip_between_versions,
+)
 from teletensor.scipy import signal
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
@@ -153,6 +161,7 @@ def arrays(dtype=float, order="C", lanes=(3,)):
 
 @pytest.mark.parametrize("line", CALLS)
 def test_a_call_gives_scipys_results(line, shared_ctx):
+    skip_between_versions(line, "hilbert2")
     assert check_call(signal, scipy.signal, computing(line, arrays()), shared_ctx)
 
 
@@ -210,6 +219,16 @@ def test_designs_take_handles_for_numbers():
     assert_same(signal.firwin(9, handles[0], fs=handles[1]), scipy.signal.firwin(9, cutoffs, fs=fs))
     transform = signal.ShortTimeFFT(tt.asarray(np.hanning(8)), 2, handles[1])
     assert isinstance(transform, scipy.signal.ShortTimeFFT) and transform.f[-1] == 100
+
+
+def test_a_traced_function_follows_changes_to_a_transform():
+    transform, x = signal.ShortTimeFFT(np.hanning(16), 4, 1), tt.asarray(noise(64))
+    function = tt.function(lambda x: (transform.stft(x), transform.istft(transform.stft(x))))
+    for count in (16, 32):
+        transform.mfft = count
+        spectra, restored = tt.resolve(*function(x))
+        assert len(spectra) == count // 2 + 1
+        np.testing.assert_allclose(restored[:64], x.resolve(), atol=1e-12)
 
 
 def test_a_function_as_an_argument_runs_here():

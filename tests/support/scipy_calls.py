@@ -34,6 +34,12 @@ def _pairs(result, expected):
     return []
 
 
+def skip_between_versions(line, *changed):
+    """For the calls whose results SciPy itself has changed since the oldest version."""
+    if not SAME_NUMPY and any(text in line for text in changed):
+        pytest.skip("the server may have another SciPy")
+
+
 def check_call(ours, theirs, compute, ctx=None):
     """`compute(module, put)` gives the same results, or the same type of error.
 

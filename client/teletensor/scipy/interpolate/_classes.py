@@ -156,6 +156,7 @@ def subclass(original: Any, family: type[Interpolator], fit: Server | None) -> A
         "__module__": "teletensor.scipy.interpolate",
         "__init__": functools.wraps(original.__init__)(__init__),
         "_original": original,
+        "_sends_its_state": True,  # so a traced function has to watch all of it
     }
     if fit:
         space["__new__"] = functools.wraps(original.__init__)(_constructor(original, fit))

@@ -43,6 +43,7 @@ def _after(x: Any, count: int) -> Any:
 class Interpolator(Compound, kind="interpolator"):
     """It has the attributes of SciPy's class `_name`, of which `_fields` are sent."""
 
+    _sends_its_state = True  # so a traced function has to watch all of it
     _family: ClassVar[str]
     _fields: ClassVar[tuple[str, ...]]
 

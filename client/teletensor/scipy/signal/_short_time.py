@@ -46,6 +46,7 @@ def _served(original: Function, added_axes: int) -> Function:
 class ShortTimeFFT(signal.ShortTimeFFT):  # type: ignore[misc]
     __doc__ = signal.ShortTimeFFT.__doc__
     __module__ = "teletensor.scipy.signal"
+    _sends_its_state = True  # so a traced function has to watch all of it
 
     __init__ = _fetching.wrap(signal.ShortTimeFFT.__init__)
     from_window: Any = classmethod(_fetching.wrap(signal.ShortTimeFFT.from_window.__func__))

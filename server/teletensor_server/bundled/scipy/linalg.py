@@ -110,6 +110,11 @@ def _check_iterating(given: Arguments) -> None:
         given["max_ev"] = 0
 
 
+def _check_finite(given: Arguments) -> None:
+    """SciPy would take square roots of an infinite triangular matrix for ever."""
+    given["A"] = lent(np.asarray_chkfinite(given["A"]))
+
+
 def _check_norm(given: Arguments) -> None:
     if _is_spectral(given):
         _check_iterating(given)
@@ -165,7 +170,8 @@ OPS = {
     **served(linalg, "toeplitz hankel circulant fiedler", _of_vectors(2, 20)),
     **served(linalg, "companion fiedler_companion leslie convolution_matrix diagsvd", _building),
     # The values decide how long these take, or they are too rare to be trusted in the worker.
-    **served(linalg, "logm signm fractional_matrix_power expm_cond cossin", None, _giving(lent)),
+    **served(linalg, "logm fractional_matrix_power", None, _check_finite),
+    **served(linalg, "signm expm_cond cossin", None, _giving(lent)),
     **served(linalg, "solve_discrete_lyapunov solve_continuous_are solve_discrete_are"),
     **served(linalg, "qr_update qr_insert qr_delete", None, _giving(copied)),
 }

@@ -11,6 +11,7 @@ from support.cluster import DEVICE, Cluster
 from support.op_samples import ROWS
 from support.sample_inputs import LAYOUTS, check_all, evaluate, inputs_of
 from teletensor_protocol import ops
+from teletensor_protocol.ops.special import ufuncs
 from teletensor_server.backends.chunked import kernels as on_graphs
 from teletensor_server.backends.sources import kernels as on_sources
 
@@ -52,3 +53,9 @@ def test_row_matches_numpy(ctx, name):
                 compare(compute, exact=False, note=str(dtype))
 
     check_all(name, check)
+
+
+@pytest.mark.parametrize("name", ["erf", "fresnel", "ber", "itstruve0"])  # the last in a child
+def test_scipys_ufuncs(ctx, name):
+    with tt.device(DEVICE):
+        compare(lambda xp: ufuncs()[name](xp.linspace(0, 1, 60)), exact=False)

@@ -11,7 +11,7 @@ import scipy
 import scipy.special
 
 import teletensor as tt
-from support import Server
+from support import SAME_NUMPY, Server
 from teletensor._gradients import registry
 from teletensor.scipy import special
 from teletensor_protocol.errors import NoGradientError
@@ -36,7 +36,9 @@ def assert_same(got, wanted, message="", rtol=0):
     for x, y in zip(got, wanted, strict=True) if isinstance(got, tuple) else [(got, wanted)]:
         assert isinstance(x, tt.TensorHandle), message
         assert (x.dtype, x.shape) == (y.dtype, y.shape), message
-        np.testing.assert_allclose(x.resolve(), y, rtol, err_msg=message)
+        # Beside another NumPy the server has another SciPy too.
+        allowed = max(rtol, 0 if SAME_NUMPY else np.finfo(np.result_type(y, 1.0)).eps ** 0.5)
+        np.testing.assert_allclose(x.resolve(), y, allowed, err_msg=message)
 
 
 def check_loops(name, kinds):
@@ -63,6 +65,8 @@ def test_ufuncs_give_scipys_bits():
 @pytest.mark.large
 def test_every_loop_of_every_ufunc():
     for name in PUBLIC:
+        if name.startswith("obl_rad") and SCIPY < (1, 17):
+            continue  # SciPy's own writes outside its memory
         # In single precision, SciPy's own never ends for some spheroidal functions.
         check_loops(name, "d" if name.startswith(("obl_", "pro_")) else "lfdFD")
 
@@ -171,7 +175,7 @@ def test_arrays_that_do_not_fit_go_in_chunks():
         for function in (special.erf, lambda x: special.eval_legendre(3, x), special.itstruve0):
             y = function(x)
             assert_same(y[::100_000], function(local[::100_000]))
-            assert y.max().item() == function(local[-1])
+            assert_same(y.max(), function(local[-1]))
         assert_same(special.fresnel(x)[1][-5:], special.fresnel(local[-5:])[1])
 
 
@@ -231,7 +235,7 @@ CALLS = [
     ("zeta", [X + 1], {}),
     ("zeta", [3], {"q": X}),
     ("multigammaln", [X + 3, 4], {}),
-    *(("factorial", [x], {}) for x in (WHOLE, X, np.array([np.nan, -0.5, 200]))),
+    *(("factorial", [x], {}) for x in (WHOLE, X, np.array([np.nan, -0.5, 200]), np.array(4))),
     ("comb", [WHOLE[:, None], WHOLE], {}),
     ("comb", [WHOLE[3:], 2], {"repetition": True}),
     ("perm", [5, WHOLE], {}),

@@ -10,6 +10,7 @@ from teletensor._array.creation import as_handle
 from teletensor._array.fallback import Declined
 from teletensor._gradients.custom import custom_gradient
 from teletensor._gradients.transforms import stop_gradient
+from teletensor._handles import views
 from teletensor._handles.apply import handles_in, is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy import _serving
@@ -166,11 +167,12 @@ def _multigammaln(call: Call) -> Any:
 def _factorial(call: Call) -> Any:
     n = _array(call, "n")
     is_real = n.dtype is None or n.dtype.kind in "iuf"
-    if call["exact"] or call.get("extend", "zero") != "zero" or not is_real or n._spec.shape == ():
+    if call["exact"] or call.get("extend", "zero") != "zero" or not is_real:
         raise Declined
     if 0 in (n._spec.shape or ()):
         return n
-    return np.where(n < 0, 0, special.call("gamma", np.maximum(n, 0) + 1)).astype(float, copy=False)
+    result = np.where(n < 0, 0, special.call("gamma", np.where(n < 0, 0, n) + 1))
+    return result[()] if views.is_scalar(n) else result.astype(float, copy=False)
 
 
 @_module.serves("comb perm")

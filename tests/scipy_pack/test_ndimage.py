@@ -44,6 +44,7 @@ WAITING = [
     "nd.value_indices(k, ignore_value=0), nd.zoom(x, abs(x[0, 0]) + 1), nd.rotate(u, x[0, 0])",
     "f = lambda i: nd.histogram(x, 0, 2, 3, k, i); f(2), f(99), f([1, 99, 2])",
     "nd.gaussian_filter(x[m], 1), nd.mean(x[m], k[m], np.unique(k)), nd.label(x[m] > 0)",
+    "nd.mean(x, k * 0, np.arange(1, 1)), nd.center_of_mass(x, k, []), nd.extrema(x, k, range(0))",
     "nd.mean(x, k, range(1, 400)), nd.maximum(x, k, np.arange(400)[::-1])",
     *(
         f"f = nd.{name}; f(u), f(x, k), f(x, k, 2), f(x, k, [3, 1]), f(x, k, k[0])"

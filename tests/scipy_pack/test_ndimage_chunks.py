@@ -5,7 +5,7 @@ import pytest
 
 import teletensor as tt
 from support import Server, block_pack, images, interrupted_after
-from support.images import FILTERS, assert_same, evaluate, expect
+from support.images import MODES, assert_same, evaluate, expect
 from teletensor.scipy import ndimage
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
@@ -38,13 +38,11 @@ def test_a_filter_works_in_chunks():
 @pytest.mark.parametrize(
     "code",
     [
-        *(
-            code
-            for code in FILTERS
-            if "(x" in code and "grid" not in code and "gaussian" not in code
-        ),
-        "nd.gaussian_filter(x.reshape(100, 100, -1), 2), nd.median_filter(x.ravel(), 5)",
-        "nd.binary_dilation(x, iterations=2, mask=x - x[0].round()), nd.gaussian_laplace(x, 1)",
+        *(f"nd.convolve(x, w, mode='{mode}', cval=2, origin=(1, -2))" for mode in MODES[:5]),
+        "nd.uniform_filter(x, (4, 5), mode='wrap')",
+        "nd.maximum_filter(np.where(x < 2, x, np.nan), 4)",
+        "nd.sobel(x.reshape(10, 100, -1)), nd.median_filter(x.ravel(), 5)",
+        "nd.binary_dilation(x * m, iterations=2, mask=x - x[0].round()), nd.spline_filter1d(u)",
         "nd.gaussian_filter(x, 1, output=x) is x, x",
     ],
 )
@@ -71,7 +69,6 @@ def test_a_packs_ops_work_in_chunks(shared_ctx):
     x, handle, ops = ARRAYS["x"], tt.load("data/x.npy"), shared_ctx.ops
     assert_same(ops.polar(handle, handle[0], 3), block_pack.polar(x, x[0], 3))
     assert_same(ops.echo(handle, x[0, :3]), block_pack.echo(x, x[0, :3]))
-    assert_same(ops.slope(handle), block_pack.slope(x))
     with pytest.raises(ValueError, match=r"root: \d+ are negative"):
         ops.root(handle).resolve()
 

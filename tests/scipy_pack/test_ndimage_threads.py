@@ -37,6 +37,7 @@ def server(tmp_path_factory):
         "nd.median_filter(x.ravel(), 7), nd.median_filter(x.ravel().round(), 4, mode='wrap')",
         "y = np.where(m, x, np.nan); nd.grey_opening(y, 5), nd.maximum_filter1d(y.ravel(), 9)",
         "nd.rank_filter(np.where(m, x, np.nan), -1, 5), nd.uniform_filter1d(x.ravel(), 5)",
+        "nd.uniform_filter(x, (1.5, 1)), nd.minimum_filter(u, 2.5)",
         "nd.gaussian_filter(x.reshape(9, 10, -1), 1), nd.median_filter(u.reshape(3, 30, -1), 5)",
         "nd.binary_dilation(~m, iterations=0, mask=u > 90), nd.gaussian_filter(x, 60)",
         "k, n = nd.label(m < 1); i = np.arange(n + 3); nd.mean(x, k, i), nd.sum(u, k, i[:0:-1])",

@@ -1,4 +1,4 @@
-"""Gradients of SciPy's linear image filters, by their inputs, where the transpose is such a filter too."""
+"""Gradients of SciPy's linear image filters, where the transpose is such a filter too."""
 
 import functools
 import inspect

@@ -109,7 +109,8 @@ def window(name: str, given: Arguments) -> Window:
     if kind is Kind.GAUSSIAN:
         shapes = [tuple(_gaussian_sizes(given, count))]
     elif "size" in given and not shapes:
-        shapes = [tuple(max(int(n), 1) for n in _each(given["size"], count))]
+        whole = math.ceil if kind is Kind.RUNNING else int  # SciPy runs a sum for a size of 1.5
+        shapes = [tuple(max(whole(n), 1) for n in _each(given["size"], count))]
     elif not shapes or ("structure1" in given and given["structure1"] is None):
         shapes.insert(0, (3,) * count)
     # SciPy's versions and functions pair such axes with a footprint's in different ways.

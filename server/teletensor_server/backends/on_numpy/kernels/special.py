@@ -98,7 +98,7 @@ def _in_pieces(
         if failures:
             del failures[1:]
             raise failures.pop()
-        return whole.operands[ufunc.nin :]
+        return list(whole.operands[ufunc.nin :])
 
 
 def _spec_of(x: Any) -> specs.Spec:

@@ -17,7 +17,8 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/gradients/test_gradient_%.py,rules linalg) \
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
-	$(patsubst %,tests/notebook/test_%.py,displays previews)
+	$(patsubst %,tests/notebook/test_%.py,displays previews) \
+	tests/packs/test_embeddings.py tests/scipy_pack/test_special.py
 NEWEST_TESTS ?= tests/arrays tests/drop_in tests/functions tests/engine/test_machine_code.py \
 	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \
@@ -81,6 +82,10 @@ bench-details: $(VENV)/installed-test-libraries
 	$(VENV)/bin/python benchmarks/functions.py
 	$(VENV)/bin/python benchmarks/files.py
 	$(VENV)/bin/python benchmarks/climate.py
+	$(VENV)/bin/python benchmarks/images.py
+	$(VENV)/bin/python benchmarks/single_cell.py
+	$(VENV)/bin/python benchmarks/encoder.py
+	$(VENV)/bin/python benchmarks/calling.py
 
 # SUITE is a checkout of data-apis/array-api-tests, with its array-api submodule.
 conformance: $(VENV)/installed-conformance

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import teletensor as tt
+from teletensor import _embeddings
 from teletensor._array import data_types, sorting
 from teletensor._array.table import NOT_GIVEN
 from teletensor._core.device import Device
@@ -22,6 +23,7 @@ from teletensor._notebook.previews import Preview
 from teletensor._notebook.profiles import Profile, Wait
 from teletensor._session.context import Stats
 from teletensor._session.jobs import Jobs
+from teletensor._session.pack_ops import PackOps
 from teletensor._tensorflow.imported import ImportedFunction
 from teletensor._tracing.tracing import TracedFunction
 
@@ -34,7 +36,11 @@ AREAS: dict[str, list[str | type]] = {
     "Connecting": ["connect", "Context", Stats, "Error"],
     "Handles": ["TensorHandle", "resolve", Status, Flat, Flags],
     "Notebooks": [Preview, "profile", Profile, Wait, "load_ipython_extension"],
-    "Operations": ["Operation"],
+    "Operations": ["Operation", PackOps],
+    "Models and embeddings": [
+        *("load_model", "Model", "top_k", _embeddings.TopKResult),
+        *("nearest_neighbors", _embeddings.NeighborsResult, "kmeans", _embeddings.KMeansResult),
+    ],
     "Functions": [
         *("function", TracedFunction, "TensorSpec", "FunctionDef", "FunctionBuilder"),
         *("cond", "while_loop", "from_tensorflow", ImportedFunction),
@@ -83,9 +89,10 @@ INTRODUCTION = """\
 
 <!-- Written by `make api-reference`. -->
 
-These names, [NumPy's other functions](coverage.md) and [`teletensor.numpy`](numpy.md) are all that
-is public in Python, and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is
-one that you are handed, and do not import."""
+These names, [NumPy's other functions](coverage.md), [`teletensor.numpy`](numpy.md),
+[`teletensor.scipy`](scipy.md) and [what a pack imports](packs.md) are all that is public in Python,
+and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are handed,
+and do not import."""
 ARRAYS = """\
 `tt` is an Array API namespace. Its functions take handles, local arrays and numbers. NumPy's
 [other functions that run on the server](coverage.md), such as `tt.median`, are in it too."""

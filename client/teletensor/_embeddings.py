@@ -11,16 +11,22 @@ from teletensor_protocol.errors import InvalidTypeError, InvalidValueError, tran
 
 
 class TopKResult(NamedTuple):
+    """What `top_k` gives, as a named tuple."""
+
     values: TensorHandle
     indices: TensorHandle
 
 
 class NeighborsResult(NamedTuple):
+    """What `nearest_neighbors` gives, as a named tuple with a row for each query."""
+
     distances: TensorHandle
     indices: TensorHandle
 
 
 class KMeansResult(NamedTuple):
+    """What `kmeans` gives, as a named tuple."""
+
     centers: TensorHandle
     labels: TensorHandle
     inertia: TensorHandle

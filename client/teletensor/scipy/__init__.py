@@ -3,7 +3,7 @@
 >>> from teletensor.scipy import ndimage
 >>> smooth = ndimage.gaussian_filter(handle, sigma=2)  # nothing is downloaded
 
-A call with no handle among its arguments is SciPy's own, and so is any name that is not served.
+SciPy itself runs a call that has no handle among its arguments, and any function that is not served.
 """
 
 import importlib

@@ -12,7 +12,7 @@ from support.sparse import KINDS, assert_same, compare_all, remote, sample, unti
 from teletensor.scipy import sparse
 
 pytestmark = pytest.mark.usefixtures("shared_ctx")
-QUICK = ("csr_array", "csc_matrix")
+QUICK = ("csr_array",)
 each_kind = pytest.mark.parametrize(
     "kind", [pytest.param(x, marks=[] if x in QUICK else [pytest.mark.large]) for x in KINDS]
 )
@@ -261,6 +261,13 @@ def test_mistakes_are_raised_on_their_line_with_the_real_lengths():
     with pytest.raises(ValueError, match=r"matmul: .*mismatch") as caught:
         remote(sample("csr_array", (60, 50))) @ tt.ones(40)
     assert not {"37", "31", "29"} & set(str(caught.value).replace("=", " ").split())
+
+
+def test_a_failed_assignment_destroys_nothing():
+    x = remote(sample("csr_array"))
+    with pytest.raises(IndexError):
+        x[tt.asarray([99])] = 1.0
+    assert_same(x, sample("csr_array"))
 
 
 def test_copies_and_pickles():

@@ -1,9 +1,11 @@
 """Sparse arrays in traced functions, under names, and in the hands of other libraries."""
 
 import json
+import runpy
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,6 +235,8 @@ A[0, 1] = A[1, 0] = 0.5
 A = A.tocsc() + X.T @ X + sp.eye(20)
 rhs = np.ones(20)
 print(np.allclose(cg(A, rhs, rtol=1e-9)[0], spsolve(A, rhs)), splu(A.tocsc()).solve(rhs).round(6))
+for seed in (0, np.random.RandomState(0), np.random.default_rng(0)):
+    print(sp.linalg.svds(X, 2, random_state=seed)[1].round(8))
 B = sp.coo_matrix(([1, 2], ([0, 1], [1, 0])))
 print(isinstance(B, sp.coo_matrix), isinstance(X, sp.spmatrix), B.todense(), B @ np.ones(2))
 sp.save_npz(sys.argv[0] + ".npz", X)
@@ -240,6 +244,13 @@ print((sp.load_npz(sys.argv[0] + ".npz") != pickle.loads(pickle.dumps(X))).nnz)
 for i, j, value in zip(*sp.find(X[:1])):
     print(i, j, value)
 """
+
+
+@pytest.mark.large
+def test_the_example_finds_the_kinds_of_cell(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["single_cell.py"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "single_cell.py"))
+    assert f"{[250] * 8}" in capsys.readouterr().out
 
 
 @pytest.mark.large

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from teletensor._core.values import Cell
+from teletensor._handles import views
 from teletensor._handles.apply import has_data
 from teletensor.scipy.sparse import _calling, _held
 from teletensor.scipy.sparse._held import Held
@@ -23,8 +24,10 @@ def tidy(name: str, x: Held) -> None:
         x._take_state(new)
 
 
-def assign(name: str, x: Held, *args: Any) -> None:
+def assign(name: str, x: Held, *args: Any, may_fail: bool = True) -> None:
     new = _calling.issue(name, _calling.like(x), x, *args)
+    if may_fail:  # and x has to survive that
+        views.infer_shape(new._arrays[0])
     if x.format != "coo" or _is_named(x):
         if _held.is_shared(x) and _held.become(x, new):
             return

@@ -105,4 +105,6 @@ def put(x: Held, key: Any, value: Any) -> None:
     _check_has(x, "__setitem__")
     terms = _key(key, x)
     _samples(Probe(), terms, x._known_shape())
-    _changing.assign("setitem", x, terms, _calling.operand(value, x))
+    is_checked = all(type(term) in (int, slice) for term in terms) and None not in x._known_shape()
+    may_fail = not (is_checked and type(value) is float and x.dtype.kind in "fc")
+    _changing.assign("setitem", x, terms, _calling.operand(value, x), may_fail=may_fail)

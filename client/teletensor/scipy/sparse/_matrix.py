@@ -34,7 +34,6 @@ class Matrix(TensorHandle, _tree.Node):
     """It always has two axes, and `*` is the matrix product. `A` is the plain handle."""
 
     __slots__ = ()
-    __module__ = "teletensor.scipy.sparse"
 
     def _split(self) -> tuple[list[Any], Hashable]:
         return [self.A], None

@@ -4,6 +4,13 @@
 are the tables, and `products` multiplies by a dense array without leaving the worker.
 """
 
+import warnings
+
+import scipy.sparse
+
 from teletensor_server.bundled.scipy.sparse import building, methods, products
+
+# They are advice for the client's user, and would only fill the operator's log.
+warnings.filterwarnings("ignore", category=scipy.sparse.SparseEfficiencyWarning)
 
 OPS = {**methods.OPS, **building.OPS, **products.OPS}

@@ -15,6 +15,7 @@ PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.large
 def test_python_examples(page):
     code = blocks(page, "python")
     assert "teletensor" in code

@@ -36,6 +36,7 @@ def test_operators_on_every_pair_of_dtypes(name):
 
 @pytest.mark.skipif(np.__version__ < "2.3" or not SAME_NUMPY, reason="`**` and scalars changed")
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.large
 def test_operators_with_every_kind_of_scalar(name):
     apply = getattr(operator, name)
     in_place = getattr(operator, f"i{name.strip('_')}", apply)

@@ -48,6 +48,7 @@ def test_row_matches_numpy(name):
 
 
 @pytest.mark.parametrize("name", ROWS)
+@pytest.mark.large
 def test_row_matches_numpy_when_shapes_depend_on_data(name):
     def compute(xp, expression):
         arrays = inputs_of(expression, xp, np.dtype(float))
@@ -58,6 +59,7 @@ def test_row_matches_numpy_when_shapes_depend_on_data(name):
 
 
 @pytest.mark.parametrize("name", ROWS)
+@pytest.mark.large
 def test_row_matches_numpy_in_a_function(name):
     def compute(xp, expression):
         arrays = inputs_of(expression, xp, np.dtype(float))

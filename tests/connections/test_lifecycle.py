@@ -115,6 +115,7 @@ def test_a_producer_that_outruns_the_server_waits():
 @pytest.mark.parametrize(
     "work", ["(x[: n % 3] * 0.5).resolve() if n % 2 else x * 0.25", "tt.asarray(big).resolve()"]
 )
+@pytest.mark.large
 def test_interrupts_at_random_moments_leave_the_context_sound(server, work):
     result = run_python(
         f"""
@@ -226,6 +227,7 @@ def test_a_forked_child_is_refused_and_leaves_its_parent_alone(server, embedded)
 
 
 @pytest.mark.parametrize("fate", ["SIGCONT", "SIGSTOP", "SIGKILL"])
+@pytest.mark.large
 def test_the_interpreter_exits_whatever_became_of_the_server(fate):
     with Server() as doomed:
         result = run_python(

@@ -122,6 +122,7 @@ def test_the_first_connection_can_come_after_the_main_thread_has_ended(server, l
 
 
 @pytest.mark.parametrize("module", ["asyncio.events", "grpc.aio._utils"])
+@pytest.mark.large
 def test_an_interrupt_while_the_client_loads_leaves_no_server_and_breaks_nothing(module):
     code = f"""
         import os, signal, sys, threading, teletensor as tt

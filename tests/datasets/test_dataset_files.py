@@ -35,6 +35,7 @@ def write(x, path, kind, **options):
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_64BIT", "zarr2", "zarr3"])
+@pytest.mark.large
 def test_a_file_opens_as_in_xarray(ctx, folder, kind, calendar):
     name = f"{kind}-{calendar}.{'zarr' if 'zarr' in kind else 'nc'}"
     write(everything(calendar), folder / name, kind, encoding={"heat": PACKED})

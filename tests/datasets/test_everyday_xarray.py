@@ -103,6 +103,7 @@ def test_it_works_on_more_than_fits_in_memory(small_server, expression):
         "own(x.set_coords('bounds')).interp(time=x.time[2:4])",
     ],
 )
+@pytest.mark.large
 def test_text_and_dates_go_along(ctx, folder, calendar, expression):
     x = weather(9, calendar=calendar)
     x["bounds"] = ("time", "side"), np.stack([x.time.values] * 2, 1)

@@ -97,6 +97,7 @@ print(*homes, type(erfinv(x)).__name__, file=open("homes", "w"))
 """
 
 
+@pytest.mark.large
 def test_a_scripts_scipy_is_served_in_any_spelling(tmp_path, teletensor_run):
     (tmp_path / "beside.py").write_text("from scipy.spatial.distance import cdist")
     (tmp_path / "a.py").write_text(SCIPY_SCRIPT)

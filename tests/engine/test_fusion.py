@@ -62,6 +62,7 @@ UFUNCS = [ufunc for ufunc in ops.elementwise.BY_UFUNC if ufunc.nout == 1]
 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+@pytest.mark.large
 def test_every_ufunc(ufunc, fused):
     def compute(x, y):
         results = []
@@ -255,6 +256,7 @@ def tiny_blocks(request):
 
 
 @pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 15))
+@pytest.mark.large
 def test_random_programs_of_views_and_updates(seed, tiny_blocks):
     with tt.connect(tiny_blocks.url, new=True) as ctx:
         run_random_program(seed)

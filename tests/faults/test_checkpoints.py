@@ -238,6 +238,7 @@ def test_by_default_names_and_updates_are_written_unasked(tmp_path):
         assert ctx["w"] == 2
 
 
+@pytest.mark.large
 def test_variables_that_keep_changing_are_of_one_moment_and_hold_up_no_name(tmp_path):
     with Running(tmp_path, "--checkpoint-interval", "0.05s") as ctx:
         ctx["large"], ctx["count"] = large, count = tt.Variable(tt.zeros(10**7)), tt.Variable(0.0)
@@ -260,6 +261,7 @@ def test_variables_that_keep_changing_are_of_one_moment_and_hold_up_no_name(tmp_
         assert len(ctx) == 14 and (ctx["large"] == ctx["count"]).all()
 
 
+@pytest.mark.large
 def test_ops_go_on_during_a_checkpoint_and_do_not_reach_it(tmp_path):
     with Running(tmp_path) as ctx, ThreadPoolExecutor(1) as pool:
         ctx["big"], ctx["v"] = tt.ones(20_000_000), (v := tt.Variable(np.zeros(3)))
@@ -322,6 +324,7 @@ def flip_last_byte(path):
 
 
 @pytest.mark.parametrize("spoil", [flip_last_byte, Path.unlink])
+@pytest.mark.large
 def test_a_damaged_file_is_named_and_left_alone(tmp_path, spoil):
     state = shutil.copytree(SAMPLE, tmp_path / "state")
     damaged = {x: x.read_bytes() for x in [*files(state, "matrix*"), *files(state, "double*")]}

@@ -95,6 +95,7 @@ def test_a_link_so_slow_that_a_chunk_seems_like_silence(far, relay, tick):
     ],
     ids=["read", "upload", "download", "room"],
 )
+@pytest.mark.large
 def test_a_call_says_once_that_it_waits_and_gives_up(far, relay, wait, caplog, monkeypatch):
     monkeypatch.setattr(patience, "_QUIET_SECONDS", 0)
     x, far.patience = tt.zeros(2), 0.6
@@ -139,6 +140,7 @@ def test_the_patience_is_checked(server, ctx, monkeypatch):
 
 @pytest.mark.parametrize("flags", [[], ["--no-auth"]])
 @pytest.mark.parametrize("size", [1, 1 << 20])
+@pytest.mark.large
 def test_an_old_handle_says_that_the_server_restarted(flags, size):
     with Server(*flags) as first, tt.connect(first.url) as ctx:
         x = tt.ones(size)
@@ -175,6 +177,7 @@ def test_leases():
             assert_matches(back["kept"], np.arange(3))
 
 
+@pytest.mark.large
 def test_the_end_of_a_lease_stops_a_loop():
     with Server("--lease", "0.5s") as server, Relay(server.port) as relay:
         away = tt.connect(relay.address, token=server.token, name="survey")

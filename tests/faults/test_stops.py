@@ -155,6 +155,7 @@ def test_sigterm_ends_a_kernel_that_holds_the_gil_and_saves_the_names(tmp_path):
     assert len(list(tmp_path.glob("contexts/*/x-*.npy"))) == 1
 
 
+@pytest.mark.large
 def test_a_kernel_that_cannot_be_stopped_goes_with_its_worker_once_nobody_would_lose_by_that(
     tmp_path,
 ):

@@ -110,6 +110,7 @@ def test_an_index_gives_what_numpy_would(folder, suffix):
 
 @each_format(*ALL)
 @pytest.mark.parametrize("ndim", [1, 2, 3, 4])
+@pytest.mark.large
 def test_random_indices_of_a_saved_array(folder, suffix, ndim):
     if suffix == "csv" and ndim > 2:
         pytest.skip("CSV holds up to two axes")

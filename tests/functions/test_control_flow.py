@@ -180,6 +180,7 @@ def converging(x, w):
 
 @pytest.mark.parametrize("function", [branching, recurrent, nested, converging])
 @pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.large
 def test_gradients(function, traced):
     for x, w in [(X, X + 1), (-X / 100, X - 1)]:
         tt.check_gradients(function, x, w, order=2 if x is X else 1, traced=traced)

@@ -74,6 +74,7 @@ def test_it_goes_on_without_its_client_and_cancel_keeps_a_whole_step(server):
 
 
 @pytest.mark.parametrize("how", ["kill", "stop", "kill its worker"])
+@pytest.mark.large
 def test_it_survives_a_restart(tmp_path, how):
     flags = "--state-dir", str(tmp_path), "--checkpoint-interval", "0.02s"
     with Server(*flags) as server:

@@ -354,6 +354,7 @@ def test_a_failure_names_the_op_and_its_line(ctx, size):
         assert f"issued at {line}," in str(caught.value)
 
 
+@pytest.mark.large
 def test_a_long_function():
     def body(x):
         for i in range(3000):

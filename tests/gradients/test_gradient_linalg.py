@@ -146,6 +146,7 @@ def gradient_of_squares(function, *arrays):
 
 
 @pytest.mark.parametrize(("expression", "shapes"), CASES, ids=[e for e, _ in CASES])
+@pytest.mark.large
 def test_agrees_with_differences(expression, shapes):
     """Moving all inputs at once takes a third of the ops that `tt.check_gradients` does."""
     function = function_of(expression)
@@ -194,6 +195,7 @@ def with_unknown_lengths(x, axes):
         ("np.polyfit(a, b, 1, cov=True), np.vander(a)", [(4,), (4,)], [0]),
     ],
 )
+@pytest.mark.large
 def test_lengths_may_be_unknown(expression, shapes, axes):
     results = function_of(expression)
 

@@ -42,6 +42,7 @@ def test_handles_contexts_and_functions_have_both_forms(kernel):
         assert text in forms["text/plain"] and text in forms["text/html"]
 
 
+@pytest.mark.large
 def test_completion_starts_no_work(kernel):
     kernel.run("x = tt.ones((2, 2)); ctx.sync(); block = tt.profile(); cost = block.__enter__()")
     for code, match in [("x.", "resolve"), ("x.T.", "shape"), ("ctx.", "sync"), ("ctx['", "")]:
@@ -114,6 +115,7 @@ def test_the_magic_reports_on_a_cell_that_runs_as_any_other(kernel):
 
 
 @pytest.mark.parametrize("wait", ["x.resolve()", "await x.resolve_async()"])
+@pytest.mark.large
 def test_a_long_wait_shows_a_bar_and_the_stop_button_cancels_it(kernel, wait):
     kernel.run("done = tt.arange(3); ctx.sync(); x = endless()")
     output = kernel.run(wait, interrupt_at="waiting for the server", status="error")

@@ -123,6 +123,7 @@ def test_awaiting_gives_the_value_at_the_call(ctx, failing, size):
     assert any("reads.append" in wait.source for wait in cost.waits)
 
 
+@pytest.mark.large
 def test_the_loop_goes_on_and_a_timeout_loses_no_work(server):
     async def main():
         with pytest.raises(asyncio.TimeoutError):

@@ -25,6 +25,7 @@ def test_it_prints_one_url_with_a_new_token(server):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.large
 def test_it_stops_cleanly_in_the_middle_of_work(number):
     with Server("--drain-time", "0.5s") as busy, tt.connect(busy.url):
         x = tt.zeros((2000, 2000), tt.int64)

@@ -57,6 +57,7 @@ def team(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_one_user", [True, False])
+@pytest.mark.large
 def test_many_clients_wait_at_once_on_few_threads(team, is_one_user):
     """Each one's work is behind an endless loop, until all of them are waiting."""
     users = ["alice" if is_one_user else user for user in team.tokens if user.startswith("user")]
@@ -118,6 +119,7 @@ def test_a_users_endless_loop_does_not_stop_their_other_context(team):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.large
 def test_clients_that_vanish_leave_nothing_behind(tmp_path):
     (tmp_path / "files").mkdir()
     (tmp_path / "files" / "file").write_bytes(b"data")

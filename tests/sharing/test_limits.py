@@ -178,6 +178,7 @@ def test_updates_go_on_at_the_limit_of_handles(alice):
     assert_matches(held[0], [50.0, 50.0])
 
 
+@pytest.mark.large
 def test_a_table_stops_growing_far_over_the_limit(team, alice):
     x = tt.ones(1)
     held = [x + 1 for _ in range(101_000)]
@@ -285,6 +286,7 @@ def test_plain_calls_are_refused_once_the_queue_is_full(team, alice):
         next(x for x in calls if x.done()).result()
 
 
+@pytest.mark.large
 def test_replies_that_are_never_acknowledged_are_bounded(tmp_path):
     with Team(tmp_path, "--max-queued-bytes", "1MiB") as team:
         request = pb.CreateContextRequest(protocol_version=PROTOCOL_VERSION)

@@ -66,6 +66,7 @@ def test_a_spilled_array_serves_any_use(team, alice, use, order):
     assert_matches(USES[use](x, alice), USES[use](local, None))
 
 
+@pytest.mark.large
 def test_three_times_the_limit_is_used_in_turn_by_several_users(team):
     def work(user, seed):
         r = random.Random(seed)
@@ -131,6 +132,7 @@ def test_names_beyond_the_limit_are_saved_and_restored(tmp_path):
         assert len(list(tmp_path.glob("spill/*"))) == 1  # the killed worker's has gone
 
 
+@pytest.mark.large
 def test_users_names_beyond_the_limit_are_restored_side_by_side(tmp_path):
     flags = f"--memory-limit={LIMIT}", "--checkpoint-limit=1GiB", "--checkpoint-interval=0.01s"
     flags += "--state-dir", str(tmp_path / "state")

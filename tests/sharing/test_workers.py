@@ -129,6 +129,7 @@ def test_workers_still_start_once_their_parent_is_killed(team):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.large
 def test_a_killed_gateway_leaves_no_process_and_loses_no_name(tmp_path):
     r = random.Random(0)
     for turn in range(ROUNDS):

@@ -47,6 +47,7 @@ def test_settings_for_interactive_sessions_do_no_harm(box):
     assert not box.clients() and not (box.folder / "master").exists()
 
 
+@pytest.mark.large
 def test_a_master_that_is_there_is_used_and_left(box, monkeypatch):
     monkeypatch.chdir(box.folder)
     box.configure("ControlPath ./master")

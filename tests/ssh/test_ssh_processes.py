@@ -73,6 +73,7 @@ UNTIL_INTERRUPTED = """
 """
 
 
+@pytest.mark.large
 def test_ssh_asks_in_a_terminal_and_then_is_out_of_ctrl_cs_way(box, tmp_path):
     box.configure(f"UserKnownHostsFile {tmp_path}/known_hosts", key="locked_key")
     code = f"""

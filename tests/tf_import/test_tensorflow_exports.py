@@ -30,6 +30,7 @@ def loaded(name):
 
 
 @pytest.mark.parametrize("name", BASIC_CASES + MORE_CASES)
+@pytest.mark.large
 def test_results(shared_ctx, name):
     check_case(load_case(name))
     shared_ctx.sync()
@@ -121,6 +122,7 @@ def test_a_shape_that_depends_on_data_is_worked_out_at_each_call(ctx):
         *("strided_traced", "unary_smooth", "while_rows", "batch_norm_y"),
     ],
 )
+@pytest.mark.large
 def test_gradients_are_tensorflows(shared_ctx, name):
     """NAME__grad holds TensorFlow's gradients of the same loss."""
     f, case = loaded(name)

@@ -281,13 +281,16 @@ def test_a_users_subclass(xv):
         def __call__(self, x):
             return 2 * super().__call__(x)
 
-    class Flat(interpolate.CubicSpline):
+    class Flattening:  # from SciPy 1.18 on, nothing calls this
         def _evaluate(self, x, nu, extrapolate, out):
             out[...] = 1
 
     x, v = map(tt.asarray, xv)
     assert_same(Doubled(x, v)(x).resolve(), 2 * scipy.interpolate.CubicSpline(*xv)(xv[0]))
-    assert Flat(x, v)(x).tolist() == [1] * 12
+    ours, theirs = (
+        type("Flat", (Flattening, m.CubicSpline), {}) for m in (interpolate, scipy.interpolate)
+    )
+    assert ours(x, v)(x).tolist() == theirs(*xv)(xv[0]).tolist()
     assert not isinstance(interpolate.CubicSpline(*xv), Doubled)
 
 

@@ -234,7 +234,7 @@ def test_a_handler_catches_a_failed_factorisation():
     try:
         linalg.cholesky(tt.asarray(-np.eye(3)))
     except linalg.LinAlgError as error:
-        assert "positive definite" in str(error)
+        assert str(error).startswith("cholesky: ")
     else:
         pytest.fail("nothing was raised")
 

@@ -24,6 +24,8 @@ def _pairs(result, expected):
     if isinstance(result, tt.TensorHandle):
         assert isinstance(expected, np.ndarray | np.generic | int | float | complex)
         return [(result, expected)]
+    if type(result) is bool and isinstance(expected, np.ndarray):
+        expected = expected.item()  # `cho_factor`'s `lower`, from SciPy 1.18 on
     assert type(result) is type(expected)
     if isinstance(result, dict):
         assert list(result) == list(expected)

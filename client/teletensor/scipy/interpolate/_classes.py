@@ -60,8 +60,15 @@ def _local(x: Any) -> Any:
     if not isinstance(x, Polynomial | Spline):
         raise UnsupportedError(f"SciPy cannot take a {x._name} that is on a server")
     state = {field: getattr(x, field) for field in x._fields}
-    made = _fetching.call(_writable(getattr(interpolate, x._name).construct_fast), (), state)
-    return adopted(made)
+    build = _bernstein if x._name == "BPoly" else getattr(interpolate, x._name).construct_fast
+    return adopted(_fetching.call(_writable(build), (), state))
+
+
+def _bernstein(axis: int, **state: Any) -> Any:
+    """In SciPy 1.18, `BPoly.construct_fast` gives a polynomial in the power basis."""
+    made = interpolate.BPoly(**state)
+    made.axis = axis
+    return made
 
 
 def _writable(function: Function) -> Function:

@@ -52,7 +52,9 @@ def polynomial(basis: str, c: Any, x: Any, extrapolate: Any, axis: Any) -> Any:
     _require(x.ndim == 1 and len(x) > 1, "x must be a vector of at least 2 breakpoints")
     fits = c.ndim > 1 and len(c) and c.shape[1] == len(x) - 1
     _require(fits, f"coefficients of shape {c.shape} do not fit {len(x)} breakpoints")
-    return _POLYNOMIALS[basis].construct_fast(c, x, extrapolate, _axis(axis, c.ndim - 1))
+    made = _POLYNOMIALS[basis](c, x, extrapolate)  # SciPy 1.18's `construct_fast` ignores the basis
+    made.axis = _axis(axis, c.ndim - 1)
+    return made
 
 
 def bspline(t: Any, c: Any, k: Any, extrapolate: Any, axis: Any) -> Any:

@@ -45,7 +45,6 @@ class Gate:
         self._gone_since = 0.0
         self._grants = {x.sha256: x for x in (*self._own, *(file.read() if file else ()))}
         self._revoked: set[str] = set()
-        self._admitted: dict[str, Grant] = {}  # by header, until the file changes
         self._calls: dict[asyncio.Task[Any], Grant] = {}
         self._max_failures = max_failures
         self._failures: collections.Counter[str] = collections.Counter()  # by address
@@ -64,18 +63,15 @@ class Gate:
             return _ANYONE
         if not authorization:  # it guesses nothing
             raise UnknownTokenError("the token is missing")
-        if will_check and (grant := self._admitted.get(authorization)):
-            return grant
-        self.refresh()
         scheme, _, token = authorization.partition(" ")
         sha256 = digest(token) if scheme.lower() == "bearer" else ""
+        if not (will_check and sha256 in self._grants):
+            self.refresh()
         if sha256 in self._revoked:
             raise AuthenticationError(_REVOKED)
         grant = self._grants.get(sha256)  # the time that this takes tells nothing of a token
         if grant is None or grant in self._guessable:
             return self._check_guess(grant, address_of(peer()))
-        if will_check:
-            self._admitted[authorization] = grant
         return grant
 
     def _check_guess(self, grant: Grant | None, address: str) -> Grant:
@@ -133,7 +129,7 @@ class Gate:
             _log.error("the tokens stay as they were: %s", error)
             return
         gone = [x for x in self._grants.values() if x.sha256 not in grants]
-        self._grants, self._admitted = grants, {}
+        self._grants = grants
         self._revoked = {*self._revoked, *(x.sha256 for x in gone)} - grants.keys()
         for task, grant in self._calls.items():
             if grant in gone and task is not asyncio.current_task():

@@ -32,6 +32,11 @@ class KMeansResult(NamedTuple):
     inertia: TensorHandle
 
 
+def _refuse_sparse(name: str, *arrays: Any) -> None:
+    if any(hasattr(type(x), "tocsr") for x in arrays):
+        raise InvalidTypeError(f"{name}: it takes dense arrays, such as a sparse one's .toarray()")
+
+
 def _count(k: Any, least: int, most: int | None, things: str) -> int:
     number = as_int(k)
     if number < least or (most is not None and number > most):
@@ -54,11 +59,12 @@ def _floats(*arrays: TensorHandle) -> Any:
     return dtypes.canonical("float32" if all(x.char in "ef" for x in given) else "float64")
 
 
-def top_k(x: Any, k: int, /, *, axis: int = -1, largest: bool = True) -> TopKResult:
+def top_k(x: Any, /, k: int, *, axis: int = -1, largest: bool = True) -> TopKResult:
     """The k largest or smallest elements along an axis, best first, and their indices.
 
     Of equal elements the earlier comes first. NaN is the largest of all, as in `sort`.
     """
+    _refuse_sparse("top_k", x)
     x = as_handle(x)
     shape, dtype = x._spec[:2]
     with translating("top_k"):
@@ -85,6 +91,7 @@ def nearest_neighbors(
     The search is exact, and the metric "euclidean" or "cosine". With no queries, each point is one,
     and is not its own neighbour. Of points that are equally far, the earlier comes first.
     """
+    _refuse_sparse("nearest_neighbors", points, queries)
     arrays = as_handles(*([points] if queries is None else [points, queries]))
     with translating("nearest_neighbors"):
         count, width = _rows_and_columns("points", arrays[0])
@@ -115,6 +122,7 @@ def kmeans(
     It is the best of `n_init` runs from seeded k-means++ starts, or one run from the centres in
     `init`. `max_iter` and `tol` end a run as they do in scikit-learn.
     """
+    _refuse_sparse("kmeans", x)
     x = as_handle(x, init)
     with translating("kmeans"):
         count, width = _rows_and_columns("x", x)

@@ -214,7 +214,8 @@ def test_gradients(ctx, wrap):
     ("how", "error", "words"),
     [
         ("value", ValueError, "as asked"),
-        ("key", tt.Error, "KeyError"),
+        ("key", KeyError, "as asked"),
+        ("import", RuntimeError, r"ImportError: cannot import name 'absent' from 'numpy' \(issued"),
         ("exit", RuntimeError, "sys.exit"),
         ("crash", tt.Error, "crashed"),
     ],
@@ -257,7 +258,7 @@ def test_an_op_keeps_to_the_memory_limit(ctx):
 
 
 def test_a_pack_that_fails_to_load_is_logged_and_skipped(ctx, site):
-    with pytest.raises(AttributeError, match="failed to load: absent, quitting, wrong_rule"):
+    with pytest.raises(AttributeError, match=r"failed to load: absent, quitting, wrong_rule\.f"):
         _ = ctx.ops.f
     log = (site / "log").read_text()
     assert "no_such_module" in log and "a term for each array" in log

@@ -94,6 +94,8 @@ def fail(how: str) -> np.ndarray:
         os.kill(os.getpid(), signal.SIGSEGV)
     if how == "exit":
         sys.exit(3)
+    if how == "import":
+        from numpy import absent  # noqa: F401
     raise {"value": ValueError, "key": KeyError}[how]("as asked")
 
 

@@ -25,6 +25,7 @@ from teletensor_protocol.v1 import packs_pb2
 from teletensor_protocol.v1 import service_pb2 as pb
 
 _Role = packs_pb2.PackOp.Parameter
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
 class _Text(str):
@@ -122,10 +123,9 @@ def _function(attachment: Attachment, op: packs_pb2.PackOp) -> Callable[..., Any
             bound = signature.bind(*args, **kwargs)
             given = bound.arguments
             for name in given.keys() & paths:
-                if isinstance(given[name], str | os.PathLike):
-                    given[name] = server_path(attachment, given[name])
+                given[name] = _spelled(attachment, given[name])
             for name in given.keys() & arrays:
-                if signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
+                if signature.parameters[name].kind not in _VARIADIC:
                     given[name] = _as_array(given[name], choose_target)
             results = [specs.UNKNOWN] * (op.tuple_size or 1)
             if rule:
@@ -152,8 +152,16 @@ def _target(attachment: Attachment, inputs: Sequence[Any]) -> Target:
     return dispatch.active_trace.get() or builder or target_in(attachment, inputs)
 
 
+def _spelled(attachment: Attachment, x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return [_spelled(attachment, y) for y in x]
+    if isinstance(x, dict):
+        return {key: _spelled(attachment, y) for key, y in x.items()}
+    return server_path(attachment, x) if isinstance(x, str | os.PathLike) else x
+
+
 def _as_array(x: Any, choose_target: Callable[[Sequence[Any]], Target]) -> Any:
-    if x is None or isinstance(x, TensorHandle | np.ndarray):
+    if x is None or isinstance(x, TensorHandle | np.ndarray | str):
         return x
     if handles_in(x):
         return as_whole(upload(x, choose_target([x])))

@@ -12,6 +12,7 @@ _ANY_ERROR = can_raise(
     *(errors.InvalidAxisError, errors.LinearAlgebraError, errors.NumberOverflowError),
     *(errors.DivisionByZeroError, errors.StateError, errors.UnsupportedError),
     *(errors.OutOfMemoryError, errors.FileMissingError, errors.AccessDeniedError),
+    *(errors.InvalidKeyError, errors.FailedAssertionError),
 )
 
 

@@ -59,11 +59,13 @@ class Rule:
             elif x is not None:
                 batches.append(self._match(term, x.shape, lengths))
         batch = shapes.broadcast(*batches)
+        pairs = zip(self.inputs, inputs, strict=True)
+        of_inputs = {name for term, x in pairs if x is not None for name in term.dimensions}
 
         def length(name: str) -> int | None:
             if name.isdecimal():
                 return int(name)
-            value = attrs.get(name)
+            value = None if name in of_inputs else attrs.get(name)
             return as_int(value) if isinstance(value, int | np.integer) else lengths.get(name)
 
         given = [x.dtype for x in inputs if x is not None]

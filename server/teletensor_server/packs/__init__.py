@@ -1,7 +1,8 @@
 """What a pack's author needs. docs/packs.md is the guide.
 
-`declaring` says what an op is, `checking` holds its arguments to their annotations, and `registry`
-finds the installed packs. `blocks` cuts a call up. `backends/on_numpy/pack_steps` runs them.
+`declaring` says what an op is, `checking` holds its arguments to their annotations, `registry`
+finds the installed packs, and `loading` imports them. `blocks` cuts a call up.
+`backends/on_numpy/pack_steps` runs them.
 """
 
 from teletensor_server.packs.declaring import PackOp, Reach, op

@@ -1,24 +1,50 @@
 """Holds a call's arguments to the annotations of a pack's function."""
 
 import collections.abc
+import enum
 import inspect
+import os
 import types
 import typing
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.errors import InvalidTypeError, quote
 
 _NUMBER_KINDS = {bool: "b", int: "iu", float: "iuf", complex: "iufc"}
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable)
+_PATHS = (Path, PurePath, os.PathLike)
+# For names that a module imports only under `TYPE_CHECKING`.
+_USUAL_NAMES = {
+    **vars(typing),
+    **vars(collections.abc),
+    "np": np,
+    "numpy": np,
+    "npt": npt,
+    "ndarray": np.ndarray,
+    "Path": Path,
+    "os": os,
+    "NDArray": npt.NDArray,
+    "ArrayLike": npt.ArrayLike,
+    "DTypeLike": npt.DTypeLike,
+}
 
 
 class _MismatchError(Exception):
     pass
+
+
+def hints_of(signature: inspect.Signature, namespace: dict[str, Any]) -> dict[str, Any]:
+    given = {name: x.annotation for name, x in signature.parameters.items()}
+    given["return"] = signature.return_annotation
+    annotations = {name: x for name, x in given.items() if x is not signature.empty}
+    holder = types.SimpleNamespace(__annotations__=annotations)
+    return typing.get_type_hints(holder, _USUAL_NAMES | namespace)
 
 
 def _unaliased(hint: Any) -> Any:
@@ -28,6 +54,8 @@ def _unaliased(hint: Any) -> Any:
 
 def _options(hint: Any) -> list[Any]:
     hint = _unaliased(hint)
+    if isinstance(hint, typing.TypeVar):
+        return [x for y in hint.__constraints__ or [hint.__bound__ or Any] for x in _options(y)]
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         return [x for option in typing.get_args(hint) for x in _options(option)]
     return [hint]
@@ -45,8 +73,14 @@ def is_array(hint: Any) -> bool:
     return any(map(_takes_array, _options(hint)))
 
 
-def is_path(hint: Any) -> bool:
-    return Path in _options(hint)
+def _is_path(hint: Any) -> bool:
+    return any(_kind(x) in _PATHS for x in _options(hint))
+
+
+def has_paths(hint: Any) -> bool:
+    """Whether it is a path, or a sequence of nothing else."""
+    nests = (typing.get_args(x) for x in _options(hint) if _kind(x) in _SEQUENCES)
+    return _is_path(hint) or any(x and all(y is ... or _is_path(y) for y in x) for x in nests)
 
 
 def is_plain(x: Any) -> bool:
@@ -67,10 +101,12 @@ def checked(name: str, value: Any, hint: Any, locate: Callable[[str], Path]) -> 
         options = _options(hint)
         if x is None and type(None) in options:
             return None
-        if is_path(hint):  # beside `str` too, or that would be a way round the roots
+        if _is_path(hint):  # beside `str` too, or that would be a way round the roots
             options = [Path, *(option for option in options if option is not str)]
         elif is_array(hint):
-            options = [np.ndarray]
+            # `ArrayLike` has `str` and `bytes`, and means neither.
+            words = [] if bytes in options else [str, typing.Literal]
+            options = [np.ndarray, *(option for option in options if _kind(option) in words)]
         for option in sorted(options, key=lambda option: option is not type(x)):
             try:
                 return convert_to(x, _kind(option), typing.get_args(option))
@@ -89,6 +125,10 @@ def checked(name: str, value: Any, hint: Any, locate: Callable[[str], Path]) -> 
             return locate(x)
         if kind is typing.Literal and any(type(x) is type(y) and x == y for y in members):
             return x
+        if isinstance(kind, enum.EnumMeta) and type(x) in (int, str):
+            for member in list[Any](kind):
+                if member.value == x:
+                    return member
         if kind is tuple and members and ... not in members:
             if isinstance(x, list | tuple) and len(x) == len(members):
                 return tuple(map(convert, x, members))

@@ -59,46 +59,62 @@ class PackOp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    @property
+    def __wrapped__(self) -> Function:
+        return self.function
+
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
     @functools.cached_property
+    def namespace(self) -> dict[str, Any]:
+        """Of the module that defines it."""
+        inner = getattr(self.function, "func", self.function)  # of a `functools.partial`
+        return getattr(inspect.unwrap(inner), "__globals__", {})
+
+    @functools.cached_property
     def hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.function)
+        return checking.hints_of(self.signature, self.namespace)
 
     @functools.cached_property
     def arrays(self) -> list[str]:
-        """The parameters that take arrays. With no annotations at all, that is the first."""
+        """The parameters that take arrays. If no annotation has one, a first that has none."""
         names = list(self.signature.parameters)
-        if self.hints.keys().isdisjoint(names):
-            return names[:1]
-        return [name for name in names if checking.is_array(self.hints.get(name))]
+        found = [name for name in names if checking.is_array(self.hints.get(name))]
+        return found or [name for name in names[:1] if name not in self.hints]
 
-    def describe(self, name: str) -> packs_pb2.PackOp:
-        """It raises if the declaration does not hold together."""
+    @functools.cached_property
+    def tuple_size(self) -> int:
+        """Of its result, or 0 for an array by itself."""
         returned = self.hints.get("return")
         fields = getattr(returned, "_fields", ())
         members = typing.get_args(returned) if typing.get_origin(returned) is tuple else fields
-        if ... in members:
+        size = len(Rule(self.rule).results) if self.rule else 0
+        if members and ... not in members:
+            return len(members)
+        if members and not size:
             raise ValueError("a tuple of results has to have a fixed length")
+        return size if members or size > 1 else 0
+
+    def describe(self, name: str) -> packs_pb2.PackOp:
+        """It raises if the declaration does not hold together."""
         if not set(self.cut) <= set(self.arrays):
             raise ValueError("`cut` has to list parameters that take arrays")
-        rule, size = self.rule, len(members)
+        if not all(x is None or callable(x) for x in (self.gradient, self.reach, self.seconds)):
+            raise TypeError("`gradient`, `reach` and `seconds` have to be functions")
+        rule, counts = self.rule, (len(self.arrays), self.tuple_size or 1)
         if self.is_elementwise and not rule:
-            rule = "->".join(",".join(["(...)"] * n) for n in (len(self.arrays), size or 1))
-        if rule:
-            parsed = Rule(rule)
-            size = size or (len(parsed.results) if len(parsed.results) > 1 else 0)
-            if (len(parsed.inputs), len(parsed.results)) != (len(self.arrays), size or 1):
-                raise ValueError("its rule needs a term for each array and for each result")
+            rule = "->".join(",".join(["(...)"] * n) for n in counts)
+        if rule and (len((parsed := Rule(rule)).inputs), len(parsed.results)) != counts:
+            raise ValueError("its rule needs a term for each array and for each result")
         return packs_pb2.PackOp(
             name=name,
             doc=inspect.getdoc(self.function) or "",
             parameters=map(self._describe_parameter, self.signature.parameters.values()),
             rule=rule,
-            tuple_size=size,
-            fields=fields,
+            tuple_size=self.tuple_size,
+            fields=getattr(self.hints.get("return"), "_fields", ()),
             has_gradient=self.gradient is not None,
         )
 
@@ -108,7 +124,7 @@ class PackOp:
         if parameter.name in self.arrays:
             listed.role, listed.annotation = _Listed.ARRAY, "array"
         elif hint is not None:
-            listed.role = _Listed.PATH if checking.is_path(hint) else _Listed.DATA
+            listed.role = _Listed.PATH if checking.has_paths(hint) else _Listed.DATA
             listed.annotation = checking.describe(hint)
         if default is not parameter.empty:
             listed.default_text = repr(default) if checking.is_plain(default) else "..."

@@ -63,6 +63,9 @@ def run(
             pass
         finally:
             os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(OSError):
+                # Not SIGKILL: multiprocessing's tracker outlasts this, and removes its files.
+                os.killpg(pid, signal.SIGTERM)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     kind = OutOfMemoryError if status == -signal.SIGKILL else Error
     raise kind(f"the process that ran it {children.describe_end(status)}")
@@ -81,6 +84,7 @@ def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoR
         halting.is_wanted = False
         children.detach([sink, lifeline])
         children.die_with(lifeline)
+        _lead_a_group(sink, lifeline)
         children.offer_to_oom_killer(1000)
         with contextlib.suppress(OSError):
             fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -103,6 +107,19 @@ def _serve(work: Callable[[], Sequence[Array]], sink: int, lifeline: int) -> NoR
                     pages.give_back(piece)
     finally:
         os._exit(0)
+
+
+def _lead_a_group(sink: int, lifeline: int) -> None:
+    """Of the processes that a pack's op may start, so that they end with it."""
+
+    def in_its_child() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(lifeline, sink, inheritable=False)  # an open sink would hide a crash
+
+    os.setpgid(0, 0)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a program would inherit SIG_IGN
+    os.register_at_fork(after_in_child=in_its_child)
 
 
 def _on_a_new_thread(work: Callable[[], Sequence[Array]]) -> Sequence[Array]:

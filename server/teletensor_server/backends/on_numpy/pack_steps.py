@@ -52,11 +52,23 @@ def prepare(attrs: Attrs, outputs: list[Spec], options: Options) -> Step:
                 call = _Call(given, operands, reporting)
                 results = _compute(call, job, operands, outputs, options)
                 return steps.counted(job, outputs, results)
-        except (Exception, SystemExit) as error:
-            cause = error if isinstance(error, Exception) else StateError("it called sys.exit")
-            raise errors.translate(cause, label) from None
+        except BaseException as error:
+            raise errors.translate(_as_exception(error), label) from None
 
     return Step(ops.packs.pack_op, outputs, run)
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """Others would count as the server's own faults, or end the thread."""
+    if isinstance(error, errors.TRANSLATED):
+        return error
+    if isinstance(error, SystemExit):
+        return StateError("it called sys.exit")
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, ImportError):
+        text = text.replace(f" ({error.path})", "")
+    kinds = {KeyError: errors.InvalidKeyError, AssertionError: errors.FailedAssertionError}
+    return next((kinds[x] for x in kinds if isinstance(error, x)), StateError)(text)
 
 
 def find(name: str) -> PackOp:
@@ -70,8 +82,9 @@ def bind(
     args, kwargs = arguments.read(text, arrays)
     bound = op.signature.bind(*args, **kwargs)
     for name, value in bound.arguments.items():
-        if (hint := op.hints.get(name)) is not None:
-            kind = op.signature.parameters[name].kind
+        parameter, hint = op.signature.parameters[name], op.hints.get(name)
+        if hint is not None and not (value is None is parameter.default):
+            kind = parameter.kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
                 hint = tuple[hint, ...]  # type: ignore[valid-type]
             elif kind is inspect.Parameter.VAR_KEYWORD:
@@ -106,24 +119,57 @@ class _Call:
         return function(*first, *self.bound.args, **self.bound.kwargs)
 
     def __call__(self) -> Any:
-        return self._gradients() if self.is_gradient else self.apply(self.op.function)
+        if self.is_gradient:
+            return self._gradients()
+        result = self.apply(self.op.function)
+        # The client of a pack with a dot in its name knows what nest each call gives.
+        return result if self.name.count(".") > 1 else _as_declared(result, self.op.tuple_size)
 
     def _gradients(self) -> list[Array]:
         op, arrays = self.op, self._arrays
         if op.gradient is None:
             raise NoGradientError("it has no gradient")
-        size = op.describe("").tuple_size
+        size = op.tuple_size
         y, g = (arrays[-2 * size : -size], arrays[-size:]) if size else arrays[-2:]
         self.bound.apply_defaults()
         found = self.apply(op.gradient, g, y)
         found = found if isinstance(found, tuple | list) else [found]
-        by_input = {id(self.bound.arguments[x]): g for x, g in zip(op.arrays, found, strict=False)}
-        if any(by_input.get(id(arrays[i])) is None for i in self._wanted or ()):
-            raise NoGradientError(
-                "its gradient leaves out an input that needs one: pass that through "
-                "tt.stop_gradient"
-            )
-        return [by_input[id(arrays[i])] for i in self._wanted or ()]
+        given = [self.bound.arguments[x] for x in op.arrays]
+        given = [y for x in given for y in (x if isinstance(x, tuple) else [x])]  # of `*arrays`
+        by_input = dict(zip(map(id, given), found, strict=False))
+        return [_as_gradient(by_input.get(id(arrays[i])), arrays[i]) for i in self._wanted or ()]
+
+
+def _as_gradient(found: Any, x: Array) -> Array:
+    if found is None:
+        raise NoGradientError(
+            "its gradient leaves out an input that needs one, or that is not annotated as an "
+            "array: pass that through tt.stop_gradient"
+        )
+    gradient = _as_array(found)
+    pairs = zip(x.shape[::-1], gradient.shape[::-1], strict=False)
+    if gradient.ndim < x.ndim or any(n not in (1, m) for n, m in pairs):  # x may be broadcast
+        raise StateError(f"its gradient has shape {gradient.shape}, and the input {x.shape}")
+    return gradient
+
+
+def _as_declared(result: Any, tuple_size: int) -> list[Array]:
+    if not tuple_size and isinstance(result, tuple):
+        raise InvalidTypeError(
+            f"it gave {len(result)} arrays, so its pack has to say so in a return annotation, "
+            "such as tuple[np.ndarray, np.ndarray]"
+        )
+    if tuple_size and not isinstance(result, tuple | list):
+        raise InvalidTypeError(f"it gave a {type(result).__name__}, and not a tuple")
+    return list(map(_as_array, result if tuple_size else [result]))
+
+
+def _as_array(x: Any) -> Array:
+    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+        raise InvalidTypeError("it gave a masked array")
+    if not (isinstance(x, int | float | complex | list | tuple) or hasattr(x, "__array__")):
+        raise InvalidTypeError(f"it gave a {type(x).__name__}, which is no array")
+    return np.asarray(x)
 
 
 def _read_only(array: Any) -> Array:
@@ -165,8 +211,10 @@ def _results(compute: Callable[[], Any], outputs: list[Spec]) -> list[Array]:
     """They are the caller's own, to write into."""
     try:
         results = list(_leaves(compute()))
-    except SystemExit:
-        raise StateError("it called sys.exit") from None
+    except DeclinedError:
+        raise
+    except BaseException as error:
+        raise _as_exception(error) from None
     if len(results) != len(outputs):
         raise InvalidValueError(f"it gave {len(results)} arrays, and {len(outputs)} were expected")
     owned = []
@@ -182,12 +230,8 @@ def _leaves(result: Any) -> Iterator[Array]:
     if isinstance(result, tuple | list):
         for member in result:
             yield from _leaves(member)
-    elif isinstance(result, np.ndarray | np.generic | int | float | complex):
-        if hasattr(result, "mask"):
-            raise InvalidTypeError("it gave a masked array")
-        yield np.asarray(result)
     elif result is not None:
-        raise InvalidTypeError(f"it gave a {type(result).__name__}, which is no array")
+        yield _as_array(result)
 
 
 def _is_unshared(box: list[Array]) -> bool:

@@ -129,6 +129,8 @@ def kmeans(
     spread = _squares(x).sum(dtype=float)
     if not spread < np.finfo(dtype).max / 4:
         raise OverflowError(f"the squared distances do not fit {dtype}: scale x down")
+    if spread < np.finfo(dtype).tiny * x.size and x.any():
+        raise OverflowError(f"the squared distances do not fit {dtype}: scale x up")
     generator = np.random.default_rng(seed)
     drawn = (_start(x, k, generator) for _ in range(n_init))
     starts = drawn if init is None else iter([(init - mean).astype(dtype)])

@@ -59,7 +59,9 @@ class _Search:
         self.center = self.points[self.order[:1024]].mean(0)
         extremes = [f(x.x) for x in (self.points, self.queries) for f in (np.min, np.max)]
         extent = 2 if metric == "cosine" else float(max(extremes)) / 2 - float(min(extremes)) / 2
-        self.scale = 1 / max(extent, 1e-150)
+        if 0 < extent < 1e-150:
+            raise OverflowError("the squared distances do not fit float64: scale the points up")
+        self.scale = 1 / (extent or 1)
         self.slack = 1 - (width + 8) * 2.0**-22  # more than float32 can be wrong by
         self.terms = np.empty((count, width + 1), np.float32)
         for part in cut(0, count, self.points.step):
@@ -161,6 +163,8 @@ def nearest_neighbors(
     @np.errstate(all="ignore")
     def fill(part: slice) -> None:
         squares, result.indices[part] = search.run(part)
+        if np.isinf(squares).any():
+            raise OverflowError("the squared distances do not fit float64: scale the points down")
         result.distances[part] = squares / 2 if metric == "cosine" else np.sqrt(squares)
 
     with on_all_cores(_seconds(points, queries)) as each:

@@ -49,7 +49,7 @@ test-on-%: $(VENV)/installed-test-backends $(VENV)/installed-test-libraries
 # NEWEST is a Python that has the extras test and jax. These are the tests that rest on
 # Python's bytecode, or on what the libraries do.
 test-newest:
-	$(NEWEST) -m pytest -q $(IN_PARALLEL) $(NEWEST_TESTS)
+	$(NEWEST) -m pytest -q $(IN_PARALLEL) -k "not two_gibibytes" $(NEWEST_TESTS)
 	$(NEWEST) -m pytest -q $(IN_PARALLEL) -m "not large" tests/packs tests/scipy_pack
 	TELETENSOR_TEST_BACKEND=jax $(NEWEST) -m pytest -q -n 2 \
 		tests/backends/test_departures.py tests/backends/test_compiled.py

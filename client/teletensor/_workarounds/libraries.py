@@ -22,7 +22,7 @@ _AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
 # These never fill an argument for their caller, yet some of their routines refuse a read-only one.
 _SCIPY_READERS = (
     *("scipy.cluster", "scipy.fft", "scipy.integrate", "scipy.interpolate", "scipy.optimize"),
-    *("scipy.signal", "scipy.spatial.transform"),
+    *("scipy.signal", "scipy.spatial._kdtree", "scipy.spatial.transform"),
 )
 _SCIPY_SOLVERS = ("scipy.integrate", "scipy.optimize")
 _BLAS_IN_PLACE = (
@@ -197,12 +197,21 @@ def class_of(x: Any) -> type:
         on_meeting_xarray.pop()()
     if "ndimage" in frame.f_code.co_filename and sites.package_of(frame) == "scipy":
         _check_outputs(frame, *_NDIMAGE_OUTPUTS)
+    if frame.f_code.co_name == "isdense" and _is_sparse_equality():
+        raise UnsupportedError(
+            "SciPy's sparse arrays cannot be compared with a handle: import teletensor.scipy.sparse"
+        )
     is_pandas = x._spec.shape == () and sites.package_of(frame) == "pandas"
     if is_pandas and callers.mentions(frame, *_PANDAS_INFERENCE):
         raise UnsupportedError("pandas cannot keep a 0-d handle as a number: use x.item()")
     if _modes.is_numpy and x._spec.form == specs.NUMPY_SCALAR and _is_users_test(frame):
         return x.dtype.type  # type: ignore[no-any-return]
     return type(x)
+
+
+def _is_sparse_equality() -> bool:
+    """It would give way, and Python would go on to compare identities."""
+    return any(x.f_code.co_name in ("__eq__", "__ne__") for x in callers.frames_in("scipy"))
 
 
 def _is_users_test(frame: FrameType) -> bool:

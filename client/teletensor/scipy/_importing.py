@@ -1,4 +1,7 @@
-"""Has `import teletensor.scipy.stats`, and so on for all that is not served, give SciPy's."""
+"""Has `import teletensor.scipy.stats`, and so on for all that is not served, give SciPy's.
+
+A few such modules get a mirror, which differs only for handles.
+"""
 
 import importlib
 import importlib.util
@@ -8,13 +11,35 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from teletensor.scipy import _fetching, _serving
+
 _PREFIX = "teletensor.scipy."
+# Their functions would not convert a handle, or not to an array that they can use.
+_FETCHING = ("scipy.io", "scipy.io.wavfile", "scipy.linalg.interpolative", "scipy.sparse.csgraph")
 
 
 def _is_served(name: str) -> bool:
     """A parent's `__path__` cannot tell, since that may be SciPy's."""
     folder = os.path.join(os.path.dirname(__file__), *name.removeprefix(_PREFIX).split(".")[:-1])
     return os.path.isdir(folder) and PathFinder.find_spec(name, [folder]) is not None
+
+
+def _is_old_home(name: str) -> bool:
+    """Such as `scipy.ndimage.filters`, which only passes on names of its parent's."""
+    parent = name.rpartition(".")[0]
+    is_below_ours = parent != "scipy" and _is_served(f"teletensor.{parent}")
+    return is_below_ours and "__getattr__" in vars(sys.modules[name])
+
+
+def _forward(mirror: ModuleType, original: ModuleType) -> None:
+    parent = original.__name__.rpartition(".")[0]
+
+    def find(name: str) -> Any:
+        found = _serving.member(original, name)
+        is_parents = name in getattr(sys.modules[parent], "__all__", ())
+        return getattr(sys.modules[f"teletensor.{parent}"], name) if is_parents else found
+
+    vars(mirror).update(__getattr__=find, __dir__=lambda: dir(original), __doc__=original.__doc__)
 
 
 class _Importer:
@@ -29,8 +54,13 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        sys.modules[name] = importlib.import_module(name.removeprefix("teletensor."))
+        original = importlib.import_module(name := module.__name__.removeprefix("teletensor."))
+        if name in _FETCHING:
+            _fetching.add_the_rest(vars(module), original)
+        if name in _FETCHING or _is_old_home(name):
+            _forward(module, original)
+        else:
+            sys.modules[module.__name__] = original
 
 
 def install() -> None:
@@ -39,5 +69,4 @@ def install() -> None:
 
 def counterpart(name: str) -> ModuleType:
     """What stands for this module of SciPy's, which has been imported."""
-    is_ours = name == "scipy" or ("._" not in name and _is_served(f"teletensor.{name}"))
-    return importlib.import_module(f"teletensor.{name}" if is_ours else name)
+    return importlib.import_module(name if "._" in name else f"teletensor.{name}")

@@ -1,4 +1,4 @@
-"""The arrays that `scipy.ndimage` writes into: the op makes new ones, which are then assigned."""
+"""The arrays that SciPy writes into: the op makes new ones, which are then assigned."""
 
 from typing import Any
 
@@ -40,7 +40,8 @@ class Output:
         elif self.spec.is_known and not is_read:
             call.given[parameter] = {"dtype": dtype, "shape": shape}
         if is_handle and not any(map(is_remote, call.given.values())):
-            call.given["input"] = as_whole(upload(call["input"], home_of(out)))
+            first = next(iter(call.given))
+            call.given[first] = as_whole(upload(call[first], home_of(out)))
 
     def _is_input(self, call: Call, parameter: str) -> bool:
         """Any other overlap is refused, since SciPy's values would depend on its order of work."""

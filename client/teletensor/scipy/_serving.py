@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,6 +71,15 @@ def is_remote(x: Any) -> bool:
     return bool(handles_in(x))
 
 
+def member(original: ModuleType, name: str) -> Any:
+    """SciPy's own, but for a submodule, which is what importing it from here gives."""
+    found = getattr(original, name)
+    is_below = isinstance(found, ModuleType) and found.__name__ == f"{original.__name__}.{name}"
+    if is_below and name[0] != "_":
+        return importlib.import_module(f"teletensor.{found.__name__}")
+    return found
+
+
 class Module:
     """One of `teletensor.scipy`'s modules. A name that it lacks is SciPy's own."""
 
@@ -79,7 +89,7 @@ class Module:
         self.original = original = importlib.import_module(self._name)
         self.served: list[str] = []
         namespace.update(
-            __getattr__=lambda name: getattr(original, name),
+            __getattr__=functools.partial(member, original),
             __dir__=lambda: sorted({*dir(original), *self.served}),
             __all__=list(original.__all__),
             _served=self.served,

@@ -1,6 +1,6 @@
 """`scipy.ndimage`: filters, morphology, interpolation and measurements of images.
 
-The functions that take a callable are SciPy's own.
+The functions that take a callable run here.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from teletensor._handles.apply import handles_in, has_data
 from teletensor._handles.handle import TensorHandle
-from teletensor.scipy import _regions, _serving
+from teletensor.scipy import _fetching, _regions, _serving
 from teletensor.scipy._outputs import Output, is_array
 from teletensor.scipy._serving import Call, is_remote
 from teletensor_protocol import dtypes, shapes, specs
@@ -251,3 +251,4 @@ _module.serves("extrema")(_regions.extrema)
 _module.serves("histogram")(_regions.histogram)
 _module.serves("find_objects")(_regions.find_objects)
 _module.serves("value_indices")(_regions.value_indices)
+_fetching.add_the_rest(globals(), _module.original)

@@ -61,7 +61,7 @@ def _local(x: Any) -> Any:
         raise UnsupportedError(f"SciPy cannot take a {x._name} that is on a server")
     state = {field: getattr(x, field) for field in x._fields}
     build = _bernstein if x._name == "BPoly" else getattr(interpolate, x._name).construct_fast
-    return adopted(_fetching.call(_writable(build), (), state))
+    return adopted(_fetching.call(build, (), state))
 
 
 def _bernstein(axis: int, **state: Any) -> Any:
@@ -71,22 +71,11 @@ def _bernstein(axis: int, **state: Any) -> Any:
     return made
 
 
-def _writable(function: Function) -> Function:
-    """What is fetched is read-only, and an interpolator keeps it."""
-
-    def own(x: Any) -> Any:
-        if type(x) in (list, tuple):
-            return type(x)(map(own, x))
-        return x.copy("K") if type(x) is np.ndarray and not x.flags.writeable else x
-
-    return lambda *args, **kwargs: function(*own(args), **{k: own(x) for k, x in kwargs.items()})
-
-
 def run_here(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Fetches the handles and the splines among the arguments, up to the download limit."""
     if any(map(is_remote, (*args, *kwargs.values()))):
         args, kwargs = list(map(_local, args)), {name: _local(x) for name, x in kwargs.items()}
-        return adopted(_fetching.call(_writable(function), args, kwargs))
+        return adopted(_fetching.call(function, args, kwargs))
     return adopted(function(*args, **kwargs))
 
 

@@ -1,5 +1,6 @@
 """Interpolators whose arrays are on a server. Each call sends their state along, as handles."""
 
+import inspect
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from teletensor._compound import Compound
 from teletensor._handles.apply import as_whole, find_target, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._packs import calling
+from teletensor.scipy import _fetching
 from teletensor.scipy._shapes import as_array, of_rank, scalar, spec_of
 from teletensor_protocol import dtypes, specs
 from teletensor_protocol.errors import UnsupportedError
@@ -72,7 +74,10 @@ class Interpolator(Compound, kind="interpolator"):
 
     def __getattr__(self, name: str) -> Any:
         original = getattr(interpolate, vars(self).get("_name", ""), None)
-        if not name.startswith("_") and callable(getattr(original, name, None)):
+        member: Any = None if name.startswith("_") else getattr(original, name, None)
+        if inspect.ismethod(member):  # of the class, such as `design_matrix`
+            return _fetching.wrap(member)
+        if callable(member):
             raise UnsupportedError(
                 f"{self._name}.{name} does not run on the server: build the interpolator from "
                 "resolve() of its arrays"

@@ -4,7 +4,8 @@
 >>> totals = counts.log1p().sum(axis=1)          # nothing is downloaded
 
 `_held` is what such an array is, and `_classes` has its methods. `_probing` works out what a call
-will give and `_calling` sends it. `_lending` is for libraries that need SciPy's own objects.
+will give and `_calling` sends it. `_lending` is for libraries that need SciPy's own objects,
+and `_mixing` has those take handles.
 """
 
 import os
@@ -15,7 +16,7 @@ import scipy.sparse
 from teletensor import _modes
 from teletensor._files import arrays as _files
 from teletensor.scipy import _serving
-from teletensor.scipy.sparse import _building, _classes, _gradients, _held  # noqa: F401
+from teletensor.scipy.sparse import _building, _classes, _gradients, _held, _mixing  # noqa: F401
 from teletensor.scipy.sparse import linalg as linalg
 from teletensor_protocol.errors import InvalidValueError as _InvalidValueError
 
@@ -47,4 +48,5 @@ def save_npz(file: Any, matrix: Any, compressed: bool = True) -> None:
     _files.save(path, matrix, compress=compressed)
 
 
+_mixing.install()
 _module.served += ["load_npz", "save_npz"]

@@ -34,7 +34,6 @@ from teletensor_protocol.errors import (
     Error,
     InvalidTypeError,
     InvalidValueError,
-    UnsupportedError,
 )
 from teletensor_protocol.packs import sparse
 
@@ -206,6 +205,7 @@ class Sparse(Arithmetic, Rearranging):
             raise InvalidTypeError("a sparse array on the server cannot be pickled: use resolve()")
         return operator.getitem, ([self.resolve()], 0)
 
+    _lent = _lending.lend
     __getitem__ = _indexing.get
     __setitem__ = _indexing.put
 
@@ -214,6 +214,8 @@ def _entered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """Python looks an operator up on the class, where `__getattribute__` has no say."""
 
     def call(self: Sparse, *args: Any, **kwargs: Any) -> Any:
+        if _held.is_local(self):  # as in `csr_array.sum(x)`
+            return getattr(sparse.CLASSES[sparse.kind_of(self)], name)(self, *args, **kwargs)
         if name.startswith("__") and _lending.is_library(sys._getframe(1)):
             local = _lending.lend(self)
             others = [_lending.lend(x) if is_held(x) else x for x in args]
@@ -241,8 +243,24 @@ class _Class(type):
 
     _class: str
 
+    def __new__(cls, name: str, bases: tuple[type, ...], space: dict[str, Any], **kw: Any) -> Any:
+        """A user's subclass is one of SciPy's class, and its arrays are local."""
+        if bases == (Sparse,):
+            return super().__new__(cls, name, bases, space)
+        bases = tuple(sparse.CLASSES[x._class] if isinstance(x, _Class) else x for x in bases)
+        return type(name, bases, space, **kw)
+
     def __instancecheck__(cls, x: Any) -> bool:
-        return issubclass(type(x), (cls, sparse.CLASSES[cls._class]))
+        return issubclass(type(x), cls)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return kind is cls or issubclass(kind, sparse.CLASSES[cls._class])
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is sparse.CLASSES[cls._class]
+
+    def __hash__(cls) -> int:
+        return hash(sparse.CLASSES[cls._class])
 
     def __call__(
         cls,
@@ -255,8 +273,6 @@ class _Class(type):
     ) -> Any:
         if _lending.is_library(sys._getframe(1)):  # as in `type(x)(...)`
             return sparse.CLASSES[cls._class](arg1, shape=shape, dtype=dtype, copy=copy)
-        if cls is not CLASSES[cls._class]:
-            raise UnsupportedError("a class of sparse arrays on the server cannot be subclassed")
         try:
             return _constructing.construct(cls._class, arg1, shape, dtype, copy)
         except Error as error:
@@ -267,6 +283,7 @@ class _Class(type):
 for _name, _original in sparse.CLASSES.items():
     _members = {"_class": _name, "__module__": "teletensor.scipy.sparse"}
     _members["__doc__"] = f"{Sparse.__doc__}\n\n{inspect.getdoc(_original)}"
+    _members["__init__"] = _original.__init__  # only a subclass calls it
     if _original.shape.fset:
         _members["shape"] = Held.shape.setter(Sparse.set_shape)  # type: ignore[attr-defined]
     CLASSES[_name] = _Class(_name, (Sparse,), _members)

@@ -72,7 +72,8 @@ def _from_tuple(kind: str, given: tuple[Any, ...], shape: Any, dtype: Any, copy:
         if shape is None:
             raise InvalidValueError("expected a shape argument")
         data = data if data.ndim == 2 else data.reshape(1, -1)
-        index = [x if x.ndim else x[None] for x in index]
+        narrow = np.int32 if max(shape) < 2**31 else np.int64
+        index = [(x if x.ndim else x[None]).astype(narrow, copy=False) for x in index]
     if any(x.ndim != 1 for x in index) or data.ndim != 1 + (format == "dia"):
         raise InvalidValueError("data and indices should be 1-D")
     data = data if dtype is None else data.astype(dtype, copy=False)

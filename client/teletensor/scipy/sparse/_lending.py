@@ -24,8 +24,6 @@ from teletensor_protocol.packs import sparse
 
 # They only pass a user's call on, or describe what they are given.
 _GO_BETWEENS = frozenset(["numpy", "IPython", "ipykernel", "_pytest", "pluggy"])
-# SciPy's operators give way to an object that they do not know, and then no copy is needed.
-_GIVING_WAY = frozenset(["__add__", "__sub__", "__mul__", "__matmul__"])
 
 
 def is_library(frame: FrameType) -> bool:
@@ -41,13 +39,7 @@ def is_taken_for_local(frame: FrameType) -> bool:
     is_asked = frame.f_code.co_name == "issparse" and frame.f_back is not None
     if sites.is_own(frame.f_back if is_asked else frame):  # type: ignore[arg-type]
         return False
-    if not is_library(frame):
-        return callers.mentions(frame, "isinstance")
-    while frame.f_back and sites.package_of(frame.f_back) == "scipy":
-        frame = frame.f_back
-    is_sparse = sites.module_of(frame).startswith("scipy.sparse._")
-    is_operator = is_sparse and frame.f_code.co_name in _GIVING_WAY
-    return not is_operator or is_library(frame.f_back or frame)
+    return is_library(frame) or callers.mentions(frame, "isinstance")
 
 
 def fetched(x: Held) -> Any:

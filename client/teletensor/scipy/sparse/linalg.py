@@ -1,5 +1,6 @@
 """`scipy.sparse.linalg`: solvers and decompositions, of sparse arrays and of dense handles."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from teletensor._array import fallback
 from teletensor._array.fallback import Declined
+from teletensor._handles import conversions
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy import _fetching, _serving
 from teletensor.scipy._serving import Call
@@ -118,6 +120,8 @@ def _least_squares(call: Call, matrix: Any, b: Any, options: dict[str, Any]) -> 
 
 def _identity_like(function: Any, matrix: Any, *args: Any, **kwargs: Any) -> Any:
     """A sample is singular."""
+    if matrix.ndim != 2:
+        return function(matrix, *args, **kwargs)
     eye = np.eye(*matrix.shape, dtype=matrix.dtype)
     return function(eye if isinstance(matrix, np.ndarray) else type(matrix)(eye), *args, **kwargs)
 
@@ -209,11 +213,40 @@ class _Factors:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._factors, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._factors)
+
 
 def _factorised(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    found = function(*args, **kwargs)
+    found = _fetching.call(function, args, kwargs)
     return _fetching.wrap(found) if callable(found) else _Factors(found)
 
 
 for _name in ("splu", "spilu", "factorized"):
     globals()[_name] = _fetching.wrap(vars(_module.original)[_name], _factorised)
+
+
+def _as_operator(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """It keeps its argument, so the local copy has to follow later writes."""
+
+    def kept(x: Any) -> Any:
+        return conversions.local_view(x, np.asarray) if isinstance(x, TensorHandle) else x
+
+    return function(*map(kept, args), **{name: kept(x) for name, x in kwargs.items()})
+
+
+def _with_local_products(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A handle from an operator would take all of the solver's small steps to the server."""
+
+    def local(x: Any) -> Any:
+        return (lambda block: np.array(x(block))) if inspect.isroutine(x) else x
+
+    return _fetching.call(
+        function, list(map(local, args)), {k: local(x) for k, x in kwargs.items()}
+    )
+
+
+aslinearoperator = _fetching.wrap(_module.original.aslinearoperator, _as_operator)
+lobpcg = _fetching.wrap(_module.original.lobpcg, _with_local_products)
+_fetching.add_the_rest(globals(), _module.original)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from teletensor._array.fallback import Declined
 from teletensor.scipy import _serving
+from teletensor.scipy._outputs import Output, is_array
 from teletensor.scipy._serving import Call
-from teletensor_protocol import specs
+from teletensor_protocol import shapes, specs
 from teletensor_protocol.errors import InvalidValueError
 
 _module = _serving.Module(globals())
@@ -20,9 +20,14 @@ def _rows(call: Call, parameter: str) -> tuple[int | None, int | None]:
 
 def _distances(call: Call, shape: tuple[int | None, ...]) -> Any:
     """The dtype is left open, since it goes by the metric and by SciPy's version."""
-    if call["out"] is not None:
-        raise Declined
-    return call.run(specs.dense(shape, None))
+    if not is_array(out := call["out"]) or callable(call["metric"]):
+        return call.run(specs.dense(shape, None))
+    output = Output(call, "out")
+    if not shapes.compatible(shape, output.spec.shape) or out.dtype != float:
+        raise InvalidValueError(f"out has to be float64 of shape {shape}")
+    call.given["out"] = None
+    output.write(call.run(specs.dense(shape, None)))
+    return out
 
 
 @_module.serves("cdist")

@@ -8,6 +8,7 @@ from scipy import ndimage as theirs
 
 import teletensor as tt
 from support.comparisons import assert_equal_arrays, on_the_server
+from support.modes import SAME_NUMPY
 from teletensor.scipy import ndimage as ours
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-constant")
@@ -70,7 +71,10 @@ def assert_same(found, expected):
     if isinstance(found, tt.TensorHandle):
         promised = found._spec
         assert promised.dtype is None or promised.dtype == expected.dtype
-        assert_equal_arrays(found.resolve(), expected)
+        if SAME_NUMPY or expected.dtype != np.float64:
+            assert_equal_arrays(found.resolve(), expected)
+        else:  # another SciPy rounds a rotation's matrix differently
+            np.testing.assert_allclose(found.resolve(), expected, 1e-13, 1e-13, strict=True)
     elif isinstance(expected, dict):
         assert list(found) == list(expected)
         assert_same(list(found.values()), list(expected.values()))

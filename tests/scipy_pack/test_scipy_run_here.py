@@ -55,6 +55,19 @@ def test_a_large_or_traced_handle_stays_beside_a_local_sparse_array():
     assert_same(product(tt.asarray(DENSE)).resolve(), 2 * OTHER @ DENSE)
 
 
+def test_a_local_sparse_array_takes_a_mask():
+    local = scipy.sparse.lil_array((3, 3))
+    local[tt.arange(3) > 0, 0] = 7
+    assert local.toarray().tolist() == [[0, 0, 0], [7, 0, 0], [7, 0, 0]]
+
+
+def test_operators_and_systems_are_scaled():
+    two, linear = tt.ones(2).sum(), sparse.linalg.aslinearoperator(DENSE)
+    assert_same((two * linear * two / two) @ np.eye(3), 2 * DENSE)
+    system = teletensor.scipy.signal.StateSpace(1.0, 3.0, 1.0, 0.0)
+    assert (system * two).B.tolist() == [[6]]
+
+
 def test_graphs():
     graph = sparse.csr_matrix(np.array([[0, 5], [0, 0]], "i4"))
     assert sparse.csgraph.maximum_flow(graph, 0, 1).flow_value == 5
@@ -93,7 +106,7 @@ def test_a_sound_is_written():
 def test_a_deprecated_module_has_the_served_functions():
     filters = importlib.import_module("teletensor.scipy.ndimage.filters")
     assert filters.gaussian_filter is ndimage.gaussian_filter
-    assert scipy.ndimage.filters.gaussian_filter is scipy.ndimage.gaussian_filter
+    assert scipy.ndimage.filters is not filters
 
 
 def test_the_sparse_classes_stand_for_scipys():

@@ -39,7 +39,9 @@ def call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         return function(*args, **kwargs)
     handles = [x for x in found.values() if isinstance(x, TensorHandle)]
     conversions.check(*handles)
-    copies = list(zip(handles, reading.resolve(*handles), strict=True))
+    # A conversion remembers a small array, so a loop waits for it only once.
+    arrays = [np.array(handles[0])] if len(handles) == 1 else reading.resolve(*handles)
+    copies = list(zip(handles, arrays, strict=True))
     sums = [_sum(array) for _, array in copies]
     local = {key: x._lent() for key, x in found.items() if hasattr(type(x), "_lent")}
     for x, array in copies:
@@ -63,6 +65,12 @@ def wrap(original: Function, run: Callable[..., Any] = call) -> Function:
         return run(original, args, kwargs)
 
     return function
+
+
+def wrap_methods(kind: type, names: str) -> None:
+    """In SciPy's own class, whose operators take no handle for a number and have no hook."""
+    for name in names.split():
+        setattr(kind, name, wrap(getattr(kind, name)))
 
 
 def add_the_rest(namespace: dict[str, Any], module: Any, run: Callable[..., Any] = call) -> None:

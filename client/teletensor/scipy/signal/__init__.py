@@ -156,4 +156,7 @@ _module.serves("find_peaks")(_peaks.find)
 _module.serves("peak_prominences peak_widths")(_peaks.measure)
 _module.serves("argrelmax argrelmin argrelextrema")(_peaks.extrema)
 _module.add("ShortTimeFFT", _short_time.ShortTimeFFT)
+_fetching.wrap_methods(
+    _module.original.StateSpace, "__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__"
+)
 _fetching.add_the_rest(globals(), _module.original)

@@ -48,8 +48,23 @@ def _taking_handles(name: str, original: Function) -> Function:
     return method
 
 
+def _taking_keys(original: Function) -> Function:
+    """SciPy's own conversion will do for an element, of which a loop may set many."""
+
+    @functools.wraps(original)
+    def method(self: Any, key: Any, *value: Any) -> Any:
+        for x in key if type(key) is tuple else (key,):
+            if issubclass(type(x), TensorHandle) and x.ndim:
+                return _fetching.call(original, (self, key, *value), {})
+        return original(self, key, *value)
+
+    return method
+
+
 def install() -> None:
     classes = [x for x in vars(scipy.sparse).values() if isinstance(x, type)]
     for base in {y for x in classes for y in x.__mro__ if y.__module__.startswith("scipy.sparse")}:
         for name in (_COMBINING | _OTHERS | _FILLING) & vars(base).keys():
             setattr(base, name, _taking_handles(name, vars(base)[name]))
+        for name in {"__getitem__", "__setitem__"} & vars(base).keys():
+            setattr(base, name, _taking_keys(vars(base)[name]))

@@ -249,4 +249,5 @@ def _with_local_products(function: Any, args: Any, kwargs: dict[str, Any]) -> An
 
 aslinearoperator = _fetching.wrap(_module.original.aslinearoperator, _as_operator)
 lobpcg = _fetching.wrap(_module.original.lobpcg, _with_local_products)
+_fetching.wrap_methods(_module.original.LinearOperator, "dot __rmul__ __truediv__ __pow__")
 _fetching.add_the_rest(globals(), _module.original)

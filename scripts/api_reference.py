@@ -91,8 +91,8 @@ INTRODUCTION = """\
 
 These names, [NumPy's other functions](coverage.md), [`teletensor.numpy`](numpy.md),
 [`teletensor.scipy`](scipy.md) and [what a pack imports](packs.md) are all that is public in Python,
-and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are handed,
-and do not import."""
+and they stay. `tt` is `teletensor`. A class with no `tt.` before its name is one that you are
+handed, and do not import."""
 ARRAYS = """\
 `tt` is an Array API namespace. Its functions take handles, local arrays and numbers. NumPy's
 [other functions that run on the server](coverage.md), such as `tt.median`, are in it too."""

@@ -136,3 +136,17 @@ def test_offsets_and_class_methods():
         for m, y in ((interpolate, tt.asarray(x)), (scipy.interpolate, x))
     )
     assert_same(ours.design_matrix(x, ours.t, 3), theirs.design_matrix(x, theirs.t, 3))
+
+
+@pytest.mark.parametrize(
+    "line", ["m - x", "x + m", "x > m", "x @ m", "m @ x[0]", "m * x[0, 1]", "np.maximum(m, x)"]
+)
+def test_a_local_matrix_and_a_handle_give_a_matrix(line):
+    m = scipy.sparse.csr_matrix(OTHER).todense()
+    found, expected = (eval(line, {"np": np, "m": m, "x": x}) for x in (tt.asarray(DENSE), DENSE))
+    assert (found * found.T).A1.tolist() == (expected * expected.T).A1.tolist()
+
+
+def test_a_handle_is_compared_with_a_dok_array():
+    dok = scipy.sparse.dok_array(OTHER)
+    assert (tt.asarray(DENSE) == dok).tolist() == (dok == DENSE).tolist()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array import creation, elementwise, fallback, special
+from teletensor._array import creation, elementwise, fallback, matrices, special
 from teletensor._array.fallback import Declined
 from teletensor._array.orders import with_order
 from teletensor._array.outputs import apply_into, as_mask, check_is_array
@@ -59,6 +59,8 @@ def _call_ufunc(
                     if type(first) is np.float64 and type(n := as_number(first, second)) is float:
                         return apply_pair(op, n, second)
                 return apply(op, *inputs)
+            if method == "__call__" and np.matrix in map(type, inputs) and "out" not in kwargs:
+                return matrices.wrapped(ufunc(*matrices.plain(inputs), **kwargs))
             if method == "at" and not isinstance(inputs[0], TensorHandle):
                 return fallback.run_on_copies(ufunc.at, inputs, kwargs)  # writing here is asking
             if (is_numpys := ufunc in UFUNCS) or special.is_special(ufunc):

@@ -50,6 +50,8 @@ def _binary(op: Op, special: _SpecialCase | None = None) -> _Binary:
             elif x._view is None and other._view is None and x._ahead is None:
                 return apply(op, x, other)
         elif type(other) is not float:
+            if type(other) is np.matrix:  # the ufunc keeps its class
+                return (op.ufunc or np.matmul)(x, other)
             if op is not _MATMUL:
                 other = as_number(other, x)
             if type(other) is not float:
@@ -106,7 +108,8 @@ def _equality(op: Op) -> _Binary:
                 f"cannot compare an array with a {type(other).__name__}: convert it with float()"
             )
         kind: Any = type(other)
-        if isinstance(other, _NO_NUMBERS) or kind.__eq__ is object.__eq__:
+        is_array = hasattr(other, "__array_priority__")  # SciPy's `dok_array` is also a dict
+        if (isinstance(other, _NO_NUMBERS) and not is_array) or kind.__eq__ is object.__eq__:
             if other is None and times.is_time(x):
                 return times.compare_with_none(op, x)
             return compare(x, math.nan)  # which no number equals either
@@ -125,6 +128,8 @@ def _arithmetic(op: Op, special: _SpecialCase | None = None) -> tuple[_Binary, _
             result = apply(op, other, x) if value is None else new_handle(value)
         elif special and (result := special(x, other, True)) is not None:
             return result
+        elif type(other) is np.matrix:
+            return (op.ufunc or np.matmul)(other, x)
         elif is_operand(other):
             if op is not _MATMUL and type(other := as_number(other, x)) is float:
                 return reflected(x, other)

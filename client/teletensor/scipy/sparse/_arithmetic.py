@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._array import matrices
 from teletensor._handles.apply import has_data
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy.sparse import (
     _calling,
     _changing,
     _held,
-    _matrix,
 )
 from teletensor.scipy.sparse._held import Held, is_held
 from teletensor.scipy.sparse._probing import Probe
@@ -183,7 +183,7 @@ def _written(name: str, result: Any, out: Any) -> Any:
     is_fit = out.shape == result.shape or (not result.ndim and math.prod(out.shape) == 1)
     if not is_fit or (name == "toarray" and out.dtype != result.dtype):
         raise InvalidValueError(f"{name}: out has to be {result.dtype} of shape {result.shape}")
-    out[...] = _matrix.plain(result)
+    out[...] = matrices.plain(result)
     return out
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import scipy.sparse
 
 from teletensor import _modes
+from teletensor._array import matrices
 from teletensor._handles.apply import is_remote
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport.tracebacks import hide_own_frames
-from teletensor.scipy.sparse import _calling, _matrix
+from teletensor.scipy.sparse import _calling
 from teletensor.scipy.sparse._held import is_held
 from teletensor.scipy.sparse._probing import Outcome, Probe, Sample, known_shape
 from teletensor_protocol import dtypes
@@ -94,10 +95,10 @@ def _diags(
 ) -> Any:
     offsets = np.asarray(offsets)
     if offsets.ndim:
-        given = [_matrix.plain(_calling.operand(x)) for x in diagonals]
+        given = [matrices.plain(_calling.operand(x)) for x in diagonals]
         given = [x if isinstance(x, TensorHandle) else np.asarray(x) for x in given]
     else:
-        given = [_matrix.plain(_calling.operand(diagonals))]
+        given = [matrices.plain(_calling.operand(diagonals))]
         if not np.ndim(given[0]) and not isinstance(given[0], TensorHandle):
             given = [np.asarray(given[0])]
     if len(given) != offsets.size or any(x.ndim > 1 for x in given):
@@ -119,7 +120,7 @@ def _diags(
 def _blocks(blocks: Any, depth: int, near: list[Any]) -> Any:
     if depth:
         return [_blocks(x, depth - 1, near) for x in blocks]
-    return _matrix.plain(_calling.operand(blocks, *near))
+    return matrices.plain(_calling.operand(blocks, *near))
 
 
 def _remote_in(x: Any) -> list[Any]:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from teletensor._array import creation
+from teletensor._array import creation, matrices
 from teletensor._handles.apply import handles_in
 from teletensor._handles.handle import TensorHandle
 from teletensor._packs import calling
 from teletensor._transport import sites
-from teletensor.scipy.sparse import _held, _matrix
+from teletensor.scipy.sparse import _held
 from teletensor.scipy.sparse._held import Held, Length, is_held
 from teletensor.scipy.sparse._probing import Outcome, Probe
 from teletensor_protocol import dtypes, specs
@@ -53,7 +53,7 @@ def _encoded(x: Any) -> Any:
         return {"kind": x._class, "shape": x._lengths, "parts": x._arrays}
     if type(x) in (list, tuple):
         return type(x)(map(_encoded, x))
-    return _matrix.plain(x)
+    return matrices.plain(x)
 
 
 def send(
@@ -80,7 +80,7 @@ def issue(name: str, outcome: Outcome, /, *args: Any, **kwargs: Any) -> Any:
             spec._replace(form=specs.NUMPY_SCALAR) if kind == "scalar" else spec,
             like,
         )
-        return _matrix.wrapped(x) if kind == "matrix" else x
+        return matrices.wrapped(x) if kind == "matrix" else x
     if len(shape) > 2:
         raise UnsupportedError(f"{name}: a sparse array on the server has one axis or two")
     parts = [specs.dense((None,) * (1 + (kind[:3] == "dia")), dtype)]

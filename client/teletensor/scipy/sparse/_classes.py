@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from teletensor import _modes
-from teletensor._array import creation
+from teletensor._array import creation, matrices
 from teletensor._handles.apply import has_data
 from teletensor._handles.handle import TensorHandle
 from teletensor._transport import sites
@@ -22,7 +22,6 @@ from teletensor.scipy.sparse import (
     _held,
     _indexing,
     _lending,
-    _matrix,
 )
 from teletensor.scipy.sparse._arithmetic import Arithmetic
 from teletensor.scipy.sparse._held import CLASSES as CLASSES
@@ -59,7 +58,7 @@ def _first(x: Any) -> Any:
 def _part(position: int, doc: str) -> property:
     def put(self: Any, value: Any) -> None:
         arrays = list(self._arrays)
-        arrays[position] = creation.as_handle(_matrix.plain(value), arrays[0])
+        arrays[position] = creation.as_handle(matrices.plain(value), arrays[0])
         self._arrays = tuple(arrays)
 
     return property(lambda self: self._arrays[position], put, doc=doc)

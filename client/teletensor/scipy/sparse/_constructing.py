@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from teletensor import _modes
-from teletensor._array import creation
+from teletensor._array import creation, matrices
 from teletensor._handles.apply import handles_in, is_remote
 from teletensor._handles.handle import TensorHandle
-from teletensor.scipy.sparse import _calling, _changing, _held, _matrix
+from teletensor.scipy.sparse import _calling, _changing, _held
 from teletensor.scipy.sparse._held import is_held
 from teletensor.scipy.sparse._probing import Probe
 from teletensor_protocol import dtypes, specs
@@ -38,7 +38,7 @@ def construct(kind: str, arg1: Any, shape: Any, dtype: Any, copy: bool) -> Any:
         elif isinstance(arg1, tuple):
             return _from_tuple(kind, arg1, shape, dtype, copy)
         else:
-            x = _from_dense(kind, _matrix.plain(_calling.operand(arg1)), dtype)
+            x = _from_dense(kind, matrices.plain(_calling.operand(arg1)), dtype)
         if shape is not None and shape != x.shape:
             raise InvalidValueError(f"inconsistent shapes: {shape} != {x.shape}")
         return x
@@ -67,7 +67,7 @@ def _from_tuple(kind: str, given: tuple[Any, ...], shape: Any, dtype: Any, copy:
         raise InvalidValueError(f"a tuple of {len(given)} is none of the constructor's inputs")
     listed = [given[0], *(given[1] if format == "coo" else given[1:])]
     near = handles_in(listed)
-    data, *index = (creation.as_handle(_matrix.plain(x), *near) for x in listed)
+    data, *index = (creation.as_handle(matrices.plain(x), *near) for x in listed)
     if format == "dia":
         if shape is None:
             raise InvalidValueError("expected a shape argument")

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._array import matrices
 from teletensor._handles.handle import TensorHandle
-from teletensor.scipy.sparse import _calling, _changing, _matrix
+from teletensor.scipy.sparse import _calling, _changing
 from teletensor.scipy.sparse._held import Held, is_held
 from teletensor.scipy.sparse._probing import OPEN, Outcome, Probe, Sample, known_shape
 from teletensor_protocol import dtypes
@@ -20,7 +21,7 @@ def _term(term: Any, x: Held) -> Any:
         return slice(*(None if n is None else operator.index(n) for n in bounds))
     if isinstance(term, list | tuple) and not term:
         return np.zeros(0, np.intp)
-    term = _matrix.plain(_calling.operand(term, x))
+    term = matrices.plain(_calling.operand(term, x))
     is_integer = isinstance(term, np.integer | np.ndarray) and term.dtype.kind in "iu"
     return int(term) if is_integer and not term.ndim else term
 

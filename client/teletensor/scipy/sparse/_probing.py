@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from teletensor._array.matrices import Matrix
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy.sparse._held import is_held
-from teletensor.scipy.sparse._matrix import Matrix
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.errors import translate

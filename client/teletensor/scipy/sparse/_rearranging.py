@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from teletensor._array import matrices
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy.sparse import (
     _calling,
     _changing,
     _held,
     _lending,
-    _matrix,
 )
 from teletensor.scipy.sparse._held import Held
 from teletensor.scipy.sparse._probing import Outcome, Probe
@@ -45,7 +45,7 @@ class Rearranging(Held):
         dense = self.toarray(order=order, out=out)
         if self._class.endswith("_array"):
             return dense
-        return _matrix.wrapped(dense) if isinstance(dense, TensorHandle) else np.asmatrix(dense)
+        return matrices.wrapped(dense) if isinstance(dense, TensorHandle) else np.asmatrix(dense)
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Any:
         order = tuple(reversed(range(self.ndim)))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._array import fallback
+from teletensor._array import fallback, matrices
 from teletensor._array.fallback import Declined
 from teletensor._handles import conversions
 from teletensor._handles.handle import TensorHandle
 from teletensor.scipy import _fetching, _serving
 from teletensor.scipy._serving import Call
-from teletensor.scipy.sparse import _calling, _lending, _matrix
+from teletensor.scipy.sparse import _calling, _lending
 from teletensor.scipy.sparse._held import is_held
 from teletensor.scipy.sparse._probing import Outcome, Probe, known_shape
 from teletensor_protocol import dtypes, specs
@@ -56,7 +56,7 @@ def _arguments(call: Call) -> dict[str, Any]:
             if x:
                 raise Declined
         elif name in _ARRAYS and not isinstance(x, str):
-            given[name] = x = _matrix.plain(_calling.operand(x, *call.given.values()))
+            given[name] = x = matrices.plain(_calling.operand(x, *call.given.values()))
             if not (is_held(x) or isinstance(x, TensorHandle | np.ndarray)):
                 raise Declined  # a LinearOperator
         else:

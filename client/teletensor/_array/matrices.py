@@ -1,4 +1,4 @@
-"""A handle that stands for `np.matrix`, which the sparse matrix classes give for dense results."""
+"""A handle that stands for `np.matrix`, as sparse matrices and ufuncs on a local one give."""
 
 import inspect
 import sys
@@ -181,46 +181,12 @@ def _giving_matrices(name: str) -> Callable[..., Any]:
     return call
 
 
-for _name in [
-    "add",
-    "sub",
-    "truediv",
-    "floordiv",
-    "mod",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    for _form in ("", "r", "i"):
-        setattr(Matrix, f"__{_form}{_name}__", _giving_matrices(f"__{_form}{_name}__"))
-for _name in [
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    "divmod",
-    "rdivmod",
-]:
-    setattr(Matrix, f"__{_name}__", _giving_matrices(f"__{_name}__"))
-for _name in [
-    "astype",
-    "byteswap",
-    "copy",
-    "diagonal",
-    "flatten",
-    "ravel",
-    "reshape",
-    "to_device",
-    "transpose",
-    "view",
-]:
+_ARITHMETIC = "add sub truediv floordiv mod matmul and or xor lshift rshift"
+_OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert divmod rdivmod"
+_METHODS = "astype byteswap copy diagonal flatten ravel reshape to_device transpose view"
+for _name in (
+    *(f"__{form}{name}__" for name in _ARITHMETIC.split() for form in ("", "r", "i")),
+    *(f"__{name}__" for name in _OTHER_OPERATORS.split()),
+    *_METHODS.split(),
+):
     setattr(Matrix, _name, _giving_matrices(_name))

@@ -18,7 +18,8 @@ BACKEND_TESTS ?= tests/backends/test_departures.py tests/backends/test_compiled.
 	$(patsubst %,tests/functions/test_%.py,control_flow variables) \
 	$(patsubst %,tests/faults/test_%.py,errstate handlers) \
 	$(patsubst %,tests/notebook/test_%.py,displays previews) \
-	tests/packs/test_embeddings.py tests/scipy_pack/test_special.py
+	tests/packs/test_embeddings.py \
+	$(patsubst %,tests/scipy_pack/test_special.py::test_%,a_ufuncs_keywords large_arrays_of_any_layout)
 NEWEST_TESTS ?= tests/arrays tests/drop_in tests/functions tests/engine/test_machine_code.py \
 	$(patsubst %,tests/faults/test_%.py,clauses errstate failures handlers)
 LONG_TESTS ?= $(filter-out $(LOAD_TESTS) tests/backends/%, \

@@ -81,6 +81,7 @@ def fitted(method, *steps):
     kernel=lambda x, *_: metrics.pairwise.rbf_kernel(x),
     cosine=lambda x, *_: metrics.pairwise.cosine_similarity(x),
 )
+@pytest.mark.large
 def test_scikit_learn(compute):
     with sklearn.config_context(array_api_dispatch=True):
         check(compute, DATA, LABELS, TARGET, rtol=1e-6)

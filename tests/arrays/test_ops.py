@@ -24,6 +24,7 @@ def extremes(dtype):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.large
 def test_operators_on_every_pair_of_dtypes(name):
     apply = getattr(operator, name)
 

@@ -73,6 +73,7 @@ def small_server(folder):
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.large
 def test_it_stays_on_the_server(ctx, expression):
     x = X.copy(data=tt.asarray(X.values))
     before = ctx.stats()

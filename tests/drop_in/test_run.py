@@ -63,6 +63,7 @@ def test_a_script_prints_what_it_prints_with_numpy(tmp_path, teletensor_run):
     assert (tmp_path / "kinds").read_text() == "TensorHandle TensorHandle ndarray\n"
 
 
+@pytest.mark.large
 def test_a_script_that_uses_pandas_gets_numpys_own_scalars(tmp_path, teletensor_run):
     pytest.importorskip("pandas")
     lines = ["import numpy as np, pandas as pd", "x = np.arange(4.0)"]

@@ -160,6 +160,7 @@ AXES = [None, 0, 1, 2, (0, 1), (1, 2), (0, 2)]
 
 
 @pytest.mark.parametrize("name", [*REDUCTIONS, "norm"])
+@pytest.mark.large
 def test_closing_reductions(name, fused):
     reduce = np.linalg.norm if name == "norm" else getattr(np, name)
     axes = AXES[:4] if name in ("argmax", "argmin", "norm") else AXES
@@ -232,6 +233,7 @@ def either(request):
 
 
 @pytest.mark.parametrize("seed", range(100 if EXHAUSTIVE else 12))
+@pytest.mark.large
 def test_random_formulas(seed, either):
     rng = random.Random(seed)
     steps = [random_formula(rng) for _ in range(40)]

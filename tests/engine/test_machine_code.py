@@ -59,6 +59,7 @@ def function_of(op):
 
 
 @pytest.mark.parametrize("op", EXPRESSIONS, ids=lambda op: op.name)
+@pytest.mark.large
 def test_every_form_on_the_edges_of_its_dtypes(op):
     function, pairs = function_of(op), list(itertools.product(DTYPES, repeat=2))
     if not EXHAUSTIVE:

@@ -245,6 +245,7 @@ def test_every_rule_has_a_row():
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if name not in TESTED_ELSEWHERE])
+@pytest.mark.large
 def test_rows_have_the_right_gradient(name, reached):
     failures = []
     reached.clear()

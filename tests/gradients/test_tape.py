@@ -186,6 +186,7 @@ def masked(x):
     ],
 )
 @pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.large
 def test_views_and_updates(function, traced):
     tt.check_gradients(function, X, order=2, traced=traced)
     tt.check_gradients(function, np.asfortranarray(X + 1j * X[::-1]), traced=traced)

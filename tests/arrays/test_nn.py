@@ -16,7 +16,7 @@ from teletensor_protocol import ops
 from teletensor_server.backends.on_numpy import kernels
 from teletensor_server.backends.on_numpy.kernels.neural import convolution, pooling
 
-pytestmark = pytest.mark.usefixtures("shared_ctx")
+pytestmark = [pytest.mark.large, pytest.mark.usefixtures("shared_ctx")]
 
 INF, NAN = np.inf, np.nan
 FLOATS = [np.float16, np.float32, np.float64]

@@ -23,6 +23,8 @@ from teletensor._handles.apply import apply
 from teletensor_protocol import ops
 from teletensor_protocol.ops.special import ufuncs
 
+pytestmark = pytest.mark.large
+
 MIB = 1 << 20
 NO_CODE = "--fusion-compile", "never"
 
@@ -62,7 +64,6 @@ UFUNCS = [ufunc for ufunc in ops.elementwise.BY_UFUNC if ufunc.nout == 1]
 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
-@pytest.mark.large
 def test_every_ufunc(ufunc, fused):
     def compute(x, y):
         results = []
@@ -160,7 +161,6 @@ AXES = [None, 0, 1, 2, (0, 1), (1, 2), (0, 2)]
 
 
 @pytest.mark.parametrize("name", [*REDUCTIONS, "norm"])
-@pytest.mark.large
 def test_closing_reductions(name, fused):
     reduce = np.linalg.norm if name == "norm" else getattr(np, name)
     axes = AXES[:4] if name in ("argmax", "argmin", "norm") else AXES
@@ -233,7 +233,6 @@ def either(request):
 
 
 @pytest.mark.parametrize("seed", range(100 if EXHAUSTIVE else 12))
-@pytest.mark.large
 def test_random_formulas(seed, either):
     rng = random.Random(seed)
     steps = [random_formula(rng) for _ in range(40)]
@@ -258,7 +257,6 @@ def tiny_blocks(request):
 
 
 @pytest.mark.parametrize("seed", range(120 if EXHAUSTIVE else 15))
-@pytest.mark.large
 def test_random_programs_of_views_and_updates(seed, tiny_blocks):
     with tt.connect(tiny_blocks.url, new=True) as ctx:
         run_random_program(seed)

@@ -18,7 +18,10 @@ from teletensor_server.backends.on_numpy.threaded.team import Team
 from teletensor_server.runtime.jobs import Job
 from teletensor_server.runtime.memory import Account, Budget
 
-pytestmark = pytest.mark.skipif(BACKEND != "numpy" or not SAME_NUMPY, reason="compares bytes")
+pytestmark = [
+    pytest.mark.large,
+    pytest.mark.skipif(BACKEND != "numpy" or not SAME_NUMPY, reason="compares bytes"),
+]
 
 # The server, which also lists the ops that threads have run to the end.
 PROGRAM = """

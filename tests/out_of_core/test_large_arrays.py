@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import teletensor as tt
 from support import Server, eventually, flatten
 
+pytestmark = pytest.mark.large
+
 LIMIT = 8 << 20
 FLAGS = ("--memory-limit", str(LIMIT), "--spill-limit", "200MiB")
 RNG = np.random.default_rng(0)
@@ -52,7 +54,6 @@ def assert_close(handles, expected):
         np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.large
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     "code",

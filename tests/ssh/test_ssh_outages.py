@@ -10,6 +10,8 @@ import teletensor as tt
 from support import Relay, eventually
 from teletensor._transport import watchdog
 
+pytestmark = pytest.mark.large
+
 
 @pytest.fixture
 def relay(box):

@@ -197,6 +197,12 @@ def target_in(home: ServerTarget, inputs: Sequence[Any], device: str = "") -> De
     return home.devices.find(name or "", near)
 
 
+def recorder_of(inputs: Sequence[Any]) -> Target | None:
+    """The active trace, or else the FunctionBuilder that one of the inputs belongs to."""
+    owners = (x._cell.value.owner for x in handles_in(list(inputs)))
+    return active_trace.get() or next((owner for owner in owners if not owner.has_data), None)
+
+
 def home_of(x: TensorHandle) -> Target:
     """The active trace, or else x's own device whatever the scope. Updates of x run there."""
     target = active_trace.get() or x._cell.value.owner

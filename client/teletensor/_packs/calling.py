@@ -44,20 +44,21 @@ def call(
         with translating(name.rpartition(".")[2]):
             text = arguments.write(args, kwargs, as_input)
         promised: list[Spec] = []
-        _map_specs(results, promised.append)
+        map_specs(results, promised.append)
         keywords = {"name": name, "arguments": text, "results": declared.write(promised)}
         attrs = attributes.bind(ops.packs.pack_op, {**keywords, "has_gradient": has_gradient})
         handles = iter(apply_on(choose_target(inputs), ops.packs.pack_op, attrs, inputs))
     except Error as error:
         hide_own_frames(error)
         raise
-    return _map_specs(results, lambda _: next(handles))
+    return map_specs(results, lambda _: next(handles))
 
 
-def _map_specs(nest: Any, replace: Callable[[Spec], Any]) -> Any:
-    if nest is None or isinstance(nest, Spec):
-        return nest and replace(nest)
+def map_specs(nest: Any, change: Callable[[Any], Any]) -> Any:
+    """Changes each member but None of nested tuples, lists and dicts, in the server's order."""
     if isinstance(nest, dict):
-        replaced = {key: _map_specs(nest[key], replace) for key in sorted(nest)}
-        return {key: replaced[key] for key in nest}
-    return getattr(type(nest), "_make", type(nest))([_map_specs(x, replace) for x in nest])
+        changed = {key: map_specs(nest[key], change) for key in sorted(nest)}
+        return {key: changed[key] for key in nest}
+    if isinstance(nest, list | tuple) and not isinstance(nest, Spec):
+        return getattr(type(nest), "_make", type(nest))([map_specs(x, change) for x in nest])
+    return None if nest is None else change(nest)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from teletensor import _loading
-from teletensor._core import dispatch, scope
+from teletensor._core import scope
 from teletensor._core.device import Device, device_of
 from teletensor._core.device_target import DeviceTarget
 from teletensor._core.values import Target
-from teletensor._handles.apply import handles_in, target_in, yield_to_updated
+from teletensor._handles.apply import handles_in, recorder_of, target_in, yield_to_updated
 from teletensor._handles.handle import TensorHandle
 from teletensor._remote.attachment import Attachment
 from teletensor._session.functions import RegisteredFunctions
@@ -169,7 +169,5 @@ class Operation:
         return target, program.run(target, op, attrs, inputs, updated)
 
     def _target(self, inputs: Sequence[Any]) -> Target:
-        owners = (x._cell.value.owner for x in inputs if isinstance(x, TensorHandle))
-        builder = next((owner for owner in owners if not owner.has_data), None)
         device_target = target_in(self._attachment, inputs, self._constraint)
-        return dispatch.active_trace.get() or builder or device_target
+        return recorder_of(inputs) or device_target

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from teletensor._core import dispatch
 from teletensor._core.values import Target
 from teletensor._files.paths import server_path
-from teletensor._handles.apply import as_whole, handles_in, target_in, upload
+from teletensor._handles.apply import as_whole, handles_in, recorder_of, target_in, upload
 from teletensor._handles.handle import TensorHandle
 from teletensor._packs import calling
 from teletensor._remote.attachment import Attachment
@@ -147,9 +146,7 @@ def _function(attachment: Attachment, op: packs_pb2.PackOp) -> Callable[..., Any
 
 
 def _target(attachment: Attachment, inputs: Sequence[Any]) -> Target:
-    owners = (x._cell.value.owner for x in handles_in(list(inputs)))
-    builder = next((owner for owner in owners if not owner.has_data), None)
-    return dispatch.active_trace.get() or builder or target_in(attachment, inputs)
+    return recorder_of(inputs) or target_in(attachment, inputs)
 
 
 def _spelled(attachment: Attachment, x: Any) -> Any:

@@ -1,6 +1,5 @@
 """For working out the specs of results without waiting."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,11 +28,3 @@ def of_rank(rank: int | None, dtype: Any = None) -> Spec:
 
 def scalar(dtype: Any = None) -> Spec:
     return specs.dense((), dtype)._replace(form=specs.NUMPY_SCALAR)
-
-
-def map_specs(nest: Any, change: Callable[[Any], Any]) -> Any:
-    """Changes each member of nested tuples and lists."""
-    if isinstance(nest, list | tuple) and not isinstance(nest, Spec):
-        members = [map_specs(x, change) for x in nest]
-        return getattr(type(nest), "_make", type(nest))(members)
-    return None if nest is None else change(nest)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from teletensor._handles.apply import has_data
+from teletensor._packs.calling import map_specs
 from teletensor.scipy import _fetching, _serving
 from teletensor.scipy._serving import Call
-from teletensor.scipy._shapes import as_array, map_specs, spec_of
+from teletensor.scipy._shapes import as_array, spec_of
 from teletensor.scipy.linalg._miniatures import Mend, MiniatureError, results_of
 from teletensor_protocol import specs
 from teletensor_protocol.errors import translate

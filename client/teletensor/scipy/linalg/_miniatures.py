@@ -13,8 +13,9 @@ import numpy as np
 
 from teletensor._handles.apply import handles_in, has_data
 from teletensor._handles.handle import TensorHandle
+from teletensor._packs.calling import map_specs
 from teletensor.scipy._serving import Call, Function
-from teletensor.scipy._shapes import as_array, map_specs, spec_of
+from teletensor.scipy._shapes import as_array, spec_of
 from teletensor_protocol import dtypes, errors, layout, specs
 from teletensor_protocol.dtypes import Array
 from teletensor_protocol.packs import arguments
